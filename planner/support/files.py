@@ -1,0 +1,85 @@
+"""Writes that are whole or absent, and the per-user folder for what can be rebuilt."""
+
+import json
+import os
+import tempfile
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+from planner.support.errors import InputError
+
+PARTIAL_SUFFIX = ".partial"
+
+
+@contextmanager
+def atomic_write(path: Path) -> Iterator[IO[bytes]]:
+    """Write under a temporary name, sync, then rename, so `path` is never seen half written."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        error.filename = str(path)
+        raise
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_json(path: Path, value: Any) -> None:
+    with atomic_write(path) as file:
+        file.write(json.dumps(value, indent=2, ensure_ascii=False).encode() + b"\n")
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read ({error.strerror}).") from error
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path}: not valid JSON ({error}).") from error
+
+
+def check_version(path: Path, found: object, supported: int) -> None:
+    """Refuse a stored format that this release does not know."""
+    if not isinstance(found, int) or not 1 <= found <= supported:
+        raise InputError(
+            f"{path}: format version {found!r}, but this release reads versions up to {supported}. "
+            "If a newer release wrote it, upgrade planner."
+        )
+
+
+def derived_dir(kind: str) -> Path | None:
+    """A writable folder for compiled kernels, parsed maps or log indexes; None if there is none."""
+    for root in _derived_roots():
+        folder = root / kind
+        try:
+            root.mkdir(mode=0o700, parents=True, exist_ok=True)
+            # Kernels are code, so never load them from a folder that another user planted.
+            if root.stat().st_uid != os.getuid():
+                continue
+            folder.mkdir(exist_ok=True)
+        except OSError:
+            continue
+        if os.access(folder, os.W_OK):
+            return folder
+    return None
+
+
+def _derived_roots() -> Iterator[Path]:
+    if chosen := os.environ.get("PLANNER_HOME"):
+        yield Path(chosen)
+    if base := os.environ.get("XDG_CACHE_HOME"):
+        yield Path(base, "planner")
+    elif home := os.environ.get("HOME"):
+        yield Path(home, ".cache", "planner")
+    try:
+        yield Path(tempfile.gettempdir(), f"planner-{os.getuid()}")
+    except OSError:
+        return
