@@ -1,0 +1,1 @@
+"""Scenes and maps as arrays, and the geometry that everything else stands on."""

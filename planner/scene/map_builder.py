@@ -1,0 +1,111 @@
+"""Turns a reader's description of lanes, blocks and areas into a LaneMap."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import shapely
+
+from planner.scene.lane_map import AreaKind, Areas, Blocks, LaneMap, Lanes
+from planner.scene.ragged import Ragged
+from planner.scene.shapes import Shapes
+
+# A lane or block is named by its id and by whether it is a connector, since nuPlan numbers those apart.
+Key = tuple[int, bool]
+
+
+@dataclass
+class LaneSpec:
+    id: int
+    centerline: np.ndarray  # [vertices, 2]
+    polygon: shapely.Geometry
+    is_connector: bool = False
+    block: Key | None = None
+    successors: list[Key] = field(default_factory=list)
+    left: Key | None = None
+    right: Key | None = None
+    speed_limit_mps: float = np.nan
+    has_lights: bool = False
+    stop_lines: list[int] = field(default_factory=list)  # positions in the list of areas
+    outline: shapely.Geometry | None = None  # the polygon, unless given
+
+
+@dataclass
+class BlockSpec:
+    id: int
+    polygon: shapely.Geometry
+    is_connector: bool = False
+    successors: list[Key] = field(default_factory=list)
+
+
+def build_map(
+    name: str,
+    lanes: Sequence[LaneSpec] = (),
+    blocks: Sequence[BlockSpec] = (),
+    areas: Sequence[tuple[AreaKind, shapely.Geometry]] = (),
+    repairs: Sequence[str] = (),
+) -> LaneMap:
+    """Links to what is not in the map are dropped, and named in the map's `repairs`."""
+    notes = list(repairs)
+    lanes = sorted(lanes, key=lambda lane: lane.is_connector)
+    blocks = sorted(blocks, key=lambda block: block.is_connector)
+    lane_of, block_of = _Finder("lane", lanes, notes), _Finder("block", blocks, notes)
+
+    centerlines = Shapes.from_list([lane.centerline for lane in lanes])
+    steps = [np.linalg.norm(np.diff(lane.centerline, axis=0), axis=1) for lane in lanes]
+    block = np.array([block_of(lane.block, f"lane {lane.id}") for lane in lanes], np.int64)
+    built_lanes = Lanes(
+        np.array([lane.id for lane in lanes], np.int64),
+        np.array([lane.is_connector for lane in lanes], bool),
+        block,
+        np.array([lane.speed_limit_mps for lane in lanes], np.float64),
+        np.array([lane.has_lights for lane in lanes], bool),
+        np.array([lane_of(lane.left, f"lane {lane.id}") for lane in lanes], np.int64),
+        np.array([lane_of(lane.right, f"lane {lane.id}") for lane in lanes], np.int64),
+        *lane_of.links(),
+        Ragged.from_rows([lane.stop_lines for lane in lanes]),
+        centerlines,
+        np.concatenate([np.empty(0), *(np.cumsum(np.append(0.0, step)) for step in steps)]),
+        _shapes([lane.polygon for lane in lanes]),
+        _shapes([lane.polygon if lane.outline is None else lane.outline for lane in lanes]),
+    )
+    built_blocks = Blocks(
+        np.array([block.id for block in blocks], np.int64),
+        np.array([block.is_connector for block in blocks], bool),
+        Ragged.from_pairs(block[block >= 0], np.flatnonzero(block >= 0), len(blocks)),
+        *block_of.links(),
+        _shapes([block.polygon for block in blocks]),
+    )
+    built_areas = Areas(np.array([kind for kind, _ in areas], np.int64), _shapes([area for _, area in areas]))
+    return LaneMap(name, built_lanes, built_blocks, built_areas, tuple(notes))
+
+
+class _Finder:
+    """Resolves keys to positions, noting those that dangle."""
+
+    def __init__(self, noun: str, specs: Sequence[LaneSpec] | Sequence[BlockSpec], notes: list[str]) -> None:
+        self.noun, self.specs, self.notes = noun, specs, notes
+        self.position: dict[Hashable, int] = {(spec.id, spec.is_connector): i for i, spec in enumerate(specs)}
+
+    def __call__(self, key: Key | None, source: str) -> int:
+        if key is not None and key not in self.position:
+            self.notes.append(f"{source} links to {self.noun} {key[0]}, which is not in the map")
+        return self.position.get(key, -1)
+
+    def links(self) -> tuple[Ragged, Ragged]:
+        """Successors and predecessors, each in map order."""
+        rows = [{self(key, f"{self.noun} {spec.id}") for key in spec.successors} for spec in self.specs]
+        successors = Ragged.from_rows([sorted(row - {-1}) for row in rows])
+        return successors, Ragged.from_pairs(successors.values, successors.owners(), len(rows))
+
+
+def _shapes(geometries: Sequence[shapely.Geometry]) -> Shapes:
+    return Shapes.from_list([_vertices(geometry) for geometry in geometries])
+
+
+def _vertices(geometry: shapely.Geometry) -> np.ndarray:
+    rings = shapely.get_rings(shapely.get_parts(geometry))
+    if len(rings) <= 1:
+        return shapely.get_coordinates(rings if len(rings) else geometry)
+    gap = np.full((1, 2), np.nan)
+    return np.concatenate([part for ring in rings for part in (gap, shapely.get_coordinates(ring))][1:])

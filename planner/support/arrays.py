@@ -1,0 +1,82 @@
+"""Named arrays in one ordinary `.npz` file that can also be memory-mapped."""
+
+import io
+import json
+import math
+import struct
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, get_type_hints
+
+import numpy as np
+import pyarrow as pa
+
+from planner.support.errors import InputError
+from planner.support.files import atomic_write
+
+Arrays = dict[str, np.ndarray]
+
+_ALIGNMENT = 64
+_HEADER = "header.json"
+_LOCAL_HEADER_BYTES = 30
+_ZIP64_FIELD_BYTES = 20
+_PADDING_FIELD_ID = 0xD935
+
+
+def save_arrays(path: Path, arrays: Mapping[str, np.ndarray], header: Any) -> None:
+    """Write `arrays` and a JSON `header` atomically. Equal input gives equal bytes."""
+    with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(zipfile.ZipInfo(_HEADER), json.dumps(header))
+        for name, array in arrays.items():
+            member = zipfile.ZipInfo(f"{name}.npy")
+            start = file.tell() + _LOCAL_HEADER_BYTES + len(member.filename.encode()) + _ZIP64_FIELD_BYTES + 4
+            padding = -start % _ALIGNMENT
+            member.extra = struct.pack("<HH", _PADDING_FIELD_ID, padding) + bytes(padding)
+            with archive.open(member, "w", force_zip64=True) as stream:
+                np.lib.format.write_array(stream, np.asarray(array, order="C"), allow_pickle=False)
+
+
+def map_arrays(path: Path, *, verify: bool = False) -> tuple[Arrays, Any]:
+    """Read-only views of a file's arrays, and its header. `verify` reads every byte against its checksum."""
+    try:
+        # Arrow's mapping outlives its file descriptor, so thousands of files can stay mapped.
+        with pa.memory_map(str(path)) as file:
+            data = np.frombuffer(file.read_buffer(), np.uint8)
+        data.flags.writeable = False
+        with zipfile.ZipFile(path) as archive:
+            header = json.loads(archive.read(_HEADER))
+            members = [member for member in archive.infolist() if member.filename != _HEADER]
+        return {m.filename.removesuffix(".npy"): _view(data, m, verify) for m in members}, header
+    except FileNotFoundError as error:
+        raise InputError(f"{path}: no such file.") from error
+    except Exception as error:  # a damaged archive raises a dozen unrelated types
+        raise InputError(f"{path}: damaged, or not written by planner ({error}).") from error
+
+
+def _view(data: np.ndarray, member: zipfile.ZipInfo, verify: bool) -> np.ndarray:
+    name_bytes, extra_bytes = struct.unpack_from("<HH", data.data, member.header_offset + 26)
+    start = member.header_offset + _LOCAL_HEADER_BYTES + name_bytes + extra_bytes
+    content = data[start : start + member.file_size]
+    if verify and zlib.crc32(content.data) != member.CRC:
+        raise ValueError(f"{member.filename} fails its checksum")
+    stream = io.BytesIO(content[:4096].tobytes())
+    np.lib.format.read_magic(stream)
+    shape, _, dtype = np.lib.format.read_array_header_1_0(stream)
+    return np.frombuffer(content, dtype, math.prod(shape), stream.tell()).reshape(shape)
+
+
+def flatten(value: Any, prefix: str) -> Arrays:
+    """The arrays of nested named tuples, under dotted names."""
+    if isinstance(value, np.ndarray):
+        return {prefix: value}
+    fields = value._asdict().items()
+    return {key: array for name, part in fields for key, array in flatten(part, f"{prefix}.{name}").items()}
+
+
+def unflatten(kind: Any, arrays: Mapping[str, np.ndarray], prefix: str) -> Any:
+    """The inverse of `flatten` for a named tuple of the type `kind`."""
+    if kind is np.ndarray:
+        return arrays[prefix]
+    return kind(*(unflatten(part, arrays, f"{prefix}.{name}") for name, part in get_type_hints(kind).items()))

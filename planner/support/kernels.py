@@ -1,0 +1,85 @@
+"""Numba kernels that are compiled once per install and never go stale."""
+
+import hashlib
+import logging
+import sys
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core import event
+
+from planner.support.files import derived_dir
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def kernel(function: Function) -> Function:
+    """Compile `function` at its first call, and keep the machine code on disk."""
+    return _compile(function)
+
+
+def leaf(function: Function) -> Function:
+    """A kernel that allocates nothing.
+
+    It skips reference counting, which otherwise costs two atomic operations for every array that it is
+    handed, and dominates small functions that take tuples of arrays.
+    """
+    return _compile(function, _nrt=False)
+
+
+def _compile(function: Function, **options: bool) -> Function:
+    folder = _kernel_dir()
+    previous = numba.config.CACHE_DIR  # type: ignore[attr-defined]
+    if folder is not None:
+        numba.config.CACHE_DIR = str(folder / _digest(function.__module__))  # type: ignore[attr-defined]
+    try:
+        compiler: Any = numba.njit
+        compiled = compiler(cache=folder is not None, nogil=True, error_model="numpy", **options)(function)
+        return cast(Function, compiled)
+    finally:
+        numba.config.CACHE_DIR = previous  # type: ignore[attr-defined]
+
+
+@cache
+def _kernel_dir() -> Path | None:
+    return derived_dir("kernels")
+
+
+@cache
+def _digest(module_name: str) -> str:
+    """A hash of a module and of the modules whose kernels or tuples it imports.
+
+    Numba itself watches only the caller's file, and would keep code that inlines an outdated callee.
+    """
+    module = sys.modules[module_name]
+    digest = hashlib.sha256(Path(module.__file__ or "").read_bytes())
+    for name in sorted({_home(value) for value in vars(module).values()} - {module_name}):
+        if name.startswith("planner.") and not name.startswith("planner.support"):
+            digest.update(_digest(name).encode())
+    return digest.hexdigest()[:16]
+
+
+def _home(value: object) -> str:
+    compiled_against = hasattr(value, "py_func") or (isinstance(value, type) and issubclass(value, tuple))
+    return value.__module__ if compiled_against else ""
+
+
+class _CompileNotice(event.Listener):
+    """Explains the pause of a first run, once."""
+
+    said = False
+
+    def on_start(self, started: event.Event) -> None:
+        if not self.said and started.data["dispatcher"].py_func.__module__.startswith("planner."):
+            self.said = True
+            when = "once per install" if _kernel_dir() else "on every run, as no folder is writable"
+            logging.getLogger(__name__).info("Compiling kernels; this happens %s.", when)
+
+    def on_end(self, ended: event.Event) -> None:
+        pass
+
+
+event.register("numba:compile", _CompileNotice())

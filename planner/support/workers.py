@@ -1,0 +1,148 @@
+"""Runs independent tasks here, on local processes or on Ray. A task that fails costs only itself."""
+
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, Literal, TypeVar
+
+from planner.support.errors import InputError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# Each worker gets one core, so numerical libraries must not start a thread for every core in each.
+_ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+
+
+class WorkerLost(RuntimeError):
+    """The process that ran a task died, or was stopped for taking too long."""
+
+
+@dataclass(frozen=True)
+class Workers:
+    """Where tasks run. `count` None means one for each core; 1 runs them in this process."""
+
+    count: int | None = 1
+    executor: Literal["local", "ray"] = "local"
+    ray_address: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.count is not None and self.count < 1:
+            raise InputError(f"workers={self.count}: must be at least 1.")
+
+    @property
+    def size(self) -> int:
+        return self.count or usable_cores()
+
+    def run(
+        self, task: Callable[[Item], Result], items: Iterable[Item], timeout_s: float | None = None
+    ) -> Iterator[tuple[Item, Result | Exception]]:
+        """Yields each item with its result, or with the error that it ended in, as they finish.
+
+        `timeout_s` stops a task on a local worker process, even one that is stuck in native code.
+        """
+        items = list(items)
+        if self.executor == "ray":
+            return _on_ray(task, items, self)
+        if self.size == 1 or (len(items) <= 1 and self.count is None):
+            return ((item, _attempt(task, item)) for item in items)
+        return _on_processes(task, items, min(self.size, len(items)), timeout_s)
+
+
+def usable_cores() -> int:
+    """The cores that this process may use, container limits included."""
+    import loky
+
+    return int(loky.cpu_count())
+
+
+def _attempt(task: Callable[[Item], Result], item: Item) -> Result | Exception:
+    try:
+        return task(item)
+    except Exception as error:
+        return error
+
+
+_resident_task: Any = None
+
+
+def _start_worker(task: Callable[[Any], Any], parent: int, log_level: int) -> None:
+    global _resident_task
+    _resident_task = task  # sent once, so what it loads (a model, a map) stays loaded
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("planner").setLevel(log_level)
+
+    def exit_with_parent() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    threading.Thread(target=exit_with_parent, daemon=True).start()
+
+
+def _run_resident(item: Any) -> Any:
+    return _attempt(_resident_task, item)
+
+
+def _on_processes(
+    task: Callable[[Item], Result], items: list[Item], size: int, timeout_s: float | None
+) -> Iterator[tuple[Item, Result | Exception]]:
+    import loky
+
+    waiting = iter(items)
+    running: dict[Future, tuple[Item, Any, float]] = {}
+    pools = []
+    setup = (task, os.getpid(), logging.getLogger("planner").getEffectiveLevel())
+
+    def submit_next(pool: Any) -> None:
+        for item in islice(waiting, 1):
+            if pool is None:
+                # A pool for each process: when one dies, the others' tasks go on.
+                pool = loky.ProcessPoolExecutor(1, initializer=_start_worker, initargs=setup, env=_ONE_THREAD)
+                pools.append(pool)
+            running[pool.submit(_run_resident, item)] = item, pool, time.monotonic()
+
+    try:
+        for _ in range(size):
+            submit_next(None)
+        while running:
+            wait(running, timeout=1.0, return_when=FIRST_COMPLETED)
+            for future, (item, pool, started) in list(running.items()):
+                if not future.done() and (timeout_s is None or time.monotonic() - started < timeout_s):
+                    continue
+                del running[future]
+                if future.done() and future.exception() is None:
+                    submit_next(pool)
+                    yield item, future.result()
+                    continue
+                cause = f"died ({future.exception()})" if future.done() else f"hung for {timeout_s:g} s"
+                pool.shutdown(kill_workers=True)
+                submit_next(None)
+                yield item, WorkerLost("the worker " + " ".join(cause.split()))
+    finally:
+        for pool in pools:
+            pool.shutdown(kill_workers=bool(running))
+
+
+def _on_ray(
+    task: Callable[[Item], Result], items: list[Item], workers: Workers
+) -> Iterator[tuple[Item, Result | Exception]]:
+    from planner.support.ray_cluster import ray_session
+
+    with ray_session(workers.ray_address, workers.size):
+        import ray
+
+        remote, shared_task = ray.remote(_attempt), ray.put(task)
+        running = {remote.remote(shared_task, item): item for item in items}
+        while running:
+            (finished,), _ = ray.wait(list(running))
+            item = running.pop(finished)
+            try:
+                yield item, ray.get(finished)
+            except ray.exceptions.RayError as error:
+                yield item, WorkerLost(f"the Ray worker died ({type(error).__name__})")
