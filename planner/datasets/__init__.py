@@ -1,0 +1,1 @@
+"""Dataset readers, and the choice of scenarios from them."""

@@ -1,0 +1,158 @@
+"""What every dataset reader provides."""
+
+import hashlib
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from planner import __version__
+from planner.scene.lane_map import LaneMap
+from planner.scene.scene import Scene
+from planner.support.errors import InputError
+from planner.support.files import derived_dir
+
+HISTORY_S = 2.2  # what a simulation shows the planner at its start: nuplan-devkit's 22 steps
+_MAPS_KEPT = 16
+
+
+@dataclass(frozen=True)
+class Log:
+    """One recording on disk."""
+
+    name: str
+    path: Path
+    split: str | None = None  # train, val or test, where the dataset's own layout says so
+
+
+class Frames(NamedTuple):
+    """What is known of a log's frames without reading its objects: a row a frame, ego after ego."""
+
+    map_name: str
+    token: np.ndarray  # uint64; users see it as 16 hex digits
+    time_us: np.ndarray  # int64
+    ego: np.ndarray  # which of the log's egos; most datasets have one, 0
+    tags: dict[str, np.ndarray]  # the rows that carry each scenario type
+    has_goal: np.ndarray  # bool
+    depth: np.ndarray  # how many of the log's scenes lie between the frame and the nearer end of the log
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """A frame of a log, and the window that is simulated around it."""
+
+    log: Log
+    ego: int
+    token: str
+    type: str
+    anchor: int  # the frame that the token names
+    frames: range  # the frames of the simulation's iterations
+
+
+class Window(NamedTuple):
+    """The stretch of a log that a scenario covers, relative to its anchor."""
+
+    duration_s: float | None  # None runs to the end of the log
+    offset_s: float = 0.0
+
+
+class Dataset(ABC):
+    """Logs and their maps. Files are only read, and nothing is written beside them."""
+
+    step_s: ClassVar[float]  # the nominal time between frames
+    short_targets: ClassVar[bool] = False  # whether a sample may lack the end of its future
+    one_simulation_per_ego: ClassVar[bool] = False  # else any anchor can start one
+    trim_scenes: int = 0
+
+    @abstractmethod
+    def find_logs(self) -> list[Log]:
+        """Sorted by path. Raises InputError when there is none."""
+
+    @abstractmethod
+    def frames(self, log: Log) -> Frames: ...
+
+    @abstractmethod
+    def read(self, log: Log, ego: int = 0, frames: np.ndarray | None = None) -> Scene:
+        """A whole log. With `frames`, the objects of other frames may be left out to save time."""
+
+    @abstractmethod
+    def window(self, scenario_type: str) -> Window: ...
+
+    @abstractmethod
+    def map_file(self, log: Log, name: str) -> Path | None:
+        """The source of a log's map; None when the dataset is used without maps."""
+
+    @abstractmethod
+    def parse_map(self, log: Log, name: str) -> LaneMap: ...
+
+    @cached_property
+    def logs(self) -> list[Log]:
+        return self.find_logs()
+
+    def lane_map(self, log: Log, name: str) -> LaneMap:
+        """The map called `name`, the `map_name` of a scene of `log`."""
+        kept = self.__dict__.setdefault("_maps", {})
+        if name not in kept:
+            if len(kept) >= _MAPS_KEPT:
+                del kept[next(iter(kept))]
+            kept[name] = self._load_map(log, name)
+        return kept[name]
+
+    def _load_map(self, log: Log, name: str) -> LaneMap:
+        return _stored_map(self.map_file(log, name), name, lambda: self.parse_map(log, name))
+
+    def __getstate__(self) -> dict:
+        # Workers are told their logs, and map the stored maps themselves.
+        return {key: value for key, value in vars(self).items() if key != "logs" and key[0] != "_"}
+
+
+def _stored_map(source: Path | None, name: str, parse: Callable[[], LaneMap]) -> LaneMap:
+    folder = derived_dir("maps")
+    if source is None or folder is None:
+        return parse()
+    path = folder / f"{short_hash(__version__, name, str(source.resolve()), file_stamp(source))}.npz"
+    try:
+        return LaneMap.load(path, verify=True)
+    except InputError:
+        lane_map = parse()
+    try:
+        lane_map.save(path)
+    except OSError:
+        return lane_map
+    return LaneMap.load(path)
+
+
+def short_hash(*values: object) -> str:
+    """16 hex digits that stand for some JSON values."""
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def file_stamp(path: Path) -> tuple[int, int]:
+    """Changes when a file is rewritten, and is known without opening it."""
+    try:
+        status = path.stat()
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read ({error.strerror}).") from error
+    return status.st_size, status.st_mtime_ns
+
+
+def file_digest(path: Path) -> str:
+    """Follows a file's content wherever it is copied. Past 16 MB it reads 256 evenly spaced blocks."""
+    blocks, block_bytes = 256, 1 << 16
+    size, _ = file_stamp(path)
+    digest = hashlib.sha256(str(size).encode())
+    with path.open("rb") as file:
+        for start in range(0, size, max(block_bytes, size // blocks)):
+            file.seek(start)
+            digest.update(file.read(block_bytes))
+    return digest.hexdigest()[:16]
+
+
+def made_up_tokens(name: str, count: int) -> np.ndarray:
+    """Stable tokens for the frames of a dataset that has none."""
+    return np.frombuffer(hashlib.shake_128(name.encode()).digest(8 * count), ">u8").astype(np.uint64)

@@ -1,0 +1,141 @@
+"""Builds a LaneMap from the layers of a nuPlan `map.gpkg`."""
+
+import re
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+import shapely
+
+from planner.datasets.nuplan.database import open_database
+from planner.datasets.nuplan.geopackage import GeoPackage
+from planner.scene.lane_map import AreaKind, LaneMap
+from planner.scene.map_builder import BlockSpec, Key, LaneSpec, build_map
+
+_AREA_LAYERS = {
+    "road_segments": AreaKind.ROAD_SEGMENT,
+    "intersections": AreaKind.INTERSECTION,
+    "generic_drivable_areas": AreaKind.GENERIC_DRIVABLE,
+    "carpark_areas": AreaKind.CAR_PARK,
+    "crosswalks": AreaKind.CROSSWALK,
+    "stop_polygons": AreaKind.STOP_LINE,
+}
+
+StopLines = dict[int, tuple[int, shapely.Geometry]]  # by fid: the place among the areas, and the polygon
+
+
+def read_map(path: Path, name: str) -> LaneMap:
+    with open_database(path, "nuPlan map") as database:
+        package = GeoPackage(path, database)
+        areas = [
+            (kind, fid, polygon)
+            for layer, kind in _AREA_LAYERS.items()
+            for fid, polygon in package.rows(layer, optional=True)
+        ]
+        stop_lines = {fid: (i, area) for i, (kind, fid, area) in enumerate(areas) if kind == AreaKind.STOP_LINE}
+        baselines = _baselines(package)
+        lanes = _lanes(package, baselines)
+        connectors = _connectors(package, baselines, lanes, stop_lines)
+        blocks = _blocks(package)
+    polygons = [(kind, polygon) for kind, _, polygon in areas]
+    return build_map(name, [*lanes.values(), *connectors], blocks, polygons, package.repairs)
+
+
+def _integer(column: str) -> str:
+    # Link columns that may be NULL are often stored as floats or text.
+    return f"CAST({column} AS INTEGER)"
+
+
+_SPEED_LIMIT = "CASE WHEN speed_limit_mps != '' THEN CAST(speed_limit_mps AS REAL) END"
+
+
+def _baselines(package: GeoPackage) -> dict[Key, np.ndarray]:
+    baselines: dict[Key, np.ndarray] = {}
+    for _, line, lane, connector in package.rows(
+        "baseline_paths", _integer("lane_fid"), _integer("lane_connector_fid")
+    ):
+        vertices = shapely.get_coordinates(line)
+        for key in ((lane, False), (connector, True)):
+            if key[0] is not None and len(vertices) >= 2:
+                baselines.setdefault(key, vertices)
+    return baselines
+
+
+def _lanes(package: GeoPackage, baselines: dict[Key, np.ndarray]) -> dict[int, LaneSpec]:
+    lanes: dict[int, LaneSpec] = {}
+    by_place: dict[tuple[int, int], LaneSpec] = {}
+    for fid, polygon, group, place, limit in package.rows(
+        "lanes_polygons", _integer("lane_group_fid"), _integer("lane_index"), _SPEED_LIMIT
+    ):
+        if (fid, False) not in baselines:
+            package.repairs.append(f"lane {fid} has no baseline and was skipped")
+            continue
+        lanes[fid] = LaneSpec(fid, baselines[fid, False], polygon, speed_limit_mps=_or_nan(limit))
+        if group is not None:
+            lanes[fid].block = (group, False)
+            if place is not None:
+                by_place[group, place] = lanes[fid]
+    for (group, place), lane in by_place.items():
+        if right := by_place.get((group, place + 1)):
+            lane.right, right.left = (right.id, False), (lane.id, False)
+    return lanes
+
+
+def _connectors(
+    package: GeoPackage, baselines: dict[Key, np.ndarray], lanes: dict[int, LaneSpec], stop_lines: StopLines
+) -> list[LaneSpec]:
+    generated = package.rows("gen_lane_connectors_scaled_width_polygons", _integer("lane_connector_fid"))
+    polygons = {fid: polygon for _, polygon, fid in reversed(generated)}
+    links = map(_integer, ("exit_lane_fid", "entry_lane_fid", "lane_group_connector_fid"))
+    connectors = []
+    for fid, line, source, target, group, limit, lights in package.rows(
+        "lane_connectors", *links, _SPEED_LIMIT, "traffic_light_stop_line_fids"
+    ):
+        if (fid, True) not in baselines or fid not in polygons:
+            package.repairs.append(f"lane connector {fid} has no baseline or polygon and was skipped")
+            continue
+        if source in lanes:
+            lanes[source].successors.append((fid, True))
+        else:
+            package.repairs.append(f"lane connector {fid} starts at lane {source}, which is not in the map")
+        listed = [int(stop) for stop in re.findall(r"\d+", str(lights or ""))]
+        connectors.append(
+            LaneSpec(
+                fid,
+                baselines[fid, True],
+                polygons[fid],
+                is_connector=True,
+                block=None if group is None else (group, True),
+                successors=[] if target is None else [(target, False)],
+                speed_limit_mps=_or_nan(limit),
+                has_lights=bool(listed),
+                stop_lines=_governing(baselines[fid, True], [stop_lines[s] for s in listed if s in stop_lines]),
+                outline=line,
+            )
+        )
+    return connectors
+
+
+def _governing(baseline: np.ndarray, listed: list[tuple[int, shapely.Geometry]]) -> list[int]:
+    """The stop lines that touch a connector's baseline or, if none does, the one nearest its start."""
+    if not listed:
+        return []
+    line, start = shapely.LineString(baseline), shapely.Point(baseline[0])
+    touching = [area for area, polygon in listed if polygon.intersects(line)]
+    return touching or [min(listed, key=lambda stop: stop[1].distance(start))[0]]
+
+
+def _blocks(package: GeoPackage) -> list[BlockSpec]:
+    leaving: dict[int, list[Key]] = defaultdict(list)
+    connectors = []
+    for fid, polygon, source, target in package.rows(
+        "lane_group_connectors", _integer("from_lane_group_fid"), _integer("to_lane_group_fid")
+    ):
+        leaving[source].append((fid, True))
+        connectors.append(BlockSpec(fid, polygon, True, [] if target is None else [(target, False)]))
+    groups = package.rows("lane_groups_polygons")
+    return [BlockSpec(fid, polygon, False, leaving[fid]) for fid, polygon in groups] + connectors
+
+
+def _or_nan(value: float | None) -> float:
+    return np.nan if value is None else value
