@@ -1,0 +1,1 @@
+"""The official nuPlan metrics of a simulated scenario, and their aggregation."""
