@@ -68,6 +68,7 @@ class Dataset(ABC):
     short_targets: ClassVar[bool] = False  # whether a sample may lack the end of its future
     one_simulation_per_ego: ClassVar[bool] = False  # else any anchor can start one
     trim_scenes: int = 0
+    roots: list[Path]
 
     @abstractmethod
     def find_logs(self) -> list[Log]:
@@ -78,7 +79,7 @@ class Dataset(ABC):
 
     @abstractmethod
     def read(self, log: Log, ego: int = 0, frames: np.ndarray | None = None) -> Scene:
-        """A whole log. With `frames`, the objects of other frames may be left out to save time."""
+        """A whole log. With `frames`, the objects and lights of other frames may be left out."""
 
     @abstractmethod
     def window(self, scenario_type: str) -> Window: ...
@@ -89,6 +90,10 @@ class Dataset(ABC):
 
     @abstractmethod
     def parse_map(self, log: Log, name: str) -> LaneMap: ...
+
+    def files(self, log: Log) -> list[Path]:
+        """Every file that a log is read from, so that a change to any is noticed."""
+        return [log.path]
 
     @cached_property
     def logs(self) -> list[Log]:

@@ -8,9 +8,11 @@ class InputError(ValueError):
     """Bad input or settings. The message names the file or key, the cause and the way out."""
 
 
-def describe(error: BaseException) -> str:
-    """One line for a list of failures."""
-    return str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+def describe(error: BaseException, source: object = None) -> str:
+    """One line for a list of failures. `source` is named unless the message names its own."""
+    if isinstance(error, InputError):
+        return str(error)
+    return f"{f'{source}: ' if source else ''}{type(error).__name__}: {error}"
 
 
 def did_you_mean(typed: str, known: Iterable[str]) -> str:

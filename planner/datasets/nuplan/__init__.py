@@ -37,7 +37,9 @@ class NuPlan(Dataset):
         self.map_index = None if str(maps).lower() == "none" and maps else self._find_map_index(maps)
 
     def find_logs(self) -> list[Log]:
-        return unique([Log(path.stem, path, split_of(path.parent)) for path in find_files(self.roots, "*.db")])
+        return unique(
+            [Log(path.stem, path, split_of(path.parent)) for path in find_files(self.roots, "*.db")]
+        )
 
     def frames(self, log: Log) -> Frames:
         return read_frames(log.path)
@@ -55,7 +57,9 @@ class NuPlan(Dataset):
         try:
             return self.map_index.parent / name / versions[name]["version"] / "map.gpkg"
         except (KeyError, TypeError) as error:
-            raise InputError(f"{self.map_index}: gives no version of {name}, the map of {log.name}.") from error
+            raise InputError(
+                f"{self.map_index}: gives no version of {name}, the map of {log.name}."
+            ) from error
 
     def parse_map(self, log: Log, name: str) -> LaneMap:
         # Imported here, as a run that finds its maps stored needs neither shapely nor pyproj.

@@ -32,7 +32,9 @@ def read_map(path: Path, name: str) -> LaneMap:
             for layer, kind in _AREA_LAYERS.items()
             for fid, polygon in package.rows(layer, optional=True)
         ]
-        stop_lines = {fid: (i, area) for i, (kind, fid, area) in enumerate(areas) if kind == AreaKind.STOP_LINE}
+        stop_lines = {
+            fid: (i, area) for i, (kind, fid, area) in enumerate(areas) if kind == AreaKind.STOP_LINE
+        }
         baselines = _baselines(package)
         lanes = _lanes(package, baselines)
         connectors = _connectors(package, baselines, lanes, stop_lines)
@@ -109,7 +111,9 @@ def _connectors(
                 successors=[] if target is None else [(target, False)],
                 speed_limit_mps=_or_nan(limit),
                 has_lights=bool(listed),
-                stop_lines=_governing(baselines[fid, True], [stop_lines[s] for s in listed if s in stop_lines]),
+                stop_lines=_governing(
+                    baselines[fid, True], [stop_lines[s] for s in listed if s in stop_lines]
+                ),
                 outline=line,
             )
         )

@@ -1,0 +1,99 @@
+"""Typed settings from text: the one place where what a user typed becomes a dataclass."""
+
+import dataclasses
+import types
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+
+from planner.support.errors import InputError, did_you_mean
+
+Settings = TypeVar("Settings")
+
+_NULLS = {"null", "~", ""}
+_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+
+def option(default: Any, help: str) -> Any:
+    """A dataclass field with the line that `--help` shows for it."""
+    return dataclasses.field(default=default, metadata={"help": help})
+
+
+def from_mapping(kind: type[Settings], values: Any, prefix: str = "") -> Settings:
+    """Builds a dataclass, converting text to each field's type. An unknown key is an error."""
+    if not isinstance(values, Mapping):
+        raise InputError(f"{prefix.rstrip('.')}: expected keys and values, not {values!r}.")
+    hints = get_type_hints(kind)
+    known = [field.name for field in dataclasses.fields(kind)]  # type: ignore[arg-type]
+    for name in values:
+        if name not in known:
+            hint = did_you_mean(f"{prefix}{name}", [prefix + other for other in known])
+            raise InputError(
+                f"{prefix}{name}: no such key.{hint or ' The keys are ' + ', '.join(known) + '.'}"
+            )
+    return kind(**{name: convert(hints[name], value, prefix + name) for name, value in values.items()})
+
+
+def convert(kind: Any, value: Any, key: str) -> Any:
+    """`value`, which may be text, as the type `kind`."""
+    try:
+        return _convert(kind, value, key)
+    except InputError:
+        raise
+    except (TypeError, ValueError, KeyError):
+        raise InputError(f"{key}={value}: expected {type_name(kind)}.") from None
+
+
+def _convert(kind: Any, value: Any, key: str) -> Any:
+    origin, arguments = get_origin(kind), get_args(kind)
+    if origin in (Union, types.UnionType):
+        return _convert_union(arguments, value, key)
+    if dataclasses.is_dataclass(kind) and isinstance(kind, type):
+        return value if isinstance(value, kind) else from_mapping(kind, value, key + ".")
+    if origin is Literal:
+        return {str(choice).lower(): choice for choice in arguments}[str(value).lower()]
+    if origin in (dict, Mapping):
+        return {name: convert(arguments[1], item, f"{key}.{name}") for name, item in dict(value).items()}
+    if origin in (tuple, list, Sequence):
+        items = list(value) if isinstance(value, list | tuple) else [value]
+        kinds = arguments if origin is tuple and ... not in arguments else arguments[:1] * len(items)
+        return tuple(_convert(item_kind, item, key) for item_kind, item in zip(kinds, items, strict=True))
+    if kind not in (bool, int, float, str, Path):
+        return value
+    if value is None or isinstance(value, list | tuple | Mapping):
+        raise TypeError
+    return _BOOLEANS[str(value).lower()] if kind is bool else kind(str(value))
+
+
+def _convert_union(kinds: tuple[Any, ...], value: Any, key: str) -> Any:
+    if type(None) in kinds and (value is None or (isinstance(value, str) and value.lower() in _NULLS)):
+        return None
+    # Text fits `str` whatever it says, and "3" fits `float`, so those are tried last.
+    for kind in sorted(set(kinds) - {type(None)}, key=lambda kind: (kind is str, kind is float, str(kind))):
+        try:
+            return _convert(kind, value, key)
+        except InputError:
+            raise
+        except (TypeError, ValueError, KeyError):
+            continue
+    raise TypeError
+
+
+def type_name(kind: Any) -> str:
+    origin, arguments = get_origin(kind), get_args(kind)
+    if origin in (Union, types.UnionType):
+        return " or ".join(dict.fromkeys(map(type_name, arguments)))
+    if origin is Literal:
+        return " or ".join(map(str, arguments))
+    if origin is tuple and ... not in arguments:
+        return f"a list of {len(arguments)} values"
+    if origin in (tuple, list, Sequence):
+        return f"a list such as [a,b], each {type_name(arguments[0])}"
+    names = {bool: "true or false", int: "a whole number", float: "a number", str: "text", type(None): "null"}
+    return names.get(kind, "a path" if kind is Path else "keys and values")
+
+
+def require(condition: bool, key: str, value: object, rule: str) -> None:
+    """Refuses a setting, as in `require(size > 0, "batch_size", size, "must be positive")`."""
+    if not condition:
+        raise InputError(f"{key}={value}: {rule}.")
