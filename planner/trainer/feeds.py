@@ -1,0 +1,145 @@
+"""One interface for the two kinds of data: samples, which can seek, and streams, which cannot."""
+
+import inspect
+import logging
+import math
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing
+from itertools import islice
+from typing import Any, Literal, TypeGuard
+
+from planner.support.errors import InputError
+from planner.trainer.config import TrainerConfig
+from planner.trainer.distributed import Team
+from planner.trainer.loading import Loader, Steps
+from planner.trainer.sampling import Plan, draw_epoch, per_sample
+from planner.trainer.task import Data, Samples
+
+log = logging.getLogger(__name__)
+
+Split = Literal["train", "val", "test"]
+
+
+class SampleFeed:
+    """`Samples`, shared out among the processes with no padding and no dropping."""
+
+    def __init__(
+        self, samples: Samples, split: Split, config: TrainerConfig, team: Team, seed: int, load: Loader
+    ) -> None:
+        self.samples, self.config, self.team, self.seed, self.load = samples, config, team, seed, load
+        self.training = split == "train"
+        if not len(samples):
+            raise InputError(f"The {split} data holds no samples.")
+        self.sizes = per_sample(samples, "sizes")
+        self.weights = per_sample(samples, "weights") if self.training else None
+        if config.max_batch_weight and self.sizes is None and self.training:
+            raise InputError("trainer.max_batch_weight needs data that gives its samples' `sizes`.")
+
+        batch = config.batch_size * team.size
+        self.step_size = batch * (config.accumulate_batches if self.training else 1)
+        limit = getattr(config, f"limit_{split}_batches")
+        wanted = limit * batch if isinstance(limit, int) else max(1, round(limit * len(samples)))
+        self.length = min(wanted, len(samples))
+        if self.training and config.drop_last:
+            self._drop_last()
+
+    def _drop_last(self) -> None:
+        if self.length < self.step_size:
+            raise InputError(
+                f"trainer.drop_last=true leaves nothing: a step takes {self.step_size} samples, "
+                f"and there are {self.length}."
+            )
+        if (dropped := self.length % self.step_size) and self.team.is_main:
+            log.info("trainer.drop_last leaves out %d of %d samples each epoch.", dropped, self.length)
+        self.length -= dropped
+
+    def count_steps(self, start: int = 0) -> int:
+        return math.ceil((self.length - start) / self.step_size)
+
+    def steps(self, epoch: int = 0, start: int = 0) -> Steps:
+        """The epoch's steps, from its `start`-th sample on."""
+        config, team = self.config, self.team
+        shuffle = self.training and config.shuffle
+        indices, seeds = draw_epoch(len(self.samples), self.seed, epoch, shuffle, self.weights)
+        plan = Plan(
+            samples=self.samples,
+            indices=indices[start : self.length],
+            seeds=seeds[start : self.length],
+            sizes=self.sizes,
+            step_size=self.step_size,
+            batch_size=config.batch_size,
+            max_batch_weight=config.max_batch_weight,
+            rank=team.rank,
+            processes=team.size,
+        )
+        return self.load(plan, config.loader_workers, team.device)
+
+
+class StreamFeed:
+    """This process's own stream of batches. Nothing here asks for its length."""
+
+    def __init__(self, stream: Any, split: Split, config: TrainerConfig, team: Team) -> None:
+        self.stream, self.team = stream, team
+        self.batches_a_step = config.accumulate_batches if split == "train" else 1
+        limit = getattr(config, f"limit_{split}_batches")
+        if isinstance(limit, float) and limit < 1:
+            raise InputError(
+                f"trainer.limit_{split}_batches={limit} is a share, but a stream has no length. Give a count."
+            )
+        self.limit = limit if isinstance(limit, int) else None
+        if not isinstance(stream, Iterable):
+            _check_stream_function(stream, split)
+        elif isinstance(stream, Iterator) and split == "val":
+            if team.is_main:
+                log.info("The validation stream can be read only once, so its batches are kept in memory.")
+            self.stream = list(islice(stream, self.limit))
+
+    def count_steps(self, start: int = 0) -> None:
+        return None
+
+    def steps(self, epoch: int = 0, start: int = 0) -> Steps:
+        stream = self.stream
+        if not isinstance(stream, Iterable):
+            stream = stream(self.team.rank, self.team.size)
+        # Without this, PyTorch's DistributedSampler repeats one order in every epoch.
+        if set_epoch := getattr(getattr(stream, "sampler", stream), "set_epoch", None):
+            set_epoch(epoch)
+        batches = islice(stream, self.limit)
+        while step := list(islice(batches, self.batches_a_step)):
+            yield step
+
+
+Feed = SampleFeed | StreamFeed
+
+
+def make_feed(data: Data, split: Split, config: TrainerConfig, team: Team, seed: int, load: Loader) -> Feed:
+    if is_samples(data):
+        return SampleFeed(data, split, config, team, seed, load)
+    return StreamFeed(data, split, config, team)
+
+
+def is_samples(data: object) -> TypeGuard[Samples]:
+    """Some streams have `__len__` and a `batch` method of another meaning, so look at its arguments."""
+    return isinstance(data, Samples) and (
+        not isinstance(data, Iterable) or "seeds" in inspect.signature(data.batch).parameters
+    )
+
+
+def _check_stream_function(function: Any, split: Split) -> None:
+    try:
+        inspect.signature(function).bind(0, 1)
+    except TypeError:
+        raise InputError(
+            f"The {split} data ({type(function).__name__}) must be Samples, an iterable of batches, "
+            "or a function from (rank, process count) to such an iterable."
+        ) from None
+
+
+def with_more(steps: Steps) -> Generator[tuple[list[Any], bool], None, None]:
+    """Each step and whether another follows; then empty steps for ever, while other processes finish."""
+    with closing(steps):
+        current = next(steps, None)
+        while True:
+            following = next(steps, None)
+            yield current or [], following is not None
+            current = following

@@ -1,0 +1,35 @@
+"""All that one process needs to take part in a run."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from planner.trainer.config import TrainerConfig
+from planner.trainer.distributed import Team
+from planner.trainer.feeds import Feed, Split, make_feed
+from planner.trainer.loading import Loader, load_locally
+from planner.trainer.loggers import Logger
+from planner.trainer.task import Data, Task
+
+
+@dataclass(frozen=True)
+class Host:
+    """What the surroundings of a process add to a run. Ray Train replaces the parts that do nothing."""
+
+    should_stop: Callable[[], bool]
+    load: Loader = load_locally
+    report: Callable[[Mapping[str, float], Path | None], None] = lambda _metrics, _checkpoint: None
+    restore: Callable[[Path], None] = lambda _last: None
+
+
+@dataclass(frozen=True)
+class Job:
+    config: TrainerConfig
+    output_dir: Path
+    seed: int
+    loggers: Sequence[Logger]
+    task: Task
+    data: Mapping[Split, Data]
+
+    def feed(self, split: Split, team: Team, host: Host) -> Feed:
+        return make_feed(self.data[split], split, self.config, team, self.seed, host.load)

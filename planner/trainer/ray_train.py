@@ -1,0 +1,172 @@
+"""Running inside Ray Train, and starting it. Ray is imported only when it is in use."""
+
+import logging
+import math
+import pickle
+import shutil
+import sys
+import tempfile
+import threading
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, wait
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+import pyarrow as pa
+import torch
+from torch.utils.data._utils.pin_memory import pin_memory
+
+from planner.support.errors import InputError
+from planner.support.files import atomic_write
+from planner.support.ray_cluster import ray_session
+from planner.trainer.checkpoints import LAST
+from planner.trainer.distributed import join_team
+from planner.trainer.job import Host, Job
+from planner.trainer.launch import Failure, Work
+from planner.trainer.loading import PlanSteps, Steps
+from planner.trainer.output import make_output_dir
+from planner.trainer.sampling import Plan
+from planner.trainer.signals import stop_requests
+
+T = TypeVar("T")
+
+_STEPS_A_BLOCK = 8
+
+
+def inside_ray_train() -> bool:
+    if (train := sys.modules.get("ray.train")) is None:
+        return False
+    try:
+        return train.get_context().get_world_size() is not None
+    except RuntimeError:
+        return False
+
+
+def ray_host(should_stop: Callable[[], bool]) -> Host:
+    """The host for a worker of the user's own TorchTrainer."""
+    import ray.train
+
+    return Host(
+        should_stop=lambda: should_stop() or ray.train.get_preemption_info() is not None,
+        report=_report,
+        restore=_restore,
+    )
+
+
+def _report(metrics: Mapping[str, float], last: Path | None) -> None:
+    import ray.train
+
+    if last is None:
+        ray.train.report(dict(metrics))
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        shutil.copy(last, folder)
+        ray.train.report(dict(metrics), ray.train.Checkpoint.from_directory(folder))
+
+
+def _restore(last: Path) -> None:
+    """Fetch Ray's latest checkpoint, for a worker that restarts on a machine with an empty folder."""
+    import ray.train
+
+    if checkpoint := ray.train.get_checkpoint():
+        with checkpoint.as_directory() as folder, atomic_write(last) as file:
+            file.write(Path(folder, LAST).read_bytes())
+
+
+def launch_on_ray(work: Work[T], job: Job, address: str | None) -> T:
+    """Run `work` on `devices` Ray Train workers and return rank 0's result, or raise the first error."""
+    config = job.config
+    job = replace(job, output_dir=make_output_dir(job.output_dir.resolve()))
+    slots = config.devices * (1 + max(config.loader_workers, 1))
+    with (
+        ray_session(address, slots),
+        tempfile.TemporaryDirectory(prefix=".ray-", dir=job.output_dir) as scratch,
+        stop_requests() as should_stop,
+    ):
+        import ray
+        from ray.train import CheckpointConfig, RunConfig, ScalingConfig
+        from ray.train.torch import TorchTrainer
+
+        has_gpus = ray.cluster_resources().get("GPU", 0) > 0
+        if config.accelerator == "cuda" and not has_gpus:
+            raise InputError("trainer.accelerator=cuda, but the Ray cluster has no GPU.")
+        level = logging.getLogger("planner.trainer").getEffectiveLevel()
+        trainer = TorchTrainer(
+            partial(_run_worker, work, ray.put(job), Path(scratch), level),
+            scaling_config=ScalingConfig(
+                num_workers=config.devices, use_gpu=has_gpus and config.accelerator != "cpu"
+            ),
+            run_config=RunConfig(storage_path=scratch, checkpoint_config=CheckpointConfig(num_to_keep=1)),
+        )
+        # On the main thread, Ray would answer Ctrl-C by killing the workers before they have saved.
+        fit = _in_background(trainer.fit)
+        while not wait([fit], timeout=0.1).done:
+            if should_stop():
+                Path(scratch, "stop").touch()
+        end = fit.result().return_value
+    if isinstance(end, Failure):
+        raise end.exception()
+    return end
+
+
+def _in_background(function: Callable[[], T]) -> Future[T]:
+    future: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(function())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
+
+
+def _run_worker(work: Work[T], job_reference: Any, scratch: Path, level: int) -> T | Failure:
+    import ray
+
+    logging.getLogger("planner").setLevel(level)
+    job = ray.get(job_reference)
+    try:
+        with join_team(job.config.accelerator) as team:
+            if not scratch.is_dir():
+                raise InputError(f"output_dir={job.output_dir} must be on storage that all Ray nodes share.")
+            host = ray_host((scratch / "stop").exists)
+            return work(job, team, replace(host, load=_load_with_ray_data))
+    except InputError as error:
+        return Failure.of(error, ray.train.get_context().get_world_rank())
+
+
+def _load_with_ray_data(plan: Plan, workers: int, device: torch.device) -> Steps:
+    """Build this worker's shard as a Ray Data pipeline of its own.
+
+    Ray's split of one shared dataset drops rows to make shards equal, and deals them by arrival.
+    A pipeline over this rank's plan gives the very batches of a local run, and can start mid-epoch.
+    """
+    import ray.data
+
+    shard = ray.data.range(len(plan), override_num_blocks=math.ceil(len(plan) / _STEPS_A_BLOCK))
+    shard.context.execution_options.preserve_order = True
+    shard.context.enable_progress_bars = False
+    shard = shard.map_batches(
+        _build_steps,
+        fn_args=(ray.put(plan),),
+        batch_size=None,
+        compute=ray.data.TaskPoolStrategy(size=max(workers, 1)),
+    )
+    for block in shard.iter_batches(batch_size=None, batch_format="pyarrow"):
+        for data in block["step"].to_pylist():
+            step = pickle.loads(data)
+            if isinstance(step, InputError):
+                raise step
+            yield pin_memory(step) if device.type == "cuda" else step
+
+
+def _build_steps(block: Mapping[str, Any], plan: Any) -> pa.Table:
+    import ray
+
+    steps = PlanSteps(ray.get(plan) if isinstance(plan, ray.ObjectRef) else plan)
+    built = [pickle.dumps(steps[int(index)]) for index in block["id"]]
+    return pa.table({"step": pa.array(built, pa.large_binary())})

@@ -1,0 +1,72 @@
+"""Whether a checkpoint may continue this run, and what would no longer be exact."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from planner.support.errors import InputError, some_of
+from planner.trainer.aggregation import flatten
+from planner.trainer.checkpoints import Checkpoint, CheckpointFolder, plain_metadata
+from planner.trainer.config import TrainerConfig
+
+log = logging.getLogger(__name__)
+
+_FIXED = ("trainer.optimizer.name", "trainer.monitor", "trainer.monitor_mode")
+_HARMLESS = ("trainer.resume", "trainer.devices", "trainer.loader_workers", "trainer.checkpoint_every_steps")
+
+
+def describe_run(config: TrainerConfig, seed: int, processes: int, samples: int | None) -> dict[str, Any]:
+    """All that decides a run's course, under the names a user knows."""
+    keys = {name.replace("/", "."): value for name, value in flatten(asdict(config), "trainer/").items()}
+    return plain_metadata({**keys, "seed": seed, "processes": processes, "samples an epoch": samples})
+
+
+def find_checkpoint(
+    folder: CheckpointFolder, settings: Mapping[str, Any], metadata: Mapping[str, Any]
+) -> tuple[Path, Checkpoint] | None:
+    """The checkpoint to continue from, checked against this run, or None to start afresh."""
+    if not folder.config.resume:
+        if folder.holds_a_run():
+            raise InputError(
+                f"{folder.folder} holds an earlier run's checkpoints. "
+                "Set trainer.resume=true to continue it, or choose another output_dir."
+            )
+        return None
+    if (found := folder.load_latest()) is None:
+        log.warning("There is no checkpoint in %s, so training starts afresh.", folder.folder)
+        return None
+
+    path, checkpoint = found
+    if "training" not in checkpoint:
+        raise InputError(f"{path}: holds weights only, so the run cannot be resumed from it.")
+    before = checkpoint["training"]["settings"]
+    changes = _changes(before, settings)
+    misfits = [changes[name] for name in _FIXED if name in changes]
+    misfits += _changes(flatten(checkpoint["metadata"]), flatten(metadata)).values()
+    if misfits:
+        raise InputError(
+            f"{path}: belongs to a different run: {some_of(misfits, 5)}. "
+            "Resume with the same settings, or choose another output_dir."
+        )
+
+    log.info("Resuming from %s, at step %d.", path, checkpoint["step"])
+    if change := changes.pop("processes", None):
+        log.warning(
+            "The process count changed (%s). Weights, optimiser and the place in the data are exact. "
+            "Random draws inside the model, such as dropout, start anew, and unless trainer.batch_size "
+            "makes up for it, so do the samples in a step and the length of the schedule.",
+            change,
+        )
+    if notable := [text for name, text in changes.items() if name not in _HARMLESS and name in before]:
+        log.warning("Settings changed since the checkpoint: %s.", "; ".join(notable))
+    return found
+
+
+def _changes(before: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, str]:
+    return {
+        name: f"{name} was {before.get(name)!r:.60} and is now {now.get(name)!r:.60}"
+        for name in {**before, **now}
+        if repr(before.get(name)) != repr(now.get(name)) and before.get(name) != now.get(name)
+    }
