@@ -81,3 +81,9 @@ class Rollout:
 
     def __len__(self) -> int:
         return len(self.time_us)
+
+    @property
+    def mean_step_s(self) -> float:
+        """The actual time between samples, which jitter moves off `step_s`."""
+        steps = len(self) - 1
+        return float(self.time_us[-1] - self.time_us[0]) / steps / 1e6 if steps else self.step_s

@@ -1,0 +1,54 @@
+"""What scoring says about one scenario."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Violation:
+    """When and why a point was lost."""
+
+    metric: str
+    sample: int
+    time_s: float  # since the first sample
+    what: str
+    track_id: str | None = None  # the other road user
+    collision: str | None = None  # a CollisionKind in lower case
+
+    def __str__(self) -> str:
+        return f"{self.what} at {self.time_s:.1f} s"
+
+
+@dataclass(frozen=True, eq=False)
+class Metric:
+    """One result, under nuplan-devkit's names."""
+
+    name: str
+    score: float | None  # None for a result that only informs
+    statistics: dict[str, float]  # in the devkit's order; some are bool or int
+    series: np.ndarray | None = None  # a value a sample; in open loop, a value an evaluated sample
+    violations: tuple[Violation, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class ScenarioScore:
+    score: float  # the official one, 0 to 1
+    metrics: dict[str, Metric]
+    custom: dict[str, float] = field(default_factory=dict)  # the user's own metrics, by column
+
+    @property
+    def violations(self) -> list[Violation]:
+        """The most costly first: the metrics are in that order."""
+        return [violation for metric in self.metrics.values() for violation in metric.violations]
+
+    @property
+    def reason(self) -> str:
+        """Why the score is below 1, in a sentence; empty when nothing was lost."""
+        return "; ".join(map(str, self.violations[:3]))
+
+
+def violation_at(
+    metric: str, time_us: np.ndarray, sample: int | np.integer, what: str, **details: str
+) -> Violation:
+    return Violation(metric, int(sample), float(time_us[sample] - time_us[0]) / 1e6, what, **details)
