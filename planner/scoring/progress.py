@@ -1,0 +1,145 @@
+"""Distance made good: along the lanes that the ego drove, and along the expert's route."""
+
+import numpy as np
+
+from planner.scene.frames import moved_ahead
+from planner.scene.shapes import Shapes, contains, nearest_edge
+from planner.scoring.drive import Drive
+from planner.scoring.lanes import LaneList, driven_route
+from planner.scoring.result import Metric, violation_at
+from planner.scoring.rollout import Rollout
+from planner.support.kernels import kernel, leaf
+
+_DIRECTION = "driving_direction_compliance"
+_PROGRESS, _MAKING_PROGRESS = "ego_progress_along_expert_route", "ego_is_making_progress"
+_WRONG_WAY_HALF_M, _WRONG_WAY_ZERO_M = 2.0, 6.0
+_LEAST_PROGRESS_M = 2.0
+_LEAST_PROGRESS_RATIO = 0.2
+
+
+@leaf
+def _project(lines: Shapes, arc_m: np.ndarray, lane: int, x: float, y: float) -> float:
+    edge, share, _ = nearest_edge(lines, lane, x, y)
+    return arc_m[edge] + share * (arc_m[edge + 1] - arc_m[edge]) if share > 0 else arc_m[edge]
+
+
+@kernel
+def _fill_direction_steps(
+    lines: Shapes, arc_m: np.ndarray, lanes: np.ndarray, centers: np.ndarray, steps_m: np.ndarray
+) -> None:
+    lane, last_m = lanes[0], -1.0
+    for i in range(len(lanes)):
+        if lanes[i] < 0:
+            continue
+        if lanes[i] != lane:
+            lane, last_m = lanes[i], -1.0
+            continue
+        along_m = _project(lines, arc_m, lane, centers[i, 0], centers[i, 1])
+        if last_m >= 0 and along_m != 0:
+            steps_m[i] = along_m - last_m
+        last_m = along_m
+
+
+def driving_direction(rollout: Rollout, drive: Drive) -> Metric:
+    lanes, steps_m = rollout.lane_map.lanes, np.zeros(len(rollout))
+    driven = np.array([listed[0] if listed else -1 for listed in drive.route], np.int64)
+    _fill_direction_steps(lanes.centerlines, lanes.arc_m, driven, drive.centers, steps_m)
+    series = np.convolve(steps_m, np.ones(int(1 / rollout.mean_step_s) + 1))[: len(rollout)]
+    worst = np.argmin(series)
+    against_m = abs(float(series[worst]))
+    score = 1.0 if against_m < _WRONG_WAY_HALF_M else 0.5 if against_m < _WRONG_WAY_ZERO_M else 0.0
+    statistics = {
+        f"{_DIRECTION}_score": score,
+        "min_progress_along_driving_direction_in_1_second_interval": -against_m,
+    }
+    violation = violation_at(
+        _DIRECTION, rollout.time_us, worst, f"drove {against_m:.1f} m against the lane in a second"
+    )
+    return Metric(_DIRECTION, score, statistics, series, (violation,) if score < 1 else ())
+
+
+@leaf
+def _project_vertex(lines: Shapes, arc_m: np.ndarray, lane: int, vertex: int) -> float:
+    return _project(lines, arc_m, lane, lines.xy[vertex, 0], lines.xy[vertex, 1])
+
+
+@kernel
+def _fill_progress_steps(
+    lines: Shapes,
+    arc_m: np.ndarray,
+    lane_polygons: Shapes,
+    block_polygons: Shapes,
+    chain: np.ndarray,
+    centers: np.ndarray,
+    steps_m: np.ndarray,
+) -> None:
+    """`chain` is [links, 2]: a lane, and its block or -1."""
+    current, last_m = 0, _project(lines, arc_m, chain[0, 0], centers[0, 0], centers[0, 1])
+    for i in range(1, len(centers)):
+        x, y = centers[i, 0], centers[i, 1]
+        for link in range(current, len(chain)):
+            lane, block = chain[link, 0], chain[link, 1]
+            if not (
+                contains(block_polygons, block, x, y) if block >= 0 else contains(lane_polygons, lane, x, y)
+            ):
+                continue
+            along_m = _project(lines, arc_m, lane, x, y)
+            steps_m[i] = along_m - last_m
+            if link > current:
+                end = lines.offsets[chain[current, 0] + 1] - 1
+                steps_m[i] += arc_m[end] - _project_vertex(lines, arc_m, lane, end)
+            for skipped in range(current + 1, link):
+                entry, leaving = (
+                    lines.offsets[chain[skipped - 1, 0] + 1] - 1,
+                    lines.offsets[chain[skipped + 1, 0]],
+                )
+                steps_m[i] += _project_vertex(lines, arc_m, chain[skipped, 0], leaving)
+                steps_m[i] -= _project_vertex(lines, arc_m, chain[skipped, 0], entry)
+            current, last_m = link, along_m
+            break
+
+
+def _chain(route: list[LaneList], block_of: np.ndarray) -> np.ndarray:
+    """The lane by which a route entered each of its blocks, with that block."""
+    chain: list[tuple[int, int]] = []
+    kept: set[int] = set()
+    for lanes in route:
+        if lanes and kept.isdisjoint(lanes):
+            kept, block = set(lanes), block_of[lanes[0]]
+            if not chain or block < 0 or block != chain[-1][1]:
+                chain.append((lanes[0], block))
+    return np.array(chain, np.int64)
+
+
+def progress(rollout: Rollout, drive: Drive) -> tuple[Metric, Metric]:
+    """Whether the ego made any progress, and how much of the expert's it made."""
+    lanes, blocks = rollout.lane_map.lanes, rollout.lane_map.blocks
+    expert = moved_ahead(rollout.expert.states, rollout.vehicle.rear_axle_to_center_m)
+    chain = _chain(driven_route(rollout.lane_map, expert), lanes.block)
+
+    def steps_of(centers: np.ndarray) -> np.ndarray:
+        steps_m = np.zeros(len(centers))
+        _fill_progress_steps(
+            lanes.centerlines, lanes.arc_m, lanes.polygons, blocks.polygons, chain, centers, steps_m
+        )
+        return steps_m
+
+    series = steps_of(drive.centers) if len(chain) else None
+    ego_m, expert_m = (0.0, 0.0) if series is None else (float(series.sum()), float(steps_of(expert).sum()))
+    ratio = min(1.0, max(ego_m, _LEAST_PROGRESS_M) / max(expert_m, _LEAST_PROGRESS_M))
+    ratio = 0.0 if ego_m < -_LEAST_PROGRESS_M else ratio
+    statistics = {"expert_total_progress_along_route": expert_m}
+    if series is not None:
+        statistics["ego_total_progress_along_route"] = ego_m
+    statistics["ego_expert_progress_along_route_ratio"] = ratio
+
+    def lost(metric: str, score: float, words: str) -> tuple:
+        what = f"{words} {ego_m:.1f} m of the expert's {expert_m:.1f} m"
+        return (violation_at(metric, rollout.time_us, len(rollout) - 1, what),) if score < 1 else ()
+
+    moving = ratio >= _LEAST_PROGRESS_RATIO
+    stuck = lost(_MAKING_PROGRESS, moving, "was stuck, with")
+    return (
+        Metric(_MAKING_PROGRESS, float(moving), {_MAKING_PROGRESS: moving}, None, stuck),
+        Metric(_PROGRESS, ratio, statistics, series, lost(_PROGRESS, ratio, "had covered")),
+    )

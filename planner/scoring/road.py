@@ -1,0 +1,104 @@
+"""Keeping to the road: the drivable area, speed limits and lane changes."""
+
+from itertools import pairwise
+
+import numpy as np
+
+from planner.scene.lane_map import LAST_DRIVABLE_KIND, LaneMap
+from planner.scene.shapes import near, polygon_distance
+from planner.scoring.drive import Drive
+from planner.scoring.lanes import LaneList, in_area, with_successors
+from planner.scoring.result import Metric, violation_at
+from planner.scoring.rollout import Rollout
+
+_DRIVABLE, _CORNERS = "drivable_area_compliance", "corners_in_drivable_area"
+_SPEED, _LANE_CHANGE = "speed_limit_compliance", "ego_lane_change"
+_OFF_ROAD_M = 0.3
+_OVERSPEED_FOR_ZERO_MPS = 2.23
+_MOST_FAILED_LANE_CHANGES = 0.3
+_CORNER_NAMES = ("front left", "rear left", "rear right", "front right")
+
+
+def drivable_area(rollout: Rollout, drive: Drive) -> tuple[Metric, Metric]:
+    """The score, which forgives 0.3 m, and the unscored series that forgives nothing."""
+    outside = np.array([not lanes for corners in drive.corner_lanes for lanes in corners]).reshape(-1, 4)
+    outside[outside] = ~in_area(rollout.lane_map, drive.corners[outside], 0, LAST_DRIVABLE_KIND)
+    violations = []
+    for sample, corner in np.argwhere(outside).tolist():
+        if not _close_to_road(rollout.lane_map, drive.route[sample], *drive.corners[sample, corner]):
+            what = f"left the road with its {_CORNER_NAMES[corner]} corner"
+            violations.append(violation_at(_DRIVABLE, rollout.time_us, sample, what))
+            break
+    score, inside = float(not violations), np.where(outside.any(axis=1), 0.0, 1.0)
+    return (
+        Metric(_DRIVABLE, score, {_DRIVABLE: score}, None, tuple(violations)),
+        Metric(_CORNERS, None, {_CORNERS: float(inside.all())}, inside),
+    )
+
+
+def _close_to_road(lane_map: LaneMap, driven: LaneList, x: float, y: float) -> bool:
+    lanes, areas = lane_map.lanes, lane_map.areas
+    return any(polygon_distance(lanes.polygons, lane, x, y) < _OFF_ROAD_M for lane in driven) or any(
+        areas.kind[area] <= LAST_DRIVABLE_KIND and polygon_distance(areas.polygons, area, x, y) < _OFF_ROAD_M
+        for area in near(areas.polygons, x, y, _OFF_ROAD_M).tolist()
+    )
+
+
+def speed_limit(rollout: Rollout, drive: Drive) -> Metric:
+    time_us = rollout.time_us
+    limit_of = {lanes: _limit_mps(rollout.lane_map, lanes) for lanes in set(drive.route)}
+    over_mps = np.maximum(drive.speed_mps - [limit_of[lanes] for lanes in drive.route], 0.0)
+    if not over_mps.any():
+        return Metric(_SPEED, 1.0, {_SPEED: True}, over_mps)
+    starts, stops = np.flatnonzero(np.diff(over_mps > 0, prepend=False, append=False)).reshape(-1, 2).T
+    spells = [over_mps[start:stop] for start, stop in zip(starts, stops, strict=True)]
+    durations_us = time_us[np.minimum(stops, len(time_us) - 1)] - time_us[starts]
+    peaks = [float(spell.max()) for spell in spells]
+    mean = np.average(
+        [spell.mean() for spell in spells], weights=durations_us if durations_us.any() else None
+    )
+    statistics = {
+        f"number_of_violations_of_{_SPEED}": len(spells),
+        f"max_violation_of_{_SPEED}": max(peaks),
+        f"min_violation_of_{_SPEED}": min(peaks),
+        f"mean_violation_of_{_SPEED}": float(mean),
+        _SPEED: False,
+    }
+    violations = tuple(
+        violation_at(
+            _SPEED, time_us, start + spell.argmax(), f"was {spell.max():.2f} m/s over the speed limit"
+        )
+        for start, spell in zip(starts, spells, strict=True)
+    )
+    loss = float(over_mps.sum()) / max(len(time_us) - 1, 1) / _OVERSPEED_FOR_ZERO_MPS
+    return Metric(_SPEED, max(0.0, 1 - loss), statistics, over_mps, violations)
+
+
+def _limit_mps(lane_map: LaneMap, lanes: LaneList) -> float:
+    """Infinite where there is none. A connector takes its limit from the lanes that it links."""
+    if lanes and lane_map.lanes.is_connector[lanes[0]]:
+        lanes = tuple(n for lane in lanes for n in (*lane_map.successors(lane), *lane_map.predecessors(lane)))
+    limits = [float(lane_map.lanes.speed_limit_mps[lane]) for lane in lanes]
+    return max(limits) if limits and all(limit > 0 for limit in limits) else np.inf
+
+
+def lane_changes(rollout: Rollout, drive: Drive) -> Metric:
+    """Unscored. A change lasts while the box is astride lanes, and fails unless it ends in another lane."""
+    time_us = rollout.time_us
+    durations_s, failed = [], 0
+    origin, started = None, 0
+    for sample, (before, lanes) in enumerate(pairwise(drive.shared_lanes), 1):
+        if origin is None and lanes is None and before:
+            origin, started = before, sample
+        if origin is not None and (lanes is not None or sample == len(time_us) - 1):
+            durations_s.append(float(time_us[sample] - time_us[started]) * 1e-6)
+            failed += not lanes or bool(lanes & with_successors(rollout.lane_map, origin))
+            origin = None
+    statistics: dict[str, float] = {f"number_of_{_LANE_CHANGE}": len(durations_s)}
+    failed_share = failed / max(len(durations_s), 1)
+    if durations_s:
+        statistics[f"max_{_LANE_CHANGE}_duration"] = max(durations_s)
+        statistics[f"avg_{_LANE_CHANGE}_duration"] = sum(durations_s) / len(durations_s)
+        statistics[f"ratio_of_failed_{_LANE_CHANGE}"] = failed_share
+    statistics[f"{_LANE_CHANGE}_fail_rate_below_threshold"] = failed_share <= _MOST_FAILED_LANE_CHANGES
+    return Metric(_LANE_CHANGE, None, statistics)
