@@ -198,8 +198,8 @@ def test_the_expert_waits_at_red_and_enters_junctions_on_green_or_yellow(town):
                 seen["crossing", color] += 1
             elif ego["vx"][frame] < 0.1:
                 seen["waiting", color] += 1
-    assert seen["crossing", "green"] and seen["waiting", "red"]
     assert not seen["crossing", "red"]
+    assert seen["crossing", "green"] and seen["waiting", "red"]
 
 
 def test_nothing_touches_a_vehicle(town):

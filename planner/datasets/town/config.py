@@ -8,7 +8,11 @@ from planner.support.errors import InputError
 
 @dataclass(frozen=True, kw_only=True)
 class TownConfig:
-    """Densities are counts per 100 m: of lane for vehicles, and of kerb for the rest."""
+    """Densities are counts per 100 m: of lane for vehicles, and of kerb for the rest.
+
+    For about nuPlan's load (100 objects a frame, 5,000 lanes and connectors), take `grid_size=15`,
+    `vertex_spacing_m=0.25`, `vehicle_density=2.5`, `pedestrian_density=28` and `parked_density=12`.
+    """
 
     seed: int = 0
     logs: int = 24

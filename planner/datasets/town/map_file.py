@@ -30,7 +30,7 @@ class _Drawing:
     def __init__(self, town: Town) -> None:
         self.ids = itertools.count(town.free_id)
         self.layers: dict[str, list[dict[str, Any]]] = defaultdict(list)
-        self.layers.update(generic_drivable_areas=[], carpark_areas=[])  # present even when empty
+        self.layers["carpark_areas"] = []  # present even when empty
         junction_ids = [next(self.ids) for _ in town.junctions]
         paved = defaultdict(list)
         for road in town.roads:
@@ -40,7 +40,9 @@ class _Drawing:
             for turn in road.turns:
                 paved[road.junction].append(self.add_turn(road, turn, junction_ids[road.junction], stop_line))
         for junction, fid in enumerate(junction_ids):
-            self.add("intersections", shapely.GeometryCollection(paved[junction]).convex_hull, fid)
+            ground = shapely.GeometryCollection(paved[junction]).convex_hull
+            self.add("intersections", ground, fid)
+            self.add("generic_drivable_areas", ground.buffer(layout.SHOULDER_M, join_style="mitre"))
 
     def add(self, layer: str, shape: shapely.Geometry, fid: int | None = None, **attributes: Any) -> int:
         fid = fid or next(self.ids)
@@ -70,6 +72,8 @@ class _Drawing:
         self.add("walkways", _strip(road.line(verge_m), road.line(verge_m + layout.WALKWAY_WIDTH_M)))
         if road.has_parking:
             self.add("carpark_areas", _strip(kerb, road.line(verge_m)))
+        else:
+            self.add("generic_drivable_areas", _strip(kerb, road.line(road.kerb_m + layout.SHOULDER_M)))
         if road.origin < road.junction:  # once for both directions
             self.add("road_segments", _strip(road.line(-road.kerb_m), kerb))
 

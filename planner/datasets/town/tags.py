@@ -46,7 +46,7 @@ def tag_frames(drive: Drive) -> dict[str, np.ndarray]:
         "stopping_at_traffic_light_without_lead": stopping & held,
         "stopping_with_lead": stopping & close_lead,
         "traversing_traffic_light_intersection": to_line_m <= -5,
-        "waiting_for_pedestrian_to_cross": still & held & _pedestrian_in_front(drive),
+        "waiting_for_pedestrian_to_cross": ~moving & held & _pedestrian_in_front(drive),
     }
 
 
