@@ -1,0 +1,170 @@
+"""Lane following by the intelligent driver model."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from planner.planners.routing import lane_holding, lanes_ahead, levels, path_through
+from planner.scene.boxes import Box, box_at, box_distance, boxes_touch, polygon_box_distance, slid
+from planner.scene.corridor import bounds_at, box_bounds, corridor, gap, polygon_outline, touches, touches_box
+from planner.scene.path import ARC, piece, pose_at, project, thinned
+from planner.scene.scene import HEADING, VX, VY, Objects, Vehicle, X, Y
+from planner.scene.shapes import Shapes
+from planner.simulation import Observation, Plan
+from planner.simulation.idm import (
+    Law,
+    Lead,
+    acceleration,
+    ego_box,
+    nearer,
+    no_lead,
+    object_box,
+    object_speed,
+    speed_along,
+)
+from planner.simulation.plan import STATE_COLUMNS
+from planner.simulation.settings import require_positive
+from planner.support.kernels import kernel
+
+
+@dataclass(kw_only=True)
+class IDMPlanner:
+    """Follows one chain of lanes along the route, behind whatever stands on it. It never changes lane."""
+
+    target_velocity: float = 10.0  # where the first lane has no speed limit
+    min_gap_to_lead_agent: float = 1.0
+    headway_time: float = 1.5
+    accel_max: float = 1.0
+    decel_max: float = 3.0
+    planned_trajectory_samples: int = 16
+    planned_trajectory_sample_interval: float = 0.5
+    occupancy_map_radius: float = 40.0
+
+    def __post_init__(self) -> None:
+        require_positive("planner", **vars(self))
+        self._law = Law.of("planner", self, 4)
+        self._started = False
+
+    def plan(self, observation: Observation) -> Plan:
+        if not self._started:
+            self._start(observation)
+        red_lanes, step_s = observation.red_lanes, float(self.planned_trajectory_sample_interval)
+        states = np.zeros((self.planned_trajectory_samples + 1, STATE_COLUMNS))
+        _follow_path(
+            states,
+            step_s,
+            self._line,
+            self._path,
+            self._law,
+            self._target_speed,
+            observation.ego,
+            observation.vehicle,
+            observation.objects,
+            float(self.occupancy_map_radius),
+            observation.lane_map.lanes.polygons,
+            red_lanes[self._on_route[red_lanes]],
+        )
+        return Plan.from_poses(states, observation.time_us, step_s)
+
+    def _start(self, observation: Observation) -> None:
+        lane_map, ego = observation.lane_map, observation.ego
+        self._on_route = np.zeros(len(lane_map.lanes.id), bool)
+        self._on_route[lane_map.route_lanes(observation.route)] = True
+        lanes = _lanes_along_route(observation, self._on_route) or lanes_ahead(observation)
+        self._on_route[lanes] = True
+        self._line = path_through(lane_map, lanes, ego)
+        self._path = thinned(self._line)
+        limit = lane_map.lanes.speed_limit_mps[lanes[0]] if lanes else math.nan
+        self._target_speed = float(
+            max(limit if limit > 0 else self.target_velocity, math.hypot(ego[VX], ego[VY]))
+        )
+        self._started = True
+
+
+def _lanes_along_route(observation: Observation, on_route: np.ndarray) -> list[int]:
+    """From the ego's lane in the route's first two blocks to its last block, or as far as lanes link."""
+    lane_map = observation.lane_map
+    route = lane_map.route_blocks(observation.route)
+    route = route[route >= 0]
+    first_lanes, block_of = lane_map.blocks.lanes.take(route[:2]).values, lane_map.lanes.block
+    if len(first_lanes) == 0:
+        return []
+    start = lane_holding(lane_map.lanes.polygons, first_lanes, ego_box(observation.ego, observation.vehicle))
+    depth = len(route) - int(block_of[start] in route[1:2])
+
+    def successors(lane: int) -> list[int]:
+        return [linked for linked in lane_map.successors(lane).tolist() if on_route[linked]]
+
+    for reached, level in enumerate(levels(start, successors, depth + 1), 1):
+        for lane, chain in level.chains.items():
+            if reached == depth and block_of[lane] == route[-1]:
+                return chain
+    observation.note("route cannot be driven to its end without changing lane")
+    return level.chains[level.last]
+
+
+@kernel
+def _follow_path(
+    states: np.ndarray,
+    step_s: float,
+    line: np.ndarray,
+    path: np.ndarray,
+    law: Law,
+    target_speed: float,
+    ego: np.ndarray,
+    vehicle: Vehicle,
+    objects: Objects,
+    radius_m: float,
+    polygons: Shapes,
+    red_lanes: np.ndarray,
+) -> None:
+    """Fills in `states`, whose boxes are centred on the path. Obstacles stay where they are now."""
+    box = ego_box(ego, vehicle)
+    obstacles = [
+        (object_box(objects, row), object_speed(objects, row))
+        for row in range(len(objects.track))
+        if math.hypot(objects.position[row, 0] - box.x, objects.position[row, 1] - box.y) < radius_m
+    ]
+    progress, speed = project(line, box.x, box.y), ego[VX]
+    reach_m = target_speed * step_s * (len(states) - 1)
+    for step in range(len(states)):
+        x, y, heading = pose_at(path, progress)
+        planned = box_at(x, y, heading, vehicle.length_m, vehicle.width_m)
+        axle = slid(planned, -vehicle.rear_axle_to_center_m)
+        states[step, X], states[step, Y], states[step, HEADING], states[step, VX] = (
+            axle.x,
+            axle.y,
+            heading,
+            speed,
+        )
+        if step == len(states) - 1:
+            break
+        start_m = max(progress, 0.0)
+        lead = _lead(
+            planned if step else box, piece(path, start_m, progress + reach_m), obstacles, polygons, red_lanes
+        )
+        gap_m = lead.gap_m if lead.gap_m < math.inf else path[-1, ARC] - progress - vehicle.length_m / 2
+        progress += speed * step_s
+        speed = max(speed + step_s * acceleration(law, speed, target_speed, gap_m, lead.speed), 0.0)
+
+
+@kernel
+def _lead(
+    box: Box, ahead: np.ndarray, obstacles: list[tuple[Box, float]], polygons: Shapes, red_lanes: np.ndarray
+) -> Lead:
+    lead, way, own_bounds = no_lead(), corridor(ahead, box.half_width, box.half_width), box_bounds(box)
+    for other, speed in obstacles:
+        bounds = box_bounds(other)
+        if gap(own_bounds, bounds) <= lead.gap_m and (touches_box(way, other) or boxes_touch(box, other)):
+            lead = nearer(lead, box_distance(box, other), bounds, speed_along(box, other, speed))
+    for lane in red_lanes:
+        bounds = bounds_at(polygons.bounds, lane)
+        if (
+            gap(own_bounds, bounds) <= lead.gap_m
+            and min(gap(way.bounds, bounds), gap(own_bounds, bounds)) <= 0
+        ):
+            gap_m = polygon_box_distance(polygons, lane, box)
+            if gap_m == 0 or (gap_m <= lead.gap_m and touches(way, polygon_outline(polygons, lane))):
+                lead = nearer(lead, gap_m, bounds, 0.0)
+    return lead

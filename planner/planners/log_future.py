@@ -1,0 +1,28 @@
+"""The expert's own drive, as a planner."""
+
+from dataclasses import dataclass
+
+from planner.simulation import Episode, Observation, Plan
+from planner.simulation.settings import require_positive
+
+
+@dataclass(kw_only=True)
+class LogFuturePlanner:
+    """Plans what the logged driver did next, wherever the simulated ego is."""
+
+    num_poses: int = 16
+    future_time_horizon: float = 8.0
+
+    def __post_init__(self) -> None:
+        require_positive("planner", **vars(self))
+
+    def _read_log(self, episode: Episode) -> None:
+        self._time_us, self._ego = episode.log_time_us, episode.log_ego
+        self._frames_a_step = episode.scenario.frames.step
+        self._stride = max((int(self.future_time_horizon / episode.log_step_s) + 1) // self.num_poses, 1)
+
+    def plan(self, observation: Observation) -> Plan:
+        now = observation.step * self._frames_a_step
+        stride = min(self._stride, len(self._time_us) - 1 - now)  # shorter just before the log ends
+        frames = slice(now, now + self.num_poses * stride + 1, stride)
+        return Plan(self._time_us[frames], self._ego[frames])

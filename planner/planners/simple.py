@@ -1,0 +1,52 @@
+"""A baseline that looks at nothing but the ego."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from planner.scene.scene import AX, AY, VX, VY
+from planner.scoring.rollout import STEERING
+from planner.simulation import Observation, Plan
+from planner.simulation.controller import drive
+from planner.simulation.plan import STATE_COLUMNS
+from planner.simulation.settings import require_positive
+from planner.support.kernels import kernel
+
+
+@dataclass(kw_only=True)
+class SimplePlanner:
+    """Holds an acceleration and a steering angle, and brakes when above `max_velocity`."""
+
+    horizon_seconds: float = 10.0
+    sampling_time: float = 0.25
+    acceleration: float = 0.0
+    max_velocity: float = 5.0
+    steering_angle: float = 0.0
+
+    def __post_init__(self) -> None:
+        require_positive("planner", horizon_seconds=self.horizon_seconds, sampling_time=self.sampling_time)
+        require_positive("planner", or_zero=True, max_velocity=self.max_velocity)
+
+    def plan(self, observation: Observation) -> Plan:
+        start = observation.ego
+        start[AX], start[AY], start[STEERING] = self.acceleration, 0.0, self.steering_angle
+        steps = int(round(self.horizon_seconds / self.sampling_time, 6))
+        wheelbase_m = float(observation.vehicle.wheelbase_m)
+        states = _coast(start, steps, float(self.sampling_time), float(self.max_velocity), wheelbase_m)
+        return Plan.from_poses(states[:, :STATE_COLUMNS], observation.time_us, self.sampling_time)
+
+
+@kernel
+def _coast(start: np.ndarray, steps: int, step_s: float, max_speed: float, wheelbase_m: float) -> np.ndarray:
+    states = np.empty((steps + 1, len(start)))
+    for column in range(len(start)):
+        states[0, column] = start[column]
+    for step in range(steps):
+        state, held = states[step], states[step, AX]
+        speed = math.hypot(state[VX], state[VY])
+        if speed > max_speed:
+            state[AX] = max_speed - speed  # later steps inherit it, so the plan keeps slowing
+        drive(state, state[AX], 0.0, step_s, wheelbase_m, states[step + 1])
+        state[AX] = held
+    return states

@@ -1,0 +1,275 @@
+"""The ground that a vehicle sweeps along a line, and what touches it.
+
+A corridor is the polygon that shapely's `buffer` gives, down to the chords of its round joins, since a
+millimetre decides at which step an obstacle is seen. Its ring is left as traced, loops and all: counting
+windings gives the same area as untangling it would.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from planner.scene.boxes import Box, box_segment_distance, box_touches_segment, half_extents
+from planner.scene.shapes import RUN, Shapes
+from planner.support.kernels import kernel, leaf
+
+_CHORD_ANGLE = math.pi / 32
+_STRAIGHT = 1e-7  # a turn below this is rounding noise, and its vertex is left out
+_NO_JOIN = 1e-3  # a turn below this gets one vertex on either side
+_NOTCH = 1 / 81  # of the way to the line, where the two sides of a sharp inner corner are bridged
+
+Bounds = tuple[float, float, float, float]  # min x, min y, max x, max y
+
+
+class Outline(NamedTuple):
+    """One polygon, made inside a kernel. It may be empty."""
+
+    xy: np.ndarray  # float64 [vertices, 2], closed
+    runs: np.ndarray  # float64 [runs, 4], the bounds of the vertices r * RUN to (r + 1) * RUN
+    bounds: Bounds
+
+
+@kernel
+def outline_of(xy: np.ndarray) -> Outline:
+    runs = np.empty(((len(xy) + RUN - 2) // RUN, 4))
+    whole = (math.inf, math.inf, -math.inf, -math.inf)
+    for run in range(len(runs)):
+        part = (math.inf, math.inf, -math.inf, -math.inf)
+        for i in range(run * RUN, min((run + 1) * RUN + 1, len(xy))):
+            if not math.isnan(xy[i, 0]):
+                part = merged(part, (xy[i, 0], xy[i, 1], xy[i, 0], xy[i, 1]))
+        runs[run, 0], runs[run, 1], runs[run, 2], runs[run, 3] = part
+        whole = merged(whole, part)
+    return Outline(xy, runs, whole)
+
+
+@kernel
+def polygon_outline(polygons: Shapes, index: int) -> Outline:
+    start = polygons.offsets[index]
+    xy = np.empty((polygons.offsets[index + 1] - start, 2))
+    for i in range(len(xy)):
+        xy[i, 0], xy[i, 1] = polygons.xy[start + i, 0], polygons.xy[start + i, 1]
+    return outline_of(xy)
+
+
+@kernel
+def corridor(line: np.ndarray, half_width_m: float, overhang_m: float) -> Outline:
+    """A [vertices, 2 or more] line widened to both sides, with square ends `overhang_m` past its own."""
+    corners = np.empty((len(line) + 1, 5))
+    count, room = _find_corners(line, corners)
+    xy, filled = np.empty((room, 2)), 0
+    for side in (1, -1):  # out along the left, and back along the right
+        for step in range(count):
+            at = step if side == 1 else count - 1 - step
+            x, y = corners[at, 0], corners[at, 1]
+            before, after = corners[max(at - 1, 0)], corners[min(at, count - 2)]
+            if side == -1:
+                before, after = after, before
+            arriving, leaving = (side * before[2], side * before[3]), (side * after[2], side * after[3])
+            if step == 0 or step == count - 1:
+                ahead_m = overhang_m if step else -overhang_m
+                filled = _add(xy, filled, x, y, arriving, ahead_m, half_width_m)
+            else:
+                filled = _add_join(
+                    xy, filled, x, y, arriving, leaving, min(before[4], after[4]), half_width_m
+                )
+    xy[filled, 0], xy[filled, 1] = xy[0, 0], xy[0, 1]
+    return outline_of(xy[: filled + 1])
+
+
+@leaf
+def _find_corners(line: np.ndarray, corners: np.ndarray) -> tuple[int, int]:
+    """Lists the ends and the vertices where the line turns: x, y, the next edge's direction and its length.
+
+    Returns their number, and how many vertices the ring can have.
+    """
+    count, room, cos, sin = 0, 5, 1.0, 0.0
+    for i in range(len(line) - 1):
+        dx, dy = line[i + 1, 0] - line[i, 0], line[i + 1, 1] - line[i, 1]
+        along = dx * cos + dy * sin
+        if count > 0 and abs(dy * cos - dx * sin) <= _STRAIGHT * along:
+            corners[count - 1, 4] += along
+        elif dx != 0 or dy != 0:
+            length = math.sqrt(dx * dx + dy * dy)
+            cos, sin = dx / length, dy / length
+            _set_corner(corners[count], line[i], cos, sin, length)
+            count += 1
+            room += 8 if along > 0.98 * length else 40
+    if count == 0:
+        _set_corner(corners[0], line[0], cos, sin, 0.0)
+        count += 1
+    _set_corner(corners[count], line[-1], cos, sin, 0.0)
+    return count + 1, room
+
+
+@leaf
+def _set_corner(corner: np.ndarray, vertex: np.ndarray, cos: float, sin: float, length: float) -> None:
+    corner[0], corner[1], corner[2], corner[3], corner[4] = vertex[0], vertex[1], cos, sin, length
+
+
+@leaf
+def _add(
+    xy: np.ndarray, filled: int, x: float, y: float, direction: tuple[float, float], ahead: float, left: float
+) -> int:
+    cos, sin = direction
+    xy[filled, 0], xy[filled, 1] = x + (ahead * cos - left * sin), y + (ahead * sin + left * cos)
+    return filled + 1
+
+
+@leaf
+def _add_join(
+    xy: np.ndarray,
+    filled: int,
+    x: float,
+    y: float,
+    arriving: tuple[float, float],
+    leaving: tuple[float, float],
+    shorter_edge_m: float,
+    left_m: float,
+) -> int:
+    """Traces the left side of a turn."""
+    cos = arriving[0] * leaving[0] + arriving[1] * leaving[1]
+    sin = arriving[0] * leaving[1] - arriving[1] * leaving[0]
+    if sin > 0 and left_m * sin <= shorter_edge_m * (1 + cos):  # the two edges' sides cross
+        return _add(xy, filled, x, y, arriving, -left_m * sin / (1 + cos), left_m)
+    filled = _add(xy, filled, x, y, arriving, 0.0, left_m)
+    if cos > 0 and abs(sin) < _NO_JOIN:
+        return filled
+    if sin > 0:
+        filled = _add(xy, filled, x, y, arriving, 0.0, left_m * (1 - _NOTCH))
+        filled = _add(xy, filled, x, y, leaving, 0.0, left_m * (1 - _NOTCH))
+    elif cos < 0.99:  # any gentler turn is a single chord
+        turn = math.atan2(abs(sin), cos)
+        chords = int(turn / _CHORD_ANGLE + 0.5)
+        for chord in range(1, chords):
+            angle = turn * chord / chords
+            filled = _add(xy, filled, x, y, arriving, left_m * math.sin(angle), left_m * math.cos(angle))
+    return _add(xy, filled, x, y, leaving, 0.0, left_m)
+
+
+@leaf
+def merged(a: Bounds, b: Bounds) -> Bounds:
+    return min(a[0], b[0]), min(a[1], b[1]), max(a[2], b[2]), max(a[3], b[3])
+
+
+@leaf
+def gap(a: Bounds, b: Bounds) -> float:
+    """At most the distance between anything in `a` and anything in `b`; not positive when they overlap."""
+    return max(max(a[0] - b[2], b[0] - a[2]), max(a[1] - b[3], b[1] - a[3]))
+
+
+@leaf
+def bounds_at(table: np.ndarray, row: int) -> Bounds:
+    return table[row, 0], table[row, 1], table[row, 2], table[row, 3]
+
+
+@leaf
+def box_bounds(box: Box) -> Bounds:
+    half_x, half_y = half_extents(box)
+    return box.x - half_x, box.y - half_y, box.x + half_x, box.y + half_y
+
+
+@leaf
+def _edges(outline: Outline, run: int) -> range:
+    return range(run * RUN, min((run + 1) * RUN, len(outline.xy) - 1))
+
+
+@leaf
+def _encloses(outline: Outline, x: float, y: float) -> bool:
+    xy, runs, windings = outline.xy, outline.runs, 0
+    for run in range(len(runs)):
+        if runs[run, 1] <= y <= runs[run, 3] and x <= runs[run, 2]:
+            for i in _edges(outline, run):
+                ax, ay, bx, by = xy[i, 0] - x, xy[i, 1] - y, xy[i + 1, 0] - x, xy[i + 1, 1] - y
+                if ay <= 0 < by and ax * by > ay * bx:
+                    windings += 1
+                elif by <= 0 < ay and ax * by < ay * bx:
+                    windings -= 1
+    return windings != 0
+
+
+@leaf
+def touches_box(outline: Outline, box: Box) -> bool:
+    xy, bounds = outline.xy, box_bounds(box)
+    if gap(outline.bounds, bounds) > 0:
+        return False
+    for run in range(len(outline.runs)):
+        if gap(bounds_at(outline.runs, run), bounds) <= 0:
+            for i in _edges(outline, run):
+                if box_touches_segment(box, xy[i, 0], xy[i, 1], xy[i + 1, 0], xy[i + 1, 1]):
+                    return True
+    return _encloses(outline, box.x, box.y)
+
+
+@leaf
+def distance_to_box(outline: Outline, box: Box, limit_m: float) -> float:
+    """The distance, or `limit_m` if that is less."""
+    xy, bounds = outline.xy, box_bounds(box)
+    for run in range(len(outline.runs)):
+        if gap(bounds_at(outline.runs, run), bounds) < limit_m:
+            for i in _edges(outline, run):
+                if not math.isnan(xy[i, 0] + xy[i + 1, 0]):
+                    limit_m = min(
+                        limit_m, box_segment_distance(box, xy[i, 0], xy[i, 1], xy[i + 1, 0], xy[i + 1, 1])
+                    )
+    return 0.0 if _encloses(outline, box.x, box.y) else limit_m
+
+
+@leaf
+def _edges_cross(a: np.ndarray, i: int, b: np.ndarray, j: int) -> bool:
+    ux, uy = a[i + 1, 0] - a[i, 0], a[i + 1, 1] - a[i, 1]
+    px, py, qx, qy = b[j, 0] - a[i, 0], b[j, 1] - a[i, 1], b[j + 1, 0] - a[i, 0], b[j + 1, 1] - a[i, 1]
+    return (
+        (ux * py - uy * px) * (ux * qy - uy * qx) <= 0
+        and (px * qy - py * qx) * ((px - ux) * (qy - uy) - (py - uy) * (qx - ux)) <= 0
+        and gap(
+            (min(ux, 0.0), min(uy, 0.0), max(ux, 0.0), max(uy, 0.0)),
+            merged((px, py, px, py), (qx, qy, qx, qy)),
+        )
+        <= 0
+    )
+
+
+@leaf
+def touches(a: Outline, b: Outline) -> bool:
+    if gap(a.bounds, b.bounds) > 0:
+        return False
+    for run_a in range(len(a.runs)):
+        bounds = bounds_at(a.runs, run_a)
+        for run_b in range(len(b.runs) if gap(bounds, b.bounds) <= 0 else 0):
+            if gap(bounds, bounds_at(b.runs, run_b)) <= 0:
+                for i in _edges(a, run_a):
+                    for j in _edges(b, run_b):
+                        if _edges_cross(a.xy, i, b.xy, j):
+                            return True
+    return _encloses(a, b.xy[0, 0], b.xy[0, 1]) or _encloses(b, a.xy[0, 0], a.xy[0, 1])
+
+
+@leaf
+def _squared_to_edge(x: float, y: float, xy: np.ndarray, i: int) -> float:
+    px, py, dx, dy = x - xy[i, 0], y - xy[i, 1], xy[i + 1, 0] - xy[i, 0], xy[i + 1, 1] - xy[i, 1]
+    along, length = px * dx + py * dy, dx * dx + dy * dy
+    share = 0.0 if along <= 0 else 1.0 if along >= length else along / length
+    return (px - share * dx) ** 2 + (py - share * dy) ** 2
+
+
+@leaf
+def _vertices_to_edges(a: Outline, b: Outline, limit_m: float) -> float:
+    for i in range(len(a.xy)):
+        x, y = a.xy[i, 0], a.xy[i, 1]
+        for run in range(len(b.runs) if gap((x, y, x, y), b.bounds) < limit_m else 0):
+            if gap((x, y, x, y), bounds_at(b.runs, run)) < limit_m:
+                for j in _edges(b, run):
+                    squared = _squared_to_edge(x, y, b.xy, j)
+                    if squared < limit_m * limit_m:
+                        limit_m = math.sqrt(squared)
+    return limit_m
+
+
+@leaf
+def distance(a: Outline, b: Outline, limit_m: float) -> float:
+    """The distance, or `limit_m` if that is less."""
+    if gap(a.bounds, b.bounds) >= limit_m:
+        return limit_m
+    return 0.0 if touches(a, b) else _vertices_to_edges(b, a, _vertices_to_edges(a, b, limit_m))

@@ -1,0 +1,262 @@
+"""The kernels that move reactive cars."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from planner.scene.boxes import Box, box_at, box_distance
+from planner.scene.corridor import (
+    Bounds,
+    Outline,
+    box_bounds,
+    corridor,
+    distance,
+    distance_to_box,
+    gap,
+    merged,
+    outline_of,
+    polygon_outline,
+    touches,
+    touches_box,
+)
+from planner.scene.path import ARC, copy_rows, initial_bend, joined, lane_path, piece, pose_at, thinned
+from planner.scene.ragged import Ragged
+from planner.scene.scene import HEADING, VX, VY, ObjectKind, Objects, Vehicle, X, Y
+from planner.scene.shapes import Shapes
+from planner.simulation.idm import Law, Lead, acceleration, ego_box, nearer, no_lead, object_box, speed_along
+from planner.support.kernels import kernel, leaf
+
+_PROGRESS, _SPEED, _TARGET_SPEED = range(HEADING + 1, HEADING + 4)
+_PLACED, _DRIVING, _REMOVED = range(3)
+_ROUTE_MEMORY = 5  # lanes
+_MAX_EXTENSIONS = 100  # in one step, should a loop of lanes have no length
+_VEHICLE = int(ObjectKind.VEHICLE)
+
+
+class Cars(NamedTuple):
+    track: np.ndarray  # int32 [cars]
+    size: np.ndarray  # float64 [cars, 2]
+    state: np.ndarray  # float64 [cars, 6]: the centre's pose, progress on the path, speed, target speed
+    phase: np.ndarray  # int64 [cars]
+    route: np.ndarray  # int64 [cars, _ROUTE_MEMORY], the lanes last added to the path, newest first; or -1
+    paths: np.ndarray  # float64 [cars, room, 4]
+    path_vertices: np.ndarray  # int64 [cars]
+
+
+class Roads(NamedTuple):
+    """What cars need of the map and of the lights."""
+
+    centerlines: Shapes
+    successors: Ragged
+    has_lights: np.ndarray
+    speed_limit_mps: np.ndarray
+    stop_lines: Ragged
+    areas: Shapes
+    red_lanes: Ragged  # a row a frame
+    green_lanes: Ragged
+
+
+class _Footprint(NamedTuple):
+    """A car's box, and the stretch of its path that it claims as headway."""
+
+    box: Box
+    claim: Outline
+    bounds: Bounds
+
+
+def new_cars(
+    track: np.ndarray, size: np.ndarray, lanes: Sequence[int], paths: Sequence[np.ndarray], state: np.ndarray
+) -> Cars:
+    route = np.full((len(track), _ROUTE_MEMORY), -1, np.int64)
+    route[:, 0] = lanes
+    vertices = np.array([len(path) for path in paths], np.int64)
+    padded = np.empty((len(track), vertices.max(initial=0), 4))
+    for car, path in enumerate(paths):
+        padded[car, : len(path)] = path
+    return Cars(track, size, state, np.full(len(track), _PLACED), route, padded, vertices)
+
+
+@leaf
+def show_cars(cars: Cars, replayed: Objects, frame: int, shown: Objects) -> None:
+    """Appends a frame to `shown`: the cars, then the objects that replay the log."""
+    row = shown.offsets[frame]
+    for car in range(len(cars.track)):
+        if cars.phase[car] != _REMOVED:
+            x, y, heading = pose_at(cars.paths[car, : cars.path_vertices[car]], cars.state[car, _PROGRESS])
+            speed = cars.state[car, _SPEED]
+            shown.track[row], shown.kind[row], shown.heading[row] = cars.track[car], _VEHICLE, heading
+            shown.position[row, 0], shown.position[row, 1] = x, y
+            shown.velocity[row, 0], shown.velocity[row, 1] = (
+                speed * math.cos(heading),
+                speed * math.sin(heading),
+            )
+            copy_rows(cars.size, car, car + 1, shown.size, row)
+            row += 1
+    start, stop = replayed.offsets[frame], replayed.offsets[frame + 1]
+    copy_rows(replayed.position, start, stop, shown.position, row)
+    copy_rows(replayed.velocity, start, stop, shown.velocity, row)
+    copy_rows(replayed.size, start, stop, shown.size, row)
+    for source in range(start, stop):
+        shown.track[row], shown.kind[row] = replayed.track[source], replayed.kind[source]
+        shown.heading[row] = replayed.heading[source]
+        row += 1
+    shown.offsets[frame + 1] = row
+
+
+@kernel
+def move_cars(
+    cars: Cars,
+    roads: Roads,
+    replayed: Objects,
+    frame: int,
+    ego_state: np.ndarray,
+    vehicle: Vehicle,
+    step_s: float,
+    law: Law,
+    min_path_m: float,
+    radius_m: float,
+) -> np.ndarray:
+    """Moves the cars to `frame`, one after another. Returns `cars.paths`, or a roomier array to replace it."""
+    ego, paths, nothing = ego_box(ego_state, vehicle), cars.paths, outline_of(np.empty((0, 2)))
+    boxes = [object_box(replayed, row) for row in range(replayed.offsets[frame], replayed.offsets[frame + 1])]
+    footprints = []
+    for car in range(len(paths)):
+        path, state = paths[car, : cars.path_vertices[car]], cars.state[car]
+        x, y, _ = pose_at(path, state[_PROGRESS])
+        if math.hypot(x - ego.x, y - ego.y) > radius_m:
+            cars.phase[car] = _REMOVED
+        claim = _claim(path, state, cars.size[car], law) if cars.phase[car] == _DRIVING else nothing
+        footprints.append(_footprint(state, cars.size[car], claim))
+
+    for car in range(len(paths)):
+        if cars.phase[car] == _REMOVED:
+            continue
+        path, state, size, route = (
+            paths[car, : cars.path_vertices[car]],
+            cars.state[car],
+            cars.size[car],
+            cars.route[car],
+        )
+        for _ in range(_MAX_EXTENSIONS):
+            if path[-1, ARC] - state[_PROGRESS] >= min_path_m + state[_TARGET_SPEED] * law.headway_s:
+                break
+            lane = _next_lane(roads, route[0], frame)
+            if lane < 0:
+                break
+            path = thinned(
+                joined(piece(path, state[_PROGRESS], math.inf), lane_path(roads.centerlines, lane))
+            )
+            paths = _stored(path, paths, car)
+            cars.path_vertices[car], state[_PROGRESS] = len(path), 0.0
+            for slot in range(_ROUTE_MEMORY - 1, -1, -1):
+                route[slot] = route[slot - 1] if slot else lane
+
+        own, way = footprints[car], corridor(piece(path, state[_PROGRESS], math.inf), size[1] / 2, 0.0)
+        lead = _or_box(no_lead(), own, way, ego, math.hypot(ego_state[VX], ego_state[VY]))
+        for box in boxes:
+            if gap(way.bounds, box_bounds(box)) <= 0:
+                lead = _or_box(lead, own, way, box, 0.0)
+        for other in range(len(paths)):
+            if other != car and cars.phase[other] != _REMOVED:
+                lead = _or_car(lead, own, way, footprints[other], cars.state[other, _SPEED])
+        for lane in route:
+            if lane >= 0 and _listed(roads.red_lanes, frame, lane):
+                for slot in range(roads.stop_lines.offsets[lane], roads.stop_lines.offsets[lane + 1]):
+                    line = polygon_outline(roads.areas, roads.stop_lines.values[slot])
+                    if touches(way, line):
+                        lead = nearer(lead, _gap_to_outline(own, line, math.inf), line.bounds, 0.0)
+
+        if roads.speed_limit_mps[route[0]] > 0:
+            state[_TARGET_SPEED] = roads.speed_limit_mps[route[0]]
+        _follow(lead, path, state, size[0], law, step_s)
+        cars.phase[car] = _DRIVING
+        footprints[car] = _footprint(state, size, _claim(path, state, size, law))
+    return paths
+
+
+@leaf
+def _follow(
+    lead: Lead, path: np.ndarray, state: np.ndarray, length_m: float, law: Law, step_s: float
+) -> None:
+    """With nothing to follow, a car halts at the end of its path; that is how it waits for a green light."""
+    gap_m = lead.gap_m if lead.gap_m < math.inf else path[-1, ARC] - state[_PROGRESS] - length_m / 2
+    speed = state[_SPEED]
+    state[_PROGRESS] += speed * step_s
+    state[_SPEED] = max(
+        speed + step_s * acceleration(law, speed, state[_TARGET_SPEED], gap_m, lead.speed), 0.0
+    )
+    state[X], state[Y], state[HEADING] = pose_at(path, state[_PROGRESS])
+
+
+@leaf
+def _listed(lanes: Ragged, frame: int, lane: int) -> bool:
+    found = False
+    for slot in range(lanes.offsets[frame], lanes.offsets[frame + 1]):
+        found |= lanes.values[slot] == lane
+    return found
+
+
+@kernel
+def _next_lane(roads: Roads, lane: int, frame: int) -> int:
+    """The straightest successor that the lights allow, or -1."""
+    best, least = -1, math.inf
+    for slot in range(roads.successors.offsets[lane], roads.successors.offsets[lane + 1]):
+        option = roads.successors.values[slot]
+        is_green, is_red = _listed(roads.green_lanes, frame, option), _listed(roads.red_lanes, frame, option)
+        if is_green if roads.has_lights[option] else not is_red:
+            bend = initial_bend(lane_path(roads.centerlines, option))
+            if bend < least:
+                best, least = option, bend
+    return best
+
+
+@kernel
+def _stored(path: np.ndarray, paths: np.ndarray, car: int) -> np.ndarray:
+    if len(path) > paths.shape[1]:
+        cramped, paths = paths, np.empty((len(paths), 2 * len(path), 4))
+        for other in range(len(paths)):
+            copy_rows(cramped[other], 0, cramped.shape[1], paths[other], 0)
+    copy_rows(path, 0, len(path), paths[car], 0)
+    return paths
+
+
+@kernel
+def _claim(path: np.ndarray, state: np.ndarray, size: np.ndarray, law: Law) -> Outline:
+    front_m = state[_PROGRESS] + size[0] / 2 + state[_SPEED] * law.headway_s
+    return corridor(piece(path, state[_PROGRESS] - size[0] / 2, front_m), size[1] / 2, 0.0)
+
+
+@kernel
+def _footprint(state: np.ndarray, size: np.ndarray, claim: Outline) -> _Footprint:
+    box = box_at(state[X], state[Y], state[HEADING], size[0], size[1])
+    return _Footprint(box, claim, merged(box_bounds(box), claim.bounds))
+
+
+@leaf
+def _gap_to_box(own: _Footprint, box: Box) -> float:
+    return distance_to_box(own.claim, box, box_distance(own.box, box))
+
+
+@leaf
+def _gap_to_outline(own: _Footprint, outline: Outline, limit_m: float) -> float:
+    return distance_to_box(outline, own.box, distance(own.claim, outline, limit_m))
+
+
+@leaf
+def _or_box(lead: Lead, own: _Footprint, way: Outline, box: Box, speed: float) -> Lead:
+    bounds = box_bounds(box)
+    if gap(own.bounds, bounds) > lead.gap_m or not touches_box(way, box):
+        return lead
+    return nearer(lead, _gap_to_box(own, box), bounds, speed_along(own.box, box, speed))
+
+
+@leaf
+def _or_car(lead: Lead, own: _Footprint, way: Outline, other: _Footprint, speed: float) -> Lead:
+    if gap(way.bounds, other.bounds) > 0 or gap(own.bounds, other.bounds) > lead.gap_m:
+        return lead
+    if not (touches_box(way, other.box) or touches(way, other.claim)):
+        return lead
+    gap_m = _gap_to_outline(own, other.claim, _gap_to_box(own, other.box))
+    return nearer(lead, gap_m, other.bounds, speed_along(own.box, other.box, speed))

@@ -1,0 +1,110 @@
+"""What one scenario needs of its log."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+
+from planner.datasets.dataset import HISTORY_S, Scenario
+from planner.scene.lane_map import LaneMap
+from planner.scene.ragged import Ragged
+from planner.scene.scene import LightStatus, Routes, Scene, Vehicle
+from planner.scene.shapes import polygon_distance
+from planner.scoring.rollout import Expert, future_frames
+from planner.support.errors import InputError
+
+_FAR_FROM_ROUTE_M = 50.0
+
+
+@dataclass(frozen=True, eq=False)
+class Episode:
+    """A scenario cut from its log. Simulating leaves it unchanged, so it serves any number of runs."""
+
+    scenario: Scenario
+    lane_map: LaneMap
+    scene: Scene  # at the simulation's step: the past, then the iterations; one route throughout
+    start: int  # the frame of `scene` that is iteration 0
+    history_frames: int  # how many frames a planner sees, the present included, if the log has them
+    expert: Expert
+    log_step_s: float
+    log_time_us: np.ndarray  # int64, every frame of the log from iteration 0 on
+    log_ego: np.ndarray  # float64 [those frames, 7]
+
+    @staticmethod
+    def frames_needed(scenario: Scenario, step_s: float, history_s: float = HISTORY_S) -> np.ndarray:
+        """The frames whose objects `cut` uses, of a log with `step_s` between frames."""
+        iterations = scenario.frames
+        past = min(_steps_in(history_s, step_s * iterations.step), iterations.start // iterations.step)
+        return np.arange(iterations.start - past * iterations.step, iterations.stop, iterations.step)
+
+    @classmethod
+    def cut(
+        cls, scene: Scene, lane_map: LaneMap, scenario: Scenario, history_s: float = HISTORY_S
+    ) -> "Episode":
+        """From the scene of a whole log. Planners will see the last `history_s` seconds."""
+        iterations = scenario.frames
+        if len(iterations) < 2 or iterations[0] < 0 or iterations[-1] >= len(scene):
+            raise InputError(
+                f"scenario {scenario.token}: needs two or more of the {len(scene)} frames of "
+                f"{scene.log_name}, and has {iterations}."
+            )
+        step_s = scene.step_s * iterations.step
+        frames = cls.frames_needed(scenario, scene.step_s, history_s)
+        routes = Routes.single(len(frames), scene.route(scenario.anchor), scene.goal(scenario.anchor))
+        vehicle = Vehicle(*map(float, scene.vehicle))  # as kernels are compiled for
+        piece = replace(scene.take(frames, step_s), routes=routes, vehicle=vehicle)
+        start, future = len(frames) - len(iterations), future_frames(iterations, scene.step_s, len(scene))
+        return cls(
+            scenario,
+            lane_map,
+            piece,
+            start,
+            _steps_in(history_s, step_s) + 1,
+            Expert(piece.time_us[start:], piece.ego[start:], scene.time_us[future], scene.ego[future]),
+            scene.step_s,
+            scene.time_us[iterations.start :],
+            scene.ego[iterations.start :],
+        )
+
+    @property
+    def steps(self) -> int:
+        """How often the planner is called: at every iteration but the last."""
+        return len(self.scenario.frames) - 1
+
+    @cached_property
+    def red_lanes(self) -> Ragged:
+        """A row a frame of `scene`: the lanes whose light is red."""
+        return self._lanes_showing(LightStatus.RED)
+
+    @cached_property
+    def green_lanes(self) -> Ragged:
+        return self._lanes_showing(LightStatus.GREEN)
+
+    def _lanes_showing(self, status: LightStatus) -> Ragged:
+        lights = self.scene.lights
+        lanes = self.lane_map.light_lanes(lights.lane_id)
+        rows = np.flatnonzero((lights.status == status) & (lanes >= 0))
+        return Ragged(np.searchsorted(rows, lights.offsets), lanes[rows])
+
+    @cached_property
+    def route_faults(self) -> dict[str, int]:
+        """What is wrong with the route as logged, and how often."""
+        listed = self.lane_map.route_blocks(self.scene.route(0))
+        route, blocks = listed[listed >= 0].tolist(), self.lane_map.blocks
+        x, y = self.scene.ego[self.start, :2]
+        near = any(polygon_distance(blocks.polygons, block, x, y) < _FAR_FROM_ROUTE_M for block in route)
+        faults = {
+            "route is blank": len(listed) == 0,
+            "route names blocks that the map lacks": len(listed) - len(route),
+            "route has gaps or is out of order": sum(
+                a != b and b not in blocks.successors.row(a) for a, b in pairwise(route)
+            ),
+            f"route is over {_FAR_FROM_ROUTE_M:.0f} m from the ego": bool(route) and not near,
+        }
+        return {fault: int(count) for fault, count in faults.items() if count}
+
+
+def _steps_in(duration_s: float, step_s: float) -> int:
+    return math.ceil(round(duration_s / step_s, 6))

@@ -1,0 +1,130 @@
+"""Reactive traffic: the vehicles of the first iteration follow their lanes by IDM."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from planner.scene.boxes import Box, box_at, boxes_touch
+from planner.scene.lane_map import AreaKind, LaneMap
+from planner.scene.path import lane_path, nearest_pose, thinned
+from planner.scene.scene import VX, VY, ObjectKind, Objects
+from planner.scene.shapes import contains, near
+from planner.simulation.cars import Cars, Roads, move_cars, new_cars, show_cars
+from planner.simulation.episode import Episode
+from planner.simulation.idm import Law, ego_box, object_box
+from planner.simulation.settings import require_positive
+
+_NOTABLE_SHIFT_M = 0.5
+
+
+@dataclass(frozen=True, kw_only=True)
+class Traffic:
+    """How other vehicles drive in reactive mode. The defaults are the official ones."""
+
+    target_velocity: float = 10.0  # where no speed limit is known
+    min_gap_to_lead_agent: float = 1.0
+    headway_time: float = 1.5
+    accel_max: float = 1.0
+    decel_max: float = 2.0
+    minimum_path_length: float = 20.0
+    radius: float = 100.0  # a vehicle further from the ego is removed for good
+
+    def __post_init__(self) -> None:
+        require_positive("traffic", **vars(self))
+
+
+class ReactiveTraffic:
+    """Writes the simulated vehicles, frame by frame, into `objects`, after the logged past."""
+
+    def __init__(self, episode: Episode, settings: Traffic) -> None:
+        self.episode, self.notes = episode, Counter[str]()
+        logged, lanes = episode.scene.objects, episode.lane_map.lanes
+        self._replayed = logged.where(
+            (logged.kind != ObjectKind.VEHICLE) & (logged.kind != ObjectKind.BICYCLE)
+        )
+        self._cars = self._place_cars(settings.target_velocity)
+        self._roads = Roads(
+            lanes.centerlines,
+            lanes.successors,
+            lanes.has_lights,
+            lanes.speed_limit_mps,
+            lanes.stop_lines,
+            episode.lane_map.areas.polygons,
+            episode.red_lanes,
+            episode.green_lanes,
+        )
+        self._rules = (
+            Law.of("traffic", settings, 4),
+            float(settings.minimum_path_length),
+            float(settings.radius),
+        )
+
+        past = logged.offsets[episode.start]
+        room = len(self._replayed.track) + len(self._cars.track) * episode.steps
+        columns = (
+            np.concatenate([old[:past], np.zeros((room, *old.shape[1:]), old.dtype)]) for old in logged[1:]
+        )
+        self.objects = Objects(logged.offsets.copy(), *columns)
+        show_cars(self._cars, self._replayed, episode.start, self.objects)
+
+    def advance(self, frame: int, ego: np.ndarray, step_s: float) -> None:
+        """Makes the frame after `frame`. The cars react to the ego as it was, in the state `ego`."""
+        cars, vehicle = self._cars, self.episode.scene.vehicle
+        paths = move_cars(cars, self._roads, self._replayed, frame + 1, ego, vehicle, step_s, *self._rules)
+        if paths is not cars.paths:
+            cars = self._cars = cars._replace(paths=paths)
+        show_cars(cars, self._replayed, frame + 1, self.objects)
+
+    def _place_cars(self, target_speed: float) -> Cars:
+        scene, start, lane_map = self.episode.scene, self.episode.start, self.episode.lane_map
+        logged, ego = scene.objects, scene.ego[start]
+        taken: list[Box] = [ego_box(ego, scene.vehicle)]
+        taken += [
+            object_box(self._replayed, row) for row in range(*self._replayed.offsets[start : start + 2])
+        ]
+        rows, lanes, paths, states = [], [], [], []
+        for row in range(*logged.offsets[start : start + 2]):
+            if logged.kind[row] == ObjectKind.BICYCLE:
+                self.notes["bicycles removed at the start"] += 1
+            if logged.kind[row] != ObjectKind.VEHICLE:
+                continue
+            x, y = logged.position[row]
+            options = {
+                lane: lane_path(lane_map.lanes.centerlines, lane) for lane in _lanes_under(lane_map, x, y)
+            }
+            if not options:
+                self.notes["cars removed at the start, as they are on no lane"] += 1
+                continue
+            poses = {lane: nearest_pose(path, x, y) for lane, path in options.items()}
+            # The official comparison of headings is not wrapped.
+            _, lane = min((abs(pose[2] - logged.heading[row]), lane) for lane, pose in poses.items())
+            box = box_at(*poses[lane][:3], *logged.size[row])
+            if any(boxes_touch(box, other) for other in taken):
+                self.notes["cars removed at the start, as they overlap something once on their lane"] += 1
+                continue
+            if math.hypot(box.x - x, box.y - y) > _NOTABLE_SHIFT_M:
+                self.notes[f"cars moved over {_NOTABLE_SHIFT_M} m at the start, onto their lane"] += 1
+            speed, limit = math.hypot(*logged.velocity[row]), lane_map.lanes.speed_limit_mps[lane]
+            speed = speed if math.isfinite(speed) else math.hypot(ego[VX], ego[VY])
+            target_speed = limit if limit > 0 else target_speed  # officially, the previous car's
+            taken.append(box)
+            rows.append(row)
+            lanes.append(lane)
+            paths.append(thinned(options[lane]))
+            states.append((*poses[lane], speed, target_speed))
+        return new_cars(logged.track[rows], logged.size[rows], lanes, paths, np.reshape(states, (-1, 6)))
+
+
+def _lanes_under(lane_map: LaneMap, x: float, y: float) -> list[int]:
+    """The lanes at a point or else, within an intersection, the connectors."""
+    found, areas = lane_map.lanes_at(x, y), lane_map.areas
+    lanes = [lane for lane in found if not lane_map.lanes.is_connector[lane]]
+    if lanes or not found:
+        return lanes
+    junctions = areas.kind == AreaKind.INTERSECTION
+    inside = any(
+        junctions[area] and contains(areas.polygons, area, x, y) for area in near(areas.polygons, x, y, 0.0)
+    )
+    return found if inside or not junctions.any() else []
