@@ -36,6 +36,7 @@ class ScenarioScore:
     score: float  # the official one, 0 to 1
     metrics: dict[str, Metric]
     custom: dict[str, float] = field(default_factory=dict)  # the user's own metrics, by column
+    custom_errors: dict[str, str] = field(default_factory=dict)  # why any of them gave no value
 
     @property
     def violations(self) -> list[Violation]:

@@ -11,6 +11,7 @@ from planner.scoring.progress import driving_direction, progress
 from planner.scoring.result import Metric, ScenarioScore
 from planner.scoring.road import drivable_area, lane_changes, speed_limit
 from planner.scoring.rollout import Mode, Rollout
+from planner.support.errors import describe
 
 CustomMetric = Callable[[Rollout], float | Mapping[str, float]]
 
@@ -41,19 +42,13 @@ def metric_weights(mode: Mode) -> dict[str, int | None]:
 
 def score_rollout(rollout: Rollout, metrics: Mapping[str, CustomMetric] | None = None) -> ScenarioScore:
     """Scores one scenario. Each of `metrics` gives the column of its name, or `name/key` for each key."""
-    results = {
-        metric.name: metric
-        for metric in (open_loop if rollout.mode == "open_loop" else _closed_loop)(rollout)
-    }
-    weights = metric_weights(rollout.mode)
-    scores = {name: results[name].score or 0.0 for name in weights}
-    factor = math.prod(scores[name] for name, weight in weights.items() if weight is None)
-    mean = sum(scores[name] * weight for name, weight in weights.items() if weight) / sum(
-        filter(None, weights.values())
-    )
-    return ScenarioScore(
-        factor * mean, {name: results[name] for name in weights} | results, _custom(rollout, metrics or {})
-    )
+    computed = open_loop(rollout) if rollout.mode == "open_loop" else _closed_loop(rollout)
+    results, weights = {metric.name: metric for metric in computed}, metric_weights(rollout.mode)
+    weighted = [(results[name].score or 0.0, weight) for name, weight in weights.items()]
+    factor = math.prod(score for score, weight in weighted if weight is None)
+    mean = sum(score * weight for score, weight in weighted if weight) / sum(filter(None, weights.values()))
+    scored_first = {name: results[name] for name in weights} | results
+    return ScenarioScore(factor * mean, scored_first, *_custom(rollout, metrics or {}))
 
 
 def _closed_loop(rollout: Rollout) -> list[Metric]:
@@ -69,14 +64,16 @@ def _closed_loop(rollout: Rollout) -> list[Metric]:
     ]
 
 
-def _custom(rollout: Rollout, metrics: Mapping[str, CustomMetric]) -> dict[str, float]:
+def _custom(rollout: Rollout, metrics: Mapping[str, CustomMetric]) -> tuple[dict[str, float], dict[str, str]]:
     columns: dict[str, float] = {}
+    errors = {}
     for name, metric in metrics.items():
-        value = metric(rollout)
-        values = (
-            {f"{name}/{key}": part for key, part in value.items()}
-            if isinstance(value, Mapping)
-            else {name: value}
-        )
-        columns |= {column: float(number) for column, number in values.items()}
-    return columns
+        try:
+            value = metric(rollout)
+            if isinstance(value, Mapping):
+                columns |= {f"{name}/{key}": float(number) for key, number in value.items()}
+            else:
+                columns[name] = float(value)
+        except Exception as error:  # failing the scenario would change the official score
+            errors[name] = describe(error)
+    return columns, errors

@@ -1,0 +1,140 @@
+"""A file of scored rollouts: their arrays joined end to end, and a JSON record for each."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from planner.scene.lane_map import LaneMap
+from planner.scene.scene import Lights, Objects, Vehicle
+from planner.scoring.result import Metric, ScenarioScore, Violation
+from planner.scoring.rollout import Expert, Plans, Rollout
+from planner.support.arrays import Arrays, flatten, map_arrays, save_arrays, unflatten
+from planner.support.files import check_version
+
+FORMAT_VERSION = 1
+
+_MAP_MARGIN_M = 100.0
+_NAMES = ("scenario", "log_name", "scenario_type", "planner", "mode", "step_s", "notes")
+_PLAIN_ARRAYS = ("time_us", "ego", "route", "goal", "planner_time_s")
+
+Record = dict[str, Any]
+
+
+class Scored(NamedTuple):
+    rollout: Rollout
+    result: ScenarioScore
+    log_repairs: Mapping[str, int]
+
+
+def save_records(path: Path, scored: Sequence[Scored]) -> None:
+    packed = [_arrays(entry) for entry in scored]
+    names = list(packed[0])
+    arrays = {name: np.concatenate([entry[name] for entry in packed]) for name in names}
+    lengths = np.array([[0] * len(names), *([len(entry[name]) for name in names] for entry in packed)])
+    header = {"version": FORMAT_VERSION, "arrays": names, "records": [_record(entry) for entry in scored]}
+    save_arrays(path, arrays | {"starts": lengths.cumsum(axis=0)}, header)
+
+
+class RecordFile:
+    """Reads what `save_records` wrote. `verify` checks every byte."""
+
+    def __init__(self, path: Path, *, verify: bool = True) -> None:
+        self.path = path
+        self._arrays, header = map_arrays(path, verify=verify)
+        check_version(path, header.get("version") if "records" in header else None, FORMAT_VERSION)
+        self._names: list[str] = header["arrays"]
+        self.records: list[Record] = header["records"]
+
+    def rollout(self, index: int, lane_map: LaneMap) -> Rollout:
+        record, arrays = self.records[index], {name: self._array(index, name) for name in self._names}
+        plans = unflatten(Plans, arrays, "plans")
+        return Rollout(
+            **{name: record[name] for name in _NAMES},
+            **{name: arrays[name] for name in _PLAIN_ARRAYS},  # type: ignore[arg-type]
+            objects=unflatten(Objects, arrays, "objects"),
+            track_ids=arrays["track_ids"],
+            lights=unflatten(Lights, arrays, "lights"),
+            plans=_shifted(plans, arrays["time_us"], arrays["ego"], 1)
+            if _is_compact(record["mode"])
+            else plans,
+            expert=unflatten(Expert, arrays, "expert"),
+            vehicle=Vehicle(**record["vehicle"]),
+            lane_map=lane_map,
+        )
+
+    def result(self, index: int) -> ScenarioScore:
+        record, series = self.records[index], self._array(index, "series")
+        metrics = {}
+        for name, stored in record["metrics"].items():
+            own, series = np.split(series, [stored["series_length"]])
+            violations = tuple(Violation(**violation) for violation in stored["violations"])
+            metrics[name] = Metric(
+                name, stored["score"], stored["statistics"], own if len(own) else None, violations
+            )
+        return ScenarioScore(record["score"], metrics, record["custom"], record["custom_errors"])
+
+    def _array(self, index: int, name: str) -> np.ndarray:
+        start, stop = self._arrays["starts"][index : index + 2, self._names.index(name)]
+        return self._arrays[name][start:stop].copy()
+
+
+def _arrays(scored: Scored) -> Arrays:
+    rollout, plans = scored.rollout, scored.rollout.plans
+    seen = np.zeros(len(rollout.track_ids), bool)
+    seen[rollout.objects.track] = True
+    objects = rollout.objects._replace(track=(seen.cumsum(dtype=np.int32) - 1)[rollout.objects.track])
+    if _is_compact(rollout.mode):
+        offsets, time_us, states = _shifted(plans, rollout.time_us, rollout.ego, -1)
+        fits = np.abs(time_us).max() <= np.iinfo(np.int32).max
+        with np.errstate(over="ignore"):
+            plans = Plans(offsets, time_us.astype(np.int32) if fits else time_us, states.astype(np.float32))
+    series = [metric.series for metric in scored.result.metrics.values() if metric.series is not None]
+    return (
+        {name: getattr(rollout, name) for name in _PLAIN_ARRAYS}
+        | flatten(objects, "objects")
+        | flatten(rollout.lights, "lights")
+        | flatten(plans, "plans")
+        | flatten(rollout.expert, "expert")
+        | {"track_ids": rollout.track_ids[seen], "series": np.concatenate(series)}
+    )
+
+
+def _is_compact(mode: str) -> bool:
+    """No closed-loop score reads the plans, so those are stored relative to the ego, at half the size."""
+    return mode != "open_loop"
+
+
+def _shifted(plans: Plans, time_us: np.ndarray, ego: np.ndarray, sign: int) -> Plans:
+    poses, states = np.diff(plans.offsets), plans.states.astype(np.float64)
+    for axis in range(2):
+        states[:, axis] += np.repeat(sign * ego[:, axis], poses)
+    return Plans(plans.offsets, plans.time_us + np.repeat(sign * time_us, poses), states)
+
+
+def _record(scored: Scored) -> Record:
+    rollout, result, log_repairs = scored
+    driven = np.concatenate([rollout.ego[:, :2], rollout.expert.states[:, :2]])
+    region = np.concatenate([driven.min(axis=0) - _MAP_MARGIN_M, driven.max(axis=0) + _MAP_MARGIN_M])
+    metrics = {
+        name: {
+            "score": metric.score,
+            "statistics": metric.statistics,
+            "series_length": 0 if metric.series is None else len(metric.series),
+            "violations": [asdict(violation) for violation in metric.violations],
+        }
+        for name, metric in result.metrics.items()
+    }
+    return {name: getattr(rollout, name) for name in _NAMES} | {
+        "vehicle": {name: float(value) for name, value in rollout.vehicle._asdict().items()},
+        "map_name": rollout.lane_map.name,
+        "map_region": region.tolist(),
+        "log_repairs": dict(log_repairs),
+        "score": result.score,
+        "reason": result.reason,
+        "metrics": metrics,
+        "custom": result.custom,
+        "custom_errors": result.custom_errors,
+    }

@@ -1,0 +1,102 @@
+"""Runs as tables for the terminal. Every name is shown as plain text, never read as markup."""
+
+from collections.abc import Iterator, Sequence
+
+from rich import box
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from planner.pipeline.run import FAILURES, SCORES, Run
+from planner.scoring.score import metric_weights
+from planner.support.errors import some_of
+
+_LISTED = 5
+
+
+def score_table(runs: Run | Sequence[Run]) -> RenderableType:
+    """For `rich.print`: each run by metric and by scenario type, and several runs side by side."""
+    runs = [runs] if isinstance(runs, Run) else runs
+    parts = [part for run in runs for part in _sections(run)]
+    return Group(*parts, *([_overview(runs)] if len(runs) > 1 else []))
+
+
+def _sections(run: Run) -> Iterator[RenderableType]:
+    summary = run.summary
+    yield Text(f"\n{run.planner}, {run.mode}", "bold")
+    if run.score is not None:
+        weights = metric_weights(run.mode)
+        official = [
+            (name, str(weights[name] or "multiplies"), _number(mean))
+            for name, mean in summary["metrics"].items()
+        ]
+        own = [(name, "", _number(mean)) for name, mean in summary["custom_metrics"].items()]
+        yield _table(("Metric", "Weight", "Mean"), official + own)
+        types = summary["scenario_types"].items()
+        rows = [(name, f"{of['scored']:,}", _number(of["score"]), _interval(of)) for name, of in types]
+        yield _table(("Scenario type", "Scored", "Score", "95% interval"), rows)
+    yield from (Text(line) for line in _remarks(run))
+    yield from (Text(line, "yellow") for line in _warnings(run))
+    yield Text(run.headline[0].upper() + run.headline[1:] + ".", "bold")
+
+
+def _remarks(run: Run) -> Iterator[str]:
+    summary = run.summary
+    if summary["skipped"]:
+        yield f"Skipped {summary['skipped']:,} frames that lack the history or future to be a scenario."
+    for note, tally in list(summary["notes"].items())[: 2 * _LISTED]:
+        yield f"In {tally['scenarios']:,} of the scenarios: {note} ({tally['count']:,} in all)."
+    if len(summary["notes"]) > 2 * _LISTED:
+        yield f"More notes are in {run.path / SCORES}."
+    for key, noun in (("log_repairs", "logs"), ("map_repairs", "maps")):
+        if summary[key]:
+            yield f"Repaired {noun}, with details in the summary: {some_of(summary[key], _LISTED)}."
+
+
+def _warnings(run: Run) -> Iterator[str]:
+    summary, failures = run.summary, run.failures
+    for failure in failures[:_LISTED]:
+        yield f"Failed: {failure.scenario} of {failure.log_name}: {failure.reason}"
+    if len(failures) > _LISTED:
+        yield f"All {len(failures):,} failures are in {run.path / FAILURES}."
+    for key, label, names in (
+        ("failed_logs", "Unreadable logs", summary["failed_logs"].values()),
+        ("missing_tokens", "Tokens asked for and not found", summary["missing_tokens"]),
+        ("missing_logs", "Logs asked for and not found", summary["missing_logs"]),
+        ("training_logs", "Logs that the planner was trained on", summary["training_logs"]),
+    ):
+        if summary[key]:
+            yield f"{label} ({len(names):,}): {some_of(names)}"
+
+
+def _overview(runs: Sequence[Run]) -> Table:
+    rows = [
+        (
+            f"{run.planner}, {run.mode}",
+            _number(run.score),
+            _interval(run.summary),
+            f"{run.summary['scored']:,} of {run.summary['scenarios']:,}"
+            + ", partial" * run.summary["partial"],
+            _number(run.summary["score_failures_as_zero"]),
+        )
+        for run in runs
+    ]
+    return _table(("Run", "Score", "95% interval", "Covers", "Failures as 0"), rows)
+
+
+def _table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    table.add_column(headings[0], overflow="fold")
+    for heading in headings[1:]:
+        table.add_column(heading, justify="right", no_wrap=True)
+    for row in rows:
+        table.add_row(*map(Text, row))
+    return table
+
+
+def _number(value: float | None) -> str:
+    return "-" if value is None else f"{value:.4f}"
+
+
+def _interval(totals: dict) -> str:
+    return "{:.3f} to {:.3f}".format(*totals["score_interval"]) if totals["scored"] > 1 else "-"

@@ -1,0 +1,257 @@
+"""Runs planners through a dataset's scenarios, and scores them."""
+
+import logging
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from planner import __version__
+from planner.datasets.dataset import Dataset, Scenario, file_digest, short_hash
+from planner.datasets.filter import ScenarioFilter
+from planner.datasets.selection import Needs, Selection, select
+from planner.datasets.splits import Split
+from planner.pipeline.identity import identity
+from planner.pipeline.naming import Metrics, Planners, named_metrics, named_planners
+from planner.pipeline.run import Failure, Run
+from planner.pipeline.run_folder import Coverage, RunFolder, check_parent, list_runs, locked
+from planner.pipeline.tasks import Failures, Simulator, Task, Work, cut_tasks, failure_of
+from planner.scoring.rollout import MODES, OPEN_LOOP_HORIZON_S, Mode
+from planner.simulation import TIME_LIMIT_S, Controller, Driver, PlannerFactory, Traffic
+from planner.simulation.controller import gains_of
+from planner.support.errors import InputError, describe, did_you_mean, some_of
+from planner.support.progress import progress
+from planner.support.settings import require
+from planner.support.workers import WorkerLost, Workers
+
+LOCKSTEP = 32
+_SMALLEST_TASK = 4
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _Job:
+    """One run to make."""
+
+    folder: RunFolder
+    driver: Driver
+    selection: Selection
+
+
+def simulate(
+    dataset: Dataset,
+    planners: Planners,
+    output_dir: str | Path,
+    *,
+    modes: Mode | Sequence[Mode] = "nonreactive",
+    scenario_filter: ScenarioFilter | None = None,
+    split: Split | None = None,
+    workers: Workers | None = None,
+    seed: int = 0,
+    metrics: Metrics = (),
+    controller: Controller = "lqr",
+    traffic: Traffic | None = None,
+    time_limit_s: float | None = TIME_LIMIT_S,
+    lockstep: int = LOCKSTEP,
+) -> list[Run]:
+    """Makes a run for each planner in each mode: in `output_dir`, or if several, in `<planner>/<mode>` below.
+
+    A planner is a built-in's name, a class, or anything else that builds one when called; a mapping also
+    names them. `metrics` take a Rollout and add columns to the scores. `time_limit_s` is for one call of a
+    planner, and `lockstep` is the most scenarios that a batch planner is given at once.
+
+    Called again with the same arguments, it runs only the scenarios that have no score yet.
+    """
+    factories, custom, modes = named_planners(planners), named_metrics(metrics), _checked_modes(modes)
+    root, workers, traffic = (
+        Path(output_dir).expanduser().absolute(),
+        workers or Workers(),
+        traffic or Traffic(),
+    )
+    gains = gains_of(controller)
+    require(lockstep >= 1, "lockstep", lockstep, "must be at least 1")
+    require(seed >= 0, "seed", seed, "must not be negative")
+    in_range = time_limit_s is None or 0 < time_limit_s < 1e8
+    require(in_range, "time_limit_s", time_limit_s, "must be a positive number of seconds, or null")
+    identities = {name: identity(factory) for name, factory in factories.items()}
+    drivers = {name: _driver(name, factory) for name, factory in factories.items()}
+    several = len(drivers) * len(modes) > 1
+
+    @cache
+    def selected(needs: Needs) -> tuple[Selection, dict[str, str]]:
+        selection = select(dataset, scenario_filter, needs, split=split, seed=seed, workers=workers)
+        return selection, _sources(selection)
+
+    jobs = []
+    for (name, driver), folder_name in zip(drivers.items(), _folder_names(drivers), strict=True):
+        for mode in modes:
+            future_s = OPEN_LOOP_HORIZON_S if mode == "open_loop" else 0.0
+            selection, sources = selected(Needs.simulation(driver.history_s, future_s))
+            settings = {
+                "release": __version__,
+                "planner settings or code": identities[name],
+                "checkpoint": identity(_checkpoint_of(driver)),
+                "controller": identity(gains or "perfect") if mode != "open_loop" else None,
+                "traffic": identity(vars(traffic)) if mode == "reactive" else None,
+                "metrics": identity(custom),
+                "seed": seed,
+            }
+            path = root / folder_name / mode if several else root
+            jobs.append(_Job(RunFolder(path, name, mode, settings | sources), driver, selection))
+
+    with ExitStack() as stack:
+        stack.enter_context(locked(root))
+        if several:
+            check_parent(root)
+        for job in jobs:
+            if several:
+                stack.enter_context(locked(job.folder.path))
+            job.folder.check()
+        work = _start(jobs)
+        with progress("Simulating", sum(len(item.runs) for item in work)) as advance:
+            simulator = Simulator(
+                dataset=dataset,
+                folders=[job.folder for job in jobs],
+                factories=factories,
+                metrics=custom,
+                controller=controller,
+                traffic=traffic,
+                time_limit_s=time_limit_s,
+                lockstep=lockstep,
+                drivers=drivers,
+                advance=advance,
+            )
+            failures = _execute(simulator, work, workers, advance)
+        runs = [_finish(job, [f for run, f in failures if run == index]) for index, job in enumerate(jobs)]
+        if several:
+            list_runs(root)
+    return runs
+
+
+def _checked_modes(modes: Mode | Sequence[Mode]) -> list[Mode]:
+    listed = list(dict.fromkeys([modes] if isinstance(modes, str) else modes))
+    require(bool(listed), "mode", listed, "needs at least one mode")
+    for mode in listed:
+        if mode not in MODES:
+            raise InputError(
+                f"mode={mode}: must be one of {', '.join(MODES)}.{did_you_mean(str(mode), MODES)}"
+            )
+    return listed
+
+
+def _driver(name: str, factory: PlannerFactory) -> Driver:
+    try:
+        return Driver(factory, name)
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"planner={name}: cannot be built ({describe(error)}).") from error
+
+
+def _checkpoint_of(driver: Driver) -> str | Path | None:
+    path = getattr(driver.planner, "checkpoint", None)
+    return path if isinstance(path, str | Path) else None
+
+
+def _folder_names(planners: Iterable[str]) -> list[str]:
+    folders = [re.sub(r"[^\w.=+-]|^\.", "_", name)[:60] or "_" for name in planners]
+    if len({folder.casefold() for folder in folders}) < len(folders):
+        raise InputError(f"planner: the names {some_of(planners)} are too alike to get a folder each.")
+    return folders
+
+
+def _sources(selection: Selection) -> dict[str, str]:
+    """Hashes of the scenarios and of the files that they come from, wherever those are kept."""
+    entries = [drive.entry for drive, _ in selection.by_drive()]
+    maps = {}
+    for name, found in {entry.map_name: entry.log for entry in entries}.items():
+        with suppress(InputError):  # its scenarios will fail, and say why
+            path = selection.dataset.map_file(found, name)
+            maps[name] = path and file_digest(path)
+    scenarios = sorted((s.log.name, s.token, s.type, str(s.frames)) for s in selection)
+    logs = sorted({(entry.log.name, entry.digest) for entry in entries})
+    return {"scenarios": short_hash(scenarios), "logs": short_hash(logs), "maps": short_hash(maps)}
+
+
+def _start(jobs: Sequence[_Job]) -> list[Work]:
+    """Opens the folders, and says and returns what is left to do, ordered by log."""
+    wanted: dict[tuple[Scenario, float], list[int]] = defaultdict(list)
+    for index, job in enumerate(jobs):
+        done, selection = job.folder.start(), job.selection
+        for scenario in selection:
+            if (scenario.log.name, scenario.token) not in done:
+                wanted[scenario, job.driver.history_s].append(index)
+        continuing = f"; {len(done):,} are already done" if done else ""
+        count = f"{len(selection):,} scenario{'s' * (len(selection) != 1)}"
+        log.info("Simulating %s with %s, %s%s.", count, job.folder.planner, job.folder.mode, continuing)
+        if trained_on := _coverage(job).training_logs:
+            log.warning(
+                "%s was trained on logs that it is scored on: %s.", job.folder.planner, some_of(trained_on, 3)
+            )
+    work = [Work(scenario, history_s, tuple(runs)) for (scenario, history_s), runs in wanted.items()]
+    return sorted(work, key=lambda item: (item.scenario.log.path, item.scenario.ego, item.scenario.anchor))
+
+
+def _execute(
+    simulator: Simulator, work: list[Work], workers: Workers, advance: Callable[[int], None]
+) -> Failures:
+    batched = any(driver.is_batched for driver in simulator.drivers.values())
+    # Ray reports progress between tasks only, so even a single worker there gets several.
+    shares = max(workers.size, 2) if workers.executor == "ray" else workers.size
+    tasks = cut_tasks(work, shares, simulator.lockstep if batched else _SMALLEST_TASK)
+    workers = (
+        replace(workers, count=1)
+        if len(tasks) == 1 and workers.count is None
+        else replace(workers, count=workers.size)
+    )
+    in_process = workers.executor == "local" and workers.size == 1
+    failures: Failures = []
+
+    def attempt(tasks: Sequence[Task]) -> list[tuple[Task, Any]]:
+        lost = []
+        for task, outcome in workers.run(simulator, tasks) if tasks else ():
+            if isinstance(outcome, WorkerLost):
+                lost.append((task, outcome))
+            elif isinstance(outcome, Exception):
+                raise outcome  # such as a full disk: no scenario's fault
+            else:
+                failures.extend(outcome)
+                advance(0 if in_process else sum(len(item.runs) for item in task))
+        return lost
+
+    def unsaved(lost: list[tuple[Task, Any]]) -> list[tuple[Work, Any]]:
+        done = [folder.done() for folder in simulator.folders] if lost else []
+        return [
+            (item._replace(runs=(run,)), cause)
+            for task, cause in lost
+            for item in task
+            for run in item.runs
+            if (item.scenario.log.name, item.scenario.token) not in done[run]
+        ]
+
+    # What a dead worker left undone runs again one scenario at a time, which singles out the cause.
+    if suspects := unsaved(attempt(tasks)):
+        log.warning("A worker was lost; running its %d unsaved scenarios one by one.", len(suspects))
+    for item, cause in unsaved(attempt([[item] for item, _ in suspects])):
+        reason = f"crashed, ran out of memory or was stuck past the time limit: {cause}"
+        failures.append((item.runs[0], failure_of(item.scenario, reason)))
+    return failures
+
+
+def _coverage(job: _Job) -> Coverage:
+    selection, trained_on = job.selection, set(getattr(job.driver.planner, "training_logs", None) or ())
+    shared = sorted(trained_on & {drive.entry.log.name for drive, _ in selection.by_drive()})
+    return Coverage(
+        selection.skipped, selection.missing_tokens, selection.missing_logs, selection.failures, shared
+    )
+
+
+def _finish(job: _Job, failures: list[Failure]) -> Run:
+    dataset = job.selection.dataset
+    log_on = {drive.entry.map_name: drive.entry.log for drive, _ in job.selection.by_drive()}
+    return job.folder.finish(failures, _coverage(job), lambda name: dataset.lane_map(log_on[name], name))

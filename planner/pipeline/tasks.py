@@ -1,0 +1,168 @@
+"""The work of a simulation, cut into tasks, and what a worker does with one."""
+
+import math
+import time
+import traceback
+import uuid
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby, islice
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from planner.datasets.dataset import Dataset, Scenario
+from planner.pipeline.records import Scored
+from planner.pipeline.run import Failure
+from planner.pipeline.run_folder import RunFolder
+from planner.pipeline.watchdog import exit_when_stuck
+from planner.scoring.rollout import Rollout
+from planner.scoring.score import CustomMetric, score_rollout
+from planner.simulation import Controller, Driver, Episode, PlannerFactory, Traffic, run_episodes
+from planner.support.errors import InputError, describe
+
+_LARGEST_TASK = 64  # scenarios; a worker reports progress only between tasks
+_SAVE_EVERY_S = 2.0
+_STUCK_GRACE_S = 10.0
+
+
+class Work(NamedTuple):
+    """A scenario, and the runs that still lack it. They all want the same length of history."""
+
+    scenario: Scenario
+    history_s: float
+    runs: tuple[int, ...]
+
+
+Task = Sequence[Work]
+Failures = list[tuple[int, Failure]]  # each with its run
+
+
+def failure_of(scenario: Scenario, error: BaseException | str) -> Failure:
+    reason = error if isinstance(error, str) else describe(error)
+    if isinstance(error, BaseException) and not isinstance(error, InputError) and error.__traceback__:
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        reason += f" ({Path(place.filename).name}, line {place.lineno})"
+    return Failure(scenario.token, scenario.log.name, scenario.type, reason)
+
+
+def cut_tasks(work: Sequence[Work], workers: int, smallest: int) -> list[Task]:
+    """Whole logs where they fit. Tasks shrink towards the end, so that the workers finish together."""
+    if workers == 1:
+        return [work] if work else []
+    logs = deque(list(group) for _, group in groupby(work, lambda item: item.scenario.log))
+    left, smallest = len(work), min(smallest, math.ceil(len(work) / workers))
+    tasks: list[Task] = []
+    while logs:
+        size, task = max(smallest, min(_LARGEST_TASK, left // (2 * workers))), logs.popleft()
+        if len(task) > size:
+            logs.appendleft(task[size:])
+            task = task[:size]
+        while logs and len(task) + len(logs[0]) <= size:
+            task += logs.popleft()
+        tasks.append(task)
+        left -= len(task)
+    return tasks
+
+
+_resident: dict[str, "Simulator"] = {}
+
+
+@dataclass(kw_only=True)
+class Simulator:
+    """Simulates, scores and saves a task's scenarios, and returns those that failed."""
+
+    dataset: Dataset
+    folders: Sequence[RunFolder]
+    factories: Mapping[str, PlannerFactory]
+    metrics: Mapping[str, CustomMetric]
+    controller: Controller
+    traffic: Traffic
+    time_limit_s: float | None
+    lockstep: int
+    # These two stay in the main process. A worker builds its own planners, and has no progress bar.
+    drivers: dict[str, Driver]
+    advance: Callable[[int], None] | None
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    def __getstate__(self) -> dict:
+        return vars(self) | {"drivers": {}, "advance": None}
+
+    def __call__(self, task: Task) -> Failures:
+        if self.advance is not None:
+            return self._run(task)
+        if self.id not in _resident:  # Ray sends a fresh copy with every task
+            _resident.clear()
+            _resident[self.id] = self
+        return _resident[self.id]._run(task)
+
+    def _run(self, task: Task) -> Failures:
+        failures: Failures = []
+        episodes = self._episodes(task, failures)
+        while batch := list(islice(episodes, self.lockstep)):
+            for run in range(len(self.folders)):
+                if own := [episode for episode, runs in batch if run in runs]:
+                    failures += [(run, failure) for failure in self._run_batch(self.folders[run], own)]
+        return failures
+
+    def _episodes(self, task: Task, failures: Failures) -> Iterator[tuple[Episode, tuple[int, ...]]]:
+        for (log, ego), group in groupby(task, lambda work: (work.scenario.log, work.scenario.ego)):
+            waiting, step_s = list(group), self.dataset.step_s
+            try:
+                needed = [Episode.frames_needed(work.scenario, step_s, work.history_s) for work in waiting]
+                scene = self.dataset.read(log, ego, np.unique(np.concatenate(needed)))
+                lane_map = self.dataset.lane_map(log, scene.map_name)
+            except Exception as error:
+                failures += [(run, failure_of(work.scenario, error)) for work in waiting for run in work.runs]
+                continue
+            for scenario, history_s, runs in waiting:
+                try:
+                    yield Episode.cut(scene, lane_map, scenario, history_s), runs
+                except InputError as error:
+                    failures += [(run, failure_of(scenario, error)) for run in runs]
+
+    def _run_batch(self, folder: RunFolder, episodes: list[Episode]) -> list[Failure]:
+        if folder.planner not in self.drivers:
+            self.drivers[folder.planner] = Driver(self.factories[folder.planner], folder.planner)
+        driver = self.drivers[folder.planner]
+        # Only a batch planner gains from lockstep. One at a time, a slow planner's work is saved sooner.
+        groups = [episodes] if driver.is_batched else [[episode] for episode in episodes]
+        failures, unsaved, saved_at = [], [], time.monotonic()
+        for group in groups:
+            for episode, outcome in zip(group, self._simulate(group, driver, folder), strict=True):
+                if isinstance(outcome, Rollout):
+                    try:
+                        unsaved.append(
+                            Scored(outcome, score_rollout(outcome, self.metrics), episode.scene.repairs)
+                        )
+                    except Exception as error:
+                        failures.append(failure_of(episode.scenario, error))
+                else:
+                    failures.append(failure_of(episode.scenario, outcome))
+            if unsaved and (group is groups[-1] or time.monotonic() - saved_at > _SAVE_EVERY_S):
+                folder.add(unsaved)
+                unsaved, saved_at = [], time.monotonic()
+            if self.advance:
+                self.advance(len(group))
+        return failures
+
+    def _simulate(
+        self, episodes: list[Episode], driver: Driver, folder: RunFolder
+    ) -> list[Rollout | Exception]:
+        limit_s, in_worker = self.time_limit_s, self.advance is None
+        try:
+            with exit_when_stuck(2 * limit_s + _STUCK_GRACE_S if limit_s and in_worker else None):
+                return run_episodes(
+                    episodes,
+                    driver,
+                    folder.mode,
+                    controller=self.controller,
+                    traffic=self.traffic,
+                    time_limit_s=limit_s,
+                )
+        except Exception as error:  # not the planner's: alone, each scenario shows whether it is the cause
+            if len(episodes) == 1:
+                return [error]
+        return [self._simulate([episode], driver, folder)[0] for episode in episodes]
