@@ -8,7 +8,7 @@ PLANNERS = {
     "log_future": "planner.planners.log_future:LogFuturePlanner",
     "simple": "planner.planners.simple:SimplePlanner",
     "idm": "planner.planners.idm:IDMPlanner",
-    "pdm_closed": "planner.planners.pdm.closed:PDMClosedPlanner",
+    "pdm_closed": "planner.planners.pdm:PDMClosedPlanner",
     "ml": "planner.planners.ml:MLPlanner",
 }
 

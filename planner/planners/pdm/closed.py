@@ -1,0 +1,91 @@
+"""PDM-Closed, of Dauner et al., "Parting with Misconceptions about Learning-based Vehicle Motion Planning"."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from planner.planners.pdm.brake import emergency_brake
+from planner.planners.pdm.course import Course
+from planner.planners.pdm.forecast import Forecast, Forecaster
+from planner.planners.pdm.proposals import Proposals, Proposer
+from planner.planners.pdm.rollout import roll_out
+from planner.planners.pdm.scorer import Scores, score_rollouts
+from planner.scene.scene import HEADING
+from planner.simulation import Observation, Plan
+from planner.simulation.controller import STEP_S
+from planner.simulation.idm import Law
+from planner.simulation.plan import STATE_COLUMNS
+from planner.simulation.settings import require_positive
+from planner.support.errors import InputError
+
+
+class Decision(NamedTuple):
+    """Each stage of one call."""
+
+    course: Course
+    forecast: Forecast
+    proposals: Proposals
+    rollouts: np.ndarray
+    scores: Scores
+    braked: bool
+    poses: np.ndarray  # float64 [trajectory_steps + 1, 3]
+
+
+@dataclass(kw_only=True)
+class PDMClosedPlanner:
+    """Drives IDM proposals on a copy of the controller, scores them, and takes the best. Steps are 0.1 s."""
+
+    trajectory_steps: int = 80
+    proposal_steps: int = 40
+    lateral_offsets: Sequence[float] = (-1.0, 1.0)
+    speed_limit_fraction: Sequence[float] = (0.2, 0.4, 0.6, 0.8, 1.0)
+    fallback_target_velocity: float = 15.0
+    min_gap_to_lead_agent: float = 1.0
+    headway_time: float = 1.5
+    accel_max: float = 1.5
+    decel_max: float = 3.0
+    map_radius: float = 50.0
+
+    def __post_init__(self) -> None:
+        self._law = Law.of("planner", self, 10)
+        require_positive(
+            "planner", fallback_target_velocity=self.fallback_target_velocity, map_radius=self.map_radius
+        )
+        for fraction in self.speed_limit_fraction or [None]:
+            require_positive("planner", speed_limit_fraction=fraction)
+        if not all(map(math.isfinite, self.lateral_offsets)):
+            raise InputError(f"planner.lateral_offsets={self.lateral_offsets}: must be finite.")
+        if not 2 <= self.proposal_steps <= self.trajectory_steps:
+            raise InputError(
+                f"planner.proposal_steps={self.proposal_steps}: must be from 2 to planner.trajectory_steps."
+            )
+        self._fractions = np.array(self.speed_limit_fraction, np.float64)
+        self._forecaster = Forecaster(
+            max(self.trajectory_steps, self.proposal_steps + 10) + 1, self.map_radius
+        )
+        self._started = False
+
+    def plan(self, observation: Observation) -> Plan:
+        states = np.zeros((self.trajectory_steps + 1, STATE_COLUMNS))
+        states[:, : HEADING + 1] = self.decide(observation).poses
+        return Plan.from_poses(states, observation.time_us, STEP_S)
+
+    def decide(self, observation: Observation) -> Decision:
+        """What `plan` does, with its reasons."""
+        if not self._started:
+            self._course, self._started = Course.of(observation), True
+            steps = self.proposal_steps, self.trajectory_steps
+            self._proposer = Proposer(self._course.centerline, self._law, self.lateral_offsets, *steps)
+        course, ego, vehicle = self._course, observation.ego, observation.vehicle
+        forecast, _ = self._forecaster(observation, course.on_route)
+        limit = course.speed_limit_mps(observation) or self.fallback_target_velocity
+        proposals = self._proposer.propose(observation, forecast, self._fractions * limit)
+        rollouts = roll_out(proposals.poses, ego, vehicle)
+        scores = score_rollouts(rollouts, observation, course, forecast, self.map_radius)
+        winner = int(scores.total.argmax())
+        brake = emergency_brake(ego, vehicle, scores.collision_time_s[winner], self.trajectory_steps)
+        poses = self._proposer.extend(observation, forecast, proposals, winner) if brake is None else brake
+        return Decision(course, forecast, proposals, rollouts, scores, brake is not None, poses)

@@ -1,0 +1,35 @@
+"""Tries candidate trajectories out on a copy of the ego's controller."""
+
+import numpy as np
+
+from planner.scene.scene import HEADING, Vehicle
+from planner.scoring.rollout import EGO_COLUMNS
+from planner.simulation.controller import LQR, STEP_S, command, drive, fit_profiles
+from planner.support.errors import InputError
+from planner.support.kernels import kernel
+
+_GAINS = LQR()
+
+
+def roll_out(poses: np.ndarray, ego: np.ndarray, vehicle: Vehicle) -> np.ndarray:
+    """The [candidates, steps + 1, 11] states of the ego as it tracks each candidate from the state `ego`.
+
+    `poses` is [candidates, steps + 1, 3]: the rear axle in the world frame, now and every 0.1 s after.
+    """
+    if poses.ndim != 3 or poses.shape[1] < 2 or poses.shape[2] != HEADING + 1:
+        raise InputError(f"roll_out needs [candidates, 2 or more, 3] poses, not {list(poses.shape)}.")
+    states = np.empty((*poses.shape[:2], EGO_COLUMNS))
+    states[:, 0] = ego
+    _track(np.array(poses, np.float64, order="C"), states, _GAINS, vehicle.wheelbase_m)
+    return states
+
+
+@kernel
+def _track(poses: np.ndarray, states: np.ndarray, gains: LQR, wheelbase_m: float) -> None:
+    for candidate in range(len(poses)):
+        # Officially, only the last term of this speed fit is on jerk.
+        speeds, curvatures = fit_profiles(poses[candidate], gains, np.int64(1))
+        for step in range(len(speeds)):
+            state, pose = states[candidate, step], poses[candidate, step]
+            acceleration, steering = command(state, pose, speeds, curvatures, float(step), gains, wheelbase_m)
+            drive(state, acceleration, steering, STEP_S, wheelbase_m, states[candidate, step + 1])

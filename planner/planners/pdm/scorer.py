@@ -1,0 +1,228 @@
+"""Scores rollouts by a quick version of the closed-loop metrics."""
+
+import math
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from planner.planners.pdm.course import Course
+from planner.planners.pdm.forecast import Forecast, forecast_box
+from planner.planners.pdm.local_map import (
+    LocalMap,
+    is_in_intersection,
+    is_off_road,
+    is_off_route,
+    is_out_of_lane,
+)
+from planner.scene.boxes import Box, boxes_touch, slid
+from planner.scene.corridor import Bounds, box_bounds, gap, merged
+from planner.scene.frames import wrap
+from planner.scene.path import project
+from planner.scene.scene import AX, AY, HEADING, VX, VY, Vehicle, X, Y
+from planner.scoring.comfort import COMFORT_BOUNDS
+from planner.scoring.contacts import TTC_STOPPED_MPS, collision_kind, is_ahead, is_at_fault, is_behind
+from planner.scoring.smoothing import savgol_weights, smooth
+from planner.simulation import Observation
+from planner.simulation.controller import STEP_S
+from planner.simulation.idm import ego_box
+from planner.support.kernels import kernel, leaf
+
+_LEAST_PROGRESS_M = 0.1
+_OFF_ROUTE_FINE_M, _OFF_ROUTE_BAD_M = 2.0, 6.0
+_TTC_STEPS, _TTC_STRIDE = 9, 3
+_BOUNDS = tuple(COMFORT_BOUNDS.values())
+
+
+class Scores(NamedTuple):
+    """Each is float64 [rollouts]. The first three terms multiply the weighted mean of the next three."""
+
+    total: np.ndarray
+    no_collision: np.ndarray
+    drivable_area: np.ndarray
+    driving_direction: np.ndarray
+    progress: np.ndarray  # relative to the best of the rollouts scored together
+    time_to_collision: np.ndarray
+    comfort: np.ndarray
+    progress_m: np.ndarray
+    collision_time_s: np.ndarray  # of the first contact that is the ego's fault; infinite without one
+
+
+def score_rollouts(
+    rollouts: np.ndarray,
+    observation: Observation,
+    course: Course,
+    forecast: Forecast,
+    map_radius_m: float = 50.0,
+) -> Scores:
+    """Scores the states that `roll_out` gives."""
+    vehicle = observation.vehicle
+    ego = ego_box(observation.ego, vehicle)
+    road = LocalMap.around(observation.lane_map, course.on_route, ego.x, ego.y, float(map_radius_m))
+    terms = _judge(rollouts, vehicle, forecast, road, course.centerline)
+    no_collision, collision_time_s, time_to_collision, drivable, direction, progress_m = terms
+    comfort = _comfort(rollouts, *_filters(rollouts.shape[1]))
+    factor = no_collision * drivable * direction
+    best_m = (progress_m * factor).max(initial=0.0)
+    progress = progress_m * factor / best_m if best_m > _LEAST_PROGRESS_M else np.sign(factor)
+    total = factor * ((5 * progress + 5 * time_to_collision + 2 * comfort) / 12)
+    return Scores(
+        total,
+        no_collision,
+        drivable,
+        direction,
+        progress,
+        time_to_collision,
+        comfort,
+        progress_m,
+        collision_time_s,
+    )
+
+
+@kernel
+def _judge(
+    rollouts: np.ndarray, vehicle: Vehicle, forecast: Forecast, road: LocalMap, centerline: np.ndarray
+) -> np.ndarray:
+    count, steps, _ = rollouts.shape
+    terms, egos, reaches = np.empty((6, count)), np.empty((steps, 5)), np.empty((len(forecast.size), 4))
+    for index in range(len(reaches)):
+        reach = box_bounds(forecast_box(forecast, index, 0))
+        for step in range(1, steps + _TTC_STEPS):
+            reach = merged(reach, box_bounds(forecast_box(forecast, index, step)))
+        reaches[index, 0], reaches[index, 1], reaches[index, 2], reaches[index, 3] = reach
+    for rollout in range(count):
+        states = rollouts[rollout]
+        swept = _trace(states, vehicle, egos)
+        no_collision, contact_s, time_to_collision = 1.0, math.inf, 1.0
+        for index in range(len(reaches)):
+            if gap(swept, (reaches[index, 0], reaches[index, 1], reaches[index, 2], reaches[index, 3])) > 0:
+                continue
+            step = _first_fault(egos, vehicle, forecast, index, road)
+            if step >= 0:
+                no_collision = min(no_collision, 0.5 if forecast.is_static[index] else 0.0)
+                contact_s = min(contact_s, step * STEP_S)
+            if time_to_collision and _comes_too_close(states, egos, vehicle, forecast, index, road):
+                time_to_collision = 0.0
+        terms[0, rollout], terms[1, rollout], terms[2, rollout] = no_collision, contact_s, time_to_collision
+        terms[3, rollout], terms[4, rollout] = _keeping_to_road(egos, vehicle, road)
+        start_m, end_m = (
+            project(centerline, egos[0, X], egos[0, Y]),
+            project(centerline, egos[-1, X], egos[-1, Y]),
+        )
+        terms[5, rollout] = max(end_m - start_m, 0.0)
+    return terms
+
+
+@leaf
+def _trace(states: np.ndarray, vehicle: Vehicle, egos: np.ndarray) -> Bounds:
+    """Notes each state's box and speed in `egos`. Returns the bounds of all that the tests can touch."""
+    swept = (math.inf, math.inf, -math.inf, -math.inf)
+    for step in range(len(states)):
+        box, ego = ego_box(states[step], vehicle), egos[step]
+        speed = math.sqrt(states[step, VX] ** 2 + states[step, VY] ** 2)
+        ego[0], ego[1], ego[2], ego[3], ego[4] = box.x, box.y, box.cos, box.sin, speed
+        swept = merged(swept, merged(box_bounds(box), box_bounds(slid(box, speed * _TTC_STEPS * STEP_S))))
+    return swept
+
+
+@leaf
+def _ego_at(egos: np.ndarray, step: int, vehicle: Vehicle) -> tuple[Box, float]:
+    ego = egos[step]
+    return Box(ego[0], ego[1], ego[2], ego[3], vehicle.length_m / 2, vehicle.width_m / 2), ego[4]
+
+
+@leaf
+def _first_fault(egos: np.ndarray, vehicle: Vehicle, forecast: Forecast, index: int, road: LocalMap) -> int:
+    """The step of the first contact with an object; -1 if there is none, or if it is not the ego's fault."""
+    for step in range(len(egos)):
+        (ego, speed), other = _ego_at(egos, step, vehicle), forecast_box(forecast, index, step)
+        if boxes_touch(ego, other):
+            kind = collision_kind(ego, vehicle.rear_axle_to_center_m, speed, other, forecast.speed_mps[index])
+            return step if is_at_fault(kind, not is_out_of_lane(road, ego)) else -1
+    return -1
+
+
+@leaf
+def _comes_too_close(
+    states: np.ndarray, egos: np.ndarray, vehicle: Vehicle, forecast: Forecast, index: int, road: LocalMap
+) -> bool:
+    """Whether the first contact with an object, were the ego to go straight on for a moment, is its fault."""
+    axle_m = vehicle.rear_axle_to_center_m
+    for step in range(len(egos)):
+        ego, speed = _ego_at(egos, step, vehicle)
+        for later in range(0, _TTC_STEPS + 1 if speed >= TTC_STOPPED_MPS else 0, _TTC_STRIDE):
+            other = forecast_box(forecast, index, step + later)
+            if boxes_touch(slid(ego, speed * later * STEP_S), other):
+                if is_behind(ego, axle_m, other.x, other.y):
+                    return False
+                return (
+                    is_ahead(ego, axle_m, other.x, other.y)
+                    or is_out_of_lane(road, ego)
+                    or is_in_intersection(road, states[step, X], states[step, Y])
+                )
+    return False
+
+
+@leaf
+def _keeping_to_road(egos: np.ndarray, vehicle: Vehicle, road: LocalMap) -> tuple[float, float]:
+    """The drivable-area and driving-direction terms."""
+    off_road, run_m, longest_m = False, 0.0, 0.0
+    for step in range(len(egos)):
+        ego = _ego_at(egos, step, vehicle)[0]
+        off_road = off_road or is_off_road(road, ego)
+        if step > 0 and is_off_route(road, ego):
+            run_m += math.hypot(ego.x - egos[step - 1, X], ego.y - egos[step - 1, Y])
+            longest_m = max(longest_m, run_m)
+        else:
+            run_m = 0.0
+    direction = 1.0 if longest_m < _OFF_ROUTE_FINE_M else 0.5 if longest_m < _OFF_ROUTE_BAD_M else 0.0
+    return 0.0 if off_road else 1.0, direction
+
+
+@cache
+def _filters(steps: int) -> list[np.ndarray]:
+    shapes = ((steps, 2, 0), (8, 2, 0), (steps, 2, 1), (5, 2, 1), (5, 3, 2))
+    return [savgol_weights(steps, *shape, STEP_S) for shape in shapes]
+
+
+@kernel
+def _comfort(
+    rollouts: np.ndarray,
+    parabola: np.ndarray,
+    smoothing: np.ndarray,
+    slope: np.ndarray,
+    yaw_rate: np.ndarray,
+    yaw_acceleration: np.ndarray,
+) -> np.ndarray:
+    count, steps, _ = rollouts.shape
+    comfort, work = np.empty(count), np.empty((7, steps))
+    along, across, magnitude, heading, smooth_along, smooth_magnitude, out = (
+        work[0], work[1], work[2], work[3], work[4], work[5], work[6]
+    )  # fmt: skip
+    for rollout in range(count):
+        for step in range(steps):
+            state = rollouts[rollout, step]
+            along[step], across[step], heading[step] = state[AX], state[AY], state[HEADING]
+            magnitude[step] = math.sqrt(state[AX] ** 2 + state[AY] ** 2)
+            if step > 0 and abs(state[HEADING] - heading[step - 1]) > math.pi:
+                heading[step] = heading[step - 1] + wrap(state[HEADING] - heading[step - 1])
+        smooth(smoothing, along, smooth_along)
+        smooth(smoothing, magnitude, smooth_magnitude)
+        comfort[rollout] = (
+            _within(parabola, along, out, _BOUNDS[0])
+            and _within(parabola, across, out, _BOUNDS[1])
+            and _within(slope, smooth_along, out, _BOUNDS[2])
+            and _within(slope, smooth_magnitude, out, _BOUNDS[3])
+            and _within(yaw_rate, heading, out, _BOUNDS[4])
+            and _within(yaw_acceleration, heading, out, _BOUNDS[5])
+        )
+    return comfort
+
+
+@leaf
+def _within(weights: np.ndarray, values: np.ndarray, out: np.ndarray, bounds: tuple[float, float]) -> bool:
+    smooth(weights, values, out)
+    inside = True
+    for value in out:
+        inside &= bounds[0] < value < bounds[1]
+    return inside
