@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -19,6 +19,8 @@ from planner.support.files import derived_dir
 
 HISTORY_S = 2.2  # what a simulation shows the planner at its start: nuplan-devkit's 22 steps
 _MAPS_KEPT = 16
+
+Content = TypeVar("Content")
 
 
 @dataclass(frozen=True)
@@ -110,6 +112,14 @@ class Dataset(ABC):
 
     def _load_map(self, log: Log, name: str) -> LaneMap:
         return _stored_map(self.map_file(log, name), name, lambda: self.parse_map(log, name))
+
+    def _last_read(self, log: Log, read: Callable[[], Content]) -> Content:
+        """What `read` gives, kept for as long as the same, unchanged log is asked for."""
+        key = log, [file_stamp(path) for path in self.files(log)]
+        kept = self.__dict__.get("_last")
+        if kept is None or kept[0] != key:
+            kept = self.__dict__["_last"] = key, read()
+        return kept[1]
 
     def __getstate__(self) -> dict:
         # Workers are told their logs, and map the stored maps themselves.

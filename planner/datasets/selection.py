@@ -20,6 +20,7 @@ from planner.support.workers import Workers
 
 SIMULATION_STEP_S = 0.1
 _SHORTEST_SIMULATION_S = 1.0
+_DAY_US = np.int64(86_400_000_000)
 
 
 @dataclass(frozen=True)
@@ -125,7 +126,11 @@ def select(
     tokens = wanted.scenario_tokens or ()
     missing_tokens = np.array(tokens, str)[~np.isin(token_numbers(tokens), anchors.token)] if tokens else []
 
-    anchors = anchors.take(apply_limits(wanted, seed, anchors.token, anchors.time_us, anchors.type, 0))
+    # Tracked egos share no clock with other logs, and those of one log drive at the same time.
+    clock_us = anchors.time_us
+    if dataset.one_simulation_per_ego and wanted.timestamp_threshold_s:
+        clock_us = anchors.drive * _DAY_US + anchors.frame * np.int64(round(dataset.step_s * 1e6))
+    anchors = anchors.take(apply_limits(wanted, seed, anchors.token, clock_us, anchors.type, 0))
     missing = tuple(map(str, missing_tokens)), tuple(name for name in asked if name not in hints)
     selection = Selection(dataset, drives, anchors, list(sieve.type_codes), sieve.skipped, *missing, failures)
     return _meeting_conditions(selection, wanted)

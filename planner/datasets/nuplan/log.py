@@ -102,7 +102,10 @@ class _OpenLog:
         kind = np.dtype([("", "S8")] * tokens + [("", "f8")] * numbers)
         queries: list[tuple[str, Sequence[bytes]]] = [(query, ())]
         if frames is not None:
-            wanted = [token.to_bytes(8) for token in np.unique(self.token[frames]).tolist()]
+            wanted = [
+                token.to_bytes(8)
+                for token in np.unique(self.token[frames[frames < len(self.token)]]).tolist()
+            ]
             groups = [wanted[at : at + _TOKENS_A_QUERY] for at in range(0, len(wanted), _TOKENS_A_QUERY)]
             queries = [(f"{query} WHERE lidar_pc_token IN ({','.join('?' * len(g))})", g) for g in groups]
         try:

@@ -1,0 +1,164 @@
+"""Builds a LaneMap from a Lanelet2 file."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import shapely
+
+from planner.datasets.interaction.osm import Osm, Relation, read_osm
+from planner.datasets.lane_network import Area, Lane, merged, network_map, polygon_of
+from planner.scene.lane_map import AreaKind, LaneMap
+from planner.support.errors import InputError
+
+_SPACING_M = 0.5
+_MOST_VERTICES = 2000
+_STOP_LINE_DEPTH_M = 0.5
+_STOP_LINE_REACH_M = 1.0
+_CROSSWALK_WIDEST_M = 6.0
+_GAP_CLOSED_M = 2.0
+_BEYOND_THE_MAP_M = 30.0
+_MPS_OF_UNIT = {"mph": 0.44704, "kmh": 1 / 3.6, "km/h": 1 / 3.6, "": 1 / 3.6, "mps": 1.0, "m/s": 1.0}
+
+
+class Lanelet(NamedTuple):
+    """A relation and the nodes of its borders, both in driving direction."""
+
+    relation: Relation
+    left: tuple[int, ...]
+    right: tuple[int, ...]
+
+
+def read_map(path: Path, name: str) -> LaneMap:
+    osm = read_osm(path)
+    repairs: list[str] = []
+    lanelets = list(_lanelets(osm, repairs))
+    roads = [one for one in lanelets if one.relation.tags.get("subtype", "road") in ("road", "highway")]
+    if not roads:
+        raise InputError(f"{path}: not a Lanelet2 map; it has no road lanelet with both its borders.")
+    lanes = _lanes(osm, roads)
+    areas = _stop_lines(osm, lanes)
+    crosswalks = [_polygon(osm, one) for one in lanelets if one.relation.tags.get("subtype") == "crosswalk"]
+    areas += [(AreaKind.CROSSWALK, polygon) for polygon in [*crosswalks, *_painted_crosswalks(osm)]]
+    areas += [(AreaKind.ROAD_SEGMENT, part) for part in shapely.get_parts(_road_surface(osm, roads, lanes))]
+    return network_map(name, lanes, areas, repairs)
+
+
+def _lanelets(osm: Osm, repairs: list[str]) -> Iterator[Lanelet]:
+    for relation in osm.of_type("lanelet"):
+        borders = [_border(osm, relation.role(side)) for side in ("left", "right")]
+        if not all(borders):
+            repairs.append(f"lanelet {relation.id} lacks a border and was skipped")
+        elif _polygon(osm, lanelet := _oriented(osm, relation, *borders)).is_empty:
+            repairs.append(f"lanelet {relation.id} has no area and was skipped")
+        else:
+            yield lanelet
+
+
+def _border(osm: Osm, ways: list[int]) -> tuple[int, ...]:
+    """The nodes of ways that join end to end; none if one is missing or they do not."""
+    border: tuple[int, ...] = ()
+    for way in (osm.ways.get(key, ()) for key in ways):
+        joins = [a + b[1:] for a in (border, border[::-1]) for b in (way, way[::-1]) if a[-1:] == b[:1]]
+        if not way or (border and not joins):
+            return ()
+        border = joins[0] if border else way
+    return border
+
+
+def _oriented(osm: Osm, relation: Relation, left: tuple[int, ...], right: tuple[int, ...]) -> Lanelet:
+    """Either border may be stored backwards. Traffic runs the way that puts the left one on its left."""
+    ends = osm.line((left[0], left[-1])), osm.line((right[0], right[-1]))
+    if np.hypot(*(ends[0] - ends[1]).T).sum() > np.hypot(*(ends[0] - ends[1][::-1]).T).sum():
+        right = right[::-1]
+    if shapely.is_ccw(shapely.LinearRing(osm.line(left + right[::-1]))):
+        left, right = left[::-1], right[::-1]
+    return Lanelet(relation, left, right)
+
+
+def _polygon(osm: Osm, lanelet: Lanelet) -> shapely.Geometry:
+    return polygon_of(osm.line(lanelet.left + lanelet.right[::-1]))
+
+
+def _centerline(osm: Osm, lanelet: Lanelet) -> np.ndarray:
+    borders = [shapely.LineString(osm.line(nodes)) for nodes in (lanelet.left, lanelet.right)]
+    steps = min(math.ceil(shapely.length(borders).mean() / _SPACING_M), _MOST_VERTICES)
+    shares = np.linspace(0.0, 1.0, steps + 1)
+    points = [shapely.line_interpolate_point(border, shares, normalized=True) for border in borders]
+    return np.mean([shapely.get_coordinates(side) for side in points], axis=0)
+
+
+def _lanes(osm: Osm, lanelets: list[Lanelet]) -> list[Lane]:
+    starting_at = defaultdict(list)
+    for relation, left, right in lanelets:
+        starting_at[left[0], right[0]].append(relation.id)
+    left_of = {lanelet.right: lanelet.relation.id for lanelet in lanelets}
+    right_of = {lanelet.left: lanelet.relation.id for lanelet in lanelets}
+    return [
+        Lane(
+            lanelet.relation.id,
+            _centerline(osm, lanelet),
+            _polygon(osm, lanelet),
+            starting_at[lanelet.left[-1], lanelet.right[-1]],
+            left_of.get(lanelet.left),
+            right_of.get(lanelet.right),
+            speed_limit_mps=_speed_limit_mps(osm, lanelet.relation),
+        )
+        for lanelet in lanelets
+    ]
+
+
+def _speed_limit_mps(osm: Osm, lanelet: Relation) -> float:
+    rules = [osm.relations[key].tags for key in lanelet.role("regulatory_element") if key in osm.relations]
+    signs = [rule.get("sign_type", "") for rule in rules if rule.get("subtype") == "speed_limit"]
+    for text in (*signs, lanelet.tags.get("speed_limit", "")):
+        if (sign := re.fullmatch(r"(\d{1,3}(?:\.\d+)?) *(\D*)", text)) and sign[2] in _MPS_OF_UNIT:
+            return float(sign[1]) * _MPS_OF_UNIT[sign[2]]
+    return np.nan
+
+
+def _stop_lines(osm: Osm, lanes: list[Lane]) -> list[Area]:
+    """Lines at which to stop or give way. Each is also noted on the yielding lanes that it touches."""
+    yielding: dict[int, set[int]] = {key: set() for key, kind in osm.way_types.items() if kind == "stop_line"}
+    for rule in osm.of_type("regulatory_element"):
+        for way in rule.role("ref_line") if rule.role("yield") else ():
+            yielding.setdefault(way, set()).update(rule.role("yield"))
+    areas: list[Area] = []
+    for way in filter(osm.ways.__contains__, yielding):
+        line = shapely.LineString(osm.line(osm.ways[way]))
+        if line.length > 0:
+            for lane in lanes:
+                if lane.id in yielding[way] and line.distance(lane.polygon) < _STOP_LINE_REACH_M:
+                    lane.stop_lines.append(len(areas))
+            areas.append((AreaKind.STOP_LINE, line.buffer(_STOP_LINE_DEPTH_M / 2, cap_style="flat")))
+    return areas
+
+
+def _painted_crosswalks(osm: Osm) -> Iterator[shapely.Geometry]:
+    """INTERACTION draws only a crosswalk's two edges, so lines that run side by side are paired."""
+    ways = [nodes for key, nodes in osm.ways.items() if osm.way_types[key] == "pedestrian_marking"]
+    painted = shapely.MultiLineString([osm.line(nodes) for nodes in ways])
+    edges = list(shapely.get_parts(shapely.line_merge(painted)))
+    for index, edge in enumerate(edges):
+        for other in edges[:index]:
+            if edge.hausdorff_distance(other) < _CROSSWALK_WIDEST_M:
+                if (outline := shapely.convex_hull(shapely.union(edge, other))).area > 0:
+                    yield outline
+
+
+def _road_surface(osm: Osm, lanelets: list[Lanelet], lanes: list[Lane]) -> shapely.Geometry:
+    """The lanes and the paving between them. Roads go on where the map ends, and so do the tracks."""
+    entered = {successor for lane in lanes for successor in lane.successors}
+    beyond = []
+    for lanelet, lane in zip(lanelets, lanes, strict=True):
+        for end, inner, is_open in ((0, 1, lane.id not in entered), (-1, -2, not lane.successors)):
+            outward = lane.centerline[end] - lane.centerline[inner]
+            if is_open and outward.any():
+                edge = osm.line((lanelet.left[end], lanelet.right[end]))
+                far = edge[::-1] + outward * _BEYOND_THE_MAP_M / np.hypot(*outward)
+                beyond.append(polygon_of(np.vstack([edge, far])))
+    return merged([*(lane.polygon for lane in lanes), *beyond])

@@ -1,0 +1,78 @@
+"""The route of a drive, for datasets that record none: the likeliest walk through the lane graph."""
+
+import math
+
+import numpy as np
+
+from planner.scene.lane_map import LaneMap
+from planner.scene.ragged import Ragged
+from planner.scene.shapes import Shapes, contains, near, nearest_edge
+from planner.support.kernels import kernel
+
+_SPACING_M = 0.5
+_REACH_M = 6.0
+# Costs are per sample: a metre outside a lane costs 1, and a radian across it 4.
+_UNMATCHED = 8.0
+_PER_M_OFF_CENTER = 0.1
+_PER_RADIAN = 4.0
+_NEXT_LANE = 0.5
+_LANE_CHANGE = 8.0
+
+
+def driven_blocks(lane_map: LaneMap, centers: np.ndarray) -> np.ndarray:
+    """The ids of the blocks along [frames, 3] poses, and on to the next fork. Each follows the one before."""
+    lanes = lane_map.lanes
+    driven_m = np.cumsum(np.append(0.0, np.hypot(*np.diff(centers[:, :2], axis=0).T)))
+    marks_m = np.linspace(0.0, driven_m[-1], min(int(driven_m[-1] / _SPACING_M), 4 * len(centers)) + 1)
+    poses = np.column_stack([centers[:, :2], np.unwrap(centers[:, 2])])
+    samples = np.column_stack([np.interp(marks_m, driven_m, column) for column in poses.T])
+    costs = _misfit(lanes.centerlines, lanes.polygons, samples)
+    if not (costs < _UNMATCHED).any():
+        return np.empty(0, np.int64)
+    walk = _cheapest_walk(costs, lanes.successors, lanes.left, lanes.right).tolist()
+    while len(onward := lane_map.successors(walk[-1])) == 1 and onward[0] not in walk:
+        walk.append(int(onward[0]))
+    blocks = lanes.block[walk]
+    return lane_map.blocks.id[blocks[np.diff(blocks, prepend=-1) != 0]]
+
+
+@kernel
+def _misfit(lines: Shapes, polygons: Shapes, poses: np.ndarray) -> np.ndarray:
+    """[poses, lanes]: how badly each pose fits each lane."""
+    costs = np.full((len(poses), len(lines.bounds)), _UNMATCHED)
+    for i in range(len(poses)):
+        x, y, heading = poses[i, 0], poses[i, 1], poses[i, 2]
+        for lane in near(polygons, x, y, _REACH_M):
+            edge, _, off_center_m = nearest_edge(lines, lane, x, y)
+            dx, dy = lines.xy[edge + 1, 0] - lines.xy[edge, 0], lines.xy[edge + 1, 1] - lines.xy[edge, 1]
+            across = abs((math.atan2(dy, dx) - heading + math.pi) % (2 * math.pi) - math.pi)
+            outside_m = 0.0 if contains(polygons, lane, x, y) else nearest_edge(polygons, lane, x, y)[2]
+            costs[i, lane] = min(
+                outside_m + _PER_M_OFF_CENTER * off_center_m + _PER_RADIAN * across, _UNMATCHED
+            )
+    return costs
+
+
+@kernel
+def _cheapest_walk(costs: np.ndarray, successors: Ragged, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """Viterbi's algorithm. Between samples a walk stays, moves on to a successor, or changes lane."""
+    samples, lanes = costs.shape
+    total, origin = np.full((samples, lanes), np.inf), np.zeros((samples, lanes), np.int64)
+    for lane in range(lanes):
+        total[0, lane] = costs[0, lane]
+    for i in range(1, samples):
+        for lane in range(lanes):
+            moves = successors.offsets[lane + 1] - successors.offsets[lane]
+            for move in range(-3, moves):
+                if move >= 0:
+                    target, price = successors.values[successors.offsets[lane] + move], _NEXT_LANE
+                elif move == -3:
+                    target, price = lane, 0.0
+                else:
+                    target, price = left[lane] if move == -2 else right[lane], _LANE_CHANGE
+                if target >= 0 and total[i - 1, lane] + price + costs[i, target] < total[i, target]:
+                    total[i, target], origin[i, target] = total[i - 1, lane] + price + costs[i, target], lane
+    walk = np.full(samples, np.argmin(total[-1]))
+    for i in range(samples - 1, 0, -1):
+        walk[i - 1] = origin[i, walk[i]]
+    return walk
