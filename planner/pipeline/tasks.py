@@ -25,7 +25,7 @@ from planner.support.errors import InputError, describe
 
 _LARGEST_TASK = 64  # scenarios; a worker reports progress only between tasks
 _SAVE_EVERY_S = 2.0
-_STUCK_GRACE_S = 10.0
+_STUCK_GRACE_S = 5.0
 
 
 class Work(NamedTuple):
