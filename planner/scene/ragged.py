@@ -52,10 +52,15 @@ def take_rows(offsets: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.nda
     return taken, np.arange(taken[-1]) + np.repeat(offsets[rows] - taken[:-1], lengths)
 
 
-def index_of(ids: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """The first position in `ids` of each wanted id, or -1."""
-    if len(ids) == 0:
+def find_sorted(keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """The first position in the sorted `keys` of each wanted key, or -1."""
+    if len(keys) == 0:
         return np.full(len(wanted), -1, np.int64)
+    found = np.minimum(keys.searchsorted(wanted), len(keys) - 1)
+    return np.where(keys[found] == wanted, found, -1)
+
+
+def index_of(ids: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """The same for ids in any order."""
     order = np.argsort(ids, kind="stable")
-    found = order[np.minimum(np.searchsorted(ids, wanted, sorter=order), len(ids) - 1)]
-    return np.where(ids[found] == wanted, found, -1)
+    return np.append(order, -1)[find_sorted(ids[order], wanted)]

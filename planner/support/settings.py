@@ -1,6 +1,7 @@
 """Typed settings from text: the one place where what a user typed becomes a dataclass."""
 
 import dataclasses
+import inspect
 import types
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -19,12 +20,17 @@ def option(default: Any, help: str) -> Any:
     return dataclasses.field(default=default, metadata={"help": help})
 
 
+def has_keys(kind: Any) -> bool:
+    """Whether a type is a dataclass or a named tuple."""
+    return isinstance(kind, type) and (dataclasses.is_dataclass(kind) or hasattr(kind, "_fields"))
+
+
 def from_mapping(kind: type[Settings], values: Any, prefix: str = "") -> Settings:
     """Builds a dataclass, converting text to each field's type. An unknown key is an error."""
     if not isinstance(values, Mapping):
         raise InputError(f"{prefix.rstrip('.')}: expected keys and values, not {values!r}.")
     hints = get_type_hints(kind)
-    known = [field.name for field in dataclasses.fields(kind)]  # type: ignore[arg-type]
+    known = list(inspect.signature(kind).parameters)
     for name in values:
         if name not in known:
             hint = did_you_mean(f"{prefix}{name}", [prefix + other for other in known])
@@ -48,14 +54,14 @@ def _convert(kind: Any, value: Any, key: str) -> Any:
     origin, arguments = get_origin(kind), get_args(kind)
     if origin in (Union, types.UnionType):
         return _convert_union(arguments, value, key)
-    if dataclasses.is_dataclass(kind) and isinstance(kind, type):
+    if has_keys(kind):
         return value if isinstance(value, kind) else from_mapping(kind, value, key + ".")
     if origin is Literal:
         return {str(choice).lower(): choice for choice in arguments}[str(value).lower()]
     if origin in (dict, Mapping):
         return {name: convert(arguments[1], item, f"{key}.{name}") for name, item in dict(value).items()}
     if origin in (tuple, list, Sequence):
-        items = list(value) if isinstance(value, list | tuple) else [value]
+        items = [item.strip() for item in value.split(",")] if isinstance(value, str) else list(value)
         kinds = arguments if origin is tuple and ... not in arguments else arguments[:1] * len(items)
         return tuple(_convert(item_kind, item, key) for item_kind, item in zip(kinds, items, strict=True))
     if kind not in (bool, int, float, str, Path):

@@ -1,0 +1,184 @@
+"""Brings a cache up to a selection of scenarios, computing only what it lacks."""
+
+import errno
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from planner.cache.folder import MANIFEST, CacheFolder, Manifest
+from planner.cache.reader import Contents
+from planner.cache.shard import Shard
+from planner.cache.writer import Failure, Outcome, Request, ShardWriter
+from planner.datasets.dataset import file_digest, short_hash
+from planner.datasets.selection import Selection
+from planner.features.feature_set import FeatureSet
+from planner.scene.lane_map import LaneMap
+from planner.support.errors import InputError, describe, some_of
+from planner.support.progress import progress
+from planner.support.workers import Workers
+
+# A shard closes at either limit. They do not depend on the workers, so neither do the cache's bytes.
+_SAMPLES_A_SHARD = 2048
+_LOGS_A_SHARD = 16
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Filled:
+    contents: Contents
+    rows: np.ndarray  # the selected samples that the cache now holds
+    built: int  # how many of them are new
+    failures: list[Failure]
+    repairs: dict[str, dict[str, int]]
+
+
+def fill(path: Path, selection: Selection, features: FeatureSet, workers: Workers, overwrite: bool) -> Filled:
+    folder, total = CacheFolder(path), Outcome()
+    requests = _requests(selection, total)
+    sources = {request.log.name: request.source for request in requests}
+    _claim(folder, features, sources, overwrite)
+    contents = _settle(folder, verify=True)
+    before = len(_rows(contents, requests))
+
+    # Shards that another process is writing are passed over at first, and waited for at the end.
+    for wait in (False, True):
+        writer = ShardWriter(folder, selection.dataset, features, selection.type_names, wait)
+        given_up = {failure.log_name for failure in total.failures}
+        groups = list(_grouped(_missing(contents, [r for r in requests if r.log.name not in given_up])))
+        if groups:
+            _write(writer, groups, workers, total)
+            contents = _settle(folder, verify=False)
+    rows = _rows(contents, requests)
+    if unexplained := len(selection) - len(rows) - sum(failure.samples for failure in total.failures):
+        total.failures.append(
+            Failure("", None, unexplained, "another process could not cache these; run again")
+        )
+    total.failures += [Failure(name, None, 1, reason) for name, reason in selection.failures.items()]
+    return Filled(contents, rows, len(rows) - before, total.failures, total.repairs)
+
+
+def _requests(selection: Selection, total: Outcome) -> list[Request]:
+    dataset, requests, digest_of = selection.dataset, [], cache(file_digest)
+    for drive, span in selection.by_drive():
+        found, map_name, digest = drive.entry
+        try:
+            source = dataset.map_file(found, map_name)
+            map_digest = source and (digest if source in dataset.files(found) else digest_of(source))
+        except InputError as error:
+            total.failures.append(Failure(found.name, None, span.stop - span.start, str(error)))
+            continue
+        map_file = f"map-{short_hash(map_name, map_digest)}.npz"
+        requests.append(
+            Request(found, drive.ego, short_hash(digest, map_file), map_file, selection.anchors.take(span))
+        )
+    return requests
+
+
+def _claim(folder: CacheFolder, features: FeatureSet, sources: dict[str, str], overwrite: bool) -> None:
+    """Makes sure that the folder is a cache of these settings, and records the sources now in force."""
+    settings = features.settings()
+    with folder.lock(MANIFEST):
+        if overwrite:
+            folder.clear()
+        if not folder.has_manifest() and folder.files("shard"):
+            raise InputError(
+                f"{folder.path}: has lost its {MANIFEST}. Build it anew with cache.overwrite=true."
+            )
+        manifest = folder.read_manifest() if folder.has_manifest() else Manifest(settings, {}, [])
+        folder.require_features(manifest.features, settings)
+        if changed := [
+            name for name, source in sources.items() if manifest.sources.get(name, source) != source
+        ]:
+            log.warning("Caching anew, since the log or its map has changed: %s.", some_of(changed))
+        folder.write_manifest(replace(manifest, sources=manifest.sources | sources))
+
+
+def _settle(folder: CacheFolder, *, verify: bool) -> Contents:
+    """Lists the sound shards in the manifest, and removes those that are damaged or wholly outdated."""
+    folder.sweep()
+    with folder.lock(MANIFEST):
+        manifest, shards = folder.read_manifest(), {}
+        for name in folder.files("map") if verify else []:
+            try:
+                LaneMap.load(folder.path / name, verify=True)
+            except InputError as error:
+                _discard(folder.path / name, error)
+        for name in sorted({*manifest.shards, *folder.files("shard")}):
+            try:
+                shard = Shard(folder.path / name, verify=verify)
+                live = [
+                    origin
+                    for origin in shard.origins
+                    if manifest.sources.get(origin.log_name) == origin.source
+                ]
+                if not all((folder.path / origin.map_file).exists() for origin in live):
+                    raise InputError(f"{folder.path / name}: its map is lost.")
+            except InputError as error:
+                _discard(folder.path / name, error)
+                continue
+            if live:
+                shards[name] = shard
+            else:
+                (folder.path / name).unlink()
+        folder.write_manifest(replace(manifest, shards=list(shards)))
+    return Contents(shards, manifest.sources)
+
+
+def _discard(path: Path, error: InputError) -> None:
+    log.warning("%s What it held of the selected scenarios is rebuilt.", error)
+    path.unlink(missing_ok=True)
+
+
+def _rows(contents: Contents, requests: list[Request]) -> np.ndarray:
+    found = [contents.find(request.log.name, request.ego, request.anchors.frame) for request in requests]
+    rows = np.concatenate([np.empty(0, np.int64), *found])
+    return np.sort(rows[rows >= 0])
+
+
+def _missing(contents: Contents, requests: list[Request]) -> Iterator[Request]:
+    for request in requests:
+        absent = contents.find(request.log.name, request.ego, request.anchors.frame) < 0
+        if absent.any():
+            yield request if absent.all() else request._replace(anchors=request.anchors.take(absent))
+
+
+def _grouped(requests: Iterator[Request]) -> Iterator[list[Request]]:
+    """A group depends only on its own members, so the work left after a kill falls into the same groups."""
+    group: list[Request] = []
+    samples, logs = 0, set[str]()
+    for request in requests:
+        if request.log.name not in logs and (samples >= _SAMPLES_A_SHARD or len(logs) >= _LOGS_A_SHARD):
+            yield group
+            group, samples, logs = [], 0, set()
+        group.append(request)
+        samples += len(request.anchors.frame)
+        logs.add(request.log.name)
+    if group:
+        yield group
+
+
+def _write(writer: ShardWriter, groups: list[list[Request]], workers: Workers, total: Outcome) -> None:
+    def size(group: list[Request]) -> int:
+        return sum(len(request.anchors.frame) for request in group)
+
+    retry = []
+    with progress("Caching", sum(map(size, groups))) as advance:
+        for group, outcome in workers.run(writer, groups):
+            advance(size(group))
+            if isinstance(outcome, Outcome):
+                total.failures += outcome.failures
+                total.repairs |= outcome.repairs
+            elif isinstance(outcome, OSError) and outcome.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise outcome
+            elif len(group) > 1:
+                retry += [[request] for request in group]  # to find the log that is to blame
+            else:
+                reason = describe(outcome, group[0].log.path)
+                total.failures.append(Failure(group[0].log.name, None, size(group), reason))
+    if retry:
+        _write(writer, retry, workers, total)

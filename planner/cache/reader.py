@@ -1,0 +1,161 @@
+"""Opening a cache and reading its samples."""
+
+import contextlib
+import logging
+from collections.abc import Mapping
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from planner.cache.folder import CacheFolder
+from planner.cache.shard import SampleRows, Shard
+from planner.datasets.dataset import file_stamp, short_hash
+from planner.datasets.tokens import token_text
+from planner.features.catalog import stored_features
+from planner.features.feature_set import Augmentation, Moment, Sample
+from planner.scene.lane_map import LaneMap
+from planner.scene.ragged import find_sorted, owners
+from planner.support.errors import InputError
+from planner.support.files import derived_dir, read_json, write_json
+
+_MAPS_KEPT = 2048
+
+log = logging.getLogger(__name__)
+
+
+class Contents:
+    """The samples of some shards as one table, ordered by log, ego and time, whichever shard holds them.
+
+    Samples of a log that has changed since are left out, and so are repeats.
+    """
+
+    def __init__(self, shards: Mapping[str, Shard], sources: Mapping[str, str]) -> None:
+        self.shard_names = list(shards)
+        live = {
+            (o.log_name, o.ego): o
+            for s in shards.values()
+            for o in s.origins
+            if sources.get(o.log_name) == o.source
+        }
+        self.drives = sorted(live)
+        self.log_splits = {name: origin.split for (name, _), origin in live.items()}
+        self.map_files = {origin.map_file for origin in live.values()}
+        self.type_names = sorted({name for shard in shards.values() for name in shard.type_names})
+        drive_of = {drive: index for index, drive in enumerate(self.drives)}
+        places, tables = [np.empty((0, 4), np.int32)], []
+        for index, shard in enumerate(shards.values()):
+            drives = [drive_of[o[:2]] if sources.get(o.log_name) == o.source else -1 for o in shard.origins]
+            piece = owners(shard.piece_offsets)
+            columns = np.array(drives)[piece], np.full(len(piece), index), piece, np.arange(len(piece))
+            places.append(np.column_stack(columns).astype(np.int32))
+            types = np.searchsorted(self.type_names, shard.type_names).astype(np.int16)
+            tables.append(shard.samples._replace(type=types[shard.samples.type]))
+        place, samples = np.concatenate(places), SampleRows.join(tables)
+        keys, first = np.unique((place[:, 0].astype(np.int64) << 32) + samples.frame, return_index=True)
+        self._keys, first = keys[keys >= 0], first[keys >= 0]
+        self._drive_of = drive_of
+        self.samples, self.place = samples.take(first), place[first]  # place: drive, shard, piece, row
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def find(self, log_name: str, ego: int, frames: np.ndarray) -> np.ndarray:
+        """The samples at some frames of a drive, or -1."""
+        return find_sorted(
+            self._keys, (self._drive_of.get((log_name, ego), -1) << 32) + frames.astype(np.int64)
+        )
+
+    def same_samples(self, other: "Contents", rows: np.ndarray) -> np.ndarray:
+        """The rows here of some rows of another table, as far as they are here."""
+        drives = np.array([self._drive_of.get(drive, -1) for drive in other.drives], np.int64)
+        found = find_sorted(self._keys, (drives[other.place[rows, 0]] << 32) + other.samples.frame[rows])
+        return found[found >= 0]
+
+    def in_logs(self, names: set[str]) -> np.ndarray:
+        """A mask of the samples of these logs."""
+        return np.array([name in names for name, _ in self.drives], bool)[self.place[:, 0]]
+
+
+class Cache:
+    """A feature cache, read-only and memory-mapped. `cache[i]` is a sample's arrays by name."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser().absolute()
+        folder = CacheFolder(self.path)
+        manifest = folder.read_manifest()
+        self.settings = manifest.features
+        self.features = stored_features(self.settings, self.path, with_extra=False)
+        if unlisted := set(folder.files("shard")) - set(manifest.shards):
+            log.warning("%s: caching is unfinished, so %d shards are not used yet.", self.path, len(unlisted))
+        try:
+            with _Checked(self.path) as is_new:
+                self._shards = {n: Shard(self.path / n, verify=is_new(n)) for n in manifest.shards}
+                self.contents = Contents(self._shards, manifest.sources)
+                for name in filter(is_new, self.contents.map_files):
+                    LaneMap.load(self.path / name, verify=True)
+        except InputError as error:
+            raise InputError(f"{error} Run `planner cache` with the dataset to rebuild it.") from error
+        self._start_lookups()
+
+    def _start_lookups(self) -> None:
+        self._lane_map = lru_cache(_MAPS_KEPT)(lambda name: LaneMap.load(self.path / name))
+        self._offsets = lru_cache(self.features.offsets)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if not key.startswith("_")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _shards={})
+        self._start_lookups()
+
+    def __len__(self) -> int:
+        return len(self.contents)
+
+    def __getitem__(self, index: int) -> Sample:
+        return self.sample(index)
+
+    def sample(self, index: int, augmentation: Augmentation | None = None, seed: int = 0) -> Sample:
+        _, shard_index, piece, row = self.contents.place[index].tolist()
+        name = self.contents.shard_names[shard_index]
+        if name not in self._shards:
+            self._shards[name] = Shard(self.path / name)
+        shard = self._shards[name]
+        origin, anchor = shard.origins[piece], int(shard.samples.frame[row])
+        past, future = (
+            shard.find_frames(piece, anchor + offsets) for offsets in self._offsets(origin.step_s)
+        )
+        moment = Moment(shard.scene(piece), self._lane_map(origin.map_file), past, future)
+        if augmentation is None:
+            return self.features.encode(moment) | shard.extra(row)
+        return augmentation.encode(self.features, moment, np.random.default_rng(seed)) | shard.extra(row)
+
+    def name(self, index: int) -> str:
+        """The sample's log and token."""
+        log_name, _ = self.contents.drives[self.contents.place[index, 0]]
+        return f"{log_name}/{token_text(self.contents.samples.token[index])}"
+
+
+class _Checked:
+    """Remembers which files have passed their checksums, so a large cache is read through only once."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, home = folder, derived_dir("checked")
+        self.record = home and home / f"{short_hash(str(folder))}.json"
+        self.before: Any = {}
+        self.now: dict[str, list[int]] = {}
+
+    def __enter__(self) -> "_Checked":
+        with contextlib.suppress(InputError):
+            self.before = read_json(self.record) if self.record else {}
+        return self
+
+    def __call__(self, name: str) -> bool:
+        self.now[name] = [*file_stamp(self.folder / name), (self.folder / name).stat().st_ctime_ns]
+        return bool(self.before.get(name) != self.now[name])
+
+    def __exit__(self, failure: type | None, *_: object) -> None:
+        if self.record and failure is None and self.now != self.before:
+            with contextlib.suppress(OSError):
+                write_json(self.record, self.now)

@@ -1,0 +1,149 @@
+"""One file of a cache. Neighbouring samples share their rows, and the loader encodes them as it reads."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from planner.features.feature_set import EXTRA, Sample
+from planner.scene.ragged import Ragged, find_sorted, offsets_of
+from planner.scene.scene import Lights, Objects, Routes, Scene, Vehicle
+from planner.support.arrays import Arrays, flatten, map_arrays, save_arrays, unflatten
+from planner.support.errors import InputError
+from planner.support.files import check_version
+
+FORMAT_VERSION = 1
+_EXTRA_OFFSETS = "extra_offsets."
+
+
+class Origin(NamedTuple):
+    """Where a piece of a shard comes from."""
+
+    log_name: str
+    ego: int
+    source: str  # a digest of the log and its map
+    split: str | None
+    map_file: str
+    step_s: float
+    vehicle: Vehicle
+
+
+class SampleRows(NamedTuple):
+    """What is known of samples without encoding them."""
+
+    frame: np.ndarray  # int32, the anchor's place in its log
+    token: np.ndarray  # uint64
+    time_us: np.ndarray  # int64
+    type: np.ndarray  # int16, into a list of names
+    agents: np.ndarray  # int32
+    lane_nodes: np.ndarray  # int32
+
+    def take(self, rows: np.ndarray) -> "SampleRows":
+        return SampleRows(*(column[rows] for column in self))
+
+    @classmethod
+    def join(cls, parts: Sequence["SampleRows"]) -> "SampleRows":
+        dtypes = np.int32, np.uint64, np.int64, np.int16, np.int32, np.int32
+        columns = ([np.empty(0, dtype), *(part[i] for part in parts)] for i, dtype in enumerate(dtypes))
+        return cls(*(np.concatenate(column, dtype=column[0].dtype) for column in columns))
+
+
+@dataclass(frozen=True)
+class Piece:
+    """The samples of one drive, with the excerpt of it that they are encoded from."""
+
+    origin: Origin
+    samples: SampleRows
+    excerpt: Scene
+    frames: np.ndarray  # the place in the log of each frame of the excerpt
+    extra: list[Sample]  # what the user's builders gave for each sample
+
+
+def write_shard(path: Path, pieces: Sequence[Piece], type_names: Sequence[str]) -> None:
+    scenes = [piece.excerpt for piece in pieces]
+    objects = _joined_frames([scene.objects for scene in scenes])
+    narrowed = {name: getattr(objects, name).astype(np.float32) for name in ("heading", "velocity", "size")}
+    arrays = {
+        "piece_offsets": offsets_of([len(piece.samples.frame) for piece in pieces]),
+        "frame_key": np.concatenate([(i << 32) + piece.frames for i, piece in enumerate(pieces)]),
+        "time_us": np.concatenate([scene.time_us for scene in scenes]),
+        "ego": np.concatenate([scene.ego for scene in scenes]),
+        **flatten(SampleRows.join([piece.samples for piece in pieces]), "samples"),
+        **flatten(objects._replace(**narrowed), "objects"),
+        **flatten(_joined_frames([scene.lights for scene in scenes]), "lights"),
+        **flatten(_joined_routes([scene.routes for scene in scenes]), "routes"),
+        **_joined_extra([sample for piece in pieces for sample in piece.extra]),
+    }
+    origins = [piece.origin._asdict() for piece in pieces]
+    save_arrays(path, arrays, {"version": FORMAT_VERSION, "pieces": origins, "types": list(type_names)})
+
+
+def _joined_frames(tables: Sequence[Any]) -> Any:
+    offsets = offsets_of(np.concatenate([np.diff(table.offsets) for table in tables]))
+    return type(tables[0])(offsets, *map(np.concatenate, list(zip(*tables, strict=True))[1:]))
+
+
+def _joined_routes(parts: Sequence[Routes]) -> Routes:
+    starts = offsets_of([len(part.goal) for part in parts])
+    of_frame = np.concatenate([part.of_frame + start for part, start in zip(parts, starts, strict=False)])
+    block_ids: Ragged = _joined_frames([part.block_ids for part in parts])
+    return Routes(of_frame, block_ids, np.concatenate([part.goal for part in parts]))
+
+
+def _joined_extra(samples: Sequence[Sample]) -> Arrays:
+    arrays = {}
+    for key in sorted(set().union(*samples)):
+        name = key.removeprefix(EXTRA)
+        try:
+            arrays[key] = np.concatenate([sample[key] for sample in samples])
+        except (KeyError, ValueError) as error:
+            raise InputError(
+                f"features.extra: every sample needs {name!r}, alike in all but its first axis ({error})."
+            ) from error
+        arrays[_EXTRA_OFFSETS + name] = offsets_of([len(sample[key]) for sample in samples])
+    return arrays
+
+
+class Shard:
+    """A memory-mapped shard. With `verify`, every byte is read against its checksum first."""
+
+    def __init__(self, path: Path, *, verify: bool = False) -> None:
+        self.arrays, header = map_arrays(path, verify=verify)
+        check_version(path, header.get("version") if isinstance(header, dict) else None, FORMAT_VERSION)
+        try:
+            self.origins = [Origin(**o | {"vehicle": Vehicle(*o["vehicle"])}) for o in header["pieces"]]
+            self.type_names: list[str] = header["types"]
+            self.samples: SampleRows = unflatten(SampleRows, self.arrays, "samples")
+            self.piece_offsets = self.arrays["piece_offsets"]
+        except (KeyError, TypeError) as error:
+            raise InputError(f"{path}: not a shard of a cache ({error!r}).") from error
+
+    @cached_property
+    def _all_pieces(self) -> Scene:
+        arrays, parts = self.arrays, (("objects", Objects), ("lights", Lights), ("routes", Routes))
+        objects, lights, routes = (unflatten(kind, arrays, name) for name, kind in parts)
+        return Scene("", "", 0.0, arrays["time_us"], arrays["ego"], objects, np.empty(0, str), lights, routes)
+
+    def scene(self, piece: int) -> Scene:
+        """The frames of all pieces, under this one's names. Only those that `find_frames` gives are its own."""
+        origin = self.origins[piece]
+        return replace(
+            self._all_pieces, log_name=origin.log_name, step_s=origin.step_s, vehicle=origin.vehicle
+        )
+
+    def find_frames(self, piece: int, log_frames: np.ndarray) -> np.ndarray:
+        """Where frames of a piece's log are in `scene`, or -1."""
+        return find_sorted(self.arrays["frame_key"], (piece << 32) + log_frames)
+
+    @cached_property
+    def _extra(self) -> list[tuple[str, np.ndarray, np.ndarray]]:
+        keys = [key for key in self.arrays if key.startswith(EXTRA)]
+        return [
+            (key, self.arrays[key], self.arrays[_EXTRA_OFFSETS + key.removeprefix(EXTRA)]) for key in keys
+        ]
+
+    def extra(self, row: int) -> Sample:
+        return {key: values[offsets[row] : offsets[row + 1]] for key, values, offsets in self._extra}

@@ -1,0 +1,149 @@
+"""The work of one caching task: from some logs to one shard."""
+
+import hashlib
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from planner.cache.folder import CacheFolder
+from planner.cache.shard import Origin, Piece, SampleRows, write_shard
+from planner.datasets.dataset import Dataset, Log, short_hash
+from planner.datasets.selection import Anchors
+from planner.datasets.tokens import token_text
+from planner.features.feature_set import FeatureSet, Moment
+from planner.scene.lane_map import LaneMap
+from planner.scene.route_check import route_fault
+from planner.scene.scene import Scene
+from planner.support.errors import InputError, describe
+
+
+class Request(NamedTuple):
+    """The samples wanted of one drive."""
+
+    log: Log
+    ego: int
+    source: str
+    map_file: str
+    anchors: Anchors
+
+
+class Failure(NamedTuple):
+    log_name: str
+    token: str | None  # None when the reason holds for several samples, or the log could not be listed
+    samples: int
+    reason: str
+
+
+@dataclass
+class Outcome:
+    failures: list[Failure] = field(default_factory=list)
+    repairs: dict[str, dict[str, int]] = field(default_factory=dict)  # by log or map: what, and how often
+
+
+@dataclass(frozen=True)
+class ShardWriter:
+    folder: CacheFolder
+    dataset: Dataset
+    features: FeatureSet
+    type_names: list[str]
+    wait: bool
+
+    def __call__(self, requests: list[Request]) -> Outcome:
+        wanted = [
+            (r.log.name, r.ego, r.source, hashlib.sha256(r.anchors.frame.tobytes()).hexdigest())
+            for r in requests
+        ]
+        name = f"shard-{short_hash(self.features.settings(), wanted)}.npz"
+        with self.folder.lock(name, wait=self.wait) as held:
+            if not held or (self.folder.path / name).exists():
+                return Outcome()  # another process has it
+            outcome, pieces = Outcome(), []
+            for request in requests:
+                try:
+                    piece, lane_map = self._piece(request, outcome)
+                except Exception as error:
+                    count, reason = len(request.anchors.frame), describe(error, request.log.path)
+                    outcome.failures.append(Failure(request.log.name, None, count, reason))
+                    continue
+                if len(piece.samples.frame):
+                    self._store_map(request.map_file, lane_map)
+                    pieces.append(piece)
+            if pieces:
+                write_shard(self.folder.path / name, *self._with_own_types(pieces))
+            return outcome
+
+    def _piece(self, request: Request, outcome: Outcome) -> tuple[Piece, LaneMap]:
+        features, anchors, step_s = self.features, request.anchors, self.dataset.step_s
+        offsets = [*features.offsets(step_s), *([features.extra_offsets(step_s)] if features.extra else [])]
+        needed = np.unique(np.add.outer(anchors.frame, np.concatenate(offsets)))
+        scene = self.dataset.read(request.log, request.ego, needed[needed >= 0])
+        if anchors.frame[-1] >= len(scene) or (scene.time_us[anchors.frame] != anchors.time_us).any():
+            raise InputError(f"{request.log.path}: changed while it was being cached. Run again.")
+        lane_map = self.dataset.lane_map(request.log, scene.map_name)
+        past, future = features.frames(scene, anchors.frame)
+
+        built, counts, extra = [], [], []
+        for row, frame in enumerate(anchors.frame.tolist()):
+            try:
+                sample = features.encode(Moment(scene, lane_map, past[row], future[row]))
+                extra.append(features.build_extra(scene, lane_map, frame))
+            except Exception as error:
+                outcome.failures.append(
+                    Failure(scene.log_name, token_text(anchors.token[row]), 1, describe(error))
+                )
+                continue
+            built.append(row)
+            counts.append(features.counts(sample))
+        rows = np.array(built, np.int64)
+        anchors, past, future = anchors.take(rows), past[rows], future[rows]
+        samples = SampleRows(*anchors[1:], *np.array(counts, np.int32).reshape(-1, 2).T)
+        self._note_repairs(outcome, scene, lane_map, anchors.frame)
+        origin = Origin(
+            scene.log_name,
+            request.ego,
+            request.source,
+            request.log.split,
+            request.map_file,
+            step_s,
+            scene.vehicle,
+        )
+        return Piece(origin, samples, *self._excerpt(scene, past, future), extra), lane_map
+
+    def _excerpt(self, scene: Scene, past: np.ndarray, future: np.ndarray) -> tuple[Scene, np.ndarray]:
+        frames = np.unique(np.hstack([past, future]))
+        frames = frames[frames >= 0]
+        objects = scene.objects.where(self.features.object_rows(scene, past, future))
+        # Only a sample's present lights are read.
+        lights = scene.lights.take(past[:, -1])
+        counts = np.zeros(len(scene) + 1, np.int64)
+        counts[past[:, -1] + 1] = np.diff(lights.offsets)
+        return replace(scene, objects=objects, lights=lights._replace(offsets=counts.cumsum())).take(
+            frames
+        ), frames
+
+    def _note_repairs(self, outcome: Outcome, scene: Scene, lane_map: LaneMap, frames: np.ndarray) -> None:
+        repairs = dict(scene.repairs)
+        _, first, counts = np.unique(scene.routes.of_frame[frames], return_index=True, return_counts=True)
+        for frame, count in zip(frames[first].tolist(), counts.tolist(), strict=True):
+            if fault := route_fault(lane_map, scene.route(frame), scene.ego[frame]):
+                repairs[f"samples whose route {fault}"] = (
+                    repairs.get(f"samples whose route {fault}", 0) + count
+                )
+        for name, count in repairs.items():
+            of_log = outcome.repairs.setdefault(scene.log_name, {})
+            of_log[name] = of_log.get(name, 0) + count
+        if lane_map.repairs:
+            outcome.repairs[f"map {lane_map.name}"] = dict.fromkeys(lane_map.repairs, 1)
+
+    def _store_map(self, name: str, lane_map: LaneMap) -> None:
+        if not (self.folder.path / name).exists():
+            with self.folder.lock(name):
+                if not (self.folder.path / name).exists():
+                    self.features.map_to_store(lane_map).save(self.folder.path / name)
+
+    def _with_own_types(self, pieces: list[Piece]) -> tuple[list[Piece], list[str]]:
+        """A shard lists only its own types, so that its bytes do not depend on what else was selected."""
+        used = sorted({self.type_names[code] for piece in pieces for code in np.unique(piece.samples.type)})
+        codes = np.searchsorted(used, self.type_names).astype(np.int16)
+        return [replace(p, samples=p.samples._replace(type=codes[p.samples.type])) for p in pieces], used

@@ -1,0 +1,84 @@
+"""The `planner` command. It imports a command's module only when that command is asked for."""
+
+import logging
+import os
+import sys
+from collections.abc import Callable, Sequence
+from importlib import import_module
+
+from planner import __version__
+from planner.support.errors import InputError, did_you_mean
+
+COMMANDS = {
+    "demo": "generate a small town, then cache, train, simulate and report",
+    "inspect": "summarise a dataset, cache, checkpoint or run",
+    "cache": "build or complete the feature cache",
+    "train": "train a model from the cache",
+    "test": "measure a checkpoint's open-loop errors on cached samples",
+    "simulate": "run and score planners",
+    "rescore": "score a run's saved rollouts again",
+    "report": "write the HTML report of one run, or a comparison of several",
+}
+
+SOME_FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    command, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if command in ("-h", "--help", "help"):
+        print(_overview())
+        return 0
+    if command == "--version":
+        print(f"planner {__version__}")
+        return 0
+    return guarded(lambda: dispatch(command, rest))
+
+
+def dispatch(command: str, arguments: Sequence[str]) -> int:
+    if command not in COMMANDS:
+        raise InputError(
+            f"{command} is no command; they are {', '.join(COMMANDS)}.{did_you_mean(command, COMMANDS)}"
+        )
+    module = import_module(f"planner.cli.{command}")
+    if {"-h", "--help"} & set(arguments):
+        from planner.cli.help import command_help
+
+        print(command_help(command, module))
+        return 0
+    from planner.cli.overrides import parse
+
+    return int(module.run(parse(module.Options, arguments)))
+
+
+def guarded(action: Callable[[], int]) -> int:
+    """Runs a command with its messages on standard error, and turns what the user can mend into one line."""
+    messages = logging.getLogger("planner")
+    handler = logging.StreamHandler()
+    messages.addHandler(handler)
+    messages.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
+    try:
+        return action()
+    except InputError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return BAD_INPUT
+    except OSError as error:
+        if error.filename is None:
+            raise
+        print(
+            f"error: {error.filename}: {error.strerror}. What was finished before is kept.", file=sys.stderr
+        )
+        return BAD_INPUT
+    except KeyboardInterrupt:
+        print("Interrupted. What was finished before is kept.", file=sys.stderr)
+        return INTERRUPTED
+    finally:
+        messages.removeHandler(handler)
+
+
+def _overview() -> str:
+    commands = "\n".join(f"  {name:10}{text}" for name, text in COMMANDS.items())
+    return (
+        "Train and score learned driving planners.\n\n"
+        f"Usage: planner COMMAND [key=value ...]\n\n{commands}\n\n"
+        "`planner COMMAND --help` shows a command's keys and an example. To begin, try `planner demo`."
+    )

@@ -1,0 +1,61 @@
+"""Builds the feature cache, or adds the selected samples that it lacks. An interrupted run continues."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from planner.cli import SOME_FAILED
+from planner.cli.options import (
+    FEATURES_HELP,
+    CacheOptions,
+    DataOptions,
+    feature_kinds,
+    features_from,
+    open_keys,
+)
+from planner.cli.output import plain, recorded, require_no_run, write_summary
+from planner.pipeline.cache import CacheResult, build_cache
+from planner.support.files import write_json
+
+EXAMPLE = "planner cache data.root=~/nuplan/dataset/nuplan-v1.1/splits/mini scenario_filter.limit_total_scenarios=100000"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(DataOptions):
+    cache: CacheOptions = field(default_factory=CacheOptions)
+    features: dict[str, Any] = open_keys(FEATURES_HELP, feature_kinds)
+
+
+def run(options: Options) -> int:
+    output, features = options.output("cache"), features_from(options.features)
+    dataset = options.dataset()
+    require_no_run(output)
+    with recorded(
+        output, replace(options, features=resolved_features(options.features, features.settings()))
+    ):
+        result = build_cache(
+            dataset,
+            options.cache.path,
+            features=features,
+            scenario_filter=options.scenario_filter,
+            split=options.split(),
+            seed=options.seed,
+            workers=options.pool(),
+            overwrite=options.cache.overwrite,
+        )
+    write_summary(output, result.summary())
+    return status_of(result, output)
+
+
+def resolved_features(typed: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
+    """The feature keys with every default filled in. The user's builders stay as they were named."""
+    return typed | {key: value for key, value in settings.items() if key != "extra"}
+
+
+def status_of(result: CacheResult, output: Path) -> int:
+    write_json(output / "failures.json", plain(result.failures))
+    if result.failed:
+        print(
+            f"{result.failed:,} of {result.requested:,} samples failed; {output / 'failures.json'} says why."
+        )
+    return SOME_FAILED if result.failed else 0

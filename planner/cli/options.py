@@ -1,0 +1,126 @@
+"""The options that several commands share, and the objects that they stand for."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from pathlib import Path
+from typing import Any, Literal
+
+from planner.datasets.catalog import DATASETS, dataset_class
+from planner.datasets.dataset import Dataset
+from planner.datasets.filter import ScenarioFilter
+from planner.datasets.splits import Split, SplitName
+from planner.support.errors import InputError
+from planner.support.plugins import load, load_module, typed_arguments
+from planner.support.settings import convert, option, require
+from planner.support.workers import Workers
+
+Kinds = Callable[[], dict[str, Any]]
+
+
+def open_keys(help: str, kinds: Kinds | None = None) -> Any:
+    """Keys that depend on a choice, such as those of the chosen dataset. `kinds` lists the classes, for help."""
+    return field(default_factory=dict, metadata={"help": help, "kinds": kinds})
+
+
+@dataclass(frozen=True, kw_only=True)
+class RayOptions:
+    address: str | None = option(
+        None, "your Ray cluster; without one, executor=ray starts a private local Ray"
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class CacheOptions:
+    path: Path = option(Path("cache"), "the cache's folder")
+    overwrite: bool = option(False, "empty the cache first; for `planner cache`")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CommandOptions:
+    output_dir: Path | None = option(None, "where results go; runs/COMMAND/TIME if unset")
+    seed: int = option(0, "the source of everything random")
+    workers: int | None = option(None, "processes for caching and simulation; one for each core if unset")
+
+    def __post_init__(self) -> None:
+        require(self.seed >= 0, "seed", self.seed, "must not be negative")
+
+    def output(self, command: str) -> Path:
+        if self.output_dir is not None:
+            return self.output_dir.expanduser()
+        return Path("runs", command, datetime.now().strftime("%Y.%m.%d-%H.%M.%S.%f")[:-4])
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataOptions(CommandOptions):
+    executor: Literal["local", "ray"] = option("local", "where the processes run")
+    ray: RayOptions = field(default_factory=RayOptions)
+    plugins: tuple[str, ...] = option((), "files or modules that define your own model or feature builders")
+    data: dict[str, Any] = open_keys(
+        "the dataset, nuplan if unset. All take data.root, data.split (all, train, val, test) and data.splitter",
+        lambda: {name: dataset_class(name) for name in DATASETS},
+    )
+    scenario_filter: ScenarioFilter = field(default_factory=ScenarioFilter)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for source in self.plugins:
+            load_module(source, "plugins")
+
+    def pool(self) -> Workers:
+        return Workers(self.workers, self.executor, self.ray.address)
+
+    def split(self) -> Split:
+        name = convert(SplitName, self.data.get("split", "all"), "data.split")
+        return Split(name, convert(Path | None, self.data.get("splitter"), "data.splitter"))
+
+    def optional_dataset(self) -> Dataset | None:
+        kind = dataset_class(str(self.data.get("name", "nuplan")))
+        settings = {
+            key: value for key, value in self.data.items() if key not in ("name", "split", "splitter")
+        }
+        has_root = convert(Path | tuple[Path, ...] | None, settings.get("root"), "data.root")
+        if not has_root:
+            settings.pop("root", None)
+        arguments = typed_arguments(kind, settings, "data")
+        return kind(**arguments) if has_root else None
+
+    def dataset(self) -> Dataset:
+        if (dataset := self.optional_dataset()) is None:
+            raise InputError("data.root: name the folder or file that holds the logs.")
+        return dataset
+
+
+def feature_kinds() -> dict[str, Any]:
+    from planner.features.catalog import FEATURE_SETS
+
+    return FEATURE_SETS
+
+
+FEATURES_HELP = (
+    "the feature set. Add your own builder with features.extra=file.py:Name and features.Name.key=value"
+)
+
+
+def features_from(values: dict[str, Any]) -> Any:
+    """The FeatureSet that the `features` keys describe."""
+    from planner.features.feature_set import FeatureBuilder
+    from planner.support.settings import from_mapping
+
+    own, kinds = dict(values), feature_kinds()
+    name = own.pop("name", "default")
+    require(isinstance(name, str) and name in kinds, "features", name, f"must be {' or '.join(kinds)}")
+    builders = []
+    for target in convert(tuple[str, ...], own.pop("extra", ()), "features.extra"):
+        kind = load(target, "features.extra")
+        is_builder = isinstance(kind, type) and issubclass(kind, FeatureBuilder)
+        require(is_builder, "features.extra", target, "must be a subclass of planner.FeatureBuilder")
+        builders.append(
+            kind(**typed_arguments(kind, own.pop(kind.__name__, {}), f"features.{kind.__name__}"))
+        )
+    return replace(from_mapping(kinds[name], own, "features."), extra=tuple(builders))
+
+
+def functions_from(targets: tuple[str, ...], key: str) -> dict[str, Any]:
+    """The user's own functions, each under its name."""
+    return {target.rpartition(":")[2]: load(target, key) for target in targets}

@@ -1,0 +1,118 @@
+"""From Hydra overrides to a command's typed options.
+
+Hydra composes the groups. Values stay as they were typed until the type of their key is known, because
+Hydra's own grammar refuses a path such as epoch=9.pt and reads a token such as 1e00123456789012 as a number.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import Any, TypeVar
+
+import planner
+from planner.support.errors import InputError, did_you_mean
+from planner.support.settings import from_mapping
+from planner.support.text import read_yaml
+
+Options = TypeVar("Options")
+
+_CHOICES = ("data", "features", "model", "planner", "augmentation")  # `data=x` stands for `data.name=x`
+_GROUPS = ("data", "features", "model", "recipe")
+_OVERRIDE = re.compile(r"\+{0,2}([A-Za-z_][\w-]*(?:\.[\w-]+)*)=(.*)", re.DOTALL)
+_LIST_ITEM = re.compile(r"""\s*('[^']*'|"[^"]*"|[^,]+)\s*,?""")
+
+
+def parse(kind: type[Options], arguments: Sequence[str]) -> Options:
+    """In rising precedence: the defaults, a recipe, the file of `config=`, and the other arguments."""
+    keys = [field.name for field in fields(kind)]  # type: ignore[arg-type]
+    typed: dict[str, Any] = {}
+    for argument in arguments:
+        match = _OVERRIDE.fullmatch(argument)
+        if "paths" in keys and (match is None or Path(argument).exists()):
+            typed.setdefault("paths", []).append(argument)
+        elif match:
+            typed[match[1]] = parse_value(match[2])
+        elif argument.startswith("~"):
+            typed[argument[1:]] = None
+        else:
+            raise InputError(
+                f"{argument}: options are written key=value, with no dashes and no spaces around =."
+            )
+    values = _composed(typed)
+    typed.pop("recipe", None)
+    if path := typed.pop("config", None):
+        saved = read_yaml(Path(path).expanduser())
+        if not isinstance(saved, dict):
+            raise InputError(f"config={path}: expected keys and values.")
+        _merge(values, saved)
+    _merge(values, typed)
+    return from_mapping(kind, _interpolated(values, values))
+
+
+def parse_value(text: str) -> str | list[str]:
+    """Text, or a list of texts if it is in brackets."""
+    if text.startswith("[") and text.endswith("]"):
+        return [_unquoted(item.strip()) for item in _LIST_ITEM.findall(text[1:-1].strip())]
+    return _unquoted(text)
+
+
+def _unquoted(text: str) -> str:
+    if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
+        return text[1:-1]
+    return re.sub(r"\\([=, \[\]():{}])", r"\1", text)
+
+
+def configs_dir() -> Path:
+    package = Path(planner.__file__).parent
+    return package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
+
+
+def presets(group: str) -> list[str]:
+    return sorted(path.stem for path in (configs_dir() / group).glob("*.yaml"))
+
+
+def _composed(typed: Mapping[str, Any]) -> dict[str, Any]:
+    recipe = typed.get("recipe")
+    if recipe is not None and recipe not in (known := presets("recipe")):
+        hint = did_you_mean(str(recipe), known) or " For a file of your own, write config=FILE."
+        raise InputError(f"recipe={recipe}: must be one of {', '.join(known)}.{hint}")
+    choices = [f"{group}={typed[group]}" for group in _GROUPS if typed.get(group) in presets(group)]
+    if not choices:
+        return {}
+    from hydra import compose, initialize_config_dir
+    from omegaconf import OmegaConf
+
+    with initialize_config_dir(str(configs_dir()), version_base=None):
+        composed: Any = OmegaConf.to_container(compose("planner", choices))
+    return dict(composed)
+
+
+def _merge(values: dict[str, Any], changes: Mapping[str, Any], prefix: str = "") -> None:
+    for dotted, value in changes.items():
+        if isinstance(value, Mapping):
+            _merge(values, value, f"{prefix}{dotted}.")
+            continue
+        key = prefix + dotted
+        *parents, name = (f"{key}.name" if key in _CHOICES else key).split(".")
+        table = values
+        for depth, parent in enumerate(parents, 1):
+            table = table.setdefault(parent, {})
+            if not isinstance(table, dict):
+                raise InputError(f"{key}: {'.'.join(parents[:depth])} is a value, and has no keys.")
+        table[name] = value
+
+
+def _interpolated(value: Any, root: dict[str, Any]) -> Any:
+    """Resolves ${other.key} and ${oc.env:NAME}. The filter resolves its references to a splitter itself."""
+    if isinstance(value, dict):
+        return {key: _interpolated(item, root) for key, item in value.items()}
+    if not isinstance(value, str) or "${" not in value or value.startswith("${splitter."):
+        return value
+    from omegaconf import OmegaConf
+    from omegaconf.errors import OmegaConfBaseException
+
+    try:
+        return OmegaConf.create(root | {"_value": value})._value
+    except (OmegaConfBaseException, RecursionError) as error:
+        raise InputError(f"{value}: {str(error).splitlines()[0]}.") from error

@@ -1,0 +1,110 @@
+"""Runs planners through scenarios and gives nuPlan's scores. Run again into its folder, a killed run continues.
+
+Several planners or modes, as in planner=idm,pdm_closed, write a run each under output_dir/PLANNER/MODE.
+"""
+
+import inspect
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal
+
+from rich.console import Console
+
+from planner.cli import SOME_FAILED
+from planner.cli.options import DataOptions, functions_from, open_keys
+from planner.cli.output import recorded
+from planner.pipeline.run import Run
+from planner.pipeline.score_table import score_table
+from planner.pipeline.simulate import LOCKSTEP, simulate
+from planner.planners import PLANNERS, planner_class
+from planner.scoring.rollout import Mode
+from planner.simulation import LQR, TIME_LIMIT_S, Traffic
+from planner.support.errors import InputError
+from planner.support.plugins import load, typed_arguments
+from planner.support.settings import convert, option
+
+EXAMPLE = """\
+planner simulate data.root=~/nuplan/dataset/nuplan-v1.1/splits/mini planner=ml,idm mode=reactive \\
+    planner.checkpoint=runs/first/checkpoints/best.pt scenario_filter.limit_total_scenarios=100"""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(DataOptions):
+    planner: dict[str, Any] = open_keys(
+        "or your own as file.py:Name. Among several, planner.key sets all that have it and planner.NAME.key one",
+        lambda: {name: planner_class(name) for name in PLANNERS},
+    )
+    mode: tuple[Mode, ...] = option(("nonreactive",), "open_loop, nonreactive or reactive")
+    controller: Literal["lqr", "perfect"] = option("lqr", "how the ego follows its plan in closed loop")
+    lqr: LQR = field(default_factory=LQR)
+    traffic: Traffic = field(default_factory=Traffic)
+    metrics: tuple[str, ...] = option((), "metrics of your own, each as file.py:name; they add columns")
+    time_limit_s: float | None = option(TIME_LIMIT_S, "a planner's call that takes longer fails its scenario")
+    lockstep: int = option(LOCKSTEP, "the most scenarios that a network plans for at once")
+
+
+def run(options: Options) -> int:
+    output = options.output("simulate")
+    return conclude(simulate_with(options, output), output)
+
+
+def conclude(runs: list[Run], output: Path) -> int:
+    Console().print(score_table(runs))
+    print(f"Results are in {output}.")
+    return SOME_FAILED if any(run.has_failures for run in runs) else 0
+
+
+def simulate_with(options: Options, output: Path) -> list[Run]:
+    planners, dataset = _planners(options.planner, options.plugins), options.dataset()
+    resolved = {"name": options.planner["name"]} | {
+        name: _settings(factory) for name, factory in planners.items()
+    }
+    with recorded(output, replace(options, planner=resolved)):
+        return simulate(
+            dataset,
+            planners,
+            output,
+            modes=options.mode,
+            scenario_filter=options.scenario_filter,
+            split=options.split(),
+            workers=options.pool(),
+            seed=options.seed,
+            metrics=functions_from(options.metrics, "metrics"),
+            controller=options.lqr if options.controller == "lqr" else "perfect",
+            traffic=options.traffic,
+            time_limit_s=options.time_limit_s,
+            lockstep=options.lockstep,
+        )
+
+
+def _planners(values: dict[str, Any], plugins: tuple[str, ...]) -> dict[str, partial]:
+    shared = dict(values)
+    chosen = shared.pop("name", None)
+    if not chosen:
+        raise InputError(f"planner: choose one of {', '.join(PLANNERS)}, or your own as file.py:Name.")
+    is_one_file = isinstance(chosen, str) and Path(chosen.rpartition(":")[0]).is_file()
+    targets = (chosen,) if is_one_file else convert(tuple[str, ...], chosen, "planner")
+    kinds = {t.rpartition(":")[2]: load(t, "planner") if ":" in t else planner_class(t) for t in targets}
+    if len(kinds) < len(targets):
+        raise InputError(f"planner={','.join(targets)}: two have the same name.")
+    own = {name: shared.pop(name) if isinstance(shared.get(name), dict) else {} for name in kinds}
+    takes = {name: inspect.signature(kind).parameters for name, kind in kinds.items()}
+    factories = {}
+    for name, kind in kinds.items():
+        # A key that no planner has goes to each, for the error to name it.
+        settings = {
+            k: v for k, v in shared.items() if k in takes[name] or not any(k in t for t in takes.values())
+        }
+        if plugins and "plugins" in takes[name]:
+            settings["plugins"] = plugins
+        factories[name] = partial(
+            kind, **_settings(partial(kind, **typed_arguments(kind, settings | own[name], "planner")))
+        )
+    return factories
+
+
+def _settings(factory: partial) -> dict[str, Any]:
+    """Those given, and the defaults that a config file can hold."""
+    defaults = {name: p.default for name, p in inspect.signature(factory.func).parameters.items()}
+    return {k: v for k, v in defaults.items() if isinstance(v, int | float | str | tuple)} | factory.keywords

@@ -1,0 +1,47 @@
+"""Measures a checkpoint's open-loop errors on cached samples. With data.root it first caches what is missing."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from planner.cli.cache import status_of
+from planner.cli.options import CacheOptions, DataOptions, functions_from
+from planner.cli.output import recorded, require_no_run, write_summary
+from planner.pipeline.train import evaluate
+from planner.support.errors import InputError
+from planner.support.settings import option
+from planner.trainer import TrainerConfig, is_main_process
+
+EXAMPLE = "planner test checkpoint=runs/first/checkpoints/best.pt cache.path=cache data.split=val"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(DataOptions):
+    checkpoint: Path | None = option(None, "the checkpoint to measure")
+    cache: CacheOptions = field(default_factory=CacheOptions)
+    metrics: tuple[str, ...] = option((), "metrics of your own, each as file.py:name")
+    trainer: TrainerConfig = field(default_factory=TrainerConfig)
+
+
+def run(options: Options) -> int:
+    if options.checkpoint is None:
+        raise InputError("checkpoint: name the checkpoint to measure, such as checkpoints/best.pt.")
+    output, dataset = options.output("test"), options.optional_dataset()
+    require_no_run(output)
+    with recorded(output, options, write=is_main_process()):
+        result = evaluate(
+            options.checkpoint,
+            options.cache.path,
+            output,
+            dataset=dataset,
+            scenario_filter=options.scenario_filter,
+            split=options.split(),
+            metrics=functions_from(options.metrics, "metrics"),
+            trainer=options.trainer,
+            workers=options.pool(),
+            seed=options.seed,
+        )
+    if not is_main_process():
+        return 0
+    write_summary(output, {"samples": result.samples, "metrics": result.metrics})
+    print("\n".join(f"{name:32}{value:10.4f}" for name, value in result.metrics.items()))
+    return status_of(result.cache, output) if result.cache else 0

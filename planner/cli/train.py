@@ -1,0 +1,115 @@
+"""Trains a model on the cache. With data.root it first caches what is missing. It uses CUDA if there is a GPU."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from planner.cli import INTERRUPTED
+from planner.cli.cache import resolved_features, status_of
+from planner.cli.options import (
+    FEATURES_HELP,
+    CacheOptions,
+    DataOptions,
+    feature_kinds,
+    features_from,
+    functions_from,
+    open_keys,
+)
+from planner.cli.output import recorded, require_no_run, write_summary
+from planner.features.catalog import AUGMENTATIONS
+from planner.models.checkpoint import MODELS
+from planner.pipeline.closed_loop import ClosedLoop
+from planner.pipeline.sampling import Sampling
+from planner.pipeline.train import Losses, TrainResult, train
+from planner.support.plugins import load
+from planner.support.settings import convert, option, require
+from planner.trainer import TrainerConfig, is_main_process
+
+EXAMPLE = "planner train cache.path=cache output_dir=runs/first trainer.max_epochs=10 trainer.batch_size=64"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(DataOptions):
+    cache: CacheOptions = field(default_factory=CacheOptions)
+    features: dict[str, Any] = open_keys(f"if unset, the cache's own: {FEATURES_HELP}", feature_kinds)
+    model: dict[str, Any] = open_keys("the network, or your own as file.py:Name", lambda: MODELS)
+    start_from: Path | None = option(None, "a checkpoint whose model and weights to begin with")
+    loss: dict[str, Any] = open_keys(
+        "a built-in term's weight; or your own, as file.py:name or [file.py:name,0.5]"
+    )
+    metrics: tuple[str, ...] = option((), "validation metrics of your own, each as file.py:name")
+    augmentation: dict[str, Any] = open_keys(
+        "or none; if unset, the features' usual one", lambda: AUGMENTATIONS
+    )
+    sampling: Sampling = field(default_factory=Sampling)
+    closed_loop: ClosedLoop = field(default_factory=ClosedLoop)
+    trainer: TrainerConfig = field(default_factory=TrainerConfig)
+
+
+def run(options: Options) -> int:
+    output = options.output("train")
+    result = train_with(options, output)
+    if not is_main_process():
+        return 0
+    errors = ", ".join(
+        f"{name} {result.metrics[name]:.3f}" for name in ("val/ade", "val/fde") if name in result.metrics
+    )
+    print(
+        f"Trained for {result.steps:,} steps{errors and ': '}{errors}. The checkpoint to use is {result.checkpoint}."
+    )
+    status = status_of(result.cache, output) if result.cache else 0
+    return INTERRUPTED if result.stopped_by == "signal" else status
+
+
+def train_with(options: Options, output: Path) -> TrainResult:
+    split = options.split()
+    require(
+        split.name in ("all", "train"), "data.split", split.name, "training makes its own split; leave it out"
+    )
+    require(not options.cache.overwrite, "cache.overwrite", "true", "only `planner cache` empties a cache")
+    require_no_run(output)
+    features = features_from(options.features) if options.features else None
+    model_settings, variation = dict(options.model), dict(options.augmentation)
+    model, augmentation = model_settings.pop("name", None), str(variation.pop("name", "auto"))
+    dataset = options.optional_dataset()
+    with recorded(output, options, write=is_main_process()):
+        result = train(
+            options.cache.path,
+            output,
+            dataset=dataset,
+            features=features,
+            scenario_filter=options.scenario_filter,
+            splitter=split.splitter,
+            model=model,
+            model_settings=model_settings,
+            start_from=options.start_from,
+            losses=_losses(options.loss),
+            metrics=functions_from(options.metrics, "metrics"),
+            augmentation=(augmentation, variation),
+            sampling=options.sampling,
+            closed_loop=options.closed_loop,
+            trainer=options.trainer,
+            workers=options.pool(),
+            seed=options.seed,
+        )
+    if is_main_process():
+        resolved = replace(
+            options,
+            features=resolved_features(options.features, result.settings["features"]),
+            model=result.settings["model"]["settings"] | {"name": model or result.settings["model"]["name"]},
+        )
+        with recorded(output, resolved):
+            write_summary(output, vars(result) | {"cache": result.cache and result.cache.summary()})
+    return result
+
+
+def _losses(values: dict[str, Any]) -> Losses:
+    losses: dict[str, Any] = {}
+    for name, value in values.items():
+        key = f"loss.{name}"
+        if isinstance(value, list) or ":" in str(value):
+            target, weight = convert(tuple[str, float], value if isinstance(value, list) else [value, 1], key)
+            losses[name] = load(target, key), weight
+        else:
+            losses[name] = convert(float, value, key)
+    return losses

@@ -1,0 +1,154 @@
+"""The ego and the agents around it, with their histories and futures."""
+
+import math
+
+import numpy as np
+
+from planner.features.lanes import TIE_M, position_of
+from planner.scene.frames import wrap
+from planner.scene.scene import AX, FIRST_STATIC_KIND, HEADING, VX, VY, ObjectKind, Objects, X, Y
+from planner.support.kernels import kernel, leaf
+
+EGO_KIND = len(ObjectKind)
+STATE_WIDTH = 6  # x, y, the heading's cosine and sine, vx, vy
+
+
+@kernel
+def nearest_rows(objects: Objects, frame: int, x: float, y: float, radius_m: float, limit: int) -> np.ndarray:
+    """The rows of a frame's nearest objects, nearest first."""
+    rows, keys = np.empty(limit + 1, np.int64), np.empty(limit + 1, np.int64)
+    count = 0
+    for row in range(objects.offsets[frame], objects.offsets[frame + 1]):
+        distance = math.sqrt((objects.position[row, 0] - x) ** 2 + (objects.position[row, 1] - y) ** 2)
+        if distance <= radius_m + TIE_M:
+            key, place = int(distance / TIE_M + 0.5), count
+            while place > 0 and keys[place - 1] > key:
+                rows[place], keys[place] = rows[place - 1], keys[place - 1]
+                place -= 1
+            rows[place], keys[place] = row, key
+            count = min(count + 1, limit)
+    return rows[:count]
+
+
+@kernel
+def track_rows(objects: Objects, rows: np.ndarray, frames: np.ndarray) -> np.ndarray:
+    """[rows, frames]: where the track of each row is in each frame, or -1."""
+    found = np.full((len(rows), len(frames)), -1, np.int64)
+    if len(rows) == 0:
+        return found
+    # A small table keyed by the track's low bits spares most of the searching.
+    tracks, table = np.empty(len(rows), np.int64), np.full(1024, -1, np.int64)
+    for agent, row in enumerate(rows):
+        tracks[agent], table[objects.track[row] & 1023] = objects.track[row], agent
+    for step, frame in enumerate(frames):
+        for row in range(objects.offsets[frame], objects.offsets[frame + 1]) if frame >= 0 else range(0):
+            agent = table[objects.track[row] & 1023]
+            if agent >= 0 and tracks[agent] != objects.track[row]:
+                agent = position_of(tracks, objects.track[row])
+            if agent >= 0:
+                found[agent, step] = row
+    return found
+
+
+@kernel
+def rows_in_use(
+    objects: Objects, ego: np.ndarray, past: np.ndarray, future: np.ndarray, radius_m: float, limit: int
+) -> np.ndarray:
+    """A mask of the rows that `actor_states` reads for any of these samples."""
+    used = np.zeros(len(objects.track), np.bool_)
+    for sample in range(len(past)):
+        present = past[sample, -1]
+        rows = nearest_rows(objects, present, ego[present, X], ego[present, Y], radius_m, limit)
+        for frames in (past[sample], future[sample]):
+            found = track_rows(objects, rows, frames)
+            for agent, row in enumerate(rows):
+                used[row] = True
+                for step in range(len(frames) if objects.kind[row] < FIRST_STATIC_KIND else 0):
+                    if found[agent, step] >= 0:
+                        used[found[agent, step]] = True
+    return used
+
+
+@leaf
+def _write_state(
+    out: np.ndarray, x: float, y: float, heading: float, vx: float, vy: float, frame: tuple
+) -> None:
+    origin_x, origin_y, origin_heading, cos, sin = frame
+    x, y = x - origin_x, y - origin_y
+    out[0], out[1] = cos * x + sin * y, cos * y - sin * x
+    out[2], out[3] = math.cos(heading - origin_heading), math.sin(heading - origin_heading)
+    if math.isfinite(vx) and math.isfinite(vy):
+        out[4], out[5] = cos * vx + sin * vy, cos * vy - sin * vx
+
+
+@leaf
+def _frame_of(pose: np.ndarray) -> tuple[float, float, float, float, float]:
+    return pose[X], pose[Y], pose[HEADING], math.cos(pose[HEADING]), math.sin(pose[HEADING])
+
+
+@kernel
+def actor_states(
+    objects: Objects, rows: np.ndarray, ego: np.ndarray, frames: np.ndarray, origin: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """States [1 + rows, frames, STATE_WIDTH] seen from `origin`, the ego's first, and where they are valid.
+
+    An object that cannot move has its present state at every frame. An unknown velocity is 0.
+    """
+    states = np.zeros((1 + len(rows), len(frames), STATE_WIDTH), np.float32)
+    valid = np.zeros((1 + len(rows), len(frames)), np.bool_)
+    found, seen_from = track_rows(objects, rows, frames), _frame_of(origin)
+    for step, frame in enumerate(frames):
+        if frame < 0:
+            continue
+        x, y, heading, cos, sin = _frame_of(ego[frame])
+        vx, vy = cos * ego[frame, VX] - sin * ego[frame, VY], sin * ego[frame, VX] + cos * ego[frame, VY]
+        _write_state(states[0, step], x, y, heading, vx, vy, seen_from)
+        valid[0, step] = True
+        for agent, present_row in enumerate(rows):
+            row = found[agent, step] if objects.kind[present_row] < FIRST_STATIC_KIND else present_row
+            if row >= 0:
+                x, y, heading = (
+                    objects.position[row, 0],
+                    objects.position[row, 1],
+                    float(objects.heading[row]),
+                )
+                vx, vy = float(objects.velocity[row, 0]), float(objects.velocity[row, 1])
+                _write_state(states[1 + agent, step], x, y, heading, vx, vy, seen_from)
+                valid[1 + agent, step] = True
+    return states, valid
+
+
+@kernel
+def ego_motion(ego: np.ndarray, past: np.ndarray, step_s: float) -> np.ndarray:
+    """[1, 3]: speed and acceleration along the heading, and yaw rate over the last `step_s`."""
+    motion = np.zeros((1, 3), np.float32)
+    motion[0, 0], motion[0, 1] = ego[past[-1], VX], ego[past[-1], AX]
+    if len(past) > 1 and past[-2] >= 0:
+        motion[0, 2] = wrap(ego[past[-1], HEADING] - ego[past[-2], HEADING]) / step_s
+    return motion
+
+
+@kernel
+def local_poses(poses: np.ndarray, frames: np.ndarray, origin: np.ndarray) -> np.ndarray:
+    """[1, frames, 3] seen from `origin`; 0 where a frame is missing."""
+    local = np.zeros((1, len(frames), 3), np.float32)
+    origin_x, origin_y, heading, cos, sin = _frame_of(origin)
+    for step, frame in enumerate(frames):
+        if frame >= 0:
+            x, y = poses[frame, X] - origin_x, poses[frame, Y] - origin_y
+            local[0, step, 0], local[0, step, 1] = cos * x + sin * y, cos * y - sin * x
+            local[0, step, 2] = wrap(poses[frame, HEADING] - heading)
+    return local
+
+
+@kernel
+def pairs_within(sources: np.ndarray, destinations: np.ndarray, radii_m: np.ndarray) -> np.ndarray:
+    """[2, pairs]: every source within a destination's own radius of it, grouped by destination."""
+    pairs = np.empty((2, len(sources) * len(destinations) + 1), np.int64)
+    count = 0
+    for destination in range(len(destinations)):
+        x, y, limit = destinations[destination, 0], destinations[destination, 1], radii_m[destination] ** 2
+        for source in range(len(sources)):
+            pairs[0, count], pairs[1, count] = source, destination
+            count += (sources[source, 0] - x) ** 2 + (sources[source, 1] - y) ** 2 <= limit
+    return pairs[:, :count].copy()

@@ -1,0 +1,45 @@
+"""The feature sets and augmentations by name, and feature sets from their stored settings."""
+
+import inspect
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from planner.features.default import DefaultFeatures
+from planner.features.feature_set import Augmentation, FeatureBuilder, FeatureSet
+from planner.features.perturbation import Perturbation
+from planner.support.errors import InputError
+from planner.support.plugins import imported_subclass
+from planner.support.settings import from_mapping
+
+FEATURE_SETS: dict[str, type[FeatureSet]] = {"default": DefaultFeatures}
+AUGMENTATIONS: dict[str, type[Augmentation]] = {"perturb": Perturbation}
+USUAL_AUGMENTATION = {"default": "perturb"}  # by feature set
+
+
+def augmentation_for(features: FeatureSet, name: str, settings: Mapping[str, Any]) -> Augmentation | None:
+    """By name; "auto" is the one that goes with the features, and "none" is none."""
+    name = USUAL_AUGMENTATION[features.name] if name == "auto" else name
+    if name == "none":
+        return None
+    if name not in AUGMENTATIONS:
+        raise InputError(f"augmentation={name}: must be auto, none or {' or '.join(AUGMENTATIONS)}.")
+    return from_mapping(AUGMENTATIONS[name], settings, "augmentation.")
+
+
+def stored_features(settings: Mapping[str, Any], source: object, *, with_extra: bool) -> FeatureSet:
+    """The inverse of `FeatureSet.settings`. The user's builders are needed only to build new samples."""
+    try:
+        own = {key: value for key, value in settings.items() if key not in ("name", "extra")}
+        features = from_mapping(FEATURE_SETS[settings["name"]], own, "features.")
+        listed = [(str(extra["name"]), dict(extra["settings"])) for extra in settings["extra"]]
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{source}: its feature settings cannot be read ({error}).") from error
+    if not with_extra:
+        return features
+    builders = []
+    for name, attributes in listed:
+        kind = imported_subclass(FeatureBuilder, name, source)
+        accepted = inspect.signature(kind).parameters
+        builders.append(kind(**{key: value for key, value in attributes.items() if key in accepted}))
+    return replace(features, extra=tuple(builders))

@@ -1,0 +1,130 @@
+"""What a set of features provides, and how a user's own builder adds to one."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from planner.scene.lane_map import LaneMap
+from planner.scene.scene import Scene
+from planner.support.errors import InputError
+from planner.support.plugins import describe_plugin
+from planner.support.settings import option
+
+GRID_S = 0.1  # simulation's step: times on this grid are the same there as in a log
+EXTRA = "extra."  # marks the arrays of the user's builders in a sample
+
+# One sample's arrays. Batching joins each along its first axis, except that `a_to_b` is a [2, edges] index
+# from the nodes `a_position` to the nodes `b_position`.
+Sample = dict[str, np.ndarray]
+
+
+class Moment(NamedTuple):
+    """A frame of a scene, with the frames around it that features sample. -1 stands for one that is missing."""
+
+    scene: Scene
+    lane_map: LaneMap
+    past: np.ndarray  # int64, oldest first; the last is the present
+    future: np.ndarray  # int64
+
+    @property
+    def present(self) -> int:
+        return int(self.past[-1])
+
+
+@dataclass(frozen=True, kw_only=True)
+class FeatureSet(ABC):
+    """Settings, and the code that encodes a moment with them.
+
+    A cache keeps only the rows of a log that `object_rows` asks for, and calls `encode` on them as it loads.
+    """
+
+    name: ClassVar[str]
+    future_s: float = 8.0
+    future_poses: int = 16
+    extra: tuple["FeatureBuilder", ...] = option((), "builders of your own, each as file.py:Name")
+
+    @abstractmethod
+    def offsets(self, step_s: float) -> tuple[np.ndarray, np.ndarray]:
+        """The past (ending in 0) and the future, in frames from the present, for frames `step_s` apart."""
+
+    @abstractmethod
+    def object_rows(self, scene: Scene, past: np.ndarray, future: np.ndarray) -> np.ndarray:
+        """A mask of the object rows that `encode` reads, for [samples, frames] arrays of moments."""
+
+    @abstractmethod
+    def encode(self, moment: Moment) -> Sample:
+        """Holds `actor_position`, `lane_position`, `target` and `target_valid`, among others."""
+
+    @property
+    def pose_step_s(self) -> float:
+        return self.future_s / self.future_poses
+
+    @property
+    def lookback_s(self) -> float:
+        """How much history a simulation must show."""
+        return -GRID_S * float(self.offsets(GRID_S)[0][0])
+
+    def counts(self, sample: Sample) -> tuple[int, int]:
+        """How many agents and lane nodes of the scene a sample holds."""
+        return len(sample["actor_position"]) - 1, len(sample["lane_position"])
+
+    def map_to_store(self, lane_map: LaneMap) -> LaneMap:
+        """The map without what `encode` does not read."""
+        return lane_map
+
+    def frames(self, scene: Scene, present: np.ndarray | int) -> tuple[np.ndarray, np.ndarray]:
+        """The past and future frames of one present frame, or of each of several."""
+        past, future = (np.add.outer(present, offsets) for offsets in self.offsets(scene.step_s))
+        return np.maximum(past, -1), np.where(future < len(scene), future, -1)
+
+    def build(self, scene: Scene, lane_map: LaneMap, frame: int) -> Sample:
+        """The features at a frame. Frames that the scene lacks are masked."""
+        moment = Moment(scene, lane_map, *self.frames(scene, frame))
+        return self.encode(moment) | self.build_extra(scene, lane_map, frame)
+
+    def extra_offsets(self, step_s: float) -> np.ndarray:
+        """The frames that the user's builders see: the features' whole history, on the simulation's grid."""
+        return np.arange(self.offsets(GRID_S)[0][0], 1) * round(GRID_S / step_s)
+
+    def build_extra(self, scene: Scene, lane_map: LaneMap, frame: int) -> Sample:
+        sample: Sample = {}
+        if not self.extra:
+            return sample
+        frames = frame + self.extra_offsets(scene.step_s)
+        history = scene.take(frames[frames >= 0], GRID_S)
+        for builder in self.extra:
+            for name, value in builder.build(history, lane_map).items():
+                array = np.atleast_1d(value)
+                if array.dtype.kind not in "biuf" or not name.isidentifier() or EXTRA + name in sample:
+                    raise InputError(f"{type(builder).__name__}: {name!r} must be a new name for numbers.")
+                sample[EXTRA + name] = array.astype(np.float32) if array.dtype.kind == "f" else array
+        return sample
+
+    def settings(self) -> dict[str, Any]:
+        """Everything that decides the features, as JSON values."""
+        own = {field.name: getattr(self, field.name) for field in fields(self)}
+        extra = [describe_plugin(builder) for builder in self.extra]
+        return dict(json.loads(json.dumps({"name": self.name, **own, "extra": extra})))
+
+
+class Augmentation(ABC):
+    """Varies a training sample each time that it is loaded."""
+
+    @abstractmethod
+    def encode(self, features: FeatureSet, moment: Moment, random: np.random.Generator) -> Sample:
+        """What `features.encode(moment)` gives, but varied."""
+
+
+class FeatureBuilder(ABC):
+    """The base of a user's own features. Its attributes are its settings, and count in a cache's fingerprint."""
+
+    @abstractmethod
+    def build(self, history: Scene, lane_map: LaneMap) -> Mapping[str, np.ndarray]:
+        """Named arrays for the last frame of `history`, which is on a 0.1 s grid as in simulation.
+
+        A batch joins each array along its first axis, and `<name>_batch` gives the sample of each row.
+        """

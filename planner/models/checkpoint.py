@@ -1,0 +1,77 @@
+"""Models by name, and the settings that a checkpoint carries to build one again."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from planner.features.catalog import stored_features
+from planner.features.feature_set import FeatureSet
+from planner.models.lanegcn import LaneGCN
+from planner.models.model import Model
+from planner.support.errors import InputError, did_you_mean
+from planner.support.plugins import as_json, imported_subclass, load, typed_arguments
+from planner.trainer.checkpoints import load_checkpoint, load_weights
+
+MODELS: dict[str, type[Model]] = {"lanegcn": LaneGCN}
+
+
+def model_class(model: str | type[Model]) -> type[Model]:
+    """A built-in model by name, or the user's own as a class or as `file.py:Name`."""
+    if isinstance(model, str) and ":" not in model and model not in MODELS:
+        known = ", ".join(MODELS)
+        raise InputError(f"model={model}: must be {known} or file.py:Name.{did_you_mean(model, MODELS)}")
+    kind = (MODELS.get(model) or load(model, "model")) if isinstance(model, str) else model
+    if not (isinstance(kind, type) and issubclass(kind, Model)):
+        raise InputError(f"model={model}: must be a subclass of planner.Model.")
+    return kind
+
+
+def describe_model(kind: type[Model], settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Its name and every setting, defaults included, so that a later change of a default breaks nothing."""
+    parameters = list(inspect.signature(kind).parameters.values())[1:]
+    defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
+    name = next((name for name, built_in in MODELS.items() if built_in is kind), kind.__name__)
+    return {
+        "name": name,
+        "settings": as_json(defaults | typed_arguments(kind, settings, "model"), f"model={name}"),
+    }
+
+
+def build_model(kind: type[Model], features: FeatureSet, settings: Mapping[str, Any]) -> Model:
+    return kind(features, **typed_arguments(kind, settings, "model"))
+
+
+@dataclass(frozen=True)
+class Trained:
+    """A model with its weights, and what its checkpoint says of it."""
+
+    model: Model
+    description: dict[str, Any]
+    training_logs: Sequence[str]
+
+
+def load_trained(path: str | Path) -> Trained:
+    """Opens a checkpoint. It runs no code from the file: a user's own classes must be imported already."""
+    path = Path(path).expanduser()
+    checkpoint = load_checkpoint(path)
+    metadata = checkpoint.get("metadata", {})
+    try:
+        description, feature_settings = dict(metadata["model"]), metadata["features"]
+        name, settings = description["name"], dict(description["settings"])
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{path}: a checkpoint, but not of a planning model ({error!r}).") from error
+    kind = MODELS.get(name) or imported_subclass(Model, name, path)
+    features = stored_features(feature_settings, path, with_extra=True)
+    try:
+        model = build_model(kind, features, settings)
+    except InputError as error:
+        raise InputError(f"{path}: its model cannot be built. {error}") from error
+    load_weights(model, checkpoint["model"], path)
+    return Trained(model.eval(), description, metadata.get("training_logs", []))
+
+
+def load_model(path: str | Path) -> Model:
+    """The trained model of a checkpoint, in evaluation mode. Its `features` say what it reads."""
+    return load_trained(path).model

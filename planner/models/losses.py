@@ -1,0 +1,65 @@
+"""Loss terms. Each takes a Prediction and its SceneGraph, and returns one value for each sample."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy, smooth_l1_loss
+
+from planner.models.batch import SceneGraph
+from planner.models.layers import sum_into
+from planner.models.model import Prediction
+
+Term = Callable[[Prediction, SceneGraph], Tensor]
+
+_HEADING_WEIGHT = 3.0
+_LOSER_SHARE = 0.05  # of the imitation loss; it keeps modes that seldom win on the road
+
+
+def masked_mean(values: Tensor, valid: Tensor) -> Tensor:
+    """Over the last axis; 0 where nothing is valid."""
+    return torch.where(valid, values, 0).sum(dim=-1) / valid.sum(dim=-1).clamp(min=1)
+
+
+def angle_between(a: Tensor, b: Tensor) -> Tensor:
+    return torch.remainder(a - b + torch.pi, 2 * torch.pi) - torch.pi
+
+
+def _huber(errors: Tensor, beta: float) -> Tensor:
+    return smooth_l1_loss(errors, torch.zeros_like(errors), reduction="none", beta=beta)
+
+
+def _nearest_mode(prediction: Prediction, graph: SceneGraph) -> Tensor:
+    distances = (prediction.trajectories.detach()[..., :2] - graph.target[:, None, :, :2]).norm(dim=-1)
+    return masked_mean(distances, graph.target_valid[:, None]).argmin(dim=1)
+
+
+def imitation(prediction: Prediction, graph: SceneGraph) -> Tensor:
+    """The error of the mode nearest the target. Early poses weigh more: they are the ones that get driven."""
+    trajectories, target = prediction.trajectories, graph.target[:, None]
+    errors = _huber(trajectories[..., :2] - target[..., :2], 0.25).sum(dim=-1)
+    errors = errors + _HEADING_WEIGHT * _huber(angle_between(trajectories[..., 2], target[..., 2]), 0.05)
+    weights = torch.arange(1, errors.size(2) + 1, device=errors.device).rsqrt()
+    by_mode = masked_mean(errors * weights / weights.mean(), graph.target_valid[:, None])
+    nearest = by_mode.gather(1, _nearest_mode(prediction, graph)[:, None])[:, 0]
+    return (1 - _LOSER_SHARE) * nearest + _LOSER_SHARE * by_mode.mean(dim=1)
+
+
+def mode_choice(prediction: Prediction, graph: SceneGraph) -> Tensor:
+    """Teaches the logits to name the mode nearest the target."""
+    loss = cross_entropy(prediction.logits, _nearest_mode(prediction, graph), reduction="none")
+    return loss * graph.target_valid.any(dim=1)
+
+
+def forecast(prediction: Prediction, graph: SceneGraph) -> Tensor:
+    """The error of the actors' forecasts, over the steps at which they were seen."""
+    samples = graph.target.size(0)
+    if prediction.actor_futures is None:
+        return graph.target.new_zeros(samples)
+    errors = _huber(prediction.actor_futures - graph.actor_future[..., :2], 1.0).sum(dim=-1)
+    valid = graph.actor_future_valid
+    total = sum_into(torch.where(valid, errors, 0).sum(dim=1), graph.actor_batch, samples)
+    return total / sum_into(valid.sum(dim=1), graph.actor_batch, samples).clamp(min=1)
+
+
+LOSSES: dict[str, Term] = {"imitation": imitation, "mode_choice": mode_choice, "forecast": forecast}

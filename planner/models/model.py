@@ -1,0 +1,47 @@
+"""What a model is, and what it returns."""
+
+from collections.abc import Mapping
+from typing import ClassVar, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from planner.features.feature_set import FeatureSet
+
+
+class Prediction(NamedTuple):
+    """All in the frame of each sample's ego, at the times of the features' target."""
+
+    trajectories: Tensor  # [samples, modes, poses, 3]: the rear axle's x, y and heading
+    logits: Tensor  # [samples, modes]
+    actor_futures: Tensor | None = None  # [actors, poses, 2]: where each box's centre will be
+
+    @property
+    def likeliest(self) -> Tensor:
+        """[samples, poses, 3]."""
+        return self.mode(self.logits.argmax(dim=1))
+
+    def mode(self, index: Tensor) -> Tensor:
+        """One mode for each sample."""
+        return torch.take_along_dim(self.trajectories, index[:, None, None, None], dim=1)[:, 0]
+
+    @classmethod
+    def of(cls, output: "Tensor | Prediction") -> "Prediction":
+        """A model may also return one trajectory for each sample, [samples, poses, 3]."""
+        if isinstance(output, Tensor):
+            output = cls(output[:, None], output.new_zeros(len(output), 1))
+        return cls(*(None if part is None else part.float() for part in output))  # type: ignore[arg-type]
+
+
+class Model(nn.Module):
+    """The base of every network that plans.
+
+    A subclass is built as `Subclass(features, **settings)`, where the settings are numbers, text or lists that a
+    checkpoint can store. Its `forward` takes a SceneGraph and returns a Prediction or a trajectory tensor.
+    """
+
+    loss_weights: ClassVar[Mapping[str, float]] = {"imitation": 1.0, "mode_choice": 0.5, "forecast": 0.3}
+
+    def __init__(self, features: FeatureSet) -> None:
+        super().__init__()
+        self.features = features

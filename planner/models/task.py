@@ -1,0 +1,106 @@
+"""Imitation of logged driving, as a task and samples for the trainer."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torchmetrics import MeanMetric
+
+from planner.cache.reader import Cache
+from planner.datasets.dataset import short_hash
+from planner.features.default import DefaultFeatures
+from planner.features.feature_set import Augmentation
+from planner.models.batch import SceneGraph, collate
+from planner.models.losses import Term
+from planner.models.metrics import BASELINE, ERRORS, errors
+from planner.models.model import Model, Prediction
+from planner.support.errors import InputError
+from planner.trainer import Step, Task
+
+
+@dataclass(frozen=True)
+class CachedSamples:
+    """Some rows of a cache, in the form that the trainer shuffles and shares out."""
+
+    cache: Cache
+    rows: np.ndarray
+    augmentation: Augmentation | None = None
+    weights: np.ndarray | None = None  # each sample's chance of being drawn
+    loss_weights: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def sizes(self) -> np.ndarray:
+        samples = self.cache.contents.samples
+        return samples.lane_nodes[self.rows] + samples.agents[self.rows] + 1
+
+    def digest(self) -> str:
+        """Tells these samples from any others, wherever their cache is."""
+        tokens = self.cache.contents.samples.token[self.rows]
+        return short_hash(len(tokens), int((tokens * np.arange(1, len(tokens) + 1, dtype=np.uint64)).sum()))
+
+    def batch(self, indices: np.ndarray, seeds: np.ndarray) -> SceneGraph:
+        rows = self.rows[indices].tolist()
+        pairs = zip(rows, seeds.tolist(), strict=True)
+        graph = collate([self.cache.sample(row, self.augmentation, seed) for row, seed in pairs])
+        graph.names = np.array([self.cache.name(row) for row in rows])
+        if self.loss_weights is not None:
+            graph.loss_weight = torch.from_numpy(self.loss_weights[indices].astype(np.float32))
+        return graph
+
+
+class PlanningTask(Task):
+    """`losses` maps a name to a weight and a term; `metrics` are the user's own, with the same signature."""
+
+    def __init__(
+        self,
+        model: Model,
+        losses: Mapping[str, tuple[float, Term]],
+        metrics: Mapping[str, Term] | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        closed_loop: Callable[[Model], Mapping[str, Any]] | None = None,
+    ) -> None:
+        self.model: Model = model
+        self.losses, self.own_metrics, self.closed_loop = dict(losses), dict(metrics or {}), closed_loop
+        self.metadata = dict(metadata or {})
+        baseline = [BASELINE] if isinstance(model.features, DefaultFeatures) else []
+        self.metrics = {
+            name: MeanMetric(nan_strategy="disable") for name in (*ERRORS, *baseline, *self.own_metrics)
+        }
+
+    def training_step(self, batch: SceneGraph) -> Step:
+        return self._step(batch, self._predict(batch), {})
+
+    def validation_step(self, batch: SceneGraph) -> Step:
+        prediction, features = self._predict(batch), self.model.features
+        with torch.autocast(batch.target.device.type, enabled=False):
+            values = errors(prediction, batch, features.pose_step_s)
+            values |= {name: metric(prediction, batch) for name, metric in self.own_metrics.items()}
+        # A sample at the very end of its log has no target, so it has no error either.
+        has_target = batch.target_valid.any(dim=1).float()
+        inputs = {name: (torch.where(has_target > 0, value, 0), has_target) for name, value in values.items()}
+        return self._step(batch, prediction, inputs)
+
+    def evaluate(self) -> Mapping[str, Any]:
+        return self.closed_loop(self.model) if self.closed_loop else {}
+
+    def _predict(self, batch: SceneGraph) -> Prediction:
+        prediction = Prediction.of(self.model(batch))
+        shape = prediction.trajectories.shape
+        if (shape[0], *shape[2:]) != batch.target.shape:
+            wanted = list(batch.target.shape)
+            raise InputError(
+                f"model={type(self.model).__name__}: a trajectory tensor must have the shape {wanted}."
+            )
+        return prediction
+
+    def _step(self, batch: SceneGraph, prediction: Prediction, metric_inputs: Mapping[str, Any]) -> Step:
+        scale = batch.loss_weight if "loss_weight" in batch else 1.0
+        terms = {name: (term(prediction, batch) * scale).mean() for name, (_, term) in self.losses.items()}
+        loss = torch.stack([weight * terms[name] for name, (weight, _) in self.losses.items()]).sum()
+        logs = {"terms": {name: value.detach() for name, value in terms.items()}}
+        return Step(loss, batch.num_graphs, logs, batch.names if "names" in batch else (), metric_inputs)

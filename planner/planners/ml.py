@@ -1,0 +1,67 @@
+"""Drives with a trained network."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import torch
+
+from planner.models.batch import SceneGraph, collate
+from planner.models.checkpoint import load_trained
+from planner.models.model import Model, Prediction
+from planner.scene.frames import to_world
+from planner.simulation import Observation, Plan
+from planner.support.errors import InputError
+from planner.support.plugins import load_module
+
+
+class NetworkPlanner:
+    """Follows a model's likeliest mode. All the scenarios of a step are one batch."""
+
+    def __init__(self, model: Model) -> None:
+        self.model, self.features = model, model.features
+        self.history_s = self.features.lookback_s
+        self.step_s = self.features.pose_step_s
+
+    def predict(self, observations: Sequence[Observation]) -> tuple[Prediction, SceneGraph]:
+        histories = [(observation.history, observation.lane_map) for observation in observations]
+        graph = collate(
+            [self.features.build(scene, lane_map, len(scene) - 1) for scene, lane_map in histories]
+        )
+        with torch.inference_mode():
+            graph = graph.to(next(self.model.parameters()).device)
+            return Prediction.of(self.model(graph)), graph
+
+    def plan_batch(self, observations: Sequence[Observation]) -> list[Plan]:
+        local = self.predict(observations)[0].likeliest.cpu().double().numpy()
+        return [self.plan_from(*pair) for pair in zip(observations, local, strict=True)]
+
+    def plan_from(self, observation: Observation, local_poses: np.ndarray) -> Plan:
+        """A trajectory of the model as a plan that starts at the ego."""
+        present = observation.ego[:3]
+        poses = np.vstack([present, to_world(local_poses, present)])
+        return Plan.from_poses(poses, observation.time_us, self.step_s)
+
+
+class MLPlanner(NetworkPlanner):
+    """The model of a checkpoint. `plugins` are the files or modules that define your own model or features."""
+
+    def __init__(
+        self,
+        checkpoint: Path | None = None,
+        device: Literal["auto", "cpu", "cuda"] = "auto",
+        plugins: tuple[str, ...] = (),
+    ) -> None:
+        if checkpoint is None:
+            raise InputError(
+                "planner.checkpoint: name the checkpoint to drive with, such as checkpoints/best.pt."
+            )
+        if device == "cuda" and not torch.cuda.is_available():
+            raise InputError("planner.device=cuda: PyTorch sees no GPU here.")
+        for source in plugins:
+            load_module(source, "plugins")
+        trained = load_trained(checkpoint)
+        on_gpu = device != "cpu" and torch.cuda.is_available()
+        super().__init__(trained.model.to("cuda" if on_gpu else "cpu"))
+        self.checkpoint, self.training_logs = Path(checkpoint).expanduser(), trained.training_logs

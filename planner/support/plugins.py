@@ -1,0 +1,127 @@
+"""The user's own classes and functions, named as `package.module:Name` or `file.py:Name`."""
+
+import dataclasses
+import hashlib
+import importlib
+import importlib.util
+import inspect
+import json
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from types import ModuleType
+from typing import Any, get_type_hints
+
+import yaml
+
+from planner.support.errors import InputError, describe, did_you_mean
+from planner.support.settings import convert
+
+
+def load(target: str, key: str) -> Any:
+    """Imports what `target` names. `key` is the setting to blame when that fails."""
+    source, _, name = target.rpartition(":")
+    if not source:
+        raise InputError(f"{key}={target}: name your own as file.py:Name or package.module:Name.")
+    module = load_module(source, key)
+    if not hasattr(module, name):
+        raise InputError(f"{key}={target}: {source} defines no {name}.{did_you_mean(name, vars(module))}")
+    return getattr(module, name)
+
+
+def load_module(source: str, key: str) -> ModuleType:
+    if source.endswith(".py"):
+        path = Path(source).expanduser().resolve()
+        if not path.is_file():
+            raise InputError(f"{key}: {path} does not exist.")
+        folder, name = path.parent, path.stem
+    else:
+        path, folder, name = None, Path.cwd(), source
+    # Workers inherit sys.path, so they find the module under the same name.
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
+    importlib.invalidate_caches()
+    try:
+        found = importlib.util.find_spec(name) if "." not in name or path is None else None
+        if path and (found is None or Path(found.origin or "").resolve() != path):
+            raise InputError(
+                f"{key}: {path} cannot be imported as {name!r}, a name that is taken. Rename it."
+            )
+        return importlib.import_module(name)
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"{key}: importing {source} failed with {describe(error)}") from error
+
+
+def typed_arguments(factory: Any, values: Mapping[str, Any], key: str) -> dict[str, Any]:
+    """Keyword arguments for `factory` from text, converted by its annotations or else by its defaults."""
+    parameters = inspect.signature(factory).parameters
+    open_ended = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+    try:
+        annotated = factory.__init__ if isinstance(factory, type) else factory
+        hints = get_type_hints(factory if dataclasses.is_dataclass(factory) else annotated)
+    except (NameError, TypeError):
+        hints = {}
+    arguments = {}
+    for name, value in values.items():
+        if name not in parameters and not open_ended:
+            hint = did_you_mean(f"{key}.{name}", [f"{key}.{other}" for other in parameters])
+            known = f" The keys are {', '.join(parameters)}." if parameters else ""
+            raise InputError(f"{key}.{name}: no such key.{hint or known}")
+        default = parameters[name].default if name in parameters else None
+        if name in hints or isinstance(default, bool | float | str):
+            arguments[name] = convert(hints.get(name, type(default)), value, f"{key}.{name}")
+        else:
+            arguments[name] = _guessed(value)
+    return arguments
+
+
+def _guessed(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_guessed(item) for item in value]
+    try:
+        guess = yaml.safe_load(value) if isinstance(value, str) else value
+    except yaml.YAMLError:
+        return value
+    return guess if guess is None or isinstance(guess, bool | int | float) else value
+
+
+def describe_plugin(instance: Any) -> dict[str, Any]:
+    """An object's class, a digest of that class's source, and its public attributes, as JSON values."""
+    kind = type(instance)
+    public = {name: value for name, value in vars(instance).items() if not name.startswith("_")}
+    try:
+        code = hashlib.sha256(inspect.getsource(kind).encode()).hexdigest()[:16]
+    except (OSError, TypeError):  # typed at a prompt
+        code = None
+    return {"name": kind.__name__, "code": code, "settings": as_json(public, kind.__name__)}
+
+
+def as_json(settings: Mapping[str, Any], owner: str) -> dict[str, Any]:
+    def plain(value: Any) -> Any:
+        if isinstance(value, Path):
+            return str(value)
+        if hasattr(value, "tolist"):
+            return value.tolist()
+        raise InputError(
+            f"{owner}: its settings are stored, so they must be numbers, text or lists, not a "
+            f"{type(value).__name__}. An attribute whose name starts with an underscore is no setting."
+        )
+
+    return dict(json.loads(json.dumps(dict(settings), default=plain)))
+
+
+def imported_subclass(base: type, name: str, source: object) -> Any:
+    """The class that a stored file names. Files are data, so only the user can have it imported."""
+    found, waiting = None, [base]
+    while waiting:
+        kind = waiting.pop(0)
+        found = kind if kind.__name__ == name else found
+        waiting += kind.__subclasses__()
+    if found is None:
+        raise InputError(
+            f"{source}: needs your own {base.__name__} called {name}. Add plugins=FILE.py with the file or "
+            "module that defines it; from Python, import it first."
+        )
+    return found
