@@ -7,7 +7,7 @@ import numpy as np
 from planner.scene.lane_map import LaneMap
 from planner.scene.ragged import Ragged
 from planner.scene.shapes import Shapes, contains, near, nearest_edge
-from planner.support.kernels import kernel
+from planner.support.kernels import kernel, leaf
 
 _SPACING_M = 0.5
 _REACH_M = 6.0
@@ -17,10 +17,11 @@ _PER_M_OFF_CENTER = 0.1
 _PER_RADIAN = 4.0
 _NEXT_LANE = 0.5
 _LANE_CHANGE = 8.0
+_JUMP = 100.0  # for a turn that the map does not have; it leaves a gap in the route
 
 
 def driven_blocks(lane_map: LaneMap, centers: np.ndarray) -> np.ndarray:
-    """The ids of the blocks along [frames, 3] poses, and on to the next fork. Each follows the one before."""
+    """The ids of the blocks along [frames, 3] poses, and on to the next fork."""
     lanes = lane_map.lanes
     driven_m = np.cumsum(np.append(0.0, np.hypot(*np.diff(centers[:, :2], axis=0).T)))
     marks_m = np.linspace(0.0, driven_m[-1], min(int(driven_m[-1] / _SPACING_M), 4 * len(centers)) + 1)
@@ -55,24 +56,27 @@ def _misfit(lines: Shapes, polygons: Shapes, poses: np.ndarray) -> np.ndarray:
 
 @kernel
 def _cheapest_walk(costs: np.ndarray, successors: Ragged, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """Viterbi's algorithm. Between samples a walk stays, moves on to a successor, or changes lane."""
+    """Viterbi's algorithm. Between samples a walk stays, moves on to a successor, changes lane or jumps."""
     samples, lanes = costs.shape
-    total, origin = np.full((samples, lanes), np.inf), np.zeros((samples, lanes), np.int64)
-    for lane in range(lanes):
-        total[0, lane] = costs[0, lane]
+    total, origin = costs[0].copy(), np.empty((samples, lanes), np.int64)
     for i in range(1, samples):
+        best = np.argmin(total)
+        reached = np.full(lanes, total[best] + _JUMP)
+        origin[i] = best
         for lane in range(lanes):
-            moves = successors.offsets[lane + 1] - successors.offsets[lane]
-            for move in range(-3, moves):
-                if move >= 0:
-                    target, price = successors.values[successors.offsets[lane] + move], _NEXT_LANE
-                elif move == -3:
-                    target, price = lane, 0.0
-                else:
-                    target, price = left[lane] if move == -2 else right[lane], _LANE_CHANGE
-                if target >= 0 and total[i - 1, lane] + price + costs[i, target] < total[i, target]:
-                    total[i, target], origin[i, target] = total[i - 1, lane] + price + costs[i, target], lane
-    walk = np.full(samples, np.argmin(total[-1]))
+            _offer(reached, origin[i], lane, lane, total[lane])
+            _offer(reached, origin[i], lane, left[lane], total[lane] + _LANE_CHANGE)
+            _offer(reached, origin[i], lane, right[lane], total[lane] + _LANE_CHANGE)
+            for slot in range(successors.offsets[lane], successors.offsets[lane + 1]):
+                _offer(reached, origin[i], lane, successors.values[slot], total[lane] + _NEXT_LANE)
+        total = reached + costs[i]
+    walk = np.full(samples, np.argmin(total))
     for i in range(samples - 1, 0, -1):
         walk[i - 1] = origin[i, walk[i]]
     return walk
+
+
+@leaf
+def _offer(reached: np.ndarray, origin: np.ndarray, source: int, target: int, cost: float) -> None:
+    if target >= 0 and cost < reached[target]:
+        reached[target], origin[target] = cost, source

@@ -4,6 +4,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import combinations
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,8 +21,9 @@ _MOST_VERTICES = 2000
 _STOP_LINE_DEPTH_M = 0.5
 _STOP_LINE_REACH_M = 1.0
 _CROSSWALK_WIDEST_M = 6.0
-_GAP_CLOSED_M = 2.0
-_BEYOND_THE_MAP_M = 30.0
+_WIDEST_GAP_M = 8.0
+_KERB_M = 0.1
+_BEYOND_THE_MAP_M = 10.0
 _MPS_OF_UNIT = {"mph": 0.44704, "kmh": 1 / 3.6, "km/h": 1 / 3.6, "": 1 / 3.6, "mps": 1.0, "m/s": 1.0}
 
 
@@ -44,7 +46,8 @@ def read_map(path: Path, name: str) -> LaneMap:
     areas = _stop_lines(osm, lanes)
     crosswalks = [_polygon(osm, one) for one in lanelets if one.relation.tags.get("subtype") == "crosswalk"]
     areas += [(AreaKind.CROSSWALK, polygon) for polygon in [*crosswalks, *_painted_crosswalks(osm)]]
-    areas += [(AreaKind.ROAD_SEGMENT, part) for part in shapely.get_parts(_road_surface(osm, roads, lanes))]
+    surface = merged([_paving(osm, lanes), *_beyond_the_map(osm, roads, lanes)])
+    areas += [(AreaKind.ROAD_SEGMENT, part) for part in shapely.get_parts(surface)]
     return network_map(name, lanes, areas, repairs)
 
 
@@ -138,27 +141,35 @@ def _stop_lines(osm: Osm, lanes: list[Lane]) -> list[Area]:
     return areas
 
 
-def _painted_crosswalks(osm: Osm) -> Iterator[shapely.Geometry]:
+def _lines_of(osm: Osm, *types: str) -> shapely.Geometry:
+    ways = [nodes for key, nodes in osm.ways.items() if osm.way_types[key] in types]
+    return shapely.MultiLineString([osm.line(nodes) for nodes in ways])
+
+
+def _painted_crosswalks(osm: Osm) -> list[shapely.Geometry]:
     """INTERACTION draws only a crosswalk's two edges, so lines that run side by side are paired."""
-    ways = [nodes for key, nodes in osm.ways.items() if osm.way_types[key] == "pedestrian_marking"]
-    painted = shapely.MultiLineString([osm.line(nodes) for nodes in ways])
-    edges = list(shapely.get_parts(shapely.line_merge(painted)))
-    for index, edge in enumerate(edges):
-        for other in edges[:index]:
-            if edge.hausdorff_distance(other) < _CROSSWALK_WIDEST_M:
-                if (outline := shapely.convex_hull(shapely.union(edge, other))).area > 0:
-                    yield outline
+    edges = shapely.get_parts(shapely.line_merge(_lines_of(osm, "pedestrian_marking")))
+    pairs = [(a, b) for a, b in combinations(edges, 2) if a.hausdorff_distance(b) < _CROSSWALK_WIDEST_M]
+    return [outline for a, b in pairs if (outline := a.union(b).convex_hull).area > 0]
 
 
-def _road_surface(osm: Osm, lanelets: list[Lanelet], lanes: list[Lane]) -> shapely.Geometry:
-    """The lanes and the paving between them. Roads go on where the map ends, and so do the tracks."""
+def _paving(osm: Osm, lanes: list[Lane]) -> shapely.Geometry:
+    """The lanes, and the gaps from a lane to another or to a kerb: shoulders and the slack of junctions."""
+    roadway = merged([lane.polygon for lane in lanes])
+    kerbs = _lines_of(osm, "curbstone", "guard_rail", "road_border")
+    outline = shapely.union(roadway, kerbs.buffer(_KERB_M / 4))
+    closed = outline.buffer(_WIDEST_GAP_M / 2).buffer(-_WIDEST_GAP_M / 2)
+    pieces = shapely.get_parts(closed.difference(kerbs.buffer(_KERB_M)))
+    return merged([roadway, *pieces[shapely.intersects(pieces, roadway.buffer(-_KERB_M))]])
+
+
+def _beyond_the_map(osm: Osm, lanelets: list[Lanelet], lanes: list[Lane]) -> Iterator[shapely.Geometry]:
+    """A road goes on where its map ends, so a car that straddles the end has not left it."""
     entered = {successor for lane in lanes for successor in lane.successors}
-    beyond = []
     for lanelet, lane in zip(lanelets, lanes, strict=True):
         for end, inner, is_open in ((0, 1, lane.id not in entered), (-1, -2, not lane.successors)):
             outward = lane.centerline[end] - lane.centerline[inner]
             if is_open and outward.any():
                 edge = osm.line((lanelet.left[end], lanelet.right[end]))
                 far = edge[::-1] + outward * _BEYOND_THE_MAP_M / np.hypot(*outward)
-                beyond.append(polygon_of(np.vstack([edge, far])))
-    return merged([*(lane.polygon for lane in lanes), *beyond])
+                yield polygon_of(np.vstack([edge, far]))
