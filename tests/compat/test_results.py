@@ -1,0 +1,63 @@
+import shutil
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from planner.compat.results import is_devkit_results, read_devkit_results
+from planner.support.errors import InputError
+
+
+def test_a_real_result_folder_opens(shared):
+    (result,) = read_devkit_results(shared / "nuplan-real/results/one-scenario")
+    assert (result.planner, result.mode, result.score, result.scored) == (
+        "ImitationPlanner",
+        "nonreactive",
+        0,
+        1,
+    )
+    (row,) = result.scores.to_pylist()
+    assert (row["scenario"], row["driving_direction_compliance"], row["error"]) == (
+        "8de10fd86b825304",
+        0.5,
+        None,
+    )
+
+
+def test_joined_final_scores_stay_apart(shared):
+    path = shared / "nuplan-real/results/final-scores.parquet"
+    results = read_devkit_results(path)
+    assert sorted(result.score for result in results) == sorted(pq.read_table(path)["score"].to_pylist())
+    first = results[0]
+    assert (first.planner, first.mode) == ("ImitationPlanner best_1_1.2 test14-random", "open_loop")
+    assert (first.scored, len(first.scores)) == (261, 0)
+
+
+def test_a_folder_of_several_runs_opens(shared):
+    results = read_devkit_results(shared / "golden/simulation/layout")
+    assert [(result.mode, len(result.scores)) for result in results] == [("nonreactive", 4), ("open_loop", 4)]
+    assert not is_devkit_results(shared / "standin")
+
+
+def test_failures_come_from_the_runner_report(shared, tmp_path):
+    folder = shutil.copytree(
+        shared / "nuplan-real/results/one-scenario", tmp_path / "run", copy_function=shutil.copyfile
+    )
+    failure = {
+        "succeeded": False,
+        "scenario_name": "a" * 16,
+        "log_name": "z",
+        "planner_name": "ImitationPlanner",
+    }
+    report = pa.Table.from_pylist([failure | {"error_message": "Traceback\nKeyError: 1\n"}])
+    pq.write_table(report, folder / "runner_report.parquet")
+    (result,) = read_devkit_results(folder)
+    assert result.scores["error"].to_pylist() == [None, "KeyError: 1"]
+    assert result.scored == 1
+
+
+def test_other_files_are_refused_by_name(shared, tmp_path):
+    (tmp_path / "cut.parquet").write_bytes(b"PAR1")
+    for path in (tmp_path / "cut.parquet", shared / "nuplan-real/results/one-scenario/runner_report.parquet"):
+        with pytest.raises(InputError, match=path.name):
+            read_devkit_results(path)
