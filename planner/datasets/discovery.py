@@ -22,6 +22,11 @@ def as_paths(roots: Roots) -> list[Path]:
     return [Path(root).expanduser().absolute() for root in listed]
 
 
+def without_maps(maps: str | Path | None) -> bool:
+    """Whether `data.maps` is the word none. Unset, it means that the maps are looked for."""
+    return maps is not None and str(maps).lower() == "none"
+
+
 def find_files(roots: Sequence[Path], pattern: str) -> list[Path]:
     """The files named by `roots`, or in them, or failing that in the folders below them."""
     found: set[Path] = set()

@@ -1,5 +1,6 @@
 """Maps that list only lanes, given the blocks and junctions that nuPlan's routes and metrics rest on."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -13,6 +14,8 @@ Area = tuple[AreaKind, shapely.Geometry]
 
 _OVERLAP_MARGIN_M = 0.25  # lanes drawn side by side stray into each other by less
 _SEAM_M = 0.05
+_SPACING_M = 0.5
+_MOST_VERTICES = 2000
 
 
 @dataclass
@@ -35,6 +38,15 @@ def polygon_of(ring: np.ndarray) -> shapely.Geometry:
     if len(ring) < 3:
         return shapely.Polygon()
     return shapely.make_valid(shapely.Polygon(ring), method="structure", keep_collapsed=False)
+
+
+def midline(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """Halfway between two borders that run the same way, at equal shares of their lengths."""
+    borders = [shapely.LineString(left), shapely.LineString(right)]
+    steps = min(math.ceil(shapely.length(borders).mean() / _SPACING_M), _MOST_VERTICES)
+    shares = np.linspace(0.0, 1.0, steps + 1)
+    points = [shapely.line_interpolate_point(border, shares, normalized=True) for border in borders]
+    return np.mean([shapely.get_coordinates(side) for side in points], axis=0)
 
 
 def merged(polygons: Sequence[shapely.Geometry], gap_m: float = _SEAM_M) -> shapely.Geometry:

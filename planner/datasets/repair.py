@@ -6,7 +6,7 @@ import numpy as np
 
 
 def sound_rows(frame: np.ndarray, track: np.ndarray, state: np.ndarray, repairs: Counter[str]) -> np.ndarray:
-    """The rows to keep, in order, of boxes as `Objects.from_rows` takes them. A frame or track of -1 is none."""
+    """The rows to keep of boxes as `Objects.from_rows` takes them. A frame or track of -1 is none."""
     known = (frame >= 0) & (track >= 0)
     finite = np.isfinite(state[:, [0, 1, 2, 5, 6]]).all(axis=1)
     rows = np.flatnonzero(known & finite)

@@ -124,7 +124,7 @@ def select(
     drives, anchors = _in_log_order([sieve.sift(page) for page in pages])
     sieve.require_some()
     tokens = wanted.scenario_tokens or ()
-    missing_tokens = np.array(tokens, str)[~np.isin(token_numbers(tokens), anchors.token)] if tokens else []
+    missing_tokens = np.array(tokens, str)[~np.isin(token_numbers(tokens), anchors.token)]
 
     # Tracked egos share no clock with other logs, and those of one log drive at the same time.
     clock_us = anchors.time_us

@@ -6,6 +6,7 @@ from planner.scene.frames import moved_ahead, rotate, wrapped
 from planner.scene.scene import ObjectKind, Objects, Vehicle
 
 STEP_S = 0.1
+STEP_US = 100_000
 
 _WHEELBASE_SHARE = 0.6
 _SLOPE_STEPS = 5

@@ -1,6 +1,7 @@
 """Text and YAML files as people and spreadsheets save them."""
 
 import codecs
+import json
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,15 @@ def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
     if "\0" in text:
         raise InputError(f"{path}: not a text file.")
     return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
+
+
+def read_json_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> Any:
+    """JSON that is not ours, and may have been through an editor."""
+    text = read_text(path, max_bytes)
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path}: not valid JSON ({error}).") from error
 
 
 def read_yaml(path: Path) -> Any:

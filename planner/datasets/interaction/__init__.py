@@ -6,17 +6,16 @@ from pathlib import Path
 import numpy as np
 
 from planner.datasets.dataset import Dataset, Frames, Log, Window, made_up_tokens
-from planner.datasets.discovery import Roots, as_paths, find_files, split_of, unique
+from planner.datasets.discovery import Roots, as_paths, find_files, split_of, unique, without_maps
 from planner.datasets.interaction.recording import Recording, read_recording
 from planner.datasets.matching import driven_blocks
-from planner.datasets.tracked_ego import STEP_S, ego_states, scenario_tags, vehicle_of
+from planner.datasets.tracked_ego import STEP_S, STEP_US, ego_states, scenario_tags, vehicle_of
 from planner.scene.lane_map import LaneMap
 from planner.scene.scene import Lights, Routes, Scene
 from planner.support.errors import InputError
 from planner.support.text import read_text
 
 _REAR_AXLE_SHARE = 0.26  # of the length, behind the centre: where the training tracks slip least sideways
-_STEP_US = 100_000
 _LEVELS_SEARCHED = 4
 
 
@@ -34,7 +33,7 @@ class Interaction(Dataset):
     def __init__(self, root: Roots, maps: str | Path | None = None) -> None:
         self.roots = as_paths(root)
         self.logs = self.find_logs()
-        self.maps = None if maps and str(maps).lower() == "none" else self._find_maps(maps)
+        self.maps = None if without_maps(maps) else self._find_maps(maps)
 
     def find_logs(self) -> list[Log]:
         paths = find_files(self.roots, "vehicle_tracks_*.csv")
@@ -58,7 +57,7 @@ class Interaction(Dataset):
         return Frames(
             _site(log.path),
             np.concatenate([np.empty(0, np.uint64), *tokens]),
-            (recording.first_frame_id + frames) * _STEP_US,
+            (recording.first_frame_id + frames) * STEP_US,
             np.repeat(np.array(list(egos), np.int64), [len(rows) for rows in egos.values()]),
             scenario_tags(list(map(recording.track, egos)), frames, recording.objects),
             np.ones(len(frames), bool),
@@ -77,7 +76,7 @@ class Interaction(Dataset):
             log.name,
             site,
             STEP_S,
-            (recording.first_frame_id + seen) * _STEP_US,
+            (recording.first_frame_id + seen) * STEP_US,
             states,
             objects.where(objects.track != ego),
             recording.track_ids,

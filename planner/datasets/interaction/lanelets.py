@@ -1,6 +1,5 @@
 """Builds a LaneMap from a Lanelet2 file."""
 
-import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -12,12 +11,10 @@ import numpy as np
 import shapely
 
 from planner.datasets.interaction.osm import Osm, Relation, read_osm
-from planner.datasets.lane_network import Area, Lane, merged, network_map, polygon_of
+from planner.datasets.lane_network import Area, Lane, merged, midline, network_map, polygon_of
 from planner.scene.lane_map import AreaKind, LaneMap
 from planner.support.errors import InputError
 
-_SPACING_M = 0.5
-_MOST_VERTICES = 2000
 _STOP_LINE_DEPTH_M = 0.5
 _STOP_LINE_REACH_M = 1.0
 _CROSSWALK_WIDEST_M = 6.0
@@ -87,14 +84,6 @@ def _polygon(osm: Osm, lanelet: Lanelet) -> shapely.Geometry:
     return polygon_of(osm.line(lanelet.left + lanelet.right[::-1]))
 
 
-def _centerline(osm: Osm, lanelet: Lanelet) -> np.ndarray:
-    borders = [shapely.LineString(osm.line(nodes)) for nodes in (lanelet.left, lanelet.right)]
-    steps = min(math.ceil(shapely.length(borders).mean() / _SPACING_M), _MOST_VERTICES)
-    shares = np.linspace(0.0, 1.0, steps + 1)
-    points = [shapely.line_interpolate_point(border, shares, normalized=True) for border in borders]
-    return np.mean([shapely.get_coordinates(side) for side in points], axis=0)
-
-
 def _lanes(osm: Osm, lanelets: list[Lanelet]) -> list[Lane]:
     starting_at = defaultdict(list)
     for relation, left, right in lanelets:
@@ -104,7 +93,7 @@ def _lanes(osm: Osm, lanelets: list[Lanelet]) -> list[Lane]:
     return [
         Lane(
             lanelet.relation.id,
-            _centerline(osm, lanelet),
+            midline(osm.line(lanelet.left), osm.line(lanelet.right)),
             _polygon(osm, lanelet),
             starting_at[lanelet.left[-1], lanelet.right[-1]],
             left_of.get(lanelet.left),

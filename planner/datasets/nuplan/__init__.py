@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from planner.datasets.dataset import Dataset, Frames, Log, Window
-from planner.datasets.discovery import Roots, as_paths, find_files, split_of, unique
+from planner.datasets.discovery import Roots, as_paths, find_files, split_of, unique, without_maps
 from planner.datasets.nuplan.log import STEP_S, read_frames, read_scene
 from planner.scene.lane_map import LaneMap
 from planner.scene.scene import Scene, Vehicle
@@ -34,7 +34,7 @@ class NuPlan(Dataset):
         self.roots = as_paths(root)
         self.trim_scenes = trim_scenes
         self.logs = self.find_logs()
-        self.map_index = None if str(maps).lower() == "none" and maps else self._find_map_index(maps)
+        self.map_index = None if without_maps(maps) else self._find_map_index(maps)
 
     def find_logs(self) -> list[Log]:
         return unique(

@@ -1,0 +1,90 @@
+"""Builds a LaneMap from an Argoverse 2 map archive."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from planner.datasets.lane_network import Area, Lane, midline, network_map, polygon_of
+from planner.scene.lane_map import AreaKind, LaneMap
+from planner.support.errors import InputError
+from planner.support.text import read_json_text
+
+Part = TypeVar("Part")
+
+_MAX_BYTES = 64 << 20
+_FURTHEST_M = 1e7
+_LAYERS = ("lane_segments", "drivable_areas", "pedestrian_crossings")
+
+
+def read_map(path: Path, name: str) -> LaneMap:
+    archive = read_json_text(path, _MAX_BYTES)
+    if not isinstance(archive, dict) or not all(isinstance(archive.get(layer), dict) for layer in _LAYERS):
+        raise InputError(f"{path}: not an Argoverse 2 map; it needs the objects {', '.join(_LAYERS)}.")
+    repairs: list[str] = []
+
+    def parts(layer: str, build: Callable[[Any], Part]) -> Iterator[Part]:
+        for key, entry in archive[layer].items():
+            try:
+                yield build(entry)
+            except (LookupError, TypeError, ValueError, OverflowError):
+                repairs.append(f"{layer} {key} is incomplete and was skipped")
+
+    segments = list(parts("lane_segments", lambda segment: (_lane(segment), segment["lane_type"])))
+    lanes = {lane.id: lane for lane, kind in segments if kind != "BIKE"}
+    for_bicycles = {lane.id for lane, kind in segments if kind == "BIKE"}
+    for lane in lanes.values():
+        lane.successors = [successor for successor in lane.successors if successor not in for_bicycles]
+        lane.left, lane.right = (_same_way(lane, lanes.get(side or -1)) for side in (lane.left, lane.right))
+    areas = [*parts("drivable_areas", _drivable_area), *parts("pedestrian_crossings", _crosswalk)]
+    return network_map(name, list(lanes.values()), areas, repairs)
+
+
+def _lane(segment: Any) -> Lane:
+    left, right = _line(segment["left_lane_boundary"]), _line(segment["right_lane_boundary"])
+    centerline = _line(segment["centerline"]) if "centerline" in segment else midline(left, right)
+    polygon = polygon_of(np.vstack([left, right[::-1]]))
+    if polygon.is_empty or not np.ptp(centerline, axis=0).any():
+        raise ValueError("no extent")
+    neighbours = (segment["left_neighbor_id"], segment["right_neighbor_id"])
+    left_id, right_id = (None if neighbour is None else _id(neighbour) for neighbour in neighbours)
+    successors = list(map(_id, segment["successors"]))
+    return Lane(
+        _id(segment["id"]),
+        centerline,
+        polygon,
+        successors,
+        left_id,
+        right_id,
+        bool(segment["is_intersection"]),
+    )
+
+
+def _same_way(lane: Lane, neighbour: Lane | None) -> int | None:
+    """The files also call an oncoming lane a neighbour."""
+    if neighbour is None or neighbour is lane:
+        return None
+    chords = [one.centerline[-1] - one.centerline[0] for one in (lane, neighbour)]
+    return neighbour.id if chords[0] @ chords[1] > 0 else None
+
+
+def _drivable_area(area: Any) -> Area:
+    return AreaKind.GENERIC_DRIVABLE, polygon_of(_line(area["area_boundary"]))
+
+
+def _crosswalk(crossing: Any) -> Area:
+    return AreaKind.CROSSWALK, polygon_of(
+        np.vstack([_line(crossing["edge1"]), _line(crossing["edge2"])[::-1]])
+    )
+
+
+def _line(points: Any) -> np.ndarray:
+    xy = np.array([(float(point["x"]), float(point["y"])) for point in points])
+    if len(xy) < 2 or not (np.abs(xy) < _FURTHEST_M).all():
+        raise ValueError("no line")
+    return xy
+
+
+def _id(value: Any) -> int:
+    return int(np.int64(int(value)))
