@@ -1,9 +1,24 @@
 import os
+import shutil
+import tempfile
 from pathlib import Path
 
 import pytest
 
-SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
+from planner.support.files import derived_dir
+
+ROOT = Path(__file__).resolve().parents[1]
+SHARED = ROOT.parent / "shared" / "data"
+
+
+def pytest_configure(config):
+    """Tests share the user's compiled kernels, and keep their indexes and maps out of the user's folder."""
+    home, kernels = Path(tempfile.mkdtemp(prefix="planner-tests-")), derived_dir("kernels")
+    if kernels is not None:
+        (home / "kernels").symlink_to(kernels.resolve())
+    os.environ["PLANNER_HOME"] = str(home)
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+    config.add_cleanup(lambda: shutil.rmtree(home, ignore_errors=True))
 
 
 @pytest.fixture(scope="session")
@@ -12,3 +27,60 @@ def shared():
     if not SHARED.is_dir():
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{SHARED} is missing")
     return SHARED
+
+
+@pytest.fixture(scope="session")
+def town_root(tmp_path_factory):
+    """Three generated logs of 40 s in `logs`, with their map in `maps`. Copy it before changing it."""
+    from planner.datasets.town import TownConfig, generate_town
+
+    root = tmp_path_factory.mktemp("town")
+    generate_town(root, TownConfig(logs=3, duration_s=40, grid_size=3))
+    return root
+
+
+@pytest.fixture(scope="session")
+def town(town_root):
+    from planner.datasets.nuplan import NuPlan
+
+    return NuPlan(town_root)
+
+
+@pytest.fixture(scope="session")
+def town_cache(town, tmp_path_factory):
+    """The folder of a cache with 120 samples of the town."""
+    from planner import ScenarioFilter, build_cache
+
+    path = tmp_path_factory.mktemp("cache")
+    build_cache(town, path, scenario_filter=ScenarioFilter(limit_total_scenarios=120))
+    return path
+
+
+@pytest.fixture(scope="session")
+def checkpoint(town_cache, tmp_path_factory):
+    """A tiny LaneGCN after two steps."""
+    from planner import train
+    from planner.trainer import TrainerConfig
+
+    settings, steps = (
+        {"width": 16, "lane_blocks": 1, "fusion_layers": 1},
+        TrainerConfig(max_steps=2, batch_size=8),
+    )
+    return train(
+        town_cache, tmp_path_factory.mktemp("train"), model_settings=settings, trainer=steps
+    ).checkpoint
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    """Runs `planner` in this process, in an empty folder. Returns its exit status and all that it printed."""
+    from planner.cli import main
+
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        status = main([str(argument) for argument in arguments])
+        printed = capsys.readouterr()
+        return status, printed.out + printed.err
+
+    return run
