@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from planner.scene.boxes import Box, box_segment_distance, box_touches_segment, half_extents
+from planner.scene.boxes import Box, box_segment_distance, box_touches_segment, corner, half_extents
 from planner.scene.shapes import RUN, Shapes
 from planner.support.kernels import kernel, leaf
 
@@ -50,6 +50,14 @@ def polygon_outline(polygons: Shapes, index: int) -> Outline:
     xy = np.empty((polygons.offsets[index + 1] - start, 2))
     for i in range(len(xy)):
         xy[i, 0], xy[i, 1] = polygons.xy[start + i, 0], polygons.xy[start + i, 1]
+    return outline_of(xy)
+
+
+@kernel
+def box_outline(box: Box) -> Outline:
+    xy = np.empty((5, 2))
+    for i in range(5):
+        xy[i, 0], xy[i, 1] = corner(box, i % 4)
     return outline_of(xy)
 
 
@@ -104,8 +112,8 @@ def _find_corners(line: np.ndarray, corners: np.ndarray) -> tuple[int, int]:
 
 
 @leaf
-def _set_corner(corner: np.ndarray, vertex: np.ndarray, cos: float, sin: float, length: float) -> None:
-    corner[0], corner[1], corner[2], corner[3], corner[4] = vertex[0], vertex[1], cos, sin, length
+def _set_corner(row: np.ndarray, vertex: np.ndarray, cos: float, sin: float, length: float) -> None:
+    row[0], row[1], row[2], row[3], row[4] = vertex[0], vertex[1], cos, sin, length
 
 
 @leaf

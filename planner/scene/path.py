@@ -27,11 +27,11 @@ def measure(path: np.ndarray) -> None:
 
 
 @leaf
-def copy_rows(source: np.ndarray, start: int, stop: int, target: np.ndarray, at: int) -> None:
-    """`target[at:] = source[start:stop]`, which as a loop takes Numba a fraction of the time to compile."""
-    for row in range(stop - start):
-        for column in range(target.shape[1]):
-            target[at + row, column] = source[start + row, column]
+def copy_rows(source: np.ndarray, target: np.ndarray) -> None:
+    """`target[: len(source)] = source`, which as a loop takes Numba a fraction of the time to compile."""
+    for row in range(len(source)):
+        for column in range(source.shape[1]):
+            target[row, column] = source[row, column]
 
 
 @kernel
@@ -50,8 +50,8 @@ def lane_path(centerlines: Shapes, lane: int) -> np.ndarray:
 @kernel
 def joined(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     path = np.empty((len(first) + len(second), 4))
-    copy_rows(first, 0, len(first), path, 0)
-    copy_rows(second, 0, len(second), path, len(first))
+    copy_rows(first, path)
+    copy_rows(second, path[len(first) :])
     measure(path)
     return path
 
@@ -62,7 +62,7 @@ def thinned(path: np.ndarray) -> np.ndarray:
     kept, count = np.empty((len(path), 4)), 0
     for i in range(len(path) - 1):
         if path[i + 1, ARC] - path[i, ARC] > _COINCIDENT_M:
-            copy_rows(path, i, i + 1, kept, count)
+            copy_rows(path[i : i + 1], kept[count:])
             count += 1
     return kept[:count] if count >= 2 else path
 
@@ -101,7 +101,7 @@ def piece(path: np.ndarray, start_m: float, end_m: float) -> np.ndarray:
     if stop == 0:
         return path[:2]
     stretch = np.empty((max(stop - first, 0) + 2, 4))
-    copy_rows(path, first, stop, stretch, 1)
+    copy_rows(path[first:stop], stretch[1:])
     for row, arc_m in ((0, start_m), (len(stretch) - 1, end_m)):
         stretch[row, X], stretch[row, Y], stretch[row, HEADING] = pose_at(path, arc_m)
         stretch[row, ARC] = arc_m

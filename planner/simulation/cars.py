@@ -38,7 +38,7 @@ _VEHICLE = int(ObjectKind.VEHICLE)
 class Cars(NamedTuple):
     track: np.ndarray  # int32 [cars]
     size: np.ndarray  # float64 [cars, 2]
-    state: np.ndarray  # float64 [cars, 6]: the centre's pose, progress on the path, speed, target speed
+    state: np.ndarray  # float64 [cars, 6]: the centre's first pose, progress on the path, speed, target speed
     phase: np.ndarray  # int64 [cars]
     route: np.ndarray  # int64 [cars, _ROUTE_MEMORY], the lanes last added to the path, newest first; or -1
     paths: np.ndarray  # float64 [cars, room, 4]
@@ -64,6 +64,7 @@ class _Footprint(NamedTuple):
     box: Box
     claim: Outline
     bounds: Bounds
+    on_path: Box  # as the car is observed; before its first step, `box` is turned a little from this
 
 
 def new_cars(
@@ -92,12 +93,12 @@ def show_cars(cars: Cars, replayed: Objects, frame: int, shown: Objects) -> None
                 speed * math.cos(heading),
                 speed * math.sin(heading),
             )
-            copy_rows(cars.size, car, car + 1, shown.size, row)
+            shown.size[row, 0], shown.size[row, 1] = cars.size[car, 0], cars.size[car, 1]
             row += 1
     start, stop = replayed.offsets[frame], replayed.offsets[frame + 1]
-    copy_rows(replayed.position, start, stop, shown.position, row)
-    copy_rows(replayed.velocity, start, stop, shown.velocity, row)
-    copy_rows(replayed.size, start, stop, shown.size, row)
+    copy_rows(replayed.position[start:stop], shown.position[row:])
+    copy_rows(replayed.velocity[start:stop], shown.velocity[row:])
+    copy_rows(replayed.size[start:stop], shown.size[row:])
     for source in range(start, stop):
         shown.track[row], shown.kind[row] = replayed.track[source], replayed.kind[source]
         shown.heading[row] = replayed.heading[source]
@@ -118,61 +119,60 @@ def move_cars(
     min_path_m: float,
     radius_m: float,
 ) -> np.ndarray:
-    """Moves the cars to `frame`, one after another. Returns `cars.paths`, or a roomier array to replace it."""
-    ego, paths, nothing = ego_box(ego_state, vehicle), cars.paths, outline_of(np.empty((0, 2)))
+    """Moves the cars to `frame`, one by one. Returns `cars.paths`, or a roomier array to replace it."""
+    ego, ego_speed, paths = ego_box(ego_state, vehicle), math.hypot(ego_state[VX], ego_state[VY]), cars.paths
     boxes = [object_box(replayed, row) for row in range(replayed.offsets[frame], replayed.offsets[frame + 1])]
-    footprints = []
+    footprints = [_footprint(cars, paths, car, law) for car in range(len(paths))]
     for car in range(len(paths)):
-        path, state = paths[car, : cars.path_vertices[car]], cars.state[car]
-        x, y, _ = pose_at(path, state[_PROGRESS])
-        if math.hypot(x - ego.x, y - ego.y) > radius_m:
+        if math.hypot(footprints[car].on_path.x - ego.x, footprints[car].on_path.y - ego.y) > radius_m:
             cars.phase[car] = _REMOVED
-        claim = _claim(path, state, cars.size[car], law) if cars.phase[car] == _DRIVING else nothing
-        footprints.append(_footprint(state, cars.size[car], claim))
 
     for car in range(len(paths)):
         if cars.phase[car] == _REMOVED:
             continue
-        path, state, size, route = (
-            paths[car, : cars.path_vertices[car]],
-            cars.state[car],
-            cars.size[car],
-            cars.route[car],
-        )
-        for _ in range(_MAX_EXTENSIONS):
-            if path[-1, ARC] - state[_PROGRESS] >= min_path_m + state[_TARGET_SPEED] * law.headway_s:
-                break
-            lane = _next_lane(roads, route[0], frame)
-            if lane < 0:
-                break
-            path = thinned(
-                joined(piece(path, state[_PROGRESS], math.inf), lane_path(roads.centerlines, lane))
-            )
-            paths = _stored(path, paths, car)
-            cars.path_vertices[car], state[_PROGRESS] = len(path), 0.0
-            for slot in range(_ROUTE_MEMORY - 1, -1, -1):
-                route[slot] = route[slot - 1] if slot else lane
-
-        own, way = footprints[car], corridor(piece(path, state[_PROGRESS], math.inf), size[1] / 2, 0.0)
-        lead = _or_box(no_lead(), own, way, ego, math.hypot(ego_state[VX], ego_state[VY]))
+        state, own = cars.state[car], footprints[car]
+        paths = _extended(cars, paths, car, roads, frame, min_path_m + state[_TARGET_SPEED] * law.headway_s)
+        path = paths[car, : cars.path_vertices[car]]
+        way = corridor(piece(path, state[_PROGRESS], math.inf), own.box.half_width, 0.0)
+        lead = _or_box(_stop_line(own, way, cars.route[car], roads, frame), own, way, ego, ego_speed)
         for box in boxes:
             if gap(way.bounds, box_bounds(box)) <= 0:
                 lead = _or_box(lead, own, way, box, 0.0)
         for other in range(len(paths)):
-            if other != car and cars.phase[other] != _REMOVED:
+            if (
+                other != car
+                and cars.phase[other] != _REMOVED
+                and gap(way.bounds, footprints[other].bounds) <= 0
+            ):
                 lead = _or_car(lead, own, way, footprints[other], cars.state[other, _SPEED])
-        for lane in route:
-            if lane >= 0 and _listed(roads.red_lanes, frame, lane):
-                for slot in range(roads.stop_lines.offsets[lane], roads.stop_lines.offsets[lane + 1]):
-                    line = polygon_outline(roads.areas, roads.stop_lines.values[slot])
-                    if touches(way, line):
-                        lead = nearer(lead, _gap_to_outline(own, line, math.inf), line.bounds, 0.0)
-
-        if roads.speed_limit_mps[route[0]] > 0:
-            state[_TARGET_SPEED] = roads.speed_limit_mps[route[0]]
-        _follow(lead, path, state, size[0], law, step_s)
+        if roads.speed_limit_mps[cars.route[car, 0]] > 0:
+            state[_TARGET_SPEED] = roads.speed_limit_mps[cars.route[car, 0]]
+        _follow(lead, path, state, cars.size[car, 0], law, step_s)
         cars.phase[car] = _DRIVING
-        footprints[car] = _footprint(state, size, _claim(path, state, size, law))
+        footprints[car] = _footprint(cars, paths, car, law)
+    return paths
+
+
+@kernel
+def _extended(
+    cars: Cars, paths: np.ndarray, car: int, roads: Roads, frame: int, wanted_m: float
+) -> np.ndarray:
+    """Adds lanes to a car's path while it is short and the lights allow. Returns the paths."""
+    state, route = cars.state[car], cars.route[car]
+    for _ in range(_MAX_EXTENSIONS):
+        path = paths[car, : cars.path_vertices[car]]
+        lane = _next_lane(roads, route[0], frame) if path[-1, ARC] - state[_PROGRESS] < wanted_m else -1
+        if lane < 0:
+            break
+        path = thinned(joined(piece(path, state[_PROGRESS], math.inf), lane_path(roads.centerlines, lane)))
+        if len(path) > paths.shape[1]:
+            cramped, paths = paths, np.empty((len(paths), 2 * len(path), 4))
+            for other in range(len(paths)):
+                copy_rows(cramped[other], paths[other])
+        copy_rows(path, paths[car])
+        cars.path_vertices[car], state[_PROGRESS] = len(path), 0.0
+        for slot in range(_ROUTE_MEMORY - 1, -1, -1):
+            route[slot] = route[slot - 1] if slot else lane
     return paths
 
 
@@ -187,7 +187,6 @@ def _follow(
     state[_SPEED] = max(
         speed + step_s * acceleration(law, speed, state[_TARGET_SPEED], gap_m, lead.speed), 0.0
     )
-    state[X], state[Y], state[HEADING] = pose_at(path, state[_PROGRESS])
 
 
 @leaf
@@ -213,25 +212,33 @@ def _next_lane(roads: Roads, lane: int, frame: int) -> int:
 
 
 @kernel
-def _stored(path: np.ndarray, paths: np.ndarray, car: int) -> np.ndarray:
-    if len(path) > paths.shape[1]:
-        cramped, paths = paths, np.empty((len(paths), 2 * len(path), 4))
-        for other in range(len(paths)):
-            copy_rows(cramped[other], 0, cramped.shape[1], paths[other], 0)
-    copy_rows(path, 0, len(path), paths[car], 0)
-    return paths
+def _footprint(cars: Cars, paths: np.ndarray, car: int, law: Law) -> _Footprint:
+    path, state = paths[car, : cars.path_vertices[car]], cars.state[car]
+    length_m, width_m, progress = cars.size[car, 0], cars.size[car, 1], state[_PROGRESS]
+    x, y, heading = pose_at(path, progress)
+    box = on_path = box_at(x, y, heading, length_m, width_m)
+    if cars.phase[car] == _DRIVING:
+        front_m = progress + length_m / 2 + state[_SPEED] * law.headway_s
+        claim = corridor(piece(path, progress - length_m / 2, front_m), width_m / 2, 0.0)
+    else:
+        box, claim = (
+            box_at(state[X], state[Y], state[HEADING], length_m, width_m),
+            outline_of(np.empty((0, 2))),
+        )
+    return _Footprint(box, claim, merged(box_bounds(box), claim.bounds), on_path)
 
 
 @kernel
-def _claim(path: np.ndarray, state: np.ndarray, size: np.ndarray, law: Law) -> Outline:
-    front_m = state[_PROGRESS] + size[0] / 2 + state[_SPEED] * law.headway_s
-    return corridor(piece(path, state[_PROGRESS] - size[0] / 2, front_m), size[1] / 2, 0.0)
-
-
-@kernel
-def _footprint(state: np.ndarray, size: np.ndarray, claim: Outline) -> _Footprint:
-    box = box_at(state[X], state[Y], state[HEADING], size[0], size[1])
-    return _Footprint(box, claim, merged(box_bounds(box), claim.bounds))
+def _stop_line(own: _Footprint, way: Outline, route: np.ndarray, roads: Roads, frame: int) -> Lead:
+    """The nearest line in a car's way that belongs to a red light on its route."""
+    lead = no_lead()
+    for lane in route:
+        if _listed(roads.red_lanes, frame, lane):
+            for slot in range(roads.stop_lines.offsets[lane], roads.stop_lines.offsets[lane + 1]):
+                line = polygon_outline(roads.areas, roads.stop_lines.values[slot])
+                if touches(way, line):
+                    lead = nearer(lead, _gap_to_outline(own, line, math.inf), line.bounds, 0.0)
+    return lead
 
 
 @leaf
@@ -249,14 +256,14 @@ def _or_box(lead: Lead, own: _Footprint, way: Outline, box: Box, speed: float) -
     bounds = box_bounds(box)
     if gap(own.bounds, bounds) > lead.gap_m or not touches_box(way, box):
         return lead
-    return nearer(lead, _gap_to_box(own, box), bounds, speed_along(own.box, box, speed))
+    return nearer(lead, _gap_to_box(own, box), bounds, speed_along(own.on_path, box, speed))
 
 
 @leaf
 def _or_car(lead: Lead, own: _Footprint, way: Outline, other: _Footprint, speed: float) -> Lead:
-    if gap(way.bounds, other.bounds) > 0 or gap(own.bounds, other.bounds) > lead.gap_m:
+    if gap(own.bounds, other.bounds) > lead.gap_m:
         return lead
     if not (touches_box(way, other.box) or touches(way, other.claim)):
         return lead
     gap_m = _gap_to_outline(own, other.claim, _gap_to_box(own, other.box))
-    return nearer(lead, gap_m, other.bounds, speed_along(own.box, other.box, speed))
+    return nearer(lead, gap_m, other.bounds, speed_along(own.on_path, other.on_path, speed))

@@ -77,10 +77,12 @@ def track(
     steps = min(max((time_us[-1] - first_us) // STEP_US, 1), _MAX_FITTED_STEPS)
     poses = resampled(time_us, plan, first_us, STEP_US, steps + 1, HEADING + 1)
     speeds, curvatures = fit_profiles(poses, gains, steps - 2)
-    now = (now_us - first_us) / STEP_US
+    target_speed, ahead = _profile_at(speeds, first_us, now_us, HORIZON * STEP_S), np.empty(HORIZON)
+    for step in range(HORIZON):
+        ahead[step] = _profile_at(curvatures, first_us, now_us, step * STEP_S)
     reference = resampled(time_us, plan, now_us, STEP_US, 1, HEADING + 1)[0]
-    acceleration, steering_rate = command(state, reference, speeds, curvatures, now, gains, wheelbase_m)
-    drive(state, acceleration, steering_rate, (next_us - now_us) / 1e6, wheelbase_m, after)
+    acceleration, steering_rate = command(state, reference, target_speed, ahead, gains, wheelbase_m)
+    drive(state, acceleration, steering_rate, (next_us - now_us) * 1e-6, wheelbase_m, after)
     return math.isfinite(after[X] + after[Y] + after[VX] + after[YAW_ACCELERATION])
 
 
@@ -137,25 +139,33 @@ def _solve(bands: np.ndarray, values: np.ndarray) -> None:
 
 
 @leaf
-def _profile_at(profile: np.ndarray, step: float) -> float:
-    index = int(step)
+def _profile_at(profile: np.ndarray, first_us: int, now_us: int, later_s: float) -> float:
+    """Interpolates in seconds since 1970, as is official. That rounds, and PDM's ties can tell."""
+    time_s = now_us * 1e-6 + later_s
+    index = max(int((now_us - first_us) / STEP_US + later_s / STEP_S) - 1, 0)
+    while (first_us + (index + 1) * STEP_US) / 1e6 <= time_s:
+        index += 1
     if index >= len(profile) - 1:
         return profile[-1]
-    return profile[index] + (step - index) * (profile[index + 1] - profile[index])
+    before_s, after_s = (first_us + index * STEP_US) / 1e6, (first_us + (index + 1) * STEP_US) / 1e6
+    share = max(time_s - before_s, 0.0) / (after_s - before_s)
+    return profile[index] + share * (profile[index + 1] - profile[index])
 
 
 @leaf
 def command(
     state: np.ndarray,
     reference: np.ndarray,
-    speeds: np.ndarray,
+    target: float,
     curvatures: np.ndarray,
-    now: float,
     gains: LQR,
     wheelbase_m: float,
 ) -> tuple[float, float]:
-    """Acceleration and steering rate. `reference` is the pose planned for the profiles' step `now`."""
-    speed, target = state[VX], _profile_at(speeds, now + HORIZON)
+    """Acceleration and steering rate, from the pose planned for now and the speed planned at the horizon.
+
+    `curvatures` are those of the coming steps; the last one is held.
+    """
+    speed = state[VX]
     if target <= gains.stopping_velocity and speed <= gains.stopping_velocity:
         return gains.stopping_proportional_gain * (target - speed), 0.0
     span_s, q = HORIZON * STEP_S, gains.q_longitudinal
@@ -169,7 +179,7 @@ def command(
     for j in range(HORIZON):
         distance = (speed + acceleration * j * STEP_S) * STEP_S
         lateral += distance * heading
-        heading += distance * (steering / wheelbase_m - _profile_at(curvatures, now + j))
+        heading += distance * (steering / wheelbase_m - curvatures[min(j, len(curvatures) - 1)])
         by_lateral += distance * by_heading
         by_heading += distance * by_steering / wheelbase_m
         by_steering += STEP_S

@@ -100,7 +100,7 @@ class _Run:
             self.error = PlanError(f"at step {step}, {error}")
             return False
         if self.traffic:
-            self.traffic.advance(frame, ego[frame], (next_us - now_us) / 1e6)
+            self.traffic.advance(frame, ego[frame])
         return True
 
     def _follow(self, plan: Plan, now_us: int, next_us: int, state: np.ndarray, after: np.ndarray) -> None:

@@ -39,7 +39,7 @@ class Observation:
 
     @property
     def ego(self) -> np.ndarray:
-        """The rear axle's x, y, heading, vx, vy, ax, ay; steering angle and rate; yaw rate and acceleration."""
+        """Rear-axle x, y, heading, vx, vy, ax, ay; steering angle and rate; yaw rate and acceleration."""
         return self._world.ego[self._frame].copy()
 
     @property

@@ -69,9 +69,11 @@ class ReactiveTraffic:
         self.objects = Objects(logged.offsets.copy(), *columns)
         show_cars(self._cars, self._replayed, episode.start, self.objects)
 
-    def advance(self, frame: int, ego: np.ndarray, step_s: float) -> None:
+    def advance(self, frame: int, ego: np.ndarray) -> None:
         """Makes the frame after `frame`. The cars react to the ego as it was, in the state `ego`."""
         cars, vehicle = self._cars, self.episode.scene.vehicle
+        now_us, next_us = self.episode.scene.time_us[frame : frame + 2].tolist()
+        step_s = next_us * 1e-6 - now_us * 1e-6  # rounded as it officially is
         paths = move_cars(cars, self._roads, self._replayed, frame + 1, ego, vehicle, step_s, *self._rules)
         if paths is not cars.paths:
             cars = self._cars = cars._replace(paths=paths)

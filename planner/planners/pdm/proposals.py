@@ -8,7 +8,17 @@ import numpy as np
 
 from planner.planners.pdm.forecast import Forecast, forecast_box
 from planner.scene.boxes import Box, box_distance, polygon_box_distance
-from planner.scene.corridor import bounds_at, corridor, gap, polygon_outline, touches, touches_box
+from planner.scene.corridor import (
+    bounds_at,
+    box_bounds,
+    box_outline,
+    corridor,
+    distance,
+    gap,
+    polygon_outline,
+    touches,
+    touches_box,
+)
 from planner.scene.path import ARC, first_beyond, measure, piece, pose_at, project
 from planner.scene.scene import HEADING, VX, Vehicle, X, Y
 from planner.scene.shapes import Shapes
@@ -150,7 +160,7 @@ def _centroid(xy: np.ndarray) -> tuple[float, float]:
     return (xy[0, 0] + x / (3 * area), xy[0, 1] + y / (3 * area)) if area else (xy[0, 0], xy[0, 1])
 
 
-@leaf
+@kernel
 def _follow(
     path: np.ndarray,
     states: np.ndarray,
@@ -194,7 +204,7 @@ def _place(path: np.ndarray, state: np.ndarray) -> None:
     state[X], state[Y], state[HEADING] = pose_at(path, max(state[PROGRESS], _LEAST_PROGRESS_M))
 
 
-@leaf
+@kernel
 def _lead(
     state: np.ndarray,
     inherited_speed: float,
@@ -205,16 +215,28 @@ def _lead(
     arcs_m: np.ndarray,
 ) -> tuple[float, float]:
     """The gap to the nearest obstacle further along, infinite without one, and the speed to follow."""
-    lead, ego, objects = no_lead(), ego_box(state, vehicle), len(forecast.size)
+    lead, nearest, ego, objects = no_lead(), -1, ego_box(state, vehicle), len(forecast.size)
     for index in range(len(arcs_m)):
         if arcs_m[index] < 0 or arcs_m[index] <= state[PROGRESS]:
             continue
         if index < objects:
             box = forecast_box(forecast, index, step)
             speed = speed_along(ego, box, forecast.speed_mps[index])
-            lead = nearer(lead, box_distance(ego, box), (box.x, box.y, box.x, box.y), speed)
+            best = nearer(lead, box_distance(ego, box), box_bounds(box), speed)
         else:
             lane = forecast.red_lanes[index - objects]
-            gap_m = polygon_box_distance(polygons, lane, ego)
-            lead = nearer(lead, gap_m, bounds_at(polygons.bounds, lane), inherited_speed)
-    return lead.gap_m, lead.speed if lead.gap_m < math.inf else inherited_speed
+            bounds = bounds_at(polygons.bounds, lane)
+            if gap(box_bounds(ego), bounds) > lead.gap_m:
+                continue
+            best = nearer(lead, polygon_box_distance(polygons, lane, ego), bounds, inherited_speed)
+        if best != lead:
+            lead, nearest = best, index
+    if nearest < 0:
+        return math.inf, inherited_speed
+    # Behind a standing lead, proposals tie but for rounding. Measuring between corners in the world frame
+    # rounds as the official planner does, so the same one wins.
+    if nearest < objects:
+        outline = box_outline(forecast_box(forecast, nearest, step))
+    else:
+        outline = polygon_outline(polygons, forecast.red_lanes[nearest - objects])
+    return distance(box_outline(ego), outline, lead.gap_m + 1e-6), lead.speed

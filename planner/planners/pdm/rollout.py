@@ -4,7 +4,7 @@ import numpy as np
 
 from planner.scene.scene import HEADING, Vehicle
 from planner.scoring.rollout import EGO_COLUMNS
-from planner.simulation.controller import LQR, STEP_S, command, drive, fit_profiles
+from planner.simulation.controller import HORIZON, LQR, STEP_S, command, drive, fit_profiles
 from planner.support.errors import InputError
 from planner.support.kernels import kernel
 
@@ -31,5 +31,6 @@ def _track(poses: np.ndarray, states: np.ndarray, gains: LQR, wheelbase_m: float
         speeds, curvatures = fit_profiles(poses[candidate], gains, np.int64(1))
         for step in range(len(speeds)):
             state, pose = states[candidate, step], poses[candidate, step]
-            acceleration, steering = command(state, pose, speeds, curvatures, float(step), gains, wheelbase_m)
+            target = speeds[min(step + HORIZON, len(speeds) - 1)]
+            acceleration, steering = command(state, pose, target, curvatures[step:], gains, wheelbase_m)
             drive(state, acceleration, steering, STEP_S, wheelbase_m, states[candidate, step + 1])
