@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Mapping, Set
 from functools import partial
+from logging import Logger
 from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -17,43 +18,51 @@ from planner.datasets.dataset import file_digest
 _PLAIN = (str, Path, int, float)
 
 
-def identity(value: Any, within: tuple[int, ...] = ()) -> Any:
+def identity(value: Any) -> Any:
     """JSON that is the same in any process for equal settings. A file counts by content, not by path."""
-    if isinstance(value, str | os.PathLike):
-        is_file = os.path.isfile(value)  # noqa: PTH113 - unlike Path's, it takes any text without raising
-        return {"file": file_digest(Path(value))} if is_file else str(value)
-    if value is None or isinstance(value, int):
-        return value
-    if isinstance(value, float):
-        return value if np.isfinite(value) else str(value)
-    if id(value) in within or isinstance(value, ModuleType):
-        return type(value).__name__
+    seen: dict[int, Any] = {}  # holds on to the objects, so that no id is used twice
 
-    def of(part: Any) -> Any:
-        return identity(part, (*within, id(value)))
+    def of(value: Any) -> Any:
+        if isinstance(value, str | os.PathLike):
+            is_file = os.path.isfile(value)  # noqa: PTH113 - unlike Path's, it takes any text without raising
+            return {"file": file_digest(Path(value))} if is_file else str(value)
+        if value is None or isinstance(value, int):
+            return value
+        if isinstance(value, float):
+            return value if np.isfinite(value) else str(value)
+        if isinstance(value, tuple):
+            return of(value._asdict()) if hasattr(value, "_asdict") else [of(part) for part in value]
+        if isinstance(value, ModuleType | Logger) or id(value) in seen:
+            return type(value).__name__
+        seen[id(value)] = value
+        if isinstance(value, Set):
+            return sorted((of(part) for part in value), key=str)
+        if isinstance(value, list):
+            return [of(part) for part in value]
+        return {str(key): of(part) for key, part in _parts(value).items()}
 
-    if hasattr(value, "_asdict") and not isinstance(value, type):
-        return of(value._asdict())
+    return of(value)
+
+
+def _parts(value: Any) -> Mapping[Any, Any]:
     if isinstance(value, Mapping):
-        return {str(key): of(part) for key, part in value.items()}
-    if isinstance(value, list | tuple):
-        return [of(part) for part in value]
-    if isinstance(value, Set):
-        return sorted((of(part) for part in value), key=str)
+        return value
     if isinstance(value, partial):
-        return of(value.func) | {"arguments": of(value.args), "settings": of(value.keywords)}
+        return {"calls": value.func, "arguments": value.args, "settings": value.keywords}
     if isinstance(value, MethodType):
-        return of(value.__func__) | {"state": of(value.__self__)}
+        return {"calls": value.__func__, "state": value.__self__}
     if isinstance(value, type):
         return {"name": value.__qualname__, "code": [_source(base) for base in value.__mro__[:-1]]}
+    if hasattr(value, "__wrapped__"):  # a cached or compiled function, whose own state changes as it runs
+        return {"wraps": value.__wrapped__}
     if isinstance(value, FunctionType):
-        return {"name": value.__qualname__, "code": _source(value), "uses": of(_used_by(value))}
+        return {"name": value.__qualname__, "code": _source(value), "uses": _used_by(value)}
     if hasattr(value, "detach") and hasattr(value, "cpu"):  # a torch tensor
         value = value.detach().cpu().double().numpy()
     if isinstance(value, np.ndarray) and not value.dtype.hasobject:
-        return _digest(value.tobytes())
-    state = of(vars(value)) if hasattr(value, "__dict__") else re.sub(r" at 0x\w+", "", repr(value))
-    return of(type(value)) | {"state": state}
+        return {"shape": value.shape, "content": _digest(value.tobytes())}
+    state = vars(value) if hasattr(value, "__dict__") else re.sub(r" at 0x\w+", "", repr(value))
+    return {"type": type(value), "state": state}
 
 
 def _used_by(function: FunctionType) -> list[Any]:

@@ -6,7 +6,7 @@ from planner.scene.frames import moved_ahead
 from planner.scene.shapes import Shapes, contains, nearest_edge
 from planner.scoring.drive import Drive
 from planner.scoring.lanes import LaneList, driven_route
-from planner.scoring.result import Metric, violation_at
+from planner.scoring.result import Metric, Violation, violation_at
 from planner.scoring.rollout import Rollout
 from planner.support.kernels import kernel, leaf
 
@@ -133,13 +133,13 @@ def progress(rollout: Rollout, drive: Drive) -> tuple[Metric, Metric]:
         statistics["ego_total_progress_along_route"] = ego_m
     statistics["ego_expert_progress_along_route_ratio"] = ratio
 
-    def lost(metric: str, score: float, words: str) -> tuple:
-        what = f"{words} {ego_m:.1f} m of the expert's {expert_m:.1f} m"
+    def lost(metric: str, score: float, what: str) -> tuple[Violation, ...]:
         return (violation_at(metric, rollout.time_us, len(rollout) - 1, what),) if score < 1 else ()
 
     moving = ratio >= _LEAST_PROGRESS_RATIO
-    stuck = lost(_MAKING_PROGRESS, moving, "was stuck, with")
+    stuck = lost(_MAKING_PROGRESS, moving, "had made under a fifth of the expert's progress")
+    behind = lost(_PROGRESS, ratio, f"had covered {ego_m:.1f} m of the expert's {expert_m:.1f} m")
     return (
         Metric(_MAKING_PROGRESS, float(moving), {_MAKING_PROGRESS: moving}, None, stuck),
-        Metric(_PROGRESS, ratio, statistics, series, lost(_PROGRESS, ratio, "had covered")),
+        Metric(_PROGRESS, ratio, statistics, series, behind),
     )

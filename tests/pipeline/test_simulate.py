@@ -4,6 +4,7 @@ import json
 import logging
 import subprocess
 import sys
+import weakref
 from dataclasses import replace
 from functools import partial
 
@@ -12,6 +13,7 @@ import pytest
 from rich.console import Console
 
 from planner.datasets.filter import ScenarioFilter
+from planner.datasets.nuplan import NuPlan
 from planner.pipeline.run import Run
 from planner.pipeline.score_table import score_table
 from planner.pipeline.simulate import simulate
@@ -108,6 +110,29 @@ def test_one_log_spreads_over_the_workers(standin, tmp_path):
     )
     journals = sorted(path.read_text().split() for path in tmp_path.glob("[0-9]*"))
     assert journals == [["built"], ["built", "4"], ["built", "4"]]
+
+
+def test_a_long_run_holds_only_a_batch_of_rollouts(standin, tmp_path):
+    alive = weakref.WeakSet()
+
+    def held(rollout):
+        alive.add(rollout)
+        return len(alive)
+
+    wanted = ScenarioFilter(limit_total_scenarios=40)
+    (run,) = simulate(
+        standin.dataset, "log_future", tmp_path, scenario_filter=wanted, metrics=held, lockstep=4
+    )
+    assert (run.summary["scored"], max(run.scores["held"].to_pylist())) == (40, 4)
+
+
+def test_real_logs_without_maps(shared, tmp_path):
+    dataset = NuPlan(shared / "nuplan-real/logs", "none", trim_scenes=0)
+    wanted = ScenarioFilter(limit_total_scenarios=6)
+    replayed, *driven = simulate(dataset, "log_future", tmp_path, modes=MODES, scenario_filter=wanted)
+    assert (replayed.summary["scored"], replayed.score) == (6, pytest.approx(1))
+    for run in driven:
+        assert (run.summary["scored"], run.summary["metrics"]["drivable_area_compliance"]) == (6, 0)
 
 
 def test_ray_gives_the_same_results(standin, tmp_path):

@@ -108,6 +108,10 @@ def test_a_planners_identity_follows_its_code_and_what_it_closes_over():
     source = "class Mine:\n def plan(self, observation): return [{} for _ in observation]"
     assert typed(source.format(1)) == typed(source.format(1)) != typed(source.format(2))
     assert closing_over(np.ones(2)) == closing_over(np.ones(2)) != closing_over(np.zeros(2))
+    tangle = [[] for _ in range(30)]
+    for node in tangle:
+        node += tangle
+    assert closing_over(tangle) != closing_over([])  # visits each object once, not once for each way to it
 
 
 @pytest.mark.parametrize("modes", ["reactive", MODES])
