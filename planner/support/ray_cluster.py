@@ -14,6 +14,9 @@ from planner.support.errors import InputError
 
 LOOPBACK_INTERFACE = "lo0" if sys.platform == "darwin" else "lo"
 
+# Ray Train says this every second when there is no dashboard to ask.
+_NOISE = "Failed to query Ray Train Controller actor state"
+
 
 @contextmanager
 def ray_session(address: str | None, cpus: int) -> Iterator[None]:
@@ -23,7 +26,8 @@ def ray_session(address: str | None, cpus: int) -> Iterator[None]:
     """
     if importlib.util.find_spec("ray") is None:
         raise InputError("executor=ray needs Ray, which is not installed. Install planner's `ray` extra.")
-    import ray
+    with environment({"RAY_DEDUP_LOGS_SKIP_REGEX": os.environ.get("RAY_DEDUP_LOGS_SKIP_REGEX", _NOISE)}):
+        import ray
 
     if ray.is_initialized():
         yield
@@ -50,26 +54,32 @@ def _joined(address: str) -> Iterator[None]:
 def _local(cpus: int) -> Iterator[None]:
     import ray
     from ray._private import ray_constants
+    from ray._raylet import AuthenticationTokenLoader
 
     private = {
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, makes Ray use 127.0.0.1
+        "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # a process saved: there is no other node to move to
         "GLOO_SOCKET_IFNAME": LOOPBACK_INTERFACE,
         "NCCL_SOCKET_IFNAME": LOOPBACK_INTERFACE,
     }
     # Ray read that switch when it was imported, which may have been long before this call.
     was_enabled, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
-    with tempfile.TemporaryDirectory(prefix="planner-ray-") as home, _environment(private):
+    with tempfile.TemporaryDirectory(prefix="planner-ray-") as home, environment(private):
         # Without this file in its home folder, Ray's head process calls the cloud metadata addresses.
         Path(home, "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
+        # Ray makes this cluster's token in that folder only if it does not remember another cluster's.
+        forget_token = AuthenticationTokenLoader.instance().reset_cache
+        forget_token()
         try:
-            with _environment(_moved_home(home)):
+            with environment(_moved_home(home)):
                 ray.init(
                     address="local", num_cpus=cpus, include_dashboard=False, logging_level=logging.WARNING
                 )
             yield
         finally:
             ray.shutdown()
+            forget_token()
             ray_constants.ENABLE_RAY_CLUSTER = was_enabled
 
 
@@ -82,7 +92,8 @@ def _moved_home(home: str) -> dict[str, str]:
 
 
 @contextmanager
-def _environment(variables: Mapping[str, str]) -> Iterator[None]:
+def environment(variables: Mapping[str, str]) -> Iterator[None]:
+    """Set environment variables for the block."""
     before = {name: os.environ.get(name) for name in variables}
     os.environ.update(variables)
     try:

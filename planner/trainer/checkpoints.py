@@ -1,5 +1,6 @@
 """The checkpoint format, and the folder that keeps the last and the best ones."""
 
+import filecmp
 import io
 import json
 import logging
@@ -160,7 +161,9 @@ class CheckpointFolder:
                 self.ranked[path.name] = ranked.get(path.name) or self._rank(load_checkpoint(path))
             except InputError as error:
                 log.warning("%s It is left out of the top k.", error)
-        self._publish_best()
+        best, published = self._best(), self.folder / BEST
+        if best and not (published.exists() and filecmp.cmp(self.folder / best, published, shallow=False)):
+            self._publish_best()
         self._prune()
 
     def save_last(self, checkpoint: Checkpoint) -> None:

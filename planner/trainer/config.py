@@ -55,6 +55,11 @@ def _setting(default: Any, text: str, rule: Rule | None = None) -> Any:
     return field(default=default, metadata={"help": text, "rule": rule})
 
 
+def _section(kind: type, text: str) -> dict[str, Any]:
+    rule = f"a group of keys ({kind.__name__})", lambda value: isinstance(value, kind)
+    return {"help": text, "rule": rule}
+
+
 def _check(config: Any, prefix: str) -> None:
     for setting in fields(config):
         value, rule = getattr(config, setting.name), setting.metadata.get("rule")
@@ -158,8 +163,12 @@ class TrainerConfig:
         None, "Use repeatable kernels; if unset, on for the CPU and off for CUDA.", _SWITCH
     )
 
-    optimizer: OptimizerConfig = field(default_factory=OptimizerConfig, metadata={"help": "The optimiser."})
-    schedule: ScheduleConfig = field(default_factory=ScheduleConfig, metadata={"help": "The rate schedule."})
+    optimizer: OptimizerConfig = field(
+        default_factory=OptimizerConfig, metadata=_section(OptimizerConfig, "The optimiser.")
+    )
+    schedule: ScheduleConfig = field(
+        default_factory=ScheduleConfig, metadata=_section(ScheduleConfig, "The learning-rate schedule.")
+    )
     clip_grad_norm: float | None = _setting(None, "Largest norm of the whole gradient.", _POSITIVE)
     clip_grad_value: float | None = _setting(None, "Largest magnitude of a gradient element.", _POSITIVE)
     max_nonfinite_steps: int = _setting(10, "Stop after this many non-finite steps in a row.", _whole(1))

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from planner.support.errors import InputError
-from planner.support.progress import progress
+from planner.support.progress import Advance, progress
 from planner.trainer.aggregation import WeightedMeans, flatten, join, read_rows, scalar, step_values
 from planner.trainer.config import TrainerConfig
 from planner.trainer.distributed import Team
@@ -16,8 +16,6 @@ from planner.trainer.loading import to_device
 from planner.trainer.metrics import MetricSet
 from planner.trainer.runtime import autocast
 from planner.trainer.task import Step, Task
-
-Advance = Callable[..., None]
 
 
 class Interrupted(Exception):

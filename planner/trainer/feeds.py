@@ -61,6 +61,8 @@ class SampleFeed:
         config, team = self.config, self.team
         shuffle = self.training and config.shuffle
         indices, seeds = draw_epoch(len(self.samples), self.seed, epoch, shuffle, self.weights)
+        if not self.training:  # a limit keeps samples from all over the data, not only from its first logs
+            indices = indices[: self.length] * len(indices) // self.length
         plan = Plan(
             samples=self.samples,
             indices=indices[start : self.length],

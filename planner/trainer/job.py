@@ -14,7 +14,11 @@ from planner.trainer.task import Data, Task
 
 @dataclass(frozen=True)
 class Host:
-    """What the surroundings of a process add to a run. Ray Train replaces the parts that do nothing."""
+    """What a process's surroundings add to a run; Ray Train replaces the defaults.
+
+    `report` takes the metrics and, on rank 0, the checkpoint just saved. `restore` may put a checkpoint
+    at the given path when the output folder has none.
+    """
 
     should_stop: Callable[[], bool]
     load: Loader = load_locally

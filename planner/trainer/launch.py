@@ -5,7 +5,6 @@ import multiprocessing
 import os
 import pickle
 import signal
-import sys
 import tempfile
 import time
 import traceback
@@ -29,6 +28,7 @@ T = TypeVar("T")
 Work = Callable[[Job, Team, Host], T]
 
 _GRACE_S = 2.0  # after one failure, how long to listen for the one that caused it
+_EXIT_S = 60.0  # after success, how long exit handlers may take, such as a logger's last upload
 
 
 class Failure(NamedTuple):
@@ -70,7 +70,10 @@ def launch(work: Work[T], job: Job) -> T:
             for pipe in pipes:
                 with suppress(ConnectionError):  # it died on start-up, which is reported below
                     pipe.send_bytes(payload)
-            return _supervise(processes, pipes, should_stop)
+            result = _supervise(processes, pipes, should_stop)
+            for process in processes:
+                process.join(_EXIT_S)
+            return result
         finally:
             for process in processes:
                 process.kill()
@@ -157,5 +160,4 @@ def _run_rank(rank: int, size: int, store: str, pipe: Any, threads: int, level: 
                     raise
         except Exception as error:
             end = Failure.of(error, rank)
-        sys.stdout.flush()
         pipe.send(end)

@@ -3,7 +3,8 @@
 import logging
 from typing import Any, NamedTuple
 
-from planner.trainer.aggregation import WeightedMeans, flatten, join, read_rows, scalar, step_values
+from planner.support.errors import InputError
+from planner.trainer.aggregation import WeightedMeans, flatten, read_rows, scalar, step_values
 from planner.trainer.distributed import Team
 from planner.trainer.optimization import Outcome
 from planner.trainer.task import Step
@@ -20,7 +21,10 @@ class Entry(NamedTuple):
 
     @classmethod
     def of(cls, step: Step) -> "Entry":
-        return cls(int(step.size), step_values(step), step.ids)
+        values = step_values(step)
+        if taken := values.keys() & {"grad_norm", "lr", "skipped_steps"}:
+            raise InputError(f"Step.logs uses {min(taken)!r}, which the trainer logs itself. Rename it.")
+        return cls(int(step.size), values, step.ids)
 
 
 class _Report(NamedTuple):
@@ -89,7 +93,7 @@ class Ledger:
         """The means since the last call."""
         self.settle()
         means = self.recent.take() or {"loss": float("nan")}
-        return join([flatten(means, "train/"), {"train/lr": lr, "train/skipped_steps": self.skipped_steps}])
+        return flatten({**means, "lr": lr, "skipped_steps": self.skipped_steps}, "train/")
 
     def take_epoch(self) -> dict[str, float]:
         self.settle()

@@ -3,7 +3,8 @@
 import json
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -35,8 +36,9 @@ class History:
 
     def write(self, step: int, epoch: int, metrics: Mapping[str, float]) -> None:
         record = json.dumps({"step": step, "epoch": epoch, **metrics}, ensure_ascii=False)
-        self._file.write(record.encode() + b"\n")
-        self._file.flush()
+        with self._naming_the_file():
+            self._file.write(record.encode() + b"\n")
+            self._file.flush()
         for logger in self._loggers:
             logger.log(step, dict(metrics))
 
@@ -48,9 +50,18 @@ class History:
         return self._file.tell()
 
     def close(self) -> None:
-        self._file.close()
         for writer in self._board.writers.values():
             writer.close()
+        with self._naming_the_file():
+            self._file.close()
+
+    @contextmanager
+    def _naming_the_file(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            error.filename = self._file.name
+            raise
 
 
 class _TensorBoard:

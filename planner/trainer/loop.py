@@ -8,9 +8,10 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from planner.support.errors import InputError, did_you_mean
+from planner.support.progress import Advance
 from planner.trainer.checkpoints import badness, load_weights, make_checkpoint, plain_metadata
 from planner.trainer.distributed import Team
-from planner.trainer.evaluation import Advance, Interrupted, evaluate, progress_on_main, run_step
+from planner.trainer.evaluation import Interrupted, evaluate, progress_on_main, run_step
 from planner.trainer.feeds import SampleFeed, with_more
 from planner.trainer.job import Host, Job
 from planner.trainer.ledger import Entry, Ledger
@@ -82,7 +83,8 @@ class Loop:
 
     def run(self) -> FitResult:
         at = self.at
-        self.task.model.train()
+        if not self.task.model.training:  # else layers that the user froze stay frozen
+            self.task.model.train()
         remaining = None if self.total_steps is None else max(self.total_steps - at.step, 0)
         with progress_on_main(self.team, "Training", remaining) as self._advance:
             try:
@@ -160,7 +162,7 @@ class Loop:
         at.step += 1
         if samples:
             self.ledger.add(at.step, self.updater.finish_step(samples, at.lr, momentum), entries)
-        self._advance(1, note=f"epoch {at.epoch + 1}{self._note}")
+        self._advance(1, note=f"epoch {at.epoch}{self._note}")
 
     def _log_recent(self) -> None:
         at = self.at

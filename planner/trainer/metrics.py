@@ -96,7 +96,9 @@ class MetricSet:
 
 def _stateful_parts(metric: nn.Module) -> list[Any]:
     """A metric, and those inside it if it is a wrapper, a composition or a collection."""
-    return [part for part in metric.modules() if hasattr(part, "metric_state")]
+    from torchmetrics import Metric  # slow to import, and a task without metrics never needs it
+
+    return [part for part in metric.modules() if isinstance(part, Metric)]
 
 
 def _merge_states(metric: nn.Module, states: list[list[dict[str, Any]]]) -> None:

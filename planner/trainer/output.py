@@ -49,7 +49,7 @@ class Output(ExitStack):
         """Write `last.pt`, and return its path on rank 0."""
         if self._history:
             state = checkpoint["training"]
-            state |= {"history_bytes": self._history.mark(), "ranked": self.checkpoints.ranked}
+            state |= {"history_bytes": self._history.mark(), "ranked": {}}
             # This first: were `last.pt` ahead of it, a kill between the two would lose a best checkpoint.
             if compete:
                 self.checkpoints.offer(checkpoint)

@@ -1,7 +1,6 @@
 """Running inside Ray Train, and starting it. Ray is imported only when it is in use."""
 
 import logging
-import math
 import pickle
 import shutil
 import sys
@@ -11,6 +10,7 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import Future, wait
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,7 +20,7 @@ from torch.utils.data._utils.pin_memory import pin_memory
 
 from planner.support.errors import InputError
 from planner.support.files import atomic_write
-from planner.support.ray_cluster import ray_session
+from planner.support.ray_cluster import environment, ray_session
 from planner.trainer.checkpoints import LAST
 from planner.trainer.distributed import join_team
 from planner.trainer.job import Host, Job
@@ -46,13 +46,7 @@ def inside_ray_train() -> bool:
 
 def ray_host(should_stop: Callable[[], bool]) -> Host:
     """The host for a worker of the user's own TorchTrainer."""
-    import ray.train
-
-    return Host(
-        should_stop=lambda: should_stop() or ray.train.get_preemption_info() is not None,
-        report=_report,
-        restore=_restore,
-    )
+    return Host(should_stop, report=_report, restore=_restore)
 
 
 def _report(metrics: Mapping[str, float], last: Path | None) -> None:
@@ -83,22 +77,28 @@ def launch_on_ray(work: Work[T], job: Job, address: str | None) -> T:
     with (
         ray_session(address, slots),
         tempfile.TemporaryDirectory(prefix=".ray-", dir=job.output_dir) as scratch,
+        environment({"RAY_CHDIR_TO_TRIAL_DIR": "0"}),  # the data may hold relative paths
         stop_requests() as should_stop,
     ):
         import ray
-        from ray.train import CheckpointConfig, RunConfig, ScalingConfig
+        from ray.train import CheckpointConfig, LoggingConfig, RunConfig, ScalingConfig
         from ray.train.torch import TorchTrainer
 
         has_gpus = ray.cluster_resources().get("GPU", 0) > 0
         if config.accelerator == "cuda" and not has_gpus:
             raise InputError("trainer.accelerator=cuda, but the Ray cluster has no GPU.")
         level = logging.getLogger("planner.trainer").getEffectiveLevel()
-        trainer = TorchTrainer(
-            partial(_run_worker, work, ray.put(job), Path(scratch), level),
+        worker: Any = partial(_run_worker, work, ray.put(job), Path(scratch), level)
+        trainer: Any = TorchTrainer(
+            worker,
             scaling_config=ScalingConfig(
                 num_workers=config.devices, use_gpu=has_gpus and config.accelerator != "cpu"
             ),
-            run_config=RunConfig(storage_path=scratch, checkpoint_config=CheckpointConfig(num_to_keep=1)),
+            run_config=RunConfig(
+                storage_path=scratch,
+                checkpoint_config=CheckpointConfig(num_to_keep=1),
+                logging_config=LoggingConfig("WARNING"),
+            ),
         )
         # On the main thread, Ray would answer Ctrl-C by killing the workers before they have saved.
         fit = _in_background(trainer.fit)
@@ -125,9 +125,10 @@ def _in_background(function: Callable[[], T]) -> Future[T]:
 
 
 def _run_worker(work: Work[T], job_reference: Any, scratch: Path, level: int) -> T | Failure:
-    import ray
+    import ray.data
 
     logging.getLogger("planner").setLevel(level)
+    logging.getLogger("ray.data").setLevel(logging.WARNING)
     job = ray.get(job_reference)
     try:
         with join_team(job.config.accelerator) as team:
@@ -147,7 +148,8 @@ def _load_with_ray_data(plan: Plan, workers: int, device: torch.device) -> Steps
     """
     import ray.data
 
-    shard = ray.data.range(len(plan), override_num_blocks=math.ceil(len(plan) / _STEPS_A_BLOCK))
+    blocks = [{"first": first} for first in range(0, len(plan), _STEPS_A_BLOCK)]
+    shard: Any = ray.data.from_items(blocks, override_num_blocks=len(blocks))
     shard.context.execution_options.preserve_order = True
     shard.context.enable_progress_bars = False
     shard = shard.map_batches(
@@ -168,5 +170,6 @@ def _build_steps(block: Mapping[str, Any], plan: Any) -> pa.Table:
     import ray
 
     steps = PlanSteps(ray.get(plan) if isinstance(plan, ray.ObjectRef) else plan)
-    built = [pickle.dumps(steps[int(index)]) for index in block["id"]]
+    indices = (range(first, min(first + _STEPS_A_BLOCK, len(steps))) for first in block["first"])
+    built = [pickle.dumps(steps[index]) for index in chain(*indices)]
     return pa.table({"step": pa.array(built, pa.large_binary())})

@@ -13,7 +13,6 @@ from planner.trainer.config import TrainerConfig
 
 log = logging.getLogger(__name__)
 
-_FIXED = ("trainer.optimizer.name", "trainer.monitor", "trainer.monitor_mode")
 _HARMLESS = ("trainer.resume", "trainer.devices", "trainer.loader_workers", "trainer.checkpoint_every_steps")
 
 
@@ -43,7 +42,10 @@ def find_checkpoint(
         raise InputError(f"{path}: holds weights only, so the run cannot be resumed from it.")
     before = checkpoint["training"]["settings"]
     changes = _changes(before, settings)
-    misfits = [changes[name] for name in _FIXED if name in changes]
+    fixed = ["trainer.optimizer.name"]
+    if checkpoint["training"]["position"]["metrics"]:  # until then, a mistyped monitor can be corrected
+        fixed += ["trainer.monitor", "trainer.monitor_mode"]
+    misfits = [changes[name] for name in fixed if name in changes]
     misfits += _changes(flatten(checkpoint["metadata"]), flatten(metadata)).values()
     if misfits:
         raise InputError(
@@ -68,5 +70,5 @@ def _changes(before: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, str
     return {
         name: f"{name} was {before.get(name)!r:.60} and is now {now.get(name)!r:.60}"
         for name in {**before, **now}
-        if repr(before.get(name)) != repr(now.get(name)) and before.get(name) != now.get(name)
+        if before.get(name) != now.get(name)
     }

@@ -57,17 +57,15 @@ class Trainer:
         """Train until a limit or a signal. Afterwards `task.model` has the last weights."""
         result = self._run(_fit, task, {"train": train} if val is None else {"train": train, "val": val})
         if self._starts_processes():
-            last = self.output_dir / "checkpoints" / LAST
-            load_weights(task.model, load_checkpoint(last)["model"], last)
+            _load(task, self.output_dir / "checkpoints" / LAST)
         return result
 
     def test(self, task: Task, data: Data, checkpoint: str | Path | None = None) -> dict[str, float]:
         """Measure the model, with a checkpoint's weights if one is given. Names start with `test/`."""
-        step = epoch = 0
-        if checkpoint is not None and self._starts_processes():
-            step, epoch = _load(task, Path(checkpoint), load_checkpoint(checkpoint))
-            checkpoint = None
-        work = partial(_test, checkpoint=checkpoint and Path(checkpoint), step=step, epoch=epoch)
+        path = None if checkpoint is None else Path(checkpoint).absolute()
+        if path and self._starts_processes():
+            _load(task, path)  # to refuse a bad file before any process starts
+        work = partial(_test, checkpoint=path)
         if (metrics := self._run(work, task, {"test": data})) is None:
             raise KeyboardInterrupt
         return metrics
@@ -106,7 +104,8 @@ def _deal(batches: Sequence[Any], rank: int, processes: int) -> Sequence[Any]:
     return batches[rank::processes]
 
 
-def _load(task: Task, path: Path, checkpoint: dict[str, Any]) -> tuple[int, int]:
+def _load(task: Task, path: Path) -> tuple[int, int]:
+    checkpoint = load_checkpoint(path)
     load_weights(task.model, checkpoint["model"], path)
     return checkpoint["step"], checkpoint["epoch"]
 
@@ -128,14 +127,13 @@ def _fit(job: Job, team: Team, host: Host) -> FitResult:
         return Loop(job, team, host, output).run()
 
 
-def _test(
-    job: Job, team: Team, host: Host, checkpoint: Path | None, step: int, epoch: int
-) -> dict[str, float] | None:
+def _test(job: Job, team: Team, host: Host, checkpoint: Path | None) -> dict[str, float] | None:
     task, feed = job.task, job.feed("test", team, host)
+    step = epoch = 0
     if team.is_main:
         make_output_dir(job.output_dir)
         if checkpoint:
-            step, epoch = _load(task, checkpoint, load_checkpoint(checkpoint))
+            step, epoch = _load(task, checkpoint)
     with (
         _model_ready(job, team),
         separate_randomness(team.device, job.seed, team.rank),

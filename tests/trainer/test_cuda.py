@@ -1,0 +1,49 @@
+import pytest
+import torch
+
+from planner.trainer import OptimizerConfig, Step, TrainerConfig, merge_metrics
+from planner.trainer.distributed import Team
+from planner.trainer.ledger import Entry, Ledger
+from planner.trainer.optimization import Updater
+from tests.trainer.toys import Points, Regression, assert_same_weights, history, trainer
+
+pytestmark = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")]
+
+
+def test_the_gpu_follows_the_cpu(tmp_path):
+    for accelerator in ("cpu", "cuda"):
+        settings = {"accelerator": accelerator, "tf32": False, "loader_workers": 1}
+        result = trainer(tmp_path / accelerator, **settings).fit(
+            Regression(), Points(40, poisoned=[3]), Points(7)
+        )
+        assert result.skipped_steps == 1
+    assert_same_weights(tmp_path / "cpu", tmp_path / "cuda", tolerance=1e-5)
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_half_precision_learns_across_a_resume(tmp_path, precision):
+    settings = {"accelerator": "cuda", "precision": precision, "optimizer": OptimizerConfig(lr=0.02)}
+    for epochs in (1, 4):
+        trainer(tmp_path, max_epochs=epochs, resume=True, **settings).fit(Regression(noisy=True), Points(80))
+    losses = list(history(tmp_path, "train_epoch/loss").values())
+    assert losses[-1] < losses[0]
+
+
+def test_a_step_never_waits_for_the_device():
+    team, model = Team(torch.device("cuda")), Regression(noisy=True).model.cuda()
+    updater, ledger = Updater(model, TrainerConfig(precision="fp16", clip_grad_norm=1), team), Ledger(team, 3)
+    inputs = torch.randn(8, 4, device="cuda")
+    try:
+        for step in range(3):
+            updater.start_step()
+            loss = model(inputs).square().mean()
+            updater.backward(loss, 8)
+            ledger.add(step, updater.finish_step(8, 1e-3, None), [Entry.of(Step(loss, 8))])
+            torch.cuda.set_sync_debug_mode("error")  # the first step sets up the optimiser's state
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert ledger.take_recent(1e-3)["train/loss"] > 0
+
+
+def test_merging_leaves_on_two_devices():
+    assert merge_metrics([{"a": torch.tensor(1.0).cuda()}, {"a": torch.tensor(3)}]) == {"a": 2}

@@ -1,0 +1,117 @@
+import math
+from dataclasses import replace
+
+import pytest
+import torch
+
+from planner.support.errors import InputError
+from planner.trainer import OptimizerConfig
+from tests.trainer.toys import Points, Regression, assert_same_weights, history, saved, trainer
+
+SGD = OptimizerConfig(name="sgd", lr=0.05, weight_decay=0.01, nesterov=True)
+REFERENCES = {
+    SGD: lambda weights: torch.optim.SGD(weights, 0.05, 0.9, weight_decay=0.01, nesterov=True),
+    OptimizerConfig(name="adam", weight_decay=0.1): lambda weights: torch.optim.Adam(
+        weights, weight_decay=0.1
+    ),
+    OptimizerConfig(weight_decay=0.1): lambda weights: torch.optim.AdamW(weights, weight_decay=0.1),
+}
+
+
+@pytest.mark.parametrize("optimizer", REFERENCES, ids=lambda config: config.name)
+def test_training_equals_a_plain_loop_that_leaves_out_the_bad_batches(tmp_path, optimizer):
+    data, task, plain = Points(30, poisoned=[0, 13]), Regression(noisy=True), Regression(noisy=True)
+    task.model[2].p = plain.model[2].p = 0
+    settings = {"optimizer": optimizer, "clip_grad_norm": 1.0, "clip_grad_value": 0.3, "shuffle": False}
+    for model in (task.model, plain.model):
+        model[0].bias.requires_grad_(False)  # batch norm cancels it, and Adam would amplify rounding
+    result = trainer(tmp_path, **settings).fit(task, data)
+
+    reference = REFERENCES[optimizer](plain.model.parameters())
+    for batch in data.stream(4):
+        if batch["x"].isfinite().all():
+            reference.zero_grad()
+            plain.training_step(batch).loss.backward()
+            torch.nn.utils.clip_grad_norm_(plain.model.parameters(), 1.0)
+            torch.nn.utils.clip_grad_value_(plain.model.parameters(), 0.3)
+            reference.step()
+    assert result.skipped_steps == 2
+    torch.testing.assert_close(saved(tmp_path)["model"], plain.model.state_dict())
+
+
+def test_accumulating_or_splitting_a_batch_changes_only_rounding(tmp_path):
+    data = Points(29, jitter=0.1, sizes=range(29))
+    trainer(tmp_path / "whole", optimizer=SGD, batch_size=12).fit(Regression(), data)
+    for name, settings in {
+        "accumulated": {"batch_size": 4, "accumulate_batches": 3},
+        "split": {"batch_size": 12, "max_batch_weight": 40},
+    }.items():
+        task = Regression()
+        trainer(tmp_path / name, optimizer=SGD, **settings).fit(task, data)
+        assert max(map(len, task.seen)) < 12
+        assert_same_weights(tmp_path / name, tmp_path / "whole", tolerance=1e-6)
+
+
+class BadSecondStep(Regression):
+    def __init__(self, spoil):
+        super().__init__()
+        self.spoil = spoil
+
+    def training_step(self, batch):
+        step = super().training_step(batch)
+        return replace(step, loss=self.spoil(step.loss)) if len(self.seen) == 2 else step
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [lambda loss: loss + math.inf, lambda loss: loss + (loss * 0).sqrt()],
+    ids=["only the loss", "only the gradient"],
+)
+def test_a_non_finite_step_is_skipped_counted_and_named(tmp_path, caplog, spoil):
+    trainer(tmp_path, shuffle=False).fit(BadSecondStep(spoil), Points(12))
+    assert "Step 2 was skipped" in caplog.text
+    assert "Samples: point-4, point-5, point-6, point-7\n" in caplog.text
+    assert history(tmp_path, "train/skipped_steps") == {3: 1}
+    assert all(weight.isfinite().all() for weight in saved(tmp_path)["model"].values())
+
+
+def test_several_in_a_row_stop_the_run(tmp_path):
+    settings = {"shuffle": False, "batch_size": 1, "max_nonfinite_steps": 3}
+    apart = trainer(tmp_path / "apart", **settings).fit(Regression(), Points(9, poisoned=[1, 2, 4, 5]))
+    assert apart.skipped_steps == 4
+    with pytest.raises(FloatingPointError, match=r"3 steps in a row, up to step 4.*point-3"):
+        trainer(tmp_path / "together", **settings).fit(Regression(), Points(9, poisoned=[1, 2, 3]))
+
+
+def test_weights_that_overflow_are_not_saved(tmp_path):
+    with pytest.raises(FloatingPointError, match="not saved"):
+        trainer(tmp_path, max_steps=1, optimizer=replace(SGD, lr=1e300)).fit(Regression(), Points(4))
+    assert not list(tmp_path.glob("checkpoints/*"))
+
+
+@pytest.mark.parametrize(("precision", "dtype"), [("bf16", torch.bfloat16), ("fp16", torch.float16)])
+def test_half_precision_learns(tmp_path, precision, dtype):
+    task, dtypes = Regression(), set()
+    task.model.register_forward_hook(lambda _module, _inputs, output: dtypes.add(output.dtype))
+    trainer(tmp_path, precision=precision, optimizer=SGD, max_epochs=3).fit(task, Points(40))
+    losses = list(history(tmp_path, "train_epoch/loss").values())
+    assert dtypes == {dtype}
+    assert losses[-1] < 0.8 * losses[0]
+
+
+def test_fp16_lowers_its_loss_scale_without_stopping_and_resumes_with_it(tmp_path):
+    data = Points(80)
+    data.y *= 30
+    settings = {"precision": "fp16", "max_nonfinite_steps": 2, "resume": True}
+    whole = trainer(tmp_path / "whole", **settings).fit(Regression(), data)
+    assert 2 < whole.skipped_steps < 12
+    trainer(tmp_path / "broken", max_steps=3, **settings).fit(Regression(), data)
+    assert trainer(tmp_path / "broken", **settings).fit(Regression(), data) == whole
+    assert_same_weights(tmp_path / "broken", tmp_path / "whole")
+
+
+def test_half_precision_weights_are_refused(tmp_path):
+    task = Regression()
+    task.model.half()
+    with pytest.raises(InputError, match=r"trainer\.precision"):
+        trainer(tmp_path).fit(task, Points(4))
