@@ -12,8 +12,10 @@ import numpy as np
 import pytest
 from rich.console import Console
 
+from planner.datasets.argoverse import Argoverse
 from planner.datasets.filter import ScenarioFilter
 from planner.datasets.nuplan import NuPlan
+from planner.pipeline.rescore import rescore
 from planner.pipeline.run import Run
 from planner.pipeline.score_table import score_table
 from planner.pipeline.simulate import simulate
@@ -133,6 +135,15 @@ def test_real_logs_without_maps(shared, tmp_path):
     assert (replayed.summary["scored"], replayed.score) == (6, pytest.approx(1))
     for run in driven:
         assert (run.summary["scored"], run.summary["metrics"]["drivable_area_compliance"]) == (6, 0)
+
+
+def test_argoverse_scenarios_that_end_with_their_logs(shared, tmp_path):
+    runs = simulate(Argoverse(shared / "argoverse/forecasting"), "log_future", tmp_path, modes=MODES)
+    assert [run.summary["scored"] for run in runs] == [6, 6, 6]
+    assert runs[0].score == pytest.approx(1)
+    replayed = runs[1].summary["metrics"]
+    assert (replayed["drivable_area_compliance"], replayed["driving_direction_compliance"]) == (1, 1)
+    assert [results(run) for run in runs] == [results(rescore(run)) for run in runs]
 
 
 def test_ray_gives_the_same_results(standin, tmp_path):
