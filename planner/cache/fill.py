@@ -3,6 +3,7 @@
 import errno
 import logging
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -42,6 +43,7 @@ def fill(path: Path, selection: Selection, features: FeatureSet, workers: Worker
     requests = _requests(selection, total)
     sources = {request.log.name: request.source for request in requests}
     _claim(folder, features, sources, overwrite)
+    outdated_maps = _maps_of_shards(folder) - {request.map_file for request in requests}
     contents = _settle(folder, verify=True)
     before = len(_rows(contents, requests))
 
@@ -53,6 +55,8 @@ def fill(path: Path, selection: Selection, features: FeatureSet, workers: Worker
         if groups:
             _write(writer, groups, workers, total)
             contents = _settle(folder, verify=False)
+    for name in outdated_maps - contents.map_files:
+        (path / name).unlink(missing_ok=True)
     rows = _rows(contents, requests)
     if unexplained := len(selection) - len(rows) - sum(failure.samples for failure in total.failures):
         total.failures.append(
@@ -116,8 +120,8 @@ def _settle(folder: CacheFolder, *, verify: bool) -> Contents:
                     for origin in shard.origins
                     if manifest.sources.get(origin.log_name) == origin.source
                 ]
-                if not all((folder.path / origin.map_file).exists() for origin in live):
-                    raise InputError(f"{folder.path / name}: its map is lost.")
+                if lost := [o.map_file for o in live if not (folder.path / o.map_file).exists()]:
+                    raise InputError(f"{folder.path / name}: its map, {lost[0]}, is lost.")
             except InputError as error:
                 _discard(folder.path / name, error)
                 continue
@@ -127,6 +131,15 @@ def _settle(folder: CacheFolder, *, verify: bool) -> Contents:
                 (folder.path / name).unlink()
         folder.write_manifest(replace(manifest, shards=list(shards)))
     return Contents(shards, manifest.sources)
+
+
+def _maps_of_shards(folder: CacheFolder) -> set[str]:
+    """Unlike the maps in the folder, these include none that another process has stored for a coming shard."""
+    names = set()
+    for name in folder.files("shard"):
+        with suppress(InputError):
+            names |= {origin.map_file for origin in Shard(folder.path / name).origins}
+    return names
 
 
 def _discard(path: Path, error: InputError) -> None:

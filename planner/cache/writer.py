@@ -1,6 +1,7 @@
 """The work of one caching task: from some logs to one shard."""
 
 import hashlib
+from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from planner.datasets.selection import Anchors
 from planner.datasets.tokens import token_text
 from planner.features.feature_set import FeatureSet, Moment
 from planner.scene.lane_map import LaneMap
-from planner.scene.route_check import route_fault
+from planner.scene.route_check import route_faults
 from planner.scene.scene import Scene
 from planner.support.errors import InputError, describe
 
@@ -123,16 +124,15 @@ class ShardWriter:
         ), frames
 
     def _note_repairs(self, outcome: Outcome, scene: Scene, lane_map: LaneMap, frames: np.ndarray) -> None:
-        repairs = dict(scene.repairs)
+        repairs = Counter(scene.repairs)
         _, first, counts = np.unique(scene.routes.of_frame[frames], return_index=True, return_counts=True)
         for frame, count in zip(frames[first].tolist(), counts.tolist(), strict=True):
-            if fault := route_fault(lane_map, scene.route(frame), scene.ego[frame]):
-                repairs[f"samples whose route {fault}"] = (
-                    repairs.get(f"samples whose route {fault}", 0) + count
-                )
-        for name, count in repairs.items():
-            of_log = outcome.repairs.setdefault(scene.log_name, {})
-            of_log[name] = of_log.get(name, 0) + count
+            faults = (
+                route_faults(lane_map, scene.route(frame), scene.ego[frame]) if len(lane_map.lanes.id) else {}
+            )
+            repairs.update({f"samples whose {fault}": count for fault in faults})
+        if repairs:
+            outcome.repairs[scene.log_name] = dict(repairs + Counter(outcome.repairs.get(scene.log_name)))
         if lane_map.repairs:
             outcome.repairs[f"map {lane_map.name}"] = dict.fromkeys(lane_map.repairs, 1)
 

@@ -5,24 +5,22 @@ from itertools import pairwise
 import numpy as np
 
 from planner.scene.lane_map import LaneMap
+from planner.scene.shapes import polygon_distance
 
-_FAR_M = 100.0
+_FAR_M = 50.0
 
 
-def route_fault(lane_map: LaneMap, block_ids: np.ndarray, ego: np.ndarray) -> str | None:
-    """The end of a sentence that begins "the route", or None for a sound route or a dataset without maps."""
-    if len(lane_map.lanes.id) == 0:
-        return None
-    blocks = lane_map.route_blocks(block_ids)
-    if len(blocks) == 0:
-        return "is blank"
-    if (blocks < 0).any():
-        return "names blocks that the map lacks"
-    bounds = lane_map.blocks.polygons.bounds[blocks]
-    gaps = np.maximum(np.maximum(bounds[:, :2] - ego[:2], ego[:2] - bounds[:, 2:]), 0)
-    if np.hypot(*gaps.T).min() > _FAR_M:
-        return f"is over {_FAR_M:g} m from the ego"
-    successors = lane_map.blocks.successors
-    if any(a != b and b not in successors.row(a) for a, b in pairwise(blocks.tolist())):
-        return "has a gap or is out of order"
-    return None
+def route_faults(lane_map: LaneMap, block_ids: np.ndarray, ego: np.ndarray) -> dict[str, int]:
+    """Each fault of a route as logged, and how often it has it."""
+    listed = lane_map.route_blocks(block_ids)
+    route, blocks = listed[listed >= 0].tolist(), lane_map.blocks
+    near = any(polygon_distance(blocks.polygons, block, ego[0], ego[1]) < _FAR_M for block in route)
+    faults = {
+        "route is blank": len(listed) == 0,
+        "route names blocks that the map lacks": len(listed) - len(route),
+        "route has gaps or is out of order": sum(
+            a != b and b not in blocks.successors.row(a) for a, b in pairwise(route)
+        ),
+        f"route is over {_FAR_M:.0f} m from the ego": bool(route) and not near,
+    }
+    return {fault: int(count) for fault, count in faults.items() if count}

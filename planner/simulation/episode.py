@@ -3,19 +3,16 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise
 
 import numpy as np
 
 from planner.datasets.dataset import HISTORY_S, Scenario
 from planner.scene.lane_map import LaneMap
 from planner.scene.ragged import Ragged
+from planner.scene.route_check import route_faults
 from planner.scene.scene import LightStatus, Routes, Scene, Vehicle
-from planner.scene.shapes import polygon_distance
 from planner.scoring.rollout import Expert, future_frames
 from planner.support.errors import InputError
-
-_FAR_FROM_ROUTE_M = 50.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,19 +88,7 @@ class Episode:
     @cached_property
     def route_faults(self) -> dict[str, int]:
         """What is wrong with the route as logged, and how often."""
-        listed = self.lane_map.route_blocks(self.scene.route(0))
-        route, blocks = listed[listed >= 0].tolist(), self.lane_map.blocks
-        x, y = self.scene.ego[self.start, :2]
-        near = any(polygon_distance(blocks.polygons, block, x, y) < _FAR_FROM_ROUTE_M for block in route)
-        faults = {
-            "route is blank": len(listed) == 0,
-            "route names blocks that the map lacks": len(listed) - len(route),
-            "route has gaps or is out of order": sum(
-                a != b and b not in blocks.successors.row(a) for a, b in pairwise(route)
-            ),
-            f"route is over {_FAR_FROM_ROUTE_M:.0f} m from the ego": bool(route) and not near,
-        }
-        return {fault: int(count) for fault, count in faults.items() if count}
+        return route_faults(self.lane_map, self.scene.route(0), self.scene.ego[self.start])
 
 
 def _steps_in(duration_s: float, step_s: float) -> int:

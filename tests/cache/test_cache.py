@@ -1,0 +1,270 @@
+import os
+import random
+import resource
+import shutil
+import signal
+import sqlite3
+import subprocess
+import sys
+import time
+from contextlib import closing
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+from planner import (
+    Cache,
+    DefaultFeatures,
+    FeatureBuilder,
+    InputError,
+    NuPlan,
+    ScenarioFilter,
+    Simulation,
+    Workers,
+    build_cache,
+    load_episodes,
+)
+from planner.datasets.tokens import token_text
+from planner.simulation import Plan
+from tests.features.handmade import assert_same_sample
+
+FEW = ScenarioFilter(limit_total_scenarios=30)
+
+
+def files_of(path):
+    return {file.name: file.read_bytes() for file in path.iterdir() if file.is_file()}
+
+
+def edit(log, statement):
+    with closing(sqlite3.connect(log)) as database, database:
+        database.execute(statement)
+
+
+@pytest.fixture
+def own_town(town_root, tmp_path):
+    return shutil.copytree(town_root, tmp_path / "town")
+
+
+@dataclass
+class Speeds(FeatureBuilder):
+    scale: float = 1.0
+    fail_above: float = np.inf
+
+    def build(self, history, lane_map):
+        if history.ego[-1, 3] > self.fail_above:
+            raise RuntimeError("too fast")
+        return {
+            "speeds": history.ego[None, :, 3] * self.scale,
+            "kinds": history.objects.take(np.array([len(history) - 1])).kind,
+        }
+
+
+def test_cached_samples_equal_those_built_from_the_whole_log(town, town_cache):
+    cache, scenes = Cache(town_cache), {log.name: (log, town.read(log)) for log in town.logs}
+    assert len(cache) == 120
+    for row in range(len(cache)):
+        log, scene = scenes[cache.name(row).split("/")[0]]
+        built = cache.features.build(
+            scene, town.lane_map(log, scene.map_name), int(cache.contents.samples.frame[row])
+        )
+        assert_same_sample(cache[row], built)
+
+
+@pytest.mark.parametrize("mode", ["open_loop", "nonreactive"])
+def test_simulation_at_a_logged_state_gives_the_cached_features(town, tmp_path, mode):
+    """The logs' timestamps jitter, so two seconds of rows are not exactly two seconds."""
+    features = DefaultFeatures(extra=(Speeds(),))
+    build_cache(town, tmp_path, features=features)
+    cache = Cache(tmp_path)
+    row_at = {int(time_us): row for row, time_us in enumerate(cache.contents.samples.time_us)}
+    simulation = Simulation(load_episodes(town, ScenarioFilter(limit_total_scenarios=4)), mode)
+    observations, compared = simulation.reset(), 0
+    for _ in range(60 if mode == "open_loop" else 1):  # in closed loop only the start is a logged state
+        for observation in [seen for seen in observations if seen.time_us in row_at]:
+            history, cached = observation.history, cache[row_at[observation.time_us]]
+            live = features.build(history, observation.lane_map, len(history) - 1)
+            assert not live["target_valid"].any()
+            inputs = [key for key in live if "future" not in key and "target" not in key]
+            assert_same_sample({key: live[key] for key in inputs}, {key: cached[key] for key in inputs})
+            compared += 1
+        observations = simulation.step(
+            [Plan.from_poses([seen.ego[:3]] * 2, seen.time_us, 9.0) for seen in observations]
+        )
+    assert compared >= 3
+
+
+def test_a_log_with_the_ego_alone_is_cached_whole(own_town, tmp_path):
+    log = min((own_town / "logs").iterdir())
+    edit(log, "DELETE FROM lidar_box")
+    result = build_cache(NuPlan(log, maps="none"), tmp_path / "cache")
+    assert result.requested == result.cached == result.empty_agents == result.empty_lanes > 500
+    assert len(Cache(tmp_path / "cache")) == result.cached
+
+
+def test_adding_scenarios_builds_only_the_new_ones(town, tmp_path):
+    assert build_cache(town, tmp_path, scenario_filter=FEW).built == 30
+    before, first = files_of(tmp_path), Cache(tmp_path)
+    assert build_cache(town, tmp_path, scenario_filter=FEW).built == 0
+    assert files_of(tmp_path) == before
+    everything = build_cache(town, tmp_path)
+    assert everything.built == everything.cached - 30
+    assert all(
+        files_of(tmp_path)[name] == content for name, content in before.items() if name != "manifest.json"
+    )
+    grown = Cache(tmp_path)
+    assert len({grown.name(row) for row in range(len(grown))}) == len(grown) == everything.cached
+    assert_same_sample(grown[grown.contents.same_samples(first.contents, np.array([7]))[0]], first[7])
+
+
+def test_a_sample_whose_inputs_fail_is_absent_and_named(town, tmp_path):
+    result = build_cache(
+        town, tmp_path, features=DefaultFeatures(extra=(Speeds(fail_above=6.0),)), scenario_filter=FEW
+    )
+    assert result.failed > 0 < result.cached
+    assert result.requested == 30
+    assert {failure.reason for failure in result.failures} == {"RuntimeError: too fast"}
+    cache = Cache(tmp_path)
+    assert not {failure.token for failure in result.failures} & set(
+        map(token_text, cache.contents.samples.token)
+    )
+    for row in range(result.cached):
+        assert cache[row]["extra.speeds"][0, -1] == cache[row]["ego_motion"][0, 0] <= 6
+
+
+@pytest.mark.parametrize(
+    ("features", "named"),
+    [
+        (DefaultFeatures(lane_radius_m=30.0), "features.lane_radius_m"),
+        (DefaultFeatures(extra=(Speeds(2.0),)), "features.extra"),
+    ],
+)
+def test_other_settings_are_refused_and_nothing_is_lost(town, tmp_path, features, named):
+    build_cache(town, tmp_path, features=DefaultFeatures(extra=(Speeds(),)), scenario_filter=FEW)
+    (tmp_path / "notes.txt").write_text("mine")
+    before = files_of(tmp_path)
+    with pytest.raises(InputError, match=f"{named}.*cache.overwrite=true"):
+        build_cache(town, tmp_path, features=features, scenario_filter=FEW)
+    assert files_of(tmp_path) == before
+    assert build_cache(town, tmp_path, features=features, scenario_filter=FEW, overwrite=True).built == 30
+    assert (tmp_path / "notes.txt").read_text() == "mine"
+
+
+def test_a_changed_log_or_map_is_cached_anew_but_a_moved_one_is_not(own_town, tmp_path, caplog):
+    whole = build_cache(NuPlan(own_town), tmp_path / "cache")
+    elsewhere = own_town.rename(tmp_path / "elsewhere")
+    assert build_cache(NuPlan(elsewhere), tmp_path / "cache").built == 0
+
+    log = min((elsewhere / "logs").iterdir())
+    edit(log, "DELETE FROM lidar_box")
+    again = build_cache(NuPlan(elsewhere), tmp_path / "cache")
+    assert log.stem in caplog.text
+    assert 0 < again.built < whole.cached == len(Cache(tmp_path / "cache"))
+    assert again.empty_agents >= again.built > whole.empty_agents
+
+    edit(next(elsewhere.rglob("map.gpkg")), "UPDATE lanes_polygons SET speed_limit_mps = 3")
+    assert build_cache(NuPlan(elsewhere), tmp_path / "cache").built == whole.cached
+    assert 3 in Cache(tmp_path / "cache")[0]["lane_speed_limit"]
+    assert len(list((tmp_path / "cache").glob("map-*"))) == 1
+
+
+@pytest.mark.parametrize("kind", ["shard", "map"])
+@pytest.mark.parametrize("damage", ["flipped", "cut", "removed"])
+def test_damage_is_detected_named_and_rebuilt(town, tmp_path, caplog, kind, damage):
+    build_cache(town, tmp_path, scenario_filter=FEW)
+    before, file = files_of(tmp_path), next(tmp_path.glob(f"{kind}-*"))
+    assert len(Cache(tmp_path)) == 30
+    content = bytearray(file.read_bytes())
+    content[len(content) // 2 : len(content) // 2 + 300] = os.urandom(300)
+    file.unlink()
+    if damage != "removed":
+        file.write_bytes(content if damage == "flipped" else before[file.name][:-1000])
+    with pytest.raises(InputError, match=f"{file.name}.*planner cache"):
+        Cache(tmp_path)
+    assert build_cache(town, tmp_path, scenario_filter=FEW).cached == 30
+    assert file.name in caplog.text
+    assert files_of(tmp_path) == before
+
+
+def test_a_fuzzed_manifest_is_refused_by_name_or_reads_the_same(town_cache, tmp_path):
+    cache, draw = shutil.copytree(town_cache, tmp_path / "cache"), random.Random(0)
+    original = (cache / "manifest.json").read_bytes()
+    for _ in range(150):
+        at = draw.randrange(len(original))
+        (cache / "manifest.json").write_bytes(
+            original[:at] + draw.choice([b"", b"0", b"[", b'"', b"\xff"]) + original[at + 1 :]
+        )
+        try:
+            opened = Cache(cache)
+        except InputError as error:
+            assert "manifest.json" in str(error)
+        else:
+            assert (len(opened), opened.features) == (120, DefaultFeatures())
+
+
+def test_another_programs_manifest_is_never_overwritten(town, tmp_path):
+    (tmp_path / "manifest.json").write_text('{"name": "web app"}')
+    for overwrite in (False, True):
+        with pytest.raises(InputError, match="not the manifest of a cache"):
+            build_cache(town, tmp_path, scenario_filter=FEW, overwrite=overwrite)
+    assert (tmp_path / "manifest.json").read_text() == '{"name": "web app"}'
+
+
+class TestRealProcesses:
+    """On 80 links to the town's logs, which fill five shards."""
+
+    @pytest.fixture(scope="class")
+    def many(self, town_root, tmp_path_factory):
+        root, logs = tmp_path_factory.mktemp("many"), sorted((town_root / "logs").iterdir())
+        (root / "maps").symlink_to(town_root / "maps")
+        for index in range(80):
+            (root / f"log{index:02}.db").symlink_to(logs[index % len(logs)])
+        return root
+
+    @pytest.fixture(scope="class")
+    def unbroken(self, many, tmp_path_factory):
+        path = tmp_path_factory.mktemp("unbroken")
+        build_cache(NuPlan(many), path, scenario_filter=ScenarioFilter(num_scenarios_per_type=80))
+        assert len(list(path.glob("shard-*"))) >= 4
+        return files_of(path)
+
+    def start(self, many, tmp_path, workers=1, **options):
+        keys = [f"data.root={many}", "scenario_filter.num_scenarios_per_type=80", f"workers={workers}"]
+        command = [sys.executable, "-m", "planner", "cache", *keys]
+        return subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True, **options)
+
+    def test_killed_at_random_moments_it_ends_as_an_unbroken_run(self, many, unbroken, tmp_path):
+        draw = random.Random(0)
+        for shards in (0, 1, 3):
+            with self.start(many, tmp_path, start_new_session=True) as process:
+                while process.poll() is None and len(list(tmp_path.glob("cache/.locks/shard-*"))) <= shards:
+                    time.sleep(0.005)
+                time.sleep(draw.uniform(0, 0.1))
+                os.killpg(process.pid, signal.SIGKILL)
+        assert files_of(tmp_path / "cache") != unbroken
+        kept = {shard: shard.stat().st_mtime_ns for shard in tmp_path.glob("cache/shard-*")}
+        assert self.start(many, tmp_path).wait() == 0
+        assert files_of(tmp_path / "cache") == unbroken
+        assert kept and all(shard.stat().st_mtime_ns == written for shard, written in kept.items())
+
+    def test_two_runs_at_once_share_the_work(self, many, unbroken, tmp_path):
+        processes = [self.start(many, tmp_path), self.start(many, tmp_path, workers=2)]
+        assert [process.wait() for process in processes] == [0, 0]
+        assert files_of(tmp_path / "cache") == unbroken
+
+    def test_after_a_full_disk_it_says_so_and_continues(self, many, unbroken, tmp_path):
+        limit = max(map(len, unbroken.values())) - 1  # writes past it fail as they do on a full disk
+        full = self.start(
+            many, tmp_path, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
+        )
+        message = full.communicate()[1]
+        assert full.returncode == 2
+        assert ".npz: File too large" in message and "Traceback" not in message
+        assert self.start(many, tmp_path).wait() == 0
+        assert files_of(tmp_path / "cache") == unbroken
+
+    def test_ray_builds_the_same_files(self, many, unbroken, tmp_path):
+        pytest.importorskip("ray")
+        wanted = ScenarioFilter(num_scenarios_per_type=80)
+        build_cache(NuPlan(many), tmp_path, scenario_filter=wanted, workers=Workers(2, "ray"))
+        assert files_of(tmp_path) == unbroken

@@ -1,0 +1,83 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from planner import InputError
+from planner.cli import COMMANDS, simulate, train
+from planner.cli.overrides import parse, presets
+
+
+def test_paths_are_taken_as_typed():
+    for path in ["runs/epoch=9-step=80.ckpt", "a b/c,d/é ü.pt", "x:y(1)#2.pt", "1e5"]:
+        options = parse(simulate.Options, ["planner=ml", f"planner.checkpoint={path}", f"output_dir={path}"])
+        assert options.planner["checkpoint"] == path
+        assert options.output_dir == Path(path)
+    for hydra_style in [r"runs/epoch\=9.ckpt", "'runs/epoch=9.ckpt'"]:
+        assert parse(simulate.Options, [f"output_dir={hydra_style}"]).output_dir == Path("runs/epoch=9.ckpt")
+
+
+@pytest.mark.parametrize("template", ["[{},{}]", "{},{}", "['{}', \"{}\"]"])
+def test_tokens_that_look_like_numbers_stay_text(template):
+    tokens = "1e00123456789012", "0012345678901234"
+    options = parse(simulate.Options, ["+scenario_filter.scenario_tokens=" + template.format(*tokens)])
+    assert options.scenario_filter.scenario_tokens == tokens
+
+
+def test_values_take_the_type_of_their_key(monkeypatch):
+    monkeypatch.setenv("RUNS", "/somewhere")
+    keys = ["trainer.val_check_interval=1.0", "trainer.limit_val_batches=1", "trainer.optimizer.lr=5e-5"]
+    keys += ["trainer.optimizer.betas=[0.8,0.9]", "trainer.resume=True", "trainer.max_steps=null", "seed=3"]
+    options = parse(train.Options, [*keys, "output_dir=${oc.env:RUNS}/${seed}"])
+    trainer = options.trainer
+    assert (type(trainer.val_check_interval), type(trainer.limit_val_batches)) == (float, int)
+    assert (trainer.optimizer.lr, trainer.optimizer.betas) == (5e-5, (0.8, 0.9))
+    assert (trainer.resume, trainer.max_steps, options.output_dir) == (True, None, Path("/somewhere/3"))
+
+
+def test_the_command_line_outranks_a_file_which_outranks_a_recipe(tmp_path):
+    (tmp_path / "mine.yaml").write_text("trainer:\n  batch_size: 5\n  max_steps: 6\n")
+    options = parse(train.Options, ["trainer.max_steps=7", f"config={tmp_path / 'mine.yaml'}", "recipe=demo"])
+    assert (options.trainer.max_steps, options.trainer.batch_size) == (7, 5)
+    assert options.trainer.schedule.name == "cosine"
+
+
+@pytest.mark.parametrize("recipe", presets("recipe"))
+def test_every_recipe_is_valid(recipe):
+    assert parse(train.Options, [f"recipe={recipe}"]) != train.Options()
+
+
+@pytest.mark.parametrize(
+    ("argument", "message"),
+    [
+        ("trainer.max_epoch=3", "Did you mean trainer.max_epochs?"),
+        ("outputdir=x", "Did you mean output_dir?"),
+        ("trainer.batch_size=many", "trainer.batch_size=many: expected a whole number"),
+        ("trainer.batch_size=0", "trainer.batch_size=0: must be"),
+        ("trainer.precision=fp8", "expected fp32 or bf16 or fp16"),
+        ("trainer=fast", "trainer: expected keys and values"),
+        ("--seed", "options are written key=value"),
+        ("recipe=dmeo", "Did you mean demo?"),
+        ("output_dir=${nowhere}", "nowhere"),
+        ("config=absent.yaml", "absent.yaml: cannot be read"),
+    ],
+)
+def test_a_mistake_is_named(argument, message):
+    with pytest.raises(InputError) as raised:
+        parse(train.Options, [argument])
+    assert message in str(raised.value)
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_each_command_has_help_with_keys_and_an_example(cli, command):
+    status, printed = cli(command, "--help")
+    assert status == 0
+    assert "Keys, with their defaults" in printed
+    assert f"planner {command}" in printed.partition("Example:")[2]
+
+
+def test_the_overview_imports_no_library():
+    script = "import sys, planner.cli; planner.cli.main(['--help']); sys.exit('numpy' in sys.modules)"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert all(command in done.stdout for command in COMMANDS)

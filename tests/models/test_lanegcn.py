@@ -1,0 +1,162 @@
+from itertools import permutations
+
+import numpy as np
+import pytest
+import torch
+from torch_geometric.data import Batch
+
+from planner import DefaultFeatures, InputError, LaneGCN, Prediction, SceneGraph, collate
+from planner.models.losses import LOSSES
+from planner.models.metrics import errors
+from planner.models.task import PlanningTask
+from planner.scene.map_builder import build_map
+from tests.features.handmade import FRAMES, NOW, road, straight_drive
+
+FEATURES = DefaultFeatures()
+CARS = [(10, 0), (3, 4), (-20, 0)]
+
+
+@pytest.fixture(scope="module")
+def samples():
+    def build(cars, lane_map, features=FEATURES):
+        return features.build(straight_drive(8.0 + len(cars), cars), lane_map, NOW)
+
+    no_edges = build(CARS, road(), DefaultFeatures(lane_radius_m=1.5))
+    no_edges |= {"lane_to_lane": np.empty((2, 0), np.int64), "lane_relation": np.empty(0, np.int64)}
+    return {
+        "both": build(CARS, road()),
+        "no agents": build([], road()),
+        "no lanes": build(CARS, build_map("none")),
+        "neither": build([], build_map("none")),
+        "no edges": no_edges,
+    }
+
+
+@pytest.fixture
+def model():
+    torch.manual_seed(0)
+    return LaneGCN(FEATURES, width=16, lane_blocks=2).eval()
+
+
+def task_of(model):
+    return PlanningTask(model, {name: (weight, LOSSES[name]) for name, weight in model.loss_weights.items()})
+
+
+def assert_batch_equals_each_alone(model, batch):
+    together, alone = model(collate(batch)), [model(collate([sample])) for sample in batch]
+    for joined, parts in zip(together, zip(*alone, strict=True), strict=True):
+        torch.testing.assert_close(joined, torch.cat(parts), rtol=1e-4, atol=1e-4)
+    model.zero_grad()
+    task_of(model).training_step(collate(batch)).loss.backward()
+    assert [
+        name for name, p in model.named_parameters() if p.grad is None or not p.grad.isfinite().all()
+    ] == []
+
+
+def test_empty_and_full_samples_mix_in_every_order(model, samples):
+    for order in permutations(["both", "no agents", "no lanes", "neither"]):
+        assert_batch_equals_each_alone(model, [samples[name] for name in order])
+
+
+@pytest.mark.parametrize("names", [["neither"] * 3, ["neither"], ["both", "no edges"], ["no edges"]])
+def test_a_batch_may_be_all_empty_or_end_without_edges(model, samples, names):
+    assert_batch_equals_each_alone(model, [samples[name] for name in names])
+
+
+def test_the_plan_depends_on_lanes_and_on_agents(model, samples):
+    plans = [
+        model(collate([sample | {"ego_motion": samples["both"]["ego_motion"]}])).trajectories
+        for sample in samples.values()
+    ]
+    assert min((plans[0] - other).abs().max() for other in plans[1:]) > 1e-3
+
+
+def test_collate_gives_what_pytorch_geometric_gives(samples):
+    graphs = [
+        SceneGraph(**{k: torch.from_numpy(v.copy()) for k, v in sample.items()})
+        for sample in samples.values()
+    ]
+    theirs, ours = (
+        Batch.from_data_list(graphs, follow_batch=["actor_position"]),
+        collate(list(samples.values())),
+    )
+    for key in samples["both"]:
+        assert torch.equal(ours[key], theirs[key]), key
+    assert torch.equal(ours.actor_batch, theirs.actor_position_batch)
+    assert torch.equal(ours.actor_ptr, theirs.actor_position_ptr)
+
+
+def test_masked_steps_add_nothing_to_a_loss_or_metric(model):
+    graph = collate([FEATURES.build(straight_drive(cars=CARS), road(), FRAMES - 32)])
+    assert graph.target_valid.sum() == 6
+    prediction = model(graph)
+
+    def measure():
+        return {name: term(prediction, graph) for name, term in LOSSES.items()} | errors(
+            prediction, graph, 0.5
+        )
+
+    before = measure()
+    graph.target[~graph.target_valid], graph.actor_future[~graph.actor_future_valid] = 1e3, 1e3
+    torch.testing.assert_close(measure(), before, rtol=0, atol=0)
+
+
+def test_errors_of_a_known_plan(samples):
+    graph = collate([samples["both"]])
+    drifting = graph.target.clone()
+    drifting[..., 1] += 1.25 * torch.arange(1, 17)
+    drifting[..., 2] += 2 * torch.pi + 0.1
+    measured = errors(
+        Prediction(torch.stack([graph.target, drifting], 1), torch.tensor([[0.0, 1.0]])), graph, 0.5
+    )
+    expected = {
+        "ade": 10.625,
+        "fde": 20,
+        "ahe": 0.1,
+        "fhe": 0.1,
+        "miss_rate": 1,
+        "min_ade": 0,
+        "constant_velocity_ade": 0,
+    }
+    assert {name: value.item() for name, value in measured.items()} == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_training_step_needs_no_value_from_the_device(model, samples):
+    """Meta tensors have no values, so a host synchronisation or a tensor left on the CPU would raise."""
+    graph = collate(list(samples.values())).to("meta")
+    task_of(model.train().to("meta")).training_step(graph).loss.backward()
+    assert {parameter.grad.device.type for parameter in model.parameters()} == {"meta"}
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def test_bfloat16_stays_near_float32(model, samples, device):
+    if device == "cuda" and not torch.cuda.is_available():
+        pytest.skip("no GPU")
+    graph = collate(list(samples.values()))
+    exact = task_of(model).training_step(graph).loss.item()
+    with torch.autocast(device, torch.bfloat16):
+        loss = task_of(model.to(device)).training_step(graph.to(device)).loss
+    loss.backward()
+    assert loss.item() == pytest.approx(exact, rel=0.05)
+    assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
+
+
+def test_it_compiles_as_one_graph_for_batches_of_any_size(model, town_cache):
+    from planner import Cache
+
+    cache, compiled_graphs = Cache(town_cache), []
+
+    def counting(graph_module, _):
+        compiled_graphs.append(graph_module)
+        return graph_module.forward
+
+    compiled = torch.compile(model, backend=counting, fullgraph=True, dynamic=True)
+    for start, size in [(0, 5), (10, 7), (30, 3), (50, 9), (80, 11)]:
+        graph = collate([cache[row] for row in range(start, start + size)])
+        torch.testing.assert_close(compiled(graph), model(graph))
+    assert len(compiled_graphs) <= 2
+
+
+def test_bad_settings_are_refused_by_name():
+    with pytest.raises(InputError, match=r"model\.width=30"):
+        LaneGCN(FEATURES, width=30)
