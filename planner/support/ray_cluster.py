@@ -54,7 +54,7 @@ def _joined(address: str) -> Iterator[None]:
 def _local(cpus: int) -> Iterator[None]:
     import ray
     from ray._private import ray_constants
-    from ray._raylet import AuthenticationTokenLoader
+    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
     private = {
         "RAY_USAGE_STATS_ENABLED": "0",

@@ -97,7 +97,7 @@ def launch_on_ray(work: Work[T], job: Job, address: str | None) -> T:
             run_config=RunConfig(
                 storage_path=scratch,
                 checkpoint_config=CheckpointConfig(num_to_keep=1),
-                logging_config=LoggingConfig("WARNING"),
+                logging_config=LoggingConfig("WARNING"),  # type: ignore[call-arg]
             ),
         )
         # On the main thread, Ray would answer Ctrl-C by killing the workers before they have saved.
