@@ -63,7 +63,7 @@ class CacheFolder:
             return
         keys = ["name"] if stored.get("name") != wanted["name"] else sorted({*stored, *wanted})
         differences = [
-            f"{'features' if key == 'name' else 'features.' + key} is {stored.get(key)} there and {wanted.get(key)} here"
+            f"features.{key} is {stored.get(key)} there and {wanted.get(key)} here"
             for key in keys
             if stored.get(key) != wanted.get(key)
         ]

@@ -17,7 +17,7 @@ from planner.cli.output import plain, recorded, require_no_run, write_summary
 from planner.pipeline.cache import CacheResult, build_cache
 from planner.support.files import write_json
 
-EXAMPLE = "planner cache data.root=~/nuplan/dataset/nuplan-v1.1/splits/mini scenario_filter.limit_total_scenarios=100000"
+EXAMPLE = "planner cache data.root=~/nuplan/dataset scenario_filter.limit_total_scenarios=100000"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -113,6 +113,6 @@ def _interpolated(value: Any, root: dict[str, Any]) -> Any:
     from omegaconf.errors import OmegaConfBaseException
 
     try:
-        return OmegaConf.create(root | {"_value": value})._value
+        return OmegaConf.create(root | {"?": value})["?"]
     except (OmegaConfBaseException, RecursionError) as error:
         raise InputError(f"{value}: {str(error).splitlines()[0]}.") from error

@@ -25,7 +25,7 @@ from planner.support.plugins import load, typed_arguments
 from planner.support.settings import convert, option
 
 EXAMPLE = """\
-planner simulate data.root=~/nuplan/dataset/nuplan-v1.1/splits/mini planner=ml,idm mode=reactive \\
+planner simulate data.root=~/nuplan/dataset planner=ml,idm mode=reactive \\
     planner.checkpoint=runs/first/checkpoints/best.pt scenario_filter.limit_total_scenarios=100"""
 
 

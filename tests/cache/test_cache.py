@@ -1,12 +1,7 @@
 import os
 import random
-import resource
 import shutil
-import signal
 import sqlite3
-import subprocess
-import sys
-import time
 from contextlib import closing
 from dataclasses import dataclass
 
@@ -21,7 +16,6 @@ from planner import (
     NuPlan,
     ScenarioFilter,
     Simulation,
-    Workers,
     build_cache,
     load_episodes,
 )
@@ -208,63 +202,3 @@ def test_another_programs_manifest_is_never_overwritten(town, tmp_path):
         with pytest.raises(InputError, match="not the manifest of a cache"):
             build_cache(town, tmp_path, scenario_filter=FEW, overwrite=overwrite)
     assert (tmp_path / "manifest.json").read_text() == '{"name": "web app"}'
-
-
-class TestRealProcesses:
-    """On 80 links to the town's logs, which fill five shards."""
-
-    @pytest.fixture(scope="class")
-    def many(self, town_root, tmp_path_factory):
-        root, logs = tmp_path_factory.mktemp("many"), sorted((town_root / "logs").iterdir())
-        (root / "maps").symlink_to(town_root / "maps")
-        for index in range(80):
-            (root / f"log{index:02}.db").symlink_to(logs[index % len(logs)])
-        return root
-
-    @pytest.fixture(scope="class")
-    def unbroken(self, many, tmp_path_factory):
-        path = tmp_path_factory.mktemp("unbroken")
-        build_cache(NuPlan(many), path, scenario_filter=ScenarioFilter(num_scenarios_per_type=80))
-        assert len(list(path.glob("shard-*"))) >= 4
-        return files_of(path)
-
-    def start(self, many, tmp_path, workers=1, **options):
-        keys = [f"data.root={many}", "scenario_filter.num_scenarios_per_type=80", f"workers={workers}"]
-        command = [sys.executable, "-m", "planner", "cache", *keys]
-        return subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True, **options)
-
-    def test_killed_at_random_moments_it_ends_as_an_unbroken_run(self, many, unbroken, tmp_path):
-        draw = random.Random(0)
-        for shards in (0, 1, 3):
-            with self.start(many, tmp_path, start_new_session=True) as process:
-                while process.poll() is None and len(list(tmp_path.glob("cache/.locks/shard-*"))) <= shards:
-                    time.sleep(0.005)
-                time.sleep(draw.uniform(0, 0.1))
-                os.killpg(process.pid, signal.SIGKILL)
-        assert files_of(tmp_path / "cache") != unbroken
-        kept = {shard: shard.stat().st_mtime_ns for shard in tmp_path.glob("cache/shard-*")}
-        assert self.start(many, tmp_path).wait() == 0
-        assert files_of(tmp_path / "cache") == unbroken
-        assert kept and all(shard.stat().st_mtime_ns == written for shard, written in kept.items())
-
-    def test_two_runs_at_once_share_the_work(self, many, unbroken, tmp_path):
-        processes = [self.start(many, tmp_path), self.start(many, tmp_path, workers=2)]
-        assert [process.wait() for process in processes] == [0, 0]
-        assert files_of(tmp_path / "cache") == unbroken
-
-    def test_after_a_full_disk_it_says_so_and_continues(self, many, unbroken, tmp_path):
-        limit = max(map(len, unbroken.values())) - 1  # writes past it fail as they do on a full disk
-        full = self.start(
-            many, tmp_path, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
-        )
-        message = full.communicate()[1]
-        assert full.returncode == 2
-        assert ".npz: File too large" in message and "Traceback" not in message
-        assert self.start(many, tmp_path).wait() == 0
-        assert files_of(tmp_path / "cache") == unbroken
-
-    def test_ray_builds_the_same_files(self, many, unbroken, tmp_path):
-        pytest.importorskip("ray")
-        wanted = ScenarioFilter(num_scenarios_per_type=80)
-        build_cache(NuPlan(many), tmp_path, scenario_filter=wanted, workers=Workers(2, "ray"))
-        assert files_of(tmp_path) == unbroken

@@ -1,0 +1,90 @@
+import json
+import runpy
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+
+from tests.conftest import ROOT
+
+PLANNERS, MODEL = ROOT / "examples/own_planner.py", ROOT / "examples/own_model.py"
+
+
+def test_own_planners_and_a_metric_run_on_workers(cli, town_root):
+    keys = [
+        f"data.root={town_root}",
+        "scenario_filter.limit_total_scenarios=8",
+        f"metrics={PLANNERS}:top_speed",
+    ]
+    mine = f"planner={PLANNERS}:LaneFollower,{PLANNERS}:Coast"
+    status, printed = cli("simulate", mine, "planner.speed_mps=6", *keys, "workers=2", "output_dir=out")
+    assert status == 0, printed
+    follower, coast = (
+        pq.read_table(f"out/{name}/nonreactive/scores.parquet") for name in ("LaneFollower", "Coast")
+    )
+    assert sum(follower["drivable_area_compliance"].to_pylist()) >= 6
+    assert 5 < min(follower["top_speed"].to_pylist()) < 7
+    assert follower["score"] != coast["score"]
+
+
+def test_own_features_model_loss_and_metric_go_from_logs_to_scores(cli, town_root):
+    data = [f"data.root={town_root}", "scenario_filter.limit_total_scenarios=40"]
+    builder = [f"features.extra={MODEL}:Crowding", "features.Crowding.radius_m=30"]
+    assert cli("cache", *data, *builder, "workers=2")[0] == 0
+    status, printed = cli("cache", *data, builder[0])
+    assert status == 2 and "radius_m" in printed
+
+    own = [
+        f"model={MODEL}:SmallMLP",
+        "model.width=8",
+        f"loss.smooth=[{MODEL}:smoothness,0.1]",
+        f"metrics={MODEL}:sideways_error",
+    ]
+    status, printed = cli(
+        "train",
+        *own,
+        "trainer.max_steps=2",
+        "trainer.batch_size=4",
+        "trainer.devices=2",
+        "output_dir=trained",
+    )
+    assert status == 0, printed
+    metrics = json.loads(Path("trained/summary.json").read_text())["metrics"]
+    assert metrics["val/terms/smooth"] > 0 < metrics["val/sideways_error"]
+
+    drive = [
+        "simulate",
+        data[0],
+        "scenario_filter.limit_total_scenarios=2",
+        "planner=ml",
+        "planner.checkpoint=trained/checkpoints/best.pt",
+    ]
+    refused = subprocess.run([sys.executable, "-m", "planner", *drive], capture_output=True, text=True)
+    assert refused.returncode == 2 and "plugins=" in refused.stderr
+    status, printed = cli(*drive, f"plugins={MODEL}", "workers=2")
+    assert status == 0, printed
+
+
+@pytest.mark.parametrize(
+    ("file", "target", "message"),
+    [
+        ("mine.py", "Absent", "defines no Absent"),
+        ("json.py", "Coast", "Rename it"),
+        ("broken.py", "Coast", "ZeroDivisionError"),
+    ],
+)
+def test_a_plugin_that_cannot_be_loaded_is_explained(cli, town_root, file, target, message):
+    shutil.copy(PLANNERS, file)
+    Path("broken.py").write_text("1 / 0")
+    status, printed = cli("simulate", f"data.root={town_root}", f"planner={file}:{target}")
+    assert status == 2 and message in printed
+
+
+def test_the_road_from_logs_to_scores_in_plain_python(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = runpy.run_path(str(ROOT / "examples/logs_to_scores.py"))
+    assert names["mine"].summary["scored"] == names["idm"].summary["scored"] == 2
+    assert Path("runs/example/report/index.html").exists()
