@@ -1,0 +1,289 @@
+"""Summarises a dataset, cache, checkpoint, training folder, run, or results of nuplan-devkit.
+
+It writes nothing, unless it is given output_dir or a sample to draw.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from rich.console import Console
+
+from planner.cache.folder import CacheFolder
+from planner.cache.reader import Cache
+from planner.cli import SOME_FAILED
+from planner.cli.options import DataOptions
+from planner.cli.report import record_unless_taken
+from planner.compat.results import is_devkit_results, read_devkit_results
+from planner.datasets.dataset import Dataset
+from planner.datasets.discovery import find_files
+from planner.datasets.index import Entry, load_index
+from planner.datasets.selection import select
+from planner.datasets.tokens import token_text
+from planner.pipeline.run import MANIFEST, Run
+from planner.pipeline.score_table import score_table
+from planner.report.training import is_training, read_history
+from planner.support.arrays import map_arrays
+from planner.support.errors import InputError, describe, some_of
+from planner.support.settings import option
+
+EXAMPLE = "planner inspect cache sample=0"
+
+_LOG_FILES = {"nuplan": "*.db", "argoverse": "scenario_*.parquet", "interaction": "vehicle_tracks_*.csv"}
+_CHECKPOINT_SUFFIXES = (".pt", ".pth", ".ckpt")
+_MAPS_OPENED = 12  # Argoverse has a map for each log
+_TOKEN_LENGTH = 16
+
+Facts = dict[str, Any]  # `kind` says what they are of, and `problems` what cannot be read
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(DataOptions):
+    paths: tuple[Path, ...] = ()
+    output_dir: Path | None = option(None, "where to save the summary, and the sample's picture")
+    sample: str | None = option(
+        None, "a token or an index: draws that sample of a cache as the model sees it"
+    )
+
+
+def run(options: Options) -> int:
+    paths, output = [path.expanduser() for path in options.paths], options.output("inspect")
+    if not paths and not options.data.get("root"):
+        raise InputError(f"Name what to inspect, as in `{EXAMPLE}`, or give data.root.")
+    if options.sample is not None and not (len(paths) == 1 and _is_cache(paths[0])):
+        raise InputError(f"sample={options.sample}: needs the path of one cache, as in `{EXAMPLE}`.")
+    found = [facts for path in paths for facts in _inspect(path, options)]
+    if options.data.get("root"):
+        found.append(_dataset(options))
+    for facts in found:
+        _show(facts)
+    if options.sample is not None:
+        print(f"Drew the sample in {_draw(Cache(paths[0]), options.sample, output)}")
+    if options.output_dir is not None or options.sample is not None:
+        record_unless_taken(output, "inspect", options, {"found": found})
+    return SOME_FAILED if any(facts.get("problems") for facts in found) else 0
+
+
+def _inspect(path: Path, options: Options) -> list[Facts]:
+    if not path.exists():
+        raise InputError(f"{path}: no such file or folder.")
+    if path.is_file() and path.suffix.lower() in _CHECKPOINT_SUFFIXES:
+        return [_checkpoint(path)]
+    if _is_cache(path):
+        return [_cache(path)]
+    if is_training(path):
+        return [_training(path)]
+    if (path / MANIFEST).exists() or any(path.glob(f"*/*/{MANIFEST}")):
+        return [_run(found) for found in Run.open_all(path)]
+    if name := options.data.get("name") or _dataset_in(path):
+        return [_dataset(replace(options, data=options.data | {"name": name, "root": str(path)}))]
+    if is_devkit_results(path):
+        return list(_devkit_results(path))
+    raise InputError(
+        f"{path}: not a cache, a training folder, a run, results of nuplan-devkit, a checkpoint "
+        f"({', '.join(_CHECKPOINT_SUFFIXES)}) or a dataset ({', '.join(_LOG_FILES.values())})."
+    )
+
+
+def _is_cache(path: Path) -> bool:
+    folder = CacheFolder(path)
+    return bool(folder.files("shard")) or (folder.has_manifest() and not _dataset_in(path))
+
+
+def _dataset_in(path: Path) -> str | None:
+    for name, pattern in _LOG_FILES.items():
+        with suppress(InputError):
+            if fnmatch(find_files([path], pattern)[0].name.lower(), pattern):
+                return name
+    return None
+
+
+def _dataset(options: Options) -> Facts:
+    dataset = options.dataset()
+    pages, failures = load_index(dataset, dataset.logs, options.pool())
+    if not pages:
+        raise InputError(f"No log could be read. {some_of(failures.values(), 3)}")
+    entries = [entry for page in pages for entry in page.entries if entry]
+    frames = sum(
+        count
+        for page in pages
+        for log, count in zip(page.rows.log, np.diff(page.rows.offsets).tolist(), strict=True)
+        if page.entries[log]
+    )
+    maps, map_failures = _maps(dataset, entries)
+    facts = {
+        "kind": f"{type(dataset).__name__} dataset",
+        "path": some_of(dataset.roots),
+        "logs": len(entries),
+        "splits": dict(Counter(entry.log.split for entry in entries if entry.log.split)),
+        "frames": frames,
+        "minutes": round(frames * dataset.step_s / 60, 1),
+        "maps": maps,
+    }
+    try:
+        chosen = select(dataset, options.scenario_filter, split=options.split(), seed=options.seed)
+        facts |= {"scenarios": len(chosen), "scenario_types": _counts(chosen.type_names, chosen.anchors.type)}
+    except InputError as error:
+        facts |= {"scenarios": 0, "because": str(error)}
+    return facts | {"problems": [*failures.values(), *map_failures]}
+
+
+def _maps(dataset: Dataset, entries: list[Entry]) -> tuple[dict[str, str], list[str]]:
+    logs, log_on = (
+        Counter(entry.map_name for entry in entries),
+        {entry.map_name: entry.log for entry in entries},
+    )
+    maps, failures = {}, []
+    for name, count in logs.most_common(_MAPS_OPENED):
+        try:
+            lane_map = dataset.lane_map(log_on[name], name)
+            maps[name] = (
+                f"logs {count:,}, lanes {len(lane_map.lanes.id):,}, repairs {len(lane_map.repairs):,}"
+            )
+        except Exception as error:
+            failures.append(describe(error, f"map {name}"))
+    if len(logs) > _MAPS_OPENED:
+        maps["not opened"] = f"{len(logs) - _MAPS_OPENED:,} more"
+    return maps, failures
+
+
+def _cache(path: Path) -> Facts:
+    folder = CacheFolder(path)
+    manifest = folder.read_manifest()
+    files = [path / name for name in (*manifest.shards, *folder.files("map"))]
+    size_mb = round(sum(file.stat().st_size for file in files if file.exists()) / 1e6, 1)
+    facts = {"kind": "cache", "path": path, "features": manifest.features, "size_mb": size_mb}
+    try:
+        contents = Cache(path).contents
+    except InputError as error:
+        return facts | {
+            "problems": list(_damage(files)) or [str(error)],
+            "to_mend": "run `planner cache` again",
+        }
+    samples = contents.samples
+    return facts | {
+        "samples": len(contents),
+        "without_agents": int(np.sum(samples.agents == 0)),
+        "without_lanes": int(np.sum(samples.lane_nodes == 0)),
+        "scenario_types": _counts(contents.type_names, samples.type),
+        "logs": len(contents.log_splits),
+        "log_names": list(contents.log_splits),
+    }
+
+
+def _damage(files: list[Path]) -> Iterator[str]:
+    for file in files:
+        try:
+            map_arrays(file, verify=True)
+        except InputError as error:
+            yield str(error)
+
+
+def _draw(cache: Cache, wanted: str, output: Path) -> Path:
+    from planner.report.sample import draw_sample
+
+    samples, typed = cache.contents.samples, wanted.strip().lower()
+    rows: Any = []
+    with suppress(ValueError, OverflowError):
+        is_token = len(typed) == _TOKEN_LENGTH
+        rows = np.flatnonzero(samples.token == np.uint64(int(typed, 16))) if is_token else [int(typed)]
+    if not (len(rows) and 0 <= rows[0] < len(cache)):
+        raise InputError(
+            f"sample={wanted}: not a token in {cache.path}, nor an index from 0 to {len(cache) - 1}."
+        )
+    row = int(rows[0])
+    title = (
+        f"{cache.name(row)}\n{cache.contents.type_names[samples.type[row]]}, {cache.features.name} features: "
+    )
+    title += f"{samples.agents[row]} agents, {samples.lane_nodes[row]} lane nodes"
+    path = output / f"sample-{token_text(samples.token[row])}.png"
+    draw_sample(cache[row], title, path)
+    return path
+
+
+def _checkpoint(path: Path) -> Facts:
+    from planner.models.checkpoint import load_trained
+    from planner.trainer.checkpoints import load_checkpoint
+
+    trained = load_trained(path)
+    facts = {
+        "kind": "checkpoint",
+        "path": path,
+        "model": {"name": trained.description["name"]} | trained.description["settings"],
+        "parameters": sum(parameter.numel() for parameter in trained.model.parameters()),
+        "features": trained.model.features.settings(),
+        "training_logs": list(trained.training_logs),
+    }
+    with suppress(InputError):  # one of nuplan-devkit's has none of these
+        stored = load_checkpoint(path)
+        facts |= {key: stored[key] for key in ("step", "epoch", "metrics")} | {
+            "can_resume": "training" in stored
+        }
+    return facts
+
+
+def _training(path: Path) -> Facts:
+    history = read_history(path)
+    return {
+        "kind": "training",
+        "path": path,
+        "steps": max((points[-1][0] for points in history.values()), default=0),
+        "metrics": {name: points[-1][1] for name, points in history.items() if "train_epoch/" not in name},
+        "checkpoints": sorted(file.name for file in path.glob("checkpoints/*.pt")),
+    }
+
+
+def _run(found: Run) -> Facts:
+    facts = {"kind": "run", "path": found.path, "planner": found.planner, "mode": found.mode}
+    if not found.finished:
+        return facts | {"problems": ["It is unfinished. Run the same command again to continue it."]}
+    return facts | {"summary": found.summary}
+
+
+def _devkit_results(path: Path) -> Iterator[Facts]:
+    for result in read_devkit_results(path):
+        failed = result.scores.num_rows - result.scores["error"].null_count
+        named = {key: getattr(result, key) for key in ("path", "planner", "mode", "score", "scored")}
+        yield {"kind": "results of nuplan-devkit"} | named | {"failed": failed, "metrics": result.metrics}
+
+
+def _counts(names: list[str], codes: np.ndarray) -> dict[str, int]:
+    counts = Counter(dict(zip(names, np.bincount(codes, minlength=len(names)).tolist(), strict=True)))
+    return dict((+counts).most_common())
+
+
+def _show(facts: Facts) -> None:
+    print(f"{facts['path']}: {facts['kind']}")
+    if "summary" in facts:
+        Console().print(score_table(Run.open(facts["path"])))
+    else:
+        _show_table(
+            {key.replace("_", " "): value for key, value in facts.items() if key not in ("kind", "path")}, 1
+        )
+    print()
+
+
+def _show_table(table: Mapping[str, Any], depth: int) -> None:
+    filled = {key: value for key, value in table.items() if value not in ({}, [])}
+    width, indent = max(map(len, filled), default=0), "  " * depth
+    for key, value in filled.items():
+        if isinstance(value, Mapping):
+            print(indent + key)
+            _show_table(value, depth + 1)
+        elif key == "problems":
+            print(indent + key, *value, sep=f"\n{indent}  ")
+        else:
+            print(f"{indent}{key:{width}}  {_text(value)}")
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, int | float):
+        return f"{value:,}" if isinstance(value, int) else f"{value:,.5g}"
+    return some_of(value, 6) if isinstance(value, list | tuple) else str(value)

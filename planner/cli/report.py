@@ -1,0 +1,101 @@
+"""Writes an HTML report that opens from disk: of one run, or a comparison of several.
+
+Each PATH is a run, a folder of runs, a training folder, or results of nuplan-devkit. The first run of each
+mode is the baseline for the others of that mode.
+"""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from planner.cli.options import CommandOptions
+from planner.cli.output import CONFIG, SUMMARY, recorded, write_summary
+from planner.compat.results import DevkitResult, is_devkit_results, read_devkit_results
+from planner.pipeline.run import MANIFEST, Run
+from planner.report import write_report
+from planner.report.sheet import Note, Row, Sheet
+from planner.report.training import is_training
+from planner.report.wording import METRICS
+from planner.scoring.score import metric_weights
+from planner.support.errors import InputError
+from planner.support.files import read_json
+from planner.support.settings import option
+
+EXAMPLE = "planner report runs/idm runs/ml output_dir=runs/report"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(CommandOptions):
+    paths: tuple[Path, ...] = ()
+    title: str | None = option(None, "the page's heading; the planners' names if unset")
+    gif: tuple[str, ...] = option((), "tokens of scenarios to save as GIFs too, one for each run")
+
+
+def run(options: Options) -> int:
+    if not options.paths:
+        raise InputError(f"Name the runs to report on, as in `{EXAMPLE}`.")
+    sources = [source for path in options.paths for source in _open(path.expanduser())]
+    output = options.output("report")
+    wanted = _gif_files([source for source in sources if isinstance(source, Run)], options.gif)
+    index = write_report(sources, output, title=options.title)
+    for name, (found, token) in wanted.items():
+        from planner.report.gif import write_gif
+
+        print(f"Saved {write_gif(found, token, output / name)}")
+    record_unless_taken(output, "report", options, {"report": index.name, "gifs": list(wanted)})
+    print(f"The report is {index.absolute().as_uri()}")
+    return 0
+
+
+def record_unless_taken(folder: Path, command: str, options: Any, summary: dict[str, Any]) -> None:
+    """Writes config.yaml and summary.json, except in a folder where they are another command's, or will be."""
+    taken = is_training(folder) or any((folder / name).exists() for name in (CONFIG, SUMMARY, MANIFEST))
+    with suppress(InputError, KeyError, TypeError):
+        taken = read_json(folder / SUMMARY)["command"] != command
+    if not taken:
+        with recorded(folder, options):
+            write_summary(folder, {"command": command} | summary)
+
+
+def _open(path: Path) -> list[Run | Sheet | Path]:
+    if is_training(path):
+        return [path]
+    try:
+        return [*Run.open_all(path)]
+    except InputError:
+        if (path / MANIFEST).exists() or not is_devkit_results(path):
+            raise
+    return [_sheet(result) for result in read_devkit_results(path)]
+
+
+def _gif_files(runs: list[Run], tokens: tuple[str, ...]) -> dict[str, tuple[Run, str]]:
+    files = {}
+    for token in map(str.lower, tokens):
+        having = [found for found in runs if token in _scored_tokens(found)]
+        if not having:
+            raise InputError(f"gif={token}: none of these runs has a rollout of that scenario.")
+        for place, found in enumerate(having, 1):
+            name = re.sub(r"[^\w-]", "_", f"{token}-{place}-{found.planner[:60]}-{found.mode}")
+            files[f"{name}.gif"] = found, token
+    return files
+
+
+def _scored_tokens(found: Run) -> Iterator[str]:
+    return (row["scenario"] for row in found.scores.select(["scenario", "file"]).to_pylist() if row["file"])
+
+
+def _sheet(result: DevkitResult) -> Sheet:
+    if result.scores.num_rows == 0:
+        raise InputError(f"{result.path}: has final scores only, and a report needs each scenario's.")
+    rows = [row | {"reason": _lost_on(row)} for row in result.scores.to_pylist()]
+    note = Note("Scored by nuplan-devkit, so there are no rollouts to play")
+    return Sheet(planner=result.planner, mode=result.mode, path=result.path, rows=rows, notes=[note])
+
+
+def _lost_on(row: Row) -> str:
+    """The devkit does not say when a point was lost, only on what."""
+    lost = [name for name in metric_weights(row["mode"]) if row[name] is not None and row[name] < 1]
+    return "lost points on " + ", ".join(METRICS[name].name.lower() for name in lost) if lost else ""

@@ -1,0 +1,59 @@
+// What every view uses. Text reaches the page only through `make` and textContent, so it is never markup.
+"use strict";
+
+const byId = (id) => document.getElementById(id);
+const REPORT = JSON.parse(byId("report-data").textContent);
+const SVG_TAGS = new Set(["svg", "path", "line", "text", "circle"]);
+
+function make(tag, attributes = {}, ...children) {
+  const node = SVG_TAGS.has(tag)
+    ? document.createElementNS("http://www.w3.org/2000/svg", tag)
+    : document.createElement(tag);
+  for (const [name, value] of Object.entries(attributes)) {
+    if (name.startsWith("on")) node.addEventListener(name.slice(2), value);
+    else if (value != null) node.setAttribute(name, value);
+  }
+  fill(node, ...children);
+  return node;
+}
+
+function fill(node, ...children) {
+  node.replaceChildren(...children.flat().filter(Boolean));
+}
+
+/** `options` are [value, text] pairs. */
+function offer(select, options, chosen) {
+  fill(select, options.map(([value, text]) => make("option", { value }, text)));
+  select.value = chosen ?? "";
+}
+
+const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
+const fixed = (value, digits = 3) => (value == null ? "–" : value.toFixed(digits).replace("-", "−"));
+const signed = (value) => (value >= REPORT.tie ? "+" : "") + fixed(outcomeOf(value) === "even" ? 0 : value);
+const outcomeOf = (change) => (change >= REPORT.tie ? "better" : change <= -REPORT.tie ? "worse" : "even");
+const runName = (run) => make("span", { class: "run", style: `--run: ${run.color}` }, run.label);
+const keyOf = (row) => JSON.stringify([row.log, row.token]);
+
+/** The address of a view. All that a view shows is in its address, so links and the back button work. */
+function address(view, state) {
+  const given = Object.entries(state).filter(([, value]) => value != null && value !== "");
+  return `#${view}?${new URLSearchParams(given)}`;
+}
+
+REPORT.runs.forEach((run, place) => {
+  run.place = place;
+  run.rowOf = new Map(run.rows.map((row) => [keyOf(row), row]));
+});
+
+/** The runs that one may be compared with: those of its mode. */
+const peersOf = (run) => REPORT.runs.filter((other) => other !== run && other.mode === run.mode);
+
+function chosenRuns(state) {
+  const run = REPORT.runs[state.run] ?? REPORT.runs[0];
+  return [run, peersOf(run).find((other) => String(other.place) === String(state.against))];
+}
+
+function offerPeers(select, peers, chosen) {
+  offer(select, [["", "Nothing"], ...peers.map((run) => [run.place, run.label])], chosen?.place);
+  select.parentElement.hidden = peers.length === 0;
+}

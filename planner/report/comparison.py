@@ -1,0 +1,73 @@
+"""One run against another, scenario by scenario."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from planner.report.sheet import Row, Sheet
+from planner.scoring.aggregate import Estimate, by_type, estimate
+from planner.scoring.score import metric_weights
+
+TIE = 5e-4  # a smaller change would print as 0.000
+
+
+class Pair(NamedTuple):
+    before: Row
+    after: Row
+
+    @property
+    def change(self) -> float:
+        return float(self.after["score"] - self.before["score"])
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """`sheet` less `baseline`, over the scenarios that both scored."""
+
+    baseline: Sheet
+    sheet: Sheet
+
+    @cached_property
+    def pairs(self) -> list[Pair]:
+        """From the greatest loss to the greatest gain."""
+        before = self.baseline.scored
+        pairs = [Pair(before[key], row) for key, row in self.sheet.scored.items() if key in before]
+        return sorted(pairs, key=lambda pair: pair.change)
+
+    @property
+    def worse(self) -> list[Pair]:
+        return [pair for pair in self.pairs if pair.change <= -TIE]
+
+    @property
+    def better(self) -> list[Pair]:
+        return [pair for pair in reversed(self.pairs) if pair.change >= TIE]
+
+    @property
+    def unpaired(self) -> int:
+        return len(self.baseline.scored.keys() ^ self.sheet.scored.keys())
+
+    @cached_property
+    def difference(self) -> Estimate | None:
+        return self._difference_in("score")
+
+    @cached_property
+    def by_metric(self) -> dict[str, Estimate]:
+        found = {name: self._difference_in(name) for name in metric_weights(self.sheet.mode)}
+        return {name: difference for name, difference in found.items() if difference}
+
+    @cached_property
+    def by_type(self) -> dict[str, Estimate]:
+        types = (pair.after["scenario_type"] for pair in self.pairs)
+        differences = by_type(types, (pair.change for pair in self.pairs))
+        return dict(sorted(differences.items(), key=lambda item: item[1].mean))
+
+    def _difference_in(self, column: str) -> Estimate | None:
+        values = ((before.get(column), after.get(column)) for before, after in self.pairs)
+        changes = [after - before for before, after in values if before is not None and after is not None]
+        return estimate(changes) if changes else None
+
+
+def comparisons(sheets: list[Sheet]) -> list[Comparison]:
+    """Each run against the first of its mode. Scores of different modes measure different things."""
+    first = {sheet.mode: sheet for sheet in reversed(sheets)}
+    return [Comparison(first[sheet.mode], sheet) for sheet in sheets if sheet is not first[sheet.mode]]

@@ -1,0 +1,200 @@
+"""Writes the report: one HTML page, and beside it the files that its player loads."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import cycle
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from planner import __version__
+from planner.pipeline.run import Run
+from planner.report import palette, wording
+from planner.report.comparison import TIE, comparisons
+from planner.report.replay import Replays
+from planner.report.sheet import Key, Row, Sheet, key_of
+from planner.report.training import charts, is_training, training_of
+from planner.scoring.score import metric_weights
+from planner.support.errors import InputError
+from planner.support.files import atomic_write
+from planner.support.progress import progress
+
+Source = Run | Sheet | str | Path
+
+_SIGNATURE = b'<meta name="generator" content="planner'
+_HISTOGRAM_BINS = 20
+
+
+def write_report(
+    runs: Source | Iterable[Source], output_dir: str | Path, *, title: str | None = None
+) -> Path:
+    """Writes `index.html` and `replays/` in `output_dir`, and returns the page's path.
+
+    Each of `runs` is a Run, or the path of a run, of a folder of runs or of a training folder. The first run
+    of each mode is the baseline for the others of that mode.
+    """
+    sheets, trainings = _open([runs] if isinstance(runs, Source) else runs)
+    index = Path(output_dir).expanduser() / "index.html"
+    if index.exists() and _SIGNATURE not in index.read_bytes():
+        raise InputError(f"{index}: is not a report, and would be lost. Choose another output_dir.")
+    replays = Replays(index.parent)
+    with progress("Writing the report", sum(len(sheet.scored) for sheet in sheets if sheet.run)) as advance:
+        files = [replays.add(sheet.run, advance) if sheet.run else {} for sheet in sheets]
+    parts = zip(sheets, _labels(sheets), cycle(palette.RUNS), files)
+    shown = [_Shown(place, *part) for place, part in enumerate(parts)]
+    with atomic_write(index) as file:
+        file.write(_render(shown, trainings, title).encode(errors="replace"))
+    replays.remove_others()
+    return index
+
+
+def _open(sources: Iterable[Source]) -> tuple[list[Sheet], list[Path]]:
+    sheets: dict[tuple[Path, str, str], Sheet] = {}
+    trainings: list[Path | None] = []
+    for source in sources:
+        if isinstance(source, Sheet):
+            found = [source]
+        elif isinstance(source, Run):
+            found = [Sheet.of(source)]
+        elif is_training(path := Path(source).expanduser()):
+            found = []
+            trainings.append(path)
+        else:
+            found = [Sheet.of(run) for run in Run.open_all(path)]
+        sheets |= {(sheet.path.resolve(), sheet.planner, sheet.mode): sheet for sheet in found}
+    if not sheets and not trainings:
+        raise InputError("A report needs at least one run or training folder.")
+    trainings += [training_of(sheet.run) for sheet in sheets.values() if sheet.run]
+    return list(sheets.values()), list(dict.fromkeys(path.resolve() for path in trainings if path))
+
+
+def _labels(sheets: Sequence[Sheet]) -> list[str]:
+    """The planner's name, and where two runs of a mode share that, what tells their folders apart."""
+    labels = []
+    for sheet in sheets:
+        twins = [other.path for other in sheets if (other.planner, other.mode) == (sheet.planner, sheet.mode)]
+        labels.append(
+            sheet.planner if len(twins) == 1 else f"{sheet.planner} ({_own_part(sheet.path, twins)})"
+        )
+    return labels
+
+
+def _own_part(path: Path, among: Sequence[Path]) -> str:
+    """The last part of a path that none of the others has, or else all of it."""
+    uses = Counter(part for other in among for part in set(other.resolve().parts))
+    return next((part for part in reversed(path.resolve().parts) if uses[part] == 1), str(path))
+
+
+@dataclass(frozen=True, eq=False)
+class _Shown:
+    """A run as the page shows it."""
+
+    place: int
+    sheet: Sheet
+    label: str
+    color: str
+    replays: dict[Key, str]
+
+    @cached_property
+    def columns(self) -> list[str]:
+        return [*metric_weights(self.sheet.mode), *self.sheet.custom_metrics]
+
+    @cached_property
+    def means(self) -> dict[str, float]:
+        rows = self.sheet.scored.values()
+        values = {name: [row[name] for row in rows if _is_number(row.get(name))] for name in self.columns}
+        return {name: math.fsum(found) / len(found) for name, found in values.items() if found}
+
+    @property
+    def histogram(self) -> list[int]:
+        return list(np.histogram(np.clip(self.sheet.scores, 0, 1), _HISTOGRAM_BINS, (0, 1))[0].tolist())
+
+    def for_scripts(self) -> dict[str, Any]:
+        weights = metric_weights(self.sheet.mode)
+        return {
+            "label": self.label,
+            "color": self.color,
+            "mode": self.sheet.mode,
+            "metrics": [
+                {"key": name, "official": name in weights}
+                | wording.METRICS.get(name, wording.Wording(name, name))._asdict()
+                for name in self.columns
+            ],
+            "rows": [self._row(row) for row in self.sheet.rows],
+        }
+
+    def _row(self, row: Row) -> dict[str, Any]:
+        return {
+            "token": row["scenario"],
+            "log": row["log_name"],
+            "type": row["scenario_type"],
+            "score": row["score"],
+            "reason": row.get("error") or row.get("reason") or "",
+            "notes": row.get("notes") or "",
+            "metrics": [row[name] if _is_number(row.get(name)) else None for name in self.columns],
+            "replay": self.replays.get(key_of(row)),
+        }
+
+
+def _is_number(value: float | None) -> bool:
+    return value is not None and math.isfinite(value)
+
+
+def _render(runs: list[_Shown], trainings: list[Path], title: str | None) -> str:
+    import jinja2
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("planner.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals |= {"MODES": wording.MODES, "METRICS": wording.METRICS, "TIE": TIE}
+    environment.globals |= {
+        "weights": metric_weights,
+        "types_of": _types_of,
+        "have_same_scenarios": _have_same_scenarios,
+    }
+    environment.filters |= {"thousands": "{:,}".format, "fixed": "{:.3f}".format, "signed": _signed}
+    curves = [{"name": _own_part(folder, trainings), "charts": charts(folder)} for folder in trainings]
+    data = {
+        "runs": [run.for_scripts() for run in runs],
+        "trainings": curves,
+        "modes": wording.MODES,
+        "tie": TIE,
+        "palette": palette.MAP | {"kinds": palette.KINDS, "lights": palette.LIGHTS, "runs": palette.RUNS},
+    }
+    return environment.get_template("index.html").render(
+        title=title or ", ".join(dict.fromkeys(run.sheet.planner for run in runs)) or "Training",
+        version=__version__,
+        runs=runs,
+        modes={run.sheet.mode: [r for r in runs if r.sheet.mode == run.sheet.mode] for run in runs},
+        shown={run.sheet: run for run in runs},
+        comparisons=comparisons([run.sheet for run in runs]),
+        trainings=curves,
+        data=data,
+        asset=lambda name: (Path(__file__).parent / "assets" / name).read_text("utf-8"),
+    )
+
+
+def _types_of(runs: list[_Shown]) -> list[tuple[str, int]]:
+    """Each scenario type with the scenarios of it that any run scored, from the lowest mean score up."""
+    scores, scenarios = defaultdict(list), defaultdict(set)
+    for run in runs:
+        for key, row in run.sheet.scored.items():
+            scores[row["scenario_type"]].append(row["score"])
+            scenarios[row["scenario_type"]].add(key)
+    return [(name, len(scenarios[name])) for name in sorted(scores, key=lambda name: np.mean(scores[name]))]
+
+
+def _have_same_scenarios(runs: list[_Shown]) -> bool:
+    return all(run.sheet.scored.keys() == runs[0].sheet.scored.keys() for run in runs)
+
+
+def _signed(value: float) -> str:
+    return f"{value:+z.3f}".replace("-", "\N{MINUS SIGN}")

@@ -1,0 +1,100 @@
+"""What the report needs of a run, whichever program scored it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from planner.pipeline.run import Run
+from planner.scoring.aggregate import Estimate, by_type, estimate
+from planner.scoring.rollout import Mode
+
+Key = tuple[str, str]  # a scenario's log and token
+Row = dict[str, Any]  # as in scores.parquet
+
+
+class Note(NamedTuple):
+    """Something to know beside a score, and the names that it concerns."""
+
+    title: str
+    items: Sequence[str] = ()
+    is_warning: bool = False
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Sheet:
+    """The scores of one planner in one mode. Without a `run` there is nothing to play."""
+
+    planner: str
+    mode: Mode
+    path: Path
+    rows: Sequence[Row]
+    custom_metrics: Sequence[str] = ()
+    notes: Sequence[Note] = ()
+    partial: bool = False
+    seed: int = 0
+    run: Run | None = None
+
+    @classmethod
+    def of(cls, run: Run) -> "Sheet":
+        return cls(
+            planner=run.planner,
+            mode=run.mode,
+            path=run.path,
+            rows=run.scores.to_pylist(),
+            custom_metrics=list(run.summary["custom_metrics"]),
+            notes=list(_notes(run.summary)),
+            partial=run.summary["partial"],
+            seed=run.settings.get("seed", 0),
+            run=run,
+        )
+
+    @cached_property
+    def scored(self) -> dict[Key, Row]:
+        return {key_of(row): row for row in self.rows if row["score"] is not None}
+
+    @cached_property
+    def failed(self) -> list[Row]:
+        return [row for row in self.rows if row["score"] is None]
+
+    @cached_property
+    def scores(self) -> list[float]:
+        return [row["score"] for row in self.scored.values()]
+
+    @cached_property
+    def score(self) -> Estimate | None:
+        return estimate(self.scores, self.seed) if self.scores else None
+
+    @cached_property
+    def by_type(self) -> dict[str, Estimate]:
+        return by_type((row["scenario_type"] for row in self.scored.values()), self.scores, self.seed)
+
+
+def key_of(row: Row) -> Key:
+    return row["log_name"], row["scenario"]
+
+
+def _notes(summary: dict[str, Any]) -> Iterator[Note]:
+    for title, items in (
+        ("Unreadable logs", summary["failed_logs"].values()),
+        ("Tokens asked for and not found", summary["missing_tokens"]),
+        ("Logs asked for and not found", summary["missing_logs"]),
+        ("Logs that the planner was trained on", summary["training_logs"]),
+    ):
+        if items:
+            yield Note(title, list(items), is_warning=True)
+    tallies = summary["notes"].items()
+    logs, maps = summary["log_repairs"].items(), summary["map_repairs"].items()
+    for title, items in (
+        (
+            "Notes on scenarios",
+            [f"In {n['scenarios']:,}: {note} ({n['count']:,} in all)" for note, n in tallies],
+        ),
+        ("Repairs to logs", [f"{log}: {what} ({n:,})" for log, made in logs for what, n in made.items()]),
+        ("Repairs to maps", [f"{name}: {what}" for name, made in maps for what in made]),
+    ):
+        if items:
+            yield Note(title, items)
+    if summary["skipped"]:
+        yield Note(f"Skipped {summary['skipped']:,} frames that lack the history or future to be a scenario")
