@@ -4,13 +4,49 @@ from collections import Counter
 
 import numpy as np
 
+from planner.support.kernels import kernel
+
+_LARGEST = 1e8  # no place on Earth has such a coordinate, and squares of it stay far from overflow
+_KEPT, _NOWHERE, _UNSOUND, _REPEATED = range(4)
+
+
+def plausible(values: np.ndarray) -> np.ndarray:
+    """False for NaN, infinities and the huge numbers that damaged bytes decode to."""
+    return np.abs(values) < _LARGEST
+
+
+def known_rates(rates: np.ndarray, repairs: Counter[str]) -> np.ndarray:
+    known = plausible(rates)
+    repairs["missing ego velocities or accelerations set to 0"] += int((~known).sum())
+    return np.where(known, rates, 0.0)
+
 
 def sound_rows(frame: np.ndarray, track: np.ndarray, state: np.ndarray, repairs: Counter[str]) -> np.ndarray:
-    """The rows to keep of boxes as `Objects.from_rows` takes them. A frame or track of -1 is none."""
-    known = (frame >= 0) & (track >= 0)
-    finite = np.isfinite(state[:, [0, 1, 2, 5, 6]]).all(axis=1)
-    rows = np.flatnonzero(known & finite)
-    _, first = np.unique(frame[rows].astype(np.int64) << 32 | track[rows], return_index=True)
-    repairs["boxes without a finite pose or size dropped"] += int((known & ~finite).sum())
-    repairs["repeated boxes dropped"] += len(rows) - len(first)
-    return rows[np.sort(first)]
+    """The rows to keep, by frame, of boxes as `Objects.from_rows` takes them. A frame or track of -1 is none.
+
+    An implausible velocity is made NaN, in place.
+    """
+    order = np.argsort(frame, kind="stable")
+    verdicts = _judge(order, frame, track.astype(np.int64, copy=False), state)
+    repairs["boxes without a finite pose or size dropped"] += int(np.count_nonzero(verdicts == _UNSOUND))
+    repairs["repeated boxes dropped"] += int(np.count_nonzero(verdicts == _REPEATED))
+    return order[verdicts == _KEPT]
+
+
+@kernel
+def _judge(order: np.ndarray, frame: np.ndarray, track: np.ndarray, state: np.ndarray) -> np.ndarray:
+    verdicts = np.full(len(order), _KEPT, np.int8)
+    last_seen = np.full(track.max() + 1 if len(track) else 0, -1)
+    for place, row in enumerate(order):
+        x, y, heading, vx, vy, length, width = state[row]
+        if frame[row] < 0 or track[row] < 0:
+            verdicts[place] = _NOWHERE
+        elif not (abs(x) + abs(y) + abs(heading) + length + width < _LARGEST and min(length, width) >= 0):
+            verdicts[place] = _UNSOUND
+        elif last_seen[track[row]] == frame[row]:
+            verdicts[place] = _REPEATED
+        else:
+            last_seen[track[row]] = frame[row]
+            if abs(vx) >= _LARGEST or abs(vy) >= _LARGEST:
+                state[row, 3] = state[row, 4] = np.nan
+    return verdicts

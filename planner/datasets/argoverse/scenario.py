@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from planner.datasets.repair import sound_rows
+from planner.datasets.repair import known_rates, sound_rows
 from planner.datasets.tracked_ego import STEP_S, STEP_US, ego_states
 from planner.scene.scene import ObjectKind, Objects, Vehicle
 from planner.support.errors import InputError
@@ -61,7 +61,7 @@ def read_tracks(path: Path) -> Tracks:
     keep = sound_rows(step, track, state, repairs)
 
     is_ego = track_ids[track[keep]] == "AV"
-    rows = keep[is_ego][np.argsort(step[keep[is_ego]])]
+    rows = keep[is_ego]
     driven = max(np.split(rows, np.flatnonzero(np.diff(step[rows]) != 1) + 1), key=len)
     if len(driven) == 0:
         raise InputError(f"{path}: holds no pose of the recording car, the track `AV`.")
@@ -103,8 +103,7 @@ def _numbered(names: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
 
 def _mended(track: np.ndarray, repairs: Counter[str]) -> np.ndarray:
     """Undoes what the dataset's smoothing did to both ends of the ego's x, y, heading, vx and vy."""
-    repairs["missing ego velocities or accelerations set to 0"] += int((~np.isfinite(track)).sum())
-    track = np.nan_to_num(track, posinf=0.0, neginf=0.0)
+    track = np.column_stack([track[:, :3], known_rates(track[:, 3:], repairs)])
     if len(track) <= 2 * _BUNCHED_STEPS:
         return track
     for from_end, step_s in ((track, STEP_S), (track[::-1], -STEP_S)):

@@ -50,7 +50,7 @@ def read_recording(vehicles: Path, pedestrians: Path | None) -> Recording:
         track_ids, track = np.append(track_ids, walker_ids), np.append(track, walker + cars)
 
     repairs: Counter[str] = Counter()
-    frame_id, state = table[:, 0], table[:, 1:]
+    frame_id, state = table[:, 0], table[:, 1:].copy()
     timed = (frame_id >= 0) & (frame_id == np.floor(frame_id)) & (track_ids[track] != "")
     if frame_id[timed].max(initial=0) > _MOST_FRAMES:
         raise InputError(f"{vehicles}: its recording has a frame_id past the limit of {_MOST_FRAMES:,}.")

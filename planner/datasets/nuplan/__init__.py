@@ -1,6 +1,7 @@
 """nuPlan: SQLite logs and GeoPackage maps."""
 
 import os
+from collections.abc import Mapping
 from importlib.resources import files
 from pathlib import Path
 
@@ -8,11 +9,11 @@ import numpy as np
 
 from planner.datasets.dataset import Dataset, Frames, Log, Window
 from planner.datasets.discovery import Roots, as_paths, find_files, split_of, unique, without_maps
-from planner.datasets.nuplan.log import STEP_S, read_frames, read_scene
+from planner.datasets.nuplan.log import STEP_S, LogFile
 from planner.scene.lane_map import LaneMap
 from planner.scene.scene import Scene, Vehicle
 from planner.support.errors import InputError
-from planner.support.files import read_json
+from planner.support.text import read_json_text
 
 SCENARIO_TYPES = tuple(files(__name__).joinpath("scenario_types.txt").read_text().split())
 _MAP_INDEX = "nuplan-maps-v*.json"
@@ -23,10 +24,12 @@ class NuPlan(Dataset):
 
     `maps` is the map folder or its index file, or "none" to go without maps. By default it is looked for in
     `$NUPLAN_MAPS_ROOT` and in a folder `maps` near the logs. `trim_scenes` scenes at each end of a log give
-    no scenarios.
+    no scenarios. The attributes `vehicle` and `windows`, by scenario type, may be replaced.
     """
 
     step_s = STEP_S
+    vehicle: Vehicle = Vehicle()
+    windows: Mapping[str, Window] = dict.fromkeys(SCENARIO_TYPES, Window(15.0, -3.0))
 
     def __init__(self, root: Roots, maps: str | Path | None = None, trim_scenes: int = 2) -> None:
         if trim_scenes < 0:
@@ -42,18 +45,18 @@ class NuPlan(Dataset):
         )
 
     def frames(self, log: Log) -> Frames:
-        return read_frames(log.path)
+        return LogFile(log.path).frames()
 
     def read(self, log: Log, ego: int = 0, frames: np.ndarray | None = None) -> Scene:
-        return read_scene(log.path, log.name, Vehicle(), frames)
+        return self._last_read(log, lambda: LogFile(log.path)).read(log.name, self.vehicle, frames)
 
     def window(self, scenario_type: str) -> Window:
-        return Window(15.0, -3.0) if scenario_type in SCENARIO_TYPES else Window(20.0)
+        return self.windows.get(scenario_type, Window(20.0))
 
     def map_file(self, log: Log, name: str) -> Path | None:
         if self.map_index is None:
             return None
-        versions = read_json(self.map_index)
+        versions = read_json_text(self.map_index)
         try:
             return self.map_index.parent / name / versions[name]["version"] / "map.gpkg"
         except (KeyError, TypeError) as error:

@@ -9,6 +9,9 @@ from pathlib import Path
 from planner.support.errors import InputError
 
 
+_MAX_BYTES = 16 << 30
+
+
 @contextmanager
 def open_database(path: Path, noun: str) -> Iterator[sqlite3.Connection]:
     """Any SQLite error inside the block becomes an InputError that names the file."""
@@ -17,7 +20,7 @@ def open_database(path: Path, noun: str) -> Iterator[sqlite3.Connection]:
         # `immutable` stops SQLite from making lock or WAL files beside the data.
         with closing(sqlite3.connect(f"{path.absolute().as_uri()}?immutable=1", uri=True)) as database:
             yield database
-    except sqlite3.Error as error:
+    except (sqlite3.Error, UnicodeDecodeError) as error:
         raise InputError(f"{path}: damaged, or not a {noun} ({error}).") from error
 
 
@@ -29,6 +32,8 @@ def _check_whole(path: Path, noun: str) -> None:
         raise InputError(f"{path}: cannot be read ({error.strerror}).") from error
     if len(header) < 100 or not header.startswith(b"SQLite format 3\0"):
         raise InputError(f"{path}: not a {noun}; the file is {'no SQLite database' if size else 'empty'}.")
+    if size > _MAX_BYTES:
+        raise InputError(f"{path}: larger than the limit of {_MAX_BYTES >> 30} GB for a {noun}.")
     (page_bytes,), (pages,) = struct.unpack_from(">H", header, 16), struct.unpack_from(">I", header, 28)
     expected = pages * (65536 if page_bytes == 1 else page_bytes)
     if size < expected:
