@@ -22,6 +22,7 @@ _EXPORTS = {
     "datasets.splits": ["Split"],
     "features.feature_set": ["FeatureBuilder"],
     "features.default": ["DefaultFeatures"],
+    "features.devkit": ["DevkitFeatures"],
     "features.perturbation": ["Perturbation"],
     "cache.reader": ["Cache"],
     "models.batch": ["SceneGraph", "collate"],

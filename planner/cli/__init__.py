@@ -18,6 +18,7 @@ COMMANDS = {
     "simulate": "run and score planners",
     "rescore": "score a run's saved rollouts again",
     "report": "write the HTML report of one run, or a comparison of several",
+    "export": "convert a checkpoint to nuplan-devkit's format, or from it",
 }
 
 SOME_FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130

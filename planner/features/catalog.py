@@ -6,15 +6,17 @@ from dataclasses import replace
 from typing import Any
 
 from planner.features.default import DefaultFeatures
+from planner.features.devkit import DevkitFeatures
+from planner.features.devkit_augmentation import DevkitAugmentation
 from planner.features.feature_set import Augmentation, FeatureBuilder, FeatureSet
 from planner.features.perturbation import Perturbation
 from planner.support.errors import InputError
 from planner.support.plugins import imported_subclass
 from planner.support.settings import from_mapping
 
-FEATURE_SETS: dict[str, type[FeatureSet]] = {"default": DefaultFeatures}
-AUGMENTATIONS: dict[str, type[Augmentation]] = {"perturb": Perturbation}
-USUAL_AUGMENTATION = {"default": "perturb"}  # by feature set
+FEATURE_SETS: dict[str, type[FeatureSet]] = {"default": DefaultFeatures, "devkit": DevkitFeatures}
+AUGMENTATIONS: dict[str, type[Augmentation]] = {"perturb": Perturbation, "devkit": DevkitAugmentation}
+USUAL_AUGMENTATION = {"default": "perturb", "devkit": "devkit"}  # by feature set
 
 
 def augmentation_for(features: FeatureSet, name: str, settings: Mapping[str, Any]) -> Augmentation | None:

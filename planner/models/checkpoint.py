@@ -8,13 +8,16 @@ from typing import Any
 
 from planner.features.catalog import stored_features
 from planner.features.feature_set import FeatureSet
+from planner.models.devkit import DevkitLaneGCN
+from planner.models.devkit_checkpoint import imported
+from planner.models.devkit_pickle import lightning_weights
 from planner.models.lanegcn import LaneGCN
 from planner.models.model import Model
 from planner.support.errors import InputError, did_you_mean
 from planner.support.plugins import as_json, imported_subclass, load, typed_arguments
 from planner.trainer.checkpoints import load_checkpoint, load_weights
 
-MODELS: dict[str, type[Model]] = {"lanegcn": LaneGCN}
+MODELS: dict[str, type[Model]] = {"lanegcn": LaneGCN, "lanegcn_devkit": DevkitLaneGCN}
 
 
 def model_class(model: str | type[Model]) -> type[Model]:
@@ -52,9 +55,17 @@ class Trained:
     training_logs: Sequence[str]
 
 
-def load_trained(path: str | Path) -> Trained:
-    """Opens a checkpoint. It runs no code from the file: a user's own classes must be imported already."""
+def load_trained(path: str | Path, devkit_features: Mapping[str, Any] | None = None) -> Trained:
+    """Opens a checkpoint. It runs no code from the file: a user's own classes must be imported already.
+
+    One of nuplan-devkit does not store its features; `devkit_features` are those that were not its defaults.
+    """
     path = Path(path).expanduser()
+    if (state := lightning_weights(path)) is not None:
+        network, sizes = imported(state, devkit_features or {}, path)
+        return Trained(network.eval(), describe_model(DevkitLaneGCN, sizes), [])
+    if devkit_features:
+        raise InputError(f"{path}: carries its own features. Only a nuplan-devkit checkpoint's can be set.")
     checkpoint = load_checkpoint(path)
     metadata = checkpoint.get("metadata", {})
     try:

@@ -62,4 +62,19 @@ def forecast(prediction: Prediction, graph: SceneGraph) -> Tensor:
     return total / sum_into(valid.sum(dim=1), graph.actor_batch, samples).clamp(min=1)
 
 
-LOSSES: dict[str, Term] = {"imitation": imitation, "mode_choice": mode_choice, "forecast": forecast}
+def devkit_imitation(prediction: Prediction, graph: SceneGraph) -> Tensor:
+    """nuplan-devkit's objective: the squared position error, plus the heading error with no wrapping."""
+    errors = prediction.likeliest - graph.target
+    return masked_mean(errors[..., :2].square().mean(dim=-1) + errors[..., 2].abs(), graph.target_valid)
+
+
+def devkit_decay(prediction: Prediction, graph: SceneGraph) -> Tensor:
+    """Its other objective: absolute errors, which count for less the later they are."""
+    errors, poses = (prediction.likeliest - graph.target).abs(), graph.target.size(1)
+    decay = torch.exp(-torch.arange(poses, device=errors.device) / poses)
+    return masked_mean((errors[..., :2].mean(dim=-1) + errors[..., 2]) * decay, graph.target_valid)
+
+
+LOSSES: dict[str, Term] = {
+    term.__name__: term for term in (imitation, mode_choice, forecast, devkit_imitation, devkit_decay)
+}

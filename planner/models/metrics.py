@@ -9,6 +9,12 @@ from planner.models.model import Prediction
 
 ERRORS = ("ade", "fde", "ahe", "fhe", "miss_rate", "min_ade")
 BASELINE = "constant_velocity_ade"
+DEVKIT_ERRORS = (
+    "avg_displacement_error",
+    "final_displacement_error",
+    "avg_heading_error",
+    "final_heading_error",
+)
 _MISS_M = 16.0  # nuPlan's threshold at 8 s
 
 
@@ -31,4 +37,8 @@ def errors(prediction: Prediction, graph: SceneGraph, step_s: float) -> dict[str
         times = torch.arange(1, target.size(1) + 1, device=target.device) * step_s
         coasting = graph.actor_history[graph.actor_ptr[:-1], -1, None, 4:] * times[:, None]
         measured[BASELINE] = masked_mean((coasting - target[..., :2]).norm(dim=-1), valid)
+    if "lane_status" in graph:  # the devkit's features; it counts a heading error above pi as negative
+        signed = angle_between((plan[..., 2] - target[..., 2]).abs(), torch.zeros_like(turn))
+        devkit = measured["ade"], measured["fde"], masked_mean(signed, valid), signed.gather(1, last)[:, 0]
+        measured |= dict(zip(DEVKIT_ERRORS, devkit, strict=True))
     return measured

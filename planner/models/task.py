@@ -10,11 +10,10 @@ from torchmetrics import MeanMetric
 
 from planner.cache.reader import Cache
 from planner.datasets.dataset import short_hash
-from planner.features.default import DefaultFeatures
 from planner.features.feature_set import Augmentation
 from planner.models.batch import SceneGraph, collate
 from planner.models.losses import Term
-from planner.models.metrics import BASELINE, ERRORS, errors
+from planner.models.metrics import BASELINE, DEVKIT_ERRORS, ERRORS, errors
 from planner.models.model import Model, Prediction
 from planner.support.errors import InputError
 from planner.trainer import Step, Task
@@ -67,9 +66,9 @@ class PlanningTask(Task):
         self.model: Model = model
         self.losses, self.own_metrics, self.closed_loop = dict(losses), dict(metrics or {}), closed_loop
         self.metadata = dict(metadata or {})
-        baseline = [BASELINE] if isinstance(model.features, DefaultFeatures) else []
+        further = {"default": (BASELINE,), "devkit": DEVKIT_ERRORS}.get(model.features.name, ())
         self.metrics = {
-            name: MeanMetric(nan_strategy="disable") for name in (*ERRORS, *baseline, *self.own_metrics)
+            name: MeanMetric(nan_strategy="disable") for name in (*ERRORS, *further, *self.own_metrics)
         }
 
     def training_step(self, batch: SceneGraph) -> Step:

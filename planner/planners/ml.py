@@ -1,15 +1,17 @@
 """Drives with a trained network."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
 
+from planner.features.devkit import DevkitFeatures
 from planner.models.batch import SceneGraph, collate
 from planner.models.checkpoint import load_trained
 from planner.models.model import Model, Prediction
+from planner.planners.devkit_plan import devkit_plan
 from planner.scene.frames import to_world
 from planner.simulation import Observation, Plan
 from planner.support.errors import InputError
@@ -41,17 +43,23 @@ class NetworkPlanner:
         """A trajectory of the model as a plan that starts at the ego."""
         present = observation.ego[:3]
         poses = np.vstack([present, to_world(local_poses, present)])
+        if isinstance(self.features, DevkitFeatures):
+            return devkit_plan(observation.history, poses, self.step_s)
         return Plan.from_poses(poses, observation.time_us, self.step_s)
 
 
 class MLPlanner(NetworkPlanner):
-    """The model of a checkpoint. `plugins` are the files or modules that define your own model or features."""
+    """The model of a checkpoint. `plugins` are the files or modules that define your own model or features.
+
+    `features` are for a nuplan-devkit checkpoint, which does not store them, as in features.lane_radius_m=60.
+    """
 
     def __init__(
         self,
         checkpoint: Path | None = None,
         device: Literal["auto", "cpu", "cuda"] = "auto",
         plugins: tuple[str, ...] = (),
+        features: Mapping[str, Any] | None = None,
     ) -> None:
         if checkpoint is None:
             raise InputError(
@@ -61,7 +69,7 @@ class MLPlanner(NetworkPlanner):
             raise InputError("planner.device=cuda: PyTorch sees no GPU here.")
         for source in plugins:
             load_module(source, "plugins")
-        trained = load_trained(checkpoint)
+        trained = load_trained(checkpoint, features)
         on_gpu = device != "cpu" and torch.cuda.is_available()
         super().__init__(trained.model.to("cuda" if on_gpu else "cpu"))
         self.checkpoint, self.training_logs = Path(checkpoint).expanduser(), trained.training_logs

@@ -1,0 +1,114 @@
+"""nuplan-devkit's LaneGCN: the same function of the same weights, computed on a whole batch at once."""
+
+from collections.abc import Mapping
+from itertools import pairwise
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import linear
+
+from planner.features.devkit import AGENT_WIDTH, DevkitFeatures
+from planner.features.devkit_lanes import STATUS_WIDTH
+from planner.features.feature_set import FeatureSet
+from planner.models.batch import SceneGraph
+from planner.models.layers import LaneConv, sum_into
+from planner.models.model import Model
+from planner.support.errors import InputError
+from planner.support.settings import require
+
+
+class DevkitLaneGCN(Model):
+    """Lane convolutions, then attention from actors to lanes, from lanes to actors, and among actors."""
+
+    loss_weights: ClassVar[Mapping[str, float]] = {"devkit_imitation": 1.0}
+
+    def __init__(
+        self, features: FeatureSet, *, width: int = 128, lane_blocks: int = 3, attention_layers: int = 4
+    ) -> None:
+        super().__init__(features)
+        if not isinstance(features, DevkitFeatures):
+            raise InputError(f"model=lanegcn_devkit reads features=devkit, not {features.name}.")
+        for key, value in {
+            "width": width,
+            "lane_blocks": lane_blocks,
+            "attention_layers": attention_layers,
+        }.items():
+            require(value >= 1, f"model.{key}", value, "must be at least 1")
+        frames = features.history_poses + 1
+
+        self.position_encoder, self.direction_encoder = _encoder(2, width), _encoder(2, width)
+        self.lane_convs = nn.ModuleList(LaneConv(width, 2 * features.lane_hops) for _ in range(lane_blocks))
+        for conv in self.lane_convs:  # each relation starts as a layer of its own would
+            nn.init.uniform_(conv.get_parameter("neighbours.weight"), -(width**-0.5), width**-0.5)
+        self.ego_encoder = _encoder(3 * frames, width, width)
+        self.agent_encoder = _encoder(AGENT_WIDTH * frames, width, width)
+        self.status_encoder = _encoder(width + STATUS_WIDTH, outputs=width)
+        self.actors_to_lanes, self.lanes_to_actors, self.actors_to_actors = (
+            nn.ModuleList(SumAttention(width) for _ in range(attention_layers)) for _ in range(3)
+        )
+        self.head = nn.Sequential(*_hidden(width, width, width), nn.Linear(width, 3 * features.future_poses))
+
+    def forward(self, graph: SceneGraph) -> Tensor:
+        lanes = (
+            self.position_encoder(graph.lane_position) + self.direction_encoder(graph.lane_direction)
+        ).relu()
+        for conv in self.lane_convs:
+            lanes = conv(lanes, graph.lane_to_lane, graph.lane_relation)
+        lanes = self.status_encoder(torch.cat([lanes, graph.lane_status], dim=1))
+        egos = graph.actor_ptr[:-1]
+        actors = self.agent_encoder(graph.agent_history.flatten(1))
+        actors = actors.index_copy(0, egos, self.ego_encoder(graph.ego_history.flatten(1)))
+
+        lane, actor = graph.lane_to_actor[0], graph.lane_to_actor[1]
+        offsets = graph.lane_position[lane] - graph.actor_position[actor]
+        for layer in self.actors_to_lanes:
+            lanes = layer(actors, lanes, actor, lane, -offsets)
+        for layer in self.lanes_to_actors:
+            actors = layer(lanes, actors, lane, actor, offsets)
+        other, actor = graph.actor_to_actor[0], graph.actor_to_actor[1]
+        offsets = graph.actor_position[other] - graph.actor_position[actor]
+        for layer in self.actors_to_actors:
+            actors = layer(actors, actors, other, actor, offsets)
+        return self.head(actors.index_select(0, egos)).view(-1, self.features.future_poses, 3)
+
+
+class SumAttention(nn.Module):
+    """A destination hears the plain sum of a two-layer network over its pairs.
+
+    That network's first layer is applied to each node, not to each pair, and its second after the sum, which
+    leaves one matrix product for a pair where the devkit has four.
+    """
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.source, self.destination = nn.Linear(width, width), nn.Linear(width, width)
+        self.offset = nn.Linear(2, width)
+        self.pair, self.message = nn.Linear(3 * width, width), nn.Linear(width, width)
+        self.norm, self.out = nn.LayerNorm(width), nn.Linear(width, width)
+
+    def forward(
+        self, sources: Tensor, destinations: Tensor, source: Tensor, destination: Tensor, offsets: Tensor
+    ) -> Tensor:
+        """Pair i joins row `source[i]` to row `destination[i]`, and lies `offsets[i]` from the latter."""
+        of_source, of_offset, of_destination = self.pair.weight.chunk(3, dim=1)
+        own, count = self.destination(destinations).relu_(), destinations.size(0)
+        pairs = linear(self.offset(offsets).relu_(), of_offset)
+        pairs += linear(self.source(sources).relu_(), of_source).index_select(0, source)
+        pairs += linear(own, of_destination, self.pair.bias).index_select(0, destination)
+        # An actor hears thousands of segments, more than half precision can add up.
+        total = sum_into(pairs.relu_().float(), destination, count)
+        heard = sum_into(torch.ones_like(offsets[:, :1]), destination, count)
+        mixed = self.norm(own + heard * self.message(total / heard.clamp(min=1)))
+        return (destinations + self.out(mixed.relu_())).relu_()
+
+
+def _hidden(*widths: int) -> list[nn.Module]:
+
+    return [layer for size in pairwise(widths) for layer in (nn.Linear(*size), nn.ReLU(inplace=True))]
+
+
+def _encoder(*widths: int, outputs: int | None = None) -> nn.Sequential:
+    """Hidden layers of these widths, then a normalised linear map."""
+    outputs = outputs or widths[-1]
+    return nn.Sequential(*_hidden(*widths), nn.Linear(widths[-1], outputs, bias=False), nn.LayerNorm(outputs))
