@@ -124,7 +124,7 @@ def _evaluate(problem: tuple, controls: np.ndarray, stiffness: float, linearise:
             value += shifts[0, step, limit] * unit
             over = value - min(max(value, low), high)
             shifts[1, step, limit] = over / unit
-            if over:
+            if over != 0:
                 cost += _add(
                     normal, _slopes(term, dv, reach, by_v, by_k, by_a), reach, over, stiffness / unit**2
                 )
@@ -165,7 +165,8 @@ def _slopes(out: np.ndarray, dv: np.ndarray, reach: int, by_v: float, by_k: floa
 def _add(normal: np.ndarray, slopes: np.ndarray, reach: int, value: float, weight: float) -> float:
     """Adds a squared term to the lower triangle of the normal matrix, and to the gradient in the last row."""
     for i in range(reach):
-        if scaled := weight * slopes[i]:
+        scaled = weight * slopes[i]
+        if scaled != 0:
             normal[-1, i] += scaled * value
             for j in range(i + 1):
                 normal[i, j] += scaled * slopes[j]
