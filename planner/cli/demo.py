@@ -10,6 +10,7 @@ from planner.cli.options import CommandOptions
 from planner.cli.output import recorded, write_summary
 from planner.cli.overrides import parse
 from planner.datasets.town import TownConfig, generate_log, generate_map
+from planner.report import write_report
 from planner.support.progress import progress
 from planner.support.settings import option, require
 from planner.support.workers import Workers
@@ -46,6 +47,7 @@ def run(options: Options) -> int:
         runs = simulate.simulate_with(parse(simulate.Options, [*shared, *keys]), output / "simulate")
         status = simulate.conclude(runs, output / "simulate")
 
+    page = write_report(runs, output / "report")
     ade, baseline = (
         trained.metrics.get(f"val/{name}", math.nan) for name in ("ade", "constant_velocity_ade")
     )
@@ -58,6 +60,7 @@ def run(options: Options) -> int:
         + ", ".join(f"{score or 0:.3f} for {name}" for name, score in scores.items())
         + "."
     )
+    print(f"The report: {page.resolve().as_uri()}")
     return status
 
 

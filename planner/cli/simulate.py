@@ -88,7 +88,9 @@ def _planners(values: dict[str, Any], plugins: tuple[str, ...]) -> dict[str, par
     kinds = {t.rpartition(":")[2]: load(t, "planner") if ":" in t else planner_class(t) for t in targets}
     if len(kinds) < len(targets):
         raise InputError(f"planner={','.join(targets)}: two have the same name.")
-    own = {name: shared.pop(name) if isinstance(shared.get(name), dict) else {} for name in kinds}
+    own: dict[str, Any] = {
+        name: shared.pop(name) if isinstance(shared.get(name), dict) else {} for name in kinds
+    }
     takes = {name: inspect.signature(kind).parameters for name, kind in kinds.items()}
     factories = {}
     for name, kind in kinds.items():

@@ -9,6 +9,7 @@ from torch.nn.functional import cross_entropy, smooth_l1_loss
 from planner.models.batch import SceneGraph
 from planner.models.layers import sum_into
 from planner.models.model import Prediction
+from planner.models.safety import collision, off_road
 
 Term = Callable[[Prediction, SceneGraph], Tensor]
 
@@ -76,5 +77,6 @@ def devkit_decay(prediction: Prediction, graph: SceneGraph) -> Tensor:
 
 
 LOSSES: dict[str, Term] = {
-    term.__name__: term for term in (imitation, mode_choice, forecast, devkit_imitation, devkit_decay)
+    term.__name__: term
+    for term in (imitation, mode_choice, forecast, off_road, collision, devkit_imitation, devkit_decay)
 }

@@ -10,6 +10,7 @@ PLANNERS = {
     "idm": "planner.planners.idm:IDMPlanner",
     "pdm_closed": "planner.planners.pdm:PDMClosedPlanner",
     "ml": "planner.planners.ml:MLPlanner",
+    "hybrid": "planner.planners.hybrid:HybridPlanner",
 }
 
 

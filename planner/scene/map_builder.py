@@ -83,7 +83,7 @@ def build_map(
 class _Finder:
     """Resolves keys to positions, noting those that dangle."""
 
-    def __init__(self, noun: str, specs: Sequence[LaneSpec] | Sequence[BlockSpec], notes: list[str]) -> None:
+    def __init__(self, noun: str, specs: Sequence[LaneSpec | BlockSpec], notes: list[str]) -> None:
         self.noun, self.specs, self.notes = noun, specs, notes
         self.position: dict[Hashable, int] = {(spec.id, spec.is_connector): i for i, spec in enumerate(specs)}
 

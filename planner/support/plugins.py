@@ -59,7 +59,7 @@ def typed_arguments(factory: Any, values: Mapping[str, Any], key: str) -> dict[s
     parameters = inspect.signature(factory).parameters
     open_ended = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
     try:
-        annotated = factory.__init__ if isinstance(factory, type) else factory
+        annotated = factory.__init__ if inspect.isclass(factory) else factory
         hints = get_type_hints(factory if dataclasses.is_dataclass(factory) else annotated)
     except (NameError, TypeError):
         hints = {}

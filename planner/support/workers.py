@@ -137,7 +137,8 @@ def _on_ray(
     with ray_session(workers.ray_address, workers.size):
         import ray
 
-        remote, shared_task = ray.remote(_attempt), ray.put(task)
+        remote: Any = ray.remote(_attempt)
+        shared_task = ray.put(task)
         running = {remote.remote(shared_task, item): item for item in items}
         while running:
             (finished,), _ = ray.wait(list(running))

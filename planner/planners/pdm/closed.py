@@ -75,17 +75,30 @@ class PDMClosedPlanner:
 
     def decide(self, observation: Observation) -> Decision:
         """What `plan` does, with its reasons."""
-        if not self._started:
-            self._course, self._started = Course.of(observation), True
-            steps = self.proposal_steps, self.trajectory_steps
-            self._proposer = Proposer(self._course.centerline, self._law, self.lateral_offsets, *steps)
-        course, ego, vehicle = self._course, observation.ego, observation.vehicle
-        forecast, _ = self._forecaster(observation, course.on_route)
-        limit = course.speed_limit_mps(observation) or self.fallback_target_velocity
-        proposals = self._proposer.propose(observation, forecast, self._fractions * limit)
+        ego, vehicle = observation.ego, observation.vehicle
+        forecast = self.forecast(observation)
+        proposals = self.propose(observation, forecast)
         rollouts = roll_out(proposals.poses, ego, vehicle)
-        scores = score_rollouts(rollouts, observation, course, forecast, self.map_radius)
+        scores = score_rollouts(rollouts, observation, self.course, forecast, self.map_radius)
         winner = int(scores.total.argmax())
         brake = emergency_brake(ego, vehicle, scores.collision_time_s[winner], self.trajectory_steps)
-        poses = self._proposer.extend(observation, forecast, proposals, winner) if brake is None else brake
-        return Decision(course, forecast, proposals, rollouts, scores, brake is not None, poses)
+        poses = self.extend(observation, forecast, proposals, winner) if brake is None else brake
+        return Decision(self.course, forecast, proposals, rollouts, scores, brake is not None, poses)
+
+    def forecast(self, observation: Observation) -> Forecast:
+        """The first stage of each call. At the first call it also settles `course`."""
+        if not self._started:
+            self.course, self._started = Course.of(observation), True
+            steps = self.proposal_steps, self.trajectory_steps
+            self._proposer = Proposer(self.course.centerline, self._law, self.lateral_offsets, *steps)
+        return self._forecaster(observation, self.course.on_route)[0]
+
+    def propose(self, observation: Observation, forecast: Forecast) -> Proposals:
+        limit = self.course.speed_limit_mps(observation) or self.fallback_target_velocity
+        return self._proposer.propose(observation, forecast, self._fractions * limit)
+
+    def extend(
+        self, observation: Observation, forecast: Forecast, proposals: Proposals, index: int
+    ) -> np.ndarray:
+        """One proposal's poses, continued to the plan's length."""
+        return self._proposer.extend(observation, forecast, proposals, index)

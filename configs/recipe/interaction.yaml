@@ -1,0 +1,41 @@
+# @package _global_
+# The driving recipe, sized for two CPU cores. docs/results.md has what it scores.
+data:
+  name: interaction
+scenario_filter:
+  # DR_USA_Intersection_MA and DR_DEU_Roundabout_OF are left out, to test unseen roads.
+  map_names:
+    - DR_CHN_Merging_ZS
+    - DR_CHN_Roundabout_LN
+    - DR_DEU_Merging_MT
+    - DR_USA_Intersection_EP0
+    - DR_USA_Intersection_EP1
+    - DR_USA_Intersection_GL
+    - DR_USA_Roundabout_EP
+    - DR_USA_Roundabout_FT
+    - DR_USA_Roundabout_SR
+  limit_total_scenarios: 400000
+features:
+  history_step_s: 0.4
+  max_agents: 12
+  agent_radius_m: 50.0
+  lane_radius_m: 40.0
+  lane_node_m: 3.0
+  lane_scales: [1, 2, 4]
+  lane_pair_m: 3.0
+  route_nodes: 14
+model:
+  width: 64
+  lane_blocks: 1
+  fusion_layers: 2
+  modes: 4
+sampling:
+  val_fraction: 0.03
+trainer:
+  max_steps: 3000
+  batch_size: 64
+  val_check_interval: 1000
+  monitor: val/ade
+  clip_grad_norm: 5.0
+  optimizer: {lr: 0.002, weight_decay: 0.01}
+  schedule: {name: cosine, warmup_steps: 100}

@@ -1,0 +1,30 @@
+# @package _global_
+# Full nuPlan on 4 to 8 GPUs. NOT YET RUN: it scales up the INTERACTION recipe by the usual rules, and may need tuning.
+# Give data.root, and data.splitter to keep the benchmark's logs out of training.
+scenario_filter:
+  num_scenarios_per_type: 30000
+  limit_total_scenarios: 1000000
+  remove_invalid_goals: true
+  shuffle: true
+features:
+  lane_radius_m: 80.0
+  route_nodes: 40
+sampling:
+  val_fraction: 0.2
+closed_loop:
+  scenarios: 256
+trainer:
+  devices: 8
+  batch_size: 128
+  max_batch_weight: 200000
+  loader_workers: 6
+  precision: bf16
+  compile: true
+  max_epochs: 25
+  checkpoint_every_steps: 500
+  monitor: val/closed_loop/score
+  monitor_mode: max
+  save_top_k: 3
+  clip_grad_norm: 5.0
+  optimizer: {lr: 0.001, weight_decay: 0.01}
+  schedule: {name: cosine, warmup_steps: 2000}

@@ -1,0 +1,141 @@
+"""A network proposes, and the rules choose."""
+
+from collections.abc import Hashable, Sequence
+from pathlib import Path
+from typing import Literal, NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from planner.planners.ml import MLPlanner
+from planner.planners.pdm import Forecast, PDMClosedPlanner, Scores, emergency_brake, roll_out, score_rollouts
+from planner.scene.frames import rotate, to_world
+from planner.scene.scene import VX
+from planner.simulation import Observation, Plan
+from planner.simulation.controller import STEP_S
+from planner.support.settings import require
+
+_SLOWER = (0.75, 0.5, 0.25, 0.0)  # the likeliest mode is also tried at these shares of its speed
+_OVERSPEED_MPS = 2.23  # the mean overspeed that costs the whole of the official term
+_SAME_OBJECT_M = 0.01
+_TURNS_FROM_MPS = 1.0  # a slower object's forecast says little about its heading
+
+
+class _Guess(NamedTuple):
+    """What the network expects in one scenario, in the world frame, from the present on."""
+
+    modes: np.ndarray  # [modes, poses + 1, 3]
+    chances: np.ndarray  # [modes]
+    agents: np.ndarray | None  # [agents, poses + 1, 2]
+
+
+class HybridPlanner(MLPlanner):
+    """Drives the network's modes and PDM-Closed's proposals on a copy of the controller, and takes the best.
+
+    A candidate's value is a quick version of the official score, plus `trust` times its probability. With
+    `network_forecasts`, others move as the network expects and not at constant velocity.
+    """
+
+    def __init__(
+        self,
+        checkpoint: Path | None = None,
+        device: Literal["auto", "cpu", "cuda"] = "auto",
+        plugins: tuple[str, ...] = (),
+        trust: float = 0.1,
+        network_forecasts: bool = True,
+    ) -> None:
+        require(0 <= trust < np.inf, "planner.trust", trust, "must be 0 or more")
+        super().__init__(checkpoint, device, plugins)
+        self.trust, self.network_forecasts = trust, network_forecasts
+        self._rules: WeakKeyDictionary[Hashable, PDMClosedPlanner] = WeakKeyDictionary()
+
+    def plan_batch(self, observations: Sequence[Observation]) -> list[Plan]:
+        prediction, graph = self.predict(observations)
+        modes = np.pad(prediction.trajectories.cpu().double().numpy(), ((0, 0), (0, 0), (1, 0), (0, 0)))
+        chances, starts = prediction.logits.softmax(dim=1).cpu().numpy(), graph.actor_ptr.tolist()
+        tracks = None
+        if self.network_forecasts and prediction.actor_futures is not None:
+            tracks = np.hstack([graph.actor_position[:, None].cpu(), prediction.actor_futures.cpu()]).astype(
+                float
+            )
+        plans = []
+        for index, observation in enumerate(observations):
+            ego = observation.ego[:3]
+            agents = (
+                None
+                if tracks is None
+                else rotate(tracks[starts[index] + 1 : starts[index + 1]], ego[2]) + ego[:2]
+            )
+            plans.append(
+                self._choose(observation, _Guess(to_world(modes[index], ego), chances[index], agents))
+            )
+        return plans
+
+    def _choose(self, observation: Observation, guess: _Guess) -> Plan:
+        rules = self._rules.get(observation.key) or self._rules.setdefault(
+            observation.key, PDMClosedPlanner()
+        )
+        ego, vehicle, steps = observation.ego, observation.vehicle, rules.proposal_steps + 1
+        forecast = rules.forecast(observation)
+        if guess.agents is not None:
+            forecast = _with_tracks(forecast, guess.agents, self.step_s)
+        proposals = rules.propose(observation, forecast)
+        likeliest = int(guess.chances.argmax())
+        times_s = STEP_S * np.arange(round(self.features.future_s / STEP_S) + 1)
+        paces = [times_s] * len(guess.modes) + [times_s * share for share in _SLOWER]
+        own = _at_times(
+            guess.modes[[*range(len(guess.modes)), *[likeliest] * len(_SLOWER)]], self.step_s, np.stack(paces)
+        )
+
+        held = own[:, np.minimum(np.arange(steps), own.shape[1] - 1)]
+        rollouts = roll_out(np.concatenate([held, proposals.poses]), ego, vehicle)
+        scores = score_rollouts(rollouts, observation, rules.course, forecast, rules.map_radius)
+        value = _value(scores, rollouts, likeliest, rules.course.speed_limit_mps(observation))
+        value[: len(guess.chances)] += self.trust * guess.chances / guess.chances[likeliest]
+        best = int(value.argmax())
+        poses = emergency_brake(ego, vehicle, scores.collision_time_s[best])
+        if poses is None:
+            poses = (
+                own[best]
+                if best < len(own)
+                else rules.extend(observation, forecast, proposals, best - len(own))
+            )
+        return Plan.from_poses(poses, observation.time_us, STEP_S)
+
+
+def _value(scores: Scores, rollouts: np.ndarray, likeliest: int, limit_mps: float | None) -> np.ndarray:
+    """Faults are subtracted, not multiplied, so that candidates still rank when all have one."""
+    # The official progress is measured against the expert's, for which the likeliest mode stands in.
+    progress = np.minimum(np.maximum(scores.progress_m, 2) / max(scores.progress_m[likeliest], 2), 1)
+    overspeed = np.maximum(rollouts[..., VX] - (limit_mps or np.inf), 0).mean(axis=1)
+    lawful = np.maximum(1 - overspeed / _OVERSPEED_MPS, 0)
+    weighted = (5 * progress + 5 * scores.time_to_collision + 4 * lawful + 2 * scores.comfort) / 16
+    soon = 1 / (1 + scores.collision_time_s / 2)  # a far collision rests on a less certain forecast
+    return (
+        weighted
+        - 2 * (1 - scores.no_collision) * soon
+        - 0.3 * (2 - scores.drivable_area - scores.driving_direction)
+    )
+
+
+def _at_times(tracks: np.ndarray, step_s: float, times_s: np.ndarray) -> np.ndarray:
+    """Interpolates [tracks, poses, columns], `step_s` apart, at [tracks or 1, times]. A third column is an angle."""
+    if tracks.shape[2] > 2:
+        tracks = np.dstack([tracks[..., :2], np.unwrap(tracks[..., 2], axis=1)])
+    place = np.minimum(times_s / step_s, tracks.shape[1] - 1)
+    before, rows = np.minimum(place.astype(int), tracks.shape[1] - 2), np.arange(len(tracks))[:, None]
+    share = (place - before)[..., None]
+    return (1 - share) * tracks[rows, before] + share * tracks[rows, before + 1]
+
+
+def _with_tracks(forecast: Forecast, tracks: np.ndarray, step_s: float) -> Forecast:
+    """The forecast with the network's tracks for the moving objects that both know, told by where they are now."""
+    gaps = np.abs(forecast.poses[:, None, 0, :2] - tracks[None, :, 0]).sum(axis=2)
+    objects, agents = np.nonzero((gaps < _SAME_OBJECT_M) & ~forecast.is_static[:, None])
+    xy = _at_times(tracks[agents], step_s, STEP_S * np.arange(forecast.poses.shape[1])[None])
+    moves = np.diff(xy, axis=1, prepend=xy[:, :1])
+    heading = np.arctan2(moves[..., 1], moves[..., 0])
+    heading[:, 0] = np.arctan2(forecast.poses[objects, 0, 3], forecast.poses[objects, 0, 2])
+    fast = np.hypot(moves[..., 0], moves[..., 1]) > _TURNS_FROM_MPS * STEP_S
+    last_fast = np.maximum.accumulate(np.where(fast, np.arange(fast.shape[1]), 0), axis=1)
+    return forecast.with_poses(objects, np.dstack([xy, np.take_along_axis(heading, last_fast, axis=1)]))
