@@ -2,12 +2,23 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from planner.planners.routing import lane_holding, lanes_ahead, levels, path_through
-from planner.scene.boxes import Box, box_at, box_distance, boxes_touch, polygon_box_distance, slid
-from planner.scene.corridor import bounds_at, box_bounds, corridor, gap, polygon_outline, touches, touches_box
+from planner.scene.boxes import Box, box_at, box_distance, boxes_touch, slid
+from planner.scene.corridor import (
+    Outline,
+    box_bounds,
+    corridor,
+    distance_to_box,
+    gap,
+    outline_of,
+    polygon_outline,
+    touches,
+    touches_box,
+)
 from planner.scene.path import ARC, piece, pose_at, project, thinned
 from planner.scene.scene import HEADING, VX, VY, Objects, Vehicle, X, Y
 from planner.scene.shapes import Shapes
@@ -26,6 +37,8 @@ from planner.simulation.idm import (
 from planner.simulation.plan import STATE_COLUMNS
 from planner.simulation.settings import require_positive
 from planner.support.kernels import kernel
+
+_CAP_CORNER = 1.5  # half widths: no less than from a corridor's line to a corner of its square end
 
 
 @dataclass(kw_only=True)
@@ -104,6 +117,12 @@ def _lanes_along_route(observation: Observation, on_route: np.ndarray) -> list[i
     return level.chains[level.last]
 
 
+class _Obstacle(NamedTuple):
+    box: Box
+    speed: float
+    is_near_path: bool
+
+
 @kernel
 def _follow_path(
     states: np.ndarray,
@@ -121,50 +140,50 @@ def _follow_path(
 ) -> None:
     """Fills in `states`, whose boxes are centred on the path. Obstacles stay where they are now."""
     box = ego_box(ego, vehicle)
-    obstacles = [
-        (object_box(objects, row), object_speed(objects, row))
-        for row in range(len(objects.track))
-        if math.hypot(objects.position[row, 0] - box.x, objects.position[row, 1] - box.y) < radius_m
-    ]
     progress, speed = project(line, box.x, box.y), ego[VX]
     reach_m = target_speed * step_s * (len(states) - 1)
-    for step in range(len(states)):
+    # One wide corridor holds those of all the steps, and spares most of them.
+    top_speed = max(speed, target_speed + law.accel_max * step_s)
+    furthest_m = progress + top_speed * step_s * len(states) + reach_m
+    wide_m = _CAP_CORNER * box.half_width
+    hindmost_m = min(progress - abs(speed) * step_s, path[-2, ARC])
+    wide = corridor(piece(path, hindmost_m, furthest_m), wide_m, wide_m)
+    obstacles = []
+    for row in range(len(objects.track)):
+        if math.hypot(objects.position[row, 0] - box.x, objects.position[row, 1] - box.y) < radius_m:
+            other = object_box(objects, row)
+            obstacles.append(_Obstacle(other, object_speed(objects, row), touches_box(wide, other)))
+    red_outlines = [polygon_outline(polygons, lane) for lane in red_lanes]
+    anything_near = False
+    for outline in red_outlines:
+        anything_near = anything_near or touches(wide, outline)
+    for obstacle in obstacles:
+        anything_near |= obstacle.is_near_path
+
+    way = outline_of(np.empty((0, 2)))
+    for step, state in enumerate(states):
         x, y, heading = pose_at(path, progress)
         planned = box_at(x, y, heading, vehicle.length_m, vehicle.width_m)
         axle = slid(planned, -vehicle.rear_axle_to_center_m)
-        states[step, X], states[step, Y], states[step, HEADING], states[step, VX] = (
-            axle.x,
-            axle.y,
-            heading,
-            speed,
-        )
-        if step == len(states) - 1:
-            break
-        start_m = max(progress, 0.0)
-        lead = _lead(
-            planned if step else box, piece(path, start_m, progress + reach_m), obstacles, polygons, red_lanes
-        )
+        state[X], state[Y], state[HEADING], state[VX] = axle.x, axle.y, heading, speed
+        if anything_near:
+            way = corridor(piece(path, progress, progress + reach_m), box.half_width, box.half_width)
+        lead = _lead(planned if step else box, way, obstacles, red_outlines)
         gap_m = lead.gap_m if lead.gap_m < math.inf else path[-1, ARC] - progress - vehicle.length_m / 2
         progress += speed * step_s
         speed = max(speed + step_s * acceleration(law, speed, target_speed, gap_m, lead.speed), 0.0)
 
 
 @kernel
-def _lead(
-    box: Box, ahead: np.ndarray, obstacles: list[tuple[Box, float]], polygons: Shapes, red_lanes: np.ndarray
-) -> Lead:
-    lead, way, own_bounds = no_lead(), corridor(ahead, box.half_width, box.half_width), box_bounds(box)
-    for other, speed in obstacles:
-        bounds = box_bounds(other)
-        if gap(own_bounds, bounds) <= lead.gap_m and (touches_box(way, other) or boxes_touch(box, other)):
-            lead = nearer(lead, box_distance(box, other), bounds, speed_along(box, other, speed))
-    for lane in red_lanes:
-        bounds = bounds_at(polygons.bounds, lane)
-        if (
-            gap(own_bounds, bounds) <= lead.gap_m
-            and min(gap(way.bounds, bounds), gap(own_bounds, bounds)) <= 0
+def _lead(box: Box, way: Outline, obstacles: list[_Obstacle], red_outlines: list[Outline]) -> Lead:
+    """The nearest of what touches the ego's box or the corridor ahead of it."""
+    lead = no_lead()
+    for other, speed, is_near_path in obstacles:
+        if boxes_touch(box, other) or (is_near_path and touches_box(way, other)):
+            lead = nearer(lead, box_distance(box, other), box_bounds(other), speed_along(box, other, speed))
+    for outline in red_outlines:
+        if gap(box_bounds(box), outline.bounds) <= lead.gap_m and (
+            touches_box(outline, box) or touches(way, outline)
         ):
-            gap_m = polygon_box_distance(polygons, lane, box)
-            if gap_m == 0 or (gap_m <= lead.gap_m and touches(way, polygon_outline(polygons, lane))):
-                lead = nearer(lead, gap_m, bounds, 0.0)
+            lead = nearer(lead, distance_to_box(outline, box, math.inf), outline.bounds, 0.0)
     return lead

@@ -66,24 +66,28 @@ def corridor(line: np.ndarray, half_width_m: float, overhang_m: float) -> Outlin
     """A [vertices, 2 or more] line widened to both sides, with square ends `overhang_m` past its own."""
     corners = np.empty((len(line) + 1, 5))
     count, room = _find_corners(line, corners)
-    xy, filled = np.empty((room, 2)), 0
-    for side in (1, -1):  # out along the left, and back along the right
-        for step in range(count):
-            at = step if side == 1 else count - 1 - step
-            x, y = corners[at, 0], corners[at, 1]
-            before, after = corners[max(at - 1, 0)], corners[min(at, count - 2)]
+    xy = np.empty((room, 2))
+    return outline_of(xy[: _trace(corners[:count], half_width_m, overhang_m, xy)])
+
+
+@leaf
+def _trace(corners: np.ndarray, half_width_m: float, overhang_m: float, xy: np.ndarray) -> int:
+    """Goes out along the left and back along the right. Returns the number of vertices."""
+    last, filled = len(corners) - 1, 0
+    for side in (1, -1):
+        for step in range(last + 1):
+            at = step if side == 1 else last - step
+            x, y, before, after = corners[at, 0], corners[at, 1], corners[max(at - 1, 0)], corners[at]
             if side == -1:
                 before, after = after, before
             arriving, leaving = (side * before[2], side * before[3]), (side * after[2], side * after[3])
-            if step == 0 or step == count - 1:
-                ahead_m = overhang_m if step else -overhang_m
-                filled = _add(xy, filled, x, y, arriving, ahead_m, half_width_m)
+            if step == 0 or step == last:
+                filled = _add(xy, filled, x, y, arriving, overhang_m if step else -overhang_m, half_width_m)
             else:
-                filled = _add_join(
-                    xy, filled, x, y, arriving, leaving, min(before[4], after[4]), half_width_m
-                )
+                shorter_m = min(before[4], after[4])
+                filled = _add_join(xy, filled, x, y, arriving, leaving, shorter_m, half_width_m)
     xy[filled, 0], xy[filled, 1] = xy[0, 0], xy[0, 1]
-    return outline_of(xy[: filled + 1])
+    return filled + 1
 
 
 @leaf
@@ -103,7 +107,7 @@ def _find_corners(line: np.ndarray, corners: np.ndarray) -> tuple[int, int]:
             cos, sin = dx / length, dy / length
             _set_corner(corners[count], line[i], cos, sin, length)
             count += 1
-            room += 8 if along > 0.98 * length else 40
+            room += 8 if along > 0.98 * length else 66
     if count == 0:
         _set_corner(corners[0], line[0], cos, sin, 0.0)
         count += 1

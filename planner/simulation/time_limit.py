@@ -32,6 +32,7 @@ class _Alarm(event.Listener):
             finally:
                 self.armed = False
         except _Overdue as overdue:
+            self.armed = False  # it may have rung just before the line above
             raise PlanError(f"the planner took longer than its limit of {self.limit_s:g} s") from overdue
 
     def ring(self, *_: object) -> None:

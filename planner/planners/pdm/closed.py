@@ -19,7 +19,7 @@ from planner.simulation.controller import STEP_S
 from planner.simulation.idm import Law
 from planner.simulation.plan import STATE_COLUMNS
 from planner.simulation.settings import require_positive
-from planner.support.errors import InputError
+from planner.support.settings import require
 
 
 class Decision(NamedTuple):
@@ -54,14 +54,14 @@ class PDMClosedPlanner:
         require_positive(
             "planner", fallback_target_velocity=self.fallback_target_velocity, map_radius=self.map_radius
         )
-        for fraction in self.speed_limit_fraction or [None]:
+        fractions = self.speed_limit_fraction
+        require(len(fractions) > 0, "planner.speed_limit_fraction", fractions, "needs at least one value")
+        for fraction in fractions:
             require_positive("planner", speed_limit_fraction=fraction)
-        if not all(map(math.isfinite, self.lateral_offsets)):
-            raise InputError(f"planner.lateral_offsets={self.lateral_offsets}: must be finite.")
-        if not 2 <= self.proposal_steps <= self.trajectory_steps:
-            raise InputError(
-                f"planner.proposal_steps={self.proposal_steps}: must be from 2 to planner.trajectory_steps."
-            )
+        offsets, steps = self.lateral_offsets, self.proposal_steps
+        require(all(map(math.isfinite, offsets)), "planner.lateral_offsets", offsets, "must be finite")
+        in_range = 2 <= steps <= self.trajectory_steps
+        require(in_range, "planner.proposal_steps", steps, "must be from 2 to planner.trajectory_steps")
         self._fractions = np.array(self.speed_limit_fraction, np.float64)
         self._forecaster = Forecaster(
             max(self.trajectory_steps, self.proposal_steps + 10) + 1, self.map_radius

@@ -28,7 +28,7 @@ def roll_out(poses: np.ndarray, ego: np.ndarray, vehicle: Vehicle) -> np.ndarray
 def _track(poses: np.ndarray, states: np.ndarray, gains: LQR, wheelbase_m: float) -> None:
     for candidate in range(len(poses)):
         # Officially, only the last term of this speed fit is on jerk.
-        speeds, curvatures = fit_profiles(poses[candidate], gains, np.int64(1))
+        speeds, curvatures = fit_profiles(poses[candidate], gains, 1)
         for step in range(len(speeds)):
             state, pose = states[candidate, step], poses[candidate, step]
             target = speeds[min(step + HORIZON, len(speeds) - 1)]
