@@ -62,6 +62,9 @@ def guarded(action: Callable[[], int]) -> int:
     except InputError as error:
         print(f"error: {error}", file=sys.stderr)
         return BAD_INPUT
+    except (FloatingPointError, ChildProcessError) as error:  # training diverged, or lost a process
+        print(f"error: {error}", file=sys.stderr)
+        return SOME_FAILED
     except OSError as error:
         if error.filename is None:
             raise
