@@ -1,6 +1,7 @@
 """The filter's conditions on what happens in a scenario, which need its log or its map."""
 
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 import numpy as np
 
@@ -27,7 +28,7 @@ def conditions(
     if (stop := wanted.ego_stop_speed_threshold) is not None:
         yield "ego_stop_speed_threshold", lambda scene, _, at: "stop" in _events(scene, at, stop, noise)
     if wanted.token_set_path is not None and (share := wanted.fraction_in_token_set_threshold) is not None:
-        listed = set(token_numbers(read_tokens(wanted.token_set_path)).tolist())
+        listed = set(token_numbers(read_tokens(Path(wanted.token_set_path))).tolist())
         yield "token_set_path", lambda _, tokens, at: _in_set(set(tokens[at].tolist()), listed, share)
     if (radius_m := wanted.ego_route_radius) is not None:
         yield "ego_route_radius", lambda scene, _, at: _near_route(scene, lane_map(scene), at, radius_m)

@@ -158,8 +158,8 @@ def file_stamp(path: Path) -> tuple[int, int]:
 
 def file_digest(path: Path) -> str:
     """Follows a file's content wherever it is copied. Past 16 MB it reads 256 evenly spaced blocks."""
-    blocks, block_bytes = 256, 1 << 16
     size, _ = file_stamp(path)
+    blocks, block_bytes = 256, 1 << 16 if size <= 16 << 20 else 1 << 12
     digest = hashlib.sha256(str(size).encode())
     with path.open("rb") as file:
         for start in range(0, size, max(block_bytes, size // blocks)):

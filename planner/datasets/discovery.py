@@ -7,12 +7,12 @@ from fnmatch import fnmatch
 from itertools import islice
 from pathlib import Path
 
-from planner.datasets.dataset import Log
+from planner.datasets.dataset import Log, file_stamp
 from planner.support.errors import InputError, some_of
 
 _MAX_DEPTH = 4
 _NEARBY_FOLDERS_SEARCHED = 2000
-_NEVER_LOGS = {"sensor_blobs", "maps"}
+_NEVER_LOGS = {"sensor_blobs", "maps", "Thumbs.db", "__MACOSX"}
 
 Roots = str | Path | Sequence[str | Path]
 
@@ -43,7 +43,7 @@ def unique(logs: list[Log]) -> list[Log]:
     kept: dict[str, Log] = {}
     for log in logs:
         other = kept.setdefault(log.name, log)
-        if other is not log and other.path.stat().st_size != log.path.stat().st_size:
+        if other is not log and file_stamp(other.path)[0] != file_stamp(log.path)[0]:
             raise InputError(f"{other.path} and {log.path} are different logs of one name. Rename one.")
         if other.split is None:
             kept[log.name] = log
@@ -58,14 +58,16 @@ def split_of(folder: Path) -> str | None:
 
 def _walk(folder: Path, pattern: str, depth: int = _MAX_DEPTH) -> Iterator[list[Path]]:
     try:
-        entries = [entry for entry in os.scandir(folder) if not entry.name.startswith(".")]
+        entries = [
+            entry for entry in os.scandir(folder) if entry.name[0] != "." and entry.name not in _NEVER_LOGS
+        ]
     except OSError:
         return
     files = [Path(e.path) for e in entries if fnmatch(e.name.lower(), pattern) and not e.is_dir()]
     yield files
     if not files and depth > 0:
         for entry in entries:
-            if entry.is_dir() and entry.name not in _NEVER_LOGS:
+            if entry.is_dir():
                 yield from _walk(Path(entry.path), pattern, depth - 1)
 
 

@@ -44,6 +44,10 @@ class ScenarioFilter:
         for name in ("log_names", "scenario_types", "scenario_tokens", "map_names"):
             if (value := getattr(self, name)) is not None:
                 object.__setattr__(self, name, (value,) if isinstance(value, str) else tuple(value))
+                require(len(value) > 0, f"scenario_filter.{name}", "[]", "selects nothing; null turns it off")
+        for field in fields(self):
+            if isinstance(value := getattr(self, field.name), float):
+                require(0 <= value < 1e9, f"scenario_filter.{field.name}", value, "must be from 0 to 1e9")
         if self.scenario_tokens is not None:
             tokens = clean_tokens(self.scenario_tokens, "scenario_filter.scenario_tokens")
             object.__setattr__(self, "scenario_tokens", tokens)
@@ -70,7 +74,9 @@ class ScenarioFilter:
             return merged
         side = reference[1]
         if splitter is not None:
-            return replace(merged, log_names=tuple(sorted(read_splitter(splitter).logs[side])))
+            if listed := read_splitter(splitter).logs[side]:
+                return replace(merged, log_names=tuple(sorted(listed)))
+            raise InputError(f"{splitter}: lists no {side} log, and the filter wants those.")
         if laid_out := tuple(name for name, hint in logs.items() if hint == side):
             return replace(merged, log_names=laid_out)
         cause = f"The filter wants the {side} logs, but there is no splitter file and no {side}/ folder"
@@ -89,6 +95,8 @@ def read_filter(path: Path) -> ScenarioFilter:
     if not isinstance(content, dict) or not content:
         raise InputError(f"{path}: expected a scenario filter's keys, or a list of tokens.")
     values = {key.lower(): value for key, value in content.items() if key not in ("_target_", "_convert_")}
+    if "file" in values:
+        raise InputError(f"{path}: a filter file cannot name another. Put its keys here.")
     try:
         return from_mapping(ScenarioFilter, values)
     except InputError as error:

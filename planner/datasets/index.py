@@ -64,10 +64,11 @@ def load_index(dataset: Dataset, logs: Sequence[Log], workers: Workers) -> tuple
     pages = []
     for path in sorted(folder.glob("*.npz")) if folder else []:
         try:
-            arrays, header = map_arrays(path)
+            arrays, header = map_arrays(path, verify=True)
             pages.append(_claim(unflatten(Rows, arrays, "rows"), header, pending))
-        except InputError:
-            path.unlink(missing_ok=True)
+        except (LookupError, TypeError, ValueError):  # damaged, so its logs are indexed again
+            with contextlib.suppress(OSError):
+                path.unlink()
 
     new = list(pending.values())
     if sum(file_stamp(log.path)[0] for log in new) < _BYTES_WORTH_WORKERS:

@@ -1,48 +1,25 @@
 """Choosing scenarios from a dataset."""
 
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from planner.datasets.conditions import conditions
-from planner.datasets.dataset import HISTORY_S, Dataset, Scenario
+from planner.datasets.dataset import Dataset, Scenario
 from planner.datasets.filter import ScenarioFilter
-from planner.datasets.index import Entry, Page, load_index
+from planner.datasets.index import load_index
+from planner.datasets.sieve import Drive, Needs, Passed, Sieve, require_some
 from planner.datasets.splits import Split, logs_of
-from planner.datasets.thinning import UNKNOWN_TYPE, apply_limits
+from planner.datasets.thinning import apply_limits
 from planner.datasets.tokens import token_numbers, token_text
-from planner.scene.ragged import owners, take_rows
+from planner.scene.ragged import offsets_of
 from planner.support.errors import InputError, describe, some_of
 from planner.support.workers import Workers
 
 SIMULATION_STEP_S = 0.1
-_SHORTEST_SIMULATION_S = 1.0
-_DAY_US = np.int64(86_400_000_000)
-
-
-@dataclass(frozen=True)
-class Needs:
-    """What a command needs of a log before and after an anchor, or with `window`, its whole scenario."""
-
-    history_s: float = 0.0
-    future_s: float = 0.0
-    window: bool = False
-
-    @classmethod
-    def simulation(cls, history_s: float = HISTORY_S, future_s: float = 0.0) -> "Needs":
-        return cls(history_s, future_s, window=True)
-
-
-class Drive(NamedTuple):
-    """One ego's frames in one log."""
-
-    entry: Entry
-    ego: int
-    token: np.ndarray
-    time_us: np.ndarray
+_DAY_US = 86_400_000_000
 
 
 class Anchors(NamedTuple):
@@ -111,142 +88,65 @@ def select(
     if wanted.expand_scenarios and needs.window:
         raise InputError("scenario_filter.expand_scenarios: a single frame cannot be simulated. Turn it off.")
     names = logs_of(split, hints, seed) & set(hints)
-    _require_some(len(names), f"data.split={split.name}", "has no log of the dataset")
+    require_some(len(names), f"data.split={split.name}", "has no log of the dataset")
     asked = [name.removesuffix(".db") for name in wanted.log_names or ()]
     names &= set(asked or names)
-    _require_some(len(names), "scenario_filter.log_names", f"matches none of {some_of(hints, 3)}")
+    require_some(len(names), "scenario_filter.log_names", f"matches none of {some_of(hints, 3)}")
 
     logs = [found for found in dataset.logs if found.name in names]
     pages, failures = load_index(dataset, logs, workers or Workers())
     if not pages:
         raise InputError(f"No log could be read. {some_of(failures.values(), 3)}")
-    sieve = _Sieve(dataset, wanted, needs)
-    drives, anchors = _in_log_order([sieve.sift(page) for page in pages])
+    sieve = Sieve(dataset, wanted, needs)
+    passed = [drive for page in pages for drive in sieve.sift(page)]
     sieve.require_some()
-    tokens = wanted.scenario_tokens or ()
-    missing_tokens = np.array(tokens, str)[~np.isin(token_numbers(tokens), anchors.token)]
-
-    # Tracked egos share no clock with other logs, and those of one log drive at the same time.
-    clock_us = anchors.time_us
-    if dataset.one_simulation_per_ego and wanted.timestamp_threshold_s:
-        clock_us = anchors.drive * _DAY_US + anchors.frame * np.int64(round(dataset.step_s * 1e6))
-    anchors = anchors.take(apply_limits(wanted, seed, anchors.token, clock_us, anchors.type, 0))
-    missing = tuple(map(str, missing_tokens)), tuple(name for name in asked if name not in hints)
+    passed.sort(key=lambda one: (str(one.drive.entry.log.path), one.drive.ego))
+    missing = _missing_tokens(wanted, passed), tuple(name for name in asked if name not in hints)
+    drives, anchors = [one.drive for one in passed], _limited(dataset, passed, wanted, seed)
     selection = Selection(dataset, drives, anchors, list(sieve.type_codes), sieve.skipped, *missing, failures)
     return _meeting_conditions(selection, wanted)
 
 
-def _require_some(count: int, step: str, cause: str = "leaves no scenario") -> None:
-    if count == 0:
-        raise InputError(f"Nothing to do: {step} {cause}.")
+def _missing_tokens(wanted: ScenarioFilter, passed: list[Passed]) -> tuple[str, ...]:
+    if not wanted.scenario_tokens:
+        return ()
+    found = np.concatenate([one.drive.token[one.frame] for one in passed])
+    absent = ~np.isin(token_numbers(wanted.scenario_tokens), found)
+    return tuple(np.array(wanted.scenario_tokens)[absent].tolist())
 
 
-class _Sieve:
-    """The tests on single anchors, which keeps count of how many are left after each."""
+class _Column:
+    """A column over the passed anchors of all drives, of which only the rows asked for are made."""
 
-    def __init__(self, dataset: Dataset, wanted: ScenarioFilter, needs: Needs) -> None:
-        self.dataset, self.wanted, self.needs = dataset, wanted, needs
-        self.tokens = token_numbers(wanted.scenario_tokens or ())
-        self.type_codes = {UNKNOWN_TYPE: 0}
-        self.left: Counter[tuple[str, str]] = Counter()
-        self.seen_types: set[str] = set()
-        self.seen_maps: set[str] = set()
-        self.skipped = 0
+    def __init__(self, passed: list[Passed], dtype: type, of: Callable[[int, np.ndarray], np.ndarray | int]):
+        self.passed, self.dtype, self.of = passed, dtype, of
+        self.offsets = offsets_of([len(one.frame) for one in passed])
 
-    def sift(self, page: Page) -> tuple[list[Drive | None], Anchors]:
-        rows, wanted, dataset = page.rows, self.wanted, self.dataset
-        drive = owners(rows.offsets).astype(np.int32)
-        frame = (np.arange(len(drive)) - rows.offsets[drive]).astype(np.int32)
-        entries = [page.entries[index] for index in rows.log.tolist()]
-        types = self._types(page)[rows.tag_set]
-        keep = np.array([entry is not None for entry in entries], bool)[drive]
-        if self.needs.window and dataset.one_simulation_per_ego:
-            keep &= frame == np.minimum(self._rows(self.needs.history_s), np.diff(rows.offsets) - 1)[drive]
-
-        def test(step: str, passed: np.ndarray, cause: str = "leaves no scenario") -> None:
-            np.logical_and(keep, passed, out=keep)
-            self.left[step, cause] += int(np.count_nonzero(keep))
-
-        trim = dataset.trim_scenes
-        test(f"data.trim_scenes={trim}", rows.depth >= trim, "leaves no scene; use 0 for short logs")
-        if wanted.map_names:
-            self.seen_maps |= {entry.map_name for entry in entries if entry}
-            on_map = np.array([bool(entry and entry.map_name in wanted.map_names) for entry in entries], bool)
-            test("scenario_filter.map_names", on_map[drive])
-        if wanted.scenario_types:
-            test("scenario_filter.scenario_types", types > 0)
-        if wanted.scenario_tokens:
-            cause = f"names no scenario of these logs (it lists {some_of(wanted.scenario_tokens, 3)})"
-            test("scenario_filter.scenario_tokens", np.isin(rows.token, self.tokens), cause)
-        if wanted.remove_invalid_goals:
-            test("scenario_filter.remove_invalid_goals", rows.has_goal)
-        self.skipped += int(np.count_nonzero(keep))
-        test(
-            "no frame",
-            self._has_needs(page, drive, frame, types),
-            "has enough of its log before and after it",
-        )
-        self.skipped -= int(np.count_nonzero(keep))
-
-        spans = map(slice, rows.offsets[:-1].tolist(), rows.offsets[1:].tolist())
-        drives = [
-            entry and Drive(entry, ego, rows.token[span], rows.time_us[span])
-            for entry, ego, span in zip(entries, rows.ego.tolist(), spans, strict=True)
-        ]
-        return drives, Anchors(drive, frame, rows.token, rows.time_us, types).take(keep)
-
-    def require_some(self) -> None:
-        known = {
-            "scenario_filter.scenario_types": self.seen_types,
-            "scenario_filter.map_names": self.seen_maps,
-        }
-        for (step, cause), count in self.left.items():
-            offered = f"; the logs have {some_of(sorted(known[step]), 20) or 'none'}" if step in known else ""
-            _require_some(count, step, cause + offered)
-
-    def _types(self, page: Page) -> np.ndarray:
-        """Each tag set's type: its greatest tag, of those that the filter wants."""
-        self.seen_types.update(*page.tag_sets)
-        wanted = set(self.wanted.scenario_types or self.seen_types)
-        names = [max(wanted.intersection(tags), default=UNKNOWN_TYPE) for tags in page.tag_sets]
-        return np.array([self.type_codes.setdefault(name, len(self.type_codes)) for name in names], np.int16)
-
-    def _rows(self, seconds: float) -> int:
-        return round(seconds / self.dataset.step_s)
-
-    def _has_needs(self, page: Page, drive: np.ndarray, frame: np.ndarray, types: np.ndarray) -> np.ndarray:
-        rows, needs = page.rows, self.needs
-        before, after = (
-            self._rows(needs.history_s),
-            0 if self.dataset.short_targets else self._rows(needs.future_s),
-        )
-        lengths = np.diff(rows.offsets)
-        if not needs.window:
-            return (frame >= before) & (frame < (lengths - after)[drive])
-        windows = [self.dataset.window(name) for name in self.type_codes]
-        start_us = np.array([round(window.offset_s * 1e6) for window in windows])
-        end_us = start_us + [round((window.duration_s or _SHORTEST_SIMULATION_S) * 1e6) for window in windows]
-        first, last = rows.offsets[:-1], rows.offsets[1:] - 1
-        too_early_us = rows.time_us[np.clip(first + before - 1, first, last)]
-        latest_us = rows.time_us[np.maximum(last - after, first)] + round(self.dataset.step_s / 2 * 1e6)
-        long_enough = (lengths > before + after)[drive]
-        starts_in_time = rows.time_us + start_us[types] > too_early_us[drive]
-        return long_enough & starts_in_time & (rows.time_us + end_us[types] <= latest_us[drive])
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        """`rows` ascend."""
+        values: np.ndarray = np.empty(len(rows), self.dtype)
+        edges = np.searchsorted(rows, self.offsets.astype(rows.dtype))
+        for drive in np.flatnonzero(np.diff(edges)).tolist():
+            span = slice(edges[drive], edges[drive + 1])
+            values[span] = self.of(drive, self.passed[drive].frame[rows[span] - self.offsets[drive]])
+        return values
 
 
-def _in_log_order(sifted: list[tuple[list[Drive | None], Anchors]]) -> tuple[list[Drive], Anchors]:
-    """Joins the pages, whose order is that of indexing, into one table ordered by log path."""
-    drives = [drive for page_drives, _ in sifted for drive in page_drives]
-    counts = np.concatenate([np.bincount(a.drive, minlength=len(page_drives)) for page_drives, a in sifted])
-    live = sorted(
-        ((drive, index) for index, drive in enumerate(drives) if drive),
-        key=lambda pair: (str(pair[0].entry.log.path), pair[0].ego),
-    )
-    offsets, rows = take_rows(
-        np.append(0, np.cumsum(counts)), np.array([index for _, index in live], np.int64)
-    )
-    columns = [np.concatenate(column)[rows] for column in list(zip(*(a for _, a in sifted), strict=True))[1:]]
-    return [drive for drive, _ in live], Anchors(owners(offsets).astype(np.int32), *columns)
+def _limited(dataset: Dataset, passed: list[Passed], wanted: ScenarioFilter, seed: int) -> Anchors:
+    drive = _Column(passed, np.int32, lambda drive, _: drive)
+    frame = _Column(passed, np.int32, lambda _, frames: frames)
+    token = _Column(passed, np.uint64, lambda drive, frames: passed[drive].drive.token[frames])
+    time_us = _Column(passed, np.int64, lambda drive, frames: passed[drive].drive.time_us[frames])
+
+    def own_clock_us(drive: int, frames: np.ndarray) -> np.ndarray:
+        times = passed[drive].drive.time_us
+        return times[frames] - times[0] + drive * _DAY_US
+
+    # Tracked egos share no clock with other logs, and those of one log drive at the same time.
+    clock_us = _Column(passed, np.int64, own_clock_us) if dataset.one_simulation_per_ego else time_us
+    types = np.concatenate([one.type for one in passed])
+    rows = apply_limits(wanted, seed, token, clock_us, types, 0)
+    return Anchors(drive[rows], frame[rows], token[rows], time_us[rows], types[rows])
 
 
 def _meeting_conditions(selection: Selection, wanted: ScenarioFilter) -> Selection:
@@ -266,5 +166,5 @@ def _meeting_conditions(selection: Selection, wanted: ScenarioFilter) -> Selecti
         except InputError as error:
             failures[drive.entry.log.name] = describe(error)
     for index, (key, _) in enumerate(tests):
-        _require_some(int((passed > index).sum()), f"scenario_filter.{key}")
+        require_some(int((passed > index).sum()), f"scenario_filter.{key}")
     return replace(selection, anchors=selection.anchors.take(passed == len(tests)), failures=failures)

@@ -7,6 +7,7 @@ from typing import Literal
 
 from planner.datasets.dataset import short_hash
 from planner.support.errors import InputError
+from planner.support.settings import require
 from planner.support.text import read_yaml
 
 SplitName = Literal["all", "train", "val", "test"]
@@ -20,6 +21,11 @@ class Split:
 
     name: SplitName = "all"
     splitter: Path | None = None
+
+    def __post_init__(self) -> None:
+        require(self.name in ("all", *SIDES), "data.split", self.name, "must be all, train, val or test")
+        if self.splitter is not None:
+            object.__setattr__(self, "splitter", Path(self.splitter).expanduser())
 
 
 @dataclass(frozen=True)

@@ -3,16 +3,24 @@
 import math
 import random
 from collections.abc import Callable, Iterator
+from typing import Protocol
 
 import numpy as np
 
 from planner.datasets.filter import ScenarioFilter
+from planner.datasets.tokens import among
 
 UNKNOWN_TYPE = "unknown"
 
 
+class Column(Protocol):
+    """An array, or something that makes its values when it is given ascending rows."""
+
+    def __getitem__(self, rows: np.ndarray, /) -> np.ndarray: ...
+
+
 def apply_limits(
-    wanted: ScenarioFilter, seed: int, token: np.ndarray, time_us: np.ndarray, types: np.ndarray, unknown: int
+    wanted: ScenarioFilter, seed: int, token: Column, time_us: Column, types: np.ndarray, unknown: int
 ) -> np.ndarray:
     """The rows to keep, in order, of scenarios listed by log and time. `types` are codes; so is `unknown`."""
     draw = random.Random(seed)
@@ -22,7 +30,7 @@ def apply_limits(
             return rows[draw.sample(range(len(rows)), min(count, len(rows)))]
         return rows[:: max(len(rows) // count, 1)][:count]
 
-    rows = np.arange(len(token))
+    rows: np.ndarray = np.arange(len(types), dtype=np.int32 if len(types) < 2**31 else np.int64)
     if count := wanted.num_scenarios_per_type:
         rows = np.concatenate([thin(group, count) for group in _by_type(rows, types)])
     if limit := wanted.limit_total_scenarios:
@@ -39,7 +47,7 @@ def _by_type(rows: np.ndarray, types: np.ndarray) -> list[np.ndarray]:
 
 
 def _limit_total(
-    rows: np.ndarray, count: int, token: np.ndarray, untagged: np.ndarray, thin: Callable
+    rows: np.ndarray, count: int, token: Column, untagged: np.ndarray, thin: Callable
 ) -> np.ndarray:
     """Untagged scenarios are the first to go."""
     if len(rows) <= count:
@@ -47,12 +55,24 @@ def _limit_total(
     tagged = rows[~untagged]
     if len(tagged) < count:
         return np.concatenate([tagged, thin(rows[untagged], count - len(tagged))])
-    return thin(tagged[np.argsort(token[tagged])], count)
+    tagged.sort()
+    return tagged[_at_ranks(token[tagged], thin(np.arange(len(tagged), dtype=tagged.dtype), count))]
 
 
-def _spaced(rows: np.ndarray, time_us: np.ndarray, gap_us: float) -> np.ndarray:
-    rows = rows[np.argsort(time_us[rows], kind="stable")]
+def _at_ranks(tokens: np.ndarray, ranks: np.ndarray) -> np.ndarray:
+    """`np.argsort(tokens, kind="stable")[ranks]`, from a plain sort, which is many times faster."""
+    ordered = np.sort(tokens)
+    chosen = ordered[ranks]
+    rows = np.flatnonzero(among(tokens, chosen))
+    rows = rows[np.argsort(tokens[rows], kind="stable")]
+    return rows[tokens[rows].searchsorted(chosen) + ranks - ordered.searchsorted(chosen)]
+
+
+def _spaced(rows: np.ndarray, time_us: Column, gap_us: float) -> np.ndarray:
+    rows = np.sort(rows)
     times = time_us[rows]
+    order = np.argsort(times, kind="stable")
+    rows, times = rows[order], times[order]
 
     def kept() -> Iterator[int]:
         position = 0

@@ -25,6 +25,15 @@ def token_numbers(tokens: Iterable[str]) -> np.ndarray:
     return np.array([int(token, 16) for token in tokens], np.uint64)
 
 
+def among(tokens: np.ndarray, listed: np.ndarray) -> np.ndarray:
+    """`np.isin`, which sorts both sides, spared the tokens whose low bits already rule them out."""
+    possible = np.zeros(1 << 16, bool)
+    possible[listed.astype(np.uint16)] = True
+    found = possible[tokens.astype(np.uint16)]
+    found[found] = np.isin(tokens[found], listed)
+    return found
+
+
 def clean_tokens(tokens: Iterable[object], source: object) -> tuple[str, ...]:
     """Lower-case tokens without repeats. `source` is the file or key to blame for a bad one."""
     cleaned = [_bare(str(token)).lower() for token in tokens]

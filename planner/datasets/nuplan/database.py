@@ -8,7 +8,6 @@ from pathlib import Path
 
 from planner.support.errors import InputError
 
-
 _MAX_BYTES = 16 << 30
 
 

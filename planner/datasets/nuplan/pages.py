@@ -112,7 +112,8 @@ def decode(
                 _locate(data, record, size, columns[0] + 1, types, offsets)
                 key = _key(data, types[columns[0]], offsets[columns[0]])
                 if key != last_key:
-                    last_key, taken = key, wanted[min(np.searchsorted(wanted, key), len(wanted) - 1)] == key
+                    slot = np.searchsorted(wanted, key)
+                    last_key, taken = key, slot < len(wanted) and wanted[slot] == key
             if not taken:
                 continue
             _locate(data, record, size, len(types), types, offsets)
