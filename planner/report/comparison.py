@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from planner.report.sheet import Row, Sheet
+from planner.report.sheet import Row, Sheet, is_number
 from planner.scoring.aggregate import Estimate, by_type, estimate
 from planner.scoring.score import metric_weights
 
@@ -59,11 +59,11 @@ class Comparison:
     def by_type(self) -> dict[str, Estimate]:
         types = (pair.after["scenario_type"] for pair in self.pairs)
         differences = by_type(types, (pair.change for pair in self.pairs))
-        return dict(sorted(differences.items(), key=lambda item: item[1].mean))
+        return dict(sorted(differences.items(), key=lambda item: -abs(item[1].mean)))
 
     def _difference_in(self, column: str) -> Estimate | None:
         values = ((before.get(column), after.get(column)) for before, after in self.pairs)
-        changes = [after - before for before, after in values if before is not None and after is not None]
+        changes = [after - before for before, after in values if is_number(before) and is_number(after)]
         return estimate(changes) if changes else None
 
 

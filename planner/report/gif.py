@@ -20,7 +20,7 @@ from planner.scoring.result import ScenarioScore
 from planner.scoring.rollout import Rollout
 from planner.support.files import atomic_write
 
-_SIZE_PX = (720, 480)
+_LONG_SIDE_PX, _LEAST_SIDE_PX = 800, 560
 _MARGIN_M = 22.0
 _ALERT_S = 1.5
 _LAST_FRAME_MS = 1500
@@ -37,9 +37,7 @@ def write_gif(run: Run | str | Path, scenario: str, path: str | Path) -> Path:
     ]
     durations = [round(1000 * rollout.step_s)] * (len(frames) - 1) + [_LAST_FRAME_MS]
     with atomic_write(path) as file:
-        frames[0].save(
-            file, "GIF", save_all=True, append_images=frames[1:], duration=durations, loop=0, optimize=False
-        )
+        frames[0].save(file, "GIF", save_all=True, append_images=frames[1:], duration=durations, loop=0)
     return path
 
 
@@ -57,7 +55,9 @@ def _frames(rollout: Rollout, result: ScenarioScore) -> Iterator[Image.Image]:
     objects, lights, lane_map, vehicle = rollout.objects, rollout.lights, rollout.lane_map, rollout.vehicle
     driven = np.concatenate([rollout.ego[:, :2], rollout.expert.states[:, :2]])
     low, high = driven.min(axis=0) - _MARGIN_M, driven.max(axis=0) + _MARGIN_M
-    canvas, axes = ground((low + high) / 2, max((high - low) * [1, _SIZE_PX[0] / _SIZE_PX[1]]), _SIZE_PX)
+    pixel_m = max(high - low) / _LONG_SIDE_PX
+    width, height = np.maximum((high - low) / pixel_m, _LEAST_SIDE_PX).round().astype(int).tolist()
+    canvas, axes = ground((low + high) / 2, width * pixel_m, (width, height))
     _draw_map(axes, rollout)
     axes.plot(*rollout.expert.states[:, :2].T, color=MAP["expert"], linewidth=0.9, dashes=(4, 4), alpha=0.6)
     label(axes, f"{rollout.planner}, {rollout.scenario_type}: score {result.score:.3f}", top=True)

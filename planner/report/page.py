@@ -16,7 +16,7 @@ from planner.pipeline.run import Run
 from planner.report import palette, wording
 from planner.report.comparison import TIE, comparisons
 from planner.report.replay import Replays
-from planner.report.sheet import Key, Row, Sheet, key_of
+from planner.report.sheet import Key, Row, Sheet, is_number, key_of
 from planner.report.training import charts, is_training, training_of
 from planner.scoring.score import metric_weights
 from planner.support.errors import InputError
@@ -44,7 +44,9 @@ def write_report(
     replays = Replays(index.parent)
     with progress("Writing the report", sum(len(sheet.scored) for sheet in sheets if sheet.run)) as advance:
         files = [replays.add(sheet.run, advance) if sheet.run else {} for sheet in sheets]
-    parts = zip(sheets, _labels(sheets), cycle(palette.RUNS), files)
+    labels = _labels(sheets)
+    colors = dict(zip(dict.fromkeys(labels), cycle(palette.RUNS)))
+    parts = zip(sheets, labels, map(colors.__getitem__, labels), files, strict=True)
     shown = [_Shown(place, *part) for place, part in enumerate(parts)]
     with atomic_write(index) as file:
         file.write(_render(shown, trainings, title).encode(errors="replace"))
@@ -106,7 +108,7 @@ class _Shown:
     @cached_property
     def means(self) -> dict[str, float]:
         rows = self.sheet.scored.values()
-        values = {name: [row[name] for row in rows if _is_number(row.get(name))] for name in self.columns}
+        values = {name: [row[name] for row in rows if is_number(row.get(name))] for name in self.columns}
         return {name: math.fsum(found) / len(found) for name, found in values.items() if found}
 
     @property
@@ -132,16 +134,12 @@ class _Shown:
             "token": row["scenario"],
             "log": row["log_name"],
             "type": row["scenario_type"],
-            "score": row["score"],
+            "score": row["score"] if is_number(row["score"]) else None,
             "reason": row.get("error") or row.get("reason") or "",
             "notes": row.get("notes") or "",
-            "metrics": [row[name] if _is_number(row.get(name)) else None for name in self.columns],
+            "metrics": [row[name] if is_number(row.get(name)) else None for name in self.columns],
             "replay": self.replays.get(key_of(row)),
         }
-
-
-def _is_number(value: float | None) -> bool:
-    return value is not None and math.isfinite(value)
 
 
 def _render(runs: list[_Shown], trainings: list[Path], title: str | None) -> str:
@@ -197,4 +195,4 @@ def _have_same_scenarios(runs: list[_Shown]) -> bool:
 
 
 def _signed(value: float) -> str:
-    return f"{value:+z.3f}".replace("-", "\N{MINUS SIGN}")
+    return ("0.000" if abs(value) < TIE else f"{value:+.3f}").replace("-", "\N{MINUS SIGN}")

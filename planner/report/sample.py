@@ -1,7 +1,7 @@
 """A cached sample, drawn from the very arrays that the model is given."""
 
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -85,14 +85,23 @@ def _draw_lanes(axes: Axes, sample: Sample) -> None:
     colors = np.where(flags[:, ON_ROUTE], _ROUTE, MAP["marking"])
     for status in (LightStatus.GREEN, LightStatus.YELLOW, LightStatus.RED):
         colors[flags[:, status]] = LIGHTS[status]
-    axes.scatter(*position[flags[:, ON_ROUTE]].T, s=150, color=MAP["route"], linewidths=0)
+    route = np.stack([position - direction / 2, position + direction / 2], axis=1)[flags[:, ON_ROUTE]]
+    axes.add_collection(
+        LineCollection(list(route), colors=MAP["route"], linewidths=13, capstyle="round", zorder=0)
+    )
     if len(position):
-        arrows = {"angles": "xy", "scale_units": "xy", "scale": 1.15, "width": 0.0013, "headwidth": 4}
+        arrows: dict[str, Any] = {
+            "angles": "xy",
+            "scale_units": "xy",
+            "scale": 1.15,
+            "width": 0.0013,
+            "headwidth": 4,
+        }
         axes.quiver(*position.T, *direction.T, color=colors.tolist(), pivot="middle", **arrows)
 
 
 def _draw_key(axes: Axes) -> None:
-    def entry(name: str, color: str, marker: str = "", line: str = "") -> Line2D:
+    def entry(name: str, color: str, marker: str = "", line: Any = "") -> Line2D:
         return Line2D([], [], label=name, color=color, marker=marker, linestyle=line)
 
     entries = [

@@ -1,10 +1,11 @@
 """What the report needs of a run, whichever program scored it."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 from planner.pipeline.run import Run
 from planner.scoring.aggregate import Estimate, by_type, estimate
@@ -52,11 +53,11 @@ class Sheet:
 
     @cached_property
     def scored(self) -> dict[Key, Row]:
-        return {key_of(row): row for row in self.rows if row["score"] is not None}
+        return {key_of(row): row for row in self.rows if is_number(row["score"])}
 
     @cached_property
     def failed(self) -> list[Row]:
-        return [row for row in self.rows if row["score"] is None]
+        return [row for row in self.rows if not is_number(row["score"])]
 
     @cached_property
     def scores(self) -> list[float]:
@@ -69,6 +70,10 @@ class Sheet:
     @cached_property
     def by_type(self) -> dict[str, Estimate]:
         return by_type((row["scenario_type"] for row in self.scored.values()), self.scores, self.seed)
+
+
+def is_number(value: float | None) -> TypeGuard[float]:
+    return value is not None and math.isfinite(value)
 
 
 def key_of(row: Row) -> Key:

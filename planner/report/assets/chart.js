@@ -52,7 +52,7 @@ class Chart {
     };
     const [x0, x1] = extent([0, ...this.lines.flatMap((line) => [...line.x])]);
     const [y0, y1] = extent([...this.least, ...this.lines.flatMap((line) => [...line.y])]);
-    const yTicks = roundTicks(y0, y1, 4);
+    const yTicks = roundTicks(y0, y1, 5);
     const left = 10 + 7 * Math.max(2, ...yTicks.map((y) => brief(y).length));
     const [right, top, bottom] = [Math.max(this.svg.clientWidth, 200) - 10, 8, Chart.HEIGHT - 22];
     const px = (x) => left + ((x - x0) / (x1 - x0)) * (right - left);

@@ -28,8 +28,8 @@ function offer(select, options, chosen) {
 }
 
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
-const fixed = (value, digits = 3) => (value == null ? "–" : value.toFixed(digits).replace("-", "−"));
-const signed = (value) => (value >= REPORT.tie ? "+" : "") + fixed(outcomeOf(value) === "even" ? 0 : value);
+const fixed = (value, digits = 3) => (value == null ? "–" : (Number(value.toFixed(digits)) || 0).toFixed(digits).replace("-", "−"));
+const signed = (value) => (value >= REPORT.tie ? "+" : "") + fixed(value);
 const outcomeOf = (change) => (change >= REPORT.tie ? "better" : change <= -REPORT.tie ? "worse" : "even");
 const runName = (run) => make("span", { class: "run", style: `--run: ${run.color}` }, run.label);
 const keyOf = (row) => JSON.stringify([row.log, row.token]);

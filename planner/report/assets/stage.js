@@ -14,7 +14,7 @@ class Stage {
   static MAP_REACH_M = 250;
 
   constructor(canvas, onCamera) {
-    Object.assign(this, { canvas, onCamera, pen: canvas.getContext("2d"), scale: 9, following: true });
+    Object.assign(this, { canvas, onCamera, pen: canvas.getContext("2d"), scale: 8, following: true });
     this.camera = { x: 0, y: 0 };
     new ResizeObserver(() => this.draw()).observe(canvas);
     canvas.addEventListener("pointerdown", (event) => {
@@ -70,13 +70,15 @@ class Stage {
   }
 
   layersOf(map, { ego, expert, route }) {
-    const reaches = (table, rows) =>
-      ["x", "y"].every((axis, index) =>
-        rows.some((row) => table[axis][row] >= region[index][0]) && rows.some((row) => table[axis][row] <= region[index][1]));
     const region = ["x", "y"].map((axis) => [
+      axis,
       Math.min(...ego[axis], ...expert[axis]) - Stage.MAP_REACH_M,
       Math.max(...ego[axis], ...expert[axis]) + Stage.MAP_REACH_M,
     ]);
+    const reaches = (table, rows) =>
+      region.every(
+        ([axis, low, high]) => rows.some((row) => table[axis][row] >= low) && rows.some((row) => table[axis][row] <= high),
+      );
     const paths = (table) => rowsBy(table.shape).map((rows) => reaches(table, rows) && this.path(table, rows));
     const [lanes, areas] = [paths(map.laneOutlines), paths(map.areaOutlines)];
     const areasOf = (test) => areas.filter((path, area) => path && test(map.areas.kind[area]));
@@ -94,11 +96,13 @@ class Stage {
     const { canvas, pen, scale } = this;
     const [width, height, density] = [canvas.clientWidth, canvas.clientHeight, devicePixelRatio];
     this.seconds = seconds;
-    [canvas.width, canvas.height] = [Math.round(width * density), Math.round(height * density)];
+    const [across, down] = [Math.round(width * density), Math.round(height * density)];
+    if (canvas.width !== across || canvas.height !== down) [canvas.width, canvas.height] = [across, down];
+    pen.reset();
     pen.fillStyle = COLORS.ground;
     pen.fillRect(0, 0, canvas.width, canvas.height);
     if (!this.drives) return;
-    const [drive] = this.drives;
+    const [drive, other] = this.drives;
     if (this.following) this.camera = this.centerOf(drive.ego, drive.vehicle);
     pen.scale(density, density);
     pen.lineJoin = "round";
@@ -112,6 +116,8 @@ class Stage {
     this.drawObjects(drive);
     this.drawBox(this.centerOf(drive.expert, drive.vehicle), COLORS.expert, { hollow: true });
     lastOnTop.forEach((each) => this.drawBox(this.centerOf(each.ego, each.vehicle), each.run.color, { glow: true }));
+    // The other ego's outline stays in sight where the two overlap.
+    if (other) this.drawBox(this.centerOf(other.ego, other.vehicle), other.run.color, { hollow: true });
     pen.restore();
     this.drawScale(height);
   }
