@@ -1,0 +1,119 @@
+"""What the two scripts share: data, scenarios, workers, the model and the output folder."""
+
+import os
+from dataclasses import fields
+from pathlib import Path
+from typing import NamedTuple
+
+from planner.compat.arguments import DOCS, Arguments, Options, is_null, read_table
+from planner.compat.search_path import find_preset, read_preset
+from planner.datasets.filter import ScenarioFilter, read_filter
+from planner.datasets.nuplan import SCENARIO_TYPES
+from planner.support.errors import InputError, did_you_mean
+from planner.support.settings import require
+
+_VECTOR_MODEL = "nuplan.planning.training.modeling.models.lanegcn_model.LaneGCN"
+
+
+class Translation(NamedTuple):
+    command: str
+    options: Options
+    ignored: list[str]  # the devkit's keys
+    notes: list[str]
+
+
+def common_options(arguments: Arguments) -> Options:
+    """Call it after reading every key that needs more than a new name."""
+    for name, usual in (("NUPLAN_DATA_STORE", "local"), ("NUM_NODES", "1")):
+        value = os.environ.get(name) or usual
+        require(value == usual, name, value, f"cannot be honoured; only {usual} can. {DOCS[:-1]}")
+    _read_model(arguments)
+    options = _data(arguments) | _splitter(arguments) | _scenario_filter(arguments) | _cluster(arguments)
+    options |= arguments.presets() | arguments.renamed()
+    _check_model(arguments)
+    for key in ("group", "experiment", "experiment_name", "job_name", "experiment_uid", "date_format"):
+        arguments.get(key)
+    return options | {"output_dir": local_path(arguments, "output_dir")}
+
+
+def local_path(arguments: Arguments, key: str) -> Path:
+    text = arguments.get(key, str)
+    require("://" not in text, key, text, "must be a local folder; mount remote storage, or copy from it")
+    return Path(text).expanduser()
+
+
+def _data(arguments: Arguments) -> Options:
+    builder, folders = arguments.get("scenario_builder", str), arguments.table["log_folders"]
+    arguments.require_among("scenario_builder", builder, folders)
+    given, files = arguments.get("scenario_builder.data_root"), arguments.get("scenario_builder.db_files")
+    home = Path(os.environ.get("NUPLAN_DATA_ROOT") or "~/nuplan/dataset").expanduser()
+    usual = [home / folder for folder in folders[builder]]
+    if not (home / "nuplan-v1.1").exists():
+        usual.append(home)
+    options = {"data.root": files or given or next((path for path in usual if path.is_dir()), usual[0])}
+    if maps := arguments.get("scenario_builder.map_root", Path | None):
+        version = arguments.get("scenario_builder.map_version")
+        options["data.maps"] = maps / f"{version}.json" if version else maps
+    return options
+
+
+def _splitter(arguments: Arguments) -> Options:
+    name = arguments.get("splitter", str | None)
+    path = name and find_preset(arguments, "splitter", name)
+    require(bool(path) or name in (None, "nuplan"), "splitter", name, "is no file, nor on hydra.searchpath")
+    return {"data.splitter": path} if path else {}
+
+
+def _scenario_filter(arguments: Arguments) -> Options:
+    name, changes = arguments.get("scenario_filter", str), arguments.under("scenario_filter.")
+    presets = read_table("filters")
+    if path := find_preset(arguments, "scenario_filter", name):
+        listed = read_filter(path)
+        values = {field.name: getattr(listed, field.name) for field in fields(ScenarioFilter)}
+        # The ordinary command cannot turn a file's field off, so the file is then spelled out.
+        turns_off = any(is_null(value) and values.get(key) for key, value in changes.items())
+        preset = values if turns_off else {"file": path}
+    elif name in presets:
+        preset = {"remove_invalid_goals": "true"} | presets[name]
+        if preset.get("scenario_types") == "all":
+            preset["scenario_types"] = SCENARIO_TYPES
+    else:
+        raise InputError(
+            f"scenario_filter={name}: no such preset or file.{did_you_mean(name, presets)} "
+            "Give a filter file's path, or name the folder above its scenario_filter/ in hydra.searchpath."
+        )
+    return {f"scenario_filter.{key}": value for key, value in (preset | changes).items() if value is not None}
+
+
+def _cluster(arguments: Arguments) -> Options:
+    head = arguments.get("worker.master_node_ip")
+    launched = arguments.flag("worker.use_distributed") and "ip_head" in os.environ  # as Slurm scripts set it
+    if arguments.get("worker") != "ray_distributed" or not (head or launched):
+        return {}
+    return {"executor": "ray", "ray.address": f"ray://{head}:10001" if head else "auto"}
+
+
+def _read_model(arguments: Arguments) -> None:
+    name = arguments.get("model", str | None) or "vector_model"
+    path = find_preset(arguments, "model", name)
+    preset = read_preset(path) if path else {}
+    if preset.get("_target_") == _VECTOR_MODEL:
+        arguments.add_preset("model", preset)
+    elif path or name != "vector_model":
+        raise InputError(
+            f"model={name}: cannot be honoured; of the devkit's models only vector_model is here. {DOCS}"
+        )
+
+
+def _check_model(arguments: Arguments) -> None:
+    hops = arguments.get("model.map_net_scales", int)
+    scales = arguments.get(key := "model.vector_map_connection_scales", tuple[int, ...] | None) or (1,)
+    require(
+        set(range(1, hops + 1)) <= set(scales),
+        key,
+        list(scales),
+        f"must hold 1 to {hops}, which the network reads",
+    )
+    poses = arguments.get("model.future_trajectory_sampling.num_poses", int)
+    outputs = arguments.get(key := "model.num_output_features", int | None)
+    require(outputs in (None, 3 * poses), key, outputs, f"must be three for each of the {poses} future poses")

@@ -1,0 +1,76 @@
+# run_simulation.py. common.yaml explains the sections.
+defaults:
+  experiment_name: simulation
+  job_name: ${simulation}
+
+presets:
+  ego_controller:
+    two_stage_controller: {}
+    perfect_tracking_controller: {controller: perfect}
+    log_play_back_controller: {}
+  observation:
+    box_observation: {mode: nonreactive}
+    idm_agents_observation: {mode: reactive}
+
+renamed:
+  planner.idm_planner.*: planner.idm.*
+  planner.log_future_planner.*: planner.log_future.*
+  planner.simple_planner.acceleration: [planner.simple.acceleration, null]
+  planner.simple_planner.*: planner.simple.*
+  planner.ml_planner.checkpoint_path: planner.ml.checkpoint
+  planner.pdm_closed_planner.trajectory_sampling.num_poses: planner.pdm_closed.trajectory_steps
+  planner.pdm_closed_planner.proposal_sampling.num_poses: planner.pdm_closed.proposal_steps
+  planner.pdm_closed_planner.idm_policies.*: planner.pdm_closed.*
+  planner.pdm_closed_planner.lateral_offsets: planner.pdm_closed.lateral_offsets
+  planner.pdm_closed_planner.map_radius: planner.pdm_closed.map_radius
+  ego_controller.tracker.q_longitudinal: [lqr.q_longitudinal]
+  ego_controller.tracker.r_longitudinal: [lqr.r_longitudinal]
+  ego_controller.tracker.q_lateral: [lqr.q_lateral, lqr.q_heading, lqr.q_steering]
+  ego_controller.tracker.r_lateral: [lqr.r_lateral]
+  ego_controller.tracker.*: lqr.*
+  observation.*: traffic.*
+
+fixed:
+  planner.pdm_closed_planner.trajectory_sampling.interval_length: 0.1
+  planner.pdm_closed_planner.proposal_sampling.interval_length: 0.1
+  ego_controller/tracker: lqr_tracker
+  ego_controller.tracker.discretization_time: 0.1
+  ego_controller.tracker.tracking_horizon: 10
+  observation.open_loop_detections_types: [PEDESTRIAN, BARRIER, CZONE_SIGN, TRAFFIC_CONE, GENERIC_OBJECT]
+  observation.planned_trajectory_samples: null
+  observation.planned_trajectory_sample_interval: null
+  simulation_history_buffer_duration: 2.0
+  simulation_time_controller: step_simulation_time_controller
+  selected_simulation_metrics: null
+  simulation_log_main_path: null
+  distributed_mode: SINGLE_NODE
+  metric_aggregator: ${simulation}_weighted_average
+  metric_dir: metrics
+  aggregator_metric_dir: aggregator_metric
+  runner_report_file: runner_report.parquet
+
+ignored:
+  - run_metric  # every run is scored
+  - exit_on_failure
+  - enable_simulation_progress_bar
+  - number_of_cpus_allocated_per_simulation
+  - number_of_gpus_allocated_per_simulation
+  - max_callback_workers
+  - disable_callback_parallelization
+  - callback*
+  - main_callback*
+  - gpu
+
+refused:
+  simulation_metric*: the official metrics are fixed; add your own with `planner simulate metrics=file.py:name`
+  metric_aggregator.*: the official weights are fixed
+  ego_controller.motion_model*: the motion model is fixed
+
+# By preset: our planner, and the class that the preset builds.
+planners:
+  simple_planner: [simple, nuplan.planning.simulation.planner.simple_planner.SimplePlanner]
+  idm_planner: [idm, nuplan.planning.simulation.planner.idm_planner.IDMPlanner]
+  log_future_planner: [log_future, nuplan.planning.simulation.planner.log_future_planner.LogFuturePlanner]
+  ml_planner: [ml, nuplan.planning.simulation.planner.ml_planner.ml_planner.MLPlanner]
+  pdm_closed_planner:
+    [pdm_closed, tuplan_garage.planning.simulation.planner.pdm_planner.pdm_closed_planner.PDMClosedPlanner]

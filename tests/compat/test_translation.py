@@ -1,0 +1,199 @@
+"""What devkit arguments become, as the ordinary command parses the printed line."""
+
+import shlex
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+import torch
+
+from planner.cli.devkit import run_simulation, run_training
+from planner.cli.options import features_from
+from planner.cli.overrides import parse
+from planner.compat.arguments import read_table
+from planner.features.catalog import augmentation_for
+
+SIMULATE = "+simulation=closed_loop_nonreactive_agents"
+TRAIN = "+training=training_vector_model"
+
+
+def run(line):
+    return (run_simulation if line.startswith("+simulation") else run_training)(
+        [*shlex.split(line), "--dry-run"]
+    )
+
+
+@pytest.fixture
+def translated(devkit_home, capsys):
+    def translate(line):
+        assert run(line) == 0, capsys.readouterr().err
+        printed, translate.messages = capsys.readouterr()
+        _, command, *overrides = shlex.split(printed)
+        return parse(import_module(f"planner.cli.{command}").Options, overrides)
+
+    return translate
+
+
+def test_defaults_are_the_devkits(translated, devkit_home):
+    options = translated(f"{TRAIN} gpu=false")
+    trainer = options.trainer
+    assert (trainer.batch_size, trainer.max_epochs, trainer.max_time) == (2, 20, 16 * 3600)
+    assert (trainer.optimizer.name, trainer.optimizer.lr, trainer.optimizer.weight_decay) == (
+        "adam",
+        5e-5,
+        5e-4,
+    )
+    assert (options.executor, options.workers) == ("local", None)
+    assert options.cache.path == devkit_home / "exp/cache"
+    assert options.output_dir.parent == devkit_home / "exp/exp/training/vector_model"
+    assert options.data["root"] == str(devkit_home / "dataset/nuplan-v1.1/splits/mini")
+
+
+def test_training_keys(translated):
+    options = translated(
+        f"{TRAIN} optimizer.lr=1e-3 optimizer=sgd lr_scheduler=one_cycle_lr lr_scheduler.div_factor=20 "
+        "warm_up_lr_scheduler=linear_warm_up lightning.trainer.params.gradient_clip_val=2 gpu=false "
+        "objective=[trajectory_weight_decay_imitation_objective] model.vector_map_feature_radius=60 "
+        "data_augmentation=[kinematic_history_agent_augmentation] "
+        "data_augmentation.kinematic_history_agent_augmentation.augment_prob=1 "
+        "+scenario_type_weights.scenario_type_loss_weights.stationary=3 "
+        "lightning.trainer.checkpoint.monitor=metrics/val_avg_heading_error"
+    )
+    trainer = options.trainer
+    assert (trainer.optimizer.name, trainer.optimizer.lr, trainer.optimizer.nesterov) == ("sgd", 1e-3, True)
+    assert (trainer.schedule.start_factor, trainer.schedule.final_factor, trainer.schedule.warmup_steps) == (
+        0.05,
+        0.005,
+        5,
+    )
+    assert (trainer.clip_grad_norm, trainer.monitor) == (2, "val/avg_heading_error")
+    assert options.loss == {"devkit_imitation": "0.0", "devkit_decay": "1.0"}
+    assert options.sampling.loss_weights == {"stationary": 3}
+    features = features_from(options.features)
+    augmentation = augmentation_for(features, "auto", options.augmentation)
+    assert features.lane_radius_m == 60
+    assert (augmentation.steps, augmentation.history.probability, augmentation.history.uniform) == (
+        ("history",),
+        1,
+        True,
+    )
+
+
+def test_several_gpus_rescale_the_optimiser_in_plain_sight(translated, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
+    trainer = translated(TRAIN).trainer
+    assert (trainer.devices, trainer.precision, trainer.optimizer.lr) == (4, "fp16", 1e-4)
+    assert trainer.optimizer.betas == pytest.approx((0.81, 0.998001))
+
+
+def test_training_without_logs_keeps_only_the_types(translated):
+    options = translated(
+        f"{TRAIN} cache.use_cache_without_dataset=true scenario_filter.scenario_types=[stationary] "
+        "scenario_filter.limit_total_scenarios=5"
+    )
+    assert "root" not in options.data
+    assert (options.scenario_filter.scenario_types, options.scenario_filter.limit_total_scenarios) == (
+        ("stationary",),
+        None,
+    )
+    assert "scenario_filter.limit_total_scenarios" in translated.messages
+
+
+def test_simulation_keys(translated):
+    options = translated(
+        f"{SIMULATE} planner=[pdm_closed_planner,ml_planner] observation=idm_agents_observation "
+        "planner.pdm_closed_planner.idm_policies.accel_max=2 observation.headway_time=1 "
+        "ego_controller.tracker.q_lateral=[2,20,0] planner.ml_planner.checkpoint_path=\"'a, b/epoch=9.ckpt'\" "
+        "model.a2a_dist_threshold=5 +tag=x 'experiment_uid=${tag}_${seed}' seed=3 "
+        "worker=single_machine_thread_pool worker.max_workers=3"
+    )
+    assert (options.mode, options.workers, options.seed, options.output_dir.name) == (
+        ("reactive",),
+        3,
+        3,
+        "x_3",
+    )
+    assert (options.lqr.q_heading, options.traffic.headway_time) == (20, 1)
+    assert options.planner["pdm_closed"] == {"accel_max": "2"}
+    assert options.planner["ml"] == {"checkpoint": "a, b/epoch=9.ckpt", "features": {"actor_pair_m": "5"}}
+
+
+def test_only_a_named_cluster_means_ray(translated):
+    assert translated(f"{SIMULATE} worker=ray_distributed worker.threads_per_node=4").executor == "local"
+    assert translated(f"{SIMULATE} worker.master_node_ip=127.0.0.1").ray.address == "ray://127.0.0.1:10001"
+
+
+@pytest.mark.parametrize("name", read_table("filters"))
+def test_every_filter_preset_parses(translated, name):
+    wanted = translated(f"{SIMULATE} scenario_filter={name}").scenario_filter
+    assert wanted.remove_invalid_goals == (name != "all_scenarios")
+    types = {"simulation_test_split": 73, "nuplan_challenge_scenarios": 14, "one_of_each_scenario_type": 15}
+    assert len(wanted.scenario_types or ()) == types.get(name, name == "one_hand_picked_scenario")
+
+
+def test_null_turns_off_a_field_of_a_preset_or_a_file(translated):
+    assert translated(f"{SIMULATE} scenario_filter.log_names=null").scenario_filter.log_names is None
+    Path("mine.yaml").write_text("scenario_tokens: [1e00123456789012]\ntimestamp_threshold_s: 15")
+    assert translated(f"{SIMULATE} scenario_filter=mine.yaml").scenario_filter.file == Path("mine.yaml")
+    wanted = translated(f"{SIMULATE} scenario_filter=mine.yaml ~scenario_filter.timestamp_threshold_s")
+    wanted = wanted.scenario_filter.resolved({}, None)
+    assert (wanted.scenario_tokens, wanted.timestamp_threshold_s) == (("1e00123456789012",), None)
+
+
+def test_a_users_preset_of_a_known_planner_is_read_and_of_their_own_class_refused(translated, capsys):
+    Path("config/planner").mkdir(parents=True)
+    target = "nuplan.planning.simulation.planner.idm_planner.IDMPlanner"
+    Path("config/planner/slow.yaml").write_text(
+        f"slow: {{_target_: {target}, target_velocity: 3, accel_max: 1}}"
+    )
+    Path("config/planner/idm_planner.yaml").write_text("idm_planner: {_target_: mine.Planner}")
+    line = f"{SIMULATE} hydra.searchpath=[file://config]"
+    options = translated(f"{line} planner=slow planner.slow.accel_max=2")
+    assert options.planner == {"name": "idm", "idm": {"target_velocity": "3", "accel_max": "2"}}
+    assert run(f"{line} planner=idm_planner") == 2
+    assert "Porting a planner" in capsys.readouterr().err
+
+
+def test_keys_without_meaning_are_named(translated):
+    translated(
+        f"{SIMULATE} verbose=true +mine=1 number_of_gpus_allocated_per_simulation=0.2 distributed_mode=SINGLE_NODE"
+    )
+    assert "verbose, number_of_gpus_allocated_per_simulation, mine." in translated.messages
+
+
+@pytest.mark.parametrize(
+    ("script", "argument"),
+    [
+        ("py_func=train", "+training=training_raster_model"),
+        (TRAIN, "model=raster_model"),
+        (TRAIN, "py_func=test"),
+        (TRAIN, "optimizer=lion"),
+        (TRAIN, "cache.cache_path=s3://bucket/cache"),
+        (TRAIN, "lightning.trainer.params.auto_lr_find=true"),
+        (TRAIN, "lightning.trainer.params.max_epoch=3"),
+        (TRAIN, "lightning.trainer.params.max_time=16h"),
+        (TRAIN, "+lightning.trainer.params.stochastic_weight_avg=true"),
+        (TRAIN, "lightning.trainer.checkpoint.resume_training=true"),
+        (TRAIN, "model.vector_map_connection_scales=[1,2,4]"),
+        (TRAIN, "model.num_output_features=24"),
+        (TRAIN, "data_augmentation=[raster_noise]"),
+        (TRAIN, "splitter=absent"),
+        (TRAIN, "group=${group}"),
+        (TRAIN, "job_name=${absent}"),
+        (TRAIN, "--multirun"),
+        (SIMULATE, "planner=remote_planner"),
+        (SIMULATE, "scenario_filter=val14_split"),
+        (SIMULATE, "observation=lidar_pc_observation"),
+        (SIMULATE, "ego_controller=log_play_back_controller"),
+        (SIMULATE, "ego_controller/tracker=ilqr_tracker"),
+        (SIMULATE, "ego_controller.tracker.tracking_horizon=5"),
+        (SIMULATE, "planner.simple_planner.acceleration=[1,1]"),
+        (SIMULATE, "selected_simulation_metrics=[ego_jerk_statistics]"),
+        (SIMULATE, "scenario_builder.vehicle_parameters.width=2"),
+    ],
+)
+def test_what_cannot_be_honoured_is_refused_by_name(devkit_home, capsys, script, argument):
+    assert run(f"{script} {argument}") == 2
+    printed, message = capsys.readouterr()
+    assert not printed
+    assert message.startswith(f"error: {argument.lstrip('+').partition('=')[0]}")
