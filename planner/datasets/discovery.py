@@ -8,6 +8,7 @@ from itertools import islice
 from pathlib import Path
 
 from planner.datasets.dataset import Log, file_stamp
+from planner.datasets.splits import SIDES
 from planner.support.errors import InputError, some_of
 
 _MAX_DEPTH = 4
@@ -51,9 +52,9 @@ def unique(logs: list[Log]) -> list[Log]:
 
 
 def split_of(folder: Path) -> str | None:
-    """The split that a folder's name stands for, as in `val` or `train_boston`."""
-    match = re.fullmatch(r"(train|val|test)([_-].*)?", folder.name.lower())
-    return match[1] if match else None
+    """The split that a folder's name stands for, as in `val` or `train_boston`, but not `test_data`."""
+    name = re.sub(r"^train[_-].*", "train", folder.name.lower())
+    return name if name in SIDES else None
 
 
 def _walk(folder: Path, pattern: str, depth: int = _MAX_DEPTH) -> Iterator[list[Path]]:

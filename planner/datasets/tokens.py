@@ -13,6 +13,7 @@ from planner.support.text import read_text
 
 _TOKEN = re.compile(r"[0-9a-fA-F]{16}")
 _MANGLED = re.compile(r"[0-9a-fA-F]{10,}|\d[.,]\d+[eE]\+\d+")
+_REMARK = re.compile(r"\s*(#|//|```)")
 _SEPARATORS = ",;\t| "
 _RULE = "a token has 16 hex digits (a spreadsheet may have turned it into a number)"
 
@@ -45,11 +46,10 @@ def clean_tokens(tokens: Iterable[object], source: object) -> tuple[str, ...]:
 
 def read_tokens(path: Path) -> tuple[str, ...]:
     """A JSON list, a table with the column `token`, or tokens alone, under a title or not."""
-    text = read_text(path)
-    if text.lstrip().startswith(("[", "{")):
-        tokens = _from_json(path, text)
+    lines = [line for line in read_text(path).split("\n") if line.strip() and not _REMARK.match(line)]
+    if lines and lines[0].lstrip().startswith(("[", "{")):
+        tokens = _from_json(path, "\n".join(lines))
     else:
-        lines = [line for line in text.split("\n") if line.strip() and not line.lstrip().startswith("#")]
         tokens = _token_column(path, lines) or _bare_tokens(path, lines)
     if not tokens:
         raise InputError(f"{path}: lists no token.")
@@ -87,10 +87,18 @@ def _token_column(path: Path, lines: list[str]) -> list[object]:
                 raise InputError(f"{path}: more than one column is called `token`.")
             if "token" in names and len(names) > 1 and (separator != " " or number + 1 < len(lines)):
                 column = names.index("token")
-                cells = [row[column] if column < len(row) else "" for row in rows if any(map(_bare, row))]
-                if separator != " " or (cells and _TOKEN.fullmatch(_bare(cells[0]))):
-                    return [cell for cell in cells if _bare(cell).lower() != "token"]
+                cells = [cell for row in rows if (cell := _cell(path, row, column))]
+                if separator != " " or (cells and _TOKEN.fullmatch(cells[0])):
+                    return [cell for cell in cells if cell.lower() != "token"]
     return []
+
+
+def _cell(path: Path, row: list[str], column: int) -> str:
+    """Empty for a row of units or totals."""
+    cell = _bare(row[column]) if column < len(row) else ""
+    if not cell and (stray := _TOKEN.search(" ".join(row))):
+        raise InputError(f"{path}: the row that holds {stray[0]} has nothing in the column `token`.")
+    return cell
 
 
 def _bare_tokens(path: Path, lines: list[str]) -> list[object]:

@@ -88,7 +88,7 @@ class Argoverse(Dataset):
 
     def parse_map(self, log: Log, name: str) -> LaneMap:
         # Imported here, as choosing scenarios needs no shapely.
-        from planner.datasets.argoverse.map import read_map
+        from planner.datasets.argoverse.map_archive import read_map
         from planner.scene.map_builder import build_map
 
         path = self.map_file(log, name)

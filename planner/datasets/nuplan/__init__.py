@@ -66,7 +66,7 @@ class NuPlan(Dataset):
 
     def parse_map(self, log: Log, name: str) -> LaneMap:
         # Imported here, as a run that finds its maps stored needs neither shapely nor pyproj.
-        from planner.datasets.nuplan.map import read_map
+        from planner.datasets.nuplan.map_layers import read_map
         from planner.scene.map_builder import build_map
 
         path = self.map_file(log, name)
