@@ -29,7 +29,7 @@ function columnsOf(run, against) {
   const reason = ({ row, other }) => [
     row.reason,
     row.notes && make("small", {}, row.notes),
-    other?.reason && make("small", {}, `${against.label}: ${other.reason}`),
+    other?.reason && make("small", {}, `${against.label}: ${other.reason.split("; ")[0]}`),
   ];
   return [
     { key: "score", title: "Score", value: ({ row }) => row.score ?? -1, cell: score },
