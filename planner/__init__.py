@@ -35,6 +35,7 @@ _EXPORTS = {
     "planners.ml": ["MLPlanner"],
     "planners.hybrid": ["HybridPlanner"],
     "report": ["write_report"],
+    "report.gif": ["write_gif"],
     "pipeline.cache": ["build_cache"],
     "pipeline.sampling": ["Sampling"],
     "pipeline.closed_loop": ["ClosedLoop", "load_episodes"],

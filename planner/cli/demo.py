@@ -47,7 +47,7 @@ def run(options: Options) -> int:
         runs = simulate.simulate_with(parse(simulate.Options, [*shared, *keys]), output / "simulate")
         status = simulate.conclude(runs, output / "simulate")
 
-    page = write_report(runs, output / "report")
+    page = write_report([*runs, output / "train"], output / "report", title="Generated town")
     ade, baseline = (
         trained.metrics.get(f"val/{name}", math.nan) for name in ("ade", "constant_velocity_ade")
     )

@@ -18,7 +18,7 @@ from planner.cache.folder import CacheFolder
 from planner.cache.reader import Cache
 from planner.cli import SOME_FAILED
 from planner.cli.options import DataOptions
-from planner.cli.report import record_unless_taken
+from planner.cli.output import record_unless_taken
 from planner.compat.results import is_devkit_results, read_devkit_results
 from planner.datasets.dataset import Dataset
 from planner.datasets.discovery import find_files

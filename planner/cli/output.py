@@ -9,10 +9,11 @@ from typing import Any
 
 import yaml
 
+from planner.pipeline.run import MANIFEST, SUMMARY
 from planner.support.errors import InputError
-from planner.support.files import atomic_write, write_json
+from planner.support.files import atomic_write, read_json, write_json
 
-CONFIG, SUMMARY = "config.yaml", "summary.json"
+CONFIG = "config.yaml"
 
 
 @contextmanager
@@ -41,8 +42,20 @@ def recorded(folder: Path, options: Any, *, write: bool = True) -> Iterator[None
         save()
 
 
+def record_unless_taken(folder: Path, command: str, options: Any, summary: dict[str, Any]) -> None:
+    """Writes config.yaml and summary.json, except in a folder where they are another command's, or will be."""
+    taken = any(
+        (folder / name).exists() for name in (CONFIG, SUMMARY, MANIFEST, "checkpoints", "metrics.jsonl")
+    )
+    with suppress(InputError, KeyError, TypeError):
+        taken = read_json(folder / SUMMARY)["command"] != command
+    if not taken:
+        with recorded(folder, options):
+            write_summary(folder, {"command": command} | summary)
+
+
 def require_no_run(folder: Path) -> None:
-    if (folder / "run.json").exists():
+    if (folder / MANIFEST).exists():
         raise InputError(
             f"output_dir={folder}: holds a simulation run, whose summary would be lost. Choose another."
         )

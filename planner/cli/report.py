@@ -6,13 +6,11 @@ mode is the baseline for the others of that mode.
 
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from planner.cli.options import CommandOptions
-from planner.cli.output import CONFIG, SUMMARY, recorded, write_summary
+from planner.cli.output import record_unless_taken
 from planner.compat.results import DevkitResult, is_devkit_results, read_devkit_results
 from planner.pipeline.run import MANIFEST, Run
 from planner.report import write_report
@@ -21,7 +19,6 @@ from planner.report.training import is_training
 from planner.report.wording import METRICS
 from planner.scoring.score import metric_weights
 from planner.support.errors import InputError
-from planner.support.files import read_json
 from planner.support.settings import option
 
 EXAMPLE = "planner report runs/idm runs/ml output_dir=runs/report"
@@ -48,16 +45,6 @@ def run(options: Options) -> int:
     record_unless_taken(output, "report", options, {"report": index.name, "gifs": list(wanted)})
     print(f"The report is {index.absolute().as_uri()}")
     return 0
-
-
-def record_unless_taken(folder: Path, command: str, options: Any, summary: dict[str, Any]) -> None:
-    """Writes config.yaml and summary.json, except in a folder where they are another command's, or will be."""
-    taken = is_training(folder) or any((folder / name).exists() for name in (CONFIG, SUMMARY, MANIFEST))
-    with suppress(InputError, KeyError, TypeError):
-        taken = read_json(folder / SUMMARY)["command"] != command
-    if not taken:
-        with recorded(folder, options):
-            write_summary(folder, {"command": command} | summary)
 
 
 def _open(path: Path) -> list[Run | Sheet | Path]:
