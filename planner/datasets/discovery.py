@@ -36,7 +36,7 @@ def find_files(roots: Sequence[Path], pattern: str) -> list[Path]:
         if not files:
             raise InputError(_nothing_found(root, pattern))
         found.update(files)
-    return sorted(found)
+    return sorted(found, key=str)
 
 
 def unique(logs: list[Log]) -> list[Log]:
@@ -48,7 +48,7 @@ def unique(logs: list[Log]) -> list[Log]:
             raise InputError(f"{other.path} and {log.path} are different logs of one name. Rename one.")
         if other.split is None:
             kept[log.name] = log
-    return sorted(kept.values(), key=lambda log: log.path)
+    return sorted(kept.values(), key=lambda log: str(log.path))
 
 
 def split_of(folder: Path) -> str | None:

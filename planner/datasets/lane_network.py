@@ -1,14 +1,18 @@
 """Maps that list only lanes, given the blocks and junctions that nuPlan's routes and metrics rest on."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import shapely
 
 from planner.scene.lane_map import AreaKind, LaneMap
 from planner.scene.map_builder import BlockSpec, Key, LaneSpec, build_map
+from planner.support.errors import InputError
 
 Area = tuple[AreaKind, shapely.Geometry]
 
@@ -49,10 +53,24 @@ def midline(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     return np.mean([shapely.get_coordinates(side) for side in points], axis=0)
 
 
-def merged(polygons: Sequence[shapely.Geometry], gap_m: float = _SEAM_M) -> shapely.Geometry:
-    """The union of some polygons, with gaps narrower than twice `gap_m` closed."""
-    grown = shapely.union_all(shapely.buffer(polygons, gap_m, join_style="mitre"))
-    return shapely.union_all([grown.buffer(-gap_m, join_style="mitre"), *polygons]).simplify(1e-3)
+def merged(polygons: Sequence[shapely.Geometry]) -> shapely.Geometry:
+    """The union of some polygons, with the seams between them closed."""
+    grown = shapely.union_all(_grown(polygons))
+    return shapely.union_all([_grown(grown, -_SEAM_M), *polygons]).simplify(1e-3)
+
+
+def _grown(geometry: Any, by_m: float = _SEAM_M) -> Any:
+    # A mitred corner of a sliver can cross the outline.
+    return shapely.make_valid(shapely.buffer(geometry, by_m, join_style="mitre"))
+
+
+@contextmanager
+def blaming(path: Path) -> Iterator[None]:
+    """Names the map whose shapes are too tangled to be joined."""
+    try:
+        yield
+    except shapely.errors.GEOSException as error:
+        raise InputError(f"{path}: damaged; its shapes cannot be joined ({error}).") from error
 
 
 def network_map(name: str, lanes: Sequence[Lane], areas: Sequence[Area], repairs: Sequence[str]) -> LaneMap:

@@ -81,6 +81,16 @@ def test_a_foreign_map_is_refused_by_name(interaction_root, change):
         map_of(interaction_root)
 
 
+def test_lanelets_that_cross_themselves_still_load(interaction_root):
+    def tangled(text):
+        parts = re.split(r'(?<=<nd ref=")(\d+)', text)
+        parts[13], parts[19] = "1010", "1002"
+        return "".join(parts)
+
+    edit(interaction_root / MAP, tangled)
+    assert len(map_of(interaction_root).lanes.id) == 5
+
+
 def test_damaged_maps_load_or_are_refused(interaction_root):
     rng, text, loaded = np.random.default_rng(0), (interaction_root / MAP).read_text(), 0
     values = [match.span(1) for match in re.finditer(r'"([^"]*)"', text)][1:]
@@ -139,7 +149,7 @@ def test_samples_and_simulations_are_selected_by_ego(interaction_root):
         (f"{SITE}_001", "val"),
     ]
     samples = select(dataset, needs=Needs(2.0, 8.0))
-    assert len(samples) == len(set(samples.anchors.token)) == 2 * (190 + 161 - 2 * 20)
+    assert len(samples) == len(set(samples.anchors.token)) == 2 * (190 + 162 - 2 * 20)
     assert {"near_pedestrian", "high_magnitude_speed", "medium_magnitude_speed"} == {s.type for s in samples}
     for history_s in (2.2, 0.5):
         (only,) = select(dataset, needs=Needs.simulation(history_s), split=Split("val"))
@@ -178,6 +188,7 @@ def test_the_logged_drive_and_idm_score_well(interaction_root, tmp_path):
         lambda text: "\ufeff" + text.replace("\n", "\r\n"),
         lambda text: text.replace(",", ";").replace(".", ","),
         lambda text: "Tracks of Tuesday\n\n" + text.upper().replace(",", "\t").replace("\n", "\n \n"),
+        lambda text: re.sub(r"(?m)^\d+", r"\g<0>.0", text),
         lambda text: text.replace(",", ", ") + ",,,,,,,,,,\n",
         lambda text: re.sub(r"[^,\n]+", r'"\g<0>"', text),
         lambda text: "\n".join([VEHICLE_HEADER, *text.split()[:0:-1], text.split()[5]]),
@@ -187,6 +198,7 @@ def test_tracks_are_read_however_they_were_saved(interaction_root, change):
     clean = read(interaction_root)
     edit(interaction_root / TRACKS, change)
     scene = read(interaction_root)
+    assert set(scene.track_ids) - {""} == set(clean.track_ids)
     np.testing.assert_equal(
         [scene.ego, scene.time_us, *scene.objects], [clean.ego, clean.time_us, *clean.objects]
     )

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from planner.datasets.lane_network import Area, Lane, midline, network_map, polygon_of
+from planner.datasets.lane_network import Area, Lane, blaming, midline, network_map, polygon_of
 from planner.scene.lane_map import AreaKind, LaneMap
 from planner.support.errors import InputError
 from planner.support.text import read_json_text
@@ -38,7 +38,8 @@ def read_map(path: Path, name: str) -> LaneMap:
         lane.successors = [successor for successor in lane.successors if successor not in for_bicycles]
         lane.left, lane.right = (_same_way(lane, lanes.get(side or -1)) for side in (lane.left, lane.right))
     areas = [*parts("drivable_areas", _drivable_area), *parts("pedestrian_crossings", _crosswalk)]
-    return network_map(name, list(lanes.values()), areas, repairs)
+    with blaming(path):
+        return network_map(name, list(lanes.values()), areas, repairs)
 
 
 def _lane(segment: Any) -> Lane:

@@ -11,7 +11,7 @@ import numpy as np
 import shapely
 
 from planner.datasets.interaction.osm import Osm, Relation, read_osm
-from planner.datasets.lane_network import Area, Lane, merged, midline, network_map, polygon_of
+from planner.datasets.lane_network import Area, Lane, blaming, merged, midline, network_map, polygon_of
 from planner.scene.lane_map import AreaKind, LaneMap
 from planner.support.errors import InputError
 
@@ -43,9 +43,10 @@ def read_map(path: Path, name: str) -> LaneMap:
     areas = _stop_lines(osm, lanes)
     crosswalks = [_polygon(osm, one) for one in lanelets if one.relation.tags.get("subtype") == "crosswalk"]
     areas += [(AreaKind.CROSSWALK, polygon) for polygon in [*crosswalks, *_painted_crosswalks(osm)]]
-    surface = merged([_paving(osm, lanes), *_beyond_the_map(osm, roads, lanes)])
-    areas += [(AreaKind.ROAD_SEGMENT, part) for part in shapely.get_parts(surface)]
-    return network_map(name, lanes, areas, repairs)
+    with blaming(path):
+        surface = merged([_paving(osm, lanes), *_beyond_the_map(osm, roads, lanes)])
+        areas += [(AreaKind.ROAD_SEGMENT, part) for part in shapely.get_parts(surface)]
+        return network_map(name, lanes, areas, repairs)
 
 
 def _lanelets(osm: Osm, repairs: list[str]) -> Iterator[Lanelet]:

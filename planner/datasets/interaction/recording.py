@@ -80,10 +80,11 @@ def _egos(objects: Objects, frame: np.ndarray) -> dict[int, np.ndarray]:
 def _numbered(names: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct names, shorter ones first so that numbers are in order, and the place of each row's."""
     encoded = names.combine_chunks().dictionary_encode()
-    found = [name.strip() for name in encoded.dictionary.to_pylist()]
-    place = {name: index for index, name in enumerate(sorted(set(found), key=lambda name: (len(name), name)))}
+    found = [name.strip().removesuffix(".0") for name in encoded.dictionary.to_pylist()]
+    ordered = sorted(set(found), key=lambda name: (not name, len(name), name))
+    place = {name: index for index, name in enumerate(ordered)}
     places = np.array([place[name] for name in found], np.int64)
-    return np.array(list(place), str), places[encoded.indices.to_numpy()]
+    return np.array(ordered, str), places[encoded.indices.to_numpy()]
 
 
 def _with_heading_and_size(walks: np.ndarray, walker: np.ndarray) -> np.ndarray:
