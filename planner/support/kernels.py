@@ -37,8 +37,8 @@ def _compile(function: Function, **options: bool) -> Function:
         numba.config.CACHE_DIR = str(folder / _digest(function.__module__))  # type: ignore[attr-defined]
     try:
         compiler: Any = numba.njit
-        compiled = compiler(cache=folder is not None, nogil=True, error_model="numpy", **options)(function)
-        return cast(Function, compiled)
+        options |= {"cache": folder is not None, "nogil": True, "no_cfunc_wrapper": True}
+        return cast(Function, compiler(error_model="numpy", **options)(function))
     finally:
         numba.config.CACHE_DIR = previous  # type: ignore[attr-defined]
 
@@ -50,7 +50,7 @@ def _kernel_dir() -> Path | None:
 
 @cache
 def _digest(module_name: str) -> str:
-    """A hash of a module and of the modules whose kernels or tuples it imports.
+    """A hash of a module, the constants that it imports, and the modules whose kernels or tuples it imports.
 
     Numba itself watches only the caller's file, and would keep code that inlines an outdated callee.
     """
@@ -59,6 +59,10 @@ def _digest(module_name: str) -> str:
     for name in sorted({_home(value) for value in vars(module).values()} - {module_name}):
         if name.startswith("planner.") and not name.startswith("planner.support"):
             digest.update(_digest(name).encode())
+    constants = {
+        k: v for k, v in vars(module).items() if isinstance(v, int | float | tuple | dict) and k.isupper()
+    }
+    digest.update(repr(constants).encode())
     return digest.hexdigest()[:16]
 
 
