@@ -198,7 +198,7 @@ def test_tracks_are_read_however_they_were_saved(interaction_root, change):
     clean = read(interaction_root)
     edit(interaction_root / TRACKS, change)
     scene = read(interaction_root)
-    assert set(scene.track_ids) - {""} == set(clean.track_ids)
+    assert scene.track_ids.tolist() == clean.track_ids.tolist()
     np.testing.assert_equal(
         [scene.ego, scene.time_us, *scene.objects], [clean.ego, clean.time_us, *clean.objects]
     )

@@ -47,11 +47,14 @@ def read_recording(vehicles: Path, pedestrians: Path | None) -> Recording:
         names, walks = _read_table(pedestrians, _PEDESTRIAN_COLUMNS)
         walker_ids, walker = _numbered(names)
         table = np.vstack([table, _with_heading_and_size(walks, walker)])
-        track_ids, track = np.append(track_ids, walker_ids), np.append(track, walker + cars)
+        track_ids, track = (
+            np.append(track_ids, walker_ids),
+            np.append(track, np.where(walker < 0, -1, walker + cars)),
+        )
 
     repairs: Counter[str] = Counter()
     frame_id, state = table[:, 0], table[:, 1:].copy()
-    timed = (frame_id >= 0) & (frame_id == np.floor(frame_id)) & (track_ids[track] != "")
+    timed = (frame_id >= 0) & (frame_id == np.floor(frame_id)) & (track >= 0)
     if frame_id[timed].max(initial=0) > _MOST_FRAMES:
         raise InputError(f"{vehicles}: its recording has a frame_id past the limit of {_MOST_FRAMES:,}.")
     repairs["rows without a track or a frame dropped"] += int((~timed).sum())
@@ -78,12 +81,12 @@ def _egos(objects: Objects, frame: np.ndarray) -> dict[int, np.ndarray]:
 
 
 def _numbered(names: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct names, shorter ones first so that numbers are in order, and the place of each row's."""
+    """The distinct names, shorter ones first so that numbers are in order, and each row's place or -1."""
     encoded = names.combine_chunks().dictionary_encode()
     found = [name.strip().removesuffix(".0") for name in encoded.dictionary.to_pylist()]
-    ordered = sorted(set(found), key=lambda name: (not name, len(name), name))
+    ordered = sorted(set(found) - {""}, key=lambda name: (len(name), name))
     place = {name: index for index, name in enumerate(ordered)}
-    places = np.array([place[name] for name in found], np.int64)
+    places = np.array([place.get(name, -1) for name in found], np.int64)
     return np.array(ordered, str), places[encoded.indices.to_numpy()]
 
 
