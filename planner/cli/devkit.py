@@ -38,10 +38,11 @@ def _run(arguments: Sequence[str], translate: Callable[[Mapping[str, Value]], Tr
         print(_HELP)
         return 0
     started = datetime.now()
-    command, options, ignored, notes = translate(dict(_override(a) for a in arguments if a != "--dry-run"))
+    typed = dict(_override(argument) for argument in arguments if argument != "--dry-run")
+    command, options, ignored, notes = translate(typed)
     overrides = [f"{key}={_spelled(value)}" for key, value in options.items()]
     print(shlex.join(["planner", command, *overrides]), flush=True)
-    if ignored:
+    if ignored := [key for key in ignored if key in {name.lstrip("+") for name in typed}]:
         log.warning("Ignored, as they change nothing here: %s.", ", ".join(ignored))
     for note in notes:
         log.warning("%s", note)
@@ -49,7 +50,8 @@ def _run(arguments: Sequence[str], translate: Callable[[Mapping[str, Value]], Tr
         return 0
     status, output = dispatch(command, overrides), options["output_dir"]
     if command == "simulate":
-        write_devkit_results([run for run in Run.open_all(output) if run.finished], output, started)
+        runs = [run for run in Run.open_all(output) if run.finished and run.mode == options["mode"]]
+        write_devkit_results(runs, output, started)
     elif command == "train" and status != INTERRUPTED:
         _export_best(output)
     return status

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -21,7 +21,7 @@ from planner.scoring.result import Metric
 from planner.scoring.rollout import Rollout
 from planner.support.files import atomic_write
 
-_RUNTIMES = {"mean": np.mean, "median": np.median, "std": np.std}
+_RUNTIMES: dict[str, Callable[[np.ndarray], Any]] = {"mean": np.mean, "median": np.median, "std": np.std}
 
 
 def write_devkit_results(runs: Sequence[Run], folder: Path, started: datetime) -> None:

@@ -27,7 +27,7 @@ def translate_training(typed: Mapping[str, Value]) -> Translation:
     arguments.require_among("py_func", command, ("train", "cache", "test"))
     if command == "cache":
         arguments.ignore(*_TRAINING_ONLY)
-    options = {"features": "devkit", "model": "lanegcn_devkit"} | common_options(arguments)
+    options: Options = {"features": "devkit", "model": "lanegcn_devkit"} | common_options(arguments)
     has_cache = arguments.get("cache.cache_path") is not None
     options["cache.path"] = (
         local_path(arguments, "cache.cache_path") if has_cache else options["output_dir"] / "cache"
@@ -205,5 +205,5 @@ def _resumption(arguments: Arguments, options: Options) -> Options:
         arguments.notes.append(f"Only the weights of {newest} carry over; the optimiser starts afresh.")
         return {"start_from": newest}
     more = convert(int, options["trainer.max_epochs"], _PARAMS + "max_epochs")
-    epochs = load_checkpoint(newest)["epoch"] + more
+    epochs = load_checkpoint(newest)["epoch"] + 1 + more
     return {"output_dir": newest.parents[1], "trainer.resume": "true", "trainer.max_epochs": epochs}

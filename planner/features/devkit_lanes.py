@@ -86,7 +86,7 @@ def segment_status(
     for piece, lane in enumerate(pieces[:, 0]):
         colour = _UNKNOWN
         for light in range(len(light_lane_ids) if lanes.is_connector[lane] else 0):
-            shown = np.int64(light_statuses[light])
+            shown = int(light_statuses[light])
             if light_lane_ids[light] == lanes.id[lane] and colour != _RED and shown in (_GREEN, _RED):
                 colour = shown
         side = _ON_ROUTE if position_of(route[first:stop], parents[piece]) >= 0 else _OFF_ROUTE

@@ -6,13 +6,12 @@ from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear
 
 from planner.features.devkit import AGENT_WIDTH, DevkitFeatures
 from planner.features.devkit_lanes import STATUS_WIDTH
 from planner.features.feature_set import FeatureSet
 from planner.models.batch import SceneGraph
-from planner.models.layers import LaneConv, sum_into
+from planner.models.devkit_layers import SegmentConv, SumAttention
 from planner.models.model import Model
 from planner.support.errors import InputError
 from planner.support.settings import require
@@ -38,9 +37,9 @@ class DevkitLaneGCN(Model):
         frames = features.history_poses + 1
 
         self.position_encoder, self.direction_encoder = _encoder(2, width), _encoder(2, width)
-        self.lane_convs = nn.ModuleList(LaneConv(width, 2 * features.lane_hops) for _ in range(lane_blocks))
-        for conv in self.lane_convs:  # each relation starts as a layer of its own would
-            nn.init.uniform_(conv.get_parameter("neighbours.weight"), -(width**-0.5), width**-0.5)
+        self.lane_convs = nn.ModuleList(
+            SegmentConv(width, 2 * features.lane_hops) for _ in range(lane_blocks)
+        )
         self.ego_encoder = _encoder(3 * frames, width, width)
         self.agent_encoder = _encoder(AGENT_WIDTH * frames, width, width)
         self.status_encoder = _encoder(width + STATUS_WIDTH, outputs=width)
@@ -71,36 +70,6 @@ class DevkitLaneGCN(Model):
         for layer in self.actors_to_actors:
             actors = layer(actors, actors, other, actor, offsets)
         return self.head(actors.index_select(0, egos)).view(-1, self.features.future_poses, 3)
-
-
-class SumAttention(nn.Module):
-    """A destination hears the plain sum of a two-layer network over its pairs.
-
-    That network's first layer is applied to each node, not to each pair, and its second after the sum, which
-    leaves one matrix product for a pair where the devkit has four.
-    """
-
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.source, self.destination = nn.Linear(width, width), nn.Linear(width, width)
-        self.offset = nn.Linear(2, width)
-        self.pair, self.message = nn.Linear(3 * width, width), nn.Linear(width, width)
-        self.norm, self.out = nn.LayerNorm(width), nn.Linear(width, width)
-
-    def forward(
-        self, sources: Tensor, destinations: Tensor, source: Tensor, destination: Tensor, offsets: Tensor
-    ) -> Tensor:
-        """Pair i joins row `source[i]` to row `destination[i]`, and lies `offsets[i]` from the latter."""
-        of_source, of_offset, of_destination = self.pair.weight.chunk(3, dim=1)
-        own, count = self.destination(destinations).relu_(), destinations.size(0)
-        pairs = linear(self.offset(offsets).relu_(), of_offset)
-        pairs += linear(self.source(sources).relu_(), of_source).index_select(0, source)
-        pairs += linear(own, of_destination, self.pair.bias).index_select(0, destination)
-        # An actor hears thousands of segments, more than half precision can add up.
-        total = sum_into(pairs.relu_().float(), destination, count)
-        heard = sum_into(torch.ones_like(offsets[:, :1]), destination, count)
-        mixed = self.norm(own + heard * self.message(total / heard.clamp(min=1)))
-        return (destinations + self.out(mixed.relu_())).relu_()
 
 
 def _hidden(*widths: int) -> list[nn.Module]:

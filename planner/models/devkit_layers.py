@@ -1,0 +1,132 @@
+"""The devkit's layers, arranged for its very large graphs: little is computed or kept for each edge."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import linear
+
+from planner.models.layers import LaneConv, sum_into
+
+_PAIRS_IN_CACHE = 1024
+
+
+class SegmentConv(LaneConv):
+    """LaneConv with the devkit's initial weights, and without a copy of a node for each of its edges."""
+
+    def __init__(self, width: int, relations: int) -> None:
+        super().__init__(width, relations)
+        nn.init.uniform_(self.neighbours.weight, -(width**-0.5), width**-0.5)
+
+    def forward(self, nodes: Tensor, edges: Tensor, relation: Tensor) -> Tensor:
+        slots = edges[1] * self.relations + relation
+        gathered = _EdgeSum.apply(nodes, edges[0], slots, nodes.size(0) * self.relations)
+        mixed = self.own(nodes) + self.neighbours(gathered.view(-1, self.neighbours.in_features))
+        return (nodes + self.mix_norm(self.mix(self.norm(mixed).relu_()))).relu_()
+
+
+class _EdgeSum(torch.autograd.Function):
+    """`sum_into(nodes[source], destination, count)`, whose gradient is the same with the edges reversed."""
+
+    @staticmethod
+    def forward(ctx: Any, nodes: Tensor, source: Tensor, destination: Tensor, count: int) -> Tensor:
+        ctx.save_for_backward(source, destination)
+        ctx.nodes = nodes.size(0)
+        return _edge_sum(nodes, source, destination, count)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        source, destination = ctx.saved_tensors
+        return _edge_sum(gradients[0], destination, source, ctx.nodes), None, None, None
+
+
+def _edge_sum(nodes: Tensor, source: Tensor, destination: Tensor, count: int) -> Tensor:
+    total = nodes.new_zeros(count, nodes.size(1))
+    for part in _parts(source):
+        total.index_add_(0, destination[part], nodes.index_select(0, source[part]))
+    return total
+
+
+class SumAttention(nn.Module):
+    """A destination hears the plain sum of a two-layer network over its pairs.
+
+    That network's first layer is applied to each node, not to each pair, and its second after the sum, which
+    leaves one matrix product for a pair where the devkit has four.
+    """
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.source, self.destination = nn.Linear(width, width), nn.Linear(width, width)
+        self.offset = nn.Linear(2, width)
+        self.pair, self.message = nn.Linear(3 * width, width), nn.Linear(width, width)
+        self.norm, self.out = nn.LayerNorm(width), nn.Linear(width, width)
+
+    def forward(
+        self, sources: Tensor, destinations: Tensor, source: Tensor, destination: Tensor, offsets: Tensor
+    ) -> Tensor:
+        """Pair i joins row `source[i]` to row `destination[i]`, and lies `offsets[i]` from the latter."""
+        of_source, of_offset, of_destination = self.pair.weight.chunk(3, dim=1)
+        own, ones = self.destination(destinations).relu_(), torch.ones_like(offsets[:, :1])
+        encoder = torch.cat([self.offset.weight, self.offset.bias[:, None]], dim=1)
+        total = _PairSum.apply(
+            linear(self.source(sources).relu_(), of_source),
+            linear(own, of_destination, self.pair.bias),
+            encoder.to(own.dtype),
+            of_offset.to(own.dtype),
+            torch.cat([offsets, ones], dim=1).to(own.dtype),
+            source,
+            destination,
+        )
+        # By way of the mean, as a sum over thousands of segments could overflow half precision.
+        heard = sum_into(ones, destination, destinations.size(0))
+        mixed = self.norm(torch.addcmul(own, heard, self.message(total / heard.clamp(min=1))))
+        return (destinations + self.out(mixed.relu_())).relu_()
+
+
+class _PairSum(torch.autograd.Function):
+    """For each destination, the float32 sum over its pairs of
+
+        relu(sources[source] + destinations[destination] + weight @ relu(encoder @ offset)).
+
+    Autograd would keep two floats for each pair and channel. This keeps a byte, and encodes the offsets again.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, *inputs: Tensor) -> Tensor:
+        sources, destinations, encoder, weight, offsets, source, destination = inputs
+        total = torch.zeros_like(destinations, dtype=torch.float32)
+        active = source.new_empty(source.size(0), weight.size(0), dtype=torch.bool)
+        for part in _parts(source):
+            pairs = sources.index_select(0, source[part])
+            pairs += destinations.index_select(0, destination[part])
+            pairs.addmm_(linear(offsets[part], encoder).relu_(), weight.T).relu_()
+            active[part] = pairs
+            total.index_add_(0, destination[part], pairs.float())
+        ctx.save_for_backward(encoder, weight, offsets, source, destination, active)
+        ctx.sources = sources.size(0)
+        return total
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        encoder, weight, offsets, source, destination, active = ctx.saved_tensors
+        (by_total,) = gradients
+        by_sources, by_destinations = (
+            by_total.new_zeros(ctx.sources, weight.size(0)),
+            torch.zeros_like(by_total),
+        )
+        by_encoder, by_weight = by_total.new_zeros(encoder.shape), by_total.new_zeros(weight.shape)
+        for part in _parts(source):
+            by_pairs = by_total.index_select(0, destination[part]).mul_(active[part].view(torch.uint8))
+            by_sources.index_add_(0, source[part], by_pairs)
+            by_destinations.index_add_(0, destination[part], by_pairs)
+            encoded, by_pairs = linear(offsets[part], encoder).relu_(), by_pairs.to(weight.dtype)
+            by_weight += by_pairs.T @ encoded
+            by_encoder += (offsets[part].T @ (by_pairs @ weight).mul_(encoded.sign_())).T
+        return by_sources, by_destinations, by_encoder, by_weight, None, None, None
+
+
+def _parts(pairs: Tensor) -> list[slice]:
+    """A CPU is fastest on parts that stay in its cache. A GPU or the compiler takes all at once."""
+    if pairs.device.type != "cpu" or torch.compiler.is_compiling():
+        return [slice(None)]
+    return [slice(start, start + _PAIRS_IN_CACHE) for start in range(0, len(pairs), _PAIRS_IN_CACHE)]
