@@ -1,6 +1,5 @@
 import json
 import runpy
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -77,8 +76,7 @@ def test_own_features_model_loss_and_metric_go_from_logs_to_scores(cli, town_roo
     ],
 )
 def test_a_plugin_that_cannot_be_loaded_is_explained(cli, town_root, file, target, message):
-    shutil.copy(PLANNERS, file)
-    Path("broken.py").write_text("1 / 0")
+    Path(file).write_text("1 / 0" if file == "broken.py" else PLANNERS.read_text())
     status, printed = cli("simulate", f"data.root={town_root}", f"planner={file}:{target}")
     assert status == 2 and message in printed
 

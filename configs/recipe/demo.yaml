@@ -13,9 +13,9 @@ model:
 sampling:
   val_fraction: 0.25
 trainer:
-  max_steps: 1200
+  max_steps: 900
   batch_size: 32
-  val_check_interval: 400
+  val_check_interval: 300
   monitor: val/ade
   clip_grad_norm: 5.0
   optimizer: {lr: 0.003, weight_decay: 0.01}

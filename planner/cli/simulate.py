@@ -83,7 +83,8 @@ def _planners(values: dict[str, Any], plugins: tuple[str, ...]) -> dict[str, par
     chosen = shared.pop("name", None)
     if not chosen:
         raise InputError(f"planner: choose one of {', '.join(PLANNERS)}, or your own as file.py:Name.")
-    is_one_file = isinstance(chosen, str) and Path(chosen.rpartition(":")[0]).is_file()
+    file, _, name = str(chosen).rpartition(":")
+    is_one_file = name.isidentifier() and Path(file).is_file()  # even with a comma in its path
     targets = (chosen,) if is_one_file else convert(tuple[str, ...], chosen, "planner")
     kinds = {t.rpartition(":")[2]: load(t, "planner") if ":" in t else planner_class(t) for t in targets}
     if len(kinds) < len(targets):

@@ -16,8 +16,9 @@ from planner.support.files import read_json, write_json
 __all__ = ["TownConfig", "generate_log", "generate_map", "generate_town"]
 
 
-def generate_town(root: Path, config: TownConfig = TownConfig()) -> None:  # noqa: B008
+def generate_town(root: str | Path, config: TownConfig = TownConfig()) -> None:  # noqa: B008
     """Write `root/maps` and `root/logs`. Equal settings give equal files."""
+    root = Path(root).expanduser()
     generate_map(root, config)
     for index in range(config.logs):
         generate_log(root, config, index)

@@ -1,0 +1,45 @@
+"""What earlier releases stored must keep opening. Each folder of fixtures/ was made from the generated town."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import planner
+from planner.trainer import TrainerConfig
+
+
+@pytest.fixture(params=sorted((Path(__file__).parent / "fixtures").iterdir()), ids=lambda path: path.name)
+def stored(request, tmp_path):
+    return shutil.copytree(request.param, tmp_path / "stored")
+
+
+@pytest.fixture
+def expected(stored):
+    return json.loads((stored / "expected.json").read_text())
+
+
+def test_a_cache_and_a_checkpoint_give_what_they_gave(stored, expected):
+    cache = planner.Cache(stored / "cache")
+    graph = planner.collate([cache[row] for row in range(len(cache))])
+    plans = planner.load_model(stored / "train/checkpoints/last.pt")(graph).likeliest.detach()
+    np.testing.assert_allclose(graph.target[:, -1], expected["targets"], atol=1e-4)
+    np.testing.assert_allclose(plans[:, -1], expected["plans"], atol=1e-3)
+
+
+def test_training_resumes(stored):
+    settings = {"width": 4, "heads": 1, "lane_blocks": 1, "fusion_layers": 1, "modes": 2}
+    further = TrainerConfig(max_steps=3, batch_size=2, resume=True)
+    assert (
+        planner.train(stored / "cache", stored / "train", model_settings=settings, trainer=further).steps == 3
+    )
+    records = map(json.loads, (stored / "train/metrics.jsonl").read_text().splitlines())
+    assert {record["step"] for record in records} == {2, 3}
+
+
+def test_a_run_opens_scores_again_and_reports(stored, expected):
+    assert planner.Run.open(stored / "run").score == expected["score"]
+    assert planner.rescore(stored / "run").score == pytest.approx(expected["score"], abs=1e-9)
+    assert planner.write_report(stored / "run", stored / "report").exists()
