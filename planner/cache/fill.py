@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from planner.cache.checked import Checked
 from planner.cache.folder import MANIFEST, CacheFolder, Manifest
 from planner.cache.reader import Contents
 from planner.cache.shard import Shard
@@ -57,6 +58,7 @@ def fill(path: Path, selection: Selection, features: FeatureSet, workers: Worker
             contents = _settle(folder, verify=False)
     for name in outdated_maps - contents.map_files:
         (path / name).unlink(missing_ok=True)
+    _vouch_for(path, contents)
     rows = _rows(contents, requests)
     if unexplained := len(selection) - len(rows) - sum(failure.samples for failure in total.failures):
         total.failures.append(
@@ -131,6 +133,13 @@ def _settle(folder: CacheFolder, *, verify: bool) -> Contents:
                 (folder.path / name).unlink()
         folder.write_manifest(replace(manifest, shards=list(shards)))
     return Contents(shards, manifest.sources)
+
+
+def _vouch_for(path: Path, contents: Contents) -> None:
+    """Every shard was verified or written just now, so training need not read them all before it starts."""
+    with suppress(InputError), Checked(path) as note:  # another process may have removed an outdated one
+        for name in contents.shard_names:
+            note(name)
 
 
 def _maps_of_shards(folder: CacheFolder) -> set[str]:

@@ -1,6 +1,5 @@
 """Opening a cache and reading its samples."""
 
-import contextlib
 import logging
 from collections.abc import Mapping
 from functools import lru_cache
@@ -9,16 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from planner.cache.checked import Checked
 from planner.cache.folder import CacheFolder
 from planner.cache.shard import SampleRows, Shard
-from planner.datasets.dataset import file_stamp, short_hash
 from planner.datasets.tokens import token_text
 from planner.features.catalog import stored_features
 from planner.features.feature_set import Augmentation, Moment, Sample
 from planner.scene.lane_map import LaneMap
 from planner.scene.ragged import find_sorted, owners
 from planner.support.errors import InputError
-from planner.support.files import derived_dir, read_json, write_json
 
 _MAPS_KEPT = 2048
 
@@ -90,7 +88,7 @@ class Cache:
         if unlisted := set(folder.files("shard")) - set(manifest.shards):
             log.warning("%s: caching is unfinished, so %d shards are not used yet.", self.path, len(unlisted))
         try:
-            with _Checked(self.path) as is_new:
+            with Checked(self.path) as is_new:
                 self._shards = {n: Shard(self.path / n, verify=is_new(n)) for n in manifest.shards}
                 self.contents = Contents(self._shards, manifest.sources)
                 for name in filter(is_new, self.contents.map_files):
@@ -101,7 +99,12 @@ class Cache:
 
     def _start_lookups(self) -> None:
         self._lane_map = lru_cache(_MAPS_KEPT)(lambda name: LaneMap.load(self.path / name))
-        self._offsets = lru_cache(self.features.offsets)
+        self._offsets = lru_cache(self._joined_offsets)
+
+    def _joined_offsets(self, step_s: float) -> tuple[np.ndarray, int]:
+        """The past and the future as one array, to be looked up at once, and the length of the past."""
+        past, future = self.features.offsets(step_s)
+        return np.concatenate([past, future]), len(past)
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if not key.startswith("_")}
@@ -123,10 +126,9 @@ class Cache:
             self._shards[name] = Shard(self.path / name)
         shard = self._shards[name]
         origin, anchor = shard.origins[piece], int(shard.samples.frame[row])
-        past, future = (
-            shard.find_frames(piece, anchor + offsets) for offsets in self._offsets(origin.step_s)
-        )
-        moment = Moment(shard.scene(piece), self._lane_map(origin.map_file), past, future)
+        offsets, steps = self._offsets(origin.step_s)
+        frames = shard.find_frames(piece, anchor + offsets)
+        moment = Moment(shard.scenes[piece], self._lane_map(origin.map_file), frames[:steps], frames[steps:])
         if augmentation is None:
             return self.features.encode(moment) | shard.extra(row)
         return augmentation.encode(self.features, moment, np.random.default_rng(seed)) | shard.extra(row)
@@ -135,27 +137,3 @@ class Cache:
         """The sample's log and token."""
         log_name, _ = self.contents.drives[self.contents.place[index, 0]]
         return f"{log_name}/{token_text(self.contents.samples.token[index])}"
-
-
-class _Checked:
-    """Remembers which files have passed their checksums, so a large cache is read through only once."""
-
-    def __init__(self, folder: Path) -> None:
-        self.folder, home = folder, derived_dir("checked")
-        self.record = home and home / f"{short_hash(str(folder))}.json"
-        self.before: Any = {}
-        self.now: dict[str, list[int]] = {}
-
-    def __enter__(self) -> "_Checked":
-        with contextlib.suppress(InputError):
-            self.before = read_json(self.record) if self.record else {}
-        return self
-
-    def __call__(self, name: str) -> bool:
-        self.now[name] = [*file_stamp(self.folder / name), (self.folder / name).stat().st_ctime_ns]
-        return bool(self.before.get(name) != self.now[name])
-
-    def __exit__(self, failure: type | None, *_: object) -> None:
-        if self.record and failure is None and self.now != self.before:
-            with contextlib.suppress(OSError):
-                write_json(self.record, self.now)

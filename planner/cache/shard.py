@@ -1,7 +1,7 @@
 """One file of a cache. Neighbouring samples share their rows, and the loader encodes them as it reads."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -122,20 +122,15 @@ class Shard:
             raise InputError(f"{path}: not a shard of a cache ({error!r}).") from error
 
     @cached_property
-    def _all_pieces(self) -> Scene:
+    def scenes(self) -> list[Scene]:
+        """For each piece, the frames of all under its names. Only those that `find_frames` gives are its own."""
         arrays, parts = self.arrays, (("objects", Objects), ("lights", Lights), ("routes", Routes))
         objects, lights, routes = (unflatten(kind, arrays, name) for name, kind in parts)
-        return Scene("", "", 0.0, arrays["time_us"], arrays["ego"], objects, np.empty(0, str), lights, routes)
-
-    def scene(self, piece: int) -> Scene:
-        """The frames of all pieces, under this one's names. Only those that `find_frames` gives are its own."""
-        origin = self.origins[piece]
-        return replace(
-            self._all_pieces, log_name=origin.log_name, step_s=origin.step_s, vehicle=origin.vehicle
-        )
+        shared = arrays["time_us"], arrays["ego"], objects, np.empty(0, str), lights, routes
+        return [Scene(origin.log_name, "", origin.step_s, *shared, origin.vehicle) for origin in self.origins]
 
     def find_frames(self, piece: int, log_frames: np.ndarray) -> np.ndarray:
-        """Where frames of a piece's log are in `scene`, or -1."""
+        """Where frames of a piece's log are in its scene, or -1."""
         return find_sorted(self.arrays["frame_key"], (piece << 32) + log_frames)
 
     @cached_property

@@ -12,7 +12,7 @@ from planner.cache.shard import Origin, Piece, SampleRows, write_shard
 from planner.datasets.dataset import Dataset, Log, short_hash
 from planner.datasets.selection import Anchors
 from planner.datasets.tokens import token_text
-from planner.features.feature_set import FeatureSet, Moment
+from planner.features.feature_set import FeatureSet
 from planner.scene.lane_map import LaneMap
 from planner.scene.route_check import route_faults
 from planner.scene.scene import Scene
@@ -82,12 +82,10 @@ class ShardWriter:
         if anchors.frame[-1] >= len(scene) or (scene.time_us[anchors.frame] != anchors.time_us).any():
             raise InputError(f"{request.log.path}: changed while it was being cached. Run again.")
         lane_map = self.dataset.lane_map(request.log, scene.map_name)
-        past, future = features.frames(scene, anchors.frame)
 
-        built, counts, extra = [], [], []
+        built, extra = [], []
         for row, frame in enumerate(anchors.frame.tolist()):
             try:
-                sample = features.encode(Moment(scene, lane_map, past[row], future[row]))
                 extra.append(features.build_extra(scene, lane_map, frame))
             except Exception as error:
                 outcome.failures.append(
@@ -95,10 +93,9 @@ class ShardWriter:
                 )
                 continue
             built.append(row)
-            counts.append(features.counts(sample))
-        rows = np.array(built, np.int64)
-        anchors, past, future = anchors.take(rows), past[rows], future[rows]
-        samples = SampleRows(*anchors[1:], *np.array(counts, np.int32).reshape(-1, 2).T)
+        anchors = anchors.take(np.array(built, np.int64))
+        past, future = features.frames(scene, anchors.frame)
+        samples = SampleRows(*anchors[1:], *features.count_each(scene, lane_map, past, future).T)
         self._note_repairs(outcome, scene, lane_map, anchors.frame)
         origin = Origin(
             scene.log_name,

@@ -31,6 +31,17 @@ def nearest_rows(objects: Objects, frame: int, x: float, y: float, radius_m: flo
 
 
 @kernel
+def count_agents(
+    objects: Objects, frames: np.ndarray, points: np.ndarray, radius_m: float, limit: int
+) -> np.ndarray:
+    """How many rows `nearest_rows` gives at each frame and point."""
+    counts = np.empty(len(frames), np.int32)
+    for i, frame in enumerate(frames):
+        counts[i] = len(nearest_rows(objects, frame, points[i, 0], points[i, 1], radius_m, limit))
+    return counts
+
+
+@kernel
 def track_rows(objects: Objects, rows: np.ndarray, frames: np.ndarray) -> np.ndarray:
     """[rows, frames]: where the track of each row is in each frame, or -1."""
     found = np.full((len(rows), len(frames)), -1, np.int64)
@@ -142,6 +153,38 @@ def local_poses(poses: np.ndarray, frames: np.ndarray, origin: np.ndarray) -> np
 
 
 @kernel
+def actor_arrays(
+    objects: Objects,
+    ego: np.ndarray,
+    past: np.ndarray,
+    future: np.ndarray,
+    origin: np.ndarray,
+    radius_m: float,
+    limit: int,
+    step_s: float,
+) -> tuple[np.ndarray, ...]:
+    """The kernels above in one call. The ego's size is left for the caller to fill in."""
+    x, y, heading = ego[past[-1], X], ego[past[-1], Y], ego[past[-1], HEADING]
+    rows = nearest_rows(objects, past[-1], x, y, radius_m, limit)
+    history, valid = actor_states(objects, rows, ego, past, origin)
+    ahead, ahead_valid = actor_states(objects, rows, ego, future, origin)
+    # The ego's past moves with it when it is seen from elsewhere.
+    own = actor_states(objects, rows[:0], ego, past, np.array((x, y, heading)))[0]
+    for step in range(len(past)):
+        for column in range(STATE_WIDTH):
+            history[0, step, column] = own[0, step, column]
+    kind, size = np.full(len(history), EGO_KIND), np.zeros((len(history), 2), np.float32)
+    for agent, row in enumerate(rows, 1):
+        kind[agent], size[agent, 0], size[agent, 1] = (
+            objects.kind[row],
+            objects.size[row, 0],
+            objects.size[row, 1],
+        )
+    motion, target = ego_motion(ego, past, step_s), local_poses(ego, future, origin)
+    return history, valid, kind, size, ahead, ahead_valid, motion, target
+
+
+@kernel
 def pairs_within(sources: np.ndarray, destinations: np.ndarray, radii_m: np.ndarray) -> np.ndarray:
     """[2, pairs]: every source within a destination's own radius of it, grouped by destination."""
     pairs = np.empty((2, len(sources) * len(destinations) + 1), np.int64)
@@ -152,3 +195,14 @@ def pairs_within(sources: np.ndarray, destinations: np.ndarray, radii_m: np.ndar
             pairs[0, count], pairs[1, count] = source, destination
             count += (sources[source, 0] - x) ** 2 + (sources[source, 1] - y) ** 2 <= limit
     return pairs[:, :count].copy()
+
+
+@kernel
+def actor_pairs(
+    actors: np.ndarray, lanes: np.ndarray, actor_m: float, lane_m: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The actors and the lane nodes that each actor hears, the ego all of them; and the nodes near each."""
+    actor_radii_m, lane_radii_m = np.full(len(actors), actor_m), np.full(len(actors), lane_m)
+    nodes_near = pairs_within(lanes, actors, lane_radii_m)
+    actor_radii_m[0] = lane_radii_m[0] = math.inf
+    return pairs_within(actors, actors, actor_radii_m), pairs_within(lanes, actors, lane_radii_m), nodes_near

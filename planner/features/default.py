@@ -6,27 +6,12 @@ from typing import ClassVar
 
 import numpy as np
 
-from planner.features.actors import (
-    EGO_KIND,
-    actor_states,
-    ego_motion,
-    local_poses,
-    nearest_rows,
-    pairs_within,
-    rows_in_use,
-)
+from planner.features.actors import actor_arrays, actor_pairs, count_agents, rows_in_use
 from planner.features.feature_set import GRID_S, FeatureSet, Moment, Sample
-from planner.features.lanes import (
-    lane_attributes,
-    lane_nodes,
-    lane_relations,
-    local_segments,
-    mark_areas,
-    route_ahead,
-)
+from planner.features.lanes import count_lane_nodes, lane_arrays
 from planner.scene.lane_map import LaneMap
 from planner.scene.ragged import offsets_of
-from planner.scene.scene import Scene, X, Y
+from planner.scene.scene import Scene
 from planner.scene.shapes import Shapes
 from planner.support.settings import option, require
 
@@ -102,6 +87,13 @@ class DefaultFeatures(FeatureSet):
             scene.objects, scene.ego, past, future, float(self.agent_radius_m), self.max_agents
         )
 
+    def count_each(self, scene: Scene, lane_map: LaneMap, past: np.ndarray, future: np.ndarray) -> np.ndarray:
+        frames = past[:, -1].copy()
+        points = scene.ego[frames, :2]
+        agents = count_agents(scene.objects, frames, points, float(self.agent_radius_m), self.max_agents)
+        nodes = count_lane_nodes(lane_map.lanes, points, float(self.lane_radius_m), float(self.lane_node_m))
+        return np.column_stack([agents, nodes])
+
     def map_to_store(self, lane_map: LaneMap) -> LaneMap:
         def blank(count: int) -> Shapes:
             return Shapes.from_flat(offsets_of(np.zeros(count, np.int64)), np.empty((0, 2)))
@@ -116,58 +108,49 @@ class DefaultFeatures(FeatureSet):
             origin = moment.scene.ego[moment.present, :3].copy()
         sample = self._actors(moment, origin) | self._lanes(moment, origin)
         actors, lanes = sample["actor_position"], sample["lane_position"]
-        for name, sources, radius_m in (
-            ("lane", lanes, self.lane_pair_m),
-            ("actor", actors, self.actor_pair_m),
-        ):
-            radii_m = np.full(len(actors), radius_m + _PAIR_TIE_M)
-            radii_m[0] = np.inf
-            sample[f"{name}_to_actor"] = pairs_within(sources, actors, radii_m)
-        radii_m = np.full(len(actors), self.lane_pair_m + _PAIR_TIE_M)
-        sample["actor_to_lane"] = pairs_within(lanes, actors, radii_m)[::-1]
+        radii_m = self.actor_pair_m + _PAIR_TIE_M, self.lane_pair_m + _PAIR_TIE_M
+        of_actors, of_lanes, lanes_near = actor_pairs(actors, lanes, *radii_m)
+        sample.update(lane_to_actor=of_lanes, actor_to_actor=of_actors, actor_to_lane=lanes_near[::-1])
         return sample
 
     def _actors(self, moment: Moment, origin: np.ndarray) -> Sample:
-        scene, present = moment.scene, moment.present
-        objects, ego = scene.objects, scene.ego
-        x, y = ego[present, X], ego[present, Y]
-        rows = nearest_rows(objects, present, x, y, float(self.agent_radius_m), self.max_agents)
-        history, valid = actor_states(objects, rows, ego, moment.past, origin)
-        future, future_valid = actor_states(objects, rows, ego, moment.future, origin)
-        # The ego's past moves with it when it is seen from elsewhere.
-        history[0] = actor_states(objects, rows[:0], ego, moment.past, ego[present, :3].copy())[0][0]
-        kind, size = np.full(len(history), EGO_KIND), np.empty((len(history), 2), np.float32)
-        kind[1:], size[1:], size[0] = objects.kind[rows], objects.size[rows], scene.vehicle[:2]
+        scene, _, past, future = moment
+        settings = float(self.agent_radius_m), self.max_agents, float(self.history_step_s)
+        history, valid, kind, size, ahead, ahead_valid, motion, target = actor_arrays(
+            scene.objects, scene.ego, past, future, origin, *settings
+        )
+        size[0] = scene.vehicle[:2]
         return {
             "actor_position": history[:, -1, :2].copy(),
             "actor_history": history,
             "actor_history_valid": valid,
             "actor_kind": kind,
             "actor_size": size,
-            "actor_future": future[..., :4],
-            "actor_future_valid": future_valid,
-            "ego_motion": ego_motion(ego, moment.past, float(self.history_step_s)),
+            "actor_future": ahead[..., :4],
+            "actor_future_valid": ahead_valid,
+            "ego_motion": motion,
             "ego_center_offset": np.array([scene.vehicle.rear_axle_to_center_m], np.float32),
-            "target": local_poses(ego, moment.future, origin),
-            "target_valid": future_valid[:1].copy(),
+            "target": target,
+            "target_valid": ahead_valid[:1].copy(),
         }
 
     def _lanes(self, moment: Moment, origin: np.ndarray) -> Sample:
         lane_map, lights, present = moment.lane_map, moment.scene.lights, moment.present
-        x, y, radius_m = origin[X], origin[Y], float(self.lane_radius_m)
-        node_lane, geometry, links = lane_nodes(lane_map.lanes, x, y, radius_m, float(self.lane_node_m))
-        lit, route = slice(lights.offsets[present], lights.offsets[present + 1]), moment.scene.route(present)
-        flags, limits = lane_attributes(
+        lit = slice(lights.offsets[present], lights.offsets[present + 1])
+        position, direction, flags, limits, edges, relation, ahead = lane_arrays(
             lane_map.lanes,
             lane_map.blocks.id,
-            node_lane,
-            route.copy(),
+            lane_map.areas,
+            # Copies are writable wherever the scene is from, so the kernel is compiled once.
+            moment.scene.route(present).copy(),
             lights.lane_id[lit].copy(),
             lights.status[lit].copy(),
+            origin,
+            float(self.lane_radius_m),
+            float(self.lane_node_m),
+            self._scales,
+            self.route_nodes,
         )
-        mark_areas(flags, lane_map.areas, geometry, x, y, radius_m + self.lane_node_m)
-        position, direction = local_segments(geometry, origin)
-        edges, relation = lane_relations(len(node_lane), links, self._scales)
         return {
             "lane_position": position,
             "lane_direction": direction,
@@ -175,5 +158,5 @@ class DefaultFeatures(FeatureSet):
             "lane_speed_limit": limits,
             "lane_to_lane": edges,
             "lane_relation": relation,
-            "route_nodes": route_ahead(position, direction, flags, links, self.route_nodes)[None],
+            "route_nodes": ahead[None],
         }

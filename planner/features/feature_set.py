@@ -72,6 +72,11 @@ class FeatureSet(ABC):
         """How many agents and lane nodes of the scene a sample holds."""
         return len(sample["actor_position"]) - 1, len(sample["lane_position"])
 
+    def count_each(self, scene: Scene, lane_map: LaneMap, past: np.ndarray, future: np.ndarray) -> np.ndarray:
+        """[samples, 2]: the `counts` for [samples, frames] arrays of moments."""
+        moments = (Moment(scene, lane_map, *frames) for frames in zip(past, future, strict=True))
+        return np.array([self.counts(self.encode(moment)) for moment in moments], np.int32).reshape(-1, 2)
+
     def map_to_store(self, lane_map: LaneMap) -> LaneMap:
         """The map without what `encode` does not read."""
         return lane_map

@@ -17,18 +17,20 @@ _UNKNOWN = int(LightStatus.UNKNOWN)
 _STOP_LINE_KIND, _CROSSWALK_KIND = int(AreaKind.STOP_LINE), int(AreaKind.CROSSWALK)
 _METRES_A_RADIAN = 5.0  # how a heading error weighs against distance
 _COST_TIE_M = 1e-3
+_SHARED_CUT_M = 10.0
 TIE_M = 1e-6  # settles ties that rounding would decide, so that moving the world changes nothing
 
 
 @leaf
-def _point_at(lanes: Lanes, lane: int, arc_m: float) -> tuple[float, float]:
-    low, high = lanes.centerlines.offsets[lane], lanes.centerlines.offsets[lane + 1] - 1
-    while high - low > 1:
-        middle = (low + high) // 2
-        low, high = (middle, high) if lanes.arc_m[middle] <= arc_m else (low, middle)
+def _point_at(lanes: Lanes, lane: int, low: int, arc_m: float) -> tuple[float, float, int]:
+    """The point at an arc length, searched for from the vertex `low` on, and the vertex before it."""
+    while low + 2 < lanes.centerlines.offsets[lane + 1] and lanes.arc_m[low + 1] <= arc_m:
+        low += 1
+    high = min(low + 1, lanes.centerlines.offsets[lane + 1] - 1)
     xy, length = lanes.centerlines.xy, lanes.arc_m[high] - lanes.arc_m[low]
     share = (arc_m - lanes.arc_m[low]) / length if length > 0 else 0.0
-    return xy[low, 0] + share * (xy[high, 0] - xy[low, 0]), xy[low, 1] + share * (xy[high, 1] - xy[low, 1])
+    x, y = xy[low, 0] + share * (xy[high, 0] - xy[low, 0]), xy[low, 1] + share * (xy[high, 1] - xy[low, 1])
+    return x, y, low
 
 
 @leaf
@@ -62,10 +64,10 @@ def lane_nodes(
     for i, lane in enumerate(close):
         pieces = starts[i + 1] - starts[i]
         piece_m = lanes.arc_m[lanes.centerlines.offsets[lane + 1] - 1] / pieces
-        bx, by = _point_at(lanes, lane, 0.0)
+        bx, by, vertex = _point_at(lanes, lane, lanes.centerlines.offsets[lane], 0.0)
         for piece in range(pieces):
             ax, ay = bx, by
-            bx, by = _point_at(lanes, lane, (piece + 1) * piece_m)
+            bx, by, vertex = _point_at(lanes, lane, vertex, (piece + 1) * piece_m)
             mid_x, mid_y = (ax + bx) / 2, (ay + by) / 2
             if (mid_x - x) ** 2 + (mid_y - y) ** 2 <= (radius_m + TIE_M) ** 2:
                 node_of_piece[starts[i] + piece], node_lane[nodes] = nodes, lane
@@ -92,6 +94,22 @@ def lane_nodes(
                         links, count, node_of_piece[starts[i] + piece], node_of_piece[abreast], side
                     )
     return node_lane[:nodes], geometry[:nodes], links[:, :count].copy()
+
+
+@kernel
+def count_lane_nodes(lanes: Lanes, points: np.ndarray, radius_m: float, node_m: float) -> np.ndarray:
+    """How many nodes `lane_nodes` gives at each point. Points that follow closely share one cut of the lanes."""
+    counts, geometry = np.zeros(len(points), np.int32), np.empty((0, 4))
+    cut_x = cut_y = math.inf
+    for point in range(len(points)):
+        x, y = points[point, 0], points[point, 1]
+        if math.hypot(x - cut_x, y - cut_y) > _SHARED_CUT_M - TIE_M:
+            cut_x, cut_y, geometry = x, y, lane_nodes(lanes, x, y, radius_m + _SHARED_CUT_M, node_m)[1]
+        for node in range(len(geometry)):
+            counts[point] += (geometry[node, 0] - x) ** 2 + (geometry[node, 1] - y) ** 2 <= (
+                radius_m + TIE_M
+            ) ** 2
+    return counts
 
 
 @leaf
@@ -247,3 +265,27 @@ def route_ahead(
         if nodes[step - 1] >= 0:
             nodes[step] = successor[nodes[step - 1]]
     return nodes
+
+
+@kernel
+def lane_arrays(
+    lanes: Lanes,
+    block_ids: np.ndarray,
+    areas: Areas,
+    route: np.ndarray,
+    light_lane_ids: np.ndarray,
+    light_statuses: np.ndarray,
+    origin: np.ndarray,
+    radius_m: float,
+    node_m: float,
+    scales: np.ndarray,
+    route_nodes: int,
+) -> tuple[np.ndarray, ...]:
+    """The kernels above in one call, since handing a map to a kernel costs as much as most of them do."""
+    node_lane, geometry, links = lane_nodes(lanes, origin[0], origin[1], radius_m, node_m)
+    flags, limits = lane_attributes(lanes, block_ids, node_lane, route, light_lane_ids, light_statuses)
+    mark_areas(flags, areas, geometry, origin[0], origin[1], radius_m + node_m)
+    position, direction = local_segments(geometry, origin)
+    edges, relation = lane_relations(len(node_lane), links, scales)
+    ahead = route_ahead(position, direction, flags, links, route_nodes)
+    return position, direction, flags, limits, edges, relation, ahead

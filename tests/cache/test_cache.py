@@ -19,6 +19,7 @@ from planner import (
     build_cache,
     load_episodes,
 )
+from planner.cache.checked import Checked
 from planner.datasets.tokens import token_text
 from planner.simulation import Plan
 from tests.features.handmade import assert_same_sample
@@ -202,3 +203,23 @@ def test_another_programs_manifest_is_never_overwritten(town, tmp_path):
         with pytest.raises(InputError, match="not the manifest of a cache"):
             build_cache(town, tmp_path, scenario_filter=FEW, overwrite=overwrite)
     assert (tmp_path / "manifest.json").read_text() == '{"name": "web app"}'
+
+
+@pytest.mark.parametrize("features", [DefaultFeatures(), DefaultFeatures(lane_radius_m=7.0, max_agents=3)])
+def test_the_stored_counts_are_those_of_the_loaded_samples(town, tmp_path, features):
+    build_cache(town, tmp_path, features=features, scenario_filter=ScenarioFilter(limit_total_scenarios=400))
+    cache = Cache(tmp_path)
+    stored = np.column_stack([cache.contents.samples.agents, cache.contents.samples.lane_nodes])
+    np.testing.assert_array_equal(stored, [features.counts(cache[row]) for row in range(len(cache))])
+
+
+def test_shards_are_read_through_only_when_they_are_not_known_to_be_sound(town, tmp_path):
+    build_cache(town, tmp_path / "built", scenario_filter=FEW)
+    shutil.copytree(tmp_path / "built", tmp_path / "copied")
+
+    def unchecked(folder):
+        with Checked(folder) as is_new:
+            return [shard.name for shard in folder.glob("shard-*") if is_new(shard.name)]
+
+    assert not unchecked(tmp_path / "built")
+    assert unchecked(tmp_path / "copied")
