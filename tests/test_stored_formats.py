@@ -29,14 +29,13 @@ def test_a_cache_and_a_checkpoint_give_what_they_gave(stored, expected):
     np.testing.assert_allclose(plans[:, -1], expected["plans"], atol=1e-3)
 
 
-def test_training_resumes(stored):
+def test_training_resumes(stored, caplog):
     settings = {"width": 4, "heads": 1, "lane_blocks": 1, "fusion_layers": 1, "modes": 2}
     further = TrainerConfig(max_steps=3, batch_size=2, resume=True)
     assert (
         planner.train(stored / "cache", stored / "train", model_settings=settings, trainer=further).steps == 3
     )
-    records = map(json.loads, (stored / "train/metrics.jsonl").read_text().splitlines())
-    assert {record["step"] for record in records} == {2, 3}
+    assert "afresh" not in caplog.text and "max_steps was 2" in caplog.text
 
 
 def test_a_run_opens_scores_again_and_reports(stored, expected):
