@@ -35,20 +35,19 @@ class Perturbation(Augmentation):
     def encode(self, features: FeatureSet, moment: Moment, random: np.random.Generator) -> Sample:
         if not isinstance(features, DefaultFeatures):
             raise InputError(f"augmentation=perturb needs features=default, not {features.name}.")
-        if random.random() >= self.probability:
+        # Plain floats, as NumPy takes longer over so few numbers than the kernels take over the scene.
+        chance, *draws = random.random(5).tolist()
+        if chance >= self.probability:
             return features.encode(moment)
-        state = moment.scene.ego[moment.present]
-        along, across, turn, faster = random.uniform(-1, 1, 4) * (
-            self.along_m,
-            self.across_m,
-            self.heading_rad,
-            self.speed_mps,
+        limits = self.along_m, self.across_m, self.heading_rad, self.speed_mps
+        along, across, turn, faster = (
+            (2 * draw - 1) * limit for draw, limit in zip(draws, limits, strict=True)
         )
-        faster = max(faster, -max(state[VX], 0.0))
-        known = moment.future[moment.future >= 0]
-        path = moment.scene.ego[np.append(moment.present, known), :3]
-        step_s = features.pose_step_s
-        return_m = max(_SHORTEST_RETURN_M, state[VX] * self.return_s)
+        speed = moment.scene.ego.item(moment.present, VX)
+        faster = np.float64(max(faster, -max(speed, 0.0)))  # so that it is added before rounding
+        known = [frame for frame in moment.future.tolist() if frame >= 0]
+        path = moment.scene.ego.take([moment.present, *known], axis=0)
+        step_s, return_m = features.pose_step_s, max(_SHORTEST_RETURN_M, speed * self.return_s)
         poses = way_back(path, step_s, along, across, turn, faster, float(self.return_s), return_m)
 
         sample = features.encode(moment, poses[0])

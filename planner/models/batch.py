@@ -1,16 +1,21 @@
 """Samples as PyTorch Geometric graphs. A batch is one graph."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch_geometric.data import Data
 
 from planner.features.feature_set import EXTRA, Sample
 from planner.scene.ragged import offsets_of, owners
 
 _NODE_SETS = ("actor", "lane")
+_ALIGNMENT = 64
+
+_Layout = dict[str, tuple[slice, torch.dtype, torch.Size]]
 
 
 class SceneGraph(Data):
@@ -63,3 +68,40 @@ def collate(samples: Sequence[Sample]) -> SceneGraph:
         else:
             arrays[key] = np.concatenate(parts)
     return SceneGraph(**{key: torch.from_numpy(array) for key, array in arrays.items()})
+
+
+def _packed(graph: SceneGraph) -> tuple[Callable[..., SceneGraph], tuple]:
+    """Sends a graph to another process in one block of shared memory.
+
+    PyTorch would make a block for each tensor, which takes a loader worker longer than building the batch.
+    """
+    layout: _Layout = {}
+    others, size = {}, 0
+    for key, value in graph.items():
+        if isinstance(value, Tensor) and value.is_cpu and not value.requires_grad:
+            layout[key] = slice(size, size + value.nbytes), value.dtype, value.shape
+            size += value.nbytes + -value.nbytes % _ALIGNMENT
+        else:
+            others[key] = value
+    block = torch.empty(size, dtype=torch.uint8).share_memory_()
+    for key, view in _views(block, layout).items():
+        view.copy_(graph[key])
+    return _unpacked, (block, layout, others)
+
+
+def _unpacked(block: Tensor, layout: _Layout, others: dict[str, Any]) -> SceneGraph:
+    return SceneGraph(**_views(block, layout), **others)
+
+
+def _views(block: Tensor, layout: _Layout) -> dict[str, Tensor]:
+    """Each with a storage of its own, or `torch.save` and `torch.compile` would take them for aliases."""
+    memory = block.numpy()
+    return {
+        key: torch.frombuffer(memory[span], dtype=dtype).view(shape)
+        if shape.numel()
+        else torch.empty(shape, dtype=dtype)
+        for key, (span, dtype, shape) in layout.items()
+    }
+
+
+ForkingPickler.register(SceneGraph, _packed)
