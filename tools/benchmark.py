@@ -1,0 +1,95 @@
+"""Measures planner's speed, beside nuplan-devkit's if you have it installed. See docs/performance.md."""
+
+import argparse
+import importlib
+import logging
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+# Each is a function in a module of `benchmarks`, imported when it runs, since only some need torch.
+SECTIONS = {
+    "rules": "simulation",
+    "pdm": "simulation",
+    "ml": "simulation",
+    "commands": "simulation",
+    "caching": "caching",
+    "training": "training",
+    "loader": "training",
+    "cuda": "cuda",
+    "scale": "scale",
+}
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("must be at least 1")
+    return int(text)
+
+
+def existing(text: str) -> Path:
+    path = Path(text).expanduser().absolute()  # not resolved: a virtual environment's python is a link
+    if not path.exists():
+        raise argparse.ArgumentTypeError(f"{path} does not exist")
+    return path
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("sections", nargs="*", help=f"any of {', '.join(SECTIONS)}; by default all but scale")
+    add("--peer-python", type=existing, help="an interpreter that imports nuplan, and tuplan_garage for pdm")
+    add(
+        "--peer-source", type=existing, action="append", default=[], help="a folder to add to its import path"
+    )
+    add("--logs", type=existing, help="a folder of nuPlan logs to use in place of the generated towns")
+    add("--maps", type=existing, help="their map folder")
+    add("--real-batch", type=existing, help="a batch of the devkit's features, as .npz, for lanegcn_devkit")
+    add("--work", type=Path, help="a folder for scratch files, which also keeps the generated towns")
+    for name, default, text in (
+        ("scenarios", 8, "scenarios to simulate"),
+        ("samples", 200, "samples to cache, and batches to load"),
+        ("batch-size", 16, "samples in a training step"),
+        ("repeats", 3, "timings to take the median of"),
+        ("scale", 1_000_000, "samples in the larger cache of the section scale"),
+    ):
+        add(f"--{name}", type=positive, default=default, help=f"{text} (default: {default:,})")
+    options = parser.parse_intermixed_args()
+    if unknown := [name for name in options.sections if name not in SECTIONS]:
+        parser.error(f"no section is called {unknown[0]}; choose from {', '.join(SECTIONS)}")
+    return options
+
+
+def main() -> int:
+    options = vars(parse_arguments())
+    sections = options.pop("sections") or [name for name in SECTIONS if name != "scale"]
+    python, sources, work = (options.pop(key) for key in ("peer_python", "peer_source", "work"))
+    # One core. The numerical libraries read these as they are imported, and child processes inherit them.
+    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
+    from benchmarks.bench import Bench
+    from benchmarks.peer import Peer
+    from benchmarks.table import HEADING
+
+    from planner import InputError
+
+    logging.getLogger("planner").setLevel(logging.ERROR)
+    if work:
+        work.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=work) as folder:
+        scratch = Path(folder).absolute()
+        peer = Peer(python, sources, scratch) if python else None
+        bench = Bench(towns=work.absolute() if work else scratch, scratch=scratch, peer=peer, **options)
+        print(HEADING, flush=True)
+        try:
+            for name in sections:
+                for row in getattr(importlib.import_module(f"benchmarks.{SECTIONS[name]}"), name)(bench):
+                    print(row, flush=True)
+        except InputError as error:
+            print(error, file=sys.stderr)
+            return 2
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

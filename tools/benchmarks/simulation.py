@@ -1,0 +1,88 @@
+"""Simulating and scoring."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal
+
+from benchmarks.bench import Bench, data_options, spread_tokens
+from benchmarks.meters import warm_median
+from benchmarks.peer import EXPERIMENTS
+from benchmarks.table import Row, gain
+from planner import NuPlan, ScenarioFilter, simulate
+from planner.datasets.selection import Needs
+from planner.scoring.rollout import Mode
+
+_WORKER_SCENARIOS = 100  # times `--scenarios`, so that starting the workers is a small part
+
+
+def rules(bench: Bench) -> Iterator[Row]:
+    """log_future and idm."""
+    return _rows(bench, [("log_future", "nonreactive"), ("idm", "nonreactive"), ("idm", "reactive")], 100)
+
+
+def pdm(bench: Bench) -> Iterator[Row]:
+    """pdm_closed in both closed-loop modes."""
+    return _rows(bench, [("pdm_closed", "nonreactive"), ("pdm_closed", "reactive")], 50)
+
+
+def ml(bench: Bench) -> Iterator[Row]:
+    """The default model against the devkit's vector model, both untrained."""
+    return _rows(bench, [("ml", "nonreactive")], 20)
+
+
+def _rows(bench: Bench, runs: list[tuple[str, Mode]], target: float) -> Iterator[Row]:
+    dataset = bench.ordinary
+    tokens = spread_tokens(dataset, bench.scenarios, Needs.simulation())
+    experiments = [(name, EXPERIMENTS[mode]) for name, mode in runs]
+    theirs = bench.peer and bench.peer.measure("simulation", dataset, tokens=tokens, runs=experiments)
+    for index, (name, mode) in enumerate(runs):
+        planner = untrained_planner(bench, "cpu") if name == "ml" else name
+        seconds = warm_median(partial(simulate_anew, bench, planner, mode, tokens), bench.repeats)
+        work = f"`{name}`, {mode}, a scenario of {len(tokens)}"
+        yield gain(work, "ms", 1e3 * seconds / len(tokens), 1e3 * theirs[index] if theirs else None, target)
+
+
+def simulate_anew(bench: Bench, planner: Any, mode: Mode, tokens: tuple[str, ...]) -> None:
+    """With a new reader and a new folder, so that nothing is left over from the call before."""
+    dataset = NuPlan(bench.ordinary.roots, bench.ordinary.map_index)
+    wanted = ScenarioFilter(scenario_tokens=tokens)
+    (run,) = simulate(dataset, planner, bench.folder(), modes=mode, scenario_filter=wanted)
+    if run.summary["scored"] != len(tokens):
+        raise RuntimeError(f"Not all {len(tokens)} scenarios were scored: {run.failures}")
+
+
+def untrained_planner(bench: Bench, device: Literal["cpu", "cuda"]) -> Any:
+    """The default model after one step. It is loaded once, which is start-up."""
+    from planner import MLPlanner, train
+    from planner.trainer import TrainerConfig
+
+    checkpoint: Path = train(
+        bench.folder(),
+        bench.folder(),
+        dataset=bench.ordinary,
+        scenario_filter=ScenarioFilter(limit_total_scenarios=8),
+        trainer=TrainerConfig(max_steps=1, accelerator="cpu"),
+    ).checkpoint
+    planner = MLPlanner(checkpoint, device)
+    return {"ml": lambda: planner}
+
+
+def commands(bench: Bench) -> Iterator[Row]:
+    """Whole commands, start-up included. Their wall-clock rows need an idle machine."""
+    dataset = bench.ordinary
+    command = "simulate", *data_options(dataset), "planner=idm"
+    (token,) = spread_tokens(dataset, 1, Needs.simulation())
+    one = *command, f"scenario_filter.scenario_tokens=['{token}']"
+    bench.command(*one)  # compiles the kernels, if this is a new install
+    ours, theirs = bench.command(*one), bench.peer and bench.peer.simulation_command(dataset, "idm", token)
+    work = "the whole command for one `idm` scenario"
+    yield gain(f"{work}, CPU", "s", ours.cpu_s, theirs.cpu_s if theirs else None, 10)
+    yield gain(f"{work}, wall clock", "s", ours.wall_s, theirs.wall_s if theirs else None, 10)
+
+    count = len(spread_tokens(dataset, _WORKER_SCENARIOS * bench.scenarios, Needs.simulation()))
+    many = *command, f"scenario_filter.limit_total_scenarios={count}"
+    alone, together = (bench.command(*many, f"workers={workers}") for workers in (1, 2))
+    work = f"two workers against one, {count:,} `idm` scenarios"
+    yield gain(f"{work}, CPU", "s", together.cpu_s, alone.cpu_s)
+    yield gain(f"{work}, wall clock", "s", together.wall_s, alone.wall_s, 1.8)
