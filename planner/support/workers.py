@@ -20,7 +20,7 @@ _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THR
 
 
 class WorkerLost(RuntimeError):
-    """The process that ran a task died, or was stopped for taking too long."""
+    """The process that ran a task died."""
 
 
 @dataclass(frozen=True)
@@ -40,18 +40,15 @@ class Workers:
         return self.count or usable_cores()
 
     def run(
-        self, task: Callable[[Item], Result], items: Iterable[Item], timeout_s: float | None = None
+        self, task: Callable[[Item], Result], items: Iterable[Item]
     ) -> Iterator[tuple[Item, Result | Exception]]:
-        """Yields each item with its result, or with the error that it ended in, as they finish.
-
-        `timeout_s` stops a task on a local worker process, even one that is stuck in native code.
-        """
+        """Yields each item with its result, or with the error that it ended in, as they finish."""
         items = list(items)
         if self.executor == "ray":
             return _on_ray(task, items, self)
         if self.size == 1 or (len(items) <= 1 and self.count is None):
             return ((item, _attempt(task, item)) for item in items)
-        return _on_processes(task, items, min(self.size, len(items)), timeout_s)
+        return _on_processes(task, items, min(self.size, len(items)))
 
 
 def usable_cores() -> int:
@@ -59,6 +56,17 @@ def usable_cores() -> int:
     import loky
 
     return int(loky.cpu_count())
+
+
+def exit_with_parent(parent_pid: int) -> None:
+    """Ends this process soon after its parent ends, even if that was by SIGKILL."""
+
+    def watch() -> None:
+        while os.getppid() == parent_pid:
+            time.sleep(0.1)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def _attempt(task: Callable[[Item], Result], item: Item) -> Result | Exception:
@@ -76,13 +84,7 @@ def _start_worker(task: Callable[[Any], Any], parent: int, log_level: int) -> No
     _resident_task = task  # sent once, so what it loads (a model, a map) stays loaded
     logging.basicConfig(format="%(message)s")
     logging.getLogger("planner").setLevel(log_level)
-
-    def exit_with_parent() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.5)
-        os._exit(1)
-
-    threading.Thread(target=exit_with_parent, daemon=True).start()
+    exit_with_parent(parent)
 
 
 def _run_resident(item: Any) -> Any:
@@ -90,12 +92,12 @@ def _run_resident(item: Any) -> Any:
 
 
 def _on_processes(
-    task: Callable[[Item], Result], items: list[Item], size: int, timeout_s: float | None
+    task: Callable[[Item], Result], items: list[Item], size: int
 ) -> Iterator[tuple[Item, Result | Exception]]:
     import loky
 
     waiting = iter(items)
-    running: dict[Future, tuple[Item, Any, float]] = {}
+    running: dict[Future, tuple[Item, Any]] = {}
     pools = []
     setup = (task, os.getpid(), logging.getLogger("planner").getEffectiveLevel())
 
@@ -105,25 +107,21 @@ def _on_processes(
                 # A pool for each process: when one dies, the others' tasks go on.
                 pool = loky.ProcessPoolExecutor(1, initializer=_start_worker, initargs=setup, env=_ONE_THREAD)
                 pools.append(pool)
-            running[pool.submit(_run_resident, item)] = item, pool, time.monotonic()
+            running[pool.submit(_run_resident, item)] = item, pool
 
     try:
         for _ in range(size):
             submit_next(None)
         while running:
-            wait(running, timeout=1.0, return_when=FIRST_COMPLETED)
-            for future, (item, pool, started) in list(running.items()):
-                if not future.done() and (timeout_s is None or time.monotonic() - started < timeout_s):
-                    continue
-                del running[future]
-                if future.done() and future.exception() is None:
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                item, pool = running.pop(future)
+                if future.exception() is None:
                     submit_next(pool)
                     yield item, future.result()
-                    continue
-                cause = f"died ({future.exception()})" if future.done() else f"hung for {timeout_s:g} s"
-                pool.shutdown(kill_workers=True)
-                submit_next(None)
-                yield item, WorkerLost("the worker " + " ".join(cause.split()))
+                else:
+                    pool.shutdown(kill_workers=True)
+                    submit_next(None)
+                    yield item, WorkerLost(" ".join(f"the worker died ({future.exception()})".split()))
     finally:
         for pool in pools:
             pool.shutdown(kill_workers=bool(running))

@@ -20,9 +20,10 @@ import torch
 
 from planner.support.errors import InputError
 from planner.support.ray_cluster import LOOPBACK_INTERFACE
+from planner.support.workers import exit_with_parent
 from planner.trainer.distributed import PeerError, Team, join_team
 from planner.trainer.job import Host, Job
-from planner.trainer.signals import STOP_SIGNALS, exit_with_parent, stop_requests
+from planner.trainer.signals import STOP_SIGNALS, stop_requests
 
 T = TypeVar("T")
 Work = Callable[[Job, Team, Host], T]

@@ -11,8 +11,9 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from planner.support.errors import InputError
+from planner.support.workers import exit_with_parent
 from planner.trainer.sampling import Plan
-from planner.trainer.signals import STOP_SIGNALS, exit_with_parent
+from planner.trainer.signals import STOP_SIGNALS
 
 Steps = Generator[list[Any], None, None]
 """For each step, this process's batches: usually one, but there may be several or none."""

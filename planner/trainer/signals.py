@@ -1,9 +1,7 @@
-"""Turning SIGTERM and Ctrl-C into a request to stop, and not outliving a parent."""
+"""Turning SIGTERM and Ctrl-C into a request to stop."""
 
-import os
 import signal
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
@@ -28,14 +26,3 @@ def stop_requests() -> Iterator[Callable[[], bool]]:
     finally:
         for number, handler in before.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
-
-
-def exit_with_parent(parent_pid: int) -> None:
-    """End this process soon after its parent ends, even if that was by SIGKILL."""
-
-    def watch() -> None:
-        while os.getppid() == parent_pid:
-            time.sleep(0.1)
-        os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()
