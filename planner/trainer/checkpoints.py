@@ -128,6 +128,9 @@ class CheckpointFolder:
     def holds_a_run(self) -> bool:
         return any(self.folder.glob("*.pt"))
 
+    def ranked_files(self) -> list[Path]:
+        return list(self.folder.glob("epoch=*-step=*.pt"))
+
     def load_latest(self) -> tuple[Path, Checkpoint] | None:
         """The newest checkpoint that can be resumed, or None if nothing has been saved."""
         faults = []
@@ -156,7 +159,7 @@ class CheckpointFolder:
         """Rank the files that are really there: a kill can leave the folder ahead of `last.pt`."""
         for partial in self.folder.glob(f".*{PARTIAL_SUFFIX}"):
             partial.unlink()
-        for path in self.folder.glob("epoch=*-step=*.pt"):
+        for path in self.ranked_files():
             try:
                 self.ranked[path.name] = ranked.get(path.name) or self._rank(load_checkpoint(path))
             except InputError as error:
@@ -190,9 +193,8 @@ class CheckpointFolder:
         self._prune()
 
     def _rank(self, checkpoint: Checkpoint) -> tuple[float, int]:
-        return badness(checkpoint["metrics"].get(self.config.monitor, math.nan), self.config), checkpoint[
-            "step"
-        ]
+        value = checkpoint["metrics"].get(self.config.monitor, math.nan)
+        return badness(value, self.config), checkpoint["step"]
 
     def _top(self, ranked: Mapping[str, tuple[float, int]]) -> list[str]:
         names = sorted(ranked, key=ranked.__getitem__)

@@ -52,6 +52,11 @@ def find_checkpoint(
             f"{path}: belongs to a different run: {some_of(misfits, 5)}. "
             "Resume with the same settings, or choose another output_dir."
         )
+    if "trainer.save_top_k" in changes and 0 <= folder.config.save_top_k < len(folder.ranked_files()):
+        raise InputError(
+            f"{folder.folder}: {changes['trainer.save_top_k']}, which would delete checkpoints. "
+            "Resume with the earlier value, or first move away or delete the extra epoch=*.pt files."
+        )
 
     log.info("Resuming from %s, at step %d.", path, checkpoint["step"])
     if change := changes.pop("processes", None):

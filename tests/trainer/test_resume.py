@@ -203,6 +203,7 @@ def described(metadata):
         ({"task": described({"path": os})}, "only JSON values"),
         ({"optimizer": OptimizerConfig(name="sgd")}, "trainer.optimizer.name was 'adamw'"),
         ({"monitor": "val/ade"}, "trainer.monitor was 'val/loss'"),
+        ({"save_top_k": 1}, "save_top_k was 2 and is now 1, which would delete checkpoints"),
     ],
 )
 def test_a_run_that_does_not_fit_is_refused_and_changes_nothing(unbroken, settings, message):
@@ -213,6 +214,16 @@ def test_a_run_that_does_not_fit_is_refused_and_changes_nothing(unbroken, settin
     with pytest.raises(InputError, match=message):
         fit(unbroken, **settings)
     assert files() == before
+
+
+def test_save_top_k_may_rise_and_may_fall_once_the_extra_files_are_gone(tmp_path):
+    fit(tmp_path, max_steps=10)
+    fit(tmp_path, max_steps=15, save_top_k=-1)
+    assert ranked_steps(tmp_path) == [5, 10, 15]
+    for path in sorted(tmp_path.glob("checkpoints/epoch=*"))[1:]:
+        path.unlink()
+    assert fit(tmp_path, max_steps=20, save_top_k=1).steps == 20
+    assert len(ranked_steps(tmp_path)) == 1
 
 
 def test_a_folder_in_use_is_refused(tmp_path):
