@@ -41,6 +41,9 @@ from planner.support.files import PARTIAL_SUFFIX, atomic_write, read_json, write
 
 Key = tuple[str, str]  # a scenario's log and token
 
+_TRAINING = "metrics.jsonl"  # an unfinished training run has this, and no summary yet
+_RESULTS = (SUMMARY, SCORES, FAILURES, ROLLOUTS, _TRAINING)
+
 log = logging.getLogger(__name__)
 
 
@@ -90,7 +93,7 @@ class RunFolder:
                     f"output_dir={self.path}: holds a run that differs in its {', '.join(differing)}. "
                     "Choose another output_dir, or delete that run."
                 )
-        elif taken := [name for name in (SUMMARY, SCORES, FAILURES, ROLLOUTS) if (self.path / name).exists()]:
+        elif taken := [name for name in _RESULTS if (self.path / name).exists()]:
             raise InputError(
                 f"output_dir={self.path}: holds other results ({', '.join(taken)}). Choose another folder."
             )
@@ -250,7 +253,8 @@ class _Tally:
 def check_parent(folder: Path) -> None:
     """Refuses to list several runs in a folder whose summary belongs to something else."""
     summary = read_json(folder / SUMMARY) if (folder / SUMMARY).exists() else {"runs": []}
-    if (folder / MANIFEST).exists() or not (isinstance(summary, dict) and "runs" in summary):
+    taken = any((folder / name).exists() for name in (MANIFEST, _TRAINING))
+    if taken or not (isinstance(summary, dict) and "runs" in summary):
         raise InputError(f"output_dir={folder}: holds other results. Choose another output_dir.")
 
 

@@ -1,4 +1,4 @@
-"""Ends a worker that is stuck in native code, where no Python-level time limit can reach it."""
+"""Ends a worker that is stuck where the time limit cannot reach it: in native code, or under a bare `except`."""
 
 import _thread
 import faulthandler
@@ -7,13 +7,15 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from planner.simulation.time_limit import is_overdue
+
 _PING_EVERY_S = 1.0
 _STDERR = 2
 
 
 @contextmanager
 def exit_when_stuck(limit_s: float | None) -> Iterator[None]:
-    """Prints the stack and exits the process if the main thread runs no Python for `limit_s`."""
+    """Prints the stack and exits the process after `limit_s` with no Python run, or in an overdue call."""
     if (
         limit_s is None
         or not hasattr(signal, "SIGUSR1")
@@ -29,7 +31,8 @@ def exit_when_stuck(limit_s: float | None) -> Iterator[None]:
 
     def ping() -> None:
         while not done.wait(_PING_EVERY_S):
-            _thread.interrupt_main(signal.SIGUSR1)
+            if not is_overdue():
+                _thread.interrupt_main(signal.SIGUSR1)
 
     handler, pinger = signal.signal(signal.SIGUSR1, wind_up), threading.Thread(target=ping, daemon=True)
     wind_up()

@@ -13,6 +13,8 @@ from planner.simulation.protocol import Observation, World, frames_of
 from planner.simulation.traffic import ReactiveTraffic, Traffic
 from planner.support.errors import InputError, did_you_mean
 
+_STANDING_M = 1.0
+
 
 class Simulation:
     """The loop itself, for code that wants to do the planning:
@@ -106,6 +108,8 @@ class _Run:
     def _follow(self, plan: Plan, now_us: int, next_us: int, state: np.ndarray, after: np.ndarray) -> None:
         if self.gains is None:
             track_perfectly(plan, next_us, after)
+            if not plan.states[:, VX].any() and np.ptp(plan.states[:, :2], axis=0).max() > _STANDING_M:
+                self.world.notes["plan moves but states a speed of 0, which perfect tracking copies"] += 1
         elif not track(
             plan.time_us, plan.states, now_us, next_us, state, after, self.gains, self.wheelbase_m
         ):

@@ -1,5 +1,6 @@
 """Runs a planner through episodes, so that what goes wrong in one costs only that one."""
 
+import logging
 import math
 from collections.abc import Callable, Sequence
 from time import perf_counter
@@ -14,9 +15,11 @@ from planner.simulation.plan import Plan, PlanError
 from planner.simulation.protocol import Observation, PlannerFactory
 from planner.simulation.time_limit import Limited, time_limit
 from planner.simulation.traffic import Traffic
-from planner.support.errors import InputError
+from planner.support.errors import InputError, describe
 
 TIME_LIMIT_S = 60.0
+
+log = logging.getLogger(__name__)
 
 _Answers = tuple[list[Plan | Exception], list[float]]  # for each observation, its plan and the time taken
 
@@ -40,6 +43,7 @@ class Driver:
                 f"planner={self.name}: its history_s must be a number of seconds, not {wanted_s}."
             )
         self.history_s = max(float(wanted_s), HISTORY_S)  # what to cut its episodes with
+        self.has_failed_as_batch = False
 
 
 def run_episodes(
@@ -67,7 +71,7 @@ def run_episodes(
         observations = simulation.reset()
         while observations:
             if driver.is_batched:
-                answers = _ask_together(limited, driver.planner.plan_batch, observations)
+                answers = _ask_together(limited, driver, observations)
             else:
                 answers = _ask_each(limited, plan_one, simulation.running, observations)
             observations = simulation.step(*answers)
@@ -93,17 +97,29 @@ def _ask_each(limited: Limited, plan: Callable[..., Plan], *arguments: Sequence)
     return plans, times_s
 
 
-def _ask_together(limited: Limited, plan_batch: Callable, observations: list[Observation]) -> _Answers:
+def _ask_together(limited: Limited, driver: Driver, observations: list[Observation]) -> _Answers:
     def plan_all(batch: list[Observation]) -> list[Plan]:
-        plans = list(plan_batch(batch))
+        plans = list(driver.planner.plan_batch(batch))
         if len(plans) != len(batch):
             raise PlanError(f"the planner returned {len(plans)} plans for {len(batch)} observations")
         return plans
 
     count, started = len(observations), perf_counter()
+    fault = None
     if count > 1:
         try:
             return limited(plan_all, observations[:]), [(perf_counter() - started) / count] * count
-        except (Exception, SystemExit):
-            pass  # asking one at a time finds the culprit, and its error
-    return _ask_each(limited, lambda observation: plan_all([observation])[0], observations)
+        except (Exception, SystemExit) as error:
+            fault = describe(error)
+    # Asking one at a time finds the culprit, and its error.
+    plans, times_s = _ask_each(limited, lambda observation: plan_all([observation])[0], observations)
+    if fault and not driver.has_failed_as_batch and not any(isinstance(plan, Exception) for plan in plans):
+        driver.has_failed_as_batch = True
+        log.warning(
+            "%s failed on %d scenarios together (%s) but not on each alone. Such steps are planned one "
+            "scenario at a time, which is slow; a lower lockstep may avoid them.",
+            driver.name,
+            count,
+            fault,
+        )
+    return plans, times_s

@@ -20,6 +20,8 @@ class _Overdue(BaseException):
 class _Alarm(event.Listener):
     """Does not count the time that Numba takes to compile or load kernels."""
 
+    has_rung = False  # during the present call. A process has one timer, so this is the class's.
+
     def __init__(self, limit_s: float) -> None:
         self.limit_s, self.armed, self.compiling = limit_s, False, 0
 
@@ -28,15 +30,19 @@ class _Alarm(event.Listener):
             try:
                 self.armed = True
                 self._wind_up()
-                return function(*arguments)
+                result = function(*arguments)
+                if _Alarm.has_rung:  # a bare `except` caught it
+                    raise _Overdue
+                return result
             finally:
-                self.armed = False
+                self.armed = _Alarm.has_rung = False
         except _Overdue as overdue:
-            self.armed = False  # it may have rung just before the line above
+            self.armed = _Alarm.has_rung = False  # it may have rung just before the line above
             raise PlanError(f"the planner took longer than its limit of {self.limit_s:g} s") from overdue
 
     def ring(self, *_: object) -> None:
         if self.armed and not self.compiling:
+            _Alarm.has_rung = True
             raise _Overdue
 
     def _wind_up(self) -> None:
@@ -48,6 +54,11 @@ class _Alarm(event.Listener):
     def on_end(self, _: event.Event) -> None:
         self._wind_up()
         self.compiling -= 1
+
+
+def is_overdue() -> bool:
+    """Whether a call goes on although it has been interrupted."""
+    return _Alarm.has_rung
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from planner.datasets.filter import ScenarioFilter
@@ -53,6 +54,9 @@ class Faulty(SimplePlanner):
             if fault == "stick":
                 signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGALRM])
                 time.sleep(600)
+            while fault == "retry":
+                with suppress(BaseException):
+                    time.sleep(600)
             raise RuntimeError("no [bold]plan")
         return super().plan(observation)
 

@@ -146,6 +146,7 @@ def test_argoverse_scenarios_that_end_with_their_logs(shared, tmp_path):
     assert [results(run) for run in runs] == [results(rescore(run)) for run in runs]
 
 
+@pytest.mark.xdist_group("ray")
 def test_ray_gives_the_same_results(standin, tmp_path):
     pytest.importorskip("ray")
     planner = partial(Batched, tmp_path)
@@ -183,17 +184,18 @@ def test_when_all_fail_there_is_no_score(standin, tmp_path):
 
 
 def test_a_dead_or_hung_worker_costs_only_the_culprit(standin, tmp_path):
-    killed, asleep, stuck = standin.tokens[0], standin.tokens[1], standin.tokens[5]
+    killed, asleep, retrying, stuck = (standin.tokens[index] for index in (0, 1, 2, 5))
     faults = {
         standin.start_us(killed): "kill",
         standin.start_us(asleep): "sleep",
+        standin.start_us(retrying): "retry",
         standin.start_us(stuck): "stick",
     }
     (run,) = standin.simulate(partial(Faulty, faults), tmp_path, 8, workers=Workers(2), time_limit_s=1)
     reasons = {failure.scenario: failure.reason for failure in run.failures}
-    assert (reasons.keys(), run.summary["scored"]) == ({killed, asleep, stuck}, 5)
+    assert (reasons.keys(), run.summary["scored"]) == ({killed, asleep, retrying, stuck}, 4)
     assert "limit of 1 s" in reasons[asleep]
-    assert all("the worker died" in reasons[token] for token in (killed, stuck))
+    assert all("the worker died" in reasons[token] for token in (killed, retrying, stuck))
 
 
 def test_missing_tokens_make_the_score_partial(standin, tmp_path):

@@ -115,11 +115,12 @@ def test_a_planners_identity_follows_its_code_and_what_it_closes_over():
 
 
 @pytest.mark.parametrize("modes", ["reactive", MODES])
-def test_another_commands_results_are_not_overwritten(standin, tmp_path, modes):
-    (tmp_path / "summary.json").write_text('{"steps": 7}')
+@pytest.mark.parametrize("name", ["summary.json", "metrics.jsonl"])
+def test_another_commands_results_are_not_overwritten(standin, tmp_path, name, modes):
+    (tmp_path / name).write_text('{"steps": 7}')
     with pytest.raises(InputError, match="holds other results"):
         standin.simulate("simple", tmp_path, 1, modes=modes)
-    assert (tmp_path / "summary.json").read_text() == '{"steps": 7}'
+    assert (tmp_path / name).read_text() == '{"steps": 7}'
 
 
 def test_hostile_names_stay_inside_and_changed_logs_are_noticed(shared, standin, tmp_path):

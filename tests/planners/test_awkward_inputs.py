@@ -112,6 +112,12 @@ def test_a_short_log_on_overlapping_two_vertex_lanes_that_link_directly(name):
     assert rollout.objects.position[-1, 0] > 47
 
 
+@pytest.mark.parametrize("name", NAMES)
+def test_perfect_tracking_names_a_plan_that_states_no_speed(name):
+    (rollout,) = run_episodes([episode(steps=5)], planner_class(name), controller="perfect")
+    assert ["states a speed of 0" in note for note in rollout.notes] == [True] * (name == "pdm_closed")
+
+
 def test_the_level_search_equals_one_that_queues_every_way():
     rng = np.random.default_rng(0)
     for _ in range(200):

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 import weakref
+from contextlib import suppress
 from functools import partial
 
 import numba
@@ -115,10 +116,17 @@ def hang(plan):
             continue
 
 
+def return_late(plan):
+    with suppress(BaseException):
+        time.sleep(10)
+    return plan
+
+
 FAULTS = {
     "division by zero": lambda plan: 1 / 0,
     "exit": lambda plan: sys.exit(3),
     "longer than its limit of 0.5 s": hang,
+    "the planner took longer": return_late,
     "at step 3, the planner returned a NoneType": lambda plan: None,
     "NaN": lambda plan: Plan(plan.time_us, plan.states * np.nan),
     "two poses or more": lambda plan: Plan(plan.time_us[:1], plan.states[:1]),
@@ -167,6 +175,18 @@ def test_a_batch_planner_must_answer_every_observation():
     for error in run_episodes([episode(), episode()], Silent):
         assert isinstance(error, PlanError)
         assert "0 plans for 1 observations" in str(error)
+
+
+def test_a_planner_that_fails_only_on_batches_finishes_with_one_warning(caplog):
+    class OneAtATime:
+        def plan_batch(self, observations):
+            (observation,) = observations
+            return [straight_on(observation)]
+
+    run_episodes([episode(steps=5), episode(steps=5, at=(0, 1))], partial(FaultyBatch, lambda plan: 1 / 0))
+    assert not caplog.text  # there, one scenario is to blame
+    assert [len(rollout) for rollout in run_episodes([episode(steps=3)] * 2, OneAtATime)] == [3, 3]
+    assert caplog.text.count("OneAtATime failed on 2 scenarios together (ValueError: too many values") == 1
 
 
 def test_compiling_does_not_count_against_the_time_limit():
