@@ -1,5 +1,6 @@
 """The `planner` command. It imports a command's module only when that command is asked for."""
 
+import errno
 import logging
 import os
 import sys
@@ -21,7 +22,7 @@ COMMANDS = {
     "export": "convert a checkpoint to nuplan-devkit's format, or from it",
 }
 
-SOME_FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+SOME_FAILED, BAD_INPUT, INTERRUPTED, PIPE_CLOSED = 1, 2, 130, 141
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -58,19 +59,23 @@ def guarded(action: Callable[[], int]) -> int:
     messages.addHandler(handler)
     messages.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
     try:
-        return action()
+        status = action()
+        sys.stdout.flush()
+        return status
     except InputError as error:
         print(f"error: {error}", file=sys.stderr)
         return BAD_INPUT
     except (FloatingPointError, ChildProcessError) as error:  # training diverged, or lost a process
         print(f"error: {error}", file=sys.stderr)
         return SOME_FAILED
+    except BrokenPipeError:  # the reader has left, as `head` does
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return PIPE_CLOSED
     except OSError as error:
-        if error.filename is None:
+        if error.filename is None and error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise
-        print(
-            f"error: {error.filename}: {error.strerror}. What was finished before is kept.", file=sys.stderr
-        )
+        where = error.filename or "writing failed"
+        print(f"error: {where}: {error.strerror}. What was finished before is kept.", file=sys.stderr)
         return BAD_INPUT
     except KeyboardInterrupt:
         print("Interrupted. What was finished before is kept.", file=sys.stderr)

@@ -13,7 +13,7 @@ from planner.cli.options import (
     features_from,
     open_keys,
 )
-from planner.cli.output import plain, recorded, require_no_run, write_summary
+from planner.cli.output import free_folder, plain, recorded, write_summary
 from planner.pipeline.cache import CacheResult, build_cache
 from planner.support.files import write_json
 
@@ -27,9 +27,8 @@ class Options(DataOptions):
 
 
 def run(options: Options) -> int:
-    output, features = options.output("cache"), features_from(options.features)
+    output, features = free_folder(options.output("cache"), "cache"), features_from(options.features)
     dataset = options.dataset()
-    require_no_run(output)
     with recorded(
         output, replace(options, features=resolved_features(options.features, features.settings()))
     ):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from planner.cli import simulate, train
 from planner.cli.options import CommandOptions
-from planner.cli.output import recorded, write_summary
+from planner.cli.output import free_folder, recorded, write_summary
 from planner.cli.overrides import parse
 from planner.datasets.town import TownConfig, generate_log, generate_map
 from planner.report import write_report
@@ -27,7 +27,7 @@ class Options(CommandOptions):
 
 def run(options: Options) -> int:
     require(options.logs >= 2, "logs", options.logs, "must be at least 2, as one is kept from training")
-    output = options.output("demo")
+    output = free_folder(options.output("demo"), "demo")
     shared = [f"data.root={output / 'town'}", f"seed={options.seed}", f"workers={options.workers or 'null'}"]
     with recorded(output, options):
         _heading("Generating a town and its traffic")
@@ -45,7 +45,7 @@ def run(options: Options) -> int:
         keys += [f"scenario_filter.log_names={','.join(trained.val_logs)}"]
         keys += [f"scenario_filter.limit_total_scenarios={options.scenarios}"]
         runs = simulate.simulate_with(parse(simulate.Options, [*shared, *keys]), output / "simulate")
-        status = simulate.conclude(runs, output / "simulate")
+        status = simulate.conclude(runs, output / "simulate", reported=True)
 
     page = write_report([*runs, output / "train"], output / "report", title="Generated town")
     ade, baseline = (

@@ -12,21 +12,20 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from rich.console import Console
 
 from planner.cache.folder import CacheFolder
 from planner.cache.reader import Cache
 from planner.cli import SOME_FAILED
 from planner.cli.options import DataOptions
-from planner.cli.output import record_unless_taken
+from planner.cli.output import record_unless_taken, results_in
+from planner.cli.scores import show_scores
 from planner.compat.results import is_devkit_results, read_devkit_results
 from planner.datasets.dataset import Dataset
 from planner.datasets.discovery import find_files
 from planner.datasets.index import Entry, load_index
 from planner.datasets.selection import select
 from planner.datasets.tokens import token_text
-from planner.pipeline.run import MANIFEST, Run
-from planner.pipeline.score_table import score_table
+from planner.pipeline.run import Run
 from planner.report.training import is_training, read_history
 from planner.support.arrays import map_arrays
 from planner.support.errors import InputError, describe, some_of
@@ -76,10 +75,8 @@ def _inspect(path: Path, options: Options) -> list[Facts]:
         return [_checkpoint(path)]
     if _is_cache(path):
         return [_cache(path)]
-    if is_training(path):
-        return [_training(path)]
-    if (path / MANIFEST).exists() or any(path.glob(f"*/*/{MANIFEST}")):
-        return [_run(found) for found in Run.open_all(path)]
+    if results := results_in(path):
+        return [_training(folder) if is_training(folder) else _run(Run.open(folder)) for folder in results]
     if name := options.data.get("name") or _dataset_in(path):
         return [_dataset(replace(options, data=options.data | {"name": name, "root": str(path)}))]
     if is_devkit_results(path):
@@ -221,9 +218,12 @@ def _checkpoint(path: Path) -> Facts:
     }
     with suppress(InputError):  # one of nuplan-devkit's has none of these
         stored = load_checkpoint(path)
-        facts |= {key: stored[key] for key in ("step", "epoch", "metrics")} | {
-            "can_resume": "training" in stored
-        }
+        facts["can_resume"] = "training" in stored
+        try:
+            facts |= {key: int(stored[key]) for key in ("step", "epoch")}
+            facts["metrics"] = {str(name): float(value) for name, value in stored["metrics"].items()}
+        except (AttributeError, TypeError, ValueError):
+            facts["problems"] = ["Its step, epoch or metrics are damaged."]
     return facts
 
 
@@ -260,7 +260,7 @@ def _counts(names: list[str], codes: np.ndarray) -> dict[str, int]:
 def _show(facts: Facts) -> None:
     print(f"{facts['path']}: {facts['kind']}")
     if "summary" in facts:
-        Console().print(score_table(Run.open(facts["path"])))
+        show_scores([Run.open(facts["path"])])
     else:
         _show_table(
             {key.replace("_", " "): value for key, value in facts.items() if key not in ("kind", "path")}, 1

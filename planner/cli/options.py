@@ -11,8 +11,8 @@ from planner.datasets.dataset import Dataset
 from planner.datasets.filter import ScenarioFilter
 from planner.datasets.splits import Split, SplitName
 from planner.support.errors import InputError
-from planner.support.plugins import load, load_module, typed_arguments
-from planner.support.settings import convert, option, require
+from planner.support.plugins import build, load, load_module, typed_arguments
+from planner.support.settings import convert, from_mapping, option, require
 from planner.support.workers import Workers
 
 Kinds = Callable[[], dict[str, Any]]
@@ -105,7 +105,6 @@ FEATURES_HELP = (
 def features_from(values: dict[str, Any]) -> Any:
     """The FeatureSet that the `features` keys describe."""
     from planner.features.feature_set import FeatureBuilder
-    from planner.support.settings import from_mapping
 
     own, kinds = dict(values), feature_kinds()
     name = own.pop("name", "default")
@@ -115,12 +114,12 @@ def features_from(values: dict[str, Any]) -> Any:
         kind = load(target, "features.extra")
         is_builder = isinstance(kind, type) and issubclass(kind, FeatureBuilder)
         require(is_builder, "features.extra", target, "must be a subclass of planner.FeatureBuilder")
-        builders.append(
-            kind(**typed_arguments(kind, own.pop(kind.__name__, {}), f"features.{kind.__name__}"))
-        )
+        builders.append(build(kind, own.pop(kind.__name__, {}), f"features.{kind.__name__}"))
     return replace(from_mapping(kinds[name], own, "features."), extra=tuple(builders))
 
 
 def functions_from(targets: tuple[str, ...], key: str) -> dict[str, Any]:
     """The user's own functions, each under its name."""
-    return {target.rpartition(":")[2]: load(target, key) for target in targets}
+    functions = {target.rpartition(":")[2]: load(target, key) for target in targets}
+    require(len(functions) == len(targets), key, ",".join(targets), "two have the same name")
+    return functions

@@ -1,5 +1,6 @@
 """What every command leaves in its output folder."""
 
+import logging
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -10,16 +11,22 @@ from typing import Any
 import yaml
 
 from planner.pipeline.run import MANIFEST, SUMMARY
+from planner.report.training import is_training
 from planner.support.errors import InputError
 from planner.support.files import atomic_write, read_json, write_json
 
 CONFIG = "config.yaml"
+
+_DEEPEST_RESULT = 3  # as in runs/NAME/PLANNER/MODE
+
+log = logging.getLogger(__name__)
 
 
 @contextmanager
 def recorded(folder: Path, options: Any, *, write: bool = True) -> Iterator[None]:
     """Saves the options, which `config=FILE` reads back. A command that is refused leaves the folder as it was."""
     path, is_new = folder / CONFIG, write and not folder.exists()
+    before = set(folder.glob("[!.]*"))
     content = yaml.safe_dump(plain(options), sort_keys=False, allow_unicode=True).encode()
 
     def save() -> None:
@@ -33,7 +40,7 @@ def recorded(folder: Path, options: Any, *, write: bool = True) -> Iterator[None
         yield
     except InputError:
         with suppress(OSError):
-            if first and [child.name for child in folder.iterdir()] == [CONFIG]:
+            if first and set(folder.glob("[!.]*")) == before | {path}:
                 path.unlink()
                 if is_new:
                     folder.rmdir()
@@ -55,10 +62,33 @@ def record_unless_taken(folder: Path, command: str, options: Any, summary: dict[
 
 
 def require_no_run(folder: Path) -> None:
-    if (folder / MANIFEST).exists():
+    holds_runs = (folder / MANIFEST).exists()
+    with suppress(InputError, TypeError):
+        holds_runs = holds_runs or "runs" in read_json(folder / SUMMARY)
+    if holds_runs:
         raise InputError(
-            f"output_dir={folder}: holds a simulation run, whose summary would be lost. Choose another."
+            f"output_dir={folder}: holds simulation results, whose summary would be lost. Choose another."
         )
+
+
+def free_folder(folder: Path, command: str) -> Path:
+    """`folder`, or a folder inside it if its config.yaml and summary.json are a training's."""
+    require_no_run(folder)
+    if not is_training(folder):
+        return folder
+    log.info("%s holds a training, so this command's files go to %s.", folder, folder / command)
+    return folder / command
+
+
+def results_in(folder: Path, depth: int = _DEEPEST_RESULT) -> list[Path]:
+    """The runs and the training folders at or below a folder, in alphabetical order."""
+    with suppress(OSError):
+        if (folder / MANIFEST).exists():
+            return [folder]
+        inner = sorted(folder.glob("[!.]*/")) if depth else []
+        below = [found for child in inner for found in results_in(child, depth - 1)]
+        return [folder, *below] if is_training(folder) else below
+    return []
 
 
 def write_summary(folder: Path, summary: Mapping[str, Any]) -> None:

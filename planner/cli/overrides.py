@@ -12,7 +12,8 @@ from typing import Any, TypeVar
 
 import planner
 from planner.support.errors import InputError, did_you_mean
-from planner.support.settings import from_mapping
+from planner.support.files import exists
+from planner.support.settings import convert, from_mapping
 from planner.support.text import read_yaml
 
 Options = TypeVar("Options")
@@ -29,23 +30,26 @@ def parse(kind: type[Options], arguments: Sequence[str]) -> Options:
     typed: dict[str, Any] = {}
     for argument in arguments:
         match = _OVERRIDE.fullmatch(argument)
-        if "paths" in keys and (match is None or Path(argument).exists()):
+        if "paths" in keys and (exists(argument) or not (match or argument.startswith("-"))):
             typed.setdefault("paths", []).append(argument)
         elif match:
             typed[match[1]] = parse_value(match[2])
         elif argument.startswith("~"):
             typed[argument[1:]] = None
         else:
+            key = argument.lstrip("-").partition("=")[0].replace("-", "_")
+            hint = did_you_mean(key, [f"{known}=" for known in (*keys, "config")])
             raise InputError(
-                f"{argument}: options are written key=value, with no dashes and no spaces around =."
+                f"{argument}: options are written key=value, with no dashes and no spaces around =.{hint}"
             )
     values = _composed(typed)
     typed.pop("recipe", None)
     if path := typed.pop("config", None):
-        saved = read_yaml(Path(path).expanduser())
+        saved = read_yaml(convert(Path, path, "config"))
         if not isinstance(saved, dict):
             raise InputError(f"config={path}: expected keys and values.")
         _merge(values, saved)
+        _outrank_planner_tables(values, typed)
     _merge(values, typed)
     return from_mapping(kind, _interpolated(values, values))
 
@@ -97,10 +101,31 @@ def _merge(values: dict[str, Any], changes: Mapping[str, Any], prefix: str = "")
         *parents, name = (f"{key}.name" if key in _CHOICES else key).split(".")
         table = values
         for depth, parent in enumerate(parents, 1):
-            table = table.setdefault(parent, {})
+            if table.get(parent, "") == "":  # absent, or a heading left empty
+                table[parent] = {}
+            table = table[parent]
             if not isinstance(table, dict):
                 raise InputError(f"{key}: {'.'.join(parents[:depth])} is a value, and has no keys.")
         table[name] = value
+
+
+def _outrank_planner_tables(values: dict[str, Any], typed: Mapping[str, Any]) -> None:
+    """A config.yaml has a table for each planner. None may outlive its planner, or beat a typed `planner.key`."""
+    if not isinstance(tables := values.get("planner"), dict):
+        return
+    chosen = _planner_names(typed.get("planner"))
+    for name in _planner_names(tables.get("name")):
+        if chosen and name not in chosen:
+            tables.pop(name, None)
+        elif isinstance(tables.get(name), dict):
+            for dotted, value in typed.items():
+                group, _, key = dotted.partition(".")
+                if group == "planner" and key.partition(".")[0] in tables[name]:
+                    _merge(values, {key: value}, f"planner.{name}.")
+
+
+def _planner_names(targets: Any) -> list[str]:
+    return [target.rpartition(":")[2] for target in convert(tuple[str, ...] | None, targets, "planner") or ()]
 
 
 def _interpolated(value: Any, root: dict[str, Any]) -> Any:

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from planner.cli.options import CommandOptions
-from planner.cli.output import record_unless_taken
+from planner.cli.output import record_unless_taken, results_in
 from planner.compat.results import DevkitResult, is_devkit_results, read_devkit_results
-from planner.pipeline.run import MANIFEST, Run
+from planner.pipeline.run import Run
 from planner.report import write_report
 from planner.report.sheet import Note, Row, Sheet
 from planner.report.training import is_training
@@ -48,14 +48,11 @@ def run(options: Options) -> int:
 
 
 def _open(path: Path) -> list[Run | Sheet | Path]:
-    if is_training(path):
-        return [path]
-    try:
-        return [*Run.open_all(path)]
-    except InputError:
-        if (path / MANIFEST).exists() or not is_devkit_results(path):
-            raise
-    return [_sheet(result) for result in read_devkit_results(path)]
+    if found := results_in(path):
+        return [folder if is_training(folder) else Run.open(folder) for folder in found]
+    if is_devkit_results(path):
+        return [_sheet(result) for result in read_devkit_results(path)]
+    return [Run.open(path)]  # which says why it is none
 
 
 def _gif_files(runs: list[Run], tokens: tuple[str, ...]) -> dict[str, tuple[Run, str]]:

@@ -4,24 +4,24 @@ Several planners or modes, as in planner=idm,pdm_closed, write a run each under 
 """
 
 import inspect
+import shlex
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
-from rich.console import Console
-
 from planner.cli import SOME_FAILED
 from planner.cli.options import DataOptions, functions_from, open_keys
 from planner.cli.output import recorded
+from planner.cli.scores import show_scores
 from planner.pipeline.run import Run
-from planner.pipeline.score_table import score_table
 from planner.pipeline.simulate import LOCKSTEP, simulate
 from planner.planners import PLANNERS, planner_class
 from planner.scoring.rollout import Mode
 from planner.simulation import LQR, TIME_LIMIT_S, Traffic
 from planner.support.errors import InputError
-from planner.support.plugins import load, typed_arguments
+from planner.support.files import exists
+from planner.support.plugins import is_plugin, load, typed_arguments
 from planner.support.settings import convert, option
 
 EXAMPLE = """\
@@ -49,9 +49,10 @@ def run(options: Options) -> int:
     return conclude(simulate_with(options, output), output)
 
 
-def conclude(runs: list[Run], output: Path) -> int:
-    Console().print(score_table(runs))
-    print(f"Results are in {output}.")
+def conclude(runs: list[Run], output: Path, *, reported: bool = False) -> int:
+    show_scores(runs)
+    next_step = "" if reported else f" To play them: planner report {shlex.quote(str(output))}"
+    print(f"Results are in {output}.{next_step}")
     return SOME_FAILED if any(run.has_failures for run in runs) else 0
 
 
@@ -84,9 +85,14 @@ def _planners(values: dict[str, Any], plugins: tuple[str, ...]) -> dict[str, par
     if not chosen:
         raise InputError(f"planner: choose one of {', '.join(PLANNERS)}, or your own as file.py:Name.")
     file, _, name = str(chosen).rpartition(":")
-    is_one_file = name.isidentifier() and Path(file).is_file()  # even with a comma in its path
+    is_one_file = (
+        name.isidentifier() and file.endswith(".py") and exists(file)
+    )  # even with a comma in its path
     targets = (chosen,) if is_one_file else convert(tuple[str, ...], chosen, "planner")
-    kinds = {t.rpartition(":")[2]: load(t, "planner") if ":" in t else planner_class(t) for t in targets}
+    kinds = {
+        target.rpartition(":")[2]: load(target, "planner") if is_plugin(target) else planner_class(target)
+        for target in targets
+    }
     if len(kinds) < len(targets):
         raise InputError(f"planner={','.join(targets)}: two have the same name.")
     own: dict[str, Any] = {

@@ -13,8 +13,8 @@ from planner.models.devkit_checkpoint import imported
 from planner.models.devkit_pickle import lightning_weights
 from planner.models.lanegcn import LaneGCN
 from planner.models.model import Model
-from planner.support.errors import InputError, did_you_mean
-from planner.support.plugins import as_json, imported_subclass, load, typed_arguments
+from planner.support.errors import InputError, describe, did_you_mean, some_of
+from planner.support.plugins import as_json, build, imported_subclass, is_plugin, load, typed_arguments
 from planner.trainer.checkpoints import load_checkpoint, load_weights
 
 MODELS: dict[str, type[Model]] = {"lanegcn": LaneGCN, "lanegcn_devkit": DevkitLaneGCN}
@@ -22,7 +22,7 @@ MODELS: dict[str, type[Model]] = {"lanegcn": LaneGCN, "lanegcn_devkit": DevkitLa
 
 def model_class(model: str | type[Model]) -> type[Model]:
     """A built-in model by name, or the user's own as a class or as `file.py:Name`."""
-    if isinstance(model, str) and ":" not in model and model not in MODELS:
+    if isinstance(model, str) and not is_plugin(model) and model not in MODELS:
         known = ", ".join(MODELS)
         raise InputError(f"model={model}: must be {known} or file.py:Name.{did_you_mean(model, MODELS)}")
     kind = (MODELS.get(model) or load(model, "model")) if isinstance(model, str) else model
@@ -43,7 +43,7 @@ def describe_model(kind: type[Model], settings: Mapping[str, Any]) -> dict[str, 
 
 
 def build_model(kind: type[Model], features: FeatureSet, settings: Mapping[str, Any]) -> Model:
-    return kind(features, **typed_arguments(kind, settings, "model"))
+    return build(kind, settings, "model", features)
 
 
 @dataclass(frozen=True)
@@ -61,16 +61,30 @@ def load_trained(path: str | Path, devkit_features: Mapping[str, Any] | None = N
     One of nuplan-devkit does not store its features; `devkit_features` are those that were not its defaults.
     """
     path = Path(path).expanduser()
+    try:
+        trained = _read(path, devkit_features or {})
+    except InputError:
+        raise
+    except Exception as error:  # corrupt bytes and values of the wrong kind surface as many types
+        cause = " ".join(describe(error).split())[:300]
+        raise InputError(f"{path}: damaged, or its model cannot be built ({cause}).") from error
+    if lost := [name for name, weight in trained.model.named_parameters() if weight.isnan().any()]:
+        raise InputError(f"{path}: has weights that are NaN: {some_of(lost, 3)}.")
+    return trained
+
+
+def _read(path: Path, devkit_features: Mapping[str, Any]) -> Trained:
     if (state := lightning_weights(path)) is not None:
-        network, sizes = imported(state, devkit_features or {}, path)
+        network, sizes = imported(state, devkit_features, path)
         return Trained(network.eval(), describe_model(DevkitLaneGCN, sizes), [])
     if devkit_features:
         raise InputError(f"{path}: carries its own features. Only a nuplan-devkit checkpoint's can be set.")
     checkpoint = load_checkpoint(path)
-    metadata = checkpoint.get("metadata", {})
     try:
+        metadata = dict(checkpoint["metadata"])
         description, feature_settings = dict(metadata["model"]), metadata["features"]
         name, settings = description["name"], dict(description["settings"])
+        training_logs = [str(name) for name in metadata.get("training_logs", [])]
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path}: a checkpoint, but not of a planning model ({error!r}).") from error
     kind = MODELS.get(name) or imported_subclass(Model, name, path)
@@ -80,7 +94,7 @@ def load_trained(path: str | Path, devkit_features: Mapping[str, Any] | None = N
     except InputError as error:
         raise InputError(f"{path}: its model cannot be built. {error}") from error
     load_weights(model, checkpoint["model"], path)
-    return Trained(model.eval(), description, metadata.get("training_logs", []))
+    return Trained(model.eval(), description, training_logs)
 
 
 def load_model(path: str | Path) -> Model:

@@ -16,6 +16,7 @@ from planner.support.settings import require
 
 _SPEED_SCALE_MPS = 5.0
 _LANE_INPUTS = 5 + LANE_FLAGS
+_MOST_OF_A_PART, _WIDEST = 256, 4096  # so that a slip or a damaged file does not fill the memory
 
 
 class LaneGCN(Model):
@@ -46,7 +47,8 @@ class LaneGCN(Model):
             "heads": heads,
             "modes": modes,
         }.items():
-            require(value >= 1, f"model.{key}", value, "must be at least 1")
+            require(1 <= value <= _MOST_OF_A_PART, f"model.{key}", value, f"must be 1 to {_MOST_OF_A_PART}")
+        require(width <= _WIDEST, "model.width", width, f"must be at most {_WIDEST}")
         require(
             width > 0 and width % heads == 0,
             "model.width",
@@ -54,11 +56,7 @@ class LaneGCN(Model):
             f"must be a multiple of model.heads, {heads}",
         )
         require(0 <= ego_dropout <= 1, "model.ego_dropout", ego_dropout, "must be 0 to 1")
-        self.modes, self.poses, self.step_s = (
-            modes,
-            features.future_poses,
-            features.pose_step_s,
-        )
+        self.modes, self.poses, self.step_s = modes, features.future_poses, features.pose_step_s
         self.ego_history, self.ego_dropout = ego_history, ego_dropout
 
         self.lane_encoder = mlp(_LANE_INPUTS, width)
@@ -152,9 +150,8 @@ class LaneGCN(Model):
         start = speed[:, None, None].expand(-1, self.modes, 1)
         speeds = softplus(start + controls[..., 0].cumsum(dim=2) * self.step_s, beta=5.0)
         mean_speeds = (speeds + torch.cat([start, speeds[..., :-1]], dim=2)) / 2
-        turns = (
-            0.1 * self.step_s * controls[..., 1] * torch.tanh(mean_speeds / 2)
-        )  # a standing car cannot turn
+        # A standing car cannot turn.
+        turns = 0.1 * self.step_s * controls[..., 1] * torch.tanh(mean_speeds / 2)
         heading = turns.cumsum(dim=2)
         course, distance = heading - turns / 2, mean_speeds * self.step_s
         x, y = (distance * course.cos()).cumsum(dim=2), (distance * course.sin()).cumsum(dim=2)

@@ -67,6 +67,8 @@ class PlanningTask(Task):
         self.losses, self.own_metrics, self.closed_loop = dict(losses), dict(metrics or {}), closed_loop
         self.metadata = dict(metadata or {})
         further = {"default": (BASELINE,), "devkit": DEVKIT_ERRORS}.get(model.features.name, ())
+        if taken := self.own_metrics.keys() & {*ERRORS, *further, "loss"}:
+            raise InputError(f"metrics: there is a built-in {min(taken)} already. Give yours another name.")
         self.metrics = {
             name: MeanMetric(nan_strategy="disable") for name in (*ERRORS, *further, *self.own_metrics)
         }
@@ -78,7 +80,8 @@ class PlanningTask(Task):
         prediction, features = self._predict(batch), self.model.features
         with torch.autocast(batch.target.device.type, enabled=False):
             values = errors(prediction, batch, features.pose_step_s)
-            values |= {name: metric(prediction, batch) for name, metric in self.own_metrics.items()}
+            for name, metric in self.own_metrics.items():
+                values[name] = _for_each_sample(metric(prediction, batch), batch, f"metrics: {name}")
         # A sample at the very end of its log has no target, so it has no error either.
         has_target = batch.target_valid.any(dim=1).float()
         inputs = {name: (torch.where(has_target > 0, value, 0), has_target) for name, value in values.items()}
@@ -99,7 +102,21 @@ class PlanningTask(Task):
 
     def _step(self, batch: SceneGraph, prediction: Prediction, metric_inputs: Mapping[str, Any]) -> Step:
         scale = batch.loss_weight if "loss_weight" in batch else 1.0
-        terms = {name: (term(prediction, batch) * scale).mean() for name, (_, term) in self.losses.items()}
+        terms = {
+            name: (_for_each_sample(term(prediction, batch), batch, f"loss.{name}") * scale).mean()
+            for name, (_, term) in self.losses.items()
+        }
         loss = torch.stack([weight * terms[name] for name, (weight, _) in self.losses.items()]).sum()
         logs = {"terms": {name: value.detach() for name, value in terms.items()}}
         return Step(loss, batch.num_graphs, logs, batch.names if "names" in batch else (), metric_inputs)
+
+
+def _for_each_sample(value: Any, batch: SceneGraph, owner: str) -> torch.Tensor:
+    """Any other shape would broadcast against the samples' weights, and so lose them."""
+    samples = batch.target.size(0)
+    if not isinstance(value, torch.Tensor) or value.shape not in ((), (samples,), (samples, 1)):
+        given = list(value.shape) if isinstance(value, torch.Tensor) else type(value).__name__
+        raise InputError(
+            f"{owner} must return a tensor with a value for each sample, [{samples}], not {given}."
+        )
+    return value.flatten().expand(samples)

@@ -96,8 +96,9 @@ def build_cache(
 def _announce(result: CacheResult, path: str | Path) -> None:
     log.info(
         f"Cached {result.cached:,} of {result.requested:,} samples in %s, {result.built:,} of them new: "
-        f"{result.empty_agents:,} without agents, {result.empty_lanes:,} without lanes. "
-        f"Skipped {result.skipped:,} frames too near an end of their log.",
+        f"{result.empty_agents:,} without agents, {result.empty_lanes:,} without lanes."
+        + f" Skipped {result.skipped:,} frames too near an end of their log."
+        * (result.skipped > 0),
         path,
     )
     for noun, missing in (("tokens", result.missing_tokens), ("logs", result.missing_logs)):

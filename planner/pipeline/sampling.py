@@ -12,7 +12,7 @@ from planner.datasets.filter import ScenarioFilter
 from planner.datasets.splits import split_logs
 from planner.datasets.thinning import UNKNOWN_TYPE, apply_limits
 from planner.datasets.tokens import token_numbers, token_text
-from planner.support.errors import InputError, some_of
+from planner.support.errors import InputError, did_you_mean, some_of
 from planner.support.settings import option, require
 
 _NEED_THE_DATASET = ("map_names", "remove_invalid_goals", "token_set_path")
@@ -40,6 +40,12 @@ class Sampling:
         for key in ("type_weights", "loss_weights"):
             for name, weight in getattr(self, key).items():
                 require(0 <= weight < np.inf, f"sampling.{key}.{name}", weight, "must be 0 or more")
+
+    def warn_of_absent_types(self, contents: Contents) -> None:
+        for key in ("type_weights", "loss_weights"):
+            if absent := sorted(getattr(self, key).keys() - set(contents.type_names)):
+                hint = did_you_mean(absent[0], contents.type_names)
+                log.warning("sampling.%s: the cache has no sample of %s.%s", key, some_of(absent), hint)
 
     def draw_weights(self, contents: Contents, rows: np.ndarray) -> np.ndarray | None:
         if not self.balance and not self.type_weights:

@@ -103,6 +103,7 @@ def train(
     train_logs, val_logs = logs_among(cache.contents, train_rows), logs_among(cache.contents, val_rows)
     named = (augmentation, {}) if isinstance(augmentation, str) else augmentation
     varied = augmentation_for(cache.features, *named) if isinstance(named, tuple) else named
+    sampling.warn_of_absent_types(cache.contents)
     weights = (
         sampling.draw_weights(cache.contents, train_rows),
         sampling.weights_in_loss(cache.contents, train_rows),
@@ -133,7 +134,7 @@ def train(
     fitted = runner.fit(
         PlanningTask(network, terms, metrics, metadata, driving_test), train_samples, val_samples
     )
-    best = Path(output_dir, "checkpoints", "best.pt")
+    best = runner.output_dir / "checkpoints" / "best.pt"
     checkpoint = best if best.exists() else best.with_name("last.pt")
     return TrainResult(
         fitted.steps,
@@ -177,7 +178,7 @@ def evaluate(
 
 
 def _trainer(config: TrainerConfig | None, output_dir: str | Path, seed: int, workers: Workers) -> Trainer:
-    config = config or TrainerConfig()
+    config, output_dir = config or TrainerConfig(), Path(output_dir).expanduser()
     return Trainer(config, output_dir, seed, executor=workers.executor, ray_address=workers.ray_address)
 
 
@@ -215,6 +216,7 @@ def _loss_terms(kind: type[Model], losses: Losses) -> dict[str, tuple[float, Ter
         term, weight = (
             given if isinstance(given, tuple) else (given, 1.0) if callable(given) else (LOSSES[name], given)
         )
+        require(np.isfinite(weight), f"loss.{name}", weight, "must be a finite weight")
         if weight:
             terms[name] = float(weight), term
     require(bool(terms), "loss", dict(losses), "leaves no term to train on")

@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import shapely
 
 from planner.pipeline.run import Run
 from planner.report.sheet import Key
@@ -148,6 +147,8 @@ def _map_tables(lane_map: LaneMap) -> Tables:
 
 def _simplified(shapes: Shapes) -> dict[str, np.ndarray]:
     """A row a vertex that shows, with its shape and its ring."""
+    import shapely  # here, as every command imports this package
+
     shape, gap = owners(shapes.offsets), np.isnan(shapes.xy[:, X])
     ring = shape + gap.cumsum()
     keep = ~gap & (np.bincount(ring, ~gap)[ring] > 1)

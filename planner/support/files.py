@@ -32,6 +32,14 @@ def atomic_write(path: Path) -> Iterator[IO[bytes]]:
         partial.unlink(missing_ok=True)
 
 
+def exists(typed: str) -> bool:
+    """Whether typed text names a file or folder. It may be no path at all, and too long to be one."""
+    try:
+        return Path(typed).expanduser().exists()
+    except (OSError, RuntimeError):
+        return False
+
+
 def write_json(path: Path, value: Any) -> None:
     with atomic_write(path) as file:
         file.write(json.dumps(value, indent=2, ensure_ascii=False).encode() + b"\n")

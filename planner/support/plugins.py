@@ -8,14 +8,18 @@ import inspect
 import json
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
 from typing import Any, get_type_hints
 
-import yaml
-
 from planner.support.errors import InputError, describe, did_you_mean
-from planner.support.settings import convert
+from planner.support.settings import convert, table_of
+
+
+def is_plugin(target: str) -> bool:
+    """Whether a name is meant as the user's own, and not as a built-in."""
+    return ":" in target or target.endswith(".py")
 
 
 def load(target: str, key: str) -> Any:
@@ -26,12 +30,14 @@ def load(target: str, key: str) -> Any:
     module = load_module(source, key)
     if not hasattr(module, name):
         raise InputError(f"{key}={target}: {source} defines no {name}.{did_you_mean(name, vars(module))}")
-    return getattr(module, name)
+    if not callable(found := getattr(module, name)):
+        raise InputError(f"{key}={target}: {name} is neither a class nor a function.")
+    return found
 
 
 def load_module(source: str, key: str) -> ModuleType:
     if source.endswith(".py"):
-        path = Path(source).expanduser().resolve()
+        path = convert(Path, source, key).resolve()
         if not path.is_file():
             raise InputError(f"{key}: {path} does not exist.")
         folder, name = path.parent, path.stem
@@ -64,7 +70,7 @@ def typed_arguments(factory: Any, values: Mapping[str, Any], key: str) -> dict[s
     except (NameError, TypeError):
         hints = {}
     arguments = {}
-    for name, value in values.items():
+    for name, value in table_of(values, key).items():
         if name not in parameters and not open_ended:
             hint = did_you_mean(f"{key}.{name}", [f"{key}.{other}" for other in parameters])
             known = f" The keys are {', '.join(parameters)}." if parameters else ""
@@ -73,18 +79,29 @@ def typed_arguments(factory: Any, values: Mapping[str, Any], key: str) -> dict[s
         if name in hints or isinstance(default, bool | float | str):
             arguments[name] = convert(hints.get(name, type(default)), value, f"{key}.{name}")
         else:
-            arguments[name] = _guessed(value)
+            is_list = isinstance(default, list | tuple) and isinstance(value, str)
+            arguments[name] = _guessed(value.split(",") if is_list else value)
     return arguments
+
+
+def build(factory: Any, values: Mapping[str, Any], key: str, *first: Any) -> Any:
+    """Calls `factory` with `first`, and with the typed settings under `key`."""
+    arguments = typed_arguments(factory, values, key)
+    try:
+        inspect.signature(factory).bind(*first, **arguments)
+    except TypeError as error:
+        raise InputError(
+            f"{key}: {factory.__name__} cannot be built: {error}. Give it as {key}.NAME=."
+        ) from error
+    return factory(*first, **arguments)
 
 
 def _guessed(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_guessed(item) for item in value]
-    try:
-        guess = yaml.safe_load(value) if isinstance(value, str) else value
-    except yaml.YAMLError:
-        return value
-    return guess if guess is None or isinstance(guess, bool | int | float) else value
+    with suppress(InputError):
+        return convert(bool | int | float | None, value, "") if isinstance(value, str) else value
+    return value
 
 
 def describe_plugin(instance: Any) -> dict[str, Any]:

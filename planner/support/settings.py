@@ -25,10 +25,18 @@ def has_keys(kind: Any) -> bool:
     return isinstance(kind, type) and (dataclasses.is_dataclass(kind) or hasattr(kind, "_fields"))
 
 
+def table_of(values: Any, key: str) -> Mapping[str, Any]:
+    """A heading that a YAML file leaves empty has no keys."""
+    if values == "":
+        return {}
+    if not isinstance(values, Mapping):
+        raise InputError(f"{key}: expected keys and values, not {values!r}.")
+    return values
+
+
 def from_mapping(kind: type[Settings], values: Any, prefix: str = "") -> Settings:
     """Builds a dataclass, converting text to each field's type. An unknown key is an error."""
-    if not isinstance(values, Mapping):
-        raise InputError(f"{prefix.rstrip('.')}: expected keys and values, not {values!r}.")
+    values = table_of(values, prefix.rstrip("."))
     hints = get_type_hints(kind)
     known = list(inspect.signature(kind).parameters)
     for name in values:
@@ -68,7 +76,17 @@ def _convert(kind: Any, value: Any, key: str) -> Any:
         return value
     if value is None or isinstance(value, list | tuple | Mapping):
         raise TypeError
+    if kind is Path:
+        return _expanded(str(value), key)
     return _BOOLEANS[str(value).lower()] if kind is bool else kind(str(value))
+
+
+def _expanded(text: str, key: str) -> Path:
+    """A shell leaves the ~ of a dotted key's value alone."""
+    try:
+        return Path(text).expanduser()
+    except RuntimeError as error:
+        raise InputError(f"{key}={text}: there is no such home folder.") from error
 
 
 def _convert_union(kinds: tuple[Any, ...], value: Any, key: str) -> Any:

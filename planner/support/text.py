@@ -14,6 +14,7 @@ MAX_TEXT_BYTES = 256 << 20
 
 def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
     """UTF-8 or UTF-16, with or without a byte-order mark, else Windows-1252; lines end in a line feed."""
+    path = path.expanduser()
     try:
         if path.stat().st_size > max_bytes:
             raise InputError(f"{path}: larger than the limit of {max_bytes >> 20} MB for this kind of file.")

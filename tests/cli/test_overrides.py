@@ -5,8 +5,9 @@ from pathlib import Path
 import pytest
 
 from planner import InputError
-from planner.cli import COMMANDS, simulate, train
+from planner.cli import COMMANDS, report, simulate, train
 from planner.cli.overrides import parse, presets
+from planner.support.plugins import typed_arguments
 
 
 def test_paths_are_taken_as_typed():
@@ -43,6 +44,32 @@ def test_the_command_line_outranks_a_file_which_outranks_a_recipe(tmp_path):
     assert options.trainer.schedule.name == "cosine"
 
 
+def test_a_files_empty_heading_has_no_keys(tmp_path):
+    (tmp_path / "mine.yaml").write_text("trainer:\nsampling:\n")
+    options = parse(train.Options, [f"config={tmp_path / 'mine.yaml'}", "trainer.max_steps=7"])
+    assert (options.trainer.max_steps, options.sampling) == (7, train.Options().sampling)
+
+
+def test_a_tilde_is_the_home_folder_in_every_path(monkeypatch):
+    monkeypatch.setenv("HOME", "/home/me")
+    options = parse(train.Options, ["scenario_filter.file=~/tokens.txt", "start_from=~/best.pt"])
+    assert options.scenario_filter.file.parent == options.start_from.parent == Path("/home/me")
+
+
+def test_a_long_value_or_a_dashed_option_is_no_path():
+    assert parse(report.Options, ["runs", "title=" + "long " * 100]).paths == (Path("runs"),)
+    with pytest.raises(InputError, match="Did you mean output_dir="):
+        parse(report.Options, ["runs", "--output_dir=out"])
+
+
+def test_settings_without_annotations_are_read_as_they_look():
+    def mine(rate=None, gains=(1, 2), steps=1, start=None, flag=None): ...
+
+    typed = {"rate": "1e-3", "gains": "3,0.5", "steps": "010", "start": "12:30", "flag": "true"}
+    expected = {"rate": 0.001, "gains": [3, 0.5], "steps": 10, "start": "12:30", "flag": True}
+    assert typed_arguments(mine, typed, "planner") == expected
+
+
 @pytest.mark.parametrize("recipe", presets("recipe"))
 def test_every_recipe_is_valid(recipe):
     assert parse(train.Options, [f"recipe={recipe}"]) != train.Options()
@@ -58,6 +85,10 @@ def test_every_recipe_is_valid(recipe):
         ("trainer.precision=fp8", "expected fp32 or bf16 or fp16"),
         ("trainer=fast", "trainer: expected keys and values"),
         ("--seed", "options are written key=value"),
+        ("--config=mine.yaml", "Did you mean config=?"),
+        ("--output-dir", "Did you mean output_dir=?"),
+        ("config=[a,b]", "expected a path"),
+        ("cache.path=~nobody-of-this-name/cache", "no such home folder"),
         ("recipe=dmeo", "Did you mean demo?"),
         ("output_dir=${nowhere}", "nowhere"),
         ("config=absent.yaml", "absent.yaml: cannot be read"),

@@ -1,0 +1,30 @@
+"""Runs in the terminal: their tables, their worst scenarios, and how they differ."""
+
+from collections.abc import Sequence
+
+from rich.console import Console
+
+from planner.pipeline.run import Run
+from planner.pipeline.score_table import score_table
+from planner.report.comparison import comparisons
+from planner.report.sheet import Sheet
+
+_WORST_SHOWN = 3
+
+
+def show_scores(runs: Sequence[Run]) -> None:
+    Console().print(score_table(runs))
+    sheets = [Sheet.of(run) for run in runs]
+    for sheet in sheets:
+        ranked = sorted(sheet.scored.values(), key=lambda row: row["score"])
+        if worst := [row for row in ranked[:_WORST_SHOWN] if row["score"] < 1]:
+            print(f"Worst scenarios of {sheet.planner}, {sheet.mode}:")
+            for row in worst:
+                print(f"  {row['scenario']}  {row['score']:.3f}  {row['reason']}")
+    for pair in comparisons(sheets):
+        if change := pair.difference:
+            print(
+                f"{pair.sheet.planner} against {pair.baseline.planner}, {pair.sheet.mode}: {change.mean:+.4f} "
+                f"(95% interval {change.low:+.4f} to {change.high:+.4f}); better in {len(pair.better):,} "
+                f"and worse in {len(pair.worse):,} of {len(pair.pairs):,} scenarios."
+            )
