@@ -83,7 +83,7 @@ class Arguments:
     def presets(self) -> Options:
         options: Options = {}
         for group, choices in self.table["presets"].items():
-            if (name := self.get(group, str | None)) is not None:
+            if (name := self.get(group, str if group in self.table["defaults"] else str | None)) is not None:
                 self.require_among(group, name.lower(), choices)
                 options |= choices[name.lower()]
         return options
@@ -109,10 +109,10 @@ class Arguments:
             options |= {name: item for name, item in zip(ours, items, strict=True) if not is_null(name)}
         return options
 
-    def finish(self) -> None:
-        """Settles the keys that nothing has read: each is ignored by name, or refused."""
+    def finish(self) -> list[str]:
+        """Refuses the keys that nothing has read or ignores, except the user's own, which it returns."""
         self.ignore(*self.table["ignored"])
-        for key in list(self._unread):
+        for key in self._unread:
             for pattern, reason in self.table["refused"].items():
                 if fnmatchcase(key, pattern):
                     raise InputError(f"{key}: cannot be honoured; {reason}. {DOCS}")
@@ -123,7 +123,7 @@ class Arguments:
                 raise InputError(
                     f"{key}: not a key that can be honoured here.{did_you_mean(key, known)} {DOCS}"
                 )
-            self.ignore(key)  # the user's own
+        return list(self._unread)
 
     def _check_fixed(self) -> None:
         for key, fixed in self.table["fixed"].items():

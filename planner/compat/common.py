@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from planner.compat.arguments import DOCS, Arguments, Options, is_null, read_table
-from planner.compat.search_path import find_preset, read_preset
+from planner.compat.search_path import find_preset, on_search_path, read_preset
 from planner.datasets.filter import ScenarioFilter, read_filter
 from planner.datasets.nuplan import SCENARIO_TYPES
 from planner.support.errors import InputError, did_you_mean
-from planner.support.settings import require
+from planner.support.settings import convert, require
 
 _VECTOR_MODEL = "nuplan.planning.training.modeling.models.lanegcn_model.LaneGCN"
 
@@ -36,21 +36,38 @@ def common_options(arguments: Arguments) -> Options:
     return options | {"output_dir": local_path(arguments, "output_dir")}
 
 
+def finished(arguments: Arguments, command: str, options: Options) -> Translation:
+    """Call it last. A key that the user added means nothing here, unless it picks a preset of theirs."""
+    own = arguments.finish()
+    for key in own:
+        for name in arguments.names(key):
+            if path := on_search_path(arguments, key, name):
+                raise InputError(f"{key}={name}: cannot be honoured; give the keys of {path} instead. {DOCS}")
+    if os.environ.get("NUPLAN_HYDRA_CONFIG_PATH"):
+        arguments.notes.append(
+            "Of $NUPLAN_HYDRA_CONFIG_PATH, only filters, splitters, models and planners are read. "
+            "Every other key has the devkit's default unless it is on the command line."
+        )
+    return Translation(command, options, arguments.ignored + own, arguments.notes)
+
+
 def local_path(arguments: Arguments, key: str) -> Path:
     text = arguments.get(key, str)
     require("://" not in text, key, text, "must be a local folder; mount remote storage, or copy from it")
-    return Path(text).expanduser()
+    return convert(Path, text, key)
 
 
 def _data(arguments: Arguments) -> Options:
     builder, folders = arguments.get("scenario_builder", str), arguments.table["log_folders"]
     arguments.require_among("scenario_builder", builder, folders)
     given, files = arguments.get("scenario_builder.data_root"), arguments.get("scenario_builder.db_files")
-    home = Path(os.environ.get("NUPLAN_DATA_ROOT") or "~/nuplan/dataset").expanduser()
+    home = convert(Path, os.environ.get("NUPLAN_DATA_ROOT") or "~/nuplan/dataset", "NUPLAN_DATA_ROOT")
     usual = [home / folder for folder in folders[builder]]
     if not (home / "nuplan-v1.1").exists():
         usual.append(home)
-    options = {"data.root": files or given or next((path for path in usual if path.is_dir()), usual[0])}
+    parts = sorted(path for part in arguments.table["log_parts"].get(builder, ()) for path in home.glob(part))
+    found = next((path for path in usual if path.is_dir()), parts or usual[0])
+    options = {"data.root": files or given or found}
     if maps := arguments.get("scenario_builder.map_root", Path | None):
         version = arguments.get("scenario_builder.map_version")
         options["data.maps"] = maps / f"{version}.json" if version else maps

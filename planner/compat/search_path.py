@@ -7,14 +7,18 @@ from typing import Any
 
 from planner.compat.arguments import Arguments
 from planner.support.errors import InputError
+from planner.support.settings import convert
 from planner.support.text import read_yaml
 
 
 def find_preset(arguments: Arguments, group: str, name: str) -> Path | None:
-    """`name` is a file's path, or a preset in a folder of `hydra.searchpath` or `$NUPLAN_HYDRA_CONFIG_PATH`."""
-    direct = Path(name).expanduser()
-    if direct.suffix and direct.is_file():
-        return direct
+    """`name` is a file's path, or a preset on the search path."""
+    direct = convert(Path, name, group)
+    return direct if direct.suffix and direct.is_file() else on_search_path(arguments, group, name)
+
+
+def on_search_path(arguments: Arguments, group: str, name: str) -> Path | None:
+    """A preset in a folder of `hydra.searchpath` or `$NUPLAN_HYDRA_CONFIG_PATH`."""
     folders = [folder for entry in arguments.names("hydra.searchpath") for folder in _folders(entry)]
     if tree := os.environ.get("NUPLAN_HYDRA_CONFIG_PATH"):
         folders += [Path(tree), *(Path(tree, part) for part in ("common", "simulation", "training"))]
@@ -31,7 +35,7 @@ def read_preset(path: Path) -> dict[str, Any]:
 
 def _folders(entry: str) -> list[Path]:
     if not entry.startswith("pkg://"):
-        return [Path(entry.removeprefix("file://")).expanduser()]
+        return [convert(Path, entry.removeprefix("file://"), "hydra.searchpath")]
     package, *inner = entry.removeprefix("pkg://").replace("/", ".").split(".")
     spec = find_spec(package) if package.isidentifier() else None
     installed = (spec and spec.submodule_search_locations) or ()

@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 
-from planner.compat.arguments import DOCS, Arguments, Options, Value
-from planner.compat.common import Translation, common_options
+from planner.compat.arguments import DOCS, Arguments, Options, Value, is_null
+from planner.compat.common import Translation, common_options, finished
 from planner.compat.results import MODES
 from planner.compat.search_path import find_preset, read_preset
 from planner.support.errors import InputError, did_you_mean
+from planner.support.settings import require
 
 
 def translate_simulation(typed: Mapping[str, Value]) -> Translation:
@@ -17,38 +18,41 @@ def translate_simulation(typed: Mapping[str, Value]) -> Translation:
     arguments.require_among("+simulation", experiment, MODES)
     is_open = MODES[experiment] == "open_loop"
     presets = arguments.names("planner") or ("log_future_planner" if is_open else "simple_planner",)
-    planners = [_planner(arguments, preset) for preset in presets]
-    arguments.get("planner.ml_planner.model_config")
+    planners = [name for preset in presets for name in _planners(arguments, preset)]
+    config = arguments.get(key := "planner.ml_planner.model_config")
+    require(config in (None, arguments.get("model")), key, config, "cannot be honoured; only ${model} can")
+    if "ml" in planners and is_null(arguments.given.get(key := "planner.ml_planner.checkpoint_path")):
+        raise InputError(f"{key}: name the checkpoint to drive with.")
     options = {"planner": ",".join(planners), "mode": MODES[experiment]} | common_options(arguments)
     if is_open:
         options["mode"] = "open_loop"
     _check_loop(arguments, experiment, is_open)
-    options = _with_model_keys(arguments, options, "ml" in planners)
-    arguments.finish()
-    return Translation("simulate", options, arguments.ignored, arguments.notes)
+    return finished(arguments, "simulate", _with_model_keys(arguments, options, "ml" in planners))
 
 
-def _planner(arguments: Arguments, preset: str) -> str:
-    """Our name for a preset's planner. A file on the search path may give a known class new settings."""
+def _planners(arguments: Arguments, preset: str) -> list[str]:
+    """Our names for a preset's planners. A file on the search path may give known classes new settings."""
     known = arguments.table["planners"]
     path = find_preset(arguments, "planner", preset)
     if path is None and preset in known:
-        return str(known[preset][0])
-    for own_name, settings in read_preset(path).items() if path else ():
-        for name, (ours, target) in known.items():
-            if isinstance(settings, dict) and settings.get("_target_") == target:
-                changes = {
-                    key: value or "null" for key, value in arguments.under(f"planner.{own_name}.").items()
-                }
-                for key in changes:
-                    del arguments.given[f"planner.{own_name}.{key}"]
-                arguments.add_preset(f"planner.{name}", changes)
-                arguments.add_preset(f"planner.{name}", settings)
-                return str(ours)
-    raise InputError(
-        f"planner={preset}: the presets here are {', '.join(known)}.{did_you_mean(preset, known)} A class that was "
-        f"written against the devkit has to be ported: see 'Porting a planner' in docs/from-devkit.md."
-    )
+        return [known[preset][0]]
+    by_class = {target: name for name, (_, target) in known.items()}
+    entries = read_preset(path) if path else {}
+    names = [
+        by_class.get(str(isinstance(entry, dict) and entry.get("_target_"))) for entry in entries.values()
+    ]
+    if path is None or None in names:
+        raise InputError(
+            f"planner={preset}: the presets here are {', '.join(known)}.{did_you_mean(preset, known)} A class that "
+            "was written against the devkit has to be ported: see 'Porting a planner' in docs/from-devkit.md."
+        )
+    for name, (own_name, settings) in zip(names, entries.items(), strict=True):
+        changes = {key: value or "null" for key, value in arguments.under(f"planner.{own_name}.").items()}
+        for key in changes:
+            del arguments.given[f"planner.{own_name}.{key}"]
+        arguments.add_preset(f"planner.{name}", changes)
+        arguments.add_preset(f"planner.{name}", settings)
+    return [known[name][0] for name in names]
 
 
 def _check_loop(arguments: Arguments, experiment: str, is_open: bool) -> None:
@@ -61,11 +65,10 @@ def _check_loop(arguments: Arguments, experiment: str, is_open: bool) -> None:
 
 
 def _with_model_keys(arguments: Arguments, options: Options, uses_model: bool) -> Options:
-    """A checkpoint knows its network's sizes, and one of ours knows its features too."""
-    needs_features = uses_model and not str(options.get("planner.ml.checkpoint")).endswith(".pt")
+    """A checkpoint knows its network's sizes, but not its features."""
     kept = {}
     for key, value in options.items():
-        if key.startswith("features.") and needs_features:
+        if key.startswith("features.") and uses_model:
             kept[f"planner.ml.{key}"] = value
         elif key.startswith(("features.", "model.")):
             arguments.ignored += [name for name, ours in arguments.table["renamed"].items() if ours == key]

@@ -5,53 +5,43 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from planner.compat.arguments import Arguments, Options, Value
-from planner.compat.common import Translation, common_options, local_path
+from planner.compat.common import Translation, common_options, finished, local_path
+from planner.datasets.filter import read_filter
 from planner.support.errors import InputError
 from planner.support.settings import convert, require
 
 _PARAMS = "lightning.trainer.params."
-_TRAINING_ONLY = (
-    "lightning.*",
-    "optimizer*",
-    "*lr_scheduler*",
-    "objective*",
-    "data_*",
-    "scenario_type_weights.*",
-    "gpu",
-)
 
 
 def translate_training(typed: Mapping[str, Value]) -> Translation:
     arguments = Arguments(typed, "training")
     command = arguments.get("py_func", str)
-    arguments.require_among("py_func", command, ("train", "cache", "test"))
-    if command == "cache":
-        arguments.ignore(*_TRAINING_ONLY)
+    arguments.require_among("py_func", command, arguments.table["unused"])
+    arguments.ignore(*arguments.table["unused"][command])
     options: Options = {"features": "devkit", "model": "lanegcn_devkit"} | common_options(arguments)
     has_cache = arguments.get("cache.cache_path") is not None
     options["cache.path"] = (
         local_path(arguments, "cache.cache_path") if has_cache else options["output_dir"] / "cache"
     )
     if arguments.flag("cache.use_cache_without_dataset") and command != "cache":
-        kept = ("data.splitter", "scenario_filter.scenario_types")
-        options = _without(options, "data.", "scenario_filter.") | {
-            k: options[k] for k in kept if k in options
-        }
-        arguments.ignored += [
-            key
-            for key in arguments.given
-            if key.startswith("scenario_")
-            and "." in key
-            and key not in kept
-            and not key.startswith("scenario_type_")
-        ]
+        options = _without_logs(arguments, options)
     options = {"cache": _caching, "train": _training, "test": _testing}[command](arguments, options)
-    arguments.finish()
-    return Translation(command, options, arguments.ignored, arguments.notes)
+    return finished(arguments, command, options)
 
 
 def _without(options: Options, *prefixes: str) -> Options:
     return {key: value for key, value in options.items() if not key.startswith(prefixes)}
+
+
+def _without_logs(arguments: Arguments, options: Options) -> Options:
+    """Of the filter, only the types count then."""
+    types, file = "scenario_filter.scenario_types", options.get("scenario_filter.file")
+    if file and types not in options:
+        options = options | {types: read_filter(file).scenario_types}
+    unused = (key for key in arguments.given if key.startswith(("scenario_filter.", "scenario_builder")))
+    arguments.ignored += [key for key in unused if key != types]
+    kept = {key: options[key] for key in ("data.splitter", types) if options.get(key)}
+    return _without(options, "data.", "scenario_filter.") | kept
 
 
 def _caching(arguments: Arguments, options: Options) -> Options:
@@ -70,8 +60,7 @@ def _testing(arguments: Arguments, options: Options) -> Options:
             "py_func=test: takes the features of its checkpoint. `planner export` can store others in it."
         )
     options |= _hardware(arguments, options)
-    arguments.ignore(*_TRAINING_ONLY)
-    unused = "features", "model", "sampling.", "trainer.optimizer.", "trainer.schedule.", "trainer.max_"
+    unused = "features", "model", "trainer.optimizer.", "trainer.schedule.", "trainer.max_"
     return _without(options, *unused) | {"checkpoint": checkpoint, "data.split": "test"}
 
 
@@ -113,7 +102,6 @@ def _objective(arguments: Arguments) -> Options:
 
 def _augmentation(arguments: Arguments) -> Options:
     names, steps = arguments.names("data_augmentation"), arguments.table["augmentations"]
-    arguments.ignore("data_augmentation.*.trajectory_length")
     options: Options = {}
     for name in names:
         arguments.require_among("data_augmentation", name, steps)

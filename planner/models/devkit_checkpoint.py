@@ -1,5 +1,6 @@
 """Between the weights of `DevkitLaneGCN` and nuplan-devkit's checkpoints."""
 
+import logging
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -16,6 +17,9 @@ from planner.trainer.checkpoints import save_checkpoint
 
 _PREFIX = "model."
 _FUSION = "lane_net.fusion_net"
+_NOT_STORED = ("history_s", "future_s", "lane_radius_m", "lane_pair_m", "actor_pair_m")
+
+log = logging.getLogger(__name__)
 
 # Applied in turn to each of our names.
 _RENAMES = (
@@ -110,3 +114,6 @@ def save_for_devkit(model: DevkitLaneGCN, path: Path) -> None:
     arguments = {"objectives": [], "metrics": [], "batch_size": 1}  # which its Lightning module requires
     bookkeeping = {"epoch": 0, "global_step": 0, "pytorch-lightning_version": "1.3.8"}
     save_checkpoint(path, bookkeeping | {"state_dict": weights, "hyper_parameters": arguments})
+    ours, usual = model.features.settings(), DevkitFeatures().settings()
+    if lost := [f"features.{key}={ours[key]}" for key in _NOT_STORED if ours[key] != usual[key]]:
+        log.warning("%s cannot store %s. Give the same wherever it is used.", path, ", ".join(lost))

@@ -53,13 +53,13 @@ def lightning_weights(path: Path) -> dict[str, torch.Tensor] | None:
     """The `state_dict` of a Lightning checkpoint as float32, or None if the file is anything else."""
     try:
         archive = zipfile.ZipFile(path)
-    except (OSError, zipfile.BadZipFile):
+    except Exception:  # corrupt bytes surface as many types
         return None
     with archive:
         try:
             (index,) = (name for name in archive.namelist() if name.endswith("/data.pkl"))
             described = dict(_InertUnpickler(io.BytesIO(archive.read(index))).load()["state_dict"])
-        except Exception:  # corrupt bytes surface as many types
+        except Exception:
             return None
         folder, weights = index.removesuffix(".pkl"), {}
         for name, tensor in described.items():

@@ -34,9 +34,8 @@ def test_result_files_equal_the_devkits(devkit_home, shared, mode):
                 if column.startswith(TIMINGS):
                     assert row[column] > 0
                 elif isinstance(value, float) or (column == "time_series_values" and value):
-                    limit = 1e-3 if column.startswith("time_") or column.endswith("_stat_value") else 1e-6
                     np.testing.assert_allclose(
-                        row[column], value, rtol=0, atol=limit, err_msg=f"{name} {column}"
+                        row[column], value, rtol=0, atol=1e-6, err_msg=f"{name} {column}"
                     )
                 else:
                     assert row[column] == value, (name, column)

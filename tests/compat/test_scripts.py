@@ -19,7 +19,7 @@ from planner.compat.results import read_devkit_results
 
 TOOLS = Path(__file__).parents[2] / "tools"
 RED_LIGHT, RED_LIGHT_LOG = "ca3acaeefbed061c", "2020.01.02.21.20.00_veh-100_00000_00044"
-SMALL = "model.feature_dim=8 lightning.trainer.params.limit_train_batches=2"
+LIMITS = "lightning.trainer.params.limit_train_batches=2 lightning.trainer.params.limit_val_batches=1"
 
 
 def script(name, line):
@@ -45,10 +45,14 @@ def listed(shared):
 
 def test_caching_then_training_at_batch_16_with_empty_samples(devkit_home, shared, capsys):
     some = "scenario_filter.timestamp_threshold_s=6"
+    old = Path("C", RED_LIGHT_LOG, "unknown", RED_LIGHT, "agents.gz")
+    old.parent.mkdir(parents=True)
+    old.write_bytes(b"the devkit's")
     line = '+training=training_vector_model py_func=cache cache.cache_path=C data_augmentation="[]"'
     script("run_training.py", f"{line} {some}")
     cached = summary_in(devkit_home, "training/vector_model")
     assert cached["failed"] == 0
+    assert old.read_bytes() == b"the devkit's"
 
     line = (
         "+training=training_vector_model py_func=train cache.cache_path=C scenario_builder=nuplan_mini "
@@ -72,13 +76,14 @@ def test_caching_then_training_at_batch_16_with_empty_samples(devkit_home, share
     assert min((training.lane_nodes == 0).sum(), (training.agents == 0).sum()) > dropped
 
 
-def test_training_for_epochs_then_resuming_and_testing(devkit_home, listed):
+def test_training_for_epochs_then_resuming_and_testing(devkit_home, listed, monkeypatch):
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")  # 16 samples are cached sooner than workers start
     line = (
         "+training=training_vector_model py_func=train experiment_name=vector_model "
         "data_loader.params.batch_size=2 lightning.trainer.params.max_epochs=10 "
         "lightning.trainer.params.max_time=null optimizer.lr=5e-5 scenario_filter.remove_invalid_goals=true"
     )
-    arguments = shlex.split(f"{line} {listed} {SMALL}")
+    arguments = shlex.split(f"{line} {listed} {LIMITS} model.feature_dim=8")
     assert run_training(arguments) == 0
     assert summary_in(devkit_home, "vector_model/vector_model")["steps"] == 20
     best = only(devkit_home, "exp/exp/vector_model/vector_model/*/best_model/*.ckpt")
@@ -138,7 +143,7 @@ def test_a_devkit_checkpoint_with_an_equals_sign_in_its_name(devkit_home, shared
     assert row[f"{name}_stat_value"] == pytest.approx(golden[RED_LIGHT][metric][name], abs=1e-3)
 
 
-def test_a_benchmark_list_from_a_package_reports_what_is_missing(devkit_home, capsys):
+def test_a_benchmark_list_from_a_package_reports_what_is_missing(devkit_home, shared, capsys):
     folder = Path("garage/config/common/scenario_filter")
     folder.mkdir(parents=True)
     Path("garage/__init__.py").write_text("raise SystemExit('imported')")
@@ -161,10 +166,26 @@ def test_a_benchmark_list_from_a_package_reports_what_is_missing(devkit_home, ca
         "LogFuturePlanner",
     }
 
+    old = shared / "golden/simulation/layout/closed_loop_nonreactive_agents"
+    assert main(["report", str(old), "alone", "output_dir=report"]) == 0
+    page = Path("report/index.html").read_text()
+    assert all(name in page for name in ("IDMPlanner", "log_future", "1e00123456789012"))
+
     (folder.parent / "splitter").mkdir()
     (folder.parent / "splitter/nuplan.yaml").write_text(f"log_splits: {{val: [{RED_LIGHT_LOG}, elsewhere]}}")
     assert run_simulation([*line.split(), "output_dir=split"]) == 0
     assert Run.open("split/simple/nonreactive").summary["missing_logs"] == ["elsewhere"]
+
+
+def test_a_benchmark_list_by_path_finds_the_val_folder(devkit_home, shared):
+    for log in (shared / "standin/logs").glob("*.db"):
+        folder = Path("dataset/nuplan-v1.1/splits", "val" if log.stem == RED_LIGHT_LOG else "train_boston")
+        folder.mkdir(exist_ok=True)
+        (folder / log.name).symlink_to(log)
+    Path("val.yaml").write_text("log_names: ${splitter.log_splits.val}\nlimit_total_scenarios: 2")
+    line = "+simulation=open_loop_boxes scenario_builder=nuplan scenario_filter=val.yaml worker=sequential"
+    assert run_simulation([*line.split(), "output_dir=run"]) == 0
+    assert Run.open("run").scores["log_name"].to_pylist() == [RED_LIGHT_LOG] * 2
 
 
 def test_the_docs_planner_drives(devkit_home, shared):

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from planner import ScenarioFilter
 from planner.cli.devkit import run_simulation, run_training
 from planner.cli.options import features_from
 from planner.cli.overrides import parse
@@ -52,7 +53,7 @@ def test_defaults_are_the_devkits(translated, devkit_home):
 def test_training_keys(translated):
     options = translated(
         f"{TRAIN} optimizer.lr=1e-3 optimizer=sgd lr_scheduler=one_cycle_lr lr_scheduler.div_factor=20 "
-        "warm_up_lr_scheduler=linear_warm_up lightning.trainer.params.gradient_clip_val=2 gpu=false "
+        "warm_up_lr_scheduler=null lightning.trainer.params.gradient_clip_val=2 gpu=false "
         "objective=[trajectory_weight_decay_imitation_objective] model.vector_map_feature_radius=60 "
         "data_augmentation=[kinematic_history_agent_augmentation] "
         "data_augmentation.kinematic_history_agent_augmentation.augment_prob=1 "
@@ -61,11 +62,7 @@ def test_training_keys(translated):
     )
     trainer = options.trainer
     assert (trainer.optimizer.name, trainer.optimizer.lr, trainer.optimizer.nesterov) == ("sgd", 1e-3, True)
-    assert (trainer.schedule.start_factor, trainer.schedule.final_factor, trainer.schedule.warmup_steps) == (
-        0.05,
-        0.005,
-        5,
-    )
+    assert (trainer.schedule.start_factor, trainer.schedule.final_factor) == (0.05, 0.005)
     assert (trainer.clip_grad_norm, trainer.monitor) == (2, "val/avg_heading_error")
     assert options.loss == {"devkit_imitation": "0.0", "devkit_decay": "1.0"}
     assert options.sampling.loss_weights == {"stationary": 3}
@@ -97,6 +94,44 @@ def test_training_without_logs_keeps_only_the_types(translated):
         None,
     )
     assert "scenario_filter.limit_total_scenarios" in translated.messages
+    Path("mine.yaml").write_text("scenario_types: [stationary]\nremove_invalid_goals: true")
+    wanted = translated(
+        f"{TRAIN} cache.use_cache_without_dataset=true scenario_filter=mine.yaml"
+    ).scenario_filter
+    assert wanted.resolved({}, None) == ScenarioFilter(scenario_types=["stationary"])
+
+
+@pytest.mark.parametrize(
+    ("line", "unused"),
+    [
+        ("py_func=cache", "model.feature_dim=8 optimizer.lr=1 data_augmentation=[]"),
+        ("py_func=train", "data_loader.datamodule.test_fraction=0.1"),
+        ("py_func=test +checkpoint=a.ckpt", "optimizer=sgd optimizer.lr=1 model.feature_dim=8"),
+    ],
+)
+def test_keys_of_another_py_func_are_named_and_change_nothing(translated, line, unused):
+    line = f"{TRAIN} {line} output_dir=run"
+    assert translated(line) == translated(f"{line} {unused}")
+    assert f"here: {', '.join(key.partition('=')[0] for key in unused.split())}." in translated.messages
+
+
+def test_a_test_fraction_of_1_is_not_one_batch(translated):
+    options = translated(f"{TRAIN} py_func=test +checkpoint=a.ckpt data_loader.datamodule.test_fraction=1")
+    assert repr(options.trainer.limit_test_batches) == "1.0"
+
+
+@pytest.mark.parametrize(
+    "name", ["a b", "$(touch x); `y` #", "[a]", 'it\'s "b"', "a\\,b=c", "0012", "1e5", "é\nb"]
+)
+def test_text_stays_text_in_the_printed_command(translated, name):
+    typed = [f"output_dir='{name}'", f"planner.ml_planner.checkpoint_path='{name}'"]
+    options = translated(f"{SIMULATE} planner=ml_planner {shlex.join(typed)}")
+    assert (options.output_dir, options.planner["ml"]["checkpoint"]) == (Path(name), name)
+
+
+def test_feature_keys_reach_a_checkpoint_whatever_its_suffix(translated):
+    line = f"{SIMULATE} planner=ml_planner planner.ml_planner.checkpoint_path=a.pt model.l2a_dist_threshold=9"
+    assert translated(line).planner["ml"]["features"] == {"lane_pair_m": "9"}
 
 
 def test_simulation_keys(translated):
@@ -116,6 +151,11 @@ def test_simulation_keys(translated):
     assert (options.lqr.q_heading, options.traffic.headway_time) == (20, 1)
     assert options.planner["pdm_closed"] == {"accel_max": "2"}
     assert options.planner["ml"] == {"checkpoint": "a, b/epoch=9.ckpt", "features": {"actor_pair_m": "5"}}
+
+
+def test_ml_planner_asks_for_its_checkpoint_by_the_devkits_key(devkit_home, capsys):
+    assert run(f"{SIMULATE} planner=ml_planner") == 2
+    assert "planner.ml_planner.checkpoint_path" in capsys.readouterr().err
 
 
 def test_only_a_named_cluster_means_ray(translated):
@@ -153,6 +193,24 @@ def test_a_users_preset_of_a_known_planner_is_read_and_of_their_own_class_refuse
     assert run(f"{line} planner=idm_planner") == 2
     assert "Porting a planner" in capsys.readouterr().err
 
+    both = f"slow: {{_target_: {target}}}\nother: {{_target_: %s}}"
+    Path("config/planner/both.yaml").write_text(
+        both % read_table("simulation")["planners"]["simple_planner"][1]
+    )
+    assert translated(f"{line} planner=both").planner["name"] == "idm,simple"
+    Path("config/planner/both.yaml").write_text(both % "mine.Planner")
+    assert run(f"{line} planner=both") == 2
+
+
+def test_presets_that_are_not_read_do_not_pass_in_silence(translated, capsys, monkeypatch):
+    Path("config/sweep").mkdir(parents=True)
+    Path("config/sweep/fast.yaml").write_text("optimizer: {lr: 1}")
+    assert run(f"{TRAIN} +sweep=fast hydra.searchpath=[file://config]") == 2
+    assert "sweep=fast: cannot be honoured" in capsys.readouterr().err
+    monkeypatch.setenv("NUPLAN_HYDRA_CONFIG_PATH", "config")
+    translated(TRAIN)
+    assert "Every other key has the devkit's default" in translated.messages
+
 
 def test_keys_without_meaning_are_named(translated):
     translated(
@@ -168,6 +226,11 @@ def test_keys_without_meaning_are_named(translated):
         (TRAIN, "model=raster_model"),
         (TRAIN, "py_func=test"),
         (TRAIN, "optimizer=lion"),
+        (TRAIN, "optimizer=null"),
+        (TRAIN, "warm_up_lr_scheduler=linear_warm_up"),
+        (TRAIN, "output_dir=~no-such-user/run"),
+        ("py_func=test +checkpoint=a.ckpt", "data_loader.datamodule.test_fraction=0.5"),
+        (SIMULATE, "planner.ml_planner.model_config=raster_model"),
         (TRAIN, "cache.cache_path=s3://bucket/cache"),
         (TRAIN, "lightning.trainer.params.auto_lr_find=true"),
         (TRAIN, "lightning.trainer.params.max_epoch=3"),

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from planner import InputError, MLPlanner, NuPlan, ScenarioFilter, Workers, load_model, simulate
+from planner import InputError, MLPlanner, NuPlan, Plan, ScenarioFilter, Workers, load_model, simulate
 from planner.cli import main
 from planner.models.devkit_checkpoint import devkit_weights
 
@@ -22,15 +22,25 @@ def weights(shared):
     return OrderedDict((f"model.{name}", torch.from_numpy(arrays[name])) for name in arrays)
 
 
-def test_a_checkpoint_imports_and_exports_under_the_devkits_names(checkpoint, weights, tmp_path):
+def test_a_checkpoint_imports_and_exports_under_the_devkits_names(checkpoint, weights, tmp_path, capsys):
     assert (
         main(["export", f"checkpoint={checkpoint}", f"to={tmp_path}/ours.pt", "features.lane_pair_m=12"]) == 0
     )
     assert load_model(tmp_path / "ours.pt").features.lane_pair_m == 12
     assert main(["export", f"checkpoint={tmp_path}/ours.pt", f"to={tmp_path}/epoch=1.ckpt"]) == 0
+    assert "cannot store features.lane_pair_m=12.0." in capsys.readouterr().err
     exported = torch.load(tmp_path / "epoch=1.ckpt", weights_only=True)["state_dict"]
     torch.testing.assert_close(exported, dict(weights), rtol=0, atol=0)
     assert main(["export", f"checkpoint={checkpoint}", f"to={tmp_path}/ours.pt"]) == 2
+
+
+class Sparing(MLPlanner):
+    """Plans only at the steps that are scored or compared. In open loop the others change nothing."""
+
+    def plan_batch(self, observations):
+        if observations[0].step % 10 == 0 or observations[0].step == 1:
+            return super().plan_batch(observations)
+        return [Plan.from_poses(np.tile(seen.ego[:3], (2, 1)), seen.time_us, 8.0) for seen in observations]
 
 
 def test_its_plans_and_statistics_equal_the_devkits(shared, checkpoint, tmp_path):
@@ -38,14 +48,20 @@ def test_its_plans_and_statistics_equal_the_devkits(shared, checkpoint, tmp_path
     statistics = json.loads((folder / "statistics.json").read_text())
     (run,) = simulate(
         NuPlan(shared / "standin/logs", shared / "standin/maps"),
-        {"ml": lambda: MLPlanner(checkpoint, "cpu")},
+        {"ml": lambda: Sparing(checkpoint, "cpu")},
         tmp_path,
         modes="open_loop",
         scenario_filter=ScenarioFilter(scenario_tokens=list(statistics)),
         workers=Workers(1),
     )
     assert run.summary["scored"] == 16
+    rows = json.loads((shared / "golden/simulation/scores.json").read_text())["rows"]
+    scores = {
+        row["scenario"]: row["metrics"] | {"score": row["score"]} for row in rows if row["planner"] == "ml"
+    }
     for rollout, result in run:
+        ours = {name: metric.score for name, metric in result.metrics.items()} | {"score": result.score}
+        assert ours == pytest.approx(scores[rollout.scenario], rel=0, abs=1e-6)
         golden = np.load(folder / f"{rollout.scenario}.npz")
         for step, time_us, plan in zip(
             golden["plan_step"], golden["plan_time_us"], golden["plan"], strict=True
@@ -93,6 +109,17 @@ def test_other_models_and_damaged_files_are_named(checkpoint, weights, tmp_path)
     for damaged in (data, data[:1000]):
         path.write_bytes(damaged)
         with pytest.raises(InputError, match="damaged"):
+            load_model(path)
+
+
+@pytest.mark.parametrize("as_zip", [True, False])
+def test_no_damaged_byte_gives_a_traceback(tmp_path, as_zip):
+    path = tmp_path / "a.ckpt"
+    torch.save({"state_dict": {"model.a": torch.ones(2)}}, path, _use_new_zipfile_serialization=as_zip)
+    whole = path.read_bytes()
+    for place in range(len(whole)):
+        path.write_bytes(whole[:place] + b"\xff" + whole[place + 1 :])
+        with pytest.raises(InputError, match=r"a\.ckpt"):
             load_model(path)
 
 

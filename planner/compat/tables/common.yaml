@@ -76,3 +76,7 @@ log_folders:
   nuplan_mini: [nuplan-v1.1/splits/mini, nuplan-v1.1/mini]
   nuplan: [nuplan-v1.1/trainval, nuplan-v1.1/splits/trainval]
   nuplan_challenge: [nuplan-v1.1/test, nuplan-v1.1/splits/test]
+
+# Failing those, the folders of a split that was not merged into one.
+log_parts:
+  nuplan: [nuplan-v1.1/splits/train*/, nuplan-v1.1/splits/val/, nuplan-v1.1/train*/, nuplan-v1.1/val/]

@@ -39,9 +39,6 @@ presets:
   lr_scheduler:
     one_cycle_lr: {trainer.schedule.name: one_cycle}
     multistep_lr: {trainer.schedule.name: multi_step, trainer.schedule.milestones: [100, 170]}
-  warm_up_lr_scheduler:
-    linear_warm_up: {trainer.schedule.warmup: linear, trainer.schedule.warmup_steps: 5}
-    constant_warm_up: {trainer.schedule.warmup: constant, trainer.schedule.warmup_steps: 5}
   lightning.trainer.params.fast_dev_run:
     false: {}
     true: {trainer.max_steps: 1, trainer.limit_val_batches: 1, trainer.limit_test_batches: 1}
@@ -52,7 +49,6 @@ renamed:
   data_loader.params.drop_last: trainer.drop_last
   data_loader.datamodule.train_fraction: sampling.train_fraction
   data_loader.datamodule.val_fraction: sampling.val_fraction
-  data_loader.datamodule.test_fraction: trainer.limit_test_batches
   lightning.trainer.params.max_epochs: trainer.max_epochs
   lightning.trainer.params.max_steps: trainer.max_steps
   lightning.trainer.params.check_val_every_n_epoch: trainer.val_every_epochs
@@ -69,7 +65,6 @@ renamed:
   lr_scheduler.milestones: trainer.schedule.milestones
   lr_scheduler.gamma: trainer.schedule.gamma
   lr_scheduler.pct_start: trainer.schedule.peak_at
-  warm_up_lr_scheduler.lr_lambda.warm_up_steps: trainer.schedule.warmup_steps
   scenario_type_weights.scenario_type_loss_weights.*: sampling.loss_weights.*
 
 fixed:
@@ -80,6 +75,8 @@ fixed:
   lr_scheduler.anneal_strategy: cos
   lr_scheduler.last_epoch: -1
   data_augmentation_scheduler: null
+  data_loader.datamodule.test_fraction: 1.0
+  warm_up_lr_scheduler: null  # it counts epochs, or groups of batches, where ours counts steps
 
 ignored:
   - cache.force_feature_computation  # a cache here knows its settings, so it is never stale
@@ -88,7 +85,6 @@ ignored:
   - training_metric*  # all four are always measured
   - objective_aggregate_mode
   - data_loader.params.pin_memory
-  - data_augmentation.*.trajectory_length
   - lr_scheduler.max_lr  # the devkit overwrites it with optimizer.lr
   - lr_scheduler.epochs
   - lr_scheduler.steps_per_epoch
@@ -102,6 +98,38 @@ ignored:
   - lightning.trainer.params.progress_bar_refresh_rate
   - lightning.trainer.params.profiler
   - scenario_type_weights.scenario_type_sampling_weights.scenario_type_weights.*
+
+# By py_func, the keys that only the others use.
+unused:
+  train:
+    - data_loader.datamodule.test_fraction
+    - lightning.trainer.params.limit_test_batches
+    - data_augmentation.*.trajectory_length
+  cache:
+    - gpu
+    - lightning.*
+    - optimizer*
+    - "*lr_scheduler*"
+    - objective*
+    - data_*
+    - scenario_type_weights.*
+    - model.feature_dim
+    - model.num_res_blocks
+    - model.num_attention_layers
+  test:
+    - lightning.trainer.checkpoint.*
+    - lightning.trainer.params.max_*
+    - lightning.trainer.params.gradient_clip_*
+    - optimizer*
+    - "*lr_scheduler*"
+    - objective*
+    - data_augmentation*
+    - data_loader.datamodule.train_fraction
+    - data_loader.datamodule.val_fraction
+    - scenario_type_weights.*
+    - model.feature_dim
+    - model.num_res_blocks
+    - model.num_attention_layers
 
 refused:
   lightning.trainer.params.resume_from_checkpoint: write +checkpoint=FILE to start from its weights
