@@ -207,7 +207,11 @@ def test_tracks_are_read_however_they_were_saved(interaction_root, change):
 def test_an_ego_keeps_the_longest_stretch_between_bad_rows(interaction_root):
     edit(interaction_root / TRACKS, lambda text: text.replace("1,50,5000,car,54.000", "1,50,5000,car,nan"))
     scene = read(interaction_root)
-    assert (len(scene), scene.repairs) == (140, {"boxes without a finite pose or size dropped": 1})
+    assert len(scene) == 140
+    assert scene.repairs == {
+        "boxes without a finite pose or size dropped": 1,
+        "frames cut off by a gap in the ego's track": 39,
+    }
 
 
 @pytest.mark.parametrize(

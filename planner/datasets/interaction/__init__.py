@@ -83,7 +83,7 @@ class Interaction(Dataset):
             Lights.none(len(seen)),
             Routes.single(len(seen), route, states[-1, :3]),
             vehicle,
-            dict(recording.repairs),
+            recording.repairs_for(ego),
         )
 
     def window(self, scenario_type: str) -> Window:

@@ -38,6 +38,10 @@ class Recording:
         rows, objects = self.egos[ego], self.objects
         return np.column_stack([column[rows] for column in objects[3:]])
 
+    def repairs_for(self, ego: int) -> dict[str, int]:
+        lost = int(np.count_nonzero(self.objects.track == ego)) - len(self.egos[ego])
+        return self.repairs | ({"frames cut off by a gap in the ego's track": lost} if lost else {})
+
 
 def read_recording(vehicles: Path, pedestrians: Path | None) -> Recording:
     names, table = _read_table(vehicles, _VEHICLE_COLUMNS)
