@@ -194,7 +194,8 @@ class Loop:
             if config.monitor not in metrics:
                 raise InputError(
                     f"trainer.monitor={config.monitor} is never logged. The names are: "
-                    f"{', '.join(metrics) or 'none'}.{did_you_mean(config.monitor, metrics)}"
+                    f"{', '.join(metrics) or 'none'}.{did_you_mean(config.monitor, metrics)} "
+                    "The training so far is saved; correct the name and add trainer.resume=true."
                 )
             at.metrics = metrics
             self.output.record(at.step, at.epoch, metrics)

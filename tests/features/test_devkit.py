@@ -34,6 +34,7 @@ def cached(shared, tmp_path_factory):
     return result, {cache.name(row).partition("/")[2]: cache[row] for row in range(len(cache))}
 
 
+@pytest.mark.xdist_group("devkit_cache")
 def test_cached_samples_equal_the_devkits(shared, cached):
     assert len(cached[1]) == 16
     for token, sample in cached[1].items():
@@ -52,6 +53,7 @@ def test_cached_samples_equal_the_devkits(shared, cached):
                 assert pairs(onward) == pairs(arrays[f"connections_scale{hops}"])
 
 
+@pytest.mark.xdist_group("devkit_cache")
 def test_stand_ins_are_not_counted(cached):
     result, samples = cached
     assert (result.empty_agents, result.empty_lanes) == (6, 1)

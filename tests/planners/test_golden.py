@@ -17,6 +17,8 @@ from planner.scoring.rollout import MODES, Rollout
 from planner.scoring.score import score_rollout
 from planner.simulation import Episode, run_episodes
 
+pytestmark = pytest.mark.xdist_group("golden")
+
 
 @pytest.fixture(scope="module")
 def episodes(shared):

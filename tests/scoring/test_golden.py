@@ -12,6 +12,8 @@ from planner.scoring.rollout import Expert, Plans, Rollout
 from planner.scoring.score import score_rollout
 from tests.scoring.devkit_runs import assert_equals_devkit
 
+pytestmark = pytest.mark.xdist_group("golden")
+
 
 def replayed(dataset, scenario, scene, ego):
     frames = np.array(scenario.frames)

@@ -13,7 +13,8 @@ def test_a_kernel_compiles_once_and_again_when_a_kernel_or_constant_that_it_uses
     (package / "plain.py").write_text("STEP = 0")
     start = "from planner.support.kernels import kernel\n"
     (package / "outer.py").write_text(
-        f"{start}from planner.inner import inner\nfrom planner.plain import STEP\n@kernel\ndef outer(): return inner() + STEP"
+        f"{start}from planner.inner import inner\nfrom planner.plain import STEP\n"
+        "@kernel\ndef outer(): return inner() + STEP"
     )
     script = (
         "import logging; logging.basicConfig(level='INFO'); from planner.outer import outer; print(outer())"

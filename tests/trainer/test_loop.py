@@ -117,7 +117,7 @@ def test_a_loader_workers_input_error_keeps_its_message(tmp_path):
 
 
 def test_an_unknown_monitor_lists_the_names_and_loses_no_training(tmp_path):
-    with pytest.raises(InputError, match=r"val/loss, val/ade\. Did you mean val/ade"):
+    with pytest.raises(InputError, match=r"val/loss, val/ade\. Did you mean val/ade.*trainer\.resume=true"):
         trainer(tmp_path, monitor="val/ad").fit(Regression(), Points(8), Points(4))
     task = Regression()
     assert trainer(tmp_path, monitor="val/ade", resume=True).fit(task, Points(8), Points(4)).steps == 2

@@ -16,6 +16,8 @@ from tests.trainer.ranks import run_on, wait_until
 from tests.trainer.toys import Points, Regression, assert_same_weights, history, trainer
 
 ray = pytest.importorskip("ray")
+# The group's simulation test starts and stops a Ray first, so `cluster` shows that a process can start another.
+pytestmark = pytest.mark.xdist_group("ray")
 
 SETTINGS = {"max_epochs": 2, "resume": True, "batch_size": 3, "log_every_steps": 1}
 
@@ -23,8 +25,6 @@ SETTINGS = {"max_epochs": 2, "resume": True, "batch_size": 3, "log_every_steps":
 @pytest.fixture(scope="module")
 def cluster():
     home = os.environ.get("HOME")
-    with ray_session(None, cpus=1):  # a process may start one Ray after another
-        pass
     with ray_session(None, cpus=3):
         assert os.environ.get("HOME") == home
         yield

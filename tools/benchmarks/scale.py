@@ -62,7 +62,7 @@ def _costs(bench: Bench, source: NuPlan, count: int) -> Costs:
     caching = _cache(bench, source, path, count)
     train = (
         *("train", f"cache.path={path}", f"trainer.batch_size={bench.batch_size}", "trainer.accelerator=cpu"),
-        *("trainer.loader_workers=2", "trainer.limit_val_batches=0"),
+        *("trainer.loader_workers=2", "trainer.limit_val_batches=1"),
     )
     one_step = bench.command(*train, "trainer.max_steps=1")
     training = bench.command(*train, f"trainer.max_steps={_STEPS}", memory=True)

@@ -4,6 +4,7 @@ import multiprocessing
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -159,9 +160,7 @@ def training_rate(cache: Cache, steps: int, batch_size: int) -> float:
     """The same with a step of the default model on each batch."""
     plan, step = _plan(cache, steps, batch_size), Stepper(LaneGCN(cache.features), TrainerConfig())
     step(*plan[0])
-    return len(plan.indices) / cpu_seconds(
-        lambda: [step(*batches) for batches in load_locally(plan, 0, _CPU)]
-    )
+    return len(plan.indices) / cpu_seconds(lambda: list(starmap(step, load_locally(plan, 0, _CPU))))
 
 
 def _plan(cache: Cache, steps: int, size: int) -> Plan:

@@ -1,0 +1,19 @@
+from planner import Cache, DefaultFeatures, NuPlan, build_cache, train
+from planner.trainer import TrainerConfig
+
+
+def test_training_starts_on_100_000_samples_without_visiting_them(town, town_root, tmp_path, monkeypatch):
+    for copy in range(170):
+        (tmp_path / f"{copy}.db").symlink_to(town.logs[0].path)
+    dataset, cache = NuPlan(tmp_path, town_root / "maps", trim_scenes=0), tmp_path / "cache"
+    small = DefaultFeatures(max_agents=1, agent_radius_m=5, lane_radius_m=5)
+    assert build_cache(dataset, cache, features=small).cached >= 100_000
+    assert len(list(cache.glob("*.npz"))) < 50
+
+    visited, sample = [], Cache.sample
+    monkeypatch.setattr(
+        Cache, "sample", lambda self, row, *rest: visited.append(row) or sample(self, row, *rest)
+    )
+    one_step = TrainerConfig(max_steps=1, batch_size=4, limit_val_batches=1, loader_workers=0)
+    assert train(cache, tmp_path / "out", model_settings={"width": 8}, trainer=one_step).steps == 1
+    assert 8 <= len(visited) < 100

@@ -1,0 +1,68 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tools.benchmarks.meters import run
+from tools.benchmarks.table import gain, growth
+
+SCRIPT = Path(__file__).parents[1] / "tools/benchmark.py"
+TINY = "--scenarios=1", "--samples=2", "--batch-size=2", "--repeats=1", "--scale=200"
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the benchmark reads memory from /proc")
+
+
+def benchmark(*arguments):
+    return subprocess.run([sys.executable, SCRIPT, *arguments], capture_output=True, text=True)
+
+
+@pytest.mark.parametrize(
+    ("sections", "expected"),
+    [
+        (
+            ["rules", "pdm", "ml"],
+            ["`log_future`", "`idm`, nonreactive", "`idm`, reactive", "`pdm_closed`, reactive", "`ml`"],
+        ),
+        (
+            ["caching", "training", "loader"],
+            ["caching, default", "caching, devkit", "isolated", "training step", "peak rate", "loader"],
+        ),
+    ],
+)
+def test_without_a_peer_every_row_has_our_own_figure(town_root, tmp_path, sections, expected):
+    done = benchmark(*sections, *TINY, f"--logs={town_root}", f"--work={tmp_path}")
+    assert done.returncode == 0, done.stderr
+    heading, _, *rows = [
+        [cell.strip() for cell in line.split("|")[1:-1]] for line in done.stdout.splitlines()
+    ]
+    assert heading == ["Work", "Ours", "Against", "Ratio", "Target", "Met"]
+    for _, ours, against, ratio, _, _ in rows:
+        assert re.fullmatch(r"[\d,.]+ \S+", ours)
+        assert against == ratio == ""
+    assert [words for words in expected if not any(words in row[0] for row in rows)] == []
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_miss_is_shown_as_one():
+    assert gain("work", "s", 2.0, 100.0, 50)[1:] == ("2 s", "100 s", "50 times", "50 times", "yes")
+    assert gain("work", "s", 2.0, 99.0, 50).met == "NO"
+    assert [growth("work", "MB", large, 100.0, 1.3).met for large in (129.0, 131.0)] == ["yes", "NO"]
+
+
+def test_a_command_is_charged_with_its_childrens_memory_and_time():
+    child = "import time; held = b'x' * 200_000_000\nwhile time.process_time() < 1: pass"
+    parent = f"import subprocess, sys; subprocess.run([sys.executable, '-c', {child!r}])"
+    usage = run([sys.executable, "-c", parent], memory=True)
+    assert 200 < usage.allocated_mb < 300
+    assert usage.cpu_s >= 1
+
+
+@pytest.mark.parametrize(
+    ("argument", "named"), [("cashing", "no section is called cashing"), ("--peer-python=/none", "/none")]
+)
+def test_bad_arguments_are_named(argument, named):
+    done = benchmark(argument)
+    assert done.returncode == 2
+    assert named in done.stderr
