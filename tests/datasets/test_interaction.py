@@ -210,7 +210,7 @@ def test_an_ego_keeps_the_longest_stretch_between_bad_rows(interaction_root):
     assert len(scene) == 140
     assert scene.repairs == {
         "boxes without a finite pose or size dropped": 1,
-        "frames cut off by a gap in the ego's track": 39,
+        "frames cut off by a gap in the ego's track": 49,  # those before the bad row, which is the 50th
     }
 
 
