@@ -21,6 +21,7 @@ class Output(ExitStack):
         self.job, self.team = job, team
         self.checkpoints = CheckpointFolder(job.output_dir / "checkpoints", job.config)
         self._history: History | None = None
+        self._frozen = [name for name, each in job.task.model.named_parameters() if not each.requires_grad]
 
     def find_checkpoint(
         self, settings: Mapping[str, Any], metadata: Mapping[str, Any], host: Host
@@ -31,7 +32,7 @@ class Output(ExitStack):
             self._claim()
             if self.job.config.resume and not self.checkpoints.holds_a_run():
                 host.restore(self.checkpoints.folder / LAST)
-            found = find_checkpoint(self.checkpoints, settings, metadata)
+            found = find_checkpoint(self.checkpoints, settings, metadata, self._frozen)
         return self.team.from_main(found)
 
     def open(self, state: Mapping[str, Any] | None, step: int) -> None:
@@ -49,7 +50,7 @@ class Output(ExitStack):
         """Write `last.pt`, and return its path on rank 0."""
         if self._history:
             state = checkpoint["training"]
-            state |= {"history_bytes": self._history.mark(), "ranked": {}}
+            state |= {"history_bytes": self._history.mark(), "ranked": {}, "frozen": self._frozen}
             # This first: were `last.pt` ahead of it, a kill between the two would lose a best checkpoint.
             if compete:
                 self.checkpoints.offer(checkpoint)

@@ -1,7 +1,7 @@
 """Whether a checkpoint may continue this run, and what would no longer be exact."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -23,7 +23,7 @@ def describe_run(config: TrainerConfig, seed: int, processes: int, samples: int 
 
 
 def find_checkpoint(
-    folder: CheckpointFolder, settings: Mapping[str, Any], metadata: Mapping[str, Any]
+    folder: CheckpointFolder, settings: Mapping[str, Any], metadata: Mapping[str, Any], frozen: Sequence[str]
 ) -> tuple[Path, Checkpoint] | None:
     """The checkpoint to continue from, checked against this run, or None to start afresh."""
     if not folder.config.resume:
@@ -51,6 +51,12 @@ def find_checkpoint(
         raise InputError(
             f"{path}: belongs to a different run: {some_of(misfits, 5)}. "
             "Resume with the same settings, or choose another output_dir."
+        )
+    # The optimiser's state is stored by position among the trained parameters.
+    if switched := set(checkpoint["training"].get("frozen", frozen)) ^ set(frozen):
+        raise InputError(
+            f"{path}: requires_grad has changed for {some_of(sorted(switched), 5)}, so the optimiser's state "
+            "no longer fits. Freeze the same parameters, or load the weights and choose another output_dir."
         )
     if "trainer.save_top_k" in changes and 0 <= folder.config.save_top_k < len(folder.ranked_files()):
         raise InputError(

@@ -194,6 +194,12 @@ def described(metadata):
     return task
 
 
+def with_a_frozen_layer():
+    task = Regression(noisy=True)
+    task.model[0].requires_grad_(False)
+    return task
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
@@ -201,6 +207,7 @@ def described(metadata):
         ({"task": Regression(noisy=True, width=9)}, r"0.weight has shape \(8, 4\), not \(9, 4\)"),
         ({"task": described({"features": {"radius": 9}})}, "features/radius was None and is now 9"),
         ({"task": described({"path": os})}, "only JSON values"),
+        ({"task": with_a_frozen_layer()}, "requires_grad has changed for 0.bias, 0.weight"),
         ({"optimizer": OptimizerConfig(name="sgd")}, "trainer.optimizer.name was 'adamw'"),
         ({"monitor": "val/ade"}, "trainer.monitor was 'val/loss'"),
         ({"save_top_k": 1}, "save_top_k was 2 and is now 1, which would delete checkpoints"),
@@ -214,6 +221,13 @@ def test_a_run_that_does_not_fit_is_refused_and_changes_nothing(unbroken, settin
     with pytest.raises(InputError, match=message):
         fit(unbroken, **settings)
     assert files() == before
+
+
+def test_a_frozen_layer_resumes_frozen_and_cannot_be_thawed(tmp_path):
+    fit(tmp_path, task=with_a_frozen_layer(), max_steps=1)
+    assert fit(tmp_path, task=with_a_frozen_layer(), max_steps=2).steps == 2
+    with pytest.raises(InputError, match="requires_grad has changed"):
+        fit(tmp_path, max_steps=3)
 
 
 def test_save_top_k_may_rise_and_may_fall_once_the_extra_files_are_gone(tmp_path):
