@@ -60,7 +60,7 @@ def scalar(value: Any, name: str) -> float | torch.Tensor:
     """A leaf as a float, or as a tensor of its own if reading it would wait for a device."""
     if isinstance(value, torch.Tensor) and value.numel() == 1:
         value = value.detach().reshape(())
-        return float(value) if value.is_cpu else value.to(torch.float64, copy=True)
+        return float(value) if value.is_cpu else value.clone()  # some devices have no float64
     if isinstance(value, np.ndarray | np.generic) and value.size == 1:
         value = value.item()
     if isinstance(value, int | float):
@@ -70,13 +70,16 @@ def scalar(value: Any, name: str) -> float | torch.Tensor:
 
 
 def read_back(values: Sequence[float | torch.Tensor]) -> list[float]:
-    """Results of `scalar` as floats, waiting once for each device."""
-    on_device = defaultdict(list)
+    """Results of `scalar` as floats, waiting once for each device and dtype."""
+    alike = defaultdict(list)
     for value in values:
         if isinstance(value, torch.Tensor):
-            on_device[value.device].append(value)
-    read = {device: iter(torch.stack(tensors).tolist()) for device, tensors in on_device.items()}
-    return [next(read[value.device]) if isinstance(value, torch.Tensor) else value for value in values]
+            alike[value.device, value.dtype].append(value)
+    read = {kind: map(float, torch.stack(tensors).tolist()) for kind, tensors in alike.items()}
+    return [
+        next(read[value.device, value.dtype]) if isinstance(value, torch.Tensor) else value
+        for value in values
+    ]
 
 
 def read_rows(rows: Sequence[Mapping[str, float | torch.Tensor]]) -> list[dict[str, float]]:

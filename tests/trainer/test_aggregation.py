@@ -6,6 +6,7 @@ import torch
 
 from planner.support.errors import InputError
 from planner.trainer import merge_metrics
+from planner.trainer.aggregation import read_back, scalar
 
 
 def test_nested_logs_with_missing_keys_and_mixed_leaves():
@@ -44,3 +45,9 @@ def test_nan_is_not_hidden(values):
 def test_errors_give_the_path(logs, message):
     with pytest.raises(InputError, match=message):
         merge_metrics(logs)
+
+
+def test_a_leaf_on_a_device_keeps_its_dtype_and_is_read_back_exactly():
+    assert scalar(torch.ones(1, device="meta"), "a").dtype == torch.float32
+    leaves = [torch.tensor(2**24 + 1), torch.tensor(0.5).bfloat16(), 3.0, torch.tensor(True), torch.tensor(7)]
+    assert repr(read_back(leaves)) == "[16777217.0, 0.5, 3.0, 1.0, 7.0]"
