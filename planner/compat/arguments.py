@@ -67,11 +67,17 @@ class Arguments:
             )
 
     def add_preset(self, prefix: str, content: Mapping[str, Any]) -> None:
-        """The keys of a user's own preset file, beneath those of the command line."""
+        """The keys of a user's own preset file, beneath those of the command line.
+
+        One that repeats its default is left out, as it would be refused beside a checkpoint that knows its own.
+        """
+        defaults = self.table["defaults"]
         for name, value in content.items():
             key = f"{prefix}.{name}"
             if isinstance(value, dict):
                 self.add_preset(key, value)
+            elif key in defaults and _same(value, defaults[key]):
+                continue
             elif not (name.startswith("_") or value == "???" or key in self.given):
                 self.given[key], self._unread[key] = value, None
 

@@ -68,9 +68,10 @@ def _data(arguments: Arguments) -> Options:
     parts = sorted(path for part in arguments.table["log_parts"].get(builder, ()) for path in home.glob(part))
     found = next((path for path in usual if path.is_dir()), parts or usual[0])
     options = {"data.root": files or given or found}
+    version = arguments.get(key := "scenario_builder.map_version")
     if maps := arguments.get("scenario_builder.map_root", Path | None):
-        version = arguments.get("scenario_builder.map_version")
         options["data.maps"] = maps / f"{version}.json" if version else maps
+    require(bool(maps or not version), key, version, "needs scenario_builder.map_root or $NUPLAN_MAPS_ROOT")
     return options
 
 

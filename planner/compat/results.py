@@ -62,8 +62,9 @@ def _aggregates(path: Path) -> list[Path]:
         return [path] if path.suffix == ".parquet" else []
     if path.name == AGGREGATES:
         return sorted(path.glob("*.parquet"))
-    below = (sorted(path.glob("*/" * depth + f"{AGGREGATES}/*.parquet")) for depth in range(4))
-    return next(filter(None, below), [])
+    below = ("*/" * depth + f"{AGGREGATES}/*.parquet" for depth in range(1, 4))
+    own = sorted(path.glob(f"{AGGREGATES}/*.parquet"))
+    return own or sorted(file for pattern in below for file in path.glob(pattern))
 
 
 def _read_rows(path: Path, needed: set[str]) -> list[Row]:

@@ -19,7 +19,8 @@ def translate_simulation(typed: Mapping[str, Value]) -> Translation:
     is_open = MODES[experiment] == "open_loop"
     presets = arguments.names("planner") or ("log_future_planner" if is_open else "simple_planner",)
     planners = [name for preset in presets for name in _planners(arguments, preset)]
-    config = arguments.get(key := "planner.ml_planner.model_config")
+    config = arguments.get(key := "planner.ml_planner.model_config", str | None)
+    config = config and config.removeprefix("\\")  # many scripts write the reference as \${model}
     require(config in (None, arguments.get("model")), key, config, "cannot be honoured; only ${model} can")
     if "ml" in planners and is_null(arguments.given.get(key := "planner.ml_planner.checkpoint_path")):
         raise InputError(f"{key}: name the checkpoint to drive with.")

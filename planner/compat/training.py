@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 
 from planner.compat.arguments import Arguments, Options, Value
@@ -71,7 +73,6 @@ def _training(arguments: Arguments, options: Options) -> Options:
             "Val14's may be among those trained on. Give splitter=FILE for the official split."
         )
     if checkpoint := arguments.get("checkpoint"):
-        del options["model"]
         options["start_from"] = checkpoint
     monitor, monitors = (
         arguments.get(key := "lightning.trainer.checkpoint.monitor"),
@@ -87,7 +88,10 @@ def _training(arguments: Arguments, options: Options) -> Options:
     for part in (_objective, _augmentation, _one_cycle, _clipping, _time_limit):
         options |= part(arguments)
     options |= _hardware(arguments, options)
-    return options | _resumption(arguments, options)
+    options |= _resumption(arguments, options)
+    if "start_from" in options:
+        del options["model"]  # the checkpoint knows its network
+    return options
 
 
 def _objective(arguments: Arguments) -> Options:
@@ -161,6 +165,7 @@ def _hardware(arguments: Arguments, options: Options) -> Options:
     arguments.require_among(_PARAMS + "precision", precision, precisions)
     gpus = torch.cuda.device_count() if arguments.flag("gpu") else 0
     if gpus == 0:
+        arguments.ignored += [_PARAMS + "precision", _PARAMS + "accelerator"]
         return {"trainer.accelerator": "cpu"}
     chosen: Options = {"trainer.devices": gpus, "trainer.precision": precisions[precision]}
     if "trainer.loader_workers" not in options:
@@ -178,20 +183,31 @@ def _hardware(arguments: Arguments, options: Options) -> Options:
 
 
 def _resumption(arguments: Arguments, options: Options) -> Options:
-    """Continues the newest run beside the output folder, for `max_epochs` more."""
-    from planner.trainer.checkpoints import load_checkpoint
+    """Continues the run in the output folder, or else the newest beside it, for `max_epochs` more."""
+    from planner.trainer import TrainerConfig
+    from planner.trainer.checkpoints import CheckpointFolder
 
     if not arguments.flag(key := "lightning.trainer.checkpoint.resume_training"):
         return {}
-    runs: Path = options["output_dir"].parent
-    found = [*runs.glob("*/checkpoints/last.pt"), *runs.glob("*/checkpoints/epoch=*.ckpt")]
-    require(bool(found), key, "true", f"no run in {runs} has a checkpoint")
-    newest = max(
-        found, key=lambda path: (path.parent, [int(number) for number in re.findall(r"\d+", path.name)])
+    output: Path = options["output_dir"]
+    for run in (output, *_runs_in(output.parent, arguments.get("date_format", str))):
+        if found := CheckpointFolder(run / "checkpoints", TrainerConfig()).load_latest():
+            more = convert(int, options["trainer.max_epochs"], _PARAMS + "max_epochs")
+            epochs = found[1]["epoch"] + 1 + more
+            return {"output_dir": run, "trainer.resume": "true", "trainer.max_epochs": epochs}
+        if saved := list(run.glob("checkpoints/epoch=*.ckpt")):
+            last = max(saved, key=lambda path: [int(number) for number in re.findall(r"\d+", path.name)])
+            arguments.notes.append(f"Only the weights of {last} carry over; the optimiser starts afresh.")
+            return {"start_from": last}
+    raise InputError(
+        f"{key}=true: neither {output} nor a run beside it, named by its time, has a checkpoint."
     )
-    if newest.suffix == ".ckpt":
-        arguments.notes.append(f"Only the weights of {newest} carry over; the optimiser starts afresh.")
-        return {"start_from": newest}
-    more = convert(int, options["trainer.max_epochs"], _PARAMS + "max_epochs")
-    epochs = load_checkpoint(newest)["epoch"] + 1 + more
-    return {"output_dir": newest.parents[1], "trainer.resume": "true", "trainer.max_epochs": epochs}
+
+
+def _runs_in(folder: Path, date_format: str) -> list[Path]:
+    """Newest first. A folder that is not named by a time is another experiment's, and must not be written to."""
+    started = {}
+    for run in folder.glob("*/"):
+        with suppress(ValueError):
+            started[run] = datetime.strptime(run.name, date_format)
+    return sorted(started, key=started.__getitem__, reverse=True)

@@ -39,6 +39,13 @@ def test_a_folder_of_several_runs_opens(shared):
     assert not is_devkit_results(shared / "standin")
 
 
+def test_runs_at_different_depths_are_all_found(shared, tmp_path):
+    layout = shared / "golden/simulation/layout"
+    for name, place in (("open_loop_boxes", "a"), ("closed_loop_nonreactive_agents", "b/val14/first")):
+        shutil.copytree(layout / name / "aggregator_metric", tmp_path / place / "aggregator_metric")
+    assert [result.mode for result in read_devkit_results(tmp_path)] == ["open_loop", "nonreactive"]
+
+
 def test_failures_come_from_the_runner_report(shared, tmp_path):
     folder = shutil.copytree(
         shared / "nuplan-real/results/one-scenario", tmp_path / "run", copy_function=shutil.copyfile

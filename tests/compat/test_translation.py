@@ -13,6 +13,7 @@ from planner.cli.options import features_from
 from planner.cli.overrides import parse
 from planner.compat.arguments import read_table
 from planner.features.catalog import augmentation_for
+from planner.trainer.checkpoints import make_checkpoint, save_checkpoint
 
 SIMULATE = "+simulation=closed_loop_nonreactive_agents"
 TRAIN = "+training=training_vector_model"
@@ -153,6 +154,71 @@ def test_simulation_keys(translated):
     assert options.planner["ml"] == {"checkpoint": "a, b/epoch=9.ckpt", "features": {"actor_pair_m": "5"}}
 
 
+@pytest.mark.parametrize("reference", ["${model}", r"\${model}"])
+def test_the_model_may_be_referred_to_with_or_without_an_escape(translated, reference):
+    keys = f"planner.ml_planner.checkpoint_path=a.ckpt 'planner.ml_planner.model_config={reference}'"
+    assert translated(f"{SIMULATE} planner=ml_planner {keys}").planner["ml"] == {"checkpoint": "a.ckpt"}
+
+
+def test_a_model_preset_passes_on_only_what_is_not_a_default(translated):
+    Path("config/model").mkdir(parents=True)
+    usual = (
+        "_target_: nuplan.planning.training.modeling.models.lanegcn_model.LaneGCN\nfeature_dim: 128\n"
+        "l2a_dist_threshold: 30.0\npast_trajectory_sampling: {num_poses: 4, time_horizon: 1.5}\n"
+    )
+    Path("config/model/vector_model.yaml").write_text(usual)
+    Path("config/model/far.yaml").write_text(usual.replace("30.0", "40"))
+    simulate = f"{SIMULATE} planner=ml_planner planner.ml_planner.checkpoint_path=a.pt"
+    for line in (simulate, f"{TRAIN} py_func=test +checkpoint=a.pt", f"{TRAIN} +checkpoint=a.ckpt"):
+        line += " output_dir=run"
+        assert translated(f"{line} hydra.searchpath=[config]") == translated(line)
+    far = translated(f"{simulate} hydra.searchpath=[config] model=far")
+    assert far.planner["ml"]["features"] == {"lane_pair_m": "40"}
+
+
+def test_which_run_is_resumed(translated, capsys):
+    def save(path, epoch):
+        save_checkpoint(Path(path), make_checkpoint(torch.nn.Identity(), {}, epoch=epoch))
+
+    line = f"{TRAIN} lightning.trainer.checkpoint.resume_training=true date_format=%d.%m.%Y output_dir=runs/a"
+    save("runs/unrelated/checkpoints/last.pt", 0)
+    assert run(line) == 2
+    assert "nor a run beside it" in capsys.readouterr().err
+
+    for epoch in (9, 10):
+        save(f"runs/31.01.2020/checkpoints/epoch={epoch}.ckpt", epoch)
+    options = translated(line)
+    assert (options.start_from, options.model) == (Path("runs/31.01.2020/checkpoints/epoch=10.ckpt"), {})
+
+    save("runs/01.02.2020/checkpoints/last-previous.pt", 2)
+    Path("runs/01.02.2020/checkpoints/last.pt").write_bytes(b"PK")
+    options = translated(line)
+    assert (options.output_dir, options.trainer.max_epochs) == (Path("runs/01.02.2020"), 23)
+
+    save("runs/a/checkpoints/last.pt", 4)
+    options = translated(line)
+    assert (options.output_dir, options.trainer.max_epochs) == (Path("runs/a"), 25)
+
+
+def test_keys_given_with_the_devkits_own_value_change_nothing(translated):
+    for line, keys in (
+        (f"{TRAIN} optimizer=sgd", "optimizer.dampening=0.0 lr_scheduler.optimizer=null metric_dir=metrics"),
+        (SIMULATE, "aggregated_metric_folder_name=aggregator_metric"),
+    ):
+        assert translated(f"{line} {keys} output_dir=run") == translated(f"{line} output_dir=run")
+
+
+def test_precision_is_named_as_ignored_on_the_cpu(translated):
+    assert translated(f"{TRAIN} gpu=false lightning.trainer.params.precision=16").trainer.precision == "fp32"
+    assert "here: lightning.trainer.params.precision." in translated.messages
+
+
+def test_a_map_version_asks_for_the_maps_folder(devkit_home, monkeypatch, capsys):
+    monkeypatch.delenv("NUPLAN_MAPS_ROOT")
+    assert run(f"{SIMULATE} scenario_builder.map_version=nuplan-maps-v1.0") == 2
+    assert "needs scenario_builder.map_root" in capsys.readouterr().err
+
+
 def test_ml_planner_asks_for_its_checkpoint_by_the_devkits_key(devkit_home, capsys):
     assert run(f"{SIMULATE} planner=ml_planner") == 2
     assert "planner.ml_planner.checkpoint_path" in capsys.readouterr().err
@@ -227,6 +293,7 @@ def test_keys_without_meaning_are_named(translated):
         (TRAIN, "py_func=test"),
         (TRAIN, "optimizer=lion"),
         (TRAIN, "optimizer=null"),
+        (TRAIN, "optimizer.dampening=0.1"),
         (TRAIN, "warm_up_lr_scheduler=linear_warm_up"),
         (TRAIN, "output_dir=~no-such-user/run"),
         ("py_func=test +checkpoint=a.ckpt", "data_loader.datamodule.test_fraction=0.5"),

@@ -17,9 +17,18 @@ defaults:
   splitter: nuplan
   worker: ray_distributed
   model: vector_model
+  model.feature_dim: 128
+  model.num_res_blocks: 3
+  model.num_attention_layers: 4
   model.map_net_scales: 4
   model.vector_map_connection_scales: [1, 2, 3, 4]
+  model.vector_map_feature_radius: 50
+  model.l2a_dist_threshold: 30
+  model.a2a_dist_threshold: 20
+  model.past_trajectory_sampling.num_poses: 4
+  model.past_trajectory_sampling.time_horizon: 1.5
   model.future_trajectory_sampling.num_poses: 16
+  model.future_trajectory_sampling.time_horizon: 8
 
 presets:
   worker:

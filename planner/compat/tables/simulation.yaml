@@ -47,6 +47,7 @@ fixed:
   metric_aggregator: ${simulation}_weighted_average
   metric_dir: metrics
   aggregator_metric_dir: aggregator_metric
+  aggregated_metric_folder_name: aggregator_metric
   runner_report_file: runner_report.parquet
 
 ignored:

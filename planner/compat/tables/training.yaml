@@ -72,6 +72,8 @@ fixed:
   lightning.trainer.params.auto_scale_batch_size: false
   lightning.trainer.params.auto_lr_find: false
   lightning.trainer.overfitting.enable: false
+  optimizer.dampening: 0
+  lr_scheduler.optimizer: null
   lr_scheduler.anneal_strategy: cos
   lr_scheduler.last_epoch: -1
   data_augmentation_scheduler: null
@@ -82,6 +84,10 @@ ignored:
   - cache.force_feature_computation  # a cache here knows its settings, so it is never stale
   - cache.cleanup_cache
   - callbacks*
+  - selected_simulation_metrics
+  - metric_dir
+  - aggregator_metric_dir
+  - runner_report_file
   - training_metric*  # all four are always measured
   - objective_aggregate_mode
   - data_loader.params.pin_memory
