@@ -52,7 +52,9 @@ class Simulation:
         """Takes a plan for each of the latest observations, or the error that should end its episode."""
         if len(plans) != len(self.running):
             raise InputError(f"step() got {len(plans)} plans for {len(self.running)} running episodes.")
-        runs, times = self._runs, planner_time_s or [0.0] * len(plans)
+        runs, times = self._runs, [0.0] * len(plans) if planner_time_s is None else planner_time_s
+        if len(times) != len(plans):
+            raise InputError(f"step() got {len(times)} values of planner_time_s for {len(plans)} plans.")
         self.running = [
             index
             for index, plan, time_s in zip(self.running, plans, times, strict=True)

@@ -5,6 +5,7 @@ import pytest
 
 from planner import HybridPlanner, MLPlanner, ScenarioFilter, Simulation, load_episodes, score_rollout
 from planner.simulation import run_episodes
+from tests.simulation.worlds import episode
 
 
 @pytest.fixture(scope="module")
@@ -29,3 +30,11 @@ def test_the_rules_rescue_a_network_that_cannot_drive(checkpoint, episodes):
         )
 
     assert score(HybridPlanner) > score(MLPlanner) + 0.2
+
+
+@pytest.mark.parametrize("kind", [MLPlanner, HybridPlanner])
+def test_far_off_the_map_a_run_finishes_and_scores_zero(kind, checkpoint):
+    lost = [episode(at=(0, 5000), route=route, steps=5) for route in ((), (1, 2, 3))]
+    for rollout in run_episodes(lost, partial(kind, checkpoint)):
+        result = score_rollout(rollout)
+        assert result.metrics["drivable_area_compliance"].score == result.score == 0

@@ -108,6 +108,15 @@ def test_episodes_of_different_lengths_leave_the_batch_and_reset_starts_over():
     np.testing.assert_equal(*records)
 
 
+def test_planner_times_may_be_an_array_and_a_wrong_count_moves_nothing():
+    simulation = Simulation([episode(steps=1)] * 2)
+    plans = [straight_on(observation) for observation in simulation.reset()]
+    with pytest.raises(InputError, match="1 values of planner_time_s for 2 plans"):
+        simulation.step(plans, [0.1])
+    simulation.step(plans, np.array([0.1, 0.2]))
+    assert [rollout.planner_time_s.tolist() for rollout in simulation.results()] == [[0.1], [0.2]]
+
+
 def hang(plan):
     while True:
         try:
