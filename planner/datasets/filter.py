@@ -10,7 +10,7 @@ from planner.datasets.splits import read_splitter
 from planner.datasets.tokens import clean_tokens, read_tokens
 from planner.support.errors import InputError
 from planner.support.settings import from_mapping, option, require
-from planner.support.text import read_yaml
+from planner.support.text import by_lower_case_key, read_yaml
 
 _SIDE_REFERENCE = re.compile(r"\$\{splitter\.log_splits\.(train|val|test)\}")
 
@@ -94,7 +94,8 @@ def read_filter(path: Path) -> ScenarioFilter:
         content = {"scenario_tokens": content}
     if not isinstance(content, dict) or not content:
         raise InputError(f"{path}: expected a scenario filter's keys, or a list of tokens.")
-    values = {key.lower(): value for key, value in content.items() if key not in ("_target_", "_convert_")}
+    given = by_lower_case_key(content, path)
+    values = {key: value for key, value in given.items() if key not in ("_target_", "_convert_")}
     if "file" in values:
         raise InputError(f"{path}: a filter file cannot name another. Put its keys here.")
     try:

@@ -7,8 +7,8 @@ from typing import Literal
 
 from planner.datasets.dataset import short_hash
 from planner.support.errors import InputError
-from planner.support.settings import require
-from planner.support.text import read_yaml
+from planner.support.settings import convert, require
+from planner.support.text import by_lower_case_key, read_yaml
 
 SplitName = Literal["all", "train", "val", "test"]
 SIDES = ("train", "val", "test")
@@ -37,14 +37,15 @@ class Sides:
 def read_splitter(path: Path) -> Sides:
     """A YAML file whose `log_splits` lists log names under train, val and test."""
     content = read_yaml(path)
-    listed = content.get("log_splits") if isinstance(content, dict) else None
-    if not isinstance(listed, dict) or not any(isinstance(listed.get(side), list) for side in SIDES):
+    listed = by_lower_case_key(content, path).get("log_splits") if isinstance(content, dict) else None
+    if not isinstance(listed, dict) or not listed:
         raise InputError(f"{path}: not a splitter file; it needs `log_splits` with lists train, val, test.")
-    logs = {side: listed.get(side) for side in SIDES}
-    names = {
-        side: {str(name).strip().removesuffix(".db") for name in found} if isinstance(found, list) else set()
-        for side, found in logs.items()
-    }
+    names: dict[str, set[str]] = {side: set() for side in SIDES}
+    for side, given in by_lower_case_key(listed, path).items():
+        if side not in SIDES:
+            raise InputError(f"{path}: log_splits.{side} is no side; they are train, val and test.")
+        found = convert(tuple[str, ...] | None, given, f"{path}: log_splits.{side}")
+        names[side] = {name.strip().removesuffix(".db") for name in found or ()}
     if both := names["train"] & (names["val"] | names["test"]):
         raise InputError(f"{path}: {min(both)} is listed for training and for evaluation. Keep it in one.")
     return Sides(names, f"the splitter file {path}")

@@ -69,6 +69,8 @@ def _convert(kind: Any, value: Any, key: str) -> Any:
     if origin in (dict, Mapping):
         return {name: convert(arguments[1], item, f"{key}.{name}") for name, item in dict(value).items()}
     if origin in (tuple, list, Sequence):
+        if isinstance(value, Mapping):
+            raise TypeError
         items = [item.strip() for item in value.split(",")] if isinstance(value, str) else list(value)
         kinds = arguments if origin is tuple and ... not in arguments else arguments[:1] * len(items)
         return tuple(_convert(item_kind, item, key) for item_kind, item in zip(kinds, items, strict=True))

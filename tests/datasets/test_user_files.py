@@ -37,6 +37,8 @@ def saved(tmp_path):
         ("t.json", f'["{A}", "{B}", "{C}"]'),
         ("t.json", f'[{{"token": "{A}"}}, {{"token": "{B}"}}, {{"token": "{C}"}}]'),
         ("t.yaml", f"- {A}\r\n- {B}\r\n- {C}\r\n"),
+        ("t.yaml", f"\nScénarios to run\r\n\r\n- {A}\n- {B}\n- {C}"),
+        ("t.yaml", f"```yaml\nSCENARIO_TOKENS:\xa0[{A}, {B}, {C}]\n```\n"),
         ("t.YML", f"_target_: x\nscenario_tokens: [{A}, {B}, '{C}']\nlog_names: null\n"),
     ],
 )
@@ -56,7 +58,12 @@ def test_tokens_are_read_however_they_were_saved(saved, name, text, encoding):
         ("t.csv", f"token,token\n{A},{B}\n", "more than one column"),
         ("t.json", f'["{A}", ', "not valid JSON"),
         ("t.yaml", "a: [", "not valid YAML"),
+        ("t.yaml", "map_names:\n\t- a", "at line 2, column 1"),
+        ("t.yaml", "map_names: a\nmap_names: b", "map_names is given twice, at line 2"),
+        ("t.yaml", "map_names: a\nMAP_NAMES: b", "given twice"),
+        ("t.yaml", f"{A}\n{B}", "expected a scenario filter's keys"),
         ("t.yaml", "scenario_type: [a]", "Did you mean scenario_types"),
+        ("t.yaml", "scenario_types: {a: 0.5}", "expected a list"),
         ("t.yaml", "scenario_tokens: []", "selects nothing"),
         ("t.yaml", "file: other.yaml", "cannot name another"),
         ("t.yaml", "limit_total_scenarios: 1.0", "share must be below 1"),
@@ -95,9 +102,21 @@ def test_a_splitter_file_wins_over_folders(saved):
     assert logs_of(Split("val", path), {"a": "val", "c": "train"}, seed=0) == {"c"}
 
 
+def test_a_splitter_may_have_a_title_upper_case_keys_and_a_lone_name(saved, caplog):
+    path = saved("s.yaml", "Our splits\nLOG_SPLITS:\n  Train: [a, b]\n  val: c\n  test:\n")
+    assert read_splitter(path).logs == {"train": {"a", "b"}, "val": {"c"}, "test": set()}
+    assert "left out 'Our splits'" in caplog.text
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
-    [("train: [a]", "not a splitter file"), (SPLITTER.replace("- c", "- a"), "a is listed for training and")],
+    [
+        ("train: [a]", "not a splitter file"),
+        (SPLITTER.replace("- c", "- a"), "a is listed for training and"),
+        (SPLITTER.replace("val:", "validation:"), "log_splits.validation is no side"),
+        (SPLITTER.replace("- c", "c: d"), "log_splits.val=.*expected a list"),
+        (SPLITTER + "  train: [d]\n", "not valid YAML .train is given twice"),
+    ],
 )
 def test_a_bad_splitter_is_refused(saved, text, cause):
     with pytest.raises(InputError, match=f"s.yaml: {cause}"):
