@@ -31,7 +31,7 @@ class Options:
 def run(options: Options) -> int:
     if options.checkpoint is None or options.to is None:
         raise InputError(f"checkpoint, to: name both files, as in `{EXAMPLE}`.")
-    path = options.to.expanduser()
+    path = options.to
     require(path.suffix in (".ckpt", ".pt"), "to", path, "must end in .ckpt or .pt")
     require(not path.exists(), "to", path, "exists already; choose another name")
     given = {key: value for key, value in options.features.items() if key != "name"}

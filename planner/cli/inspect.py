@@ -51,7 +51,7 @@ class Options(DataOptions):
 
 
 def run(options: Options) -> int:
-    paths, output = [path.expanduser() for path in options.paths], options.output("inspect")
+    paths, output = options.paths, options.output("inspect")
     if not paths and not options.data.get("root"):
         raise InputError(f"Name what to inspect, as in `{EXAMPLE}`, or give data.root.")
     if options.sample is not None and not (len(paths) == 1 and _is_cache(paths[0])):
@@ -103,8 +103,6 @@ def _dataset_in(path: Path) -> str | None:
 def _dataset(options: Options) -> Facts:
     dataset = options.dataset()
     pages, failures = load_index(dataset, dataset.logs, options.pool())
-    if not pages:
-        raise InputError(f"No log could be read. {some_of(failures.values(), 3)}")
     entries = [entry for page in pages for entry in page.entries if entry]
     frames = sum(
         count

@@ -10,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from planner.pipeline.run import MANIFEST, SUMMARY
+from planner.pipeline.run import HISTORY, MANIFEST, SUMMARY
 from planner.report.training import is_training
 from planner.support.errors import InputError
 from planner.support.files import atomic_write, read_json, write_json
@@ -51,9 +51,7 @@ def recorded(folder: Path, options: Any, *, write: bool = True) -> Iterator[None
 
 def record_unless_taken(folder: Path, command: str, options: Any, summary: dict[str, Any]) -> None:
     """Writes config.yaml and summary.json, except in a folder where they are another command's, or will be."""
-    taken = any(
-        (folder / name).exists() for name in (CONFIG, SUMMARY, MANIFEST, "checkpoints", "metrics.jsonl")
-    )
+    taken = any((folder / name).exists() for name in (CONFIG, SUMMARY, MANIFEST, "checkpoints", HISTORY))
     with suppress(InputError, KeyError, TypeError):
         taken = read_json(folder / SUMMARY)["command"] != command
     if not taken:

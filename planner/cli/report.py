@@ -34,7 +34,7 @@ class Options(CommandOptions):
 def run(options: Options) -> int:
     if not options.paths:
         raise InputError(f"Name the runs to report on, as in `{EXAMPLE}`.")
-    sources = [source for path in options.paths for source in _open(path.expanduser())]
+    sources = [source for path in options.paths for source in _open(path)]
     output = options.output("report")
     wanted = _gif_files([source for source in sources if isinstance(source, Run)], options.gif)
     index = write_report(sources, output, title=options.title)

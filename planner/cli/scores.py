@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from rich.console import Console
 
 from planner.pipeline.run import Run
-from planner.pipeline.score_table import score_table
 from planner.report.comparison import comparisons
+from planner.report.score_table import score_table
 from planner.report.sheet import Sheet
 
 _WORST_SHOWN = 3

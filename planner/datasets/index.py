@@ -14,7 +14,7 @@ from planner import __version__
 from planner.datasets.dataset import Dataset, Frames, Log, file_digest, file_stamp, short_hash
 from planner.scene.ragged import offsets_of
 from planner.support.arrays import flatten, map_arrays, save_arrays, unflatten
-from planner.support.errors import InputError, describe
+from planner.support.errors import InputError, describe, some_of
 from planner.support.files import derived_dir
 from planner.support.progress import progress
 from planner.support.workers import Workers
@@ -84,7 +84,10 @@ def load_index(dataset: Dataset, logs: Sequence[Log], workers: Workers) -> tuple
             rows, header, unreadable = result
             failures |= unreadable
             pages.append(_claim(_stored(folder, rows, header), header, pending))
-    return [page for page in pages if any(page.entries)], failures
+    pages = [page for page in pages if any(page.entries)]
+    if not pages:
+        raise InputError(f"No log could be read. {some_of(failures.values(), 3)}")
+    return pages, failures
 
 
 def _identity(dataset: Dataset, log: Log) -> str:

@@ -95,8 +95,6 @@ def select(
 
     logs = [found for found in dataset.logs if found.name in names]
     pages, failures = load_index(dataset, logs, workers or Workers())
-    if not pages:
-        raise InputError(f"No log could be read. {some_of(failures.values(), 3)}")
     sieve = Sieve(dataset, wanted, needs)
     passed = [drive for page in pages for drive in sieve.sift(page)]
     sieve.require_some()

@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 
 from planner.datasets.dataset import short_hash
 from planner.pipeline.records import RecordFile
+from planner.pipeline.summary import read_summary
 from planner.scene.lane_map import LaneMap
 from planner.scoring.aggregate import Estimate, paired_difference
 from planner.scoring.result import ScenarioScore
@@ -20,12 +21,14 @@ from planner.support.files import check_version, read_json
 FORMAT_VERSION = 1
 MANIFEST, SUMMARY, SCORES, FAILURES = "run.json", "summary.json", "scores.parquet", "failures.json"
 ROLLOUTS, MAPS = "rollouts", "maps"
+HISTORY = "metrics.jsonl"  # marks a folder as a training's, even before that has a summary
 
 # The text columns of scores.parquet, which come before and after its numbers.
 NAME_COLUMNS = ("scenario", "log_name", "scenario_type", "planner", "mode")
 REMARK_COLUMNS = ("reason", "notes", "error", "file")
 
-_SUMMARY_KEYS = {"scenarios", "scored", "failed", "score", "score_interval", "metrics", "scenario_types"}
+
+Key = tuple[str, str]  # a scenario's log and token
 
 
 class Failure(NamedTuple):
@@ -55,7 +58,7 @@ class Run:
     @classmethod
     def open(cls, path: str | Path) -> "Run":
         """An unfinished run opens too, but has no results to read until it is continued."""
-        path = Path(path)
+        path = Path(path).expanduser()
         if not (path / MANIFEST).is_file():
             if inner := _inner_runs(path):
                 raise InputError(f"{path}: holds several runs; name one of {some_of(inner)}.")
@@ -66,14 +69,15 @@ class Run:
             raise InputError(f"{path / MANIFEST}: not written by `planner simulate`.")
         check_version(path / MANIFEST, manifest.get("version"), FORMAT_VERSION)
         planner, mode, settings = (manifest.get(key) for key in ("planner", "mode", "settings"))
-        if not (isinstance(planner, str) and mode in MODES and isinstance(settings, dict)):
+        seed = settings.get("seed") if isinstance(settings, dict) else None
+        if not (isinstance(planner, str) and mode in MODES and isinstance(seed, int) and seed >= 0):
             raise InputError(f"{path / MANIFEST}: damaged; it lacks its planner, mode or settings.")
-        return cls(path, planner, mode, settings)
+        return cls(path, planner, mode, manifest["settings"])
 
     @classmethod
     def open_all(cls, path: str | Path) -> list["Run"]:
         """The run in a folder, or the runs of several planners and modes below it."""
-        path = Path(path)
+        path = Path(path).expanduser()
         return [
             cls.open(folder) for folder in (not (path / MANIFEST).exists() and _inner_runs(path)) or [path]
         ]
@@ -88,10 +92,7 @@ class Run:
     @cached_property
     def summary(self) -> dict[str, Any]:
         """summary.json; docs/scores.md lists its keys."""
-        summary = read_json(self._result_file(SUMMARY))
-        if not (isinstance(summary, dict) and summary.keys() >= _SUMMARY_KEYS):
-            raise InputError(f"{self.path / SUMMARY}: damaged, or not a run's summary.")
-        return summary
+        return read_summary(self._result_file(SUMMARY), self.mode)
 
     @property
     def score(self) -> float | None:

@@ -19,6 +19,7 @@ from planner.pipeline.records import Record, RecordFile, Scored, save_records
 from planner.pipeline.run import (
     FAILURES,
     FORMAT_VERSION,
+    HISTORY,
     MANIFEST,
     MAPS,
     NAME_COLUMNS,
@@ -27,6 +28,7 @@ from planner.pipeline.run import (
     SCORES,
     SUMMARY,
     Failure,
+    Key,
     Run,
     map_path,
 )
@@ -39,10 +41,7 @@ from planner.scoring.score import metric_weights
 from planner.support.errors import InputError
 from planner.support.files import PARTIAL_SUFFIX, atomic_write, read_json, write_json
 
-Key = tuple[str, str]  # a scenario's log and token
-
-_TRAINING = "metrics.jsonl"  # an unfinished training run has this, and no summary yet
-_RESULTS = (SUMMARY, SCORES, FAILURES, ROLLOUTS, _TRAINING)
+_RESULTS = (SUMMARY, SCORES, FAILURES, ROLLOUTS, HISTORY)
 
 log = logging.getLogger(__name__)
 
@@ -253,7 +252,7 @@ class _Tally:
 def check_parent(folder: Path) -> None:
     """Refuses to list several runs in a folder whose summary belongs to something else."""
     summary = read_json(folder / SUMMARY) if (folder / SUMMARY).exists() else {"runs": []}
-    taken = any((folder / name).exists() for name in (MANIFEST, _TRAINING))
+    taken = any((folder / name).exists() for name in (MANIFEST, HISTORY))
     if taken or not (isinstance(summary, dict) and "runs" in summary):
         raise InputError(f"output_dir={folder}: holds other results. Choose another output_dir.")
 

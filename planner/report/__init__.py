@@ -1,4 +1,4 @@
-"""The HTML report of runs, and pictures of rollouts and samples."""
+"""The HTML report of runs, their tables for the terminal, and pictures of rollouts and samples."""
 
 from planner.report.page import write_report
 

@@ -28,7 +28,7 @@ _LAST_FRAME_MS = 1500
 
 def write_gif(run: Run | str | Path, scenario: str, path: str | Path) -> Path:
     """Saves the scenario of a run with this token, in real time, and returns `path`."""
-    run, path = run if isinstance(run, Run) else Run.open(Path(run).expanduser()), Path(path).expanduser()
+    run, path = run if isinstance(run, Run) else Run.open(run), Path(path).expanduser()
     rollout, colors = run.rollout(scenario), _colors()
     # One palette for all frames, so that each stores only the pixels that changed.
     frames = [

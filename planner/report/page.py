@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from planner import __version__
-from planner.pipeline.run import Run
+from planner.pipeline.run import Key, Run
 from planner.report import palette, wording
 from planner.report.comparison import TIE, comparisons
 from planner.report.replay import Replays
-from planner.report.sheet import Key, Row, Sheet, is_number, key_of
+from planner.report.sheet import Row, Sheet, is_number, key_of
 from planner.report.training import charts, is_training, training_of
 from planner.scoring.score import metric_weights
 from planner.support.errors import InputError

@@ -7,11 +7,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, TypeGuard
 
-from planner.pipeline.run import Run
+from planner.pipeline.run import Key, Run
 from planner.scoring.aggregate import Estimate, by_type, estimate
 from planner.scoring.rollout import Mode
 
-Key = tuple[str, str]  # a scenario's log and token
 Row = dict[str, Any]  # as in scores.parquet
 
 
@@ -47,7 +46,7 @@ class Sheet:
             custom_metrics=list(run.summary["custom_metrics"]),
             notes=list(_notes(run.summary)),
             partial=run.summary["partial"],
-            seed=run.settings.get("seed", 0),
+            seed=run.settings["seed"],
             run=run,
         )
 
@@ -80,7 +79,8 @@ def key_of(row: Row) -> Key:
     return row["log_name"], row["scenario"]
 
 
-def _notes(summary: dict[str, Any]) -> Iterator[Note]:
+def warnings_in(summary: dict[str, Any]) -> Iterator[Note]:
+    """What makes a score partial or too kind."""
     for title, items in (
         ("Unreadable logs", summary["failed_logs"].values()),
         ("Tokens asked for and not found", summary["missing_tokens"]),
@@ -89,6 +89,10 @@ def _notes(summary: dict[str, Any]) -> Iterator[Note]:
     ):
         if items:
             yield Note(title, list(items), is_warning=True)
+
+
+def _notes(summary: dict[str, Any]) -> Iterator[Note]:
+    yield from warnings_in(summary)
     tallies = summary["notes"].items()
     logs, maps = summary["log_repairs"].items(), summary["map_repairs"].items()
     for title, items in (

@@ -11,11 +11,9 @@ from typing import Any
 import numpy as np
 
 from planner.datasets.dataset import file_digest
-from planner.pipeline.run import Run
+from planner.pipeline.run import HISTORY, Run
 from planner.support.errors import InputError
 from planner.support.text import read_text, read_yaml
-
-HISTORY = "metrics.jsonl"
 
 _MAX_POINTS = 400
 _FIRST_CHARTS = ("loss", "ade", "fde")

@@ -1,7 +1,9 @@
-"""Damaged checkpoints, faulty plug-ins and closed or full outputs end in one message."""
+"""Damaged checkpoints and runs, faulty plug-ins and closed or full outputs end in one message."""
 
+import json
 import os
 import random
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +11,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from planner import Run
 from tests.conftest import ROOT
 
 STORED = ROOT / "tests/fixtures/0.1.0"
@@ -125,3 +128,34 @@ def test_a_closed_pipe_or_a_full_output_gives_no_traceback():
     assert (
         filled.stderr.startswith("error: writing failed: No space left") and "Traceback" not in filled.stderr
     )
+
+
+def damaged_copies(value):
+    """Every way to lose one entry of a JSON value, or to give it a value of another kind."""
+    for key in value if isinstance(value, dict) else range(len(value) if isinstance(value, list) else 0):
+        without = value.copy()
+        del without[key]
+        yield without
+        for wrong in (None, "x", -1, [[]], {"x": []}, *damaged_copies(value[key])):
+            changed = value.copy()
+            changed[key] = wrong
+            yield changed
+
+
+@pytest.mark.parametrize("name", ["run.json", "summary.json"])
+def test_a_run_with_a_damaged_entry_is_refused_by_name_or_shown(cli, name):
+    path = shutil.copytree(STORED / "run", Path("run")) / name
+    statuses = set()
+    for number, content in enumerate(damaged_copies(json.loads(path.read_text()))):
+        path.write_text(json.dumps(content))
+        status, printed = cli("report" if number % 23 == 0 else "inspect", "run")
+        assert status == 0 or (status == 2 and printed.startswith(f"error: {path}: ")), content
+        statuses.add(status)
+    assert statuses == {0, 2}
+
+
+def test_a_run_opens_from_the_home_folder(tmp_path, monkeypatch):
+    shutil.copytree(STORED / "run", tmp_path / "runs/simple/nonreactive")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (found,) = Run.open_all("~/runs")
+    assert Run.open("~/runs/simple/nonreactive").path == found.path == tmp_path / "runs/simple/nonreactive"

@@ -17,9 +17,9 @@ from planner.datasets.filter import ScenarioFilter
 from planner.datasets.nuplan import NuPlan
 from planner.pipeline.rescore import rescore
 from planner.pipeline.run import Run
-from planner.pipeline.score_table import score_table
 from planner.pipeline.simulate import simulate
 from planner.planners.simple import SimplePlanner
+from planner.report.score_table import score_table
 from planner.scoring.rollout import MODES
 from planner.scoring.score import score_rollout
 from planner.support.errors import InputError

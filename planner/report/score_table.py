@@ -8,6 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from planner.pipeline.run import FAILURES, SCORES, Run
+from planner.report.sheet import warnings_in
 from planner.scoring.score import metric_weights
 from planner.support.errors import some_of
 
@@ -25,10 +26,9 @@ def _sections(run: Run) -> Iterator[RenderableType]:
     summary = run.summary
     yield Text(f"\n{run.planner}, {run.mode}", "bold")
     if run.score is not None:
-        weights = metric_weights(run.mode)
         official = [
-            (name, str(weights[name] or "multiplies"), _number(mean))
-            for name, mean in summary["metrics"].items()
+            (name, str(weight or "multiplies"), _number(summary["metrics"][name]))
+            for name, weight in metric_weights(run.mode).items()
         ]
         own = [(name, "", _number(mean)) for name, mean in summary["custom_metrics"].items()]
         yield _table(("Metric", "Weight", "Mean"), official + own)
@@ -59,14 +59,8 @@ def _warnings(run: Run) -> Iterator[str]:
         yield f"Failed: {failure.scenario} of {failure.log_name}: {failure.reason}"
     if len(failures) > _LISTED:
         yield f"All {len(failures):,} failures are in {run.path / FAILURES}."
-    for key, label, names in (
-        ("failed_logs", "Unreadable logs", summary["failed_logs"].values()),
-        ("missing_tokens", "Tokens asked for and not found", summary["missing_tokens"]),
-        ("missing_logs", "Logs asked for and not found", summary["missing_logs"]),
-        ("training_logs", "Logs that the planner was trained on", summary["training_logs"]),
-    ):
-        if summary[key]:
-            yield f"{label} ({len(names):,}): {some_of(names)}"
+    for title, names, _ in warnings_in(summary):
+        yield f"{title} ({len(names):,}): {some_of(names)}"
 
 
 def _overview(runs: Sequence[Run]) -> Table:

@@ -1,0 +1,54 @@
+"""What a run's summary.json must hold, so that a damaged one is refused before anything reads it."""
+
+from pathlib import Path
+from typing import Any
+
+from planner.scoring.rollout import Mode
+from planner.scoring.score import metric_weights
+from planner.support.errors import InputError
+from planner.support.files import read_json
+
+# A shape is a type, a tuple of shapes, a list of any length, or a table. The key `str` stands for any key.
+_NUMBER = int | float
+_ESTIMATE = {"score": _NUMBER, "score_interval": (_NUMBER, _NUMBER)}
+_SHAPE = {
+    **dict.fromkeys(("planner", "mode"), str),
+    **dict.fromkeys(("scenarios", "scored", "failed", "skipped"), int),
+    **{key: [str] for key in ("missing_tokens", "missing_logs", "training_logs")},
+    "score_failures_as_zero": _NUMBER,
+    "custom_metrics": {str: _NUMBER | None},
+    "scenario_types": {str: {"scored": int, **_ESTIMATE}},
+    "partial": bool,
+    "failed_logs": {str: str},
+    "notes": {str: {"scenarios": int, "count": int}},
+    "log_repairs": {str: {str: int}},
+    "map_repairs": {str: [str]},
+}
+
+
+def read_summary(path: Path, mode: Mode) -> dict[str, Any]:
+    summary = read_json(path)
+    if not isinstance(summary, dict):
+        raise InputError(f"{path}: not a run's summary.")
+    score = _ESTIMATE if summary.get("scored") else dict.fromkeys(_ESTIMATE, type(None))
+    shapes = _SHAPE | score | {"metrics": dict.fromkeys(metric_weights(mode), _NUMBER | None)}
+    for key, shape in shapes.items():
+        if not _fits(summary, {key: shape}):
+            raise InputError(
+                f"{path}: damaged; its `{key}` is missing or of the wrong kind. "
+                f"Simulating into {path.parent} rebuilds it."
+            )
+    return summary
+
+
+def _fits(value: Any, shape: Any) -> bool:
+    if isinstance(shape, dict):
+        if not isinstance(value, dict):
+            return False
+        keys = dict.fromkeys(value, shape[str]) if str in shape else shape
+        return all(key in value and _fits(value[key], part) for key, part in keys.items())
+    if isinstance(shape, list):
+        return isinstance(value, list) and all(_fits(item, shape[0]) for item in value)
+    if isinstance(shape, tuple):
+        return isinstance(value, list) and len(value) == len(shape) and all(map(_fits, value, shape))
+    return isinstance(value, shape)
