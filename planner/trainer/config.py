@@ -77,12 +77,12 @@ def _check(config: Any, prefix: str) -> None:
 class OptimizerConfig:
     """The `trainer.optimizer.*` keys."""
 
-    name: Literal["adam", "adamw", "sgd"] = _setting("adamw", "The optimiser.")
+    name: Literal["adam", "adamw", "sgd", "muon"] = _setting("adamw", "The optimiser.")
     lr: float = _setting(1e-3, "Peak learning rate; never rescaled by the process count.", _POSITIVE)
-    weight_decay: float = _setting(0.0, "Weight decay, decoupled under adamw.", _NOT_NEGATIVE)
+    weight_decay: float = _setting(0.0, "Weight decay, decoupled under adamw and muon.", _NOT_NEGATIVE)
     betas: tuple[float, float] = _setting((0.9, 0.999), "Adam's two decay rates.", _each(_BELOW_ONE, 2))
     eps: float = _setting(1e-8, "Adam's guard against division by zero.", _POSITIVE)
-    momentum: float = _setting(0.9, "SGD's momentum.", _BELOW_ONE)
+    momentum: float = _setting(0.9, "The momentum of SGD and of Muon.", _BELOW_ONE)
     nesterov: bool = _setting(False, "Use Nesterov momentum in SGD.", _SWITCH)
 
     def __post_init__(self) -> None:

@@ -34,6 +34,7 @@ class Job:
     loggers: Sequence[Logger]
     task: Task
     data: Mapping[Split, Data]
+    until_step: int | None = None
 
     def feed(self, split: Split, team: Team, host: Host) -> Feed:
         return make_feed(self.data[split], split, self.config, team, self.seed, host.load)

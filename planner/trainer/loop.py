@@ -24,7 +24,9 @@ from planner.trainer.task import Task
 
 log = logging.getLogger(__name__)
 
-StopReason = Literal["max_epochs", "max_steps", "max_time", "early_stopping", "end_of_data", "signal"]
+StopReason = Literal[
+    "max_epochs", "max_steps", "max_time", "early_stopping", "end_of_data", "signal", "until_step"
+]
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,7 @@ class Loop:
         self._restore()
         self.total_steps = self._count_total_steps()
         self._deadline = time.monotonic() + (job.config.max_time or math.inf)
+        self._until_step = math.inf if job.until_step is None else job.until_step
         self._halt: StopReason | None = None
         self._advance: Advance = lambda *_, **__: None
         self._note = ""
@@ -92,7 +95,9 @@ class Loop:
                     self._validate()
                 while not (reason := self._stop_reason()):
                     self._train_epoch()
-                if at.validated_step < at.step:
+                if reason == "until_step":
+                    self._save(report=True)
+                elif at.validated_step < at.step:
                     self._log_recent()
                     self._validate()
             except Interrupted:
@@ -230,7 +235,7 @@ class Loop:
             return "max_steps"
         if at.epoch + at.epoch_done >= (config.epoch_limit or math.inf):
             return "max_epochs"
-        return self._halt
+        return self._halt or ("until_step" if at.step >= self._until_step else None)
 
     def _end_of_data(self, epoch: int) -> None:
         if not self.at.step:

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from planner.support.errors import InputError
 from planner.trainer.config import OptimizerConfig, TrainerConfig
 from planner.trainer.distributed import Team
+from planner.trainer.muon import Muon
 
 _ALIGNMENT = 16  # elements; fused kernels are fastest on aligned tensors
 _FIRST_LOSS_SCALE = 2.0**16
@@ -103,14 +104,14 @@ class Updater:
     def state_dict(self) -> dict[str, Any]:
         return {
             "optimizer": self.optimizer.state_dict()["state"],
-            "loss_scale": self.loss_scale,
+            "loss_scale": self.loss_scale if self.config.precision == "fp16" else None,
             "good_steps": self.good_steps,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Restore what was learnt. Settings such as weight decay come from today's config."""
         self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": state["optimizer"]})
-        if self.config.precision == "fp16":
+        if self.config.precision == "fp16" and state["loss_scale"] is not None:
             self.loss_scale.copy_(state["loss_scale"])
             self.good_steps.copy_(state["good_steps"])
 
@@ -135,10 +136,10 @@ def _gradient_buffer(parameters: list[nn.Parameter]) -> tuple[Tensor, list[Tenso
 def _make_optimizer(parameters: list[nn.Parameter], config: OptimizerConfig) -> torch.optim.Optimizer:
     common: dict[str, Any] = {"lr": config.lr, "weight_decay": config.weight_decay, "fused": True}
     if config.name != "sgd":
-        kind = torch.optim.AdamW if config.name == "adamw" else torch.optim.Adam
-        return kind(
-            parameters, betas=(float(config.betas[0]), float(config.betas[1])), eps=config.eps, **common
-        )
+        common |= {"betas": (float(config.betas[0]), float(config.betas[1])), "eps": config.eps}
+        if config.name == "muon":
+            return Muon(parameters, config.momentum, **common)
+        return (torch.optim.AdamW if config.name == "adamw" else torch.optim.Adam)(parameters, **common)
     sgd = torch.optim.SGD(parameters, momentum=config.momentum, nesterov=config.nesterov, **common)
     # If its first step were skipped, fused SGD would go on with uninitialised momentum.
     for parameter in parameters:

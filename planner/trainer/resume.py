@@ -13,7 +13,9 @@ from planner.trainer.config import TrainerConfig
 
 log = logging.getLogger(__name__)
 
-_HARMLESS = ("trainer.resume", "trainer.devices", "trainer.loader_workers", "trainer.checkpoint_every_steps")
+_HARMLESS = [
+    f"trainer.{key}" for key in ("resume", "devices", "loader_workers", "checkpoint_every_steps", "max_time")
+]
 
 
 def describe_run(config: TrainerConfig, seed: int, processes: int, samples: int | None) -> dict[str, Any]:

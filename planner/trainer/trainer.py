@@ -53,9 +53,15 @@ class Trainer:
         self._seed, self._loggers = seed, tuple(loggers)
         self._executor, self._ray_address = executor, ray_address
 
-    def fit(self, task: Task, train: Data, val: Data | None = None) -> FitResult:
-        """Train until a limit or a signal. Afterwards `task.model` has the last weights."""
-        result = self._run(_fit, task, {"train": train} if val is None else {"train": train, "val": val})
+    def fit(
+        self, task: Task, train: Data, val: Data | None = None, *, until_step: int | None = None
+    ) -> FitResult:
+        """Train until a limit or a signal. Afterwards `task.model` has the last weights.
+
+        `until_step` saves and returns there without validating, for the run to be resumed.
+        """
+        data: dict[Split, Data] = {"train": train} if val is None else {"train": train, "val": val}
+        result = self._run(_fit, task, data, until_step)
         if self._starts_processes():
             _load(task, self.output_dir / "checkpoints" / LAST)
         return result
@@ -74,8 +80,8 @@ class Trainer:
         joins = in_process_group() or under_torchrun()
         return not joins and (self._executor == "ray" or self.config.devices > 1)
 
-    def _run(self, work: Work[T], task: Task, data: dict[Split, Data]) -> T:
-        job = Job(self.config, self.output_dir, self._seed, self._loggers, task, data)
+    def _run(self, work: Work[T], task: Task, data: dict[Split, Data], until_step: int | None = None) -> T:
+        job = Job(self.config, self.output_dir, self._seed, self._loggers, task, data, until_step)
         if self._starts_processes():
             job = replace(job, data={split: self._shared_out(each, split) for split, each in data.items()})
             return (

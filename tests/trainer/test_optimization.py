@@ -5,8 +5,17 @@ import pytest
 import torch
 
 from planner.support.errors import InputError
-from planner.trainer import OptimizerConfig
-from tests.trainer.toys import Points, Regression, assert_same_weights, history, saved, trainer
+from planner.trainer import OptimizerConfig, ScheduleConfig
+from planner.trainer.muon import Muon
+from tests.trainer.toys import (
+    Points,
+    Regression,
+    assert_same_run,
+    assert_same_weights,
+    history,
+    saved,
+    trainer,
+)
 
 SGD = OptimizerConfig(name="sgd", lr=0.05, weight_decay=0.01, nesterov=True)
 REFERENCES = {
@@ -115,3 +124,56 @@ def test_half_precision_weights_are_refused(tmp_path):
     task.model.half()
     with pytest.raises(InputError, match=r"trainer\.precision"):
         trainer(tmp_path).fit(task, Points(4))
+
+
+def test_muon_steps_as_pytorchs_does_and_leaves_the_rest_to_adamw():
+    torch.manual_seed(0)
+    ours, theirs = (
+        [torch.ones(24, 40, requires_grad=True), torch.ones(3, 40, requires_grad=True)] for _ in "ab"
+    )
+    settings = {"lr": 0.01, "weight_decay": 0.1}
+    muon = Muon(ours, 0.9, fused=True, **settings)
+    references = [
+        torch.optim.Muon(theirs[:1], momentum=0.9, adjust_lr_fn="match_rms_adamw", **settings),
+        torch.optim.AdamW(theirs[1:], **settings),
+    ]
+    for skipped in (1.0, 0.0, 1.0, 0.0, 0.0):
+        for own, other in zip(ours, theirs, strict=True):
+            own.grad = other.grad = torch.randn_like(own) * (math.nan if skipped else 1)
+        muon.found_inf = torch.tensor(skipped)
+        muon.step()
+        for reference in [] if skipped else references:
+            reference.step()
+    # PyTorch's iterates in bfloat16.
+    assert (ours[0] - theirs[0]).norm() < 0.03 * (theirs[0] - 1).norm()
+    torch.testing.assert_close(ours[1], theirs[1])
+
+
+def test_pausing_changes_nothing_in_a_run(tmp_path):
+    muon, cosine = OptimizerConfig(name="muon"), ScheduleConfig(name="cosine")
+    settings = {
+        "max_steps": 9,
+        "val_check_interval": 4,
+        "optimizer": muon,
+        "schedule": cosine,
+        "resume": True,
+    }
+
+    def fit(name, until_step=None):
+        task = Regression(noisy=True, width=16)
+        task.model.insert(1, torch.nn.Linear(16, 16))
+        return trainer(tmp_path / name, **settings).fit(
+            task, Points(20, 0.1), Points(5), until_step=until_step
+        )
+
+    fit("whole")
+    ends = [fit("paused", step) for step in (0, 3, 4, 2, 20)]
+    assert [end.steps for end in ends] == [0, 3, 4, 4, 9]
+    assert [end.stopped_by for end in ends] == ["until_step"] * 4 + ["max_steps"]
+    assert_same_run(tmp_path / "paused", tmp_path / "whole")
+
+
+def test_a_run_that_is_resumed_in_fp16_starts_with_a_high_loss_scale(tmp_path):
+    trainer(tmp_path, max_steps=1).fit(Regression(), Points(8))
+    trainer(tmp_path, max_steps=2, precision="fp16", resume=True).fit(Regression(), Points(8))
+    assert saved(tmp_path)["training"]["updater"]["loss_scale"] >= 2**15
