@@ -39,6 +39,7 @@ _EXPORTS = {
     "pipeline.cache": ["build_cache"],
     "pipeline.sampling": ["Sampling"],
     "pipeline.closed_loop": ["ClosedLoop", "load_episodes"],
+    "pipeline.rollouts": ["RolloutTraining"],
     "pipeline.train": ["evaluate", "train"],
     "pipeline.simulate": ["simulate"],
     "pipeline.run": ["Run"],

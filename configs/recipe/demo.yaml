@@ -1,22 +1,28 @@
 # @package _global_
-# A small network that learns the generated town in about a minute on two cores.
+# The driving recipe at a size that learns the generated town in about two minutes on two cores.
 features:
+  history_step_s: 0.4
   max_agents: 12
   lane_node_m: 4.0
-  lane_scales: [1, 2, 4]
+  lane_scales: [1, 3]
   route_nodes: 12
 model:
   width: 48
+  lane_width: 16
   lane_blocks: 1
   fusion_layers: 1
   modes: 3
 sampling:
   val_fraction: 0.25
+rollouts:
+  at_steps: [400]
+  scenarios: 64
+  share: 0.3
 trainer:
-  max_steps: 900
+  max_steps: 700
   batch_size: 32
-  val_check_interval: 300
+  val_check_interval: 350
   monitor: val/ade
   clip_grad_norm: 5.0
-  optimizer: {lr: 0.003, weight_decay: 0.01}
+  optimizer: {name: muon, lr: 0.004, weight_decay: 0.01}
   schedule: {name: cosine, warmup_steps: 50}

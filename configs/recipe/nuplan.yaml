@@ -11,6 +11,13 @@ features:
   route_nodes: 40
 sampling:
   val_fraction: 0.2
+model:
+  width: 256
+  lane_width: 64
+rollouts:
+  at_steps: [4000, 7000, 10000, 13000, 16000]
+  scenarios: 5000
+  share: 0.4
 closed_loop:
   scenarios: 256
 trainer:
@@ -20,11 +27,12 @@ trainer:
   loader_workers: 6
   precision: bf16
   compile: true
-  max_epochs: 25
+  max_steps: 20000
+  val_check_interval: 1000
   checkpoint_every_steps: 500
   monitor: val/closed_loop/score
   monitor_mode: max
   save_top_k: 3
   clip_grad_norm: 5.0
-  optimizer: {lr: 0.001, weight_decay: 0.01}
-  schedule: {name: cosine, warmup_steps: 2000}
+  optimizer: {name: muon, lr: 0.002, weight_decay: 0.01}
+  schedule: {name: cosine, warmup_steps: 500}

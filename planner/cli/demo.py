@@ -35,7 +35,9 @@ def run(options: Options) -> int:
 
         _heading("Caching and training")
         keys = ["recipe=demo", f"cache.path={output / 'cache'}", "trainer.resume=true"]
-        keys += [f"trainer.max_steps={options.steps}"] if options.steps else []
+        if options.steps:
+            keys += [f"trainer.max_steps={options.steps}", f"rollouts.at_steps=[{options.steps // 2}]"]
+            keys += [f"rollouts.scenarios={max(options.steps // 10, 1)}"]
         trained = train.train_with(parse(train.Options, [*shared, *keys]), output / "train")
         if trained.stopped_by == "signal":
             raise KeyboardInterrupt

@@ -42,7 +42,9 @@ def parse(kind: type[Options], arguments: Sequence[str]) -> Options:
             raise InputError(
                 f"{argument}: options are written key=value, with no dashes and no spaces around =.{hint}"
             )
-    values = _composed(typed)
+    values = {
+        key: value for key, value in _composed(typed).items() if key in keys
+    }  # a recipe serves all commands
     typed.pop("recipe", None)
     if path := typed.pop("config", None):
         saved = read_yaml(convert(Path, path, "config"))

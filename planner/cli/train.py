@@ -19,6 +19,7 @@ from planner.cli.output import recorded, require_no_run, write_summary
 from planner.features.catalog import AUGMENTATIONS
 from planner.models.checkpoint import MODELS
 from planner.pipeline.closed_loop import ClosedLoop
+from planner.pipeline.rollouts import RolloutTraining
 from planner.pipeline.sampling import Sampling
 from planner.pipeline.train import Losses, TrainResult, train
 from planner.support.plugins import load
@@ -43,6 +44,7 @@ class Options(DataOptions):
     )
     sampling: Sampling = field(default_factory=Sampling)
     closed_loop: ClosedLoop = field(default_factory=ClosedLoop)
+    rollouts: RolloutTraining = field(default_factory=RolloutTraining)
     trainer: TrainerConfig = field(default_factory=TrainerConfig)
 
 
@@ -88,6 +90,7 @@ def train_with(options: Options, output: Path) -> TrainResult:
             augmentation=(augmentation, variation),
             sampling=options.sampling,
             closed_loop=options.closed_loop,
+            rollouts=options.rollouts,
             trainer=options.trainer,
             workers=options.pool(),
             seed=options.seed,

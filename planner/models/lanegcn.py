@@ -1,8 +1,11 @@
 """The default network: LaneGCN (Liang et al., 2020), adapted to planning."""
 
+from collections.abc import Mapping
+from typing import ClassVar
+
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import normalize, softplus
+from torch.nn.functional import normalize, pad
 
 from planner.features.actors import EGO_KIND
 from planner.features.default import DefaultFeatures
@@ -11,10 +14,13 @@ from planner.features.lanes import LANE_FLAGS
 from planner.models.batch import SceneGraph
 from planner.models.layers import POSITION_SCALE_M, LaneConv, PairAttention, PairEncoder, mlp, seen_from
 from planner.models.model import Model, Prediction
+from planner.models.motion import PATH_PIECES, distances, poses_along
+from planner.models.route import PLACE_WIDTH, along_route, from_the_ego, places_on_route
 from planner.support.errors import InputError
 from planner.support.settings import require
 
 _SPEED_SCALE_MPS = 5.0
+_OWN_BEND = 0.1
 _LANE_INPUTS = 5 + LANE_FLAGS
 _MOST_OF_A_PART, _WIDEST = 256, 4096  # so that a slip or a damaged file does not fill the memory
 
@@ -22,15 +28,28 @@ _MOST_OF_A_PART, _WIDEST = 256, 4096  # so that a slip or a damaged file does no
 class LaneGCN(Model):
     """Actors inform lanes, lane convolutions spread that along the road, and lanes and actors inform actors.
 
+    Lane nodes far outnumber actors, so a `lane_width` below `width` saves most of the work.
     Without `ego_history`, and with `ego_dropout` on its acceleration and yaw rate, the network cannot get by on
     extrapolating the ego's motion, a habit that looks good in open loop and drifts in closed loop.
     """
+
+    loss_weights: ClassVar[Mapping[str, float]] = {
+        "imitation": 0.1,
+        "likeliest": 0.4,
+        "speed": 4.0,
+        "path": 4.0,
+        "mode_choice": 0.3,
+        "forecast": 0.2,
+        "off_road": 2.0,
+        "collision": 4.0,
+    }
 
     def __init__(
         self,
         features: FeatureSet,
         *,
         width: int = 128,
+        lane_width: int | None = None,
         lane_blocks: int = 3,
         fusion_layers: int = 2,
         heads: int = 4,
@@ -48,34 +67,33 @@ class LaneGCN(Model):
             "modes": modes,
         }.items():
             require(1 <= value <= _MOST_OF_A_PART, f"model.{key}", value, f"must be 1 to {_MOST_OF_A_PART}")
-        require(width <= _WIDEST, "model.width", width, f"must be at most {_WIDEST}")
-        require(
-            width > 0 and width % heads == 0,
-            "model.width",
-            width,
-            f"must be a multiple of model.heads, {heads}",
-        )
+        lane_width = width if lane_width is None else lane_width
+        for key, value, most in (("width", width, _WIDEST), ("lane_width", lane_width, width)):
+            require(value <= most, f"model.{key}", value, f"must be at most {most}")
+            fits = value > 0 and value % heads == 0
+            require(fits, f"model.{key}", value, f"must be a multiple of model.heads, {heads}")
         require(0 <= ego_dropout <= 1, "model.ego_dropout", ego_dropout, "must be 0 to 1")
         self.modes, self.poses, self.step_s = modes, features.future_poses, features.pose_step_s
         self.ego_history, self.ego_dropout = ego_history, ego_dropout
 
-        self.lane_encoder = mlp(_LANE_INPUTS, width)
-        self.actor_encoder = mlp(7 * features.history_steps + 8, width)
+        self.lane_encoder = mlp(_LANE_INPUTS, lane_width)
+        self.actor_encoder = mlp(7 * features.history_steps + 8 + PLACE_WIDTH, width)
         self.actor_kind = nn.Embedding(EGO_KIND + 1, width)
-        self.ego_encoder = mlp(4 + features.route_nodes * (_LANE_INPUTS + 1), 2 * width, width)
-        self.actor_lane_pairs, self.lane_actor_pairs, self.actor_pairs = (
-            PairEncoder(width) for _ in range(3)
+        self.ego_encoder = mlp(6 + features.route_nodes * (_LANE_INPUTS + 1), 2 * width, width)
+        self.actor_lane_pairs, self.lane_actor_pairs = PairEncoder(lane_width), PairEncoder(lane_width)
+        self.actor_pairs = PairEncoder(width)
+        self.actors_to_lanes = PairAttention(width, lane_width, heads)
+        self.lane_convs = nn.ModuleList(LaneConv(lane_width, features.relations) for _ in range(lane_blocks))
+        self.route_encoder = nn.Linear(features.route_nodes * lane_width, width)
+        self.lanes_to_actors = nn.ModuleList(
+            PairAttention(lane_width, width, heads) for _ in range(fusion_layers)
         )
-        self.actors_to_lanes = PairAttention(width, heads)
-        self.lane_convs = nn.ModuleList(LaneConv(width, features.relations) for _ in range(lane_blocks))
-        self.lanes_to_actors = nn.ModuleList(PairAttention(width, heads) for _ in range(fusion_layers))
-        self.actors_to_actors = nn.ModuleList(PairAttention(width, heads) for _ in range(fusion_layers))
+        self.actors_to_actors = nn.ModuleList(
+            PairAttention(width, width, heads) for _ in range(fusion_layers)
+        )
         self.norm = nn.LayerNorm(width)
-        self.plan_head = nn.Sequential(
-            mlp(2 * width, 4 * width),
-            nn.ReLU(inplace=True),
-            nn.Linear(4 * width, modes * (2 * self.poses + 1)),
-        )
+        self.speed_head = mlp(2 * width, 2 * width, modes * (self.poses + 1))
+        self.path_head = mlp(2 * width, 2 * width, (modes + 1) * PATH_PIECES)
         self.forecast_head = mlp(width, 2 * width, 2 * self.poses)
 
     def forward(self, graph: SceneGraph) -> Prediction:
@@ -93,13 +111,15 @@ class LaneGCN(Model):
         )
         lanes = self.lane_encoder(lane_inputs)
         ego = self._ego(graph, lane_inputs)
-        actors = self._actors(graph)
+        actors = self._actors(graph, places_on_route(lane_poses, graph))
         actors = actors.index_add(0, egos, ego.to(actors.dtype))
 
         geometry = self.actor_lane_pairs(actor_poses, lane_poses, graph.actor_to_lane)
         lanes = self.actors_to_lanes(actors, lanes, graph.actor_to_lane, geometry)
         for conv in self.lane_convs:
             lanes = conv(lanes, graph.lane_to_lane, graph.lane_relation)
+        route = self.route_encoder(from_the_ego(along_route(lanes, graph), graph).flatten(1))
+        actors = actors.index_add(0, egos, route.to(actors.dtype))
         lane_geometry = self.lane_actor_pairs(lane_poses, actor_poses, graph.lane_to_actor)
         actor_geometry = self.actor_pairs(actor_poses, actor_poses, graph.actor_to_actor)
         for from_lanes, from_actors in zip(self.lanes_to_actors, self.actors_to_actors, strict=True):
@@ -107,14 +127,10 @@ class LaneGCN(Model):
             actors = from_actors(actors, actors, graph.actor_to_actor, actor_geometry)
         actors = self.norm(actors)
 
-        planned = self.plan_head(torch.cat([actors.index_select(0, egos), ego], dim=1)).float()
-        logits, controls = (
-            planned[:, : self.modes],
-            planned[:, self.modes :].view(-1, self.modes, self.poses, 2),
-        )
-        return Prediction(self._drive(controls, graph.ego_motion[:, 0]), logits, self._forecast(actors, now))
+        trajectories, logits = self._plan(torch.cat([actors.index_select(0, egos), ego], dim=1), graph)
+        return Prediction(trajectories, logits, self._forecast(actors, now))
 
-    def _actors(self, graph: SceneGraph) -> Tensor:
+    def _actors(self, graph: SceneGraph, places: Tensor) -> Tensor:
         """Each history is taken in the actor's own frame, so that what one teaches holds for all."""
         history, now, valid = graph.actor_history, graph.actor_history[:, -1], graph.actor_history_valid
         heading = now[:, None, 2:4]
@@ -131,7 +147,7 @@ class LaneGCN(Model):
             now[:, 4:] / _SPEED_SCALE_MPS,
             graph.actor_size / 2,
         ]
-        inputs = torch.cat([(steps * valid[..., None]).flatten(1), *present], dim=1)
+        inputs = torch.cat([(steps * valid[..., None]).flatten(1), *present, places], dim=1)
         return self.actor_encoder(inputs) + self.actor_kind(graph.actor_kind)
 
     def _ego(self, graph: SceneGraph, lane_inputs: Tensor) -> Tensor:
@@ -140,22 +156,17 @@ class LaneGCN(Model):
         known = torch.full_like(speed, float(self.ego_dropout < 1))
         if self.training:
             known = (torch.rand_like(speed) >= self.ego_dropout).to(speed.dtype)
-        # Row 0 of the table stands for no node, and its last column tells that apart from any real one.
-        table = nn.functional.pad(nn.functional.pad(lane_inputs, (0, 1), value=1.0), (0, 0, 1, 0))
-        rows = torch.where(graph.route_nodes < 0, 0, graph.route_nodes + graph.lane_ptr[:-1, None] + 1)
-        return self.ego_encoder(torch.cat([speed, rates * known, known, table[rows].flatten(1)], dim=1))
+        # The column of ones tells a node from the zeros past the route's end.
+        route = from_the_ego(along_route(pad(lane_inputs, (0, 1), value=1.0), graph), graph)
+        size = graph.actor_size[graph.actor_ptr[:-1]] / 2
+        return self.ego_encoder(torch.cat([speed, rates * known, known, size, route.flatten(1)], dim=1))
 
-    def _drive(self, controls: Tensor, speed: Tensor) -> Tensor:
-        """Integrates changes of speed and heading, so that every plan is one that a car can follow."""
-        start = speed[:, None, None].expand(-1, self.modes, 1)
-        speeds = softplus(start + controls[..., 0].cumsum(dim=2) * self.step_s, beta=5.0)
-        mean_speeds = (speeds + torch.cat([start, speeds[..., :-1]], dim=2)) / 2
-        # A standing car cannot turn.
-        turns = 0.1 * self.step_s * controls[..., 1] * torch.tanh(mean_speeds / 2)
-        heading = turns.cumsum(dim=2)
-        course, distance = heading - turns / 2, mean_speeds * self.step_s
-        x, y = (distance * course.cos()).cumsum(dim=2), (distance * course.sin()).cumsum(dim=2)
-        return torch.stack([x, y, heading], dim=3)
+    def _plan(self, ego: Tensor, graph: SceneGraph) -> tuple[Tensor, Tensor]:
+        """Modes differ mostly in speed, so they share a path from which each may depart."""
+        speeds = self.speed_head(ego).float().view(-1, self.modes, self.poses + 1)
+        bends = self.path_head(ego).float().view(-1, self.modes + 1, PATH_PIECES)
+        driven_m = distances(speeds[..., 1:], graph.ego_motion[:, 0], self.step_s)
+        return poses_along(bends[:, :1] + _OWN_BEND * bends[:, 1:], driven_m), speeds[..., 0]
 
     def _forecast(self, actors: Tensor, now: Tensor) -> Tensor:
         """Each actor's departure from constant velocity, made in its own frame."""

@@ -68,12 +68,13 @@ class PairEncoder(nn.Module):
 class PairAttention(nn.Module):
     """Each destination attends to its paired sources. Projections are made for each node, not for each pair."""
 
-    def __init__(self, width: int, heads: int) -> None:
+    def __init__(self, source_width: int, width: int, heads: int) -> None:
         super().__init__()
-        self.heads, self.head_width = heads, width // heads
-        self.source_norm, self.destination_norm = nn.LayerNorm(width), nn.LayerNorm(width)
-        self.query, self.message = nn.Linear(width, width), nn.Linear(width, width)
-        self.out = nn.Linear(width, width)
+        pair_width = min(source_width, width)
+        self.heads, self.head_width = heads, pair_width // heads
+        self.source_norm, self.destination_norm = nn.LayerNorm(source_width), nn.LayerNorm(width)
+        self.query, self.message = nn.Linear(width, pair_width), nn.Linear(source_width, pair_width)
+        self.out = nn.Linear(pair_width, width)
         self.feed_forward = nn.Sequential(
             nn.LayerNorm(width),
             nn.Linear(width, 2 * width),

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy, smooth_l1_loss
+from torch.nn.functional import cross_entropy, pad, smooth_l1_loss
 
 from planner.models.batch import SceneGraph
 from planner.models.layers import sum_into
@@ -46,6 +46,52 @@ def imitation(prediction: Prediction, graph: SceneGraph) -> Tensor:
     return (1 - _LOSER_SHARE) * nearest + _LOSER_SHARE * by_mode.mean(dim=1)
 
 
+def likeliest(prediction: Prediction, graph: SceneGraph) -> Tensor:
+    """The ADE of the mode that gets driven. It keeps that mode central, and leaves the extremes to the others."""
+    return masked_mean(_length(prediction.likeliest[..., :2] - graph.target[..., :2]), graph.target_valid)
+
+
+def speed(prediction: Prediction, graph: SceneGraph) -> Tensor:
+    """The error in metres from pose to pose. Every mode answers for the first, the nearest alone for the last."""
+    errors = _huber(_strides(prediction.trajectories) - _strides(graph.target[:, None]), 0.05)
+    ranks = torch.arange(1, errors.size(2) + 1, device=errors.device)
+    nearest = errors.take_along_dim(_nearest_mode(prediction, graph)[:, None, None], dim=1)[:, 0]
+    shared = torch.exp((2 - ranks) / 2).clamp(_LOSER_SHARE, 1)
+    return _soonest_first(torch.lerp(nearest, errors.mean(dim=1), shared), graph.target_valid)
+
+
+def path(prediction: Prediction, graph: SceneGraph) -> Tensor:
+    """How far every mode is beside and askew of the target's path, at whatever time it gets there."""
+    plans, target = prediction.trajectories, pad(graph.target, (0, 0, 1, 0))
+    strides = _strides(graph.target) * graph.target_valid
+    reached, ends = _strides(plans.detach()).cumsum(dim=2), strides.cumsum(dim=1)
+    # The target's pose after the same distance: each stride counts as far as it has been driven.
+    driven = (
+        (reached[..., None] - (ends - strides)[:, None, None]) / strides.clamp(min=1e-3)[:, None, None]
+    ).clamp(0, 1)
+    moves = target.diff(dim=1) * graph.target_valid[..., None]
+    moves = torch.cat([moves[..., :2], angle_between(moves[..., 2:], moves.new_zeros(()))], dim=2)
+    there = (driven[..., None] * moves[:, None, None]).sum(dim=3)
+    offset, heading = plans[..., :2] - there[..., :2], there[..., 2]
+    aside = offset[..., 1] * heading.cos() - offset[..., 0] * heading.sin()
+    errors = _huber(aside, 0.1) + _HEADING_WEIGHT * _huber(angle_between(plans[..., 2], heading), 0.02)
+    return _soonest_first((errors * (reached < ends[:, -1:, None])).mean(dim=1), graph.target_valid)
+
+
+def _strides(poses: Tensor) -> Tensor:
+    return _length(pad(poses[..., :2], (0, 0, 1, 0)).diff(dim=-2))
+
+
+def _length(vectors: Tensor) -> Tensor:
+    """With a gradient at 0."""
+    return (vectors.square().sum(dim=-1) + 1e-8).sqrt()
+
+
+def _soonest_first(errors: Tensor, valid: Tensor) -> Tensor:
+    weights = 1 / torch.arange(1, errors.size(1) + 1, device=errors.device)
+    return (torch.where(valid, errors, 0) * weights).sum(dim=1) / weights.sum()
+
+
 def mode_choice(prediction: Prediction, graph: SceneGraph) -> Tensor:
     """Teaches the logits to name the mode nearest the target."""
     loss = cross_entropy(prediction.logits, _nearest_mode(prediction, graph), reduction="none")
@@ -76,7 +122,5 @@ def devkit_decay(prediction: Prediction, graph: SceneGraph) -> Tensor:
     return masked_mean((errors[..., :2].mean(dim=-1) + errors[..., 2]) * decay, graph.target_valid)
 
 
-LOSSES: dict[str, Term] = {
-    term.__name__: term
-    for term in (imitation, mode_choice, forecast, off_road, collision, devkit_imitation, devkit_decay)
-}
+_TERMS = imitation, likeliest, speed, path, mode_choice, forecast, off_road, collision
+LOSSES: dict[str, Term] = {term.__name__: term for term in (*_TERMS, devkit_imitation, devkit_decay)}

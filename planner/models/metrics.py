@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torchmetrics import Metric
 
 from planner.models.batch import SceneGraph
 from planner.models.losses import angle_between, masked_mean
@@ -9,6 +10,7 @@ from planner.models.model import Prediction
 
 ERRORS = ("ade", "fde", "ahe", "fhe", "miss_rate", "min_ade")
 BASELINE = "constant_velocity_ade"
+WHOLE = "whole_"  # before a name: over the samples whose target has every pose
 DEVKIT_ERRORS = (
     "avg_displacement_error",
     "final_displacement_error",
@@ -16,6 +18,25 @@ DEVKIT_ERRORS = (
     "final_heading_error",
 )
 _MISS_M = 16.0  # nuPlan's threshold at 8 s
+
+
+class MaskedMean(Metric):
+    """torchmetrics' own mean either drops NaN or, told not to, ignores the weights."""
+
+    total: Tensor
+    count: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.add_state("total", torch.zeros((), dtype=torch.float64), "sum")
+        self.add_state("count", torch.zeros((), dtype=torch.int64), "sum")
+
+    def update(self, values: Tensor, counted: Tensor) -> None:
+        self.total += torch.where(counted, values.double(), 0).sum()
+        self.count += counted.sum()
+
+    def compute(self) -> Tensor:
+        return self.total / self.count
 
 
 def errors(prediction: Prediction, graph: SceneGraph, step_s: float) -> dict[str, Tensor]:

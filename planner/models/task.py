@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from torchmetrics import MeanMetric
 
 from planner.cache.reader import Cache
 from planner.datasets.dataset import short_hash
-from planner.features.feature_set import Augmentation
+from planner.features.feature_set import Augmentation, Sample
 from planner.models.batch import SceneGraph, collate
 from planner.models.losses import Term
-from planner.models.metrics import BASELINE, DEVKIT_ERRORS, ERRORS, errors
+from planner.models.metrics import BASELINE, DEVKIT_ERRORS, ERRORS, WHOLE, MaskedMean, errors
 from planner.models.model import Model, Prediction
 from planner.support.errors import InputError
 from planner.trainer import Step, Task
@@ -42,11 +41,15 @@ class CachedSamples:
         tokens = self.cache.contents.samples.token[self.rows]
         return short_hash(len(tokens), int((tokens * np.arange(1, len(tokens) + 1, dtype=np.uint64)).sum()))
 
+    def named_sample(self, row: int, seed: int) -> tuple[str, Sample]:
+        return self.cache.name(row), self.cache.sample(row, self.augmentation, seed)
+
     def batch(self, indices: np.ndarray, seeds: np.ndarray) -> SceneGraph:
-        rows = self.rows[indices].tolist()
-        pairs = zip(rows, seeds.tolist(), strict=True)
-        graph = collate([self.cache.sample(row, self.augmentation, seed) for row, seed in pairs])
-        graph.names = np.array([self.cache.name(row) for row in rows])
+        names, samples = zip(
+            *map(self.named_sample, self.rows[indices].tolist(), seeds.tolist()), strict=True
+        )
+        graph = collate(samples)
+        graph.names = np.array(names)
         if self.loss_weights is not None:
             graph.loss_weight = torch.from_numpy(self.loss_weights[indices].astype(np.float32))
         return graph
@@ -66,12 +69,12 @@ class PlanningTask(Task):
         self.model: Model = model
         self.losses, self.own_metrics, self.closed_loop = dict(losses), dict(metrics or {}), closed_loop
         self.metadata = dict(metadata or {})
-        further = {"default": (BASELINE,), "devkit": DEVKIT_ERRORS}.get(model.features.name, ())
+        further = {"default": (BASELINE, f"{WHOLE}ade", WHOLE + BASELINE), "devkit": DEVKIT_ERRORS}.get(
+            model.features.name, ()
+        )
         if taken := self.own_metrics.keys() & {*ERRORS, *further, "loss"}:
             raise InputError(f"metrics: there is a built-in {min(taken)} already. Give yours another name.")
-        self.metrics = {
-            name: MeanMetric(nan_strategy="disable") for name in (*ERRORS, *further, *self.own_metrics)
-        }
+        self.metrics = {name: MaskedMean() for name in (*ERRORS, *further, *self.own_metrics)}
 
     def training_step(self, batch: SceneGraph) -> Step:
         return self._step(batch, self._predict(batch), {})
@@ -83,8 +86,10 @@ class PlanningTask(Task):
             for name, metric in self.own_metrics.items():
                 values[name] = _for_each_sample(metric(prediction, batch), batch, f"metrics: {name}")
         # A sample at the very end of its log has no target, so it has no error either.
-        has_target = batch.target_valid.any(dim=1).float()
-        inputs = {name: (torch.where(has_target > 0, value, 0), has_target) for name, value in values.items()}
+        has_target, is_whole = batch.target_valid.any(dim=1), batch.target_valid.all(dim=1)
+        inputs = {name: (value, has_target) for name, value in values.items()}
+        for name in filter(lambda name: WHOLE + name in self.metrics, ("ade", BASELINE)):
+            inputs[WHOLE + name] = values[name], is_whole
         return self._step(batch, prediction, inputs)
 
     def evaluate(self) -> Mapping[str, Any]:

@@ -17,7 +17,7 @@ from planner.support.settings import option, require
 if TYPE_CHECKING:
     from planner.models.model import Model
 
-_LOCKSTEP = 32
+LOCKSTEP = 32
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,12 +39,12 @@ def load_episodes(
     seed: int = 0,
 ) -> list[Episode]:
     """The selected scenarios, read into memory for a `Simulation` to step through."""
-    return _cut(
+    return cut_episodes(
         dataset, list(select(dataset, scenario_filter, Needs.simulation(history_s), seed=seed)), history_s
     )
 
 
-def _cut(dataset: Dataset, scenarios: Sequence[Scenario], history_s: float) -> list[Episode]:
+def cut_episodes(dataset: Dataset, scenarios: Sequence[Scenario], history_s: float) -> list[Episode]:
     episodes = []
     for scenario in scenarios:
         frames = Episode.frames_needed(scenario, dataset.step_s, history_s)
@@ -67,14 +67,14 @@ class DrivingTest:
 
     @cached_property
     def _episodes(self) -> list[Episode]:
-        return _cut(self.dataset, self.scenarios, self.history_s)
+        return cut_episodes(self.dataset, self.scenarios, self.history_s)
 
     def __call__(self, model: "Model") -> dict[str, Any]:
         from planner.planners.ml import NetworkPlanner
 
         scores, failed = [], 0
-        for start in range(0, len(self._episodes), _LOCKSTEP):
-            some = self._episodes[start : start + _LOCKSTEP]
+        for start in range(0, len(self._episodes), LOCKSTEP):
+            some = self._episodes[start : start + LOCKSTEP]
             for rollout in run_episodes(some, partial(NetworkPlanner, model), self.mode, time_limit_s=None):
                 failed += isinstance(rollout, Exception)
                 scores.append(0.0 if isinstance(rollout, Exception) else score_rollout(rollout).score)

@@ -22,6 +22,7 @@ from planner.models.model import Model
 from planner.models.task import CachedSamples, PlanningTask
 from planner.pipeline.cache import CacheResult, build_cache
 from planner.pipeline.closed_loop import ClosedLoop, DrivingTest
+from planner.pipeline.rollouts import Practice, RolloutTraining
 from planner.pipeline.sampling import Sampling, filtered_rows, logs_among, some_rows, split_rows
 from planner.support.errors import InputError, did_you_mean, some_of
 from planner.support.settings import require
@@ -70,6 +71,7 @@ def train(
     augmentation: Augmentation | str | tuple[str, Mapping[str, Any]] = "auto",
     sampling: Sampling | None = None,
     closed_loop: ClosedLoop | None = None,
+    rollouts: RolloutTraining | None = None,
     trainer: TrainerConfig | None = None,
     workers: Workers | None = None,
     seed: int = 0,
@@ -82,12 +84,10 @@ def train(
     """
     sampling, closed_loop, workers = sampling or Sampling(), closed_loop or ClosedLoop(), workers or Workers()
     split = Split("all", None if splitter is None else Path(splitter))
-    require(
-        dataset is not None or not closed_loop.scenarios,
-        "closed_loop.scenarios",
-        closed_loop.scenarios,
-        "needs data.root",
-    )
+    rollouts = rollouts or RolloutTraining()
+    drives = {"closed_loop.scenarios": closed_loop.scenarios, "rollouts.at_steps": list(rollouts.at_steps)}
+    for key, value in drives.items():
+        require(dataset is not None or not value, key, value, "needs data.root")
     runner = _trainer(trainer, output_dir, seed, workers)
     start = None if start_from is None else load_trained(start_from)
     if start and model is None:
@@ -114,7 +114,7 @@ def train(
     )
 
     # Only a model that drives builds samples itself, and so needs the user's own builders.
-    model_features = stored_features(cache.settings, cache.path, with_extra=closed_loop.scenarios > 0)
+    model_features = stored_features(cache.settings, cache.path, with_extra=any(drives.values()))
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         network = build_model(kind, model_features, description["settings"])
@@ -131,9 +131,13 @@ def train(
         "losses": {name: weight for name, (weight, _) in terms.items()},
         "augmentation": asdict(varied) if is_dataclass(varied) else varied and type(varied).__name__,
     }
-    fitted = runner.fit(
-        PlanningTask(network, terms, metrics, metadata, driving_test), train_samples, val_samples
-    )
+    if dataset is not None and rollouts.at_steps:
+        task = PlanningTask(network, terms, metrics, metadata | {"rollouts": asdict(rollouts)}, driving_test)
+        practice = Practice(rollouts, dataset, train_logs, runner.output_dir / "rollouts", workers, seed)
+        fitted = practice.fit(runner, task, train_samples, val_samples)
+    else:
+        task = PlanningTask(network, terms, metrics, metadata, driving_test)
+        fitted = runner.fit(task, train_samples, val_samples)
     best = runner.output_dir / "checkpoints" / "best.pt"
     checkpoint = best if best.exists() else best.with_name("last.pt")
     return TrainResult(

@@ -1,8 +1,8 @@
 """A network proposes, and the rules choose."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -41,11 +41,12 @@ class HybridPlanner(MLPlanner):
         checkpoint: Path | None = None,
         device: Literal["auto", "cpu", "cuda"] = "auto",
         plugins: tuple[str, ...] = (),
+        features: Mapping[str, Any] | None = None,
         trust: float = 0.1,
         network_forecasts: bool = True,
     ) -> None:
         require(0 <= trust < np.inf, "planner.trust", trust, "must be 0 or more")
-        super().__init__(checkpoint, device, plugins)
+        super().__init__(checkpoint, device, plugins, features)
         self.trust, self.network_forecasts = trust, network_forecasts
         self._rules: WeakKeyDictionary[Hashable, PDMClosedPlanner] = WeakKeyDictionary()
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from planner import InputError
-from planner.cli import COMMANDS, report, simulate, train
+from planner.cli import COMMANDS, cache, report, simulate, train
 from planner.cli.overrides import parse, presets
 from planner.support.plugins import typed_arguments
 
@@ -112,3 +112,8 @@ def test_the_overview_imports_no_library():
     script = "import sys, planner.cli; planner.cli.main(['--help']); sys.exit('numpy' in sys.modules)"
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert all(command in done.stdout for command in COMMANDS)
+
+
+def test_a_recipe_gives_each_command_the_keys_that_it_has():
+    caching, training = (parse(kind, ["recipe=interaction"]) for kind in (cache.Options, train.Options))
+    assert (caching.features, caching.scenario_filter) == (training.features, training.scenario_filter)

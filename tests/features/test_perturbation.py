@@ -27,7 +27,7 @@ def ego_pose(sample, car_xy):
 def test_the_whole_scene_is_recentred_and_the_target_rejoins_the_drive(seed):
     sample = perturbed(straight_drive(cars=[(20, 4)]), seed)
     pose = ego_pose(sample, (20, 4))
-    assert 0.05 < np.hypot(*pose[:2]) < 1.3
+    assert 0.05 < np.hypot(*pose[:2]) < np.hypot(2, 1)
     assert sample["actor_position"][0].tolist() == [0, 0]
     lanes = to_world(np.pad(sample["lane_position"], ((0, 0), (0, 1))), pose)
     np.testing.assert_allclose(

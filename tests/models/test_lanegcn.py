@@ -10,6 +10,7 @@ from planner.models.losses import LOSSES
 from planner.models.metrics import errors
 from planner.models.task import PlanningTask
 from planner.scene.map_builder import build_map
+from planner.trainer import Trainer, TrainerConfig
 from tests.features.handmade import FRAMES, NOW, road, straight_drive
 
 FEATURES = DefaultFeatures()
@@ -35,7 +36,7 @@ def samples():
 @pytest.fixture
 def model():
     torch.manual_seed(0)
-    return LaneGCN(FEATURES, width=16, lane_blocks=2).eval()
+    return LaneGCN(FEATURES, width=16, lane_width=8, lane_blocks=2).eval()
 
 
 def task_of(model):
@@ -160,3 +161,16 @@ def test_it_compiles_as_one_graph_for_batches_of_any_size(model, town_cache):
 def test_bad_settings_are_refused_by_name():
     with pytest.raises(InputError, match=r"model\.width=30"):
         LaneGCN(FEATURES, width=30)
+    with pytest.raises(InputError, match=r"model\.lane_width=64.*at most 32"):
+        LaneGCN(FEATURES, width=32, lane_width=64)
+
+
+def test_validation_averages_only_over_the_samples_that_count(model, tmp_path):
+    whole, short, none = (
+        FEATURES.build(straight_drive(), road(), frame) for frame in (NOW, FRAMES - 12, FRAMES - 1)
+    )
+    graph = collate([whole, short, none])
+    each = errors(model(graph), graph, 0.5)["ade"].tolist()
+    measured = Trainer(TrainerConfig(accelerator="cpu"), tmp_path).test(task_of(model), [graph])
+    assert measured["test/ade"] == pytest.approx((each[0] + each[1]) / 2)
+    assert measured["test/whole_ade"] == pytest.approx(each[0])

@@ -1,0 +1,80 @@
+"""Targets for an ego that is off the logged drive: a way back to it that a car can follow."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from planner.features.actors import local_poses
+from planner.features.default import DefaultFeatures
+from planner.features.feature_set import Moment, Sample
+from planner.scene.path import ARC, copy_rows, measure, pose_at
+from planner.scene.scene import HEADING, VX, X, Y
+from planner.support.kernels import kernel, leaf
+
+_SHORTEST_RETURN_M = 10.0  # keeps the way back within a car's turning circle
+
+
+class Offset(NamedTuple):
+    """How the ego differs from the logged one, measured along and across the logged path."""
+
+    along_m: float
+    across_m: float
+    heading_rad: float
+    speed_mps: float
+
+
+def displaced(features: DefaultFeatures, moment: Moment, poses: np.ndarray) -> Sample:
+    """The sample of an ego at the first of some world poses, with the others as its target."""
+    sample = features.encode(moment, poses[0])
+    target = local_poses(poses, np.arange(1, len(poses)), poses[0])
+    sample["target"][:, : len(poses) - 1] = target * sample["target_valid"][:, : len(poses) - 1, None]
+    return sample
+
+
+@leaf
+def _fading(value: float, slope: float, at: float, span: float) -> tuple[float, float]:
+    """The cubic that starts with a value and slope and has neither at `span`; and its slope."""
+    u = min(at / span, 1.0)
+    level = (1 - u) ** 2 * (value * (1 + 2 * u) + slope * span * u)
+    return level, (1 - u) * (slope * (1 - 3 * u) - 6 * value * u / span)
+
+
+@kernel
+def way_back(path: np.ndarray, step_s: float, offset: Offset, return_s: float) -> np.ndarray:
+    """The poses of a drive that are `step_s` apart, as driven by a car that starts with an offset."""
+    measured = measured_path(path)
+    arcs_m = progress_back(measured[:, ARC].copy(), step_s, offset, return_s)
+    return poses_back(measured, arcs_m, offset, return_s * path[0, VX])
+
+
+@kernel
+def measured_path(states: np.ndarray) -> np.ndarray:
+    path = np.empty((len(states), ARC + 1))
+    copy_rows(states[:, :ARC], path)
+    measure(path)
+    return path
+
+
+@kernel
+def progress_back(logged_m: np.ndarray, step_s: float, offset: Offset, return_s: float) -> np.ndarray:
+    """Arc lengths that start with an offset from the logged ones, and rejoin them without reversing."""
+    arcs_m, least_m = np.empty(len(logged_m)), -math.inf
+    for k in range(len(logged_m)):
+        lead_m = _fading(offset.along_m, offset.speed_mps, k * step_s, return_s)[0]
+        arcs_m[k] = least_m = max(least_m, logged_m[k] + lead_m)
+    return arcs_m
+
+
+@kernel
+def poses_back(path: np.ndarray, arcs_m: np.ndarray, offset: Offset, return_m: float) -> np.ndarray:
+    """Poses at arc lengths. Sideways offsets fade with distance, so a standing car is never asked to slide."""
+    poses, return_m = np.empty((len(arcs_m), 3)), max(return_m, _SHORTEST_RETURN_M)
+    for k, arc_m in enumerate(arcs_m):
+        x, y, heading = pose_at(path, arc_m) if len(path) > 1 else (path[0, X], path[0, Y], path[0, HEADING])
+        beyond = arc_m - min(max(arc_m, 0.0), path[-1, ARC])
+        side, slope = _fading(offset.across_m, math.tan(offset.heading_rad), arc_m - arcs_m[0], return_m)
+        poses[k, X] = x + beyond * math.cos(heading) - side * math.sin(heading)
+        poses[k, Y] = y + beyond * math.sin(heading) + side * math.cos(heading)
+        poses[k, HEADING] = heading + math.atan(slope)
+    return poses
