@@ -10,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from planner.pipeline.run import HISTORY, MANIFEST, SUMMARY
+from planner.pipeline.run import HISTORY, MANIFEST, SUMMARY, baselines_first
 from planner.report.training import is_training
 from planner.support.errors import InputError
 from planner.support.files import atomic_write, read_json, write_json
@@ -79,11 +79,11 @@ def free_folder(folder: Path, command: str) -> Path:
 
 
 def results_in(folder: Path, depth: int = _DEEPEST_RESULT) -> list[Path]:
-    """The runs and the training folders at or below a folder, in alphabetical order."""
+    """The runs and the training folders at or below a folder."""
     with suppress(OSError):
         if (folder / MANIFEST).exists():
             return [folder]
-        inner = sorted(folder.glob("[!.]*/")) if depth else []
+        inner = sorted(folder.glob("[!.]*/"), key=baselines_first) if depth else []
         below = [found for child in inner for found in results_in(child, depth - 1)]
         return [folder, *below] if is_training(folder) else below
     return []

@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 from planner.datasets.dataset import short_hash
 from planner.pipeline.records import RecordFile
 from planner.pipeline.summary import read_summary
+from planner.planners import PLANNERS
 from planner.scene.lane_map import LaneMap
 from planner.scoring.aggregate import Estimate, paired_difference
 from planner.scoring.result import ScenarioScore
@@ -203,5 +204,10 @@ class Run:
         return file.rollout(index, self.lane_map(file.records[index]["map_name"]))
 
 
+def baselines_first(folder: Path) -> list[tuple[bool, str]]:
+    """A sort key: alphabetical, with built-in planners first, as a user's own is compared against those."""
+    return [(part not in PLANNERS, part.casefold()) for part in folder.parts]
+
+
 def _inner_runs(path: Path) -> list[Path]:
-    return sorted(manifest.parent for manifest in path.glob(f"*/*/{MANIFEST}"))
+    return sorted((manifest.parent for manifest in path.glob(f"*/*/{MANIFEST}")), key=baselines_first)

@@ -89,6 +89,16 @@ def test_a_folder_stands_for_all_the_results_below_it(cli):
     assert all(name in page for name in ("(a)", "(today)", '"trained"'))
 
 
+def test_in_a_folder_a_built_in_planner_is_the_baseline_of_a_users_own(cli):
+    names = ["simple", "careful", "Mine"]
+    for name in names:
+        shutil.copytree(STORED / "run", f"runs/{name}/nonreactive")
+    assert cli("inspect", "runs", "output_dir=seen")[0] == 0
+    found = json.loads(Path("seen/summary.json").read_text())["found"]
+    assert [Path(facts["path"]).parent.name for facts in found] == names
+    assert [run.path.parent.name for run in Run.open_all("runs")] == names
+
+
 def test_awkward_paths_and_names_go_the_whole_road(cli, town_root):
     odd, hostile = "a b=1,é 日本", "../../<script>alert(1)</script>"
     root = shutil.copytree(town_root, Path(odd, "data"))
