@@ -19,7 +19,7 @@ from planner.cli import SOME_FAILED
 from planner.cli.options import DataOptions
 from planner.cli.output import record_unless_taken, results_in
 from planner.cli.scores import show_scores
-from planner.compat.results import is_devkit_results, read_devkit_results
+from planner.compat.results import devkit_results_beside
 from planner.datasets.dataset import Dataset
 from planner.datasets.discovery import find_files
 from planner.datasets.index import Entry, load_index
@@ -76,11 +76,12 @@ def _inspect(path: Path, options: Options) -> list[Facts]:
     if _is_cache(path):
         return [_cache(path)]
     if results := results_in(path):
-        return [_training(folder) if is_training(folder) else _run(Run.open(folder)) for folder in results]
+        ours = [_training(folder) if is_training(folder) else _run(Run.open(folder)) for folder in results]
+        return [*_devkit_results(path, results), *ours]
     if name := options.data.get("name") or _dataset_in(path):
         return [_dataset(replace(options, data=options.data | {"name": name, "root": str(path)}))]
-    if is_devkit_results(path):
-        return list(_devkit_results(path))
+    if theirs := list(_devkit_results(path, [])):
+        return theirs
     raise InputError(
         f"{path}: not a cache, a training folder, a run, results of nuplan-devkit, a checkpoint "
         f"({', '.join(_CHECKPOINT_SUFFIXES)}) or a dataset ({', '.join(_LOG_FILES.values())})."
@@ -243,8 +244,8 @@ def _run(found: Run) -> Facts:
     return facts | {"summary": found.summary}
 
 
-def _devkit_results(path: Path) -> Iterator[Facts]:
-    for result in read_devkit_results(path):
+def _devkit_results(path: Path, ours: list[Path]) -> Iterator[Facts]:
+    for result in devkit_results_beside(path, ours):
         failed = result.scores.num_rows - result.scores["error"].null_count
         named = {key: getattr(result, key) for key in ("path", "planner", "mode", "score", "scored")}
         yield {"kind": "results of nuplan-devkit"} | named | {"failed": failed, "metrics": result.metrics}

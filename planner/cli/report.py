@@ -11,7 +11,7 @@ from pathlib import Path
 
 from planner.cli.options import CommandOptions
 from planner.cli.output import record_unless_taken, results_in
-from planner.compat.results import DevkitResult, is_devkit_results, read_devkit_results
+from planner.compat.results import DevkitResult, devkit_results_beside
 from planner.pipeline.run import Run
 from planner.report import write_report
 from planner.report.sheet import Note, Row, Sheet
@@ -48,11 +48,10 @@ def run(options: Options) -> int:
 
 
 def _open(path: Path) -> list[Run | Sheet | Path]:
-    if found := results_in(path):
-        return [folder if is_training(folder) else Run.open(folder) for folder in found]
-    if is_devkit_results(path):
-        return [_sheet(result) for result in read_devkit_results(path)]
-    return [Run.open(path)]  # which says why it is none
+    folders = results_in(path)
+    ours = [folder if is_training(folder) else Run.open(folder) for folder in folders]
+    theirs = [_sheet(result) for result in devkit_results_beside(path, folders)]
+    return [*theirs, *ours] or [Run.open(path)]  # which says why it is none
 
 
 def _gif_files(runs: list[Run], tokens: tuple[str, ...]) -> dict[str, tuple[Run, str]]:

@@ -1,6 +1,7 @@
 """Reading the result files of nuplan-devkit."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -55,6 +56,13 @@ def read_devkit_results(path: str | Path) -> list[DevkitResult]:
     # Aggregating again adds a file with a later time in its name.
     newest = {(file.parent, r.planner, r.mode): r for file in files for r in _read_aggregate(file)}
     return list(newest.values())
+
+
+def devkit_results_beside(path: Path, ours: Sequence[Path]) -> list[DevkitResult]:
+    """Those below `path`, if any, but for the copies that the devkit's scripts here write above a run of ours."""
+    found = read_devkit_results(path) if is_devkit_results(path) else []
+    taken = {folder for run in ours for folder in (run, *run.parents)}
+    return [result for result in found if result.path.parent.parent not in taken]
 
 
 def _aggregates(path: Path) -> list[Path]:

@@ -182,7 +182,7 @@ def evaluate(
 
 
 def _trainer(config: TrainerConfig | None, output_dir: str | Path, seed: int, workers: Workers) -> Trainer:
-    config, output_dir = config or TrainerConfig(), Path(output_dir).expanduser()
+    config = config or TrainerConfig()
     return Trainer(config, output_dir, seed, executor=workers.executor, ray_address=workers.ray_address)
 
 

@@ -38,7 +38,7 @@ def load_checkpoint(path: str | Path) -> Checkpoint:
     It holds `model` (the weights), `metadata`, `step`, `epoch` and `metrics`. Raises InputError if
     the file is missing, damaged, of another kind, or from a newer release.
     """
-    path = Path(path)
+    path = Path(path).expanduser()
     try:
         data = io.BytesIO(path.read_bytes())
     except OSError as error:

@@ -49,7 +49,7 @@ class Trainer:
             raise InputError(f"seed={seed!r}: must be a whole number, 0 or more.")
         if executor not in ("local", "ray"):
             raise InputError(f"executor={executor!r}: must be local or ray.")
-        self.config, self.output_dir = config, Path(output_dir)
+        self.config, self.output_dir = config, Path(output_dir).expanduser()
         self._seed, self._loggers = seed, tuple(loggers)
         self._executor, self._ray_address = executor, ray_address
 
@@ -68,7 +68,7 @@ class Trainer:
 
     def test(self, task: Task, data: Data, checkpoint: str | Path | None = None) -> dict[str, float]:
         """Measure the model, with a checkpoint's weights if one is given. Names start with `test/`."""
-        path = None if checkpoint is None else Path(checkpoint).absolute()
+        path = None if checkpoint is None else Path(checkpoint).expanduser().absolute()
         if path and self._starts_processes():
             _load(task, path)  # to refuse a bad file before any process starts
         work = partial(_test, checkpoint=path)

@@ -1,10 +1,11 @@
 import shutil
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from planner.compat.results import is_devkit_results, read_devkit_results
+from planner.compat.results import devkit_results_beside, is_devkit_results, read_devkit_results
 from planner.support.errors import InputError
 
 
@@ -68,3 +69,15 @@ def test_other_files_are_refused_by_name(shared, tmp_path):
     for path in (tmp_path / "cut.parquet", shared / "nuplan-real/results/one-scenario/runner_report.parquet"):
         with pytest.raises(InputError, match=path.name):
             read_devkit_results(path)
+
+
+@pytest.mark.parametrize("command", ["inspect", "report"])
+def test_old_results_are_shown_beside_runs_of_ours_and_their_copies_are_not(shared, cli, command):
+    layout = shared / "golden/simulation/layout"
+    shutil.copytree(layout / "closed_loop_nonreactive_agents", "exp/old")
+    shutil.copytree(Path(__file__).parents[1] / "fixtures/0.1.0/run", "exp/new")
+    shutil.copytree(layout / "open_loop_boxes/aggregator_metric", "exp/new/aggregator_metric")
+    status, printed = cli(command, "exp", "output_dir=out")
+    shown = printed if command == "inspect" else Path("out/index.html").read_text()
+    assert status == 0 and "IDMPlanner" in shown
+    assert len(devkit_results_beside(Path("exp"), [Path("exp/new")])) == len(read_devkit_results("exp/old"))

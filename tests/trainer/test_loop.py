@@ -189,3 +189,10 @@ def test_the_example_learns(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["classifier.py", str(tmp_path)])
     runpy.run_path(str(Path(__file__).parents[2] / "examples" / "classifier.py"), run_name="__main__")
     assert saved(tmp_path, "best.pt")["metrics"]["val/accuracy"] > 0.95
+
+
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    trainer("~/run").fit(Regression(), Points(4))
+    assert (tmp_path / "run/checkpoints/last.pt").exists()
+    assert "test/ade" in trainer("~/run").test(Regression(), Points(4), "~/run/checkpoints/last.pt")
