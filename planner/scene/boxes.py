@@ -81,12 +81,6 @@ def _squared_gap(box: Box, ahead: float, left: float) -> float:
 
 
 @leaf
-def box_point_distance(box: Box, x: float, y: float) -> float:
-    ahead, left = _local(box, x, y)
-    return math.sqrt(_squared_gap(box, ahead, left))
-
-
-@leaf
 def _squared_gap_to_corners(box: Box, other: Box) -> float:
     x, y = _local(box, other.x, other.y)
     cos, sin = box.cos * other.cos + box.sin * other.sin, box.cos * other.sin - box.sin * other.cos
@@ -141,44 +135,30 @@ def box_segment_distance(box: Box, ax: float, ay: float, bx: float, by: float) -
 
 
 @leaf
-def _bounds_gap(box: Box, bounds: tuple[float, float, float, float]) -> float:
-    """A lower bound on the distance from a box to anything within an axis-aligned rectangle."""
+def _run_gap(shapes: Shapes, run: int, box: Box) -> float:
+    """A lower bound on the distance from a box to a run of segments."""
+    bounds = shapes.run_bounds
     half_x, half_y = half_extents(box)
-    gap_x = max(bounds[0] - box.x, box.x - bounds[2]) - half_x
-    gap_y = max(bounds[1] - box.y, box.y - bounds[3]) - half_y
+    gap_x = max(bounds[run, 0] - box.x, box.x - bounds[run, 2]) - half_x
+    gap_y = max(bounds[run, 1] - box.y, box.y - bounds[run, 3]) - half_y
     return max(gap_x, gap_y)
 
 
 @leaf
-def _run_gap(shapes: Shapes, run: int, box: Box) -> float:
-    runs = shapes.run_bounds
-    return _bounds_gap(box, (runs[run, 0], runs[run, 1], runs[run, 2], runs[run, 3]))
-
-
-@leaf
-def _outline_meets(shapes: Shapes, index: int, box: Box, grazing_counts: bool) -> bool:
+def _outline_cuts(shapes: Shapes, index: int, box: Box) -> bool:
     xy, start, stop = shapes.xy, shapes.offsets[index], shapes.offsets[index + 1] - 1
     for run in range(start // RUN, (stop - 1) // RUN + 1):
         if _run_gap(shapes, run, box) > 0:
             continue
         for i in range(max(start, run * RUN), min(stop, (run + 1) * RUN)):
-            clearance = _segment_clearance(box, xy[i, 0], xy[i, 1], xy[i + 1, 0], xy[i + 1, 1])
-            if clearance < 0 or (grazing_counts and clearance == 0):
+            if _segment_clearance(box, xy[i, 0], xy[i, 1], xy[i + 1, 0], xy[i + 1, 1]) < 0:
                 return True
     return False
 
 
 @leaf
-def polygon_touches_box(shapes: Shapes, index: int, box: Box) -> bool:
-    bounds = shapes.bounds
-    if _bounds_gap(box, (bounds[index, 0], bounds[index, 1], bounds[index, 2], bounds[index, 3])) > 0:
-        return False
-    return contains(shapes, index, box.x, box.y) or _outline_meets(shapes, index, box, True)
-
-
-@leaf
 def polygon_covers_box(shapes: Shapes, index: int, box: Box) -> bool:
-    return contains(shapes, index, box.x, box.y) and not _outline_meets(shapes, index, box, False)
+    return contains(shapes, index, box.x, box.y) and not _outline_cuts(shapes, index, box)
 
 
 @leaf

@@ -56,7 +56,6 @@ def test_a_box_and_a_segment_or_point(make, origin):
         assert boxes.box_segment_distance(box, *start, *end) == pytest.approx(
             polygon.distance(line), abs=1e-8
         )
-        assert boxes.box_point_distance(box, *start) == pytest.approx(polygon.distance(point), abs=1e-8)
 
 
 @pytest.mark.parametrize("origin", ORIGINS)
@@ -69,7 +68,6 @@ def test_a_box_and_a_polygon_with_holes(make, origin):
         box, polygon = make(rng, origin), polygons[index]
         outline = polygon_of(box)
         outcomes.add((polygon.intersects(outline), polygon.covers(outline)))
-        assert boxes.polygon_touches_box(shapes, index, box) == polygon.intersects(outline)
         assert boxes.polygon_covers_box(shapes, index, box) == polygon.covers(outline)
         assert boxes.polygon_box_distance(shapes, index, box) == pytest.approx(
             polygon.distance(outline), abs=1e-8
