@@ -6,9 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
+from planner.models.devkit_pairs import pair_sum
 from planner.models.layers import LaneConv, sum_into
 
-_PAIRS_IN_CACHE = 1024
+_EDGES_IN_CACHE = 1024
 
 
 class SegmentConv(LaneConv):
@@ -51,7 +52,7 @@ class SumAttention(nn.Module):
     """A destination hears the plain sum of a two-layer network over its pairs.
 
     That network's first layer is applied to each node, not to each pair, and its second after the sum, which
-    leaves one matrix product for a pair where the devkit has four.
+    leaves at most one matrix product for a pair where the devkit has four.
     """
 
     def __init__(self, width: int) -> None:
@@ -68,7 +69,7 @@ class SumAttention(nn.Module):
         of_source, of_offset, of_destination = self.pair.weight.chunk(3, dim=1)
         own, ones = self.destination(destinations).relu_(), torch.ones_like(offsets[:, :1])
         encoder = torch.cat([self.offset.weight, self.offset.bias[:, None]], dim=1)
-        total = _PairSum.apply(
+        total = pair_sum(
             linear(self.source(sources).relu_(), of_source),
             linear(own, of_destination, self.pair.bias),
             encoder.to(own.dtype),
@@ -83,50 +84,8 @@ class SumAttention(nn.Module):
         return (destinations + self.out(mixed.relu_())).relu_()
 
 
-class _PairSum(torch.autograd.Function):
-    """For each destination, the float32 sum over its pairs of
-
-        relu(sources[source] + destinations[destination] + weight @ relu(encoder @ offset)).
-
-    Autograd would keep two floats for each pair and channel. This keeps a byte, and encodes the offsets again.
-    """
-
-    @staticmethod
-    def forward(ctx: Any, *inputs: Tensor) -> Tensor:
-        sources, destinations, encoder, weight, offsets, source, destination = inputs
-        total = torch.zeros_like(destinations, dtype=torch.float32)
-        active = source.new_empty(source.size(0), weight.size(0), dtype=torch.bool)
-        for part in _parts(source):
-            pairs = sources.index_select(0, source[part])
-            pairs += destinations.index_select(0, destination[part])
-            pairs.addmm_(linear(offsets[part], encoder).relu_(), weight.T).relu_()
-            active[part] = pairs
-            total.index_add_(0, destination[part], pairs.float())
-        ctx.save_for_backward(encoder, weight, offsets, source, destination, active)
-        ctx.sources = sources.size(0)
-        return total
-
-    @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        encoder, weight, offsets, source, destination, active = ctx.saved_tensors
-        (by_total,) = gradients
-        by_sources, by_destinations = (
-            by_total.new_zeros(ctx.sources, weight.size(0)),
-            torch.zeros_like(by_total),
-        )
-        by_encoder, by_weight = by_total.new_zeros(encoder.shape), by_total.new_zeros(weight.shape)
-        for part in _parts(source):
-            by_pairs = by_total.index_select(0, destination[part]).mul_(active[part].view(torch.uint8))
-            by_sources.index_add_(0, source[part], by_pairs)
-            by_destinations.index_add_(0, destination[part], by_pairs)
-            encoded, by_pairs = linear(offsets[part], encoder).relu_(), by_pairs.to(weight.dtype)
-            by_weight += by_pairs.T @ encoded
-            by_encoder += (offsets[part].T @ (by_pairs @ weight).mul_(encoded.sign_())).T
-        return by_sources, by_destinations, by_encoder, by_weight, None, None, None
-
-
-def _parts(pairs: Tensor) -> list[slice]:
+def _parts(edges: Tensor) -> list[slice]:
     """A CPU is fastest on parts that stay in its cache. A GPU or the compiler takes all at once."""
-    if pairs.device.type != "cpu" or torch.compiler.is_compiling():
+    if edges.device.type != "cpu" or torch.compiler.is_compiling():
         return [slice(None)]
-    return [slice(start, start + _PAIRS_IN_CACHE) for start in range(0, len(pairs), _PAIRS_IN_CACHE)]
+    return [slice(start, start + _EDGES_IN_CACHE) for start in range(0, len(edges), _EDGES_IN_CACHE)]
