@@ -61,8 +61,9 @@ def files_in(package):
 
 
 def test_the_demo_runs_from_a_wheel_without_a_writable_home_and_a_git_url_installs_the_same(
-    checkout, tmp_path
+    checkout, tmp_path, monkeypatch
 ):
+    monkeypatch.delenv("PYTHONPATH", raising=False)  # it would put a checkout before the installed package
     run(sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path / "dist", checkout)
     package = install(next((tmp_path / "dist").glob("*.whl")), tmp_path / "from-wheel")
     installed = files_in(package)

@@ -14,6 +14,7 @@ SECTIONS = {
     "pdm": "simulation",
     "ml": "simulation",
     "commands": "simulation",
+    "memory": "simulation",
     "caching": "caching",
     "training": "training",
     "loader": "training",
@@ -52,7 +53,7 @@ def parse_arguments() -> argparse.Namespace:
         ("samples", 200, "samples to cache, and batches to load"),
         ("batch-size", 16, "samples in a training step"),
         ("repeats", 3, "timings to take the median of"),
-        ("scale", 1_000_000, "samples in the larger cache of the section scale"),
+        ("scale", 1_000_000, "samples in the section scale, and a thousandth as many scenarios in memory"),
     ):
         add(f"--{name}", type=positive, default=default, help=f"{text} (default: {default:,})")
     options = parser.parse_intermixed_args()

@@ -6,14 +6,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.bench import SAMPLE, Bench, data_options, linked
+from benchmarks.bench import GROWTH, SAMPLE, Bench, data_options, linked
 from benchmarks.meters import Usage, cpu_seconds, folder_bytes, warm_median
 from benchmarks.table import Row, at_most, gain, growth
 from benchmarks.training import loader_rate, training_rate
 from planner import Cache, NuPlan, ScenarioFilter, Workers
 from planner.datasets.selection import Needs, select
 
-_GROWTH = 1.3
 _SAMPLES_A_LISTED_LOG = 500  # a million samples go with 2,000 logs, and 1,000 scenarios chosen from them
 _STEPS = 6
 
@@ -43,7 +42,7 @@ def scale(bench: Bench) -> Iterator[Row]:
     small, large = (_costs(bench, source, count) for count in (max(bench.scale // 10, 2), bench.scale))
     sizes = f"{large.samples:,} samples against {small.samples:,}"
     for (work, unit), value in large.figures().items():
-        yield growth(f"{sizes}: {work}", unit, value, small.figures()[work, unit], _GROWTH)
+        yield growth(f"{sizes}: {work}", unit, value, small.figures()[work, unit], GROWTH)
     for name in ("caching", "training"):
         in_large, in_small = (getattr(costs, name).mapped_mb for costs in (large, small))
         yield growth(f"{sizes}: {name}, peak resident pages of files", "MB", in_large, in_small, None)

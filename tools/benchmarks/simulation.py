@@ -5,10 +5,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
-from benchmarks.bench import Bench, data_options, spread_tokens
+from benchmarks.bench import GROWTH, Bench, data_options, spread_tokens
 from benchmarks.meters import warm_median
 from benchmarks.peer import EXPERIMENTS
-from benchmarks.table import Row, gain
+from benchmarks.table import Row, at_most, gain, growth
 from planner import NuPlan, ScenarioFilter, simulate
 from planner.datasets.selection import Needs
 from planner.scoring.rollout import Mode
@@ -86,3 +86,21 @@ def commands(bench: Bench) -> Iterator[Row]:
     work = f"two workers against one, {count:,} `idm` scenarios"
     yield gain(f"{work}, CPU", "s", together.cpu_s, alone.cpu_s)
     yield gain(f"{work}, wall clock", "s", together.wall_s, alone.wall_s, 1.8)
+
+
+def memory(bench: Bench) -> Iterator[Row]:
+    """A command with one worker, on a thousandth of `--scale` scenarios against a tenth as many."""
+    command = "simulate", *data_options(bench.ordinary), "mode=reactive", "workers=1"
+
+    def peak_mb(planner: str, count: int) -> float:
+        limit = f"scenario_filter.limit_total_scenarios={count}"
+        usage = bench.command(*command, f"planner={planner}", limit, memory=True)
+        return usage.allocated_mb + usage.mapped_mb
+
+    many = max(bench.scale // 1000, 2)
+    few = max(many // 10, 1)
+    for planner in ("idm", "pdm_closed"):
+        peak_mb(planner, 1)  # compiles the kernels, if this is a new install
+    work = f"peak memory, {many:,} reactive `idm` scenarios against {few:,}"
+    yield growth(work, "MB", peak_mb("idm", many), peak_mb("idm", few), GROWTH)
+    yield at_most(f"peak memory, {few:,} of `pdm_closed`", "MB", peak_mb("pdm_closed", few), 1000)

@@ -2,7 +2,7 @@
 
 import multiprocessing
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from itertools import starmap
 from pathlib import Path
@@ -39,6 +39,7 @@ from planner.trainer.runtime import autocast, kernel_settings
 from planner.trainer.sampling import Plan, draw_epoch
 
 _CPU = torch.device("cpu")
+_STEPS_A_TURN = 2
 
 
 def training(bench: Bench) -> Iterator[Row]:
@@ -46,12 +47,8 @@ def training(bench: Bench) -> Iterator[Row]:
     peak = _matrix_multiply_peak()
     yield Row("float32 matrix multiplication", figure(peak / 1e9, "GFLOP/s"))
     if bench.real_batch:
-        weights = bench.folder() / "weights.ckpt"
-        ours = _in_new_process(_devkit_model_cost, bench.real_batch, weights, bench.repeats)
-        arguments = {"batch": bench.real_batch, "weights": weights, "repeats": bench.repeats}
-        theirs = bench.peer.measure("step_on_batch", **arguments) if bench.peer else {}
-        if theirs and not np.isclose(ours["first_loss"], theirs["first_loss"], rtol=1e-4):
-            raise RuntimeError(f"The two sides compute different losses: {ours} and {theirs}.")
+        turns = [_real_batch_costs(bench, bench.real_batch) for _ in range(bench.repeats)]
+        ours, theirs = map(_medians, zip(*turns, strict=True))
         yield from _rows("`lanegcn_devkit`, the real batch", ours, theirs, peak, 2, 2)
 
     tokens, cache = spread_tokens(bench.dense, bench.batch_size, SAMPLE), bench.folder()
@@ -60,6 +57,21 @@ def training(bench: Bench) -> Iterator[Row]:
     arguments = {"tokens": tokens, "repeats": bench.repeats}
     theirs = bench.peer.measure("step_on_scenes", bench.dense, **arguments) if bench.peer else {}
     yield from _rows(f"the default model, {len(tokens)} scenes", ours, theirs, peak, 15, None)
+
+
+def _real_batch_costs(bench: Bench, batch: Path) -> tuple[dict[str, float], dict[str, float]]:
+    """One turn of each side. They take turns because the machine's speed drifts."""
+    weights = bench.folder() / "weights.ckpt"
+    ours = _in_new_process(_devkit_model_cost, batch, weights, _STEPS_A_TURN)
+    arguments = {"batch": batch, "weights": weights, "repeats": _STEPS_A_TURN}
+    theirs = bench.peer.measure("step_on_batch", **arguments) if bench.peer else {}
+    if theirs and not np.isclose(ours["first_loss"], theirs["first_loss"], rtol=1e-4):
+        raise RuntimeError(f"The two sides compute different losses: {ours} and {theirs}.")
+    return ours, theirs
+
+
+def _medians(costs: Sequence[dict[str, float]]) -> dict[str, float]:
+    return {key: float(np.median([cost[key] for cost in costs])) for key in costs[0]}
 
 
 def _rows(
