@@ -15,7 +15,7 @@ from planner.cache.folder import MANIFEST, CacheFolder, Manifest
 from planner.cache.reader import Contents
 from planner.cache.shard import Shard
 from planner.cache.writer import Failure, Outcome, Request, ShardWriter
-from planner.datasets.dataset import file_digest, short_hash
+from planner.datasets.dataset import Dataset, Log, file_digest, short_hash
 from planner.datasets.selection import Selection
 from planner.features.feature_set import FeatureSet
 from planner.scene.lane_map import LaneMap
@@ -41,7 +41,8 @@ class Filled:
 
 def fill(path: Path, selection: Selection, features: FeatureSet, workers: Workers, overwrite: bool) -> Filled:
     folder, total = CacheFolder(path), Outcome()
-    requests = _requests(selection, total)
+    cached_sources = folder.read_manifest().sources if folder.has_manifest() and not overwrite else {}
+    requests = _requests(selection, cached_sources, total)
     sources = {request.log.name: request.source for request in requests}
     _claim(folder, features, sources, overwrite)
     outdated_maps = _maps_of_shards(folder) - {request.map_file for request in requests}
@@ -68,8 +69,9 @@ def fill(path: Path, selection: Selection, features: FeatureSet, workers: Worker
     return Filled(contents, rows, len(rows) - before, total.failures, total.repairs)
 
 
-def _requests(selection: Selection, total: Outcome) -> list[Request]:
+def _requests(selection: Selection, cached_sources: dict[str, str], total: Outcome) -> list[Request]:
     dataset, requests, digest_of = selection.dataset, [], cache(file_digest)
+    map_faults: dict[str, str | None] = {}
     for drive, span in selection.by_drive():
         found, map_name, digest = drive.entry
         try:
@@ -79,10 +81,25 @@ def _requests(selection: Selection, total: Outcome) -> list[Request]:
             total.failures.append(Failure(found.name, None, span.stop - span.start, str(error)))
             continue
         map_file = f"map-{short_hash(map_name, map_digest)}.npz"
-        requests.append(
-            Request(found, drive.ego, short_hash(digest, map_file), map_file, selection.anchors.take(span))
+        request = Request(
+            found, drive.ego, short_hash(digest, map_file), map_file, selection.anchors.take(span)
         )
+        # A change removes the log's samples, so first make sure that its new map can replace them.
+        if map_file not in map_faults and cached_sources.get(found.name, request.source) != request.source:
+            map_faults[map_file] = _map_fault(dataset, found, map_name)
+        if fault := map_faults.get(map_file):
+            total.failures.append(Failure(found.name, None, span.stop - span.start, fault))
+        else:
+            requests.append(request)
     return requests
+
+
+def _map_fault(dataset: Dataset, found: Log, map_name: str) -> str | None:
+    try:
+        dataset.lane_map(found, map_name)
+    except Exception as error:
+        return describe(error, found.path)
+    return None
 
 
 def _claim(folder: CacheFolder, features: FeatureSet, sources: dict[str, str], overwrite: bool) -> None:
@@ -136,9 +153,9 @@ def _settle(folder: CacheFolder, *, verify: bool) -> Contents:
 
 
 def _vouch_for(path: Path, contents: Contents) -> None:
-    """Every shard was verified or written just now, so training need not read them all before it starts."""
+    """Every file was verified or written just now, so training need not read them all before it starts."""
     with suppress(InputError), Checked(path) as note:  # another process may have removed an outdated one
-        for name in contents.shard_names:
+        for name in (*contents.shard_names, *contents.map_files):
             note(name)
 
 

@@ -31,7 +31,7 @@ class CacheFolder:
     def has_manifest(self) -> bool:
         return (self.path / MANIFEST).exists()
 
-    def read_manifest(self) -> Manifest:
+    def _read_own_json(self) -> dict[str, Any]:
         path = self.path / MANIFEST
         if not path.exists():
             raise InputError(
@@ -41,6 +41,10 @@ class CacheFolder:
         if not isinstance(content, dict) or content.get("format") != _FORMAT:
             raise InputError(f"{path}: not the manifest of a cache. Choose another cache.path.")
         check_version(path, content.get("version"), FORMAT_VERSION)
+        return content
+
+    def read_manifest(self) -> Manifest:
+        path, content = self.path / MANIFEST, self._read_own_json()
         features, sources, shards = (content.get(key) for key in ("features", "sources", "shards"))
         if not (
             isinstance(features, dict)
@@ -102,6 +106,6 @@ class CacheFolder:
         """Removes the cache's own files, and nothing else in the folder."""
         names = [*self.files("shard"), *self.files("map")]
         if not names and self.has_manifest():
-            self.read_manifest()  # a lone manifest may be another program's
+            self._read_own_json()  # a lone manifest may be another program's
         for name in [*names, MANIFEST]:
             (self.path / name).unlink(missing_ok=True)

@@ -118,8 +118,16 @@ class Shard:
             self.type_names: list[str] = header["types"]
             self.samples: SampleRows = unflatten(SampleRows, self.arrays, "samples")
             self.piece_offsets = self.arrays["piece_offsets"]
+            if verify:
+                self._require_members()
         except (KeyError, TypeError) as error:
-            raise InputError(f"{path}: not a shard of a cache ({error!r}).") from error
+            raise InputError(f"{path}: damaged, or not a shard of a cache ({error!r}).") from error
+
+    def _require_members(self) -> None:
+        """No checksum covers an archive's list of its members, so damage there renames or hides some."""
+        _ = self.scenes, self.arrays["frame_key"]
+        if len(self._extra) != sum(key.startswith(_EXTRA_OFFSETS) for key in self.arrays):
+            raise KeyError(EXTRA)
 
     @cached_property
     def scenes(self) -> list[Scene]:

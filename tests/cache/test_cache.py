@@ -2,6 +2,7 @@ import os
 import random
 import shutil
 import sqlite3
+import zipfile
 from contextlib import closing
 from dataclasses import dataclass
 
@@ -181,6 +182,39 @@ def test_damage_is_detected_named_and_rebuilt(town, tmp_path, caplog, kind, dama
     assert files_of(tmp_path) == before
 
 
+def test_a_shard_whose_list_of_members_is_damaged_is_refused_and_rebuilt(town, tmp_path):
+    options = {"features": DefaultFeatures(extra=(Speeds(),)), "scenario_filter": FEW}
+    build_cache(town, tmp_path, **options)
+    before, shard = files_of(tmp_path), next(tmp_path.glob("shard-*"))
+    with zipfile.ZipFile(shard) as archive:
+        members = archive.namelist()
+    for member in members:
+        content = bytearray(before[shard.name])
+        content[content.rindex(member.encode())] ^= 1
+        shard.write_bytes(content)
+        with pytest.raises(InputError, match=f"{shard.name}: damaged"):
+            Cache(tmp_path)
+    assert build_cache(town, tmp_path, **options).built == 30
+    assert files_of(tmp_path) == before
+
+
+def test_a_map_that_can_no_longer_be_read_costs_no_cached_sample(own_town, tmp_path):
+    build_cache(NuPlan(own_town), tmp_path / "cache", scenario_filter=FEW)
+    before, source = files_of(tmp_path / "cache"), next(own_town.rglob("map.gpkg"))
+    source.write_bytes(source.read_bytes()[:5000])
+    with pytest.raises(InputError, match=r"map\.gpkg: truncated"):
+        build_cache(NuPlan(own_town), tmp_path / "cache", scenario_filter=FEW)
+    assert files_of(tmp_path / "cache") == before
+
+
+def test_overwrite_replaces_an_edited_manifest_that_has_no_shards(town, town_cache, tmp_path):
+    edited = (town_cache / "manifest.json").read_text().replace("80.0", "81.0")
+    (tmp_path / "manifest.json").write_text(edited)
+    with pytest.raises(InputError, match=r"edited.*cache\.overwrite=true"):
+        build_cache(town, tmp_path, scenario_filter=FEW)
+    assert build_cache(town, tmp_path, scenario_filter=FEW, overwrite=True).built == 30
+
+
 def test_a_fuzzed_manifest_is_refused_by_name_or_reads_the_same(town_cache, tmp_path):
     cache, draw = shutil.copytree(town_cache, tmp_path / "cache"), random.Random(0)
     original = (cache / "manifest.json").read_bytes()
@@ -213,13 +247,13 @@ def test_the_stored_counts_are_those_of_the_loaded_samples(town, tmp_path, featu
     np.testing.assert_array_equal(stored, [features.counts(cache[row]) for row in range(len(cache))])
 
 
-def test_shards_are_read_through_only_when_they_are_not_known_to_be_sound(town, tmp_path):
+def test_files_are_read_through_only_when_they_are_not_known_to_be_sound(town, tmp_path):
     build_cache(town, tmp_path / "built", scenario_filter=FEW)
     shutil.copytree(tmp_path / "built", tmp_path / "copied")
 
     def unchecked(folder):
         with Checked(folder) as is_new:
-            return [shard.name for shard in folder.glob("shard-*") if is_new(shard.name)]
+            return [file.name for file in folder.glob("*.npz") if is_new(file.name)]
 
     assert not unchecked(tmp_path / "built")
     assert unchecked(tmp_path / "copied")
