@@ -21,7 +21,7 @@ class Perturbation(Augmentation):
     across_m: float = option(1.0, "the largest shift sideways")
     heading_rad: float = option(0.15, "the largest turn")
     speed_mps: float = option(1.5, "the largest change of speed")
-    return_s: float = option(3.0, "the time in which the target rejoins the logged drive")
+    return_s: float = option(3.0, "the least time in which the target rejoins the logged drive")
 
     def __post_init__(self) -> None:
         require(0 <= self.probability <= 1, "augmentation.probability", self.probability, "must be 0 to 1")

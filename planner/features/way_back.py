@@ -13,6 +13,7 @@ from planner.scene.scene import HEADING, VX, X, Y
 from planner.support.kernels import kernel, leaf
 
 _SHORTEST_RETURN_M = 10.0  # keeps the way back within a car's turning circle
+_MOST_MPS2 = 2.4  # that a way back adds to the logged acceleration
 
 
 class Offset(NamedTuple):
@@ -60,6 +61,11 @@ def measured_path(states: np.ndarray) -> np.ndarray:
 def progress_back(logged_m: np.ndarray, step_s: float, offset: Offset, return_s: float) -> np.ndarray:
     """Arc lengths that start with an offset from the logged ones, and rejoin them without reversing."""
     arcs_m, least_m = np.empty(len(logged_m)), -math.inf
+    # The cubic's acceleration is at most 6 * along / time² + 4 * speed / time.
+    twice = 2 * abs(offset.speed_mps)
+    return_s = max(
+        return_s, (twice + math.sqrt(twice**2 + 6 * _MOST_MPS2 * abs(offset.along_m))) / _MOST_MPS2
+    )
     for k in range(len(logged_m)):
         lead_m = _fading(offset.along_m, offset.speed_mps, k * step_s, return_s)[0]
         arcs_m[k] = least_m = max(least_m, logged_m[k] + lead_m)

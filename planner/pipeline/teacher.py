@@ -18,7 +18,7 @@ _AHEAD_M, _BEHIND_M = 4.0, 8.0  # within these, the ego should get back to where
 _ASIDE_M, _ASKEW_RAD = 2.5, 0.6  # past these, the logged drive says nothing
 _RETURN_S = 3.0
 _CATCH_UP_MPS2 = 1.0
-_LIMITS_MPS2 = (math.inf, 0.5, 0.0, -0.5, -1.0, -1.5, -2.2, -3.0, -4.0)
+_LIMITS_MPS2 = (2.0, 0.5, 0.0, -0.5, -1.0, -1.5, -2.2, -3.0, -4.0)
 _WATCHED_STEPS = 30
 _MARGIN_M = 0.5
 _LOOK_AHEAD_S = (0.0, 0.5, 1.0)
@@ -71,11 +71,12 @@ class Teacher:
 
 
 def _limited(arcs_m: np.ndarray, speed_mps: float, limit_mps2: float) -> np.ndarray:
-    """The same drive, but gaining no more speed than the limit allows while the teacher watches."""
+    """The same drive, within the limit while the teacher watches, and never braking harder than the last one."""
     time_s, watched_s = (np.arange(len(arcs_m) - 1) + 0.5) * GRID_S, _WATCHED_STEPS * GRID_S
     fastest = np.maximum(speed_mps + limit_mps2 * np.minimum(time_s, watched_s), 0)
     fastest += _CATCH_UP_MPS2 * np.maximum(time_s - watched_s, 0)
-    return np.cumsum([arcs_m[0], *np.minimum(np.diff(arcs_m), fastest * GRID_S)])
+    slowest = speed_mps + _LIMITS_MPS2[-1] * time_s
+    return np.cumsum([arcs_m[0], *np.clip(np.diff(arcs_m), slowest * GRID_S, fastest * GRID_S)])
 
 
 @kernel

@@ -39,12 +39,15 @@ def test_the_whole_scene_is_recentred_and_the_target_rejoins_the_drive(seed):
 @pytest.mark.parametrize("speed", [0.0, 1.0, 4.0, 15.0])
 def test_the_way_back_can_be_driven(speed):
     for seed in range(20):
-        poses = np.vstack([np.zeros(3), perturbed(straight_drive(speed), seed)["target"][0]])
+        sample = perturbed(straight_drive(speed), seed, speed_mps=3.0)
+        poses = np.vstack([np.zeros(3), sample["target"][0]])
         steps, turns = np.diff(poses[:, :2], axis=0), np.diff(poses[:, 2])
         course = poses[:-1, 2] + turns / 2
         ahead = steps[:, 0] * np.cos(course) + steps[:, 1] * np.sin(course)
         sideways = steps[:, 1] * np.cos(course) - steps[:, 0] * np.sin(course)
         assert (ahead >= -1e-4).all()
+        assert np.abs(np.diff(ahead / 0.5)).max() / 0.5 < 2.4
+        assert abs(ahead[0] / 0.5 - sample["ego_motion"][0, 0]) / 0.25 < 2.6  # with the turn back
         assert (np.abs(sideways) <= 0.02 * ahead + 1e-4).all()
         assert (np.abs(turns) <= 0.2 * ahead + 1e-4).all()
 
