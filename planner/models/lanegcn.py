@@ -28,7 +28,7 @@ _MOST_OF_A_PART, _WIDEST = 256, 4096  # so that a slip or a damaged file does no
 class LaneGCN(Model):
     """Actors inform lanes, lane convolutions spread that along the road, and lanes and actors inform actors.
 
-    Lane nodes far outnumber actors, so a `lane_width` below `width` saves most of the work.
+    Lane nodes far outnumber actors, so they are narrower: `lane_width` is by default at most 16 a head.
     Without `ego_history`, and with `ego_dropout` on its acceleration and yaw rate, the network cannot get by on
     extrapolating the ego's motion, a habit that looks good in open loop and drifts in closed loop.
     """
@@ -67,7 +67,7 @@ class LaneGCN(Model):
             "modes": modes,
         }.items():
             require(1 <= value <= _MOST_OF_A_PART, f"model.{key}", value, f"must be 1 to {_MOST_OF_A_PART}")
-        lane_width = width if lane_width is None else lane_width
+        lane_width = min(width, 16 * heads) if lane_width is None else lane_width
         for key, value, most in (("width", width, _WIDEST), ("lane_width", lane_width, width)):
             require(value <= most, f"model.{key}", value, f"must be at most {most}")
             fits = value > 0 and value % heads == 0

@@ -87,9 +87,10 @@ class PairAttention(nn.Module):
         messages = (
             (self.message(self.source_norm(sources)).index_select(0, pairs[0]) + geometry).relu().view(shape)
         )
-        queries = self.query(self.destination_norm(destinations)).index_select(0, pairs[1]).view(shape)
-        scores = (queries * messages).sum(dim=2).float() * self.head_width**-0.5
-        weights = softmax(scores, pairs[1], num_nodes=destinations.size(0)).to(messages.dtype)
+        # The ego hears thousands of nodes. A GPU would add them up, and their gradients, in 8 bits under bf16.
+        queries = self.query(self.destination_norm(destinations)).float().index_select(0, pairs[1])
+        scores = (queries.view(shape) * messages).sum(dim=2) * self.head_width**-0.5
+        weights = softmax(scores, pairs[1], num_nodes=destinations.size(0))
         heard = sum_into((messages * weights[..., None]).flatten(1), pairs[1], destinations.size(0))
         destinations = destinations + self.out(heard)
         return destinations + self.feed_forward(destinations)

@@ -6,6 +6,7 @@ import torch
 from torch_geometric.data import Batch
 
 from planner import DefaultFeatures, InputError, LaneGCN, Prediction, SceneGraph, collate
+from planner.models import layers
 from planner.models.losses import LOSSES
 from planner.models.metrics import errors
 from planner.models.task import PlanningTask
@@ -140,6 +141,24 @@ def test_bfloat16_stays_near_float32(model, samples, device):
     loss.backward()
     assert loss.item() == pytest.approx(exact, rel=0.05)
     assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
+
+
+def test_what_a_node_hears_is_added_up_in_float32_under_bfloat16(monkeypatch):
+    """A GPU adds row by row in the rows' own type, and in bf16 loses a third of 2,000 equal terms."""
+    added = []
+    monkeypatch.setattr(layers, "sum_into", lambda rows, *_: added.append(rows.dtype) or rows[:1])
+    pairs = torch.stack([torch.arange(5), torch.zeros(5, dtype=torch.long)])
+    with torch.autocast("cpu", torch.bfloat16):
+        layers.PairAttention(8, 8, 2)(torch.ones(5, 8), torch.ones(1, 8), pairs, torch.ones(5, 8).bfloat16())
+    assert added == [torch.float32]
+
+
+def test_the_future_does_not_reach_the_prediction(model, samples):
+    graph = collate([samples["both"]])
+    seen = model(graph)
+    graph.target, graph.actor_future = torch.rand_like(graph.target), torch.rand_like(graph.actor_future)
+    graph.target_valid, graph.actor_future_valid = ~graph.target_valid, ~graph.actor_future_valid
+    torch.testing.assert_close(model(graph), seen, rtol=0, atol=0)
 
 
 def test_it_compiles_as_one_graph_for_batches_of_any_size(model, town_cache):
