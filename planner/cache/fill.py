@@ -81,9 +81,8 @@ def _requests(selection: Selection, cached_sources: dict[str, str], total: Outco
             total.failures.append(Failure(found.name, None, span.stop - span.start, str(error)))
             continue
         map_file = f"map-{short_hash(map_name, map_digest)}.npz"
-        request = Request(
-            found, drive.ego, short_hash(digest, map_file), map_file, selection.anchors.take(span)
-        )
+        made_of = short_hash(digest, map_file, found.split)
+        request = Request(found, drive.ego, made_of, map_file, selection.anchors.take(span))
         # A change removes the log's samples, so first make sure that its new map can replace them.
         if map_file not in map_faults and cached_sources.get(found.name, request.source) != request.source:
             map_faults[map_file] = _map_fault(dataset, found, map_name)
@@ -117,7 +116,9 @@ def _claim(folder: CacheFolder, features: FeatureSet, sources: dict[str, str], o
         if changed := [
             name for name, source in sources.items() if manifest.sources.get(name, source) != source
         ]:
-            log.warning("Caching anew, since the log or its map has changed: %s.", some_of(changed))
+            log.warning(
+                "Caching anew, since the log, its map or its split has changed: %s.", some_of(changed)
+            )
         folder.write_manifest(replace(manifest, sources=manifest.sources | sources))
 
 

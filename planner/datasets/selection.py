@@ -11,7 +11,7 @@ from planner.datasets.dataset import Dataset, Scenario
 from planner.datasets.filter import ScenarioFilter
 from planner.datasets.index import load_index
 from planner.datasets.sieve import Drive, Needs, Passed, Sieve, require_some
-from planner.datasets.splits import Split, logs_of
+from planner.datasets.splits import Split, SplitName, as_split, logs_of
 from planner.datasets.thinning import apply_limits
 from planner.datasets.tokens import token_numbers, token_text
 from planner.scene.ragged import offsets_of
@@ -77,12 +77,12 @@ def select(
     scenario_filter: ScenarioFilter | None = None,
     needs: Needs | None = None,
     *,
-    split: Split | None = None,
+    split: Split | SplitName | None = None,
     seed: int = 0,
     workers: Workers | None = None,
 ) -> Selection:
     """Applies a filter. If nothing is left, raises an InputError that names the step that emptied the set."""
-    needs, split = needs or Needs(), split or Split()
+    needs, split = needs or Needs(), as_split(split)
     hints = {found.name: found.split for found in dataset.logs}
     wanted = (scenario_filter or ScenarioFilter()).resolved(hints, split.splitter)
     if wanted.expand_scenarios and needs.window:

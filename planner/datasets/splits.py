@@ -28,6 +28,10 @@ class Split:
             object.__setattr__(self, "splitter", Path(self.splitter).expanduser())
 
 
+def as_split(split: Split | SplitName | None) -> Split:
+    return split if isinstance(split, Split) else Split(split or "all")
+
+
 @dataclass(frozen=True)
 class Sides:
     logs: dict[str, set[str]]  # log names by side

@@ -13,7 +13,7 @@ from planner.cache.writer import Failure
 from planner.datasets.dataset import Dataset
 from planner.datasets.filter import ScenarioFilter
 from planner.datasets.selection import Needs, select
-from planner.datasets.splits import Split
+from planner.datasets.splits import Split, SplitName
 from planner.features.default import DefaultFeatures
 from planner.features.feature_set import FeatureSet
 from planner.support.errors import InputError, some_of
@@ -60,7 +60,7 @@ def build_cache(
     *,
     features: FeatureSet | None = None,
     scenario_filter: ScenarioFilter | None = None,
-    split: Split | None = None,
+    split: Split | SplitName | None = None,
     seed: int = 0,
     workers: Workers | None = None,
     overwrite: bool = False,

@@ -14,7 +14,7 @@ from planner import __version__
 from planner.datasets.dataset import Dataset, Scenario, file_digest, short_hash
 from planner.datasets.filter import ScenarioFilter
 from planner.datasets.selection import Needs, Selection, select
-from planner.datasets.splits import Split
+from planner.datasets.splits import Split, SplitName
 from planner.pipeline.identity import identity
 from planner.pipeline.naming import Metrics, Planners, named_metrics, named_planners
 from planner.pipeline.run import Failure, Run
@@ -50,7 +50,7 @@ def simulate(
     *,
     modes: Mode | Sequence[Mode] = "nonreactive",
     scenario_filter: ScenarioFilter | None = None,
-    split: Split | None = None,
+    split: Split | SplitName | None = None,
     workers: Workers | None = None,
     seed: int = 0,
     metrics: Metrics = (),

@@ -11,6 +11,7 @@ import numpy as np
 from planner.scene.ragged import Ragged, index_of
 from planner.scene.shapes import Shapes, contains, near, nearest_edge
 from planner.support.arrays import Arrays, flatten, map_arrays, save_arrays, unflatten
+from planner.support.errors import InputError
 from planner.support.files import check_version
 
 FORMAT_VERSION = 1
@@ -144,5 +145,8 @@ class LaneMap:
         arrays, header = map_arrays(path, verify=verify)
         check_version(path, header.get("version"), FORMAT_VERSION)
         parts = (("lanes", Lanes), ("blocks", Blocks), ("areas", Areas))
-        lanes, blocks, areas = (unflatten(kind, arrays, name) for name, kind in parts)
+        try:
+            lanes, blocks, areas = (unflatten(kind, arrays, name) for name, kind in parts)
+        except KeyError as error:
+            raise InputError(f"{path}: damaged, or not a map; it lacks {error}.") from error
         return cls(header["name"], lanes, blocks, areas, tuple(header["repairs"]))

@@ -57,7 +57,11 @@ def map_arrays(path: Path, *, verify: bool = False) -> tuple[Arrays, Any]:
 
 def _view(data: np.ndarray, member: zipfile.ZipInfo, verify: bool) -> np.ndarray:
     name_bytes, extra_bytes = struct.unpack_from("<HH", data.data, member.header_offset + 26)
-    start = member.header_offset + _LOCAL_HEADER_BYTES + name_bytes + extra_bytes
+    name_start = member.header_offset + _LOCAL_HEADER_BYTES
+    # No checksum covers the list of members, but each repeats its name.
+    if data[name_start : name_start + name_bytes].tobytes() != member.filename.encode():
+        raise ValueError(f"{member.filename} is misnamed")
+    start = name_start + name_bytes + extra_bytes
     content = data[start : start + member.file_size]
     if verify and zlib.crc32(content.data) != member.CRC:
         raise ValueError(f"{member.filename} fails its checksum")

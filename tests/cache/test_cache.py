@@ -182,20 +182,30 @@ def test_damage_is_detected_named_and_rebuilt(town, tmp_path, caplog, kind, dama
     assert files_of(tmp_path) == before
 
 
-def test_a_shard_whose_list_of_members_is_damaged_is_refused_and_rebuilt(town, tmp_path):
+@pytest.mark.parametrize("kind", ["shard", "map"])
+def test_a_file_whose_list_of_members_is_damaged_is_refused_and_rebuilt(town, tmp_path, kind):
     options = {"features": DefaultFeatures(extra=(Speeds(),)), "scenario_filter": FEW}
     build_cache(town, tmp_path, **options)
-    before, shard = files_of(tmp_path), next(tmp_path.glob("shard-*"))
-    with zipfile.ZipFile(shard) as archive:
+    before, file = files_of(tmp_path), next(tmp_path.glob(f"{kind}-*"))
+    with zipfile.ZipFile(file) as archive:
         members = archive.namelist()
     for member in members:
-        content = bytearray(before[shard.name])
+        content = bytearray(before[file.name])
         content[content.rindex(member.encode())] ^= 1
-        shard.write_bytes(content)
-        with pytest.raises(InputError, match=f"{shard.name}: damaged"):
+        file.write_bytes(content)
+        with pytest.raises(InputError, match=f"{file.name}: damaged"):
             Cache(tmp_path)
     assert build_cache(town, tmp_path, **options).built == 30
     assert files_of(tmp_path) == before
+
+
+def test_a_log_that_moves_to_another_split_takes_its_samples_along(own_town, tmp_path):
+    log = next(own_town.rglob("*.db"))
+    for side in ("train", "val"):
+        (own_town / side).mkdir()
+        log = log.rename(own_town / side / log.name)
+        build_cache(NuPlan(own_town), tmp_path / "cache", scenario_filter=FEW, split=side)
+        assert Cache(tmp_path / "cache").contents.log_splits[log.stem] == side
 
 
 def test_a_map_that_can_no_longer_be_read_costs_no_cached_sample(own_town, tmp_path):

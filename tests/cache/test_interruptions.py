@@ -57,7 +57,7 @@ def test_killed_at_random_moments_it_ends_as_an_unbroken_run(many, unbroken, tmp
     assert kept and all(shard.stat().st_mtime_ns == written for shard, written in kept.items())
 
 
-def test_two_runs_at_once_share_the_work(many, unbroken, tmp_path):
+def test_two_runs_at_once_end_as_one_does(many, unbroken, tmp_path):
     processes = [start(many, tmp_path), start(many, tmp_path, workers=2)]
     assert [process.wait() for process in processes] == [0, 0]
     assert files_of(tmp_path / "cache") == unbroken
