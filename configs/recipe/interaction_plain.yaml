@@ -1,5 +1,5 @@
 # @package _global_
-# The baseline for recipe=interaction: the same network, optimiser and steps, trained by plain imitation.
+# The baseline for recipe=interaction: the same network, imitation losses, optimiser and steps, and no more.
 defaults:
   - interaction
   - _self_
@@ -7,4 +7,4 @@ augmentation:
   name: none
 rollouts:
   at_steps: []
-loss: {imitation: 1, speed: 0, path: 0, forecast: 0, off_road: 0, collision: 0}
+loss: {forecast: 0, off_road: 0, collision: 0}

@@ -30,6 +30,7 @@ trainer:
   max_steps: 20000
   val_check_interval: 1000
   checkpoint_every_steps: 500
+  resume: true
   monitor: val/closed_loop/score
   monitor_mode: max
   save_top_k: 3

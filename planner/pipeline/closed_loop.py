@@ -1,7 +1,8 @@
 """Driving inside training code: episodes held in memory, and a model's score on them."""
 
+import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -12,12 +13,15 @@ from planner.datasets.filter import ScenarioFilter
 from planner.datasets.selection import Needs, select
 from planner.scoring.score import score_rollout
 from planner.simulation import Episode, run_episodes
+from planner.support.errors import describe
 from planner.support.settings import option, require
 
 if TYPE_CHECKING:
     from planner.models.model import Model
 
 LOCKSTEP = 32
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,10 +63,10 @@ class DrivingTest:
     """The same scenarios at every call. One that fails scores 0, so a model cannot gain by failing."""
 
     def __init__(
-        self, dataset: Dataset, logs: Sequence[str], settings: ClosedLoop, history_s: float, seed: int
+        self, dataset: Dataset, among: ScenarioFilter, settings: ClosedLoop, history_s: float, seed: int
     ) -> None:
         self.dataset, self.mode, self.history_s = dataset, settings.mode, max(history_s, HISTORY_S)
-        wanted = ScenarioFilter(log_names=tuple(logs), limit_total_scenarios=settings.scenarios, shuffle=True)
+        wanted = replace(among, limit_total_scenarios=settings.scenarios, shuffle=True)
         self.scenarios = list(select(dataset, wanted, Needs.simulation(self.history_s), seed=seed))
 
     @cached_property
@@ -72,10 +76,13 @@ class DrivingTest:
     def __call__(self, model: "Model") -> dict[str, Any]:
         from planner.planners.ml import NetworkPlanner
 
-        scores, failed = [], 0
+        scores, errors = [], []
         for start in range(0, len(self._episodes), LOCKSTEP):
             some = self._episodes[start : start + LOCKSTEP]
             for rollout in run_episodes(some, partial(NetworkPlanner, model), self.mode, time_limit_s=None):
-                failed += isinstance(rollout, Exception)
+                if isinstance(rollout, Exception):
+                    errors.append(describe(rollout))
                 scores.append(0.0 if isinstance(rollout, Exception) else score_rollout(rollout).score)
-        return {"closed_loop": {"score": float(np.mean(scores)), "failed": failed}}
+        if errors:
+            log.warning("%d closed-loop scenarios failed and score 0, such as: %s", len(errors), errors[0])
+        return {"closed_loop": {"score": float(np.mean(scores)), "failed": len(errors)}}

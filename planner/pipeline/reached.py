@@ -44,7 +44,7 @@ class AtState(Augmentation):
 
 
 def drive(dataset: Dataset, model: Model, scenarios: Sequence[Scenario]) -> list[States | Exception]:
-    """Others replay their logs, so that the cached moment of a frame is what the model saw there."""
+    """Others replay their logs, so that the cached moment of a frame holds the traffic that the model met."""
     features = model.features
     assert isinstance(features, DefaultFeatures)
     episodes = cut_episodes(dataset, scenarios, max(features.lookback_s, HISTORY_S))

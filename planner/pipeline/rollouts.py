@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from filelock import FileLock
 from torch.nn.utils import parameters_to_vector
 
 from planner.cache.fill import fill
@@ -102,7 +103,7 @@ class Practice:
 
     settings: RolloutTraining
     dataset: Dataset
-    logs: Sequence[str]
+    among: ScenarioFilter
     folder: Path
     workers: Workers
     seed: int
@@ -121,9 +122,12 @@ class Practice:
                     log.warning("Training ended before step %d of rollouts.at_steps.", step)
                 return fitted
             path = self.folder / f"step={step}.npz"
-            # At its own step, a file may be left from a run whose checkpoints were deleted.
-            if not path.exists() or (fitted.steps == step and _driver_of(path) != self._driver(task.model)):
-                self._practise(task.model, step, path)
+            with FileLock(self.folder / ".lock"):  # under torchrun, one rank drives for all
+                # At its own step, a file may be left from a run whose checkpoints were deleted.
+                if not path.exists() or (
+                    fitted.steps == step and _driver_of(path) != self._driver(task.model)
+                ):
+                    self._practise(task.model, step, path)
             if len((stored := Round(path)).content[1]):
                 mixed = replace(mixed, rounds=[*mixed.rounds, stored])
             time_left = config.max_time and max(config.max_time - (time.monotonic() - started), 1e-3)
@@ -133,12 +137,12 @@ class Practice:
     def _driver(self, model: Model) -> str:
         """Tells the weights and settings that drove from any others."""
         weights = parameters_to_vector(model.parameters()).detach().cpu().numpy()
-        return short_hash(hashlib.sha256(weights).hexdigest(), self.settings.scenarios, self.logs, self.seed)
+        return short_hash(
+            hashlib.sha256(weights).hexdigest(), self.settings.scenarios, repr(self.among), self.seed
+        )
 
     def _practise(self, model: Model, step: int, path: Path) -> None:
-        wanted = ScenarioFilter(
-            log_names=tuple(self.logs), limit_total_scenarios=self.settings.scenarios, shuffle=True
-        )
+        wanted = replace(self.among, limit_total_scenarios=self.settings.scenarios, shuffle=True)
         needs = Needs.simulation(max(model.features.lookback_s, HISTORY_S))
         selection = select(self.dataset, wanted, needs, seed=self.seed + step, workers=self.workers)
         reached = self._drive(deepcopy(model).cpu().eval(), selection)

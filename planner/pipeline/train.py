@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, is_dataclass
+from dataclasses import asdict, dataclass, is_dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from planner.cache.folder import CacheFolder
 from planner.cache.reader import Cache
 from planner.datasets.dataset import Dataset
 from planner.datasets.filter import ScenarioFilter
-from planner.datasets.splits import Split, logs_of
+from planner.datasets.splits import Split, SplitName, as_split, logs_of
 from planner.features.catalog import augmentation_for, stored_features
 from planner.features.feature_set import Augmentation, FeatureSet
 from planner.models.checkpoint import build_model, describe_model, load_trained, model_class
@@ -101,6 +101,11 @@ def train(
     train_rows = some_rows(train_rows, sampling.train_fraction, seed)
     val_rows = some_rows(val_rows, sampling.val_fraction, seed)
     train_logs, val_logs = logs_among(cache.contents, train_rows), logs_among(cache.contents, val_rows)
+    for key, value in drives.items():
+        apart = not (value and set(train_logs) & set(val_logs))
+        require(apart, key, value, "needs training and validation in separate logs")
+    drivable = replace(scenario_filter or ScenarioFilter(), expand_scenarios=False)
+    in_train, in_val = (replace(drivable, log_names=tuple(logs)) for logs in (train_logs, val_logs))
     named = (augmentation, {}) if isinstance(augmentation, str) else augmentation
     varied = augmentation_for(cache.features, *named) if isinstance(named, tuple) else named
     sampling.warn_of_absent_types(cache.contents)
@@ -120,9 +125,6 @@ def train(
         network = build_model(kind, model_features, description["settings"])
     if start:
         load_weights(network, start.model.state_dict(), Path(str(start_from)))
-    driving_test = None
-    if dataset is not None and closed_loop.scenarios:
-        driving_test = DrivingTest(dataset, val_logs, closed_loop, cache.features.lookback_s, seed)
     metadata = {
         "model": description,
         "features": cache.settings,
@@ -131,9 +133,13 @@ def train(
         "losses": {name: weight for name, (weight, _) in terms.items()},
         "augmentation": asdict(varied) if is_dataclass(varied) else varied and type(varied).__name__,
     }
+    driving_test = None
+    if dataset is not None and closed_loop.scenarios:
+        driving_test = DrivingTest(dataset, in_val, closed_loop, cache.features.lookback_s, seed)
+        metadata["closed_loop"] = asdict(closed_loop)
     if dataset is not None and rollouts.at_steps:
         task = PlanningTask(network, terms, metrics, metadata | {"rollouts": asdict(rollouts)}, driving_test)
-        practice = Practice(rollouts, dataset, train_logs, runner.output_dir / "rollouts", workers, seed)
+        practice = Practice(rollouts, dataset, in_train, runner.output_dir / "rollouts", workers, seed)
         fitted = practice.fit(runner, task, train_samples, val_samples)
     else:
         task = PlanningTask(network, terms, metrics, metadata, driving_test)
@@ -160,14 +166,14 @@ def evaluate(
     *,
     dataset: Dataset | None = None,
     scenario_filter: ScenarioFilter | None = None,
-    split: Split | None = None,
+    split: Split | SplitName | None = None,
     metrics: Mapping[str, Term] | None = None,
     trainer: TrainerConfig | None = None,
     workers: Workers | None = None,
     seed: int = 0,
 ) -> Evaluation:
     """A checkpoint's open-loop errors on cached samples. With a dataset, it first builds what is missing."""
-    trained, split, workers = load_trained(checkpoint), split or Split(), workers or Workers()
+    trained, split, workers = load_trained(checkpoint), as_split(split), workers or Workers()
     runner = _trainer(trainer, output_dir, seed, workers)
     cache, rows, built = _samples(
         cache_path, dataset, trained.model.features, scenario_filter, split, seed, workers

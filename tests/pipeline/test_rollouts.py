@@ -38,6 +38,15 @@ def test_on_a_free_road_the_teacher_rejoins_the_driver():
     assert np.abs(np.diff(way[:, 0], 2)).max() / 0.1**2 < 2.5
 
 
+@pytest.mark.parametrize("speed", [0, 3, 8, 14])
+@pytest.mark.parametrize("x", [-7, 0, 3])
+@pytest.mark.parametrize("things", [[], [thing(14)]])
+def test_it_asks_for_no_more_than_a_car_can_do(things, x, speed):
+    speeds = np.diff(taught(things, x=x, speed=speed)[:11, 0]) / 0.1
+    accelerations = (speeds - speed) / (0.1 * np.arange(10) + 0.05)
+    assert (accelerations >= -4 - 1e-6).all() and (accelerations <= 2 + 1e-6).all()
+
+
 def test_far_from_the_driver_it_keeps_the_pace_of_that_place():
     assert taught(x=-15)[-1, 0] == pytest.approx(-15 + 64, abs=0.8)
 
@@ -67,11 +76,10 @@ def test_the_steps_that_led_into_danger_are_all_kept():
 
 def test_a_stored_state_is_what_the_model_saw_there(town, checkpoint, tmp_path):
     model, logs = load_model(checkpoint), [town.logs[0].name]
-    Practice(RolloutTraining(scenarios=1), town, logs, tmp_path, Workers(), 0)._practise(
-        model, 0, tmp_path / "0.npz"
-    )
-    stored = Round(tmp_path / "0.npz")
     wanted = ScenarioFilter(log_names=logs, limit_total_scenarios=1, shuffle=True)
+    practice = Practice(RolloutTraining(scenarios=1), town, wanted, tmp_path, Workers(), 0)
+    practice._practise(model, 0, tmp_path / "0.npz")
+    stored = Round(tmp_path / "0.npz")
     (scenario,) = select(town, wanted, Needs.simulation())
     simulation, planner = Simulation(cut_episodes(town, [scenario], 2.2)), NetworkPlanner(model)
     seen = simulation.reset()

@@ -40,6 +40,7 @@ def warm_median(work: Callable[[], object], repeats: int, meter: Callable = cpu_
 
 def step_cost(step: Callable[[], object], repeats: int) -> dict[str, float]:
     """The seconds of a step, and how far steps raise a fresh process's resident memory."""
+    Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
     before = _megabytes(Path("/proc/self/status"), "VmRSS")
     seconds = warm_median(step, repeats)
     return {"seconds": seconds, "megabytes": _megabytes(Path("/proc/self/status"), "VmHWM") - before}
