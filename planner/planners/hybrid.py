@@ -15,7 +15,10 @@ from planner.simulation import Observation, Plan
 from planner.simulation.controller import STEP_S
 from planner.support.settings import require
 
-_SLOWER = (0.75, 0.5, 0.25, 0.0)  # the likeliest mode is also tried at these shares of its speed
+_LIMITS_MPS2 = np.array(
+    [0.0, -1.0, -2.0, -3.5]
+)  # the likeliest mode is also tried within these accelerations
+_LEAST_PACE = 0.3  # of the furthest safe proposal; it gets a network going that stands for no reason
 _OVERSPEED_MPS = 2.23  # the mean overspeed that costs the whole of the official term
 _SAME_OBJECT_M = 0.01
 _TURNS_FROM_MPS = 1.0  # a slower object's forecast says little about its heading
@@ -56,9 +59,8 @@ class HybridPlanner(MLPlanner):
         chances, starts = prediction.logits.softmax(dim=1).cpu().numpy(), graph.actor_ptr.tolist()
         tracks = None
         if self.network_forecasts and prediction.actor_futures is not None:
-            tracks = np.hstack([graph.actor_position[:, None].cpu(), prediction.actor_futures.cpu()]).astype(
-                float
-            )
+            parts = graph.actor_position[:, None].cpu(), prediction.actor_futures.cpu()
+            tracks = np.hstack(parts, dtype=float)
         plans = []
         for index, observation in enumerate(observations):
             ego = observation.ego[:3]
@@ -77,21 +79,27 @@ class HybridPlanner(MLPlanner):
             observation.key, PDMClosedPlanner()
         )
         ego, vehicle, steps = observation.ego, observation.vehicle, rules.proposal_steps + 1
+        if not all(part is None or np.isfinite(part).all() for part in guess):
+            observation.note("the network's output was not finite, so PDM-Closed drove")
+            return Plan.from_poses(rules.decide(observation).poses, observation.time_us, STEP_S)
         forecast = rules.forecast(observation)
         if guess.agents is not None:
             forecast = _with_tracks(forecast, guess.agents, self.step_s)
         proposals = rules.propose(observation, forecast)
         likeliest = int(guess.chances.argmax())
         times_s = STEP_S * np.arange(round(self.features.future_s / STEP_S) + 1)
-        paces = [times_s] * len(guess.modes) + [times_s * share for share in _SLOWER]
-        own = _at_times(
-            guess.modes[[*range(len(guess.modes)), *[likeliest] * len(_SLOWER)]], self.step_s, np.stack(paces)
+        slower = _slower_times(guess.modes[likeliest], self.step_s, ego[VX], times_s)
+        own = np.concatenate(
+            [
+                _at_times(guess.modes, self.step_s, times_s[None]),
+                _at_times(guess.modes[[likeliest] * len(slower)], self.step_s, slower),
+            ]
         )
 
         held = own[:, np.minimum(np.arange(steps), own.shape[1] - 1)]
         rollouts = roll_out(np.concatenate([held, proposals.poses]), ego, vehicle)
         scores = score_rollouts(rollouts, observation, rules.course, forecast, rules.map_radius)
-        value = _value(scores, rollouts, likeliest, rules.course.speed_limit_mps(observation))
+        value = _value(scores, rollouts, likeliest, len(own), rules.course.speed_limit_mps(observation))
         value[: len(guess.chances)] += self.trust * guess.chances / guess.chances[likeliest]
         best = int(value.argmax())
         poses = emergency_brake(ego, vehicle, scores.collision_time_s[best])
@@ -104,10 +112,23 @@ class HybridPlanner(MLPlanner):
         return Plan.from_poses(poses, observation.time_us, STEP_S)
 
 
-def _value(scores: Scores, rollouts: np.ndarray, likeliest: int, limit_mps: float | None) -> np.ndarray:
+def _slower_times(mode: np.ndarray, step_s: float, speed_mps: float, times_s: np.ndarray) -> np.ndarray:
+    """[limits, times]: the mode's own time at the place that a car reaches on its path within each limit."""
+    knots_s = step_s * np.arange(len(mode))
+    arcs_m = np.cumsum([0, *np.hypot(*np.diff(mode[:, :2], axis=0).T) + 1e-6])  # rising, to be inverted
+    fastest_mps = np.maximum(speed_mps + _LIMITS_MPS2[:, None] * (times_s[1:] - STEP_S / 2), 0)
+    moves_m = np.minimum(np.diff(np.interp(times_s, knots_s, arcs_m)), fastest_mps * STEP_S)
+    return np.interp(np.pad(moves_m.cumsum(axis=1), ((0, 0), (1, 0))), arcs_m, knots_s)
+
+
+def _value(
+    scores: Scores, rollouts: np.ndarray, likeliest: int, first_proposal: int, limit_mps: float | None
+) -> np.ndarray:
     """Faults are subtracted, not multiplied, so that candidates still rank when all have one."""
     # The official progress is measured against the expert's, for which the likeliest mode stands in.
-    progress = np.minimum(np.maximum(scores.progress_m, 2) / max(scores.progress_m[likeliest], 2), 1)
+    safe_m = (scores.progress_m * scores.no_collision * scores.time_to_collision)[first_proposal:].max()
+    expected_m = max(scores.progress_m[likeliest], _LEAST_PACE * safe_m, 2)
+    progress = np.minimum(np.maximum(scores.progress_m, 2) / expected_m, 1)
     overspeed = np.maximum(rollouts[..., VX] - (limit_mps or np.inf), 0).mean(axis=1)
     lawful = np.maximum(1 - overspeed / _OVERSPEED_MPS, 0)
     weighted = (5 * progress + 5 * scores.time_to_collision + 4 * lawful + 2 * scores.comfort) / 16

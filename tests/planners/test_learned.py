@@ -2,10 +2,19 @@ from functools import partial
 
 import numpy as np
 import pytest
+import torch
 
-from planner import HybridPlanner, MLPlanner, ScenarioFilter, Simulation, load_episodes, score_rollout
+from planner import (
+    HybridPlanner,
+    MLPlanner,
+    Prediction,
+    ScenarioFilter,
+    Simulation,
+    load_episodes,
+    score_rollout,
+)
 from planner.simulation import run_episodes
-from tests.simulation.worlds import episode
+from tests.simulation.worlds import episode, thing
 
 
 @pytest.fixture(scope="module")
@@ -38,3 +47,56 @@ def test_far_off_the_map_a_run_finishes_and_scores_zero(kind, checkpoint):
     for rollout in run_episodes(lost, partial(kind, checkpoint)):
         result = score_rollout(rollout)
         assert result.metrics["drivable_area_compliance"].score == result.score == 0
+
+
+def scripted(checkpoint, speed_mps, others_mps=(0.0, 0.0), **settings):
+    """A hybrid whose network goes straight on at one speed, and expects all others to move at one velocity."""
+    planner, times_s = HybridPlanner(checkpoint, "cpu", **settings), 0.5 * torch.arange(1, 17)[:, None]
+
+    def forward(graph):
+        mode = times_s * torch.tensor([speed_mps, 0, 0])
+        others = graph.actor_position[:, None] + times_s * torch.tensor(others_mps)
+        return Prediction(mode.expand(graph.num_graphs, 1, 16, 3), torch.zeros(graph.num_graphs, 1), others)
+
+    planner.model.forward = forward
+    return planner
+
+
+def metres_in_3_s(planner, run):
+    (plan,) = planner.plan_batch(Simulation([run]).reset())
+    return plan.states[30, 0]
+
+
+def test_on_a_free_road_the_hybrid_follows_the_network(checkpoint):
+    assert metres_in_3_s(scripted(checkpoint, 6.5), episode(speed=6.5)) == pytest.approx(19.5)
+
+
+def test_the_hybrid_moves_on_when_the_network_stands_for_no_reason(checkpoint):
+    (rollout,) = run_episodes([episode(steps=150)], partial(scripted, checkpoint, 0.0))
+    assert score_rollout(rollout).metrics["ego_is_making_progress"].score == 1
+
+
+def test_the_hybrid_slows_for_what_only_the_network_foresees(checkpoint):
+    run, cutting_in = episode([thing(24, y=6)]), (0.0, -2.0)
+    heeding, ignoring = (scripted(checkpoint, 8.0, cutting_in, network_forecasts=on) for on in (True, False))
+    assert metres_in_3_s(ignoring, run) == pytest.approx(24)
+    assert metres_in_3_s(heeding, run) < 20
+
+
+def test_the_hybrid_brakes_when_every_candidate_collides(checkpoint):
+    assert metres_in_3_s(scripted(checkpoint, 4.0), episode([thing(7)], speed=4.0)) <= 0
+
+
+def test_pdm_closed_drives_when_the_network_gives_nan(checkpoint):
+    (rollout,) = run_episodes([episode()], partial(scripted, checkpoint, float("nan")))
+    assert score_rollout(rollout).score > 0.9
+    assert any("not finite" in note for note in rollout.notes)
+
+
+@pytest.mark.cuda
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+@pytest.mark.parametrize("kind", [MLPlanner, HybridPlanner])
+def test_a_gpu_plans_as_the_cpu_does(kind, checkpoint, episodes):
+    plans = (kind(checkpoint, device).plan_batch(Simulation(episodes).reset()) for device in ("cuda", "cpu"))
+    for on_gpu, on_cpu in zip(*plans, strict=True):
+        np.testing.assert_allclose(on_gpu.states, on_cpu.states, rtol=0, atol=0.05)
