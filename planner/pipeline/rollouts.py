@@ -70,7 +70,8 @@ class Round:
         check_version(self.path, header.get("version"), _VERSION)
         cache, states = Cache(self.path.with_name("cache")), unflatten(States, arrays, "states")
         frames = np.split(states.frame, np.cumsum([count for *_, count in header["drives"]])[:-1])
-        found = [cache.contents.find(*d[:2], part) for d, part in zip(header["drives"], frames, strict=True)]
+        drives = zip(header["drives"], frames, strict=True)
+        found = [cache.contents.find(log_name, ego, part) for (log_name, ego, _), part in drives]
         if (rows := np.concatenate(found)).min(initial=0) < 0:
             raise InputError(f"{cache.path}: lacks samples of {self.path.name}. Delete that to drive again.")
         return cache, rows, states
@@ -138,7 +139,7 @@ class Practice:
         """Tells the weights and settings that drove from any others."""
         weights = parameters_to_vector(model.parameters()).detach().cpu().numpy()
         return short_hash(
-            hashlib.sha256(weights).hexdigest(), self.settings.scenarios, repr(self.among), self.seed
+            hashlib.sha256(weights.data).hexdigest(), self.settings.scenarios, repr(self.among), self.seed
         )
 
     def _practise(self, model: Model, step: int, path: Path) -> None:
