@@ -202,7 +202,14 @@ def actor_pairs(
     actors: np.ndarray, lanes: np.ndarray, actor_m: float, lane_m: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The actors and the lane nodes that each actor hears, the ego all of them; and the nodes near each."""
-    actor_radii_m, lane_radii_m = np.full(len(actors), actor_m), np.full(len(actors), lane_m)
-    nodes_near = pairs_within(lanes, actors, lane_radii_m)
-    actor_radii_m[0] = lane_radii_m[0] = math.inf
-    return pairs_within(actors, actors, actor_radii_m), pairs_within(lanes, actors, lane_radii_m), nodes_near
+    nodes_near = pairs_within(lanes, actors, np.full(len(actors), lane_m))
+    of_ego = np.searchsorted(nodes_near[1], 1)
+    of_lanes = np.zeros((2, len(lanes) + nodes_near.shape[1] - of_ego), np.int64)
+    for node in range(len(lanes)):
+        of_lanes[0, node] = node
+    for pair in range(of_ego, nodes_near.shape[1]):
+        place = len(lanes) + pair - of_ego
+        of_lanes[0, place], of_lanes[1, place] = nodes_near[0, pair], nodes_near[1, pair]
+    actor_radii_m = np.full(len(actors), actor_m)
+    actor_radii_m[0] = math.inf
+    return pairs_within(actors, actors, actor_radii_m), of_lanes, nodes_near

@@ -208,7 +208,8 @@ def mark_areas(
     flags: np.ndarray, areas: Areas, geometry: np.ndarray, x: float, y: float, radius_m: float
 ) -> None:
     """Flags the nodes that reach a stop line or a crosswalk."""
-    reach = np.empty(len(geometry))
+    xs, ys, reach = geometry[:, 0].copy(), geometry[:, 1].copy(), np.empty(len(geometry))
+    gaps = np.empty(len(geometry))
     for node in range(len(geometry)):
         reach[node] = math.sqrt(geometry[node, 2] ** 2 + geometry[node, 3] ** 2) / 2 - TIE_M
     for area in near(areas.polygons, x, y, radius_m):
@@ -216,10 +217,13 @@ def mark_areas(
             continue
         column = STOP_LINE if areas.kind[area] == _STOP_LINE_KIND else CROSSWALK
         left, bottom, right, top = areas.polygons.bounds[area]
+        for node in range(len(geometry)):  # a loop of its own, without branches, is vectorised
+            gaps[node] = max(left - xs[node], xs[node] - right, bottom - ys[node], ys[node] - top)
         for node in range(len(geometry)):
-            mid_x, mid_y = geometry[node, 0], geometry[node, 1]
-            if max(left - mid_x, mid_x - right, bottom - mid_y, mid_y - top) <= reach[node]:
-                flags[node, column] |= polygon_distance(areas.polygons, area, mid_x, mid_y) <= reach[node]
+            if gaps[node] <= reach[node] and not flags[node, column]:
+                flags[node, column] = (
+                    polygon_distance(areas.polygons, area, xs[node], ys[node]) <= reach[node]
+                )
 
 
 @kernel
@@ -247,17 +251,22 @@ def route_ahead(
     nodes, successor = np.full(count, -1, np.int64), np.full(len(position), -1, np.int64)
     # At a fork the route goes on where it goes furthest, so a lane that must be left is not preferred.
     depth = np.zeros(len(position), np.int64)
+    onward = [
+        link for link in range(links.shape[1]) if links[2, link] == 0 and flags[links[1, link], ON_ROUTE]
+    ]
     for _ in range(count):
         changed = False
-        for link in range(links.shape[1] - 1, -1, -1):
+        for link in onward[::-1]:
             node, other = links[0, link], links[1, link]
-            if links[2, link] == 0 and flags[other, ON_ROUTE] and min(depth[other] + 1, count) > depth[node]:
+            if min(depth[other] + 1, count) > depth[node]:
                 depth[node], successor[node], changed = min(depth[other] + 1, count), other, True
         if not changed:
             break
     least = math.inf
     for node in range(len(position)):
-        turn = abs(math.atan2(direction[node, 1], direction[node, 0])) if flags[node, ON_ROUTE] else math.inf
+        if not flags[node, ON_ROUTE]:
+            continue
+        turn = abs(math.atan2(direction[node, 1], direction[node, 0]))
         cost = math.hypot(position[node, 0], position[node, 1]) + _METRES_A_RADIAN * turn
         if cost < least - _COST_TIE_M:
             nodes[0], least = node, cost
