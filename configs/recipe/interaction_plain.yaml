@@ -3,6 +3,7 @@
 defaults:
   - interaction
   - _self_
+model: {ego_history: true, ego_dropout: 0.0}
 augmentation:
   name: none
 rollouts:
