@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import linear
 from torch_geometric.utils import softmax
 
 POSITION_SCALE_M = 10.0
@@ -39,10 +40,12 @@ class LaneConv(nn.Module):
         self.mix_norm = nn.LayerNorm(width)
 
     def forward(self, nodes: Tensor, edges: Tensor, relation: Tensor) -> Tensor:
-        # Summing each relation's neighbours first makes all the relations one matrix product.
-        slots = edges[1] * self.relations + relation
-        gathered = sum_into(nodes.index_select(0, edges[0]), slots, len(nodes) * self.relations)
-        mixed = self.own(nodes) + self.neighbours(gathered.view(len(nodes), self.neighbours.in_features))
+        # One matrix product makes each node's message for every relation, and the edges pick theirs.
+        width = nodes.size(1)
+        by_relation = self.neighbours.weight.view(width, self.relations, width).transpose(0, 1).flatten(0, 1)
+        offered = linear(nodes, by_relation).view(-1, width)
+        messages = offered.index_select(0, edges[0] * self.relations + relation)
+        mixed = self.own(nodes).index_add_(0, edges[1], messages)
         return (nodes + self.mix_norm(self.mix(self.norm(mixed).relu()))).relu()
 
 
