@@ -82,7 +82,9 @@ def commands(bench: Bench) -> Iterator[Row]:
 
     count = len(spread_tokens(dataset, _WORKER_SCENARIOS * bench.scenarios, Needs.simulation()))
     many = *command, f"scenario_filter.limit_total_scenarios={count}"
-    alone, together = (bench.command(*many, f"workers={workers}") for workers in (1, 2))
+    # The machine's speed drifts, so the two take turns, and the turn with the median gain is shown.
+    turns = [[bench.command(*many, f"workers={workers}") for workers in (1, 2)] for _ in range(bench.repeats)]
+    alone, together = sorted(turns, key=lambda turn: turn[0].wall_s / turn[1].wall_s)[len(turns) // 2]
     work = f"two workers against one, {count:,} `idm` scenarios"
     yield gain(f"{work}, CPU", "s", together.cpu_s, alone.cpu_s)
     yield gain(f"{work}, wall clock", "s", together.wall_s, alone.wall_s, 1.8)
