@@ -15,9 +15,7 @@ from planner.simulation import Observation, Plan
 from planner.simulation.controller import STEP_S
 from planner.support.settings import require
 
-_LIMITS_MPS2 = np.array(
-    [0.0, -1.0, -2.0, -3.5]
-)  # the likeliest mode is also tried within these accelerations
+_LIMITS_MPS2 = np.array([0.0, -1.0, -2.0, -3.5])  # the likeliest mode is also tried within these
 _LEAST_PACE = 0.3  # of the furthest safe proposal; it gets a network going that stands for no reason
 _OVERSPEED_MPS = 2.23  # the mean overspeed that costs the whole of the official term
 _SAME_OBJECT_M = 0.01
