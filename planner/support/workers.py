@@ -2,15 +2,17 @@
 
 import logging
 import os
+import pickle
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Literal, TypeVar
 
 from planner.support.errors import InputError
+from planner.support.imports import import_for_good
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -76,15 +78,34 @@ def _attempt(task: Callable[[Item], Result], item: Item) -> Result | Exception:
         return error
 
 
+@dataclass(frozen=True)
+class _Packed:
+    """A task that reaches its worker as bytes.
+
+    Starting a worker waits until it has read its arguments. Were it to unpickle a large task as it reads,
+    the next worker would wait for all its imports, and for ever if it died of one.
+    """
+
+    task: Callable[[Any], Any]
+
+    def __reduce__(self) -> tuple:
+        from loky.backend.reduction import dumps
+
+        return bytearray, (bytes(dumps(self.task)),)  # only now, as a worker starts, can a queue be pickled
+
+
 _resident_task: Any = None
 
 
-def _start_worker(task: Callable[[Any], Any], parent: int, log_level: int) -> None:
+def _start_worker(packed: bytearray, home: str, parent: int, log_level: int) -> None:
     global _resident_task
-    _resident_task = task  # sent once, so what it loads (a model, a map) stays loaded
+    exit_with_parent(parent)
+    if home.startswith("planner."):
+        import_for_good(home)
+    _resident_task = pickle.loads(packed)  # sent once, so what it loads (a model, a map) stays loaded
+    packed.clear()
     logging.basicConfig(format="%(message)s")
     logging.getLogger("planner").setLevel(log_level)
-    exit_with_parent(parent)
 
 
 def _run_resident(item: Any) -> Any:
@@ -99,7 +120,8 @@ def _on_processes(
     waiting = iter(items)
     running: dict[Future, tuple[Item, Any]] = {}
     pools = []
-    setup = (task, os.getpid(), logging.getLogger("planner").getEffectiveLevel())
+    home = str(getattr(getattr(task, "func", task), "__module__", ""))
+    setup = (_Packed(task), home, os.getpid(), logging.getLogger("planner").getEffectiveLevel())
 
     def submit_next(pool: Any) -> None:
         for item in islice(waiting, 1):
@@ -122,6 +144,8 @@ def _on_processes(
                     pool.shutdown(kill_workers=True)
                     submit_next(None)
                     yield item, WorkerLost(" ".join(f"the worker died ({future.exception()})".split()))
+        with ThreadPoolExecutor(max(size, 1)) as threads:  # an interpreter is slow to exit
+            list(threads.map(loky.ProcessPoolExecutor.shutdown, pools))
     finally:
         for pool in pools:
             pool.shutdown(kill_workers=bool(running))

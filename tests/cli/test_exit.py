@@ -1,0 +1,31 @@
+"""A command hides its own imports from the garbage collector, but never the user's objects."""
+
+import subprocess
+import sys
+
+import pytest
+
+# The file is never closed, so its text reaches the disk only if the collector gets to it at exit.
+JOURNAL = """
+import os
+from planner.planners.simple import SimplePlanner
+
+journal = open(f"journal-{os.getpid()}", "w")
+
+class Mine(SimplePlanner):
+    def plan(self, observation):
+        journal.write("x" * (observation.step == 0))
+        return super().plan(observation)
+"""
+CALLS_MAIN = "import mine, sys; from planner.cli import main; sys.exit(main(sys.argv[1:]))"
+
+
+@pytest.mark.parametrize(
+    ("start", "workers"), [(("-m", "planner"), 1), (("-m", "planner"), 2), (("-c", CALLS_MAIN), 1)]
+)
+def test_a_file_that_the_user_leaves_open_is_written_at_exit(town_root, tmp_path, start, workers):
+    (tmp_path / "mine.py").write_text(JOURNAL)
+    keys = f"data.root={town_root}", "scenario_filter.limit_total_scenarios=4", f"workers={workers}"
+    command = sys.executable, *start, "simulate", "planner=mine.py:Mine", "output_dir=run", *keys
+    subprocess.run(command, cwd=tmp_path, check=True)
+    assert "".join(path.read_text() for path in tmp_path.glob("journal-*")) == "xxxx"
