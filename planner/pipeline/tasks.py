@@ -7,6 +7,7 @@ import uuid
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import groupby, islice
 from pathlib import Path
 from typing import NamedTuple
@@ -24,6 +25,7 @@ from planner.simulation import Controller, Driver, Episode, PlannerFactory, Traf
 from planner.support.errors import InputError, describe
 
 _LARGEST_TASK = 64  # scenarios; a worker reports progress only between tasks
+_BUILT_IN_STEP = 4  # more gain nothing, and are saved later
 _SAVE_EVERY_S = 2.0
 _STUCK_GRACE_S = 5.0
 
@@ -65,6 +67,17 @@ def cut_tasks(work: Sequence[Work], workers: int, smallest: int) -> list[Task]:
         tasks.append(task)
         left -= len(task)
     return tasks
+
+
+def _in_step(factory: PlannerFactory) -> int:
+    """How many scenarios a planner that has no `plan_batch` drives at once.
+
+    Taking each part of a step for several in a row keeps its code in the processor's cache. A user's planner
+    drives one to its end before the next, as its instances may share state.
+    """
+    kind = factory.func if isinstance(factory, partial) else factory
+    is_built_in = isinstance(kind, type) and kind.__module__.startswith("planner.planners.")
+    return _BUILT_IN_STEP if is_built_in else 1
 
 
 _resident: dict[str, "Simulator"] = {}
@@ -127,8 +140,8 @@ class Simulator:
         if folder.planner not in self.drivers:
             self.drivers[folder.planner] = Driver(self.factories[folder.planner], folder.planner)
         driver = self.drivers[folder.planner]
-        # Only a batch planner gains from lockstep. One at a time, a slow planner's work is saved sooner.
-        groups = [episodes] if driver.is_batched else [[episode] for episode in episodes]
+        size = len(episodes) if driver.is_batched else _in_step(driver.factory)
+        groups = [episodes[start : start + size] for start in range(0, len(episodes), size)]
         failures, unsaved, saved_at = [], [], time.monotonic()
         for group in groups:
             for episode, outcome in zip(group, self._simulate(group, driver, folder), strict=True):

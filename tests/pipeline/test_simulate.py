@@ -7,6 +7,7 @@ import sys
 import weakref
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -99,6 +100,25 @@ def test_results_do_not_depend_on_workers_order_or_batch_mates(standin, tmp_path
     assert together.summary["training_logs"] == [Batched.training_logs[0]]
     assert "trained on" in caplog.text
     assert "trained on" in printed(together)
+
+
+@pytest.mark.parametrize("planner", ["log_future", "simple", "idm", "pdm_closed"])
+def test_built_in_planners_drive_alike_alone_and_in_step(standin, tmp_path, planner):
+    (together,) = standin.simulate(planner, tmp_path / "together", 6, modes="reactive")
+    (apart,) = standin.simulate(planner, tmp_path / "apart", 6, modes="reactive", lockstep=1)
+    assert (together.summary["scored"], results(together)) == (6, results(apart))
+    for rollout, _ in apart:
+        np.testing.assert_array_equal(rollout.ego, together.rollout(rollout.scenario).ego)
+
+
+@pytest.mark.parametrize("is_subclass", [True, False])
+def test_a_users_planner_drives_one_scenario_after_another(standin, tmp_path, monkeypatch, is_subclass):
+    steps, plan, only = [], SimplePlanner.plan, SimplePlanner()
+    monkeypatch.setattr(SimplePlanner, "plan", lambda self, seen: steps.append(seen.step) or plan(self, seen))
+    factory = type("Mine", (SimplePlanner,), {}) if is_subclass else lambda: only
+    standin.simulate({"mine": factory}, tmp_path, 3)
+    assert steps.count(0) == 3
+    assert all(step in (0, before + 1) for before, step in pairwise(steps))
 
 
 def test_one_log_spreads_over_the_workers(standin, tmp_path):
