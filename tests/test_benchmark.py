@@ -45,6 +45,16 @@ def test_without_a_peer_every_row_has_our_own_figure(town_root, tmp_path, sectio
     assert list(tmp_path.iterdir()) == []
 
 
+def test_two_workers_are_timed_with_and_without_start_up(town_root, tmp_path):
+    done = benchmark("commands", *TINY, f"--logs={town_root}", f"--work={tmp_path}")
+    assert done.returncode == 0, done.stderr
+    for planner in ("idm", "pdm_closed"):
+        pattern = rf"`{planner}` scenarios, (.*) \(.*\| (\S+) s \| (\S+) s \|"
+        whole, working = re.findall(pattern, done.stdout)
+        assert (whole[0], working[0]) == ("the whole command", "start-up left out")
+        assert all(float(less) < float(more) for less, more in zip(working[1:], whole[1:], strict=True))
+
+
 def test_a_miss_is_shown_as_one():
     assert gain("work", "s", 2.0, 100.0, 50)[1:] == ("2 s", "100 s", "50 times", "50 times", "yes")
     assert gain("work", "s", 2.0, 99.0, 50).met == "NO"

@@ -5,6 +5,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
+
 from benchmarks.bench import GROWTH, Bench, data_options, spread_tokens
 from benchmarks.meters import warm_median
 from benchmarks.peer import EXPERIMENTS
@@ -13,7 +15,7 @@ from planner import NuPlan, ScenarioFilter, simulate
 from planner.datasets.selection import Needs
 from planner.scoring.rollout import Mode
 
-_WORKER_SCENARIOS = 100  # times `--scenarios`, so that starting the workers is a small part
+_WORKER_SCENARIOS = {"idm": 100, "pdm_closed": 25}  # times `--scenarios`
 
 
 def rules(bench: Bench) -> Iterator[Row]:
@@ -69,7 +71,7 @@ def untrained_planner(bench: Bench, device: Literal["cpu", "cuda"]) -> Any:
 
 
 def commands(bench: Bench) -> Iterator[Row]:
-    """Whole commands, start-up included. Their wall-clock rows need an idle machine."""
+    """Whole commands, for one scenario and on two workers. Their wall-clock rows need an idle machine."""
     dataset = bench.ordinary
     command = "simulate", *data_options(dataset), "planner=idm"
     (token,) = spread_tokens(dataset, 1, Needs.simulation())
@@ -79,15 +81,32 @@ def commands(bench: Bench) -> Iterator[Row]:
     work = "the whole command for one `idm` scenario"
     yield gain(f"{work}, CPU", "s", ours.cpu_s, theirs.cpu_s if theirs else None, 10)
     yield gain(f"{work}, wall clock", "s", ours.wall_s, theirs.wall_s if theirs else None, 10)
+    yield from _two_workers(bench)
 
-    count = len(spread_tokens(dataset, _WORKER_SCENARIOS * bench.scenarios, Needs.simulation()))
-    many = *command, f"scenario_filter.limit_total_scenarios={count}"
-    # The machine's speed drifts, so the two take turns, and the turn with the median gain is shown.
-    turns = [[bench.command(*many, f"workers={workers}") for workers in (1, 2)] for _ in range(bench.repeats)]
-    alone, together = sorted(turns, key=lambda turn: turn[0].wall_s / turn[1].wall_s)[len(turns) // 2]
-    work = f"two workers against one, {count:,} `idm` scenarios"
-    yield gain(f"{work}, CPU", "s", together.cpu_s, alone.cpu_s)
-    yield gain(f"{work}, wall clock", "s", together.wall_s, alone.wall_s, 1.8)
+
+def _two_workers(bench: Bench) -> Iterator[Row]:
+    for planner, multiple in _WORKER_SCENARIOS.items():
+        count = len(spread_tokens(bench.ordinary, multiple * bench.scenarios, Needs.simulation()))
+        _wall_seconds(bench, planner, count=2)  # compiles the kernels, if this is a new install
+        whole, working = [], []
+        for _ in range(bench.repeats):  # in turns, as the machine's speed drifts
+            whole.append(_wall_seconds(bench, planner, count))
+            working.append(whole[-1] - _wall_seconds(bench, planner, count=2))
+        for label, turns in ("the whole command", whole), ("start-up left out", working):
+            turns.sort(key=lambda turn: turn[0] / turn[1])
+            (alone, together), gains = turns[len(turns) // 2], [one / two for one, two in turns]
+            work = f"two workers against one, {count:,} `{planner}` scenarios, {label}"
+            yield gain(f"{work} (turns: {gains[0]:.2f} to {gains[-1]:.2f})", "s", together, alone, 1.8)
+
+
+def _wall_seconds(bench: Bench, planner: str, count: int) -> np.ndarray:
+    """Of a command on one worker, then on two. With two scenarios that is its start-up, each worker's too."""
+    keys = (
+        *data_options(bench.ordinary),
+        f"planner={planner}",
+        f"scenario_filter.limit_total_scenarios={count}",
+    )
+    return np.array([bench.command("simulate", *keys, f"workers={size}").wall_s for size in (1, 2)])
 
 
 def memory(bench: Bench) -> Iterator[Row]:
