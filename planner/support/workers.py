@@ -97,7 +97,7 @@ class _Packed:
 _resident_task: Any = None
 
 
-def _start_worker(packed: bytearray, home: str, parent: int, log_level: int) -> None:
+def _start_worker(packed: bytearray, home: str, parent: int, log_level: int, is_first: bool) -> None:
     global _resident_task
     exit_with_parent(parent)
     if home.startswith("planner."):
@@ -106,6 +106,7 @@ def _start_worker(packed: bytearray, home: str, parent: int, log_level: int) -> 
     packed.clear()
     logging.basicConfig(format="%(message)s")
     logging.getLogger("planner").setLevel(log_level)
+    logging.getLogger("planner.support.kernels").disabled = not is_first  # all compile, and one says so
 
 
 def _run_resident(item: Any) -> Any:
@@ -119,7 +120,7 @@ def _on_processes(
 
     waiting = iter(items)
     running: dict[Future, tuple[Item, Any]] = {}
-    pools = []
+    pools: list[Any] = []
     home = str(getattr(getattr(task, "func", task), "__module__", ""))
     setup = (_Packed(task), home, os.getpid(), logging.getLogger("planner").getEffectiveLevel())
 
@@ -127,7 +128,8 @@ def _on_processes(
         for item in islice(waiting, 1):
             if pool is None:
                 # A pool for each process: when one dies, the others' tasks go on.
-                pool = loky.ProcessPoolExecutor(1, initializer=_start_worker, initargs=setup, env=_ONE_THREAD)
+                start = *setup, not pools
+                pool = loky.ProcessPoolExecutor(1, initializer=_start_worker, initargs=start, env=_ONE_THREAD)
                 pools.append(pool)
             running[pool.submit(_run_resident, item)] = item, pool
 

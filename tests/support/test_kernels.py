@@ -33,3 +33,34 @@ def test_a_kernel_compiles_once_and_again_when_a_kernel_or_constant_that_it_uses
     assert run() == ("2", True)
     (package / "plain.py").write_text("STEP = 10")
     assert run() == ("12", True)
+
+
+ON_THREE_WORKERS = """
+import logging
+from planner.support.workers import Workers
+
+def task(number):
+    from planner.support.kernels import kernel
+
+    namespace = {"__name__": "planner.support.kernels"}
+    exec(compile("def double(x): return 2 * x", f"double{number}.py", "exec"), namespace)
+    return kernel(namespace["double"])(number)
+
+logging.basicConfig(level="INFO")
+print(sorted(Workers(3).run(task, range(3))))
+"""
+
+
+def test_workers_that_all_compile_say_so_once(tmp_path):
+    for number in range(3):
+        (tmp_path / f"double{number}.py").touch()
+    environment = os.environ | {"PLANNER_HOME": str(tmp_path / "home")}
+    done = subprocess.run(
+        [sys.executable, "-c", ON_THREE_WORKERS],
+        cwd=tmp_path,
+        env=environment,
+        capture_output=True,
+        text=True,
+    )
+    assert done.stdout.strip() == "[(0, 0), (1, 2), (2, 4)]", done.stderr
+    assert done.stderr.count("Compiling kernels") == 1
