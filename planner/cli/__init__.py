@@ -6,11 +6,9 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from importlib import import_module
-from types import ModuleType
 
 from planner import __version__
 from planner.support.errors import InputError, did_you_mean
-from planner.support.imports import import_for_good
 
 COMMANDS = {
     "demo": "generate a small town, then cache, train, simulate and report",
@@ -35,18 +33,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if command == "--version":
         print(f"planner {__version__}")
         return 0
-    load = import_for_good if arguments is None else import_module  # else the process is the caller's
-    return guarded(lambda: dispatch(command, rest, load))
+    return guarded(lambda: dispatch(command, rest))
 
 
-def dispatch(
-    command: str, arguments: Sequence[str], load: Callable[[str], ModuleType] = import_module
-) -> int:
+def dispatch(command: str, arguments: Sequence[str]) -> int:
     if command not in COMMANDS:
         raise InputError(
             f"{command} is no command; they are {', '.join(COMMANDS)}.{did_you_mean(command, COMMANDS)}"
         )
-    module = load(f"planner.cli.{command}")
+    module = import_module(f"planner.cli.{command}")
     if {"-h", "--help"} & set(arguments):
         from planner.cli.help import command_help
 

@@ -6,7 +6,7 @@ import pickle
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Literal, TypeVar
@@ -80,7 +80,7 @@ def _attempt(task: Callable[[Item], Result], item: Item) -> Result | Exception:
 
 @dataclass(frozen=True)
 class _Packed:
-    """A task that reaches its worker as bytes.
+    """A task that its worker reads whole before unpickling it, at the price of a passing copy on each side.
 
     Starting a worker waits until it has read its arguments. Were it to unpickle a large task as it reads,
     the next worker would wait for all its imports, and for ever if it died of one.
@@ -91,22 +91,27 @@ class _Packed:
     def __reduce__(self) -> tuple:
         from loky.backend.reduction import dumps
 
-        return bytearray, (bytes(dumps(self.task)),)  # only now, as a worker starts, can a queue be pickled
+        home = str(getattr(getattr(self.task, "func", self.task), "__module__", ""))
+        return _unpack, (home, bytes(dumps(self.task)))  # only as a worker starts can a queue be pickled
+
+
+def _unpack(home: str, packed: bytes) -> Any:
+    """Runs as the worker reads its arguments, when loky stops a module that starts workers on import."""
+    if home.startswith("planner."):
+        import_for_good(home)
+    return pickle.loads(packed)
 
 
 _resident_task: Any = None
 
 
-def _start_worker(packed: bytearray, home: str, parent: int, log_level: int, is_first: bool) -> None:
+def _start_worker(task: Callable[[Any], Any], parent: int, log_level: int, compile_notice: Any) -> None:
     global _resident_task
-    exit_with_parent(parent)
-    if home.startswith("planner."):
-        import_for_good(home)
-    _resident_task = pickle.loads(packed)  # sent once, so what it loads (a model, a map) stays loaded
-    packed.clear()
+    _resident_task = task  # sent once, so what it loads (a model, a map) stays loaded
     logging.basicConfig(format="%(message)s")
     logging.getLogger("planner").setLevel(log_level)
-    logging.getLogger("planner.support.kernels").disabled = not is_first  # all compile, and one says so
+    logging.getLogger("planner.support.kernels").addFilter(lambda _: compile_notice.acquire(False))
+    exit_with_parent(parent)
 
 
 def _run_resident(item: Any) -> Any:
@@ -117,19 +122,19 @@ def _on_processes(
     task: Callable[[Item], Result], items: list[Item], size: int
 ) -> Iterator[tuple[Item, Result | Exception]]:
     import loky
+    from loky.backend import get_context
 
     waiting = iter(items)
     running: dict[Future, tuple[Item, Any]] = {}
-    pools: list[Any] = []
-    home = str(getattr(getattr(task, "func", task), "__module__", ""))
-    setup = (_Packed(task), home, os.getpid(), logging.getLogger("planner").getEffectiveLevel())
+    pools = []
+    compile_notice = get_context().Semaphore(1)  # all may compile, and the first that does says so
+    setup = (_Packed(task), os.getpid(), logging.getLogger("planner").getEffectiveLevel(), compile_notice)
 
     def submit_next(pool: Any) -> None:
         for item in islice(waiting, 1):
             if pool is None:
                 # A pool for each process: when one dies, the others' tasks go on.
-                start = *setup, not pools
-                pool = loky.ProcessPoolExecutor(1, initializer=_start_worker, initargs=start, env=_ONE_THREAD)
+                pool = loky.ProcessPoolExecutor(1, initializer=_start_worker, initargs=setup, env=_ONE_THREAD)
                 pools.append(pool)
             running[pool.submit(_run_resident, item)] = item, pool
 
@@ -146,11 +151,20 @@ def _on_processes(
                     pool.shutdown(kill_workers=True)
                     submit_next(None)
                     yield item, WorkerLost(" ".join(f"the worker died ({future.exception()})".split()))
-        with ThreadPoolExecutor(max(size, 1)) as threads:  # an interpreter is slow to exit
-            list(threads.map(loky.ProcessPoolExecutor.shutdown, pools))
-    finally:
+    except BaseException:
         for pool in pools:
             pool.shutdown(kill_workers=bool(running))
+        raise
+    _shut_down_together(pools)
+
+
+def _shut_down_together(pools: list[Any]) -> None:
+    """An interpreter is slow to exit. A pool of threads would hold up Ctrl-C until the last one has."""
+    threads = [threading.Thread(target=pool.shutdown, daemon=True) for pool in pools]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
 
 
 def _on_ray(

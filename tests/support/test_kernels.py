@@ -3,6 +3,8 @@ import shutil
 import subprocess
 import sys
 
+import pytest
+
 from tests.conftest import ROOT
 
 
@@ -36,12 +38,14 @@ def test_a_kernel_compiles_once_and_again_when_a_kernel_or_constant_that_it_uses
 
 
 ON_THREE_WORKERS = """
-import logging
+import logging, sys
 from planner.support.workers import Workers
 
 def task(number):
     from planner.support.kernels import kernel
 
+    if number < int(sys.argv[1]):
+        return 2 * number
     namespace = {"__name__": "planner.support.kernels"}
     exec(compile("def double(x): return 2 * x", f"double{number}.py", "exec"), namespace)
     return kernel(namespace["double"])(number)
@@ -51,12 +55,13 @@ print(sorted(Workers(3).run(task, range(3))))
 """
 
 
-def test_workers_that_all_compile_say_so_once(tmp_path):
+@pytest.mark.parametrize("first_to_compile", [0, 2])
+def test_whichever_workers_compile_it_is_said_once(tmp_path, first_to_compile):
     for number in range(3):
         (tmp_path / f"double{number}.py").touch()
     environment = os.environ | {"PLANNER_HOME": str(tmp_path / "home")}
     done = subprocess.run(
-        [sys.executable, "-c", ON_THREE_WORKERS],
+        [sys.executable, "-c", ON_THREE_WORKERS, str(first_to_compile)],
         cwd=tmp_path,
         env=environment,
         capture_output=True,

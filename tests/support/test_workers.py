@@ -2,6 +2,8 @@ import atexit
 import multiprocessing
 import os
 import signal
+import subprocess
+import sys
 import time
 
 import pytest
@@ -70,3 +72,82 @@ def test_a_task_may_hold_a_queue_of_the_callers():
     queue = multiprocessing.get_context("spawn").Queue()
     assert dict(Workers(2).run(queue.put, range(2))) == {0: None, 1: None}
     assert {queue.get(timeout=20) for _ in range(2)} == {0, 1}
+
+
+def run_job(folder, source):
+    (folder / "job.py").write_text(source)
+    command = sys.executable, "-c", "import job"
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=120)
+
+
+UNGUARDED = """
+import os
+from planner import Workers
+
+depth = int(os.environ.get("DEPTH", 0))
+os.environ["DEPTH"] = str(depth + 1)
+open(f"depth-{depth}", "w").close()
+
+def task(number):
+    return number
+
+if depth < 2:  # a brake, should workers start workers
+    print([type(result).__name__ for _, result in Workers(2).run(task, range(2))])
+"""
+
+
+def test_a_module_that_starts_workers_on_import_does_not_start_them_in_its_workers(tmp_path):
+    done = run_job(tmp_path, UNGUARDED)
+    assert sorted(path.name for path in tmp_path.glob("depth-*")) == ["depth-0", "depth-1"]
+    assert "if __name__ == '__main__':" in done.stdout
+    assert done.stdout.endswith("['WorkerLost', 'WorkerLost']\n")
+
+
+INTERRUPTED_AT_THE_END = """
+import atexit, os, signal, time
+from pathlib import Path
+from planner import Workers
+
+def start_lingering(number, parent=os.getpid()):
+    def linger():
+        if number == 0:
+            os.kill(parent, signal.SIGINT)
+        deadline = time.monotonic() + 20
+        while not Path("heard").exists() and time.monotonic() < deadline:
+            time.sleep(0.01)
+        Path(f"ended-{number}").touch()
+
+    atexit.register(linger)
+
+start_lingering.__module__ = "__main__"  # sent by value, so that no worker imports this file
+signal.signal(signal.SIGINT, signal.default_int_handler)
+try:
+    list(Workers(2).run(start_lingering, range(2)))
+except KeyboardInterrupt:
+    print("ended:", len(list(Path().glob("ended-*"))))
+    Path("heard").touch()
+"""
+
+
+def test_ctrl_c_is_heard_while_workers_are_slow_to_exit(tmp_path):
+    done = run_job(tmp_path, INTERRUPTED_AT_THE_END)
+    assert done.stdout == "ended: 0\n", done.stderr
+
+
+OUTLIVES_THE_MAIN_THREAD = """
+import threading
+from planner import Workers
+
+def finish(results):
+    threading.main_thread().join()
+    print(len(list(results)))
+
+results = Workers(2).run(abs, range(2))
+next(results)
+threading.Thread(target=finish, args=[results]).start()
+"""
+
+
+def test_a_thread_may_take_the_last_results_after_the_main_thread_has_ended(tmp_path):
+    done = run_job(tmp_path, OUTLIVES_THE_MAIN_THREAD)
+    assert (done.stdout, done.stderr) == ("1\n", "")
