@@ -1,6 +1,20 @@
+"""The `planner` command in a process of its own. A program that runs commands calls `planner.cli.main`."""
+
 import sys
 
-from planner.cli import main
+from planner.cli import COMMANDS, guarded, main
+from planner.support.imports import import_for_good
+
+
+def start() -> int:
+    return guarded(_import_command) or main()
+
+
+def _import_command() -> int:
+    for command in COMMANDS.keys() & sys.argv[1:2]:
+        import_for_good(f"planner.cli.{command}")
+    return 0
+
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(start())

@@ -9,8 +9,8 @@ from types import ModuleType
 def import_for_good(name: str) -> ModuleType:
     """Imports one of our modules, and hides all that exists by then from the garbage collector.
 
-    Going through Numba's and PyTorch's objects again and again, most of all at exit, is a fifth of a short
-    command. Call it before any of the user's code is loaded: a file that is hidden is never closed.
+    Going through Numba's and PyTorch's objects again and again, most of all at exit, slows a short command.
+    Call it before any of the user's code is loaded: a file that is hidden is never closed.
     """
     if name in sys.modules:
         return sys.modules[name]

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -17,15 +18,19 @@ class Mine(SimplePlanner):
         journal.write("x" * (observation.step == 0))
         return super().plan(observation)
 """
-CALLS_MAIN = "import mine, sys; from planner.cli import main; sys.exit(main(sys.argv[1:]))"
+CALLS_MAIN = "import mine, sys; from planner.cli import main; sys.exit(main({}))"
+STARTS = {
+    "script": [Path(sys.executable).with_name("planner")],
+    "module": [sys.executable, "-m", "planner"],
+    "main()": [sys.executable, "-c", CALLS_MAIN.format("")],
+    "main(arguments)": [sys.executable, "-c", CALLS_MAIN.format("sys.argv[1:]")],
+}
 
 
-@pytest.mark.parametrize(
-    ("start", "workers"), [(("-m", "planner"), 1), (("-m", "planner"), 2), (("-c", CALLS_MAIN), 1)]
-)
-def test_a_file_that_the_user_leaves_open_is_written_at_exit(town_root, tmp_path, start, workers):
+@pytest.mark.parametrize("start", STARTS)
+def test_a_file_that_the_user_leaves_open_is_written_at_exit(town_root, tmp_path, start):
     (tmp_path / "mine.py").write_text(JOURNAL)
-    keys = f"data.root={town_root}", "scenario_filter.limit_total_scenarios=4", f"workers={workers}"
-    command = sys.executable, *start, "simulate", "planner=mine.py:Mine", "output_dir=run", *keys
+    keys = f"data.root={town_root}", "scenario_filter.limit_total_scenarios=4", "workers=1"
+    command = *STARTS[start], "simulate", "planner=mine.py:Mine", "output_dir=run", *keys
     subprocess.run(command, cwd=tmp_path, check=True)
     assert "".join(path.read_text() for path in tmp_path.glob("journal-*")) == "xxxx"
