@@ -41,7 +41,7 @@ class Options(DataOptions):
     traffic: Traffic = field(default_factory=Traffic)
     metrics: tuple[str, ...] = option((), "metrics of your own, each as file.py:name; they add columns")
     time_limit_s: float | None = option(TIME_LIMIT_S, "a planner's call that takes longer fails its scenario")
-    lockstep: int = option(LOCKSTEP, "the most scenarios that a network plans for at once")
+    lockstep: int = option(LOCKSTEP, "the most scenarios that a network or built-in planner drives at once")
 
 
 def run(options: Options) -> int:

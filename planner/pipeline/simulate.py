@@ -63,7 +63,7 @@ def simulate(
 
     A planner is a built-in's name, a class, or anything else that builds one when called; a mapping also
     names them. `metrics` take a Rollout and add columns to the scores. `time_limit_s` is for one call of a
-    planner, and `lockstep` is the most scenarios that a batch planner is given at once.
+    planner, and `lockstep` is the most scenarios that a batch planner or a built-in one drives at once.
 
     Called again with the same arguments, it runs only the scenarios that have no score yet.
     """

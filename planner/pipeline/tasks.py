@@ -25,7 +25,7 @@ from planner.simulation import Controller, Driver, Episode, PlannerFactory, Traf
 from planner.support.errors import InputError, describe
 
 _LARGEST_TASK = 64  # scenarios; a worker reports progress only between tasks
-_BUILT_IN_STEP = 4  # more gain nothing, and are saved later
+_BUILT_IN_STEP = 4  # scenarios; a larger group is saved later
 _SAVE_EVERY_S = 2.0
 _STUCK_GRACE_S = 5.0
 
@@ -72,8 +72,8 @@ def cut_tasks(work: Sequence[Work], workers: int, smallest: int) -> list[Task]:
 def _in_step(factory: PlannerFactory) -> int:
     """How many scenarios a planner that has no `plan_batch` drives at once.
 
-    Taking each part of a step for several in a row keeps its code in the processor's cache. A user's planner
-    drives one to its end before the next, as its instances may share state.
+    Taking each part of a step for several in a row is faster. A user's planner drives one to its end before
+    the next, as its instances may share state.
     """
     kind = factory.func if isinstance(factory, partial) else factory
     is_built_in = isinstance(kind, type) and kind.__module__.startswith("planner.planners.")

@@ -111,6 +111,14 @@ def test_built_in_planners_drive_alike_alone_and_in_step(standin, tmp_path, plan
         np.testing.assert_array_equal(rollout.ego, together.rollout(rollout.scenario).ego)
 
 
+@pytest.mark.parametrize(("lockstep", "together"), [(1, 1), (2, 2), (64, 4)])
+def test_a_built_in_planner_drives_up_to_four_in_step(standin, tmp_path, monkeypatch, lockstep, together):
+    steps, plan = [], SimplePlanner.plan
+    monkeypatch.setattr(SimplePlanner, "plan", lambda self, seen: steps.append(seen.step) or plan(self, seen))
+    standin.simulate("simple", tmp_path, 6, lockstep=lockstep)
+    assert steps[: 2 * together] == [0] * together + [1] * together
+
+
 @pytest.mark.parametrize("is_subclass", [True, False])
 def test_a_users_planner_drives_one_scenario_after_another(standin, tmp_path, monkeypatch, is_subclass):
     steps, plan, only = [], SimplePlanner.plan, SimplePlanner()
