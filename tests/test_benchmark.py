@@ -2,6 +2,7 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -45,14 +46,36 @@ def test_without_a_peer_every_row_has_our_own_figure(town_root, tmp_path, sectio
     assert list(tmp_path.iterdir()) == []
 
 
-def test_two_workers_are_timed_with_and_without_start_up(town_root, tmp_path):
+def test_two_workers_are_timed_for_both_planners(town_root, tmp_path):
     done = benchmark("commands", *TINY, f"--logs={town_root}", f"--work={tmp_path}")
     assert done.returncode == 0, done.stderr
-    for planner in ("idm", "pdm_closed"):
-        pattern = rf"`{planner}` scenarios, (.*) \(.*\| (\S+) s \| (\S+) s \|"
-        whole, working = re.findall(pattern, done.stdout)
-        assert (whole[0], working[0]) == ("the whole command", "start-up left out")
-        assert all(float(less) < float(more) for less, more in zip(working[1:], whole[1:], strict=True))
+    assert (
+        re.findall(r"two workers against one, \d+ `(\w+)`", done.stdout) == ["idm"] * 3 + ["pdm_closed"] * 3
+    )
+
+
+def test_two_workers_show_the_turn_with_the_median_gain(town, monkeypatch):
+    monkeypatch.syspath_prepend(SCRIPT.parent)
+    from benchmarks.simulation import two_workers
+
+    seconds = {  # by scenarios and workers, in the order of the turns
+        (50, 1): [24, 22, 20],
+        (50, 2): [12, 20, 12.5],
+        (2, 1): [99, 2, 2, 2],
+        (2, 2): [99, 4, 4, 3.5],
+    }
+
+    def command(*keys):
+        count, workers = (int(key.split("=")[1]) for key in keys[-2:])
+        wall_s = seconds[count, workers].pop(0)
+        return SimpleNamespace(wall_s=wall_s, cpu_s=wall_s * workers)
+
+    rows = list(two_workers(SimpleNamespace(ordinary=town, repeats=3, command=command), "idm", 50))
+    assert [(row.work.split(", ")[-1], row.ours, row.against, row.met) for row in rows] == [
+        ("the whole command (turns: 1.10 to 2.00)", "12.5 s", "20 s", "NO"),
+        ("start-up left out (turns: 1.25 to 2.75)", "9 s", "18 s", "yes"),
+        ("CPU (turns: 0.55 to 1.00)", "25 s", "20 s", ""),
+    ]
 
 
 def test_a_miss_is_shown_as_one():

@@ -81,32 +81,35 @@ def commands(bench: Bench) -> Iterator[Row]:
     work = "the whole command for one `idm` scenario"
     yield gain(f"{work}, CPU", "s", ours.cpu_s, theirs.cpu_s if theirs else None, 10)
     yield gain(f"{work}, wall clock", "s", ours.wall_s, theirs.wall_s if theirs else None, 10)
-    yield from _two_workers(bench)
-
-
-def _two_workers(bench: Bench) -> Iterator[Row]:
     for planner, multiple in _WORKER_SCENARIOS.items():
-        count = len(spread_tokens(bench.ordinary, multiple * bench.scenarios, Needs.simulation()))
-        _wall_seconds(bench, planner, count=2)  # compiles the kernels, if this is a new install
-        whole, working = [], []
-        for _ in range(bench.repeats):  # in turns, as the machine's speed drifts
-            whole.append(_wall_seconds(bench, planner, count))
-            working.append(whole[-1] - _wall_seconds(bench, planner, count=2))
-        for label, turns in ("the whole command", whole), ("start-up left out", working):
-            turns.sort(key=lambda turn: turn[0] / turn[1])
-            (alone, together), gains = turns[len(turns) // 2], [one / two for one, two in turns]
-            work = f"two workers against one, {count:,} `{planner}` scenarios, {label}"
-            yield gain(f"{work} (turns: {gains[0]:.2f} to {gains[-1]:.2f})", "s", together, alone, 1.8)
+        count = len(spread_tokens(dataset, multiple * bench.scenarios, Needs.simulation()))
+        yield from two_workers(bench, planner, count)
 
 
-def _wall_seconds(bench: Bench, planner: str, count: int) -> np.ndarray:
-    """Of a command on one worker, then on two. With two scenarios that is its start-up, each worker's too."""
-    keys = (
-        *data_options(bench.ordinary),
-        f"planner={planner}",
-        f"scenario_filter.limit_total_scenarios={count}",
+def two_workers(bench: Bench, planner: str, count: int) -> Iterator[Row]:
+    _on_one_and_two(bench, planner, count=2)  # compiles the kernels, if this is a new install
+    # In turns, as the machine's speed drifts. Two scenarios give the start-up, each worker's too.
+    turns = np.array(
+        [[_on_one_and_two(bench, planner, size) for size in (count, 2)] for _ in range(bench.repeats)]
     )
-    return np.array([bench.command("simulate", *keys, f"workers={size}").wall_s for size in (1, 2)])
+    (wall, cpu), (start_up, _) = turns.transpose(1, 3, 0, 2)
+    for label, seconds, target in (
+        ("the whole command", wall, 1.8),
+        ("start-up left out", wall - start_up, 1.8),
+        ("CPU", cpu, None),
+    ):
+        gains = seconds[:, 0] / seconds[:, 1]
+        alone, together = seconds[gains.argsort()[len(gains) // 2]]
+        work = f"two workers against one, {count:,} `{planner}` scenarios, {label}"
+        yield gain(f"{work} (turns: {gains.min():.2f} to {gains.max():.2f})", "s", together, alone, target)
+
+
+def _on_one_and_two(bench: Bench, planner: str, count: int) -> list[tuple[float, float]]:
+    """The wall-clock and CPU seconds of a command on one worker, then on two."""
+    keys = f"planner={planner}", f"scenario_filter.limit_total_scenarios={count}"
+    command = "simulate", *data_options(bench.ordinary), *keys
+    usages = [bench.command(*command, f"workers={size}") for size in (1, 2)]
+    return [(usage.wall_s, usage.cpu_s) for usage in usages]
 
 
 def memory(bench: Bench) -> Iterator[Row]:
