@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from planner.pipeline.run import NAME_COLUMNS, REMARK_COLUMNS
 from planner.scoring.rollout import Mode
 from planner.scoring.score import metric_weights
 from planner.support.errors import InputError, some_of
+from planner.support.tables import open_parquet
 
 MODES: dict[str, Mode] = {
     "open_loop_boxes": "open_loop",
@@ -77,8 +77,8 @@ def _aggregates(path: Path) -> list[Path]:
 
 def _read_rows(path: Path, needed: set[str]) -> list[Row]:
     try:
-        with path.open("rb") as file:
-            table = pq.ParquetFile(file).read(use_threads=False)
+        with open_parquet(path) as parquet:
+            table = parquet.read(use_threads=False)
     except (OSError, pa.ArrowException) as error:
         raise InputError(f"{path}: not a readable Parquet file ({error}).") from error
     if lacking := needed - set(table.column_names):

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from planner.datasets.dataset import short_hash
 from planner.pipeline.records import RecordFile
@@ -18,6 +17,7 @@ from planner.scoring.result import ScenarioScore
 from planner.scoring.rollout import MODES, Mode, Rollout
 from planner.support.errors import InputError, some_of
 from planner.support.files import check_version, read_json
+from planner.support.tables import open_parquet
 
 FORMAT_VERSION = 1
 MANIFEST, SUMMARY, SCORES, FAILURES = "run.json", "summary.json", "scores.parquet", "failures.json"
@@ -124,8 +124,8 @@ class Run:
         """scores.parquet: a row a scenario. A failed one has an `error` and no numbers."""
         path = self._result_file(SCORES)
         try:
-            with path.open("rb") as file:
-                table = pq.ParquetFile(file, page_checksum_verification=True).read(use_threads=False)
+            with open_parquet(path, verify=True) as parquet:
+                table = parquet.read(use_threads=False)
         except (OSError, pa.ArrowException) as error:
             raise InputError(
                 f"{path}: missing or damaged ({error}). Simulating into {self.path} rebuilds it."

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from planner.datasets.repair import known_rates, sound_rows
 from planner.datasets.tracked_ego import STEP_S, STEP_US, ego_states
 from planner.scene.scene import ObjectKind, Objects, Vehicle
 from planner.support.errors import InputError
+from planner.support.tables import open_parquet
 
 # The recording car is a Ford Fusion, and the position of its track is its rear axle.
 VEHICLE = Vehicle(length_m=4.877, width_m=2.0, rear_axle_to_center_m=1.42, wheelbase_m=2.85)
@@ -83,8 +83,7 @@ def read_tracks(path: Path) -> Tracks:
 
 def _read_table(path: Path) -> pa.Table:
     try:
-        with path.open("rb") as file:
-            parquet = pq.ParquetFile(file)
+        with open_parquet(path) as parquet:
             if lacking := [name for name in _COLUMNS.names if name not in parquet.schema_arrow.names]:
                 raise InputError(f"{path}: not an Argoverse 2 scenario; it has no column `{lacking[0]}`.")
             if parquet.metadata.num_rows > _MOST_ROWS:

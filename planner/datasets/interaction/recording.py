@@ -1,6 +1,5 @@
 """Reads the track files of one INTERACTION recording."""
 
-import io
 import re
 from collections import Counter
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from planner.datasets.repair import sound_rows
 from planner.scene.ragged import owners
 from planner.scene.scene import ObjectKind, Objects
 from planner.support.errors import InputError
+from planner.support.tables import arrow_copy
 from planner.support.text import read_text
 
 SHORTEST_EGO_FRAMES = 40
@@ -122,7 +122,7 @@ def _read_table(path: Path, columns: tuple[str, ...]) -> tuple[pa.ChunkedArray, 
     body = text[header.end() :]
     try:
         table = csv.read_csv(
-            io.BytesIO(body.encode() + b"\n"),
+            arrow_copy(body.encode() + b"\n"),
             csv.ReadOptions(column_names=names, use_threads=False),
             csv.ParseOptions(
                 delimiter=separator, invalid_row_handler=lambda row: "error" if row.text.strip() else "skip"

@@ -1,0 +1,25 @@
+"""Sources for Arrow's readers that leave no Python object in the hands of Arrow's threads.
+
+A thread that lets go of one while the interpreter exits aborts the process, after all its work is done.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+
+@contextmanager
+def open_parquet(path: Path, *, verify: bool = False) -> Iterator[pq.ParquetFile]:
+    """Read it with `use_threads=False`. `verify` checks the pages against their checksums."""
+    with path.open("rb") as file:
+        yield pq.ParquetFile(file, pre_buffer=False, page_checksum_verification=verify)
+
+
+def arrow_copy(data: bytes) -> pa.BufferReader:
+    """For the CSV reader, which always reads ahead on a thread."""
+    copy = pa.BufferOutputStream()
+    copy.write(data)
+    return pa.BufferReader(copy.getvalue())
