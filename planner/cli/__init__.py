@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from importlib import import_module
+from pathlib import Path
 
 from planner import __version__
 from planner.support.errors import InputError, did_you_mean
@@ -27,16 +28,16 @@ SOME_FAILED, BAD_INPUT, INTERRUPTED, PIPE_CLOSED = 1, 2, 130, 141
 
 def main(arguments: Sequence[str] | None = None) -> int:
     command, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    return guarded(lambda: dispatch(command, rest))
+
+
+def dispatch(command: str, arguments: Sequence[str]) -> int:
     if command in ("-h", "--help", "help"):
         print(_overview())
         return 0
     if command == "--version":
         print(f"planner {__version__}")
         return 0
-    return guarded(lambda: dispatch(command, rest))
-
-
-def dispatch(command: str, arguments: Sequence[str]) -> int:
     if command not in COMMANDS:
         raise InputError(
             f"{command} is no command; they are {', '.join(COMMANDS)}.{did_you_mean(command, COMMANDS)}"
@@ -54,6 +55,8 @@ def dispatch(command: str, arguments: Sequence[str]) -> int:
 
 def guarded(action: Callable[[], int]) -> int:
     """Runs a command with its messages on standard error, and turns what the user can mend into one line."""
+    if sys.stdout is None:  # the command was started with it closed
+        sys.stdout = Path(os.devnull).open("w")  # noqa: SIM115
     messages = logging.getLogger("planner")
     handler = logging.StreamHandler()
     messages.addHandler(handler)

@@ -1,5 +1,6 @@
-"""A command hides its own imports from the garbage collector, but never the user's objects."""
+"""How the command ends: with its own status, and with the user's open files written."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -34,3 +35,15 @@ def test_a_file_that_the_user_leaves_open_is_written_at_exit(town_root, tmp_path
     command = *STARTS[start], "simulate", "planner=mine.py:Mine", "output_dir=run", *keys
     subprocess.run(command, cwd=tmp_path, check=True)
     assert "".join(path.read_text() for path in tmp_path.glob("journal-*")) == "xxxx"
+
+
+@pytest.mark.parametrize("arguments", [["--version"], ["--help"], ["simulate", "--help"]])
+def test_a_closed_output_gives_no_traceback(arguments):
+    command = *STARTS["script"], *arguments
+    closed = subprocess.run(["sh", "-c", '"$@" >&-', "sh", *command], capture_output=True)
+    assert (closed.returncode, closed.stderr) == (0, b"")
+    reader, writer = os.pipe()
+    os.close(reader)
+    with os.fdopen(writer, "wb") as unread:
+        left = subprocess.run(command, stdout=unread, stderr=subprocess.PIPE)
+    assert (left.returncode, left.stderr) == (141, b"")
