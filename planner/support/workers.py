@@ -127,8 +127,10 @@ def _on_processes(
     waiting = iter(items)
     running: dict[Future, tuple[Item, Any]] = {}
     pools = []
-    compile_notice = get_context().Semaphore(1)  # all may compile, and the first that does says so
-    setup = (_Packed(task), os.getpid(), logging.getLogger("planner").getEffectiveLevel(), compile_notice)
+    context = get_context()
+    compile_notice = context.Semaphore(1)  # all may compile, and the first that does says so
+    sent = task if context.get_start_method() == "fork" else _Packed(task)  # a fork pickles nothing
+    setup = (sent, os.getpid(), logging.getLogger("planner").getEffectiveLevel(), compile_notice)
 
     def submit_next(pool: Any) -> None:
         for item in islice(waiting, 1):

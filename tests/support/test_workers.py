@@ -151,3 +151,12 @@ threading.Thread(target=finish, args=[results]).start()
 def test_a_thread_may_take_the_last_results_after_the_main_thread_has_ended(tmp_path):
     done = run_job(tmp_path, OUTLIVES_THE_MAIN_THREAD)
     assert (done.stdout, done.stderr) == ("1\n", "")
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_the_caller_may_choose_how_loky_starts_processes(tmp_path, method):
+    choice = f"from loky.backend.context import set_start_method; set_start_method({method!r})"
+    done = run_job(
+        tmp_path, f"{choice}\nimport planner\nprint(sorted(planner.Workers(2).run(abs, [-1, -2])))"
+    )
+    assert done.stdout == "[(-2, 2), (-1, 1)]\n", done.stderr
