@@ -13,6 +13,7 @@ from planner.features.feature_set import FeatureSet
 from planner.models.batch import SceneGraph
 from planner.models.devkit_layers import SegmentConv, SumAttention
 from planner.models.model import Model
+from planner.models.sparse import Adjacency
 from planner.support.errors import InputError
 from planner.support.settings import require
 
@@ -34,12 +35,10 @@ class DevkitLaneGCN(Model):
             "attention_layers": attention_layers,
         }.items():
             require(value >= 1, f"model.{key}", value, "must be at least 1")
-        frames = features.history_poses + 1
+        frames, self.relations = features.history_poses + 1, 2 * features.lane_hops
 
         self.position_encoder, self.direction_encoder = _encoder(2, width), _encoder(2, width)
-        self.lane_convs = nn.ModuleList(
-            SegmentConv(width, 2 * features.lane_hops) for _ in range(lane_blocks)
-        )
+        self.lane_convs = nn.ModuleList(SegmentConv(width, self.relations) for _ in range(lane_blocks))
         self.ego_encoder = _encoder(3 * frames, width, width)
         self.agent_encoder = _encoder(AGENT_WIDTH * frames, width, width)
         self.status_encoder = _encoder(width + STATUS_WIDTH, outputs=width)
@@ -52,8 +51,9 @@ class DevkitLaneGCN(Model):
         lanes = (
             self.position_encoder(graph.lane_position) + self.direction_encoder(graph.lane_direction)
         ).relu()
+        links = Adjacency(graph.lane_to_lane, graph.lane_relation, lanes.size(0), self.relations)
         for conv in self.lane_convs:
-            lanes = conv(lanes, graph.lane_to_lane, graph.lane_relation)
+            lanes = conv(lanes, links)
         lanes = self.status_encoder(torch.cat([lanes, graph.lane_status], dim=1))
         egos = graph.actor_ptr[:-1]
         actors = self.agent_encoder(graph.agent_history.flatten(1))
@@ -73,7 +73,6 @@ class DevkitLaneGCN(Model):
 
 
 def _hidden(*widths: int) -> list[nn.Module]:
-
     return [layer for size in pairwise(widths) for layer in (nn.Linear(*size), nn.ReLU(inplace=True))]
 
 

@@ -1,7 +1,5 @@
 """The devkit's layers, arranged for its very large graphs: little is computed or kept for each edge."""
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
@@ -9,43 +7,13 @@ from torch.nn.functional import linear
 from planner.models.devkit_pairs import pair_sum
 from planner.models.layers import LaneConv, sum_into
 
-_EDGES_IN_CACHE = 1024
-
 
 class SegmentConv(LaneConv):
-    """LaneConv with the devkit's initial weights, and without a copy of a node for each of its edges."""
+    """LaneConv with the devkit's initial weights."""
 
     def __init__(self, width: int, relations: int) -> None:
         super().__init__(width, relations)
         nn.init.uniform_(self.neighbours.weight, -(width**-0.5), width**-0.5)
-
-    def forward(self, nodes: Tensor, edges: Tensor, relation: Tensor) -> Tensor:
-        slots = edges[1] * self.relations + relation
-        gathered = _EdgeSum.apply(nodes, edges[0], slots, nodes.size(0) * self.relations)
-        mixed = self.own(nodes) + self.neighbours(gathered.view(-1, self.neighbours.in_features))
-        return (nodes + self.mix_norm(self.mix(self.norm(mixed).relu_()))).relu_()
-
-
-class _EdgeSum(torch.autograd.Function):
-    """`sum_into(nodes[source], destination, count)`, whose gradient is the same with the edges reversed."""
-
-    @staticmethod
-    def forward(ctx: Any, nodes: Tensor, source: Tensor, destination: Tensor, count: int) -> Tensor:
-        ctx.save_for_backward(source, destination)
-        ctx.nodes = nodes.size(0)
-        return _edge_sum(nodes, source, destination, count)
-
-    @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        source, destination = ctx.saved_tensors
-        return _edge_sum(gradients[0], destination, source, ctx.nodes), None, None, None
-
-
-def _edge_sum(nodes: Tensor, source: Tensor, destination: Tensor, count: int) -> Tensor:
-    total = nodes.new_zeros(count, nodes.size(1))
-    for part in _parts(source):
-        total.index_add_(0, destination[part], nodes.index_select(0, source[part]))
-    return total
 
 
 class SumAttention(nn.Module):
@@ -82,10 +50,3 @@ class SumAttention(nn.Module):
         heard = sum_into(ones, destination, destinations.size(0))
         mixed = self.norm(torch.addcmul(own, heard, self.message(total / heard.clamp(min=1))))
         return (destinations + self.out(mixed.relu_())).relu_()
-
-
-def _parts(edges: Tensor) -> list[slice]:
-    """A CPU is fastest on parts that stay in its cache. A GPU or the compiler takes all at once."""
-    if edges.device.type != "cpu" or torch.compiler.is_compiling():
-        return [slice(None)]
-    return [slice(start, start + _EDGES_IN_CACHE) for start in range(0, len(edges), _EDGES_IN_CACHE)]

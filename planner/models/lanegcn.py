@@ -16,6 +16,7 @@ from planner.models.layers import POSITION_SCALE_M, LaneConv, PairAttention, Pai
 from planner.models.model import Model, Prediction
 from planner.models.motion import PATH_PIECES, distances, poses_along
 from planner.models.route import PLACE_WIDTH, along_route, from_the_ego, places_on_route
+from planner.models.sparse import Adjacency
 from planner.support.errors import InputError
 from planner.support.settings import require
 
@@ -74,7 +75,7 @@ class LaneGCN(Model):
             require(fits, f"model.{key}", value, f"must be a multiple of model.heads, {heads}")
         require(0 <= ego_dropout <= 1, "model.ego_dropout", ego_dropout, "must be 0 to 1")
         self.modes, self.poses, self.step_s = modes, features.future_poses, features.pose_step_s
-        self.ego_history, self.ego_dropout = ego_history, ego_dropout
+        self.ego_history, self.ego_dropout, self.relations = ego_history, ego_dropout, features.relations
 
         self.lane_encoder = mlp(_LANE_INPUTS, lane_width)
         self.actor_encoder = mlp(7 * features.history_steps + 8 + PLACE_WIDTH, width)
@@ -116,8 +117,9 @@ class LaneGCN(Model):
 
         geometry = self.actor_lane_pairs(actor_poses, lane_poses, graph.actor_to_lane)
         lanes = self.actors_to_lanes(actors, lanes, graph.actor_to_lane, geometry)
+        links = Adjacency(graph.lane_to_lane, graph.lane_relation, lanes.size(0), self.relations)
         for conv in self.lane_convs:
-            lanes = conv(lanes, graph.lane_to_lane, graph.lane_relation)
+            lanes = conv(lanes, links)
         route = self.route_encoder(from_the_ego(along_route(lanes, graph), graph).flatten(1))
         actors = actors.index_add(0, egos, route.to(actors.dtype))
         lane_geometry = self.lane_actor_pairs(lane_poses, actor_poses, graph.lane_to_actor)
@@ -153,9 +155,10 @@ class LaneGCN(Model):
     def _ego(self, graph: SceneGraph, lane_inputs: Tensor) -> Tensor:
         """The ego's motion, and the lane nodes along its route in order."""
         speed, rates = graph.ego_motion[:, :1] / _SPEED_SCALE_MPS, graph.ego_motion[:, 1:] * 2
-        known = torch.full_like(speed, float(self.ego_dropout < 1))
         if self.training:
             known = (torch.rand_like(speed) >= self.ego_dropout).to(speed.dtype)
+        else:
+            known = torch.ones_like(speed) if self.ego_dropout < 1 else torch.zeros_like(speed)
         # The column of ones tells a node from the zeros past the route's end.
         route = from_the_ego(along_route(pad(lane_inputs, (0, 1), value=1.0), graph), graph)
         size = graph.actor_size[graph.actor_ptr[:-1]] / 2

@@ -1,9 +1,11 @@
 """Message passing over a batch graph. Every layer takes empty node and edge sets."""
 
+from typing import cast
+
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear
-from torch_geometric.utils import softmax
+
+from planner.models.sparse import Adjacency
 
 POSITION_SCALE_M = 10.0
 
@@ -32,21 +34,16 @@ class LaneConv(nn.Module):
 
     def __init__(self, width: int, relations: int) -> None:
         super().__init__()
-        self.relations = relations
         self.own = nn.Linear(width, width, bias=False)
         self.neighbours = nn.Linear(relations * width, width, bias=False)
         self.norm = nn.LayerNorm(width)
         self.mix = nn.Linear(width, width, bias=False)
         self.mix_norm = nn.LayerNorm(width)
 
-    def forward(self, nodes: Tensor, edges: Tensor, relation: Tensor) -> Tensor:
-        # One matrix product makes each node's message for every relation, and the edges pick theirs.
-        width = nodes.size(1)
-        by_relation = self.neighbours.weight.view(width, self.relations, width).transpose(0, 1).flatten(0, 1)
-        offered = linear(nodes, by_relation).view(-1, width)
-        messages = offered.index_select(0, edges[0] * self.relations + relation)
-        mixed = self.own(nodes).index_add_(0, edges[1], messages)
-        return (nodes + self.mix_norm(self.mix(self.norm(mixed).relu()))).relu()
+    def forward(self, nodes: Tensor, links: Adjacency) -> Tensor:
+        own = self.own(nodes)  # in the type that autocast has chosen
+        mixed = own.add_(links.convolve(nodes.to(own.dtype), self.neighbours.weight.to(own.dtype)))
+        return (nodes + self.mix_norm(self.mix(self.norm(mixed).relu_()))).relu_()
 
 
 class PairEncoder(nn.Module):
@@ -58,14 +55,18 @@ class PairEncoder(nn.Module):
 
     def forward(self, sources: Tensor, destinations: Tensor, pairs: Tensor) -> Tensor:
         """Poses are [nodes, 4]: x, y, and the heading's cosine and sine."""
-        source, destination = sources.index_select(0, pairs[0]), destinations.index_select(0, pairs[1])
-        offset = seen_from(source[:, :2] - destination[:, :2], destination[:, 2:])
-        distance = offset.norm(dim=1, keepdim=True)
-        heading = seen_from(source[:, 2:], destination[:, 2:])
+        # A row for each quantity and a column for each pair: arithmetic is slow along an axis of two.
+        x, y, cos, sin = sources.T.index_select(1, pairs[0]).unbind()
+        own_x, own_y, own_cos, own_sin = destinations.T.index_select(1, pairs[1]).unbind()
+        x, y = x - own_x, y - own_y
+        offset = torch.stack([own_cos * x + own_sin * y, own_cos * y - own_sin * x])
+        heading = torch.stack([own_cos * cos + own_sin * sin, own_cos * sin - own_sin * cos])
         near_field = torch.tanh(offset / 3)  # resolves the few metres that decide which lane it is
-        return self.encode(
-            torch.cat([offset / POSITION_SCALE_M, near_field, distance.log1p(), heading], dim=1)
-        )
+        distance = offset.square().sum(dim=0, keepdim=True).sqrt()
+        inputs = torch.cat([offset / POSITION_SCALE_M, near_field, distance.log1p(), heading])
+        first, _, second = cast(list[nn.Linear], list(self.encode))
+        # With the weight laid out this way, its gradient is a product that BLAS takes seven times faster.
+        return second(torch.addmm(first.bias, inputs.T, first.weight.T.contiguous()).relu_())
 
 
 class PairAttention(nn.Module):
@@ -86,14 +87,23 @@ class PairAttention(nn.Module):
         )
 
     def forward(self, sources: Tensor, destinations: Tensor, pairs: Tensor, geometry: Tensor) -> Tensor:
-        shape = len(geometry), self.heads, self.head_width
-        messages = (
-            (self.message(self.source_norm(sources)).index_select(0, pairs[0]) + geometry).relu().view(shape)
-        )
+        source, destination, count = pairs[0], pairs[1], destinations.size(0)
+        shape = geometry.size(0), self.heads, self.head_width
+        messages = self.message(self.source_norm(sources)).index_select(0, source).add_(geometry).relu_()
         # The ego hears thousands of nodes. A GPU would add them up, and their gradients, in 8 bits under bf16.
-        queries = self.query(self.destination_norm(destinations)).float().index_select(0, pairs[1])
-        scores = (queries.view(shape) * messages).sum(dim=2) * self.head_width**-0.5
-        weights = softmax(scores, pairs[1], num_nodes=destinations.size(0))
-        heard = sum_into((messages * weights[..., None]).flatten(1), pairs[1], destinations.size(0))
+        queries = self.query(self.destination_norm(destinations)).float() * self.head_width**-0.5
+        scores = (queries.index_select(0, destination) * messages).view(shape).sum(dim=2)
+        weights = _softmax(scores, destination, count)
+        heard = sum_into((messages.view(shape) * weights[..., None]).flatten(1), destination, count)
         destinations = destinations + self.out(heard)
         return destinations + self.feed_forward(destinations)
+
+
+def _softmax(scores: Tensor, group: Tensor, count: int) -> Tensor:
+    """Over the rows of each group."""
+    index = group[:, None].expand_as(scores)
+    highest = scores.new_full((count, scores.size(1)), -torch.inf).scatter_reduce_(
+        0, index, scores.detach(), "amax"
+    )
+    powers = (scores - highest.index_select(0, group)).exp()
+    return powers / sum_into(powers, group, count).index_select(0, group)

@@ -8,7 +8,7 @@ from torch.nn.functional import cross_entropy, pad, smooth_l1_loss
 
 from planner.models.batch import SceneGraph
 from planner.models.layers import sum_into
-from planner.models.model import Prediction
+from planner.models.model import Prediction, of_mode
 from planner.models.safety import collision, off_road
 
 Term = Callable[[Prediction, SceneGraph], Tensor]
@@ -42,7 +42,7 @@ def imitation(prediction: Prediction, graph: SceneGraph) -> Tensor:
     errors = errors + _HEADING_WEIGHT * _huber(angle_between(trajectories[..., 2], target[..., 2]), 0.05)
     weights = torch.arange(1, errors.size(2) + 1, device=errors.device).rsqrt()
     by_mode = masked_mean(errors * weights / weights.mean(), graph.target_valid[:, None])
-    nearest = by_mode.gather(1, _nearest_mode(prediction, graph)[:, None])[:, 0]
+    nearest = of_mode(by_mode, _nearest_mode(prediction, graph))
     return (1 - _LOSER_SHARE) * nearest + _LOSER_SHARE * by_mode.mean(dim=1)
 
 
@@ -55,7 +55,7 @@ def speed(prediction: Prediction, graph: SceneGraph) -> Tensor:
     """The error in metres from pose to pose. Every mode answers for the first, the nearest alone for the last."""
     errors = _huber(_strides(prediction.trajectories) - _strides(graph.target[:, None]), 0.05)
     ranks = torch.arange(1, errors.size(2) + 1, device=errors.device)
-    nearest = errors.take_along_dim(_nearest_mode(prediction, graph)[:, None, None], dim=1)[:, 0]
+    nearest = of_mode(errors, _nearest_mode(prediction, graph))
     shared = torch.exp((2 - ranks) / 2).clamp(_LOSER_SHARE, 1)
     return _soonest_first(torch.lerp(nearest, errors.mean(dim=1), shared), graph.target_valid)
 

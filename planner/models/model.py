@@ -3,10 +3,15 @@
 from collections.abc import Mapping
 from typing import ClassVar, NamedTuple
 
-import torch
 from torch import Tensor, nn
 
 from planner.features.feature_set import FeatureSet
+
+
+def of_mode(values: Tensor, index: Tensor) -> Tensor:
+    """[samples, ...] of [samples, modes, ...] values."""
+    index = index.view(index.size(0), *[1] * (values.dim() - 1))
+    return values.gather(1, index.expand(-1, 1, *values.shape[2:]))[:, 0]
 
 
 class Prediction(NamedTuple):
@@ -23,13 +28,13 @@ class Prediction(NamedTuple):
 
     def mode(self, index: Tensor) -> Tensor:
         """One mode for each sample."""
-        return torch.take_along_dim(self.trajectories, index[:, None, None, None], dim=1)[:, 0]
+        return of_mode(self.trajectories, index)
 
     @classmethod
     def of(cls, output: "Tensor | Prediction") -> "Prediction":
         """A model may also return one trajectory for each sample, [samples, poses, 3]."""
         if isinstance(output, Tensor):
-            output = cls(output[:, None], output.new_zeros(len(output), 1))
+            output = cls(output[:, None], output.new_zeros(output.size(0), 1))
         return cls(*(None if part is None else part.float() for part in output))  # type: ignore[arg-type]
 
 

@@ -35,7 +35,8 @@ def places_on_route(lane_poses: Tensor, graph: SceneGraph) -> Tensor:
     arc = pad(gaps.cumsum(dim=1), (1, 0)) + route[:, :1, 0]
     points = torch.stack([now[:, :2] + time_s * now[:, 4:] for time_s in _AHEAD_S], dim=1)
     nodes = torch.where(exists[..., None], route[..., :2], _FAR_M)[batch]
-    nearest = (points[:, :, None] - nodes[:, None]).square().sum(dim=3).argmin(dim=2)
+    gap_x, gap_y = (points[:, :, None, axis] - nodes[:, None, :, axis] for axis in (0, 1))
+    nearest = (gap_x * gap_x + gap_y * gap_y).argmin(dim=2)
     pose = route[batch[:, None], nearest]
     offset = seen_from(points - pose[..., :2], pose[..., 2:])
     columns = [

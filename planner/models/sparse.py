@@ -1,0 +1,92 @@
+"""A graph convolution with a matrix for each relation, which keeps nothing for each edge."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import embedding_bag
+
+_FLOATS_IN_CACHE = 2**18
+
+
+class Slots(NamedTuple):
+    """Slot `node * relations + relation` lists the nodes `members[offsets[slot]:offsets[slot + 1]]`."""
+
+    members: Tensor
+    offsets: Tensor
+
+    @classmethod
+    def of(cls, members: Tensor, slot: Tensor, count: int) -> "Slots":
+        sizes = slot.new_zeros(count + 1).scatter_add_(0, slot + 1, torch.ones_like(slot))
+        return cls(members.index_select(0, slot.int().argsort(stable=True)), sizes.cumsum(dim=0))
+
+
+class Adjacency:
+    """Edges, sorted once for all the layers that use them.
+
+    The convolution and its gradient then both only read rows. They need no zeroed buffer and no atomic addition.
+    """
+
+    def __init__(self, edges: Tensor, relation: Tensor, nodes: int, relations: int) -> None:
+        source, destination, count = edges[0], edges[1], nodes * relations
+        self.incoming = self.outgoing = Slots.of(source, destination * relations + relation, count)
+        if torch.is_grad_enabled():
+            self.outgoing = Slots.of(destination, source * relations + relation, count)
+
+    def convolve(self, nodes: Tensor, weight: Tensor) -> Tensor:
+        """Applies a [width, relations * width] weight to the sums of each node's sources, relation by relation."""
+        return _convolve(nodes, weight, *self.incoming, *self.outgoing)
+
+
+def _slot_sums(
+    nodes: Tensor, members: Tensor, offsets: Tensor, columns: int
+) -> Iterator[tuple[slice, Tensor]]:
+    """[nodes, columns], for a CPU in parts that stay in its cache."""
+    nodes, count, relations = nodes.detach().contiguous(), len(nodes), columns // nodes.size(1)
+    size = max(_FLOATS_IN_CACHE * torch.get_num_threads() // columns if nodes.is_cpu else count, 1)
+    for start in range(0, count, size):
+        part, own = offsets[start * relations : (start + size) * relations + 1], members
+        if size < count:
+            part, own = part - part[0], members[part[0] : part[-1]]
+        sums = embedding_bag(own, nodes, part, mode="sum", include_last_offset=True)
+        yield slice(start, start + size), sums.view(-1, columns)
+
+
+@torch.library.custom_op("planner::convolve", mutates_args=())
+def _convolve(
+    nodes: Tensor, weight: Tensor, members: Tensor, offsets: Tensor, out_members: Tensor, out_offsets: Tensor
+) -> Tensor:
+    result = nodes.new_empty(nodes.shape)
+    for rows, sums in _slot_sums(nodes, members, offsets, weight.size(1)):
+        torch.mm(sums, weight.T, out=result[rows])
+    return result
+
+
+@torch.library.custom_op("planner::convolve_gradients", mutates_args=())
+def _gradients(
+    by_result: Tensor, nodes: Tensor, weight: Tensor, members: Tensor, offsets: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Both come from the gradient's sums along the reversed edges."""
+    width = nodes.size(1)
+    stacked = weight.view(width, -1, width).transpose(0, 1).flatten(0, 1)
+    by_nodes, by_stacked = nodes.new_empty(nodes.shape), torch.zeros_like(stacked, dtype=torch.float32)
+    for rows, sums in _slot_sums(by_result, members, offsets, weight.size(1)):
+        torch.mm(sums, stacked, out=by_nodes[rows])
+        by_stacked += sums.T @ nodes[rows]
+    return by_nodes, by_stacked.view(-1, width, width).transpose(0, 1).flatten(1).to(weight.dtype)
+
+
+def _keep(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+    ctx.save_for_backward(*inputs[:2], *inputs[4:])
+
+
+def _backward(ctx: Any, by_result: Tensor) -> tuple[Tensor | None, ...]:
+    return *_gradients(by_result, *ctx.saved_tensors), None, None, None, None
+
+
+_convolve.register_fake(lambda nodes, *_: nodes.new_empty(nodes.shape))
+_gradients.register_fake(
+    lambda _, nodes, weight, *__: (nodes.new_empty(nodes.shape), torch.empty_like(weight))
+)
+_convolve.register_autograd(_backward, setup_context=_keep)
