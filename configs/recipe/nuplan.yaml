@@ -21,6 +21,7 @@ rollouts:
 closed_loop:
   scenarios: 256
 trainer:
+  accelerator: cuda
   devices: 8
   batch_size: 128
   max_batch_weight: 200000

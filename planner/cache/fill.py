@@ -3,10 +3,10 @@
 import errno
 import logging
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
@@ -39,28 +39,36 @@ class Filled:
     repairs: dict[str, dict[str, int]]
 
 
-def fill(path: Path, selection: Selection, features: FeatureSet, workers: Workers, overwrite: bool) -> Filled:
+def fill(
+    path: Path,
+    selection: Selection,
+    features: FeatureSet,
+    workers: Workers,
+    *,
+    overwrite: bool = False,
+    recheck: bool = False,
+) -> Filled:
+    """`recheck` also reads through the files that have passed their checksums before."""
     folder, total = CacheFolder(path), Outcome()
     cached_sources = folder.read_manifest().sources if folder.has_manifest() and not overwrite else {}
     requests = _requests(selection, cached_sources, total)
     sources = {request.log.name: request.source for request in requests}
     _claim(folder, features, sources, overwrite)
-    outdated_maps = _maps_of_shards(folder) - {request.map_file for request in requests}
-    contents = _settle(folder, verify=True)
-    before = len(_rows(contents, requests))
+    contents, named_maps = _settle(folder, "all" if recheck else "new")
+    rows = _rows(contents, requests)
+    before = len(rows)
 
     # Shards that another process is writing are passed over at first, and waited for at the end.
-    for wait in (False, True):
+    for wait in (False, True) if before < len(selection) else ():
         writer = ShardWriter(folder, selection.dataset, features, selection.type_names, wait)
         given_up = {failure.log_name for failure in total.failures}
         groups = list(_grouped(_missing(contents, [r for r in requests if r.log.name not in given_up])))
         if groups:
             _write(writer, groups, workers, total)
-            contents = _settle(folder, verify=False)
-    for name in outdated_maps - contents.map_files:
+            contents, _ = _settle(folder, "none")  # the files were written just now
+            rows = _rows(contents, requests)
+    for name in named_maps - {request.map_file for request in requests} - contents.map_files:
         (path / name).unlink(missing_ok=True)
-    _vouch_for(path, contents)
-    rows = _rows(contents, requests)
     if unexplained := len(selection) - len(rows) - sum(failure.samples for failure in total.failures):
         total.failures.append(
             Failure("", None, unexplained, "another process could not cache these; run again")
@@ -122,25 +130,31 @@ def _claim(folder: CacheFolder, features: FeatureSet, sources: dict[str, str], o
         folder.write_manifest(replace(manifest, sources=manifest.sources | sources))
 
 
-def _settle(folder: CacheFolder, *, verify: bool) -> Contents:
-    """Lists the sound shards in the manifest, and removes those that are damaged or wholly outdated."""
+def _settle(folder: CacheFolder, verify: Literal["all", "new", "none"]) -> tuple[Contents, set[str]]:
+    """Lists the sound shards in the manifest, and removes those that are damaged or wholly outdated.
+
+    `verify` says which files to read against their checksums; a new one has not passed them as it is now.
+    Also returns the maps that any shard named. None of those is for a shard that another process is writing.
+    """
     folder.sweep()
-    with folder.lock(MANIFEST):
-        manifest, shards = folder.read_manifest(), {}
-        for name in folder.files("map") if verify else []:
+    with folder.lock(MANIFEST), Checked(folder.path) as is_new:
+
+        def is_due(name: str) -> bool:
+            return (is_new(name) and verify == "new") or verify == "all"
+
+        manifest, shards, named_maps = folder.read_manifest(), {}, set()
+        for name in folder.files("map"):
             try:
-                LaneMap.load(folder.path / name, verify=True)
+                if is_due(name):
+                    LaneMap.load(folder.path / name, verify=True)
             except InputError as error:
                 _discard(folder.path / name, error)
         for name in sorted({*manifest.shards, *folder.files("shard")}):
             try:
-                shard = Shard(folder.path / name, verify=verify)
-                live = [
-                    origin
-                    for origin in shard.origins
-                    if manifest.sources.get(origin.log_name) == origin.source
-                ]
-                if lost := [o.map_file for o in live if not (folder.path / o.map_file).exists()]:
+                shard = Shard(folder.path / name, verify=is_due(name))
+                named_maps |= {origin.map_file for origin in shard.origins}
+                live = [o for o in shard.origins if manifest.sources.get(o.log_name) == o.source]
+                if lost := [m for m in {o.map_file for o in live} if not (folder.path / m).exists()]:
                     raise InputError(f"{folder.path / name}: its map, {lost[0]}, is lost.")
             except InputError as error:
                 _discard(folder.path / name, error)
@@ -150,23 +164,7 @@ def _settle(folder: CacheFolder, *, verify: bool) -> Contents:
             else:
                 (folder.path / name).unlink()
         folder.write_manifest(replace(manifest, shards=list(shards)))
-    return Contents(shards, manifest.sources)
-
-
-def _vouch_for(path: Path, contents: Contents) -> None:
-    """Every file was verified or written just now, so training need not read them all before it starts."""
-    with suppress(InputError), Checked(path) as note:  # another process may have removed an outdated one
-        for name in (*contents.shard_names, *contents.map_files):
-            note(name)
-
-
-def _maps_of_shards(folder: CacheFolder) -> set[str]:
-    """Unlike the maps in the folder, these include none that another process has stored for a coming shard."""
-    names = set()
-    for name in folder.files("shard"):
-        with suppress(InputError):
-            names |= {origin.map_file for origin in Shard(folder.path / name).origins}
-    return names
+    return Contents(shards, manifest.sources), named_maps
 
 
 def _discard(path: Path, error: InputError) -> None:

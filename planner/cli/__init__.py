@@ -60,7 +60,7 @@ def guarded(action: Callable[[], int]) -> int:
     messages = logging.getLogger("planner")
     handler = logging.StreamHandler()
     messages.addHandler(handler)
-    messages.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
+    messages.setLevel(logging.INFO)
     try:
         status = action()
         sys.stdout.flush()

@@ -6,6 +6,7 @@ from pathlib import Path
 from planner.cli.cache import status_of
 from planner.cli.options import CacheOptions, DataOptions, functions_from
 from planner.cli.output import free_folder, recorded, write_summary
+from planner.cli.ranks import joint_output
 from planner.pipeline.train import evaluate
 from planner.support.errors import InputError
 from planner.support.settings import option
@@ -25,7 +26,8 @@ class Options(DataOptions):
 def run(options: Options) -> int:
     if options.checkpoint is None:
         raise InputError("checkpoint: name the checkpoint to measure, such as checkpoints/best.pt.")
-    output, dataset = free_folder(options.output("test"), "test"), options.optional_dataset()
+    output = free_folder(joint_output(options, options.trainer, "test"), "test")
+    dataset = options.optional_dataset()
     with recorded(output, options, write=is_main_process()):
         result = evaluate(
             options.checkpoint,

@@ -16,6 +16,7 @@ from planner.cli.options import (
     open_keys,
 )
 from planner.cli.output import recorded, require_no_run, write_summary
+from planner.cli.ranks import joint_output
 from planner.features.catalog import AUGMENTATIONS
 from planner.models.checkpoint import MODELS
 from planner.pipeline.closed_loop import ClosedLoop
@@ -49,7 +50,7 @@ class Options(DataOptions):
 
 
 def run(options: Options) -> int:
-    output = options.output("train")
+    output = joint_output(options, options.trainer, "train")
     result = train_with(options, output)
     if not is_main_process():
         return 0

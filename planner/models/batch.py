@@ -1,7 +1,6 @@
 """Samples as PyTorch Geometric graphs. A batch is one graph."""
 
-from collections.abc import Callable, Sequence
-from multiprocessing.reduction import ForkingPickler
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,9 +12,6 @@ from planner.features.feature_set import EXTRA, Sample
 from planner.scene.ragged import offsets_of, owners
 
 _NODE_SETS = ("actor", "lane")
-_ALIGNMENT = 64
-
-_Layout = dict[str, tuple[slice, torch.dtype, torch.Size]]
 
 
 class SceneGraph(Data):
@@ -26,11 +22,11 @@ class SceneGraph(Data):
 
     @property
     def num_nodes(self) -> int:
-        return len(self.actor_position) + len(self.lane_position)
+        return self.actor_position.size(0) + self.lane_position.size(0)
 
     @property
     def num_graphs(self) -> int:
-        return len(self.target)
+        return self.target.size(0)
 
     def __cat_dim__(self, key: str, value: Any, *args: Any, **kwargs: Any) -> int:
         return 1 if _ends(key) else 0
@@ -70,38 +66,15 @@ def collate(samples: Sequence[Sample]) -> SceneGraph:
     return SceneGraph(**{key: torch.from_numpy(array) for key, array in arrays.items()})
 
 
-def _packed(graph: SceneGraph) -> tuple[Callable[..., SceneGraph], tuple]:
-    """Sends a graph to another process in one block of shared memory.
-
-    PyTorch would make a block for each tensor, which takes a loader worker longer than building the batch.
-    """
-    layout: _Layout = {}
-    others, size = {}, 0
+def of_any_size(graph: SceneGraph) -> SceneGraph:
+    """The same tensors, marked so that the compiler takes their counts of samples, nodes and edges as variables."""
+    marked = graph.to_dict()
     for key, value in graph.items():
-        if isinstance(value, Tensor) and value.is_cpu and not value.requires_grad:
-            layout[key] = slice(size, size + value.nbytes), value.dtype, value.shape
-            size += value.nbytes + -value.nbytes % _ALIGNMENT
-        else:
-            others[key] = value
-    block = torch.empty(size, dtype=torch.uint8).share_memory_()
-    for key, view in _views(block, layout).items():
-        view.copy_(graph[key])
-    return _unpacked, (block, layout, others)
-
-
-def _unpacked(block: Tensor, layout: _Layout, others: dict[str, Any]) -> SceneGraph:
-    return SceneGraph(**_views(block, layout), **others)
-
-
-def _views(block: Tensor, layout: _Layout) -> dict[str, Tensor]:
-    """Each with a storage of its own, or `torch.save` and `torch.compile` would take them for aliases."""
-    memory = block.numpy()
-    return {
-        key: torch.frombuffer(memory[span], dtype=dtype).view(shape)
-        if shape.numel()
-        else torch.empty(shape, dtype=dtype)
-        for key, (span, dtype, shape) in layout.items()
-    }
-
-
-ForkingPickler.register(SceneGraph, _packed)
+        if isinstance(value, Tensor) and value.dim():
+            # The code is for one layout. With the counted axis outermost, no stride depends on the count.
+            axis = graph.__cat_dim__(key, value)
+            rows = value.movedim(axis, 0).contiguous()
+            strides = [rows.shape[inner + 1 :].numel() for inner in range(rows.dim())]
+            marked[key] = rows.as_strided(rows.shape, strides).movedim(0, axis).detach()
+            torch._dynamo.maybe_mark_dynamic(marked[key], axis)
+    return SceneGraph(**marked)

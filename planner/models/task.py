@@ -1,16 +1,18 @@
 """Imitation of logged driving, as a task and samples for the trainer."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 from planner.cache.reader import Cache
 from planner.datasets.dataset import short_hash
 from planner.features.feature_set import Augmentation, Sample
-from planner.models.batch import SceneGraph, collate
+from planner.models.batch import SceneGraph, collate, of_any_size
 from planner.models.losses import Term
 from planner.models.metrics import BASELINE, DEVKIT_ERRORS, ERRORS, WHOLE, MaskedMean, errors
 from planner.models.model import Model, Prediction
@@ -75,12 +77,17 @@ class PlanningTask(Task):
         if taken := self.own_metrics.keys() & {*ERRORS, *further, "loss"}:
             raise InputError(f"metrics: there is a built-in {min(taken)} already. Give yours another name.")
         self.metrics = {name: MaskedMean() for name in (*ERRORS, *further, *self.own_metrics)}
+        self._compiled: Callable[[SceneGraph], Any] | None = None
+
+    def compile(self) -> None:
+        """The model itself stays as it is, so driving with it compiles nothing."""
+        self._compiled = torch.compile(self._predict_and_lose)
 
     def training_step(self, batch: SceneGraph) -> Step:
-        return self._step(batch, self._predict(batch), {})
+        return self._step(batch)[1]
 
     def validation_step(self, batch: SceneGraph) -> Step:
-        prediction, features = self._predict(batch), self.model.features
+        (prediction, step), features = self._step(batch), self.model.features
         with torch.autocast(batch.target.device.type, enabled=False):
             values = errors(prediction, batch, features.pose_step_s)
             for name, metric in self.own_metrics.items():
@@ -90,38 +97,51 @@ class PlanningTask(Task):
         inputs = {name: (value, has_target) for name, value in values.items()}
         for name in filter(lambda name: WHOLE + name in self.metrics, ("ade", BASELINE)):
             inputs[WHOLE + name] = values[name], is_whole
-        return self._step(batch, prediction, inputs)
+        return replace(step, metric_inputs=inputs)
 
     def evaluate(self) -> Mapping[str, Any]:
         return self.closed_loop(self.model) if self.closed_loop else {}
 
-    def _predict(self, batch: SceneGraph) -> Prediction:
+    def _step(self, batch: SceneGraph) -> tuple[Prediction, Step]:
+        prediction, loss, terms = (
+            self._compiled(of_any_size(batch)) if self._compiled else self._predict_and_lose(batch)
+        )
+        names = batch.names if "names" in batch else ()
+        return prediction, Step(loss, batch.num_graphs, {"terms": terms}, names)
+
+    def _predict_and_lose(self, batch: SceneGraph) -> tuple[Prediction, Tensor, dict[str, Tensor]]:
+        """Only the loss carries a gradient."""
         prediction = Prediction.of(self.model(batch))
         shape = prediction.trajectories.shape
-        if (shape[0], *shape[2:]) != batch.target.shape:
+        if not _fits((shape[0], *shape[2:]), batch.target.shape):
             wanted = list(batch.target.shape)
             raise InputError(
                 f"model={type(self.model).__name__}: a trajectory tensor must have the shape {wanted}."
             )
-        return prediction
-
-    def _step(self, batch: SceneGraph, prediction: Prediction, metric_inputs: Mapping[str, Any]) -> Step:
         scale = batch.loss_weight if "loss_weight" in batch else 1.0
         terms = {
             name: (_for_each_sample(term(prediction, batch), batch, f"loss.{name}") * scale).mean()
             for name, (_, term) in self.losses.items()
         }
         loss = torch.stack([weight * terms[name] for name, (weight, _) in self.losses.items()]).sum()
-        logs = {"terms": {name: value.detach() for name, value in terms.items()}}
-        return Step(loss, batch.num_graphs, logs, batch.names if "names" in batch else (), metric_inputs)
+        detached: Any = [None if part is None else part.detach() for part in prediction]
+        return Prediction(*detached), loss, {name: value.detach() for name, value in terms.items()}
 
 
-def _for_each_sample(value: Any, batch: SceneGraph, owner: str) -> torch.Tensor:
+def _for_each_sample(value: Any, batch: SceneGraph, owner: str) -> Tensor:
     """Any other shape would broadcast against the samples' weights, and so lose them."""
     samples = batch.target.size(0)
-    if not isinstance(value, torch.Tensor) or value.shape not in ((), (samples,), (samples, 1)):
-        given = list(value.shape) if isinstance(value, torch.Tensor) else type(value).__name__
+    shapes = (), (samples,), (samples, 1)
+    if not isinstance(value, Tensor) or not any(_fits(value.shape, shape) for shape in shapes):
+        given = list(value.shape) if isinstance(value, Tensor) else type(value).__name__
         raise InputError(
             f"{owner} must return a tensor with a value for each sample, [{samples}], not {given}."
         )
     return value.flatten().expand(samples)
+
+
+def _fits(shape: Sequence[int], wanted: Sequence[int]) -> bool:
+    """The compiler takes sizes that it cannot know to be equal, and its code checks that as it runs."""
+    return len(shape) == len(wanted) and not any(
+        guard_or_false(size != other) for size, other in zip(shape, wanted, strict=True)
+    )

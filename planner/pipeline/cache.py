@@ -64,13 +64,19 @@ def build_cache(
     seed: int = 0,
     workers: Workers | None = None,
     overwrite: bool = False,
+    recheck: bool = True,
 ) -> CacheResult:
-    """Adds to the cache at `path` the selected samples that it lacks. `overwrite` empties it first."""
+    """Adds to the cache at `path` the selected samples that it lacks. `overwrite` empties it first.
+
+    With `recheck` off, a file that has passed its checksums and is unchanged since is not read through again.
+    """
     features, workers = features or DefaultFeatures(), workers or Workers()
     past, future = features.offsets(dataset.step_s)
     needs = Needs(-past[0] * dataset.step_s, future[-1] * dataset.step_s)
     selection = select(dataset, scenario_filter, needs, split=split, seed=seed, workers=workers)
-    filled = fill(Path(path).expanduser().absolute(), selection, features, workers, overwrite)
+    filled = fill(
+        Path(path).expanduser().absolute(), selection, features, workers, overwrite=overwrite, recheck=recheck
+    )
     if len(filled.rows) == 0:
         reasons = dict.fromkeys(failure.reason for failure in filled.failures)
         raise InputError(f"Nothing could be cached. {some_of(reasons, 3)}")

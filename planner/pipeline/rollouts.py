@@ -2,10 +2,9 @@
 
 import hashlib
 import logging
-import time
 from collections.abc import Sequence
-from copy import copy, deepcopy
-from dataclasses import dataclass, replace
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -22,8 +21,9 @@ from planner.datasets.selection import Anchors, Needs, Selection, select
 from planner.features.default import DefaultFeatures
 from planner.features.feature_set import Sample
 from planner.models.model import Model
-from planner.models.task import CachedSamples, PlanningTask
+from planner.models.task import CachedSamples
 from planner.pipeline.closed_loop import LOCKSTEP
+from planner.pipeline.ranks import once
 from planner.pipeline.reached import AtState, States, drive
 from planner.support.arrays import flatten, map_arrays, save_arrays, unflatten
 from planner.support.errors import InputError, describe
@@ -31,7 +31,7 @@ from planner.support.files import check_version
 from planner.support.progress import progress
 from planner.support.settings import option, require
 from planner.support.workers import Workers
-from planner.trainer import FitResult, Trainer
+from planner.trainer.hook import Pause
 
 _VERSION = 1
 _LOTS = 1024
@@ -98,73 +98,73 @@ class MixedSamples(CachedSamples):
         return self.rounds[lot].named_sample(rest)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Practice:
-    """One run of the trainer, which pauses for the model to drive. Stored states keep a resumed run exact."""
+    """The trainer's hook that lets the model drive. Stored states keep a resumed run exact."""
 
     settings: RolloutTraining
+    model: Model
     dataset: Dataset
     among: ScenarioFilter
     folder: Path
     workers: Workers
     seed: int
+    rounds: list[Round] = field(default_factory=list)  # those with states, for MixedSamples to draw from
+    reached_step: int = -1
 
-    def fit(
-        self, trainer: Trainer, task: PlanningTask, train: CachedSamples, val: CachedSamples
-    ) -> FitResult:
-        settings, config, started = self.settings, trainer.config, time.monotonic()
-        if not isinstance(task.model.features, DefaultFeatures):
-            raise InputError(f"rollouts.at_steps: needs features=default, not {task.model.features.name}.")
-        trainer, mixed = copy(trainer), MixedSamples(**vars(train), share=settings.share)
-        for step in settings.at_steps:
-            fitted = trainer.fit(task, mixed, val, until_step=step)
-            if fitted.stopped_by != "until_step":
-                if fitted.steps <= step and not fitted.interrupted:
-                    log.warning("Training ended before step %d of rollouts.at_steps.", step)
-                return fitted
-            path = self.folder / f"step={step}.npz"
-            with FileLock(self.folder / ".lock"):  # under torchrun, one rank drives for all
-                # At its own step, a file may be left from a run whose checkpoints were deleted.
-                if not path.exists() or (
-                    fitted.steps == step and _driver_of(path) != self._driver(task.model)
-                ):
-                    self._practise(task.model, step, path)
-            if len((stored := Round(path)).content[1]):
-                mixed = replace(mixed, rounds=[*mixed.rounds, stored])
-            time_left = config.max_time and max(config.max_time - (time.monotonic() - started), 1e-3)
-            trainer.config = replace(config, resume=True, max_time=time_left)
-        return trainer.fit(task, mixed, val)
+    def __post_init__(self) -> None:
+        if not isinstance(self.model.features, DefaultFeatures):
+            raise InputError(f"rollouts.at_steps: needs features=default, not {self.model.features.name}.")
 
-    def _driver(self, model: Model) -> str:
+    @property
+    def steps(self) -> tuple[int, ...]:
+        return self.settings.at_steps
+
+    def __call__(self, pause: Pause) -> None:
+        for step in self.steps:
+            if self.reached_step < step <= pause.step:
+                path = self.folder / f"step={step}.npz"
+                store = partial(self._store, step, step == pause.step, path)
+                once(pause.team, self.workers, self.folder, store, pause.should_stop)
+                if len((stored := Round(path)).content[1]):
+                    self.rounds.append(stored)
+        self.reached_step = pause.step
+
+    def _store(self, step: int, is_now: bool, path: Path, workers: Workers) -> None:
+        with FileLock(self.folder / ".lock"):  # on a machine's own disk, one of its ranks drives for all
+            # At its own step, a file may be left from a run whose checkpoints were deleted.
+            if not path.exists() or (is_now and _driver_of(path) != self._driver()):
+                self._practise(step, path, workers)
+
+    def _driver(self) -> str:
         """Tells the weights and settings that drove from any others."""
-        weights = parameters_to_vector(model.parameters()).detach().cpu().numpy()
+        weights = parameters_to_vector(self.model.parameters()).detach().cpu().numpy()
         return short_hash(
             hashlib.sha256(weights.data).hexdigest(), self.settings.scenarios, repr(self.among), self.seed
         )
 
-    def _practise(self, model: Model, step: int, path: Path) -> None:
+    def _practise(self, step: int, path: Path, workers: Workers) -> None:
+        model = deepcopy(self.model).cpu().eval()
         wanted = replace(self.among, limit_total_scenarios=self.settings.scenarios, shuffle=True)
         needs = Needs.simulation(max(model.features.lookback_s, HISTORY_S))
-        selection = select(self.dataset, wanted, needs, seed=self.seed + step, workers=self.workers)
-        reached = self._drive(deepcopy(model).cpu().eval(), selection)
+        selection = select(self.dataset, wanted, needs, seed=self.seed + step, workers=workers)
+        reached = self._drive(model, selection, workers)
         moments = replace(selection, anchors=_anchors(selection, reached))
-        if failures := fill(
-            self.folder.absolute() / "cache", moments, model.features, self.workers, False
-        ).failures:
+        if failures := fill(self.folder / "cache", moments, model.features, workers).failures:
             raise InputError(f"rollouts: {failures[0].log_name} cannot be cached: {failures[0].reason}")
         states = States(*map(np.concatenate, zip(*reached.values(), strict=True)))
         drives = [(selection[i].log.name, selection[i].ego, len(some.frame)) for i, some in reached.items()]
-        header = {"version": _VERSION, "driver": self._driver(model), "drives": drives}
+        header = {"version": _VERSION, "driver": self._driver(), "drives": drives}
         save_arrays(path, flatten(states, "states"), header)
         log.info(f"Step {step}: reached {len(states.frame):,} states in {len(reached):,} scenarios.")
 
-    def _drive(self, model: Model, selection: Selection) -> dict[int, States]:
+    def _drive(self, model: Model, selection: Selection, workers: Workers) -> dict[int, States]:
         """By row of the selection."""
         scenarios, reached, errors = list(selection), {}, []
         row_of = {scenario: row for row, scenario in enumerate(scenarios)}
         groups = [scenarios[start : start + LOCKSTEP] for start in range(0, len(scenarios), LOCKSTEP)]
         with progress("Driving", len(scenarios)) as advance:
-            for group, outcomes in self.workers.run(partial(drive, self.dataset, model), groups):
+            for group, outcomes in workers.run(partial(drive, self.dataset, model), groups):
                 advance(len(group))
                 for index, scenario in enumerate(group):
                     outcome = outcomes if isinstance(outcomes, Exception) else outcomes[index]

@@ -3,33 +3,32 @@
 import logging
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 from planner import __version__
 from planner.datasets.dataset import Dataset, Scenario, file_digest, short_hash
 from planner.datasets.filter import ScenarioFilter
 from planner.datasets.selection import Needs, Selection, select
 from planner.datasets.splits import Split, SplitName
+from planner.pipeline.dispatch import execute
 from planner.pipeline.identity import identity
 from planner.pipeline.naming import Metrics, Planners, named_metrics, named_planners
 from planner.pipeline.run import Failure, Run
 from planner.pipeline.run_folder import Coverage, RunFolder, check_parent, list_runs, locked
-from planner.pipeline.tasks import Failures, Simulator, Task, Work, cut_tasks, failure_of
+from planner.pipeline.tasks import Simulator, Work, build_driver
 from planner.scoring.rollout import MODES, OPEN_LOOP_HORIZON_S, Mode
-from planner.simulation import TIME_LIMIT_S, Controller, Driver, PlannerFactory, Traffic
+from planner.simulation import TIME_LIMIT_S, Controller, Driver, Traffic
 from planner.simulation.controller import gains_of
-from planner.support.errors import InputError, describe, did_you_mean, some_of
+from planner.support.errors import InputError, did_you_mean, some_of
 from planner.support.progress import progress
 from planner.support.settings import require
-from planner.support.workers import WorkerLost, Workers
+from planner.support.workers import Workers
 
 LOCKSTEP = 32
-_SMALLEST_TASK = 4
 
 log = logging.getLogger(__name__)
 
@@ -79,7 +78,7 @@ def simulate(
     in_range = time_limit_s is None or 0 < time_limit_s < 1e8
     require(in_range, "time_limit_s", time_limit_s, "must be a positive number of seconds, or null")
     identities = {name: identity(factory) for name, factory in factories.items()}
-    drivers = {name: _driver(name, factory) for name, factory in factories.items()}
+    drivers = {name: build_driver(name, factory) for name, factory in factories.items()}
     several = len(drivers) * len(modes) > 1
 
     @cache
@@ -126,7 +125,7 @@ def simulate(
                 drivers=drivers,
                 advance=advance,
             )
-            failures = _execute(simulator, work, workers, advance)
+            failures = execute(simulator, work, workers)
         runs = [_finish(job, [f for run, f in failures if run == index]) for index, job in enumerate(jobs)]
         if several:
             list_runs(root)
@@ -142,15 +141,6 @@ def _checked_modes(modes: Mode | Sequence[Mode]) -> list[Mode]:
                 f"mode={mode}: must be one of {', '.join(MODES)}.{did_you_mean(str(mode), MODES)}"
             )
     return listed
-
-
-def _driver(name: str, factory: PlannerFactory) -> Driver:
-    try:
-        return Driver(factory, name)
-    except InputError:
-        raise
-    except Exception as error:
-        raise InputError(f"planner={name}: cannot be built ({describe(error)}).") from error
 
 
 def _checkpoint_of(driver: Driver) -> str | Path | None:
@@ -195,52 +185,6 @@ def _start(jobs: Sequence[_Job]) -> list[Work]:
             )
     work = [Work(scenario, history_s, tuple(runs)) for (scenario, history_s), runs in wanted.items()]
     return sorted(work, key=lambda item: (item.scenario.log.path, item.scenario.ego, item.scenario.anchor))
-
-
-def _execute(
-    simulator: Simulator, work: list[Work], workers: Workers, advance: Callable[[int], None]
-) -> Failures:
-    batched = any(driver.is_batched for driver in simulator.drivers.values())
-    # Ray reports progress between tasks only, so even a single worker there gets several.
-    shares = max(workers.size, 2) if workers.executor == "ray" else workers.size
-    tasks = cut_tasks(work, shares, simulator.lockstep if batched else _SMALLEST_TASK)
-    workers = (
-        replace(workers, count=1)
-        if len(tasks) == 1 and workers.count is None
-        else replace(workers, count=workers.size)
-    )
-    in_process = workers.executor == "local" and workers.size == 1
-    failures: Failures = []
-
-    def attempt(tasks: Sequence[Task]) -> list[tuple[Task, Any]]:
-        lost = []
-        for task, outcome in workers.run(simulator, tasks) if tasks else ():
-            if isinstance(outcome, WorkerLost):
-                lost.append((task, outcome))
-            elif isinstance(outcome, Exception):
-                raise outcome  # such as a full disk: no scenario's fault
-            else:
-                failures.extend(outcome)
-                advance(0 if in_process else sum(len(item.runs) for item in task))
-        return lost
-
-    def unsaved(lost: list[tuple[Task, Any]]) -> list[tuple[Work, Any]]:
-        done = [folder.done() for folder in simulator.folders] if lost else []
-        return [
-            (item._replace(runs=(run,)), cause)
-            for task, cause in lost
-            for item in task
-            for run in item.runs
-            if (item.scenario.log.name, item.scenario.token) not in done[run]
-        ]
-
-    # What a dead worker left undone runs again one scenario at a time, which singles out the cause.
-    if suspects := unsaved(attempt(tasks)):
-        log.warning("A worker was lost; running its %d unsaved scenarios one by one.", len(suspects))
-    for item, cause in unsaved(attempt([[item] for item, _ in suspects])):
-        reason = f"crashed, ran out of memory or was stuck past the time limit: {cause}"
-        failures.append((item.runs[0], failure_of(item.scenario, reason)))
-    return failures
 
 
 def _coverage(job: _Job) -> Coverage:

@@ -1,10 +1,8 @@
 """The work of a simulation, cut into tasks, and what a worker does with one."""
 
-import math
 import time
 import traceback
 import uuid
-from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -24,7 +22,6 @@ from planner.scoring.score import CustomMetric, score_rollout
 from planner.simulation import Controller, Driver, Episode, PlannerFactory, Traffic, run_episodes
 from planner.support.errors import InputError, describe
 
-_LARGEST_TASK = 64  # scenarios; a worker reports progress only between tasks
 _BUILT_IN_STEP = 4  # scenarios; a larger group is saved later
 _SAVE_EVERY_S = 2.0
 _STUCK_GRACE_S = 5.0
@@ -50,23 +47,13 @@ def failure_of(scenario: Scenario, error: BaseException | str) -> Failure:
     return Failure(scenario.token, scenario.log.name, scenario.type, reason)
 
 
-def cut_tasks(work: Sequence[Work], workers: int, smallest: int) -> list[Task]:
-    """Whole logs where they fit. Tasks shrink towards the end, so that the workers finish together."""
-    if workers == 1:
-        return [work] if work else []
-    logs = deque(list(group) for _, group in groupby(work, lambda item: item.scenario.log))
-    left, smallest = len(work), min(smallest, math.ceil(len(work) / workers))
-    tasks: list[Task] = []
-    while logs:
-        size, task = max(smallest, min(_LARGEST_TASK, left // (2 * workers))), logs.popleft()
-        if len(task) > size:
-            logs.appendleft(task[size:])
-            task = task[:size]
-        while logs and len(task) + len(logs[0]) <= size:
-            task += logs.popleft()
-        tasks.append(task)
-        left -= len(task)
-    return tasks
+def build_driver(name: str, factory: PlannerFactory, where: str = "") -> Driver:
+    try:
+        return Driver(factory, name)
+    except Exception as error:
+        if isinstance(error, InputError) and not where:
+            raise
+        raise InputError(f"planner={name}: cannot be built{where} ({describe(error)}).") from error
 
 
 def _in_step(factory: PlannerFactory) -> int:
@@ -109,7 +96,19 @@ class Simulator:
         if self.id not in _resident:  # Ray sends a fresh copy with every task
             _resident.clear()
             _resident[self.id] = self
+        _resident[self.id]._build_planners(task)
         return _resident[self.id]._run(task)
+
+    @property
+    def sign_of_life(self) -> Path:
+        """A file that a worker makes once it has its planners. Until then, a death is no scenario's fault."""
+        return self.folders[0].path / f".built-{self.id}"
+
+    def _build_planners(self, task: Task) -> None:
+        names = {self.folders[run].planner for work in task for run in work.runs}
+        for name in sorted(names - self.drivers.keys()):
+            self.drivers[name] = build_driver(name, self.factories[name], " in a worker")
+        self.sign_of_life.touch()
 
     def _run(self, task: Task) -> Failures:
         failures: Failures = []
@@ -137,8 +136,6 @@ class Simulator:
                     failures += [(run, failure_of(scenario, error)) for run in runs]
 
     def _run_batch(self, folder: RunFolder, episodes: list[Episode]) -> list[Failure]:
-        if folder.planner not in self.drivers:
-            self.drivers[folder.planner] = Driver(self.factories[folder.planner], folder.planner)
         driver = self.drivers[folder.planner]
         size = len(episodes) if driver.is_batched else _in_step(driver.factory)
         groups = [episodes[start : start + size] for start in range(0, len(episodes), size)]

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, is_dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,12 +23,13 @@ from planner.models.model import Model
 from planner.models.task import CachedSamples, PlanningTask
 from planner.pipeline.cache import CacheResult, build_cache
 from planner.pipeline.closed_loop import ClosedLoop, DrivingTest
-from planner.pipeline.rollouts import Practice, RolloutTraining
+from planner.pipeline.ranks import once
+from planner.pipeline.rollouts import MixedSamples, Practice, RolloutTraining
 from planner.pipeline.sampling import Sampling, filtered_rows, logs_among, some_rows, split_rows
 from planner.support.errors import InputError, did_you_mean, some_of
 from planner.support.settings import require
 from planner.support.workers import Workers
-from planner.trainer import Trainer, TrainerConfig
+from planner.trainer import Trainer, TrainerConfig, is_main_process
 from planner.trainer.checkpoints import load_weights
 
 Losses = Mapping[str, float | Term | tuple[Term, float]]
@@ -95,7 +97,9 @@ def train(
     kind = model_class(model or "lanegcn")
     description, terms = describe_model(kind, model_settings or {}), _loss_terms(kind, losses or {})
     features = features or (start.model.features if start else None)
-    cache, rows, built = _samples(cache_path, dataset, features, scenario_filter, split, seed, workers)
+    prepare = partial(_samples, cache_path, dataset, features, scenario_filter, split, seed)
+    with runner.preparing() as team:
+        cache, rows, built = once(team, workers, Path(cache_path).expanduser(), prepare)
 
     train_rows, val_rows = split_rows(cache.contents, rows, split.splitter, seed)
     train_rows = some_rows(train_rows, sampling.train_fraction, seed)
@@ -133,17 +137,20 @@ def train(
         "losses": {name: weight for name, (weight, _) in terms.items()},
         "augmentation": asdict(varied) if is_dataclass(varied) else varied and type(varied).__name__,
     }
-    driving_test = None
+    driving_test = practice = None
     if dataset is not None and closed_loop.scenarios:
-        driving_test = DrivingTest(dataset, in_val, closed_loop, cache.features.lookback_s, seed)
         metadata["closed_loop"] = asdict(closed_loop)
+        if is_main_process():
+            driving_test = DrivingTest(dataset, in_val, closed_loop, cache.features.lookback_s, seed)
     if dataset is not None and rollouts.at_steps:
-        task = PlanningTask(network, terms, metrics, metadata | {"rollouts": asdict(rollouts)}, driving_test)
-        practice = Practice(rollouts, dataset, in_train, runner.output_dir / "rollouts", workers, seed)
-        fitted = practice.fit(runner, task, train_samples, val_samples)
-    else:
-        task = PlanningTask(network, terms, metrics, metadata, driving_test)
-        fitted = runner.fit(task, train_samples, val_samples)
+        metadata["rollouts"] = asdict(rollouts)
+        folder = runner.output_dir.absolute() / "rollouts"
+        practice = Practice(rollouts, network, dataset, in_train, folder, workers, seed)
+        train_samples = MixedSamples(**vars(train_samples), rounds=practice.rounds, share=rollouts.share)
+    task = PlanningTask(network, terms, metrics, metadata, driving_test)
+    fitted = runner.fit(task, train_samples, val_samples, hook=practice)
+    if not fitted.interrupted and (missed := [step for step in rollouts.at_steps if step >= fitted.steps]):
+        log.warning("Training ended before step %d of rollouts.at_steps.", missed[0])
     best = runner.output_dir / "checkpoints" / "best.pt"
     checkpoint = best if best.exists() else best.with_name("last.pt")
     return TrainResult(
@@ -175,9 +182,9 @@ def evaluate(
     """A checkpoint's open-loop errors on cached samples. With a dataset, it first builds what is missing."""
     trained, split, workers = load_trained(checkpoint), as_split(split), workers or Workers()
     runner = _trainer(trainer, output_dir, seed, workers)
-    cache, rows, built = _samples(
-        cache_path, dataset, trained.model.features, scenario_filter, split, seed, workers
-    )
+    prepare = partial(_samples, cache_path, dataset, trained.model.features, scenario_filter, split, seed)
+    with runner.preparing() as team:
+        cache, rows, built = once(team, workers, Path(cache_path).expanduser(), prepare)
     if dataset is None:
         rows = rows[cache.contents.in_logs(logs_of(split, cache.contents.log_splits, seed))[rows]]
         require(len(rows) > 0, "data.split", split.name, "has no sample of the cache")
@@ -210,7 +217,14 @@ def _samples(
     if features is None and folder.has_manifest():
         features = stored_features(folder.read_manifest().features, folder.path, with_extra=True)
     built = build_cache(
-        dataset, path, features=features, scenario_filter=wanted, split=split, seed=seed, workers=workers
+        dataset,
+        path,
+        features=features,
+        scenario_filter=wanted,
+        split=split,
+        seed=seed,
+        workers=workers,
+        recheck=False,
     )
     cache = Cache(path)
     return cache, built.rows_in(cache), built

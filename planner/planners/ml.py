@@ -72,4 +72,5 @@ class MLPlanner(NetworkPlanner):
         trained = load_trained(checkpoint, features)
         on_gpu = device != "cpu" and torch.cuda.is_available()
         super().__init__(trained.model.to("cuda" if on_gpu else "cpu"))
+        self.device = device  # as asked for, since a worker may find GPUs where this process has none
         self.checkpoint, self.training_logs = Path(checkpoint).expanduser(), trained.training_logs

@@ -6,10 +6,11 @@ import os
 import site
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from planner.support.environment import environment
 from planner.support.errors import InputError
 
 LOOPBACK_INTERFACE = "lo0" if sys.platform == "darwin" else "lo"
@@ -34,6 +35,11 @@ def ray_session(address: str | None, cpus: int) -> Iterator[None]:
         return
     with _joined(address) if address else _local(cpus):
         yield
+
+
+def is_private(address: str | None) -> bool:
+    """Whether `ray_session` would start a Ray of its own."""
+    return address is None and not ("ray" in sys.modules and sys.modules["ray"].is_initialized())
 
 
 @contextmanager
@@ -89,18 +95,3 @@ def _moved_home(home: str) -> dict[str, str]:
     if "HOME" in os.environ and not os.environ.get("XDG_CACHE_HOME"):
         variables["XDG_CACHE_HOME"] = str(Path(os.environ["HOME"], ".cache"))
     return variables
-
-
-@contextmanager
-def environment(variables: Mapping[str, str]) -> Iterator[None]:
-    """Set environment variables for the block."""
-    before = {name: os.environ.get(name) for name in variables}
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value

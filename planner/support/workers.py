@@ -1,6 +1,7 @@
 """Runs independent tasks here, on local processes or on Ray. A task that fails costs only itself."""
 
 import logging
+import math
 import os
 import pickle
 import threading
@@ -11,8 +12,10 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Literal, TypeVar
 
-from planner.support.errors import InputError
+from planner.support.errors import InputError, describe
+from planner.support.gpus import showing_only
 from planner.support.imports import import_for_good
+from planner.support.ray_cluster import ray_session
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -42,15 +45,18 @@ class Workers:
         return self.count or usable_cores()
 
     def run(
-        self, task: Callable[[Item], Result], items: Iterable[Item]
+        self, task: Callable[[Item], Result], items: Iterable[Item], gpus: int = 0
     ) -> Iterator[tuple[Item, Result | Exception]]:
-        """Yields each item with its result, or with the error that it ended in, as they finish."""
+        """Yields each item with its result, or with the error that it ended in, as they finish.
+
+        The workers take turns at the first `gpus` GPUs, and each sees its own alone.
+        """
         items = list(items)
         if self.executor == "ray":
-            return _on_ray(task, items, self)
+            return _on_ray(task, items, self, gpus)
         if self.size == 1 or (len(items) <= 1 and self.count is None):
             return ((item, _attempt(task, item)) for item in items)
-        return _on_processes(task, items, min(self.size, len(items)))
+        return _on_processes(task, items, min(self.size, len(items)), gpus)
 
 
 def usable_cores() -> int:
@@ -99,7 +105,11 @@ def _unpack(home: str, packed: bytes) -> Any:
     """Runs as the worker reads its arguments, when loky stops a module that starts workers on import."""
     if home.startswith("planner."):
         import_for_good(home)
-    return pickle.loads(packed)
+    try:
+        return pickle.loads(packed)
+    except Exception as error:
+        lost = WorkerLost(" ".join(f"the worker could not load its task ({describe(error)})".split()))
+        return lambda _: lost
 
 
 _resident_task: Any = None
@@ -119,39 +129,40 @@ def _run_resident(item: Any) -> Any:
 
 
 def _on_processes(
-    task: Callable[[Item], Result], items: list[Item], size: int
+    task: Callable[[Item], Result], items: list[Item], size: int, gpus: int
 ) -> Iterator[tuple[Item, Result | Exception]]:
     import loky
     from loky.backend import get_context
 
     waiting = iter(items)
-    running: dict[Future, tuple[Item, Any]] = {}
+    running: dict[Future, tuple[Item, int, Any]] = {}
     pools = []
     context = get_context()
     compile_notice = context.Semaphore(1)  # all may compile, and the first that does says so
     sent = task if context.get_start_method() == "fork" else _Packed(task)  # a fork pickles nothing
     setup = (sent, os.getpid(), logging.getLogger("planner").getEffectiveLevel(), compile_notice)
 
-    def submit_next(pool: Any) -> None:
+    def submit_next(place: int, pool: Any) -> None:
         for item in islice(waiting, 1):
             if pool is None:
                 # A pool for each process: when one dies, the others' tasks go on.
-                pool = loky.ProcessPoolExecutor(1, initializer=_start_worker, initargs=setup, env=_ONE_THREAD)
+                env = _ONE_THREAD | (showing_only(place % gpus) if gpus else {})
+                pool = loky.ProcessPoolExecutor(1, initializer=_start_worker, initargs=setup, env=env)
                 pools.append(pool)
-            running[pool.submit(_run_resident, item)] = item, pool
+            running[pool.submit(_run_resident, item)] = item, place, pool
 
     try:
-        for _ in range(size):
-            submit_next(None)
+        for place in range(size):
+            submit_next(place, None)
         while running:
             for future in wait(running, return_when=FIRST_COMPLETED).done:
-                item, pool = running.pop(future)
+                item, place, pool = running.pop(future)
                 if future.exception() is None:
-                    submit_next(pool)
+                    submit_next(place, pool)
                     yield item, future.result()
                 else:
                     pool.shutdown(kill_workers=True)
-                    submit_next(None)
+                    submit_next(place, None)
                     yield item, WorkerLost(" ".join(f"the worker died ({future.exception()})".split()))
     except BaseException:
         for pool in pools:
@@ -170,20 +181,41 @@ def _shut_down_together(pools: list[Any]) -> None:
 
 
 def _on_ray(
-    task: Callable[[Item], Result], items: list[Item], workers: Workers
+    task: Callable[[Item], Result], items: list[Item], workers: Workers, gpus: int
 ) -> Iterator[tuple[Item, Result | Exception]]:
-    from planner.support.ray_cluster import ray_session
-
     with ray_session(workers.ray_address, workers.size):
         import ray
 
+        shared_task, waiting = ray.put(task), iter(items)
+        running: dict[Any, tuple[Item, Any]] = {}
         remote: Any = ray.remote(_attempt)
-        shared_task = ray.put(task)
-        running = {remote.remote(shared_task, item): item for item in items}
+        size = min(workers.size, len(items)) if gpus else len(items)
+
+        def submit_next(actor: Any) -> None:
+            for item in islice(waiting, 1):
+                if gpus and actor is None:
+                    # An actor keeps its GPU. Ray fills one before the next, so the share decides the spread.
+                    share = 1 / math.ceil(size / gpus)
+                    actor = ray.remote(_RayActor).options(num_cpus=1, num_gpus=share).remote()
+                running[(actor.attempt if gpus else remote).remote(shared_task, item)] = item, actor
+                return
+            if actor is not None:
+                ray.kill(actor)  # another may be waiting for its place
+
+        for _ in range(size):
+            submit_next(None)
         while running:
             (finished,), _ = ray.wait(list(running))
-            item = running.pop(finished)
+            item, actor = running.pop(finished)
             try:
-                yield item, ray.get(finished)
+                result = ray.get(finished)
             except ray.exceptions.RayError as error:
-                yield item, WorkerLost(f"the Ray worker died ({type(error).__name__})")
+                cause = str(error).strip().splitlines()[-1]
+                result, actor = WorkerLost(f"the Ray worker died ({type(error).__name__}: {cause})"), None
+            submit_next(actor)
+            yield item, result
+
+
+class _RayActor:
+    def attempt(self, task: Callable[[Item], Result], item: Item) -> Result | Exception:
+        return _attempt(task, item)

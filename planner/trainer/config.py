@@ -158,7 +158,7 @@ class TrainerConfig:
     accelerator: Literal["auto", "cpu", "cuda"] = _setting("auto", "auto takes CUDA when there is a GPU.")
     precision: Literal["fp32", "bf16", "fp16"] = _setting("fp32", "Precision of the forward pass.")
     tf32: bool = _setting(True, "Allow TensorFloat-32 matrix products on CUDA.", _SWITCH)
-    compile: bool = _setting(False, "Run the model through torch.compile.", _SWITCH)
+    compile: bool = _setting(False, "Compile the model, and a planner's losses, with torch.compile.", _SWITCH)
     deterministic: bool | None = _setting(
         None, "Use repeatable kernels; if unset, on for the CPU and off for CUDA.", _SWITCH
     )

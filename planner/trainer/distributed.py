@@ -1,7 +1,7 @@
 """What the processes of one run say to each other."""
 
 import atexit
-import os
+import socket
 import traceback
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -13,6 +13,9 @@ import torch
 import torch.distributed as dist
 
 from planner.support.errors import InputError
+from planner.support.launcher import Launch, launched
+from planner.trainer.config import TrainerConfig
+from planner.trainer.devices import name_of, require_own_gpus, take_device
 
 T = TypeVar("T")
 
@@ -30,15 +33,11 @@ def in_process_group() -> bool:
     return dist.is_available() and dist.is_initialized()
 
 
-def under_torchrun() -> bool:
-    return all(name in os.environ for name in ("RANK", "WORLD_SIZE", "MASTER_ADDR"))
-
-
 def is_main_process() -> bool:
     """Whether this is rank 0, or the only process. It can be asked before, during and after training."""
     if in_process_group():
         return dist.get_rank() == 0
-    return not under_torchrun() or int(os.environ["RANK"]) == 0
+    return (launch := launched()) is None or launch.rank == 0
 
 
 def gather(tensor: torch.Tensor, group: Any = None) -> list[torch.Tensor]:
@@ -99,6 +98,19 @@ class Team:
         self.tally()
         return self._all_gather(value) if self.size > 1 else [value]
 
+    def to_main(self, value: T) -> list[T]:
+        """Every process's value on rank 0, and nothing on the others."""
+        self.tally()
+        if self.size == 1:
+            return [value]
+        values: Any = [None] * self.size if self.is_main else None
+        dist.gather_object(value, values, 0, self._channel)
+        return values or []
+
+    def count_here(self) -> int:
+        """How many of the processes are on this machine."""
+        return self.share(socket.gethostname()).count(socket.gethostname())
+
     def from_main(self, value: T) -> T:
         """Rank 0's value."""
         self.tally()
@@ -155,44 +167,24 @@ class Team:
         return values
 
 
-def uses_cuda(accelerator: str) -> bool:
-    if accelerator == "cuda" and not torch.cuda.is_available():
-        raise InputError("trainer.accelerator=cuda, but PyTorch finds no GPU.")
-    return accelerator != "cpu" and torch.cuda.is_available()
-
-
 @contextmanager
-def join_team(accelerator: str, init_method: str | None = None) -> Iterator[Team]:
-    """Join the process group that exists or that the environment describes, or else work alone."""
-    device = _own_device() if uses_cuda(accelerator) else torch.device("cpu")
-    if not in_process_group() and (init_method or under_torchrun()):
+def join_team(config: TrainerConfig, launch: Launch | None = None) -> Iterator[Team]:
+    """Join the process group that exists or that a launcher describes, or else work alone."""
+    launch = launch or launched()
+    # Whoever made the group may have chosen already, as Ray Train does.
+    chosen = in_process_group() and torch.cuda.is_initialized()
+    device = take_device(config, launch.local_rank if launch and not chosen else None)
+    if launch and not in_process_group():
         # Left open: torchrun's store cannot serve a second group, and a script may go on to `test`.
-        dist.init_process_group(
-            "nccl" if device.type == "cuda" else "gloo",
-            init_method=init_method,
-            rank=int(os.environ["RANK"]),
-            world_size=int(os.environ["WORLD_SIZE"]),
-        )
+        backend = "nccl" if device.type == "cuda" else "gloo"
+        dist.init_process_group(backend, launch.meeting_point, rank=launch.rank, world_size=launch.size)
         atexit.register(_leave_group)
     team = Team(device)
     with team.failing_together():
+        require_own_gpus(team.share(name_of(device)))
         yield team
 
 
 def _leave_group() -> None:
     if in_process_group():
         dist.destroy_process_group()
-
-
-def _own_device() -> torch.device:
-    # Whoever made the group may have chosen already, as Ray Train does.
-    chosen = in_process_group() and torch.cuda.is_initialized()
-    if "LOCAL_RANK" in os.environ and not chosen:
-        index, count = int(os.environ["LOCAL_RANK"]), torch.cuda.device_count()
-        if index >= count:
-            raise InputError(
-                f"There are more training processes than GPUs ({count}). "
-                "Lower trainer.devices, or set trainer.accelerator=cpu."
-            )
-        torch.cuda.set_device(index)
-    return torch.device("cuda", torch.cuda.current_device())

@@ -11,8 +11,8 @@ from planner.support.progress import Advance, progress
 from planner.trainer.aggregation import WeightedMeans, flatten, join, read_rows, scalar, step_values
 from planner.trainer.config import TrainerConfig
 from planner.trainer.distributed import Team
-from planner.trainer.feeds import Feed, with_more
-from planner.trainer.loading import to_device
+from planner.trainer.feeds import Feed
+from planner.trainer.loading import prefetched
 from planner.trainer.metrics import MetricSet
 from planner.trainer.runtime import autocast
 from planner.trainer.task import Step, Task
@@ -28,7 +28,7 @@ def progress_on_main(team: Team, label: str, total: int | None) -> AbstractConte
 
 def run_step(step: Callable[[Any], Step], batch: Any, config: TrainerConfig, device: torch.device) -> Step:
     with autocast(config, device):
-        result = step(to_device(batch, device))
+        result = step(batch)
     if not isinstance(result, Step):
         raise InputError(f"{step.__qualname__} must return a Step, but returned {type(result).__name__}.")
     return result
@@ -64,7 +64,7 @@ def _measure(
 ) -> dict[str, float]:
     metrics = MetricSet(task.metrics, team)
     sizes, rows = [], []
-    with closing(with_more(feed.steps())) as steps:
+    with closing(prefetched(feed.steps(), team.device)) as steps:
         for batches, more in steps:
             for batch in batches:
                 step = run_step(task.validation_step, batch, config, team.device)

@@ -3,8 +3,7 @@
 import inspect
 import logging
 import math
-from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any, Literal, TypeGuard
 
@@ -135,13 +134,3 @@ def _check_stream_function(function: Any, split: Split) -> None:
             f"The {split} data ({type(function).__name__}) must be Samples, an iterable of batches, "
             "or a function from (rank, process count) to such an iterable."
         ) from None
-
-
-def with_more(steps: Steps) -> Generator[tuple[list[Any], bool], None, None]:
-    """Each step and whether another follows; then empty steps for ever, while other processes finish."""
-    with closing(steps):
-        current = next(steps, None)
-        while True:
-            following = next(steps, None)
-            yield current or [], following is not None
-            current = following

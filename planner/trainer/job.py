@@ -7,6 +7,7 @@ from pathlib import Path
 from planner.trainer.config import TrainerConfig
 from planner.trainer.distributed import Team
 from planner.trainer.feeds import Feed, Split, make_feed
+from planner.trainer.hook import Hook
 from planner.trainer.loading import Loader, load_locally
 from planner.trainer.loggers import Logger
 from planner.trainer.task import Data, Task
@@ -35,6 +36,7 @@ class Job:
     task: Task
     data: Mapping[Split, Data]
     until_step: int | None = None
+    hook: Hook | None = None
 
     def feed(self, split: Split, team: Team, host: Host) -> Feed:
         return make_feed(self.data[split], split, self.config, team, self.seed, host.load)

@@ -7,21 +7,22 @@ import pickle
 import signal
 import tempfile
 import time
-import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from logging.handlers import QueueHandler
 from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import torch
 
 from planner.support.errors import InputError
+from planner.support.launcher import Launch
 from planner.support.ray_cluster import LOOPBACK_INTERFACE
 from planner.support.workers import exit_with_parent
 from planner.trainer.distributed import PeerError, Team, join_team
+from planner.trainer.failure import Failure, how_it_ended
 from planner.trainer.job import Host, Job
 from planner.trainer.signals import STOP_SIGNALS, stop_requests
 
@@ -30,26 +31,6 @@ Work = Callable[[Job, Team, Host], T]
 
 _GRACE_S = 2.0  # after one failure, how long to listen for the one that caused it
 _EXIT_S = 60.0  # after success, how long exit handlers may take, such as a logger's last upload
-
-
-class Failure(NamedTuple):
-    """An error on its way from one process to another."""
-
-    error: Exception
-    trace: str
-
-    @classmethod
-    def of(cls, error: Exception, rank: int) -> "Failure":
-        trace = f"On rank {rank}:\n{''.join(traceback.format_exception(error))}"
-        try:
-            return cls(pickle.loads(pickle.dumps(error)), trace)
-        except Exception:
-            return cls(RuntimeError(f"{type(error).__name__}: {error}"), trace)
-
-    def exception(self) -> Exception:
-        if self.trace and not isinstance(self.error, InputError):
-            self.error.add_note(self.trace)
-        return self.error
 
 
 def launch(work: Work[T], job: Job) -> T:
@@ -121,12 +102,7 @@ def _supervise(processes: list[BaseProcess], pipes: list[Connection], should_sto
                     else:
                         ends[rank] = message
             if rank not in ends and exit_code is not None:
-                how = (
-                    f"was killed by signal {-exit_code}"
-                    if exit_code < 0
-                    else f"exited with status {exit_code}"
-                )
-                ends[rank] = Failure(ChildProcessError(f"Rank {rank} {how}."), "")
+                ends[rank] = Failure(ChildProcessError(f"Rank {rank} {how_it_ended(exit_code)}."), "")
         if any(isinstance(end, Failure) for end in ends.values()):
             deadline = min(deadline, time.monotonic() + _GRACE_S)
 
@@ -153,12 +129,13 @@ def _run_rank(rank: int, size: int, store: str, pipe: Any, threads: int, level: 
         signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
         try:
             work, job = pickle.loads(pipe.recv_bytes())
-            with join_team(job.config.accelerator, store) as team:
+            with join_team(job.config, Launch(rank, size, rank, store)) as team:
                 try:
                     end = work(job, team, Host(should_stop))
                 except Exception as error:
-                    pipe.send(Failure.of(error, rank))  # at once, since telling the other ranks may wait
+                    # At once, since telling the other ranks may wait.
+                    pipe.send(Failure.of(error, f"On rank {rank}"))
                     raise
         except Exception as error:
-            end = Failure.of(error, rank)
+            end = Failure.of(error, f"On rank {rank}")
         pipe.send(end)

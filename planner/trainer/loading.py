@@ -1,19 +1,13 @@
-"""Building a plan's batches ahead of time, and moving them to the device."""
+"""Building a plan's batches, and moving them to the device ahead of their step."""
 
-import os
-import signal
-import sys
 from collections.abc import Callable, Generator, Mapping
-from functools import partial
+from contextlib import closing
 from typing import Any
 
 import torch
-from torch.utils.data import DataLoader, Dataset
 
-from planner.support.errors import InputError
-from planner.support.workers import exit_with_parent
+from planner.trainer.loader_processes import built_by_workers
 from planner.trainer.sampling import Plan
-from planner.trainer.signals import STOP_SIGNALS
 
 Steps = Generator[list[Any], None, None]
 """For each step, this process's batches: usually one, but there may be several or none."""
@@ -23,59 +17,49 @@ Loader = Callable[[Plan, int, torch.device], Steps]
 
 def load_locally(plan: Plan, workers: int, device: torch.device) -> Steps:
     """Build the steps in order: in worker processes if there are any, and pinned if for a GPU."""
-    loader = DataLoader(
-        PlanSteps(plan),
-        batch_size=None,
-        collate_fn=_unchanged,
-        num_workers=workers,
-        pin_memory=device.type == "cuda",
-        worker_init_fn=partial(_start_worker, os.getpid()),
-        multiprocessing_context="fork" if workers and sys.platform == "linux" else None,
-        generator=torch.Generator(),  # else starting an epoch would draw from the model's generator
-    )
-    steps = iter(loader)
-    try:
-        for step in steps:
-            if isinstance(step, InputError):
-                raise step
-            yield step
-    finally:
-        if workers:  # at exit they would only be sent SIGTERM, which they ignore
-            steps._shutdown_workers()  # type: ignore[attr-defined]
+    if workers:
+        return built_by_workers(plan, workers, pin=device.type == "cuda")
+    return (pinned_for(device, plan[step]) for step in range(len(plan)))
 
 
-class PlanSteps(Dataset):
-    def __init__(self, plan: Plan) -> None:
-        self.plan = plan
+def prefetched(steps: Steps, device: torch.device) -> Generator[tuple[list[Any], bool], None, None]:
+    """Each step on the device, and whether another follows; then empty steps, while other processes finish.
 
-    def __len__(self) -> int:
-        return len(self.plan)
+    A GPU copies the following step on a stream of its own, while it computes this one.
+    """
+    streams = torch.get_device_module(device)
+    copying = streams.Stream()
 
-    def __getitem__(self, step: int) -> list[Any] | InputError:
-        try:
-            return self.plan[step]
-        except InputError as error:
-            return error  # if raised, DataLoader would bury its message in a traceback
+    def fetch() -> list[Any] | None:
+        step = next(steps, None)
+        # The copy may reuse the memory of earlier batches, so the work on those must be over.
+        copying.wait_stream(streams.current_stream())
+        with streams.stream(copying):
+            return to_device(step, device)
 
-
-def _unchanged(step: Any) -> Any:
-    return step
-
-
-def _start_worker(parent_pid: int, _worker: int) -> None:
-    # These signals reach a job's every process, and the trainer needs its workers until it has saved.
-    for number in STOP_SIGNALS:
-        signal.signal(number, signal.SIG_IGN)
-    exit_with_parent(parent_pid)
+    with closing(steps):
+        following = fetch()
+        while True:
+            streams.current_stream().wait_stream(copying)
+            current, following = following, fetch()
+            yield current or [], following is not None
 
 
 def to_device(batch: Any, device: torch.device) -> Any:
-    """Move anything with a `to` method, also within dictionaries, lists and tuples."""
-    if hasattr(batch, "to"):
-        return batch.to(device, non_blocking=device.type == "cuda")
+    return _each(batch, "to", device, non_blocking=device.type == "cuda")
+
+
+def pinned_for(device: torch.device, step: list[Any]) -> list[Any]:
+    return _each(step, "pin_memory") if device.type == "cuda" else step
+
+
+def _each(batch: Any, method: str, *arguments: Any, **options: Any) -> Any:
+    """Call a method on anything that has it, also within dictionaries, lists and tuples."""
+    if hasattr(batch, method):
+        return getattr(batch, method)(*arguments, **options)
     if isinstance(batch, Mapping):
-        return {key: to_device(value, device) for key, value in batch.items()}
+        return {key: _each(value, method, *arguments, **options) for key, value in batch.items()}
     if isinstance(batch, tuple | list):
-        moved = [to_device(value, device) for value in batch]
-        return getattr(batch, "_make", type(batch))(moved)
+        parts = [_each(value, method, *arguments, **options) for value in batch]
+        return getattr(batch, "_make", type(batch))(parts)
     return batch

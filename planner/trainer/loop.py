@@ -12,9 +12,11 @@ from planner.support.progress import Advance
 from planner.trainer.checkpoints import badness, load_weights, make_checkpoint, plain_metadata
 from planner.trainer.distributed import Team
 from planner.trainer.evaluation import Interrupted, evaluate, progress_on_main, run_step
-from planner.trainer.feeds import SampleFeed, with_more
+from planner.trainer.feeds import SampleFeed
+from planner.trainer.hook import Pause
 from planner.trainer.job import Host, Job
 from planner.trainer.ledger import Entry, Ledger
+from planner.trainer.loading import prefetched
 from planner.trainer.optimization import Updater
 from planner.trainer.output import Output
 from planner.trainer.resume import describe_run
@@ -66,7 +68,7 @@ class Position:
 class Loop:
     def __init__(self, job: Job, team: Team, host: Host, output: Output) -> None:
         self.task, self.config, self.seed = job.task, job.config, job.seed
-        self.team, self.host, self.output = team, host, output
+        self.team, self.host, self.output, self.hook = team, host, output, job.hook
         self.train = job.feed("train", team, host)
         self.val = job.feed("val", team, host) if "val" in job.data and job.config.limit_val_batches else None
         self.validates = self.val is not None or type(job.task).evaluate is not Task.evaluate
@@ -93,6 +95,8 @@ class Loop:
             try:
                 if at.validation_due:
                     self._validate()
+                if not self._stop_reason():
+                    self._run_hook()
                 while not (reason := self._stop_reason()):
                     self._train_epoch()
                 if reason == "until_step":
@@ -113,7 +117,7 @@ class Loop:
             self.ledger.epoch.take()
             start = 0
 
-        with closing(with_more(self.train.steps(epoch, start))) as steps:
+        with closing(prefetched(self.train.steps(epoch, start), self.team.device)) as steps:
             for count, (batches, more) in enumerate(steps):
                 entries = self._accumulate(batches)
                 samples, any_more, signalled, late = self.team.tally(
@@ -146,8 +150,23 @@ class Loop:
                     self._validate()
                 elif config.checkpoint_every_steps and at.step % config.checkpoint_every_steps == 0:
                     self._save(report=True)
-                if at.epoch_done or self._stop_reason():
+                if self._stop_reason():
                     return
+                if self.hook and at.step in self.hook.steps:
+                    self._save(report=True)
+                    self._run_hook()
+                    if isinstance(self.train, SampleFeed):
+                        return  # the batches built ahead are of the data as it was
+                if at.epoch_done:
+                    return
+
+    def _run_hook(self) -> None:
+        if self.hook:
+            with separate_randomness(self.team.device, self.seed, self.team.rank, self.at.step):
+                self.hook(Pause(self.at.step, self.host.should_stop, self.team))
+            if self.team.tally(self.host.should_stop())[0]:
+                self._save(report=True)
+                raise Interrupted
 
     def _accumulate(self, batches: list[Any]) -> list[Entry]:
         self.updater.start_step()

@@ -16,16 +16,18 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 import torch
-from torch.utils.data._utils.pin_memory import pin_memory
 
+from planner.support.environment import environment
 from planner.support.errors import InputError
 from planner.support.files import atomic_write
-from planner.support.ray_cluster import environment, ray_session
+from planner.support.ray_cluster import ray_session
+from planner.support.workers import usable_cores
 from planner.trainer.checkpoints import LAST
 from planner.trainer.distributed import join_team
+from planner.trainer.failure import Failure
 from planner.trainer.job import Host, Job
-from planner.trainer.launch import Failure, Work
-from planner.trainer.loading import PlanSteps, Steps
+from planner.trainer.launch import Work
+from planner.trainer.loading import Steps, pinned_for
 from planner.trainer.output import make_output_dir
 from planner.trainer.sampling import Plan
 from planner.trainer.signals import stop_requests
@@ -69,11 +71,13 @@ def _restore(last: Path) -> None:
             file.write(Path(folder, LAST).read_bytes())
 
 
-def launch_on_ray(work: Work[T], job: Job, address: str | None) -> T:
+def launch_on_ray(work: Work[T], job: Job, address: str | None, on_cuda: bool) -> T:
     """Run `work` on `devices` Ray Train workers and return rank 0's result, or raise the first error."""
     config = job.config
     job = replace(job, output_dir=make_output_dir(job.output_dir.resolve()))
-    slots = config.devices * (1 + max(config.loader_workers, 1))
+    slots = max(
+        config.devices * (1 + max(config.loader_workers, 1)), usable_cores()
+    )  # a hook may use the rest
     with (
         ray_session(address, slots),
         tempfile.TemporaryDirectory(prefix=".ray-", dir=job.output_dir) as scratch,
@@ -84,16 +88,11 @@ def launch_on_ray(work: Work[T], job: Job, address: str | None) -> T:
         from ray.train import CheckpointConfig, LoggingConfig, RunConfig, ScalingConfig
         from ray.train.torch import TorchTrainer
 
-        has_gpus = ray.cluster_resources().get("GPU", 0) > 0
-        if config.accelerator == "cuda" and not has_gpus:
-            raise InputError("trainer.accelerator=cuda, but the Ray cluster has no GPU.")
         level = logging.getLogger("planner.trainer").getEffectiveLevel()
         worker: Any = partial(_run_worker, work, ray.put(job), Path(scratch), level)
         trainer: Any = TorchTrainer(
             worker,
-            scaling_config=ScalingConfig(
-                num_workers=config.devices, use_gpu=has_gpus and config.accelerator != "cpu"
-            ),
+            scaling_config=ScalingConfig(num_workers=config.devices, use_gpu=on_cuda),
             run_config=RunConfig(
                 storage_path=scratch,
                 checkpoint_config=CheckpointConfig(num_to_keep=1),
@@ -131,13 +130,13 @@ def _run_worker(work: Work[T], job_reference: Any, scratch: Path, level: int) ->
     logging.getLogger("ray.data").setLevel(logging.WARNING)
     job = ray.get(job_reference)
     try:
-        with join_team(job.config.accelerator) as team:
+        with join_team(job.config) as team:
             if not scratch.is_dir():
                 raise InputError(f"output_dir={job.output_dir} must be on storage that all Ray nodes share.")
             host = ray_host((scratch / "stop").exists)
             return work(job, team, replace(host, load=_load_with_ray_data))
     except InputError as error:
-        return Failure.of(error, ray.train.get_context().get_world_rank())
+        return Failure(error, "")
 
 
 def _load_with_ray_data(plan: Plan, workers: int, device: torch.device) -> Steps:
@@ -163,13 +162,20 @@ def _load_with_ray_data(plan: Plan, workers: int, device: torch.device) -> Steps
             step = pickle.loads(data)
             if isinstance(step, InputError):
                 raise step
-            yield pin_memory(step) if device.type == "cuda" else step
+            yield pinned_for(device, step)
 
 
 def _build_steps(block: Mapping[str, Any], plan: Any) -> pa.Table:
     import ray
 
-    steps = PlanSteps(ray.get(plan) if isinstance(plan, ray.ObjectRef) else plan)
-    indices = (range(first, min(first + _STEPS_A_BLOCK, len(steps))) for first in block["first"])
-    built = [pickle.dumps(steps[index]) for index in chain(*indices)]
+    plan = ray.get(plan) if isinstance(plan, ray.ObjectRef) else plan
+    indices = (range(first, min(first + _STEPS_A_BLOCK, len(plan))) for first in block["first"])
+    built = [pickle.dumps(_step_or_error(plan, index)) for index in chain(*indices)]
     return pa.table({"step": pa.array(built, pa.large_binary())})
+
+
+def _step_or_error(plan: Plan, step: int) -> list[Any] | InputError:
+    try:
+        return plan[step]
+    except InputError as error:
+        return error  # if raised, Ray Data would bury its message in a traceback

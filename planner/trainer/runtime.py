@@ -74,6 +74,7 @@ def kernel_settings(config: TrainerConfig, device: torch.device) -> Iterator[Non
             undo.callback(torch.use_deterministic_algorithms, False)
             switch(torch.utils.deterministic, "fill_uninitialized_memory", False)
         if on_cuda:
-            switch(torch.backends.cuda.matmul, "allow_tf32", config.tf32)
-            switch(torch.backends.cudnn, "allow_tf32", config.tf32)
+            cudnn: Any = torch.backends.cudnn
+            for owner in (torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn):
+                switch(owner, "fp32_precision", "tf32" if config.tf32 else "ieee")
         yield

@@ -55,6 +55,10 @@ class Task(ABC):
         """Nested scores that do not come from batches. Runs at each validation, on rank 0 alone."""
         return {}
 
+    def compile(self) -> None:
+        """Called under `trainer.compile`, in each process. Override it to compile the losses too."""
+        self.model.compile(dynamic=True)  # in place, so that the weights keep their names
+
 
 @runtime_checkable
 class Samples(Protocol):

@@ -1,19 +1,25 @@
 """The public entry point, which decides where a run's processes come from."""
 
-import os
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
+import torch
+
 from planner.support.errors import InputError
+from planner.support.gpus import local_gpus, ray_gpus
+from planner.support.launcher import is_requeued, launched
 from planner.trainer.checkpoints import LAST, load_checkpoint, load_weights
+from planner.trainer.compiling import compiled
 from planner.trainer.config import TrainerConfig
-from planner.trainer.distributed import Team, in_process_group, join_team, under_torchrun
+from planner.trainer.devices import announce, uses_cuda
+from planner.trainer.distributed import Team, in_process_group, join_team
 from planner.trainer.evaluation import Interrupted, evaluate, progress_on_main
 from planner.trainer.feeds import Split, is_samples
+from planner.trainer.hook import Hook
 from planner.trainer.job import Host, Job
 from planner.trainer.launch import Work, launch
 from planner.trainer.loggers import History, Logger
@@ -31,7 +37,7 @@ class Trainer:
     """Trains and tests tasks, writing metrics and checkpoints under `output_dir`.
 
     With `devices` above 1 it starts that many processes, and with `executor="ray"` that many Ray Train
-    workers: on the cluster at `ray_address`, or else on a private local Ray. Under torchrun, or inside
+    workers: on the cluster at `ray_address`, or else on a private local Ray. Under torchrun or srun, or inside
     a Ray Train function, it joins the processes that are already there.
     """
 
@@ -54,14 +60,21 @@ class Trainer:
         self._executor, self._ray_address = executor, ray_address
 
     def fit(
-        self, task: Task, train: Data, val: Data | None = None, *, until_step: int | None = None
+        self,
+        task: Task,
+        train: Data,
+        val: Data | None = None,
+        *,
+        until_step: int | None = None,
+        hook: Hook | None = None,
     ) -> FitResult:
         """Train until a limit or a signal. Afterwards `task.model` has the last weights.
 
-        `until_step` saves and returns there without validating, for the run to be resumed.
+        `until_step` saves and returns there without validating, for the run to be resumed. A `hook` runs
+        between steps instead, with no need to resume.
         """
         data: dict[Split, Data] = {"train": train} if val is None else {"train": train, "val": val}
-        result = self._run(_fit, task, data, until_step)
+        result = self._run(_fit, task, data, until_step=until_step, hook=hook)
         if self._starts_processes():
             _load(task, self.output_dir / "checkpoints" / LAST)
         return result
@@ -76,22 +89,48 @@ class Trainer:
             raise KeyboardInterrupt
         return metrics
 
+    @contextmanager
+    def preparing(self) -> Iterator[Team]:
+        """The processes that are there before the run starts. It first makes sure that the run has its devices."""
+        if self._starts_processes():
+            self._uses_cuda()
+            yield Team(torch.device("cpu"))
+        else:
+            with self._joined() as team:
+                yield team
+
     def _starts_processes(self) -> bool:
-        joins = in_process_group() or under_torchrun()
+        joins = in_process_group() or launched()
         return not joins and (self._executor == "ray" or self.config.devices > 1)
 
-    def _run(self, work: Work[T], task: Task, data: dict[Split, Data], until_step: int | None = None) -> T:
-        job = Job(self.config, self.output_dir, self._seed, self._loggers, task, data, until_step)
-        if self._starts_processes():
-            job = replace(job, data={split: self._shared_out(each, split) for split, each in data.items()})
-            return (
-                launch_on_ray(work, job, self._ray_address) if self._executor == "ray" else launch(work, job)
-            )
-        with stop_requests() as should_stop, join_team(self.config.accelerator) as team:
-            if self.config.devices not in (1, team.size, int(os.environ.get("LOCAL_WORLD_SIZE", 1))):
+    def _uses_cuda(self) -> bool:
+        """Whether the processes that this trainer starts will."""
+        config = self.config
+        if self._executor == "ray" and config.accelerator != "cpu":
+            return uses_cuda(config, ray_gpus(self._ray_address), config.devices, "the Ray cluster")
+        return uses_cuda(config, local_gpus(), config.devices)
+
+    @contextmanager
+    def _joined(self) -> Iterator[Team]:
+        with join_team(self.config) as team:
+            if self.config.devices not in (1, team.size, team.count_here()):
                 raise InputError(
                     f"trainer.devices={self.config.devices}, but the launcher started {team.size} processes."
                 )
+            yield team
+
+    def _run(self, work: Work[T], task: Task, data: dict[Split, Data], **options: Any) -> T:
+        config = replace(self.config, resume=True) if is_requeued() else self.config
+        job = Job(config, self.output_dir, self._seed, self._loggers, task, data, **options)
+        if self._starts_processes():
+            job = replace(job, data={split: self._shared_out(each, split) for split, each in data.items()})
+            announce(config, on_cuda := self._uses_cuda(), config.devices)
+            if self._executor == "ray":
+                return launch_on_ray(work, job, self._ray_address, on_cuda)
+            return launch(work, job)
+        with stop_requests() as should_stop, self._joined() as team:
+            if team.is_main:
+                announce(config, team.device.type == "cuda", team.size)
             return work(job, team, ray_host(should_stop) if inside_ray_train() else Host(should_stop))
 
     def _shared_out(self, data: Data, split: Split) -> Data:
@@ -119,10 +158,11 @@ def _load(task: Task, path: Path) -> tuple[int, int]:
 @contextmanager
 def _model_ready(job: Job, team: Team) -> Iterator[None]:
     job.task.model.to(team.device)
-    if job.config.compile:
-        job.task.model.compile(dynamic=True)  # in place, so that the weights keep their names
     try:
-        with kernel_settings(job.config, team.device):
+        with (
+            kernel_settings(job.config, team.device),
+            compiled(job.task) if job.config.compile else nullcontext(),
+        ):
             yield
     finally:
         job.task.model.zero_grad()

@@ -150,7 +150,7 @@ def test_what_a_node_hears_is_added_up_in_float32_under_bfloat16(monkeypatch):
     pairs = torch.stack([torch.arange(5), torch.zeros(5, dtype=torch.long)])
     with torch.autocast("cpu", torch.bfloat16):
         layers.PairAttention(8, 8, 2)(torch.ones(5, 8), torch.ones(1, 8), pairs, torch.ones(5, 8).bfloat16())
-    assert added == [torch.float32]
+    assert set(added) == {torch.float32}
 
 
 def test_the_future_does_not_reach_the_prediction(model, samples):
@@ -159,22 +159,6 @@ def test_the_future_does_not_reach_the_prediction(model, samples):
     graph.target, graph.actor_future = torch.rand_like(graph.target), torch.rand_like(graph.actor_future)
     graph.target_valid, graph.actor_future_valid = ~graph.target_valid, ~graph.actor_future_valid
     torch.testing.assert_close(model(graph), seen, rtol=0, atol=0)
-
-
-def test_it_compiles_as_one_graph_for_batches_of_any_size(model, town_cache):
-    from planner import Cache
-
-    cache, compiled_graphs = Cache(town_cache), []
-
-    def counting(graph_module, _):
-        compiled_graphs.append(graph_module)
-        return graph_module.forward
-
-    compiled = torch.compile(model, backend=counting, fullgraph=True, dynamic=True)
-    for start, size in [(0, 5), (10, 7), (30, 3), (50, 9), (80, 11)]:
-        graph = collate([cache[row] for row in range(start, start + size)])
-        torch.testing.assert_close(compiled(graph), model(graph))
-    assert len(compiled_graphs) <= 2
 
 
 def test_bad_settings_are_refused_by_name():

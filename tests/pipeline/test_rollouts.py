@@ -77,8 +77,8 @@ def test_the_steps_that_led_into_danger_are_all_kept():
 def test_a_stored_state_is_what_the_model_saw_there(town, checkpoint, tmp_path):
     model, logs = load_model(checkpoint), [town.logs[0].name]
     wanted = ScenarioFilter(log_names=logs, limit_total_scenarios=1, shuffle=True)
-    practice = Practice(RolloutTraining(scenarios=1), town, wanted, tmp_path, Workers(), 0)
-    practice._practise(model, 0, tmp_path / "0.npz")
+    practice = Practice(RolloutTraining(scenarios=1), model, town, wanted, tmp_path, Workers(), 0)
+    practice._practise(0, tmp_path / "0.npz", Workers())
     stored = Round(tmp_path / "0.npz")
     (scenario,) = select(town, wanted, Needs.simulation())
     simulation, planner = Simulation(cut_episodes(town, [scenario], 2.2)), NetworkPlanner(model)
@@ -109,11 +109,11 @@ def test_a_run_that_is_stopped_between_rounds_resumes_exactly(town, town_cache, 
     fit("whole")
     practise, steps = Practice._practise, []
 
-    def interrupted_once(self, model, step, path):
+    def interrupted_once(self, step, path, workers):
         steps.append(step)
         if steps == [1, 3]:
             raise KeyboardInterrupt
-        practise(self, model, step, path)
+        practise(self, step, path, workers)
 
     monkeypatch.setattr(Practice, "_practise", interrupted_once)
     with pytest.raises(KeyboardInterrupt):

@@ -92,7 +92,8 @@ def task(number):
     return number
 
 if depth < 2:  # a brake, should workers start workers
-    print([type(result).__name__ for _, result in Workers(2).run(task, range(2))])
+    results = [result for _, result in Workers(2).run(task, range(2))]
+    print(results[0], [type(result).__name__ for result in results])
 """
 
 

@@ -1,0 +1,31 @@
+"""How one process tells another what went wrong."""
+
+import pickle
+import traceback
+from typing import NamedTuple
+
+from planner.support.errors import InputError
+
+
+class Failure(NamedTuple):
+    """An error on its way from one process to another."""
+
+    error: Exception
+    trace: str
+
+    @classmethod
+    def of(cls, error: Exception, where: str) -> "Failure":
+        trace = f"{where}:\n{''.join(traceback.format_exception(error))}"
+        try:
+            return cls(pickle.loads(pickle.dumps(error)), trace)
+        except Exception:
+            return cls(RuntimeError(f"{type(error).__name__}: {error}"), trace)
+
+    def exception(self) -> Exception:
+        if self.trace and not isinstance(self.error, InputError):
+            self.error.add_note(self.trace)
+        return self.error
+
+
+def how_it_ended(exit_code: int) -> str:
+    return f"was killed by signal {-exit_code}" if exit_code < 0 else f"exited with status {exit_code}"

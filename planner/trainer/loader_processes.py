@@ -1,0 +1,133 @@
+"""Processes that build batches. They send them over sockets, so no shared memory can run out."""
+
+import io
+import multiprocessing
+import os
+import pickle
+import signal
+import socket
+import sys
+from collections import deque
+from collections.abc import Generator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from itertools import islice
+from multiprocessing.process import BaseProcess
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from planner.support.workers import exit_with_parent
+from planner.trainer.failure import Failure, how_it_ended
+from planner.trainer.runtime import seed_generators
+from planner.trainer.sampling import Plan
+from planner.trainer.signals import STOP_SIGNALS
+
+_STEPS_AHEAD = 2  # besides the one that each worker holds ready
+_LENGTH_BYTES = 8
+_SOCKET_BYTES = 1 << 20
+
+
+def built_by_workers(plan: Plan, count: int, pin: bool) -> Generator[list[Any], None, None]:
+    """The plan's steps in order. A thread receives them, straight into pinned memory if asked."""
+    workers: list[_Worker] = []
+    # Pinning memory from a new thread would otherwise open a context on the first GPU.
+    own_gpu = partial(torch.cuda.set_device, torch.cuda.current_device()) if pin else None
+    receiver = ThreadPoolExecutor(1, initializer=own_gpu)
+    try:
+        for first in range(min(count, len(plan))):
+            workers.append(_Worker(plan, range(first, len(plan), count)))
+        asked = (receiver.submit(_receive, workers[step % count].channel, pin) for step in range(len(plan)))
+        coming = deque(islice(asked, _STEPS_AHEAD))
+        for step in range(len(plan)):
+            coming.extend(islice(asked, 1))
+            yield workers[step % count].checked(coming.popleft())
+    finally:
+        for worker in workers:
+            worker.process.kill()
+            with suppress(OSError):  # macOS refuses once the other end has closed
+                worker.channel.shutdown(socket.SHUT_RDWR)
+        receiver.shutdown(cancel_futures=True)
+        for worker in workers:
+            worker.process.join()
+            worker.process.close()
+            worker.channel.close()
+
+
+class _Worker:
+    def __init__(self, plan: Plan, steps: range) -> None:
+        context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else None)
+        self.channel, theirs = socket.socketpair()
+        with theirs:
+            theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SOCKET_BYTES)
+            self.process: BaseProcess = context.Process(
+                target=_build, args=(plan, steps, theirs, os.getpid()), daemon=True
+            )
+            self.process.start()
+
+    def checked(self, received: Future) -> list[Any]:
+        try:
+            step = received.result()
+        except EOFError:
+            self.process.join()
+            raise ChildProcessError(f"A loader worker {how_it_ended(self.process.exitcode or 0)}.") from None
+        if isinstance(step, Failure):
+            raise step.exception()
+        return step
+
+
+def _build(plan: Plan, steps: range, channel: socket.socket, parent_pid: int) -> None:
+    # These signals reach a job's every process, and the trainer needs its workers until it has saved.
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+    exit_with_parent(parent_pid)
+    torch.set_num_threads(1)
+    seed_generators(int(plan.seeds[0]), plan.rank, steps[0])
+    try:
+        for step in steps:
+            _send(channel, plan[step])
+    except Exception as error:
+        _send(channel, Failure.of(error, "In a loader worker"))
+
+
+def _send(channel: socket.socket, value: Any) -> None:
+    """A pickle that leaves out the tensors, and then their bytes."""
+    tensors, outline = [], io.BytesIO()
+
+    class Pickler(pickle.Pickler):
+        def persistent_id(self, part: Any) -> Any:
+            is_dense = type(part) is Tensor and part.layout == torch.strided and part.is_contiguous()
+            if not (is_dense and part.is_cpu and part.numel()) or part.requires_grad:
+                return None
+            tensors.append(_bytes_of(part))
+            return tuple(part.shape), part.dtype
+
+    Pickler(outline, pickle.HIGHEST_PROTOCOL).dump(value)
+    channel.sendall(outline.tell().to_bytes(_LENGTH_BYTES) + outline.getvalue())
+    for data in tensors:
+        channel.sendall(data)
+
+
+def _receive(channel: socket.socket, pin: bool) -> Any:
+    def filled(buffer: Any) -> Any:
+        rest = memoryview(buffer)
+        while rest:
+            if not (count := channel.recv_into(rest, 0, socket.MSG_WAITALL)):
+                raise EOFError
+            rest = rest[count:]
+        return buffer
+
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, layout: Any) -> Tensor:
+            tensor = torch.empty(layout[0], dtype=layout[1], pin_memory=pin)
+            filled(_bytes_of(tensor))
+            return tensor
+
+    length = int.from_bytes(filled(bytearray(_LENGTH_BYTES)))
+    return Unpickler(io.BytesIO(filled(bytearray(length)))).load()
+
+
+def _bytes_of(tensor: Tensor) -> memoryview:
+    return tensor.as_strided([tensor.numel()], [1]).view(torch.uint8).numpy().data
