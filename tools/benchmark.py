@@ -20,6 +20,7 @@ SECTIONS = {
     "loader": "training",
     "cuda": "cuda",
     "scale": "scale",
+    "checkout": "checkout",
 }
 
 
@@ -39,10 +40,21 @@ def existing(text: str) -> Path:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("sections", nargs="*", help=f"any of {', '.join(SECTIONS)}; by default all but scale")
+    add(
+        "sections",
+        nargs="*",
+        help=f"any of {', '.join(SECTIONS)}; by default all but the last two, or checkout if one is given",
+    )
     add("--peer-python", type=existing, help="an interpreter that imports nuplan, and tuplan_garage for pdm")
     add(
         "--peer-source", type=existing, action="append", default=[], help="a folder to add to its import path"
+    )
+    add("--checkout", type=existing, help="an earlier checkout of planner, to compare with")
+    add(
+        "--no-compile",
+        dest="compiled",
+        action="store_false",
+        help="leave out its compiled step, which takes minutes",
     )
     add("--logs", type=existing, help="a folder of nuPlan logs to use in place of the generated towns")
     add("--maps", type=existing, help="their map folder")
@@ -53,18 +65,24 @@ def parse_arguments() -> argparse.Namespace:
         ("samples", 200, "samples to cache, and batches to load"),
         ("batch-size", 16, "samples in a training step"),
         ("repeats", 3, "timings to take the median of"),
-        ("scale", 1_000_000, "samples in the section scale, and a thousandth as many scenarios in memory"),
+        (
+            "scale",
+            1_000_000,
+            "samples in the sections scale and checkout, and a thousandth as many scenarios in memory",
+        ),
     ):
         add(f"--{name}", type=positive, default=default, help=f"{text} (default: {default:,})")
     options = parser.parse_intermixed_args()
     if unknown := [name for name in options.sections if name not in SECTIONS]:
         parser.error(f"no section is called {unknown[0]}; choose from {', '.join(SECTIONS)}")
+    if options.checkout and not (options.checkout / "tools/benchmarks/training.py").exists():
+        parser.error(f"--checkout: {options.checkout} is not a checkout of planner")
     return options
 
 
 def main() -> int:
     options = vars(parse_arguments())
-    sections = options.pop("sections") or [name for name in SECTIONS if name != "scale"]
+    sections = options.pop("sections") or (["checkout"] if options["checkout"] else list(SECTIONS)[:-2])
     python, sources, work = (options.pop(key) for key in ("peer_python", "peer_source", "work"))
     # One core. The numerical libraries read these as they are imported, and child processes inherit them.
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")

@@ -32,6 +32,8 @@ class Bench:
     logs: Path | None  # the user's own, in place of the towns
     maps: Path | None
     peer: Peer | None
+    checkout: Path | None  # an earlier one, to compare with
+    compiled: bool
     real_batch: Path | None
     scenarios: int
     samples: int

@@ -1,40 +1,50 @@
-"""The default model on a GPU, by the wall clock."""
+"""The default model on GPUs, by the wall clock."""
 
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, nullcontext
 from functools import partial
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
+from torch.nn.parallel import DistributedDataParallel
 
 from benchmarks.bench import Bench, spread_tokens
 from benchmarks.meters import wall_seconds, warm_median
 from benchmarks.simulation import simulate_anew, untrained_planner
 from benchmarks.table import Row, figure, gain
-from benchmarks.training import Stepper
-from planner import Cache, LaneGCN, SceneGraph, collate
+from benchmarks.training import Stepper, loader_plan
+from planner import Cache, LaneGCN, SceneGraph
 from planner.datasets.selection import Needs
 from planner.pipeline.simulate import LOCKSTEP
+from planner.support.gpus import local_gpus
+from planner.support.workers import usable_cores
 from planner.trainer import TrainerConfig
+from planner.trainer.compiling import compiled
+from planner.trainer.distributed import Team
+from planner.trainer.job import Host, Job
+from planner.trainer.launch import launch
+from planner.trainer.loading import load_locally, prefetched
+from planner.trainer.runtime import autocast, kernel_settings
 
 _BATCHES = 8
 _LARGER_BATCH = 8  # times `--batch-size`
+_LOADER_WORKERS = 6  # as in recipe=nuplan
 
 
 def cuda(bench: Bench) -> Iterator[Row]:
-    if not torch.cuda.is_available():
+    if not (gpus := local_gpus()):
         yield Row("CUDA", "not run: there is no GPU")
         return
-    cache, size = Cache(bench.cache), _LARGER_BATCH * bench.batch_size
-    rows = np.random.default_rng(0).integers(len(cache), size=(_BATCHES, size))
-    graphs = [collate([cache[row] for row in batch]).to("cuda") for batch in rows]
-    for compiled in (False, True):
-        model = LaneGCN(cache.features).to("cuda")
-        if compiled:
-            model.compile(dynamic=True)
-        step = Stepper(model, TrainerConfig(precision="bf16"))
-        seconds = warm_median(partial(_steps, step, graphs), bench.repeats, wall_seconds)
-        work = f"training on {torch.cuda.get_device_name()}, bf16, batch {size}{', compiled' * compiled}"
-        yield Row(work, figure(rows.size / seconds, "samples/s"))
+    size = _LARGER_BATCH * bench.batch_size
+    config = TrainerConfig(precision="bf16", batch_size=size, accelerator="cuda", devices=gpus)
+    for compile in (False, True):
+        work = f"training on {torch.cuda.get_device_name()}, bf16, batch {size}{', compiled' * compile}"
+        yield from throughput(work, bench, config, torch.device("cuda"), compile)
+    if gpus > 1:
+        yield exchange(bench, config)
 
     tokens = spread_tokens(bench.ordinary, LOCKSTEP, Needs.simulation())
     planners = untrained_planner(bench, "cuda"), untrained_planner(bench, "cpu")
@@ -43,7 +53,72 @@ def cuda(bench: Bench) -> Iterator[Row]:
     yield gain(f"`ml` on the GPU against one core, a scenario of {len(tokens)}", "ms", on_gpu, on_cpu)
 
 
-def _steps(step: Stepper, graphs: list[SceneGraph]) -> None:
+def throughput(
+    work: str, bench: Bench, config: TrainerConfig, device: torch.device, compile: bool
+) -> list[Row]:
+    """On batches that are on the device already, and then on those of the trainer's loader."""
+    cache, size = Cache(bench.cache), config.batch_size
+    step, graphs = Stepper(LaneGCN(cache.features).to(device), config), _graphs(cache, size, device)
+    workers = min(_LOADER_WORKERS, max(usable_cores() - 1, 1))
+    with compiled(step.task) if compile else nullcontext():
+        alone_s = warm_median(partial(_steps, step, graphs, device), bench.repeats, wall_seconds)
+        plan, waited_s = loader_plan(cache, bench.samples + 1, size), 0.0
+        with closing(prefetched(load_locally(plan, workers, device), device)) as steps:
+            next(steps)  # starts the workers
+            start = time.perf_counter()
+            for _ in range(bench.samples):
+                asked = time.perf_counter()
+                (graph,), _ = next(steps)
+                waited_s += time.perf_counter() - asked
+                step(graph)
+            torch.get_device_module(device).synchronize()
+            fed_s = time.perf_counter() - start
+    return [
+        Row(f"{work}, without the loader", figure(_BATCHES * size / alone_s, "samples/s")),
+        Row(f"the same, with loader_workers={workers}", figure(bench.samples * size / fed_s, "samples/s")),
+        Row("its share of time spent waiting for the loader", figure(100 * waited_s / fed_s, "%")),
+    ]
+
+
+def exchange(bench: Bench, config: TrainerConfig) -> Row:
+    """The same steps with the trainer's one message after the backward pass, and with PyTorch's buckets."""
+    nothing: Any = None
+    job = Job(config, bench.folder(), 0, (), nothing, {})
+    ours, theirs = launch(partial(_time_exchanges, bench.cache, bench.repeats), job)
+    work = f"a step on {config.devices} devices, against `DistributedDataParallel`"
+    return gain(work, "ms", 1e3 * ours, 1e3 * theirs)
+
+
+def _time_exchanges(path: Path, repeats: int, job: Job, team: Team, _: Host) -> list[float]:
+    cache, config, device = Cache(path), job.config, team.device
+    graphs = _graphs(cache, config.batch_size, device)
+    stepper, peer = (Stepper(LaneGCN(cache.features).to(device), config) for _ in range(2))
+    peer.task.model = DistributedDataParallel(peer.task.model, gradient_as_bucket_view=True)  # type: ignore[assignment]
+    optimizer = torch.optim.AdamW(peer.task.model.parameters(), 5e-5, fused=True)
+
+    def ours(graph: SceneGraph) -> None:
+        team.tally(graph.num_graphs)
+        stepper(graph)
+
+    def theirs(graph: SceneGraph) -> None:
+        with kernel_settings(config, device):
+            optimizer.zero_grad()
+            with autocast(config, device):
+                loss = peer.task.training_step(graph).loss
+            loss.backward()
+            optimizer.step()
+
+    sides = [partial(_steps, side, graphs, device) for side in (ours, theirs)]
+    turns = [[wall_seconds(side) / _BATCHES for side in sides] for _ in range(repeats + 1)]
+    return list(np.median(turns[1:], axis=0))
+
+
+def _graphs(cache: Cache, size: int, device: torch.device) -> list[SceneGraph]:
+    plan = loader_plan(cache, _BATCHES, size)
+    return [plan[step][0].to(device) for step in range(_BATCHES)]
+
+
+def _steps(step: Callable[[SceneGraph], None], graphs: list[SceneGraph], device: torch.device) -> None:
     for graph in graphs:
         step(graph)
-    torch.cuda.synchronize()
+    torch.get_device_module(device).synchronize()

@@ -55,19 +55,25 @@ def simulate_anew(bench: Bench, planner: Any, mode: Mode, tokens: tuple[str, ...
 
 
 def untrained_planner(bench: Bench, device: Literal["cpu", "cuda"]) -> Any:
-    """The default model after one step. It is loaded once, which is start-up."""
-    from planner import MLPlanner, train
+    """It is loaded once, which is start-up."""
+    from planner import MLPlanner
+
+    planner = MLPlanner(untrained_checkpoint(bench), device)
+    return {"ml": lambda: planner}
+
+
+def untrained_checkpoint(bench: Bench) -> Path:
+    """The default model after one step."""
+    from planner import train
     from planner.trainer import TrainerConfig
 
-    checkpoint: Path = train(
+    return train(
         bench.folder(),
         bench.folder(),
         dataset=bench.ordinary,
         scenario_filter=ScenarioFilter(limit_total_scenarios=8),
         trainer=TrainerConfig(max_steps=1, accelerator="cpu"),
     ).checkpoint
-    planner = MLPlanner(checkpoint, device)
-    return {"ml": lambda: planner}
 
 
 def commands(bench: Bench) -> Iterator[Row]:

@@ -163,19 +163,19 @@ def loader(bench: Bench) -> Iterator[Row]:
 
 def loader_rate(cache: Cache, batches: int, workers: int) -> float:
     """Samples for each second of CPU time, in batches of the trainer's default size."""
-    plan = _plan(cache, batches, TrainerConfig().batch_size)
+    plan = loader_plan(cache, batches, TrainerConfig().batch_size)
     plan[0]  # loads the kernels
     return len(plan.indices) / cpu_seconds(lambda: deque(load_locally(plan, workers, _CPU), maxlen=0))
 
 
 def training_rate(cache: Cache, steps: int, batch_size: int) -> float:
     """The same with a step of the default model on each batch."""
-    plan, step = _plan(cache, steps, batch_size), Stepper(LaneGCN(cache.features), TrainerConfig())
+    plan, step = loader_plan(cache, steps, batch_size), Stepper(LaneGCN(cache.features), TrainerConfig())
     step(*plan[0])
     return len(plan.indices) / cpu_seconds(lambda: list(starmap(step, load_locally(plan, 0, _CPU))))
 
 
-def _plan(cache: Cache, steps: int, size: int) -> Plan:
+def loader_plan(cache: Cache, steps: int, size: int) -> Plan:
     samples = CachedSamples(cache, np.arange(len(cache)), Perturbation())
     indices, seeds = (np.resize(drawn, steps * size) for drawn in draw_epoch(len(cache), 0, 0, True, None))
     return Plan(samples, indices, seeds, samples.sizes, size, size, None, rank=0, processes=1)

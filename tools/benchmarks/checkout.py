@@ -1,0 +1,104 @@
+"""This checkout against an earlier one: the same weights and data, and the two in turns."""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.bench import Bench, spread_tokens
+from benchmarks.meters import run
+from benchmarks.scale import cache_of_links
+from benchmarks.simulation import untrained_checkpoint
+from benchmarks.table import Row, at_most, figure, gain
+from planner import Cache, NuPlan
+from planner.datasets.selection import Needs
+
+_HERE = Path(__file__).parents[2]
+
+Turn = Callable[[], dict[str, Any]]
+"""Does the work once, and gives its `seconds` and an `outcome` that both sides must agree on."""
+
+
+def checkout(bench: Bench) -> Iterator[Row]:
+    if bench.checkout is None:
+        yield Row("an earlier checkout", "not run: give --checkout")
+        return
+    sides, weights, cache = (_HERE, bench.checkout), untrained_checkpoint(bench), bench.cache
+
+    def in_turns(*served: tuple[Any, ...]) -> list[float]:
+        with ExitStack() as stack:
+            return _median_turn([stack.enter_context(_serving(*each)) for each in served], bench.repeats)
+
+    step = "step", cache, weights, bench.batch_size
+    ours, theirs = in_turns(*((side, *step, False) for side in sides))
+    yield gain(
+        f"training step, default model, {bench.batch_size} scenes", "ms", 1e3 * ours, 1e3 * theirs, 1.7
+    )
+    if bench.compiled:
+        ours, eager = in_turns((_HERE, *step, True), (_HERE, *step, False))
+        yield gain("the same, compiled, against our eager step", "ms", 1e3 * ours, 1e3 * eager, 1)
+
+    ours, theirs = in_turns(*((side, "loader", cache, bench.samples) for side in sides))
+    yield gain("loader through a worker, both processes, a sample", "µs", 1e6 * ours, 1e6 * theirs, 2)
+
+    town, tokens = bench.ordinary, spread_tokens(bench.ordinary, bench.scenarios, Needs.simulation())
+    driving = "ml", town.roots[0], town.map_index, tokens, weights, bench.folder()
+    ours, theirs = in_turns(*((side, *driving) for side in sides))
+    yield gain(f"`ml`, a scenario of {len(tokens)}", "ms", 1e3 * ours, 1e3 * theirs, 1.7)
+    yield _start_up(bench, sides)
+
+
+def _median_turn(sides: Sequence[Turn], repeats: int) -> list[float]:
+    """Both sides' seconds in the turn with the median ratio. The first turn loads and compiles."""
+    first, other = (side()["outcome"] for side in sides)
+    if not np.allclose(first, other, rtol=1e-3, atol=1e-4):
+        raise RuntimeError(f"The two sides compute different things: {first} and {other}.")
+    turns = [[side()["seconds"] for side in sides] for _ in range(repeats)]
+    return sorted(turns, key=lambda turn: turn[0] / turn[1])[repeats // 2]
+
+
+@contextmanager
+def _serving(root: Path, *task: Any) -> Iterator[Turn]:
+    script = Path(__file__).with_name("checkout_tasks.py")
+    command = [sys.executable, "-P", str(script), json.dumps(task, default=str)]
+    pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, env=os.environ | _importing(root), **pipes) as process:
+
+        def turn() -> dict[str, Any]:
+            assert process.stdin and process.stdout
+            print(file=process.stdin, flush=True)
+            if not (answer := process.stdout.readline()):
+                raise RuntimeError(f"{root} failed at the task {task[0]}.")
+            return dict(json.loads(answer))
+
+        yield turn
+
+
+def _importing(root: Path) -> dict[str, str]:
+    return {"PYTHONPATH": os.pathsep.join([str(root), str(root / "tools")])}
+
+
+def _start_up(bench: Bench, sides: Sequence[Path]) -> Row:
+    path, source = bench.folder(), NuPlan(bench.dense.roots, bench.dense.map_index, trim_scenes=0)
+    options, _ = cache_of_links(bench, source, path, bench.scale)
+    trainer = "max_steps=1", "limit_val_batches=1", "accelerator=cpu", f"batch_size={bench.batch_size}"
+    command = sys.executable, "-P", "-m", "planner", "train", *options, *(f"trainer.{key}" for key in trainer)
+
+    def turn(root: Path) -> dict[str, Any]:
+        output = bench.folder()
+        seconds = run([*command, f"output_dir={output}"], _importing(root)).wall_s
+        summary = json.loads((output / "summary.json").read_text())
+        return {"seconds": seconds, "outcome": [summary["cache"]["built"], summary["metrics"]["val/loss"]]}
+
+    ours, theirs = _median_turn([partial(turn, side) for side in sides], bench.repeats)
+    work = f"`train data.root=…` on {len(Cache(path)):,} cached samples, one step, wall clock"
+    return at_most(work, "s", ours, 15)._replace(
+        against=figure(theirs, "s"), ratio=figure(theirs / ours, "times")
+    )
