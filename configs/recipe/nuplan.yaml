@@ -1,5 +1,6 @@
 # @package _global_
-# Full nuPlan on 4 to 8 GPUs. NOT YET RUN: it scales up the INTERACTION recipe by the usual rules, and may need tuning.
+# Full nuPlan on 8 GPUs. It scales up the INTERACTION recipe by the usual rules, and may need tuning:
+# it has only been run at a small size, on a CPU.
 # Give data.root, and data.splitter to keep the benchmark's logs out of training.
 scenario_filter:
   num_scenarios_per_type: 30000

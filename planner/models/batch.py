@@ -66,15 +66,16 @@ def collate(samples: Sequence[Sample]) -> SceneGraph:
     return SceneGraph(**{key: torch.from_numpy(array) for key, array in arrays.items()})
 
 
-def of_any_size(graph: SceneGraph) -> SceneGraph:
-    """The same tensors, marked so that the compiler takes their counts of samples, nodes and edges as variables."""
-    marked = graph.to_dict()
-    for key, value in graph.items():
-        if isinstance(value, Tensor) and value.dim():
-            # The code is for one layout. With the counted axis outermost, no stride depends on the count.
-            axis = graph.__cat_dim__(key, value)
-            rows = value.movedim(axis, 0).contiguous()
-            strides = [rows.shape[inner + 1 :].numel() for inner in range(rows.dim())]
-            marked[key] = rows.as_strided(rows.shape, strides).movedim(0, axis).detach()
-            torch._dynamo.maybe_mark_dynamic(marked[key], axis)
-    return SceneGraph(**marked)
+def mark_counts(graph: SceneGraph) -> bool:
+    """Has the compiler take the counts of samples, nodes and edges as variables.
+
+    Returns whether they are all 2 or more. For a count of 0 or 1, it would want to compile anew.
+    """
+    counted = [
+        (value, graph.__cat_dim__(key, value))
+        for key, value in graph.items()
+        if isinstance(value, Tensor) and value.dim()
+    ]
+    for value, axis in counted:
+        torch._dynamo.maybe_mark_dynamic(value, axis)
+    return all(value.size(axis) > 1 for value, axis in counted)

@@ -9,7 +9,7 @@ from planner.features.feature_set import FeatureSet
 
 
 def of_mode(values: Tensor, index: Tensor) -> Tensor:
-    """[samples, ...] of [samples, modes, ...] values."""
+    """[samples, ...] of [samples, modes, ...] values. `take_along_dim` would be compiled for each batch size."""
     index = index.view(index.size(0), *[1] * (values.dim() - 1))
     return values.gather(1, index.expand(-1, 1, *values.shape[2:]))[:, 0]
 

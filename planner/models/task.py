@@ -1,18 +1,17 @@
 """Imitation of logged driving, as a task and samples for the trainer."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 from planner.cache.reader import Cache
 from planner.datasets.dataset import short_hash
 from planner.features.feature_set import Augmentation, Sample
-from planner.models.batch import SceneGraph, collate, of_any_size
+from planner.models.batch import SceneGraph, collate, mark_counts
 from planner.models.losses import Term
 from planner.models.metrics import BASELINE, DEVKIT_ERRORS, ERRORS, WHOLE, MaskedMean, errors
 from planner.models.model import Model, Prediction
@@ -103,9 +102,8 @@ class PlanningTask(Task):
         return self.closed_loop(self.model) if self.closed_loop else {}
 
     def _step(self, batch: SceneGraph) -> tuple[Prediction, Step]:
-        prediction, loss, terms = (
-            self._compiled(of_any_size(batch)) if self._compiled else self._predict_and_lose(batch)
-        )
+        run = self._compiled if self._compiled and mark_counts(batch) else self._predict_and_lose
+        prediction, loss, terms = run(batch)
         names = batch.names if "names" in batch else ()
         return prediction, Step(loss, batch.num_graphs, {"terms": terms}, names)
 
@@ -113,7 +111,7 @@ class PlanningTask(Task):
         """Only the loss carries a gradient."""
         prediction = Prediction.of(self.model(batch))
         shape = prediction.trajectories.shape
-        if not _fits((shape[0], *shape[2:]), batch.target.shape):
+        if (shape[0], *shape[2:]) != batch.target.shape:
             wanted = list(batch.target.shape)
             raise InputError(
                 f"model={type(self.model).__name__}: a trajectory tensor must have the shape {wanted}."
@@ -131,17 +129,11 @@ class PlanningTask(Task):
 def _for_each_sample(value: Any, batch: SceneGraph, owner: str) -> Tensor:
     """Any other shape would broadcast against the samples' weights, and so lose them."""
     samples = batch.target.size(0)
-    shapes = (), (samples,), (samples, 1)
-    if not isinstance(value, Tensor) or not any(_fits(value.shape, shape) for shape in shapes):
+    if not isinstance(value, Tensor) or not any(
+        value.shape == shape for shape in ((), (samples,), (samples, 1))
+    ):
         given = list(value.shape) if isinstance(value, Tensor) else type(value).__name__
         raise InputError(
             f"{owner} must return a tensor with a value for each sample, [{samples}], not {given}."
         )
     return value.flatten().expand(samples)
-
-
-def _fits(shape: Sequence[int], wanted: Sequence[int]) -> bool:
-    """The compiler takes sizes that it cannot know to be equal, and its code checks that as it runs."""
-    return len(shape) == len(wanted) and not any(
-        guard_or_false(size != other) for size, other in zip(shape, wanted, strict=True)
-    )

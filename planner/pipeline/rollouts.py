@@ -31,7 +31,7 @@ from planner.support.files import check_version
 from planner.support.progress import progress
 from planner.support.settings import option, require
 from planner.support.workers import Workers
-from planner.trainer.hook import Pause
+from planner.trainer import Pause
 
 _VERSION = 1
 _LOTS = 1024

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from planner.trainer.checkpoints import load_checkpoint
     from planner.trainer.config import OptimizerConfig, ScheduleConfig, TrainerConfig
     from planner.trainer.distributed import gather, is_main_process
+    from planner.trainer.hook import Hook, Pause
     from planner.trainer.loggers import Logger
     from planner.trainer.loop import FitResult
     from planner.trainer.task import Samples, Step, Task
@@ -18,8 +19,10 @@ if TYPE_CHECKING:
 
 __all__ = [
     "FitResult",
+    "Hook",
     "Logger",
     "OptimizerConfig",
+    "Pause",
     "Samples",
     "ScheduleConfig",
     "Step",
@@ -34,7 +37,9 @@ __all__ = [
 
 _MODULES = {
     "FitResult": "loop",
+    "Hook": "hook",
     "Logger": "loggers",
+    "Pause": "hook",
     "OptimizerConfig": "config",
     "Samples": "task",
     "ScheduleConfig": "config",

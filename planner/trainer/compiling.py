@@ -24,8 +24,8 @@ def compiled(task: Task) -> Iterator[None]:
         environment({_CACHE: str(folder)}),
         # A model's float settings are constants. Traced as variables, some of them crash the compiler.
         tracing.patch(specialize_float=True),
-        # Else a size of 0 or 1, or two sizes that happen to be equal, would get code of their own.
-        shapes.patch(backed_size_oblivious=True, use_duck_shape=False),  # type: ignore[attr-defined]
+        # Else two sizes that happen to be equal in the first batch would be taken for one.
+        shapes.patch(use_duck_shape=False),  # type: ignore[attr-defined]
     ):
         task.compile()
         yield

@@ -126,8 +126,8 @@ def _gradient_buffer(parameters: list[nn.Parameter]) -> tuple[Tensor, list[Tenso
         )
     lengths = [-(-parameter.numel() // _ALIGNMENT) * _ALIGNMENT for parameter in parameters]
     buffer = parameters[0].new_zeros(sum(lengths))
-    views = [
-        part.as_strided(parameter.shape, torch.empty_like(parameter, device="meta").stride())
+    views = [  # detached, or the compiler would trace each through the buffer
+        part.as_strided(parameter.shape, torch.empty_like(parameter, device="meta").stride()).detach()
         for parameter, part in zip(parameters, buffer.split(lengths), strict=True)
     ]
     return buffer, views

@@ -5,7 +5,6 @@ import pytest
 import torch
 
 from planner import DevkitFeatures, Prediction, collate, load_model
-from planner.models.devkit import DevkitLaneGCN
 from planner.models.devkit_checkpoint import devkit_weights
 from planner.models.losses import LOSSES
 from planner.models.metrics import DEVKIT_ERRORS, errors
@@ -88,17 +87,3 @@ def test_a_step_never_reads_a_value_back(shared, model):
     loss = loss_of(model.to("meta"), standin_batch(shared, [ORDINARY, NO_LANES]).to("meta"))
     loss.backward()
     assert all(weight.grad.is_meta for weight in model.parameters())
-
-
-def test_it_compiles_as_one_graph_for_batches_of_any_size(shared):
-    model, graphs = DevkitLaneGCN(DevkitFeatures(), width=20, lane_blocks=1, attention_layers=1), []
-
-    def backend(graph, _):
-        graphs.append(graph)
-        return graph.forward
-
-    compiled = torch.compile(model, backend=backend, fullgraph=True, dynamic=True)
-    for tokens in ([ORDINARY, NO_LANES] * 5, [NO_AGENTS, NO_LANES, ORDINARY] * 4):
-        graph = standin_batch(shared, tokens)
-        torch.testing.assert_close(compiled(graph), model(graph))
-    assert len(graphs) == 1

@@ -90,11 +90,11 @@ def run_on(size, function, *arguments):
     return outcomes
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + PATIENCE_S
+def wait_until(condition, patience_s=PATIENCE_S):
+    deadline = time.monotonic() + patience_s
     while not condition():
         assert time.monotonic() < deadline, "gave up waiting"
-        time.sleep(0.002)
+        time.sleep(patience_s / 100_000)
 
 
 def is_running(pid):

@@ -1,0 +1,64 @@
+"""The GPU recipe at a small size, on the CPU, with the real compiler."""
+
+import json
+import re
+
+import pytest
+
+from tests.cli.launchers import PLANNER, records, running, torchrun
+from tests.trainer.ranks import wait_until
+from tests.trainer.toys import saved
+
+SIZES = [
+    *("model.width=16", "model.lane_width=8", "model.lane_blocks=1", "model.fusion_layers=1"),
+    *("features.lane_radius_m=30", "scenario_filter.limit_total_scenarios=200"),
+    *(
+        "sampling.val_fraction=1",
+        "trainer.batch_size=6",
+        "trainer.max_batch_weight=500",
+        "trainer.loader_workers=1",
+    ),
+    *("trainer.max_steps=40", "trainer.val_check_interval=20", "trainer.log_every_steps=1"),
+    *("closed_loop.scenarios=2", "rollouts.at_steps=[20]", "rollouts.scenarios=2"),
+]
+PATIENCE_S = 1200
+
+
+def test_it_compiles_twice_stops_resumes_on_two_ranks_and_drives(shared, tmp_path, cli):
+    """One process does the compiling, since two would each do the same."""
+    data, run = f"data.root={shared / 'standin'}", tmp_path / "run"
+    train = "train", "recipe=nuplan", data, *SIZES, "trainer.accelerator=cpu", f"output_dir={run}"
+    variables = {"TORCH_LOGS": "recompiles", "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "code")}
+
+    def reasons_to_compile_again(log):
+        return re.findall(
+            r"\[__recompiles\] +- \d+/\d+: (.*?) *$", (tmp_path / log).read_text(), re.MULTILINE
+        )
+
+    with running([*PLANNER, *train, "trainer.devices=1"], tmp_path, "first", variables) as first:
+        wait_until(lambda: first.poll() is not None or (run / "rollouts/step=20.npz").exists(), PATIENCE_S)
+        first.terminate()
+        assert first.wait(PATIENCE_S) == 130, (tmp_path / "first").read_text()
+    assert "Compiling at the first step" in (tmp_path / "first").read_text()
+    assert reasons_to_compile_again("first") == ["GLOBAL_STATE changed: grad_mode"]
+    assert 20 <= saved(run)["step"] < 40
+    kernels = set(tmp_path.glob("code/**/*.so"))
+    assert len(kernels) > 1
+
+    with running([*torchrun(2), *train, "trainer.devices=2"], tmp_path, "second", variables) as second:
+        assert second.wait(PATIENCE_S) == 0, (tmp_path / "second").read_text()
+    assert reasons_to_compile_again("second") == ["GLOBAL_STATE changed: grad_mode"] * 2
+    assert set(tmp_path.glob("code/**/*.so")) == kernels
+    assert [each["step"] for each in records(run) if each.get("val/closed_loop/failed") == 0] == [20, 40]
+    summary = json.loads((run / "summary.json").read_text())
+    assert summary["skipped_steps"] == 0
+
+    checkpoint = run / "checkpoints/last.pt"
+    eager = "test", f"checkpoint={checkpoint}", "data.split=val", "trainer.precision=bf16", "output_dir=eager"
+    assert cli(*eager)[0] == 0
+    measured = json.loads((tmp_path / "eager/summary.json").read_text())["metrics"]
+    for name in ("loss", "ade"):
+        assert summary["metrics"][f"val/{name}"] == pytest.approx(measured[f"test/{name}"], rel=0.02)
+    few = "scenario_filter.limit_total_scenarios=2", "workers=1"
+    status, printed = cli("simulate", data, "planner=hybrid", f"planner.checkpoint={checkpoint}", *few)
+    assert status == 0, printed
