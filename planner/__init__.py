@@ -20,7 +20,7 @@ _EXPORTS = {
     "datasets.town": ["TownConfig", "generate_town"],
     "datasets.filter": ["ScenarioFilter"],
     "datasets.splits": ["Split"],
-    "features.feature_set": ["FeatureBuilder"],
+    "features.builders": ["FeatureBuilder"],
     "features.default": ["DefaultFeatures"],
     "features.devkit": ["DevkitFeatures"],
     "features.perturbation": ["Perturbation"],

@@ -2,24 +2,22 @@
 
 import errno
 import logging
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import cache
-from pathlib import Path
-from typing import Literal
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache, partial
 
 import numpy as np
 
-from planner.cache.checked import Checked
-from planner.cache.folder import MANIFEST, CacheFolder, Manifest
+from planner.cache.claim import claim, map_file_of
+from planner.cache.folder import MANIFEST, CacheFolder
 from planner.cache.reader import Contents
-from planner.cache.shard import Shard
+from planner.cache.settle import settle
 from planner.cache.writer import Failure, Outcome, Request, ShardWriter
 from planner.datasets.dataset import Dataset, Log, file_digest, short_hash
 from planner.datasets.selection import Selection
+from planner.datasets.splits import Side
 from planner.features.feature_set import FeatureSet
-from planner.scene.lane_map import LaneMap
-from planner.support.errors import InputError, describe, some_of
+from planner.support.errors import InputError, describe
 from planner.support.progress import progress
 from planner.support.workers import Workers
 
@@ -40,21 +38,22 @@ class Filled:
 
 
 def fill(
-    path: Path,
+    folder: CacheFolder,
     selection: Selection,
     features: FeatureSet,
+    sides: Mapping[str, Side],
     workers: Workers,
     *,
     overwrite: bool = False,
     recheck: bool = False,
 ) -> Filled:
     """`recheck` also reads through the files that have passed their checksums before."""
-    folder, total = CacheFolder(path), Outcome()
+    total = Outcome()
     cached_sources = folder.read_manifest().sources if folder.has_manifest() and not overwrite else {}
     requests = _requests(selection, cached_sources, total)
-    sources = {request.log.name: request.source for request in requests}
-    _claim(folder, features, sources, overwrite)
-    contents, named_maps = _settle(folder, "all" if recheck else "new")
+    claim(folder, selection.dataset, features, requests, sides, overwrite)
+    restore_map = partial(_restore_map, folder, selection, features, requests)
+    contents, named_maps = settle(folder, "all" if recheck else "new", restore_map)
     rows = _rows(contents, requests)
     before = len(rows)
 
@@ -65,10 +64,13 @@ def fill(
         groups = list(_grouped(_missing(contents, [r for r in requests if r.log.name not in given_up])))
         if groups:
             _write(writer, groups, workers, total)
-            contents, _ = _settle(folder, "none")  # the files were written just now
+            contents, _ = settle(folder, "none", restore_map)  # the files were written just now
             rows = _rows(contents, requests)
     for name in named_maps - {request.map_file for request in requests} - contents.map_files:
-        (path / name).unlink(missing_ok=True)
+        (folder.path / name).unlink(missing_ok=True)
+    with folder.lock(MANIFEST):
+        if not folder.files("shard"):  # so that the settings of a failure do not refuse the next try
+            folder.clear()
     if unexplained := len(selection) - len(rows) - sum(failure.samples for failure in total.failures):
         total.failures.append(
             Failure("", None, unexplained, "another process could not cache these; run again")
@@ -88,7 +90,7 @@ def _requests(selection: Selection, cached_sources: dict[str, str], total: Outco
         except InputError as error:
             total.failures.append(Failure(found.name, None, span.stop - span.start, str(error)))
             continue
-        map_file = f"map-{short_hash(map_name, map_digest)}.npz"
+        map_file = map_file_of(map_name, map_digest)
         made_of = short_hash(digest, map_file, found.split)
         request = Request(found, drive.ego, made_of, map_file, selection.anchors.take(span))
         # A change removes the log's samples, so first make sure that its new map can replace them.
@@ -109,67 +111,15 @@ def _map_fault(dataset: Dataset, found: Log, map_name: str) -> str | None:
     return None
 
 
-def _claim(folder: CacheFolder, features: FeatureSet, sources: dict[str, str], overwrite: bool) -> None:
-    """Makes sure that the folder is a cache of these settings, and records the sources now in force."""
-    settings = features.settings()
-    with folder.lock(MANIFEST):
-        if overwrite:
-            folder.clear()
-        if not folder.has_manifest() and folder.files("shard"):
-            raise InputError(
-                f"{folder.path}: has lost its {MANIFEST}. Build it anew with cache.overwrite=true."
-            )
-        manifest = folder.read_manifest() if folder.has_manifest() else Manifest(settings, {}, [])
-        folder.require_features(manifest.features, settings)
-        if changed := [
-            name for name, source in sources.items() if manifest.sources.get(name, source) != source
-        ]:
-            log.warning(
-                "Caching anew, since the log, its map or its split has changed: %s.", some_of(changed)
-            )
-        folder.write_manifest(replace(manifest, sources=manifest.sources | sources))
-
-
-def _settle(folder: CacheFolder, verify: Literal["all", "new", "none"]) -> tuple[Contents, set[str]]:
-    """Lists the sound shards in the manifest, and removes those that are damaged or wholly outdated.
-
-    `verify` says which files to read against their checksums; a new one has not passed them as it is now.
-    Also returns the maps that any shard named. None of those is for a shard that another process is writing.
-    """
-    folder.sweep()
-    with folder.lock(MANIFEST), Checked(folder.path) as is_new:
-
-        def is_due(name: str) -> bool:
-            return (is_new(name) and verify == "new") or verify == "all"
-
-        manifest, shards, named_maps = folder.read_manifest(), {}, set()
-        for name in folder.files("map"):
-            try:
-                if is_due(name):
-                    LaneMap.load(folder.path / name, verify=True)
-            except InputError as error:
-                _discard(folder.path / name, error)
-        for name in sorted({*manifest.shards, *folder.files("shard")}):
-            try:
-                shard = Shard(folder.path / name, verify=is_due(name))
-                named_maps |= {origin.map_file for origin in shard.origins}
-                live = [o for o in shard.origins if manifest.sources.get(o.log_name) == o.source]
-                if lost := [m for m in {o.map_file for o in live} if not (folder.path / m).exists()]:
-                    raise InputError(f"{folder.path / name}: its map, {lost[0]}, is lost.")
-            except InputError as error:
-                _discard(folder.path / name, error)
-                continue
-            if live:
-                shards[name] = shard
-            else:
-                (folder.path / name).unlink()
-        folder.write_manifest(replace(manifest, shards=list(shards)))
-    return Contents(shards, manifest.sources), named_maps
-
-
-def _discard(path: Path, error: InputError) -> None:
-    log.warning("%s What it held of the selected scenarios is rebuilt.", error)
-    path.unlink(missing_ok=True)
+def _restore_map(
+    folder: CacheFolder, selection: Selection, features: FeatureSet, requests: list[Request], name: str
+) -> bool:
+    """Stores a lost map again, if a selected log is on it."""
+    if found := next((request.log for request in requests if request.map_file == name), None):
+        entry = next(drive.entry for drive in selection.drives if drive.entry.log == found)
+        features.map_to_store(selection.dataset.lane_map(found, entry.map_name)).save(folder.path / name)
+        log.warning("%s was lost, and is stored again.", folder.path / name)
+    return found is not None
 
 
 def _rows(contents: Contents, requests: list[Request]) -> np.ndarray:

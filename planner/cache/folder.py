@@ -3,16 +3,24 @@
 import contextlib
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from planner.cache.shard import FORMAT_VERSION
 from planner.datasets.dataset import short_hash
-from planner.support.errors import InputError
+from planner.datasets.splits import Side
+from planner.support.errors import InputError, some_of
 from planner.support.files import PARTIAL_SUFFIX, check_version, read_json, write_json
 
-_FORMAT = "planner-cache"
+_FORMAT, _VERSION = "planner-cache", 2
+_MANIFEST_KEYS = {
+    "features": dict,
+    "sources": dict,
+    "shards": list,
+    "sides": dict,
+    "datasets": dict,
+    "code": dict,
+}
 _FILE_NAME = re.compile(r"(shard|map)-[0-9a-f]{16}\.npz")
 MANIFEST = "manifest.json"
 
@@ -20,8 +28,13 @@ MANIFEST = "manifest.json"
 @dataclass(frozen=True)
 class Manifest:
     features: dict[str, Any]
-    sources: dict[str, str]  # by log name, the digest of the log and map that its samples must come from
-    shards: list[str]
+    # By log name, the digest of the log and map that its samples must come from.
+    sources: dict[str, str] = field(default_factory=dict)
+    shards: list[str] = field(default_factory=list)
+    # Version 1 lacks these. `sides` has the logs that are not cached yet too, as they may be selected later.
+    sides: dict[str, Side] = field(default_factory=dict)
+    datasets: dict[str, str] = field(default_factory=dict)  # by log name, the reader's class
+    code: dict[str, str] = field(default_factory=dict)  # by that class, a fingerprint
 
 
 @dataclass(frozen=True)
@@ -40,34 +53,42 @@ class CacheFolder:
         content = read_json(path)
         if not isinstance(content, dict) or content.get("format") != _FORMAT:
             raise InputError(f"{path}: not the manifest of a cache. Choose another cache.path.")
-        check_version(path, content.get("version"), FORMAT_VERSION)
+        check_version(path, content.get("version"), _VERSION)
         return content
 
     def read_manifest(self) -> Manifest:
         path, content = self.path / MANIFEST, self._read_own_json()
-        features, sources, shards = (content.get(key) for key in ("features", "sources", "shards"))
+        kinds = dict(list(_MANIFEST_KEYS.items())[: 3 if content["version"] == 1 else None])
+        parts = {key: content.get(key) for key in kinds}
         if not (
-            isinstance(features, dict)
-            and isinstance(sources, dict)
-            and isinstance(shards, list)
-            and content.get("fingerprint") == short_hash(features, sources, shards)
-            and all(_FILE_NAME.fullmatch(str(name)) for name in shards)
+            all(isinstance(parts[key], kind) for key, kind in kinds.items())
+            and content.get("fingerprint") == short_hash(*parts.values())
+            and all(_FILE_NAME.fullmatch(str(name)) for name in content["shards"])
         ):
             raise InputError(f"{path}: damaged or edited. Build the cache anew with cache.overwrite=true.")
-        return Manifest(features, sources, shards)
+        manifest = Manifest(**{key: content[key] for key in kinds})
+        return replace(manifest, sides={name: Side(*side) for name, side in manifest.sides.items()})
 
     def write_manifest(self, manifest: Manifest) -> None:
-        fingerprint = short_hash(manifest.features, manifest.sources, manifest.shards)
-        sorted_sources = {"sources": dict(sorted(manifest.sources.items()))}
-        heading = {"format": _FORMAT, "version": FORMAT_VERSION, "fingerprint": fingerprint}
-        write_json(self.path / MANIFEST, heading | vars(manifest) | sorted_sources)
+        by_log = {key: dict(sorted(vars(manifest)[key].items())) for key in ("sources", "sides", "datasets")}
+        heading = {
+            "format": _FORMAT,
+            "version": _VERSION,
+            "fingerprint": short_hash(*vars(manifest).values()),
+        }
+        write_json(self.path / MANIFEST, heading | vars(manifest) | by_log)
+
+    def sides(self) -> dict[str, Side]:
+        return self.read_manifest().sides if self.has_manifest() else {}
 
     def require_features(self, stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
         if stored == wanted:
             return
         keys = ["name"] if stored.get("name") != wanted["name"] else sorted({*stored, *wanted})
         differences = [
-            f"features.{key} is {stored.get(key)} there and {wanted.get(key)} here"
+            _builders_differ(stored[key], wanted[key])
+            if key == "extra"
+            else f"features.{key} is {stored.get(key)} there and {wanted.get(key)} here"
             for key in keys
             if stored.get(key) != wanted.get(key)
         ]
@@ -109,3 +130,13 @@ class CacheFolder:
             self._read_own_json()  # a lone manifest may be another program's
         for name in [*names, MANIFEST]:
             (self.path / name).unlink(missing_ok=True)
+
+
+def _builders_differ(stored: list[dict[str, Any]], wanted: list[dict[str, Any]]) -> str:
+    there, here = (
+        [(b["name"], b.get("arguments", {}) | b["settings"]) for b in side] for side in (stored, wanted)
+    )
+    if there != here:
+        return f"features.extra is {there} there and {here} here"
+    changed = [one["name"] for one, other in zip(stored, wanted, strict=True) if one != other]
+    return f"features.extra: the code of {some_of(changed)}, or a file that it names, has changed"

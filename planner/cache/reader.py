@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from planner.cache.checked import Checked
-from planner.cache.folder import CacheFolder
+from planner.cache.folder import CacheFolder, Manifest
 from planner.cache.shard import SampleRows, Shard
 from planner.datasets.tokens import token_text
 from planner.features.catalog import stored_features
 from planner.features.feature_set import Augmentation, Moment, Sample
 from planner.scene.lane_map import LaneMap
 from planner.scene.ragged import find_sorted, owners
+from planner.support.arrays import Damaged
 from planner.support.errors import InputError
 
 _MAPS_KEPT = 2048
@@ -29,8 +30,8 @@ class Contents:
     Samples of a log that has changed since are left out, and so are repeats.
     """
 
-    def __init__(self, shards: Mapping[str, Shard], sources: Mapping[str, str]) -> None:
-        self.shard_names = list(shards)
+    def __init__(self, shards: Mapping[str, Shard], manifest: Manifest) -> None:
+        self.shard_names, self.sides, sources = list(shards), manifest.sides, manifest.sources
         live = {
             (o.log_name, o.ego): o
             for s in shards.values()
@@ -39,6 +40,10 @@ class Contents:
         }
         self.drives = sorted(live)
         self.log_splits = {name: origin.split for (name, _), origin in live.items()}
+        # By log name: the reader's class, which version 1 does not record, and the time between frames.
+        self.readers = {
+            name: (manifest.datasets.get(name), origin.step_s) for (name, _), origin in live.items()
+        }
         self.map_files = {origin.map_file for origin in live.values()}
         self.type_names = sorted({name for shard in shards.values() for name in shard.type_names})
         drive_of = {drive: index for index, drive in enumerate(self.drives)}
@@ -90,10 +95,12 @@ class Cache:
         try:
             with Checked(self.path) as is_new:
                 self._shards = {n: Shard(self.path / n, verify=is_new(n)) for n in manifest.shards}
-                self.contents = Contents(self._shards, manifest.sources)
+                self.contents = Contents(self._shards, manifest)
                 for name in filter(is_new, self.contents.map_files):
                     LaneMap.load(self.path / name, verify=True)
         except InputError as error:
+            if not (isinstance(error, Damaged) or isinstance(error.__cause__, FileNotFoundError)):
+                raise
             raise InputError(f"{error} Run `planner cache` with the dataset to rebuild it.") from error
         self._start_lookups()
 

@@ -11,7 +11,7 @@ import numpy as np
 from planner.features.feature_set import EXTRA, Sample
 from planner.scene.ragged import Ragged, find_sorted, offsets_of
 from planner.scene.scene import Lights, Objects, Routes, Scene, Vehicle
-from planner.support.arrays import Arrays, flatten, map_arrays, save_arrays, unflatten
+from planner.support.arrays import Arrays, Damaged, flatten, map_arrays, save_arrays, unflatten
 from planner.support.errors import InputError
 from planner.support.files import check_version
 
@@ -121,7 +121,7 @@ class Shard:
             if verify:
                 self._require_members()
         except (KeyError, TypeError) as error:
-            raise InputError(f"{path}: damaged, or not a shard of a cache ({error!r}).") from error
+            raise Damaged(f"{path}: damaged, or not a shard of a cache ({error!r}).") from error
 
     def _require_members(self) -> None:
         """No checksum covers an archive's list of its members, so damage there renames or hides some."""

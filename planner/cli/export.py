@@ -9,7 +9,7 @@ from typing import Any
 
 from planner.cli.options import open_keys
 from planner.features.devkit import DevkitFeatures
-from planner.models.checkpoint import load_trained
+from planner.models.checkpoint import PROVENANCE, load_trained
 from planner.models.devkit import DevkitLaneGCN
 from planner.models.devkit_checkpoint import save_for_devkit
 from planner.support.errors import InputError
@@ -46,6 +46,7 @@ def run(options: Options) -> int:
             "model": trained.description,
             "features": trained.model.features.settings(),
             "training_logs": trained.training_logs,
+            PROVENANCE: trained.provenance,
         }
         save_checkpoint(path, make_checkpoint(trained.model, metadata))
     print(f"Wrote {path}.")

@@ -57,7 +57,8 @@ class DataOptions(CommandOptions):
     ray: RayOptions = field(default_factory=RayOptions)
     plugins: tuple[str, ...] = option((), "files or modules that define your own model or feature builders")
     data: dict[str, Any] = open_keys(
-        "the dataset, nuplan if unset. All take data.root, data.split (all, train, val, test) and data.splitter",
+        "the dataset, nuplan if unset. All take data.root, data.split (all, train, val, test), "
+        "data.splitter and data.split_seed",
         lambda: {name: dataset_class(name) for name in DATASETS},
     )
     scenario_filter: ScenarioFilter = field(default_factory=ScenarioFilter)
@@ -71,13 +72,23 @@ class DataOptions(CommandOptions):
         return Workers(self.workers, self.executor, self.ray.address)
 
     def split(self) -> Split:
-        name = convert(SplitName, self.data.get("split", "all"), "data.split")
-        return Split(name, convert(Path | None, self.data.get("splitter"), "data.splitter"))
+        return Split(
+            convert(SplitName | None, self.data.get("split"), "data.split"),
+            convert(Path | None, self.data.get("splitter"), "data.splitter"),
+            convert(int | None, self.data.get("split_seed"), "data.split_seed"),
+        )
+
+    def source(self) -> Dataset | type[Dataset] | None:
+        """The dataset; or without data.root, the kind whose cached samples are meant, if one was chosen."""
+        chosen = self.data.get("name")
+        return self.optional_dataset() or (dataset_class(str(chosen)) if chosen else None)
 
     def optional_dataset(self) -> Dataset | None:
         kind = dataset_class(str(self.data.get("name", "nuplan")))
         settings = {
-            key: value for key, value in self.data.items() if key not in ("name", "split", "splitter")
+            key: value
+            for key, value in self.data.items()
+            if key not in ("name", "split", "splitter", "split_seed")
         }
         has_root = convert(Path | tuple[Path, ...] | None, settings.get("root"), "data.root")
         if not has_root:
@@ -104,7 +115,7 @@ FEATURES_HELP = (
 
 def features_from(values: dict[str, Any]) -> Any:
     """The FeatureSet that the `features` keys describe."""
-    from planner.features.feature_set import FeatureBuilder
+    from planner.features.builders import FeatureBuilder
 
     own, kinds = dict(values), feature_kinds()
     name = own.pop("name", "default")

@@ -10,13 +10,24 @@ from typing import Any
 
 import yaml
 
-from planner.pipeline.run import HISTORY, MANIFEST, SUMMARY, baselines_first
+from planner.pipeline.run import FAILURES, HISTORY, MANIFEST, SUMMARY, baselines_first
 from planner.report.training import is_training
 from planner.support.errors import InputError
 from planner.support.files import atomic_write, read_json, write_json
+from planner.support.text import read_yaml
 
 CONFIG = "config.yaml"
 
+_CONFIG_KEYS = {"output_dir", "seed", "workers"}
+_SUMMARY_KEYS = (  # of cache, train, test, simulate, several runs, demo, and the commands that name themselves
+    {"requested", "cached"},
+    {"steps", "stopped_by"},
+    {"samples", "metrics"},
+    {"planner", "mode", "scored"},
+    {"runs"},
+    {"ade", "constant_velocity_ade"},
+    {"command"},
+)
 _DEEPEST_RESULT = 3  # as in runs/NAME/PLANNER/MODE
 
 log = logging.getLogger(__name__)
@@ -27,7 +38,13 @@ def recorded(folder: Path, options: Any, *, write: bool = True) -> Iterator[None
     """Saves the options, which `config=FILE` reads back. A command that is refused leaves the folder as it was."""
     path, is_new = folder / CONFIG, write and not folder.exists()
     before = set(folder.glob("[!.]*"))
-    content = yaml.safe_dump(plain(options), sort_keys=False, allow_unicode=True).encode()
+    content = _as_yaml(plain(options))
+    for name in (CONFIG, SUMMARY, FAILURES):
+        if (folder / name).exists() and not _is_ours(folder / name):
+            raise InputError(
+                f"output_dir={folder}: its {name} was not written by planner, and would be lost. "
+                "Choose another output_dir."
+            )
 
     def save() -> None:
         with atomic_write(path) as file:
@@ -47,6 +64,26 @@ def recorded(folder: Path, options: Any, *, write: bool = True) -> Iterator[None
         raise
     if write:
         save()
+
+
+def _as_yaml(options: Any) -> bytes:
+    return yaml.safe_dump(options, sort_keys=False, allow_unicode=True).encode()
+
+
+def _is_ours(path: Path) -> bool:
+    """Whether a file is as some command leaves it. A config with a comment or another layout is the user's."""
+    with suppress(InputError, yaml.YAMLError, RecursionError):
+        if path.name == CONFIG:
+            read_yaml(path)  # which refuses one that is built to explode
+            content = yaml.safe_load(text := path.read_bytes())
+            return isinstance(content, dict) and content.keys() >= _CONFIG_KEYS and _as_yaml(content) == text
+        content = read_json(path)
+        if path.name == FAILURES:
+            return isinstance(content, list) and all(
+                isinstance(one, dict) and "reason" in one for one in content
+            )
+        return isinstance(content, dict) and any(keys <= content.keys() for keys in _SUMMARY_KEYS)
+    return False
 
 
 def record_unless_taken(folder: Path, command: str, options: Any, summary: dict[str, Any]) -> None:

@@ -1,4 +1,4 @@
-"""Runs planners through scenarios and gives nuPlan's scores. Run again into its folder, a killed run continues.
+"""Runs planners through scenarios and gives nuPlan's scores. Run again into its folder, a built-in one continues.
 
 Several planners or modes, as in planner=idm,pdm_closed, write a run each under output_dir/PLANNER/MODE.
 """
@@ -35,6 +35,7 @@ class Options(DataOptions):
         "or your own as file.py:Name. Among several, planner.key sets all that have it and planner.NAME.key one",
         lambda: {name: planner_class(name) for name in PLANNERS},
     )
+    resume: bool = option(False, "continue the run of a planner of your own, whose files have not changed")
     mode: tuple[Mode, ...] = option(("nonreactive",), "open_loop, nonreactive or reactive")
     controller: Literal["lqr", "perfect"] = option("lqr", "how the ego follows its plan in closed loop")
     lqr: LQR = field(default_factory=LQR)
@@ -76,6 +77,7 @@ def simulate_with(options: Options, output: Path) -> list[Run]:
             traffic=options.traffic,
             time_limit_s=options.time_limit_s,
             lockstep=options.lockstep,
+            resume=options.resume,
         )
 
 

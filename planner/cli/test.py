@@ -18,6 +18,9 @@ EXAMPLE = "planner test checkpoint=runs/first/checkpoints/best.pt cache.path=cac
 @dataclass(frozen=True, kw_only=True)
 class Options(DataOptions):
     checkpoint: Path | None = option(None, "the checkpoint to measure")
+    accept_changed_code: bool = option(
+        False, "use it though the code of your own model or features has changed"
+    )
     cache: CacheOptions = field(default_factory=CacheOptions)
     metrics: tuple[str, ...] = option((), "metrics of your own, each as file.py:name")
     trainer: TrainerConfig = field(default_factory=TrainerConfig)
@@ -27,7 +30,7 @@ def run(options: Options) -> int:
     if options.checkpoint is None:
         raise InputError("checkpoint: name the checkpoint to measure, such as checkpoints/best.pt.")
     output = free_folder(joint_output(options, options.trainer, "test"), "test")
-    dataset = options.optional_dataset()
+    dataset = options.source()
     with recorded(output, options, write=is_main_process()):
         result = evaluate(
             options.checkpoint,
@@ -40,9 +43,10 @@ def run(options: Options) -> int:
             trainer=options.trainer,
             workers=options.pool(),
             seed=options.seed,
+            accept_changed_code=options.accept_changed_code,
         )
     if not is_main_process():
         return 0
-    write_summary(output, {"samples": result.samples, "metrics": result.metrics})
+    write_summary(output, {key: value for key, value in vars(result).items() if key != "cache"})
     print("\n".join(f"{name:32}{value:10.4f}" for name, value in result.metrics.items()))
     return status_of(result.cache, output) if result.cache else 0

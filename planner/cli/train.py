@@ -36,9 +36,10 @@ class Options(DataOptions):
     features: dict[str, Any] = open_keys(f"if unset, the cache's own: {FEATURES_HELP}", feature_kinds)
     model: dict[str, Any] = open_keys("the network, or your own as file.py:Name", lambda: MODELS)
     start_from: Path | None = option(None, "a checkpoint whose model and weights to begin with")
-    loss: dict[str, Any] = open_keys(
-        "a built-in term's weight; or your own, as file.py:name or [file.py:name,0.5]"
+    accept_changed_code: bool = option(
+        False, "resume, or start from a checkpoint, though your own code has changed"
     )
+    loss: dict[str, Any] = open_keys("a term's weight; or your own, as file.py:name or [file.py:name,0.5]")
     metrics: tuple[str, ...] = option((), "validation metrics of your own, each as file.py:name")
     augmentation: dict[str, Any] = open_keys(
         "or none; if unset, the features' usual one", lambda: AUGMENTATIONS
@@ -65,16 +66,12 @@ def run(options: Options) -> int:
 
 
 def train_with(options: Options, output: Path) -> TrainResult:
-    split = options.split()
-    require(
-        split.name in ("all", "train"), "data.split", split.name, "training makes its own split; leave it out"
-    )
     require(not options.cache.overwrite, "cache.overwrite", "true", "only `planner cache` empties a cache")
     require_no_run(output)
     features = features_from(options.features) if options.features else None
     model_settings, variation = dict(options.model), dict(options.augmentation)
     model, augmentation = model_settings.pop("name", None), str(variation.pop("name", "auto"))
-    dataset = options.optional_dataset()
+    dataset = options.source()
     with recorded(output, options, write=is_main_process()):
         result = train(
             options.cache.path,
@@ -82,7 +79,7 @@ def train_with(options: Options, output: Path) -> TrainResult:
             dataset=dataset,
             features=features,
             scenario_filter=options.scenario_filter,
-            splitter=split.splitter,
+            split=options.split(),
             model=model,
             model_settings=model_settings,
             start_from=options.start_from,
@@ -95,12 +92,14 @@ def train_with(options: Options, output: Path) -> TrainResult:
             trainer=options.trainer,
             workers=options.pool(),
             seed=options.seed,
+            accept_changed_code=options.accept_changed_code,
         )
     if is_main_process():
         resolved = replace(
             options,
             features=resolved_features(options.features, result.settings["features"]),
             model=result.settings["model"]["settings"] | {"name": model or result.settings["model"]["name"]},
+            loss=result.settings["losses"] | options.loss,
         )
         with recorded(output, resolved):
             write_summary(output, vars(result) | {"cache": result.cache and result.cache.summary()})

@@ -11,11 +11,11 @@ from typing import ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
-from planner import __version__
 from planner.scene.lane_map import LaneMap
 from planner.scene.scene import Scene
 from planner.support.errors import InputError
 from planner.support.files import derived_dir
+from planner.support.fingerprint import fingerprint, methods_behind
 
 HISTORY_S = 2.2  # what a simulation shows the planner at its start: nuplan-devkit's 22 steps
 _MAPS_KEPT = 16
@@ -110,8 +110,17 @@ class Dataset(ABC):
             kept[name] = self._load_map(log, name)
         return kept[name]
 
+    def code_of(self, *methods: str) -> str:
+        """The fingerprint of some of the reader's methods. What was stored from them holds while it stays."""
+        known = self.__dict__.setdefault("fingerprints", {})  # workers are handed these
+        if methods not in known:
+            known[methods] = fingerprint(methods_behind(type(self), *methods))
+        return str(known[methods])
+
     def _load_map(self, log: Log, name: str) -> LaneMap:
-        return _stored_map(self.map_file(log, name), name, lambda: self.parse_map(log, name))
+        return _stored_map(
+            self.map_file(log, name), name, self.code_of("parse_map"), lambda: self.parse_map(log, name)
+        )
 
     def _last_read(self, log: Log, read: Callable[[], Content]) -> Content:
         """What `read` gives, kept for as long as the same, unchanged log is asked for."""
@@ -126,11 +135,11 @@ class Dataset(ABC):
         return {key: value for key, value in vars(self).items() if key != "logs" and key[0] != "_"}
 
 
-def _stored_map(source: Path | None, name: str, parse: Callable[[], LaneMap]) -> LaneMap:
+def _stored_map(source: Path | None, name: str, code: str, parse: Callable[[], LaneMap]) -> LaneMap:
     folder = derived_dir("maps")
     if source is None or folder is None:
         return parse()
-    path = folder / f"{short_hash(__version__, name, str(source.resolve()), file_stamp(source))}.npz"
+    path = folder / f"{short_hash(code, name, str(source.resolve()), file_stamp(source))}.npz"
     try:
         return LaneMap.load(path, verify=True)
     except InputError:

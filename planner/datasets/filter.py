@@ -74,7 +74,7 @@ class ScenarioFilter:
             return merged
         side = reference[1]
         if splitter is not None:
-            if listed := read_splitter(splitter).logs[side]:
+            if listed := read_splitter(splitter)[side]:
                 return replace(merged, log_names=tuple(sorted(listed)))
             raise InputError(f"{splitter}: lists no {side} log, and the filter wants those.")
         if laid_out := tuple(name for name, hint in logs.items() if hint == side):

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from planner import __version__
 from planner.datasets.dataset import Dataset, Frames, Log, file_digest, file_stamp, short_hash
 from planner.scene.ragged import offsets_of
 from planner.support.arrays import flatten, map_arrays, save_arrays, unflatten
 from planner.support.errors import InputError, describe, some_of
 from planner.support.files import derived_dir
+from planner.support.fingerprint import fingerprint
 from planner.support.progress import progress
 from planner.support.workers import Workers
 
@@ -96,7 +96,8 @@ def _identity(dataset: Dataset, log: Log) -> str:
 
 def _folder(dataset: Dataset) -> Path | None:
     root = derived_dir("indexes")
-    return root and root / short_hash(__version__, type(dataset).__name__, list(map(str, dataset.roots)))
+    code = dataset.code_of("frames"), fingerprint(_index)
+    return root and root / short_hash(code, type(dataset).__name__, list(map(str, dataset.roots)))
 
 
 def _claim(rows: Rows, header: Any, pending: dict[str, Log]) -> Page:

@@ -1,6 +1,8 @@
 """Choosing scenarios from a dataset."""
 
-from collections.abc import Callable, Iterator
+import logging
+from collections.abc import Callable, Iterator, Mapping, Set
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -11,7 +13,7 @@ from planner.datasets.dataset import Dataset, Scenario
 from planner.datasets.filter import ScenarioFilter
 from planner.datasets.index import load_index
 from planner.datasets.sieve import Drive, Needs, Passed, Sieve, require_some
-from planner.datasets.splits import Split, SplitName, as_split, logs_of
+from planner.datasets.splits import Side, Split, SplitName, as_split, logs_of
 from planner.datasets.thinning import apply_limits
 from planner.datasets.tokens import token_numbers, token_text
 from planner.scene.ragged import offsets_of
@@ -20,6 +22,8 @@ from planner.support.workers import Workers
 
 SIMULATION_STEP_S = 0.1
 _DAY_US = 86_400_000_000
+
+log = logging.getLogger(__name__)
 
 
 class Anchors(NamedTuple):
@@ -64,6 +68,20 @@ class Selection:
         frames = range(first, stop, round(SIMULATION_STEP_S / self.dataset.step_s))
         return Scenario(drive.entry.log, drive.ego, token_text(drive.token[anchor]), name, anchor, frames)
 
+    @property
+    def has_maps(self) -> bool:
+        """False under data.maps=none."""
+        entry = self.drives[0].entry
+        with suppress(InputError):  # a map that is looked for, and missing
+            return self.dataset.map_file(entry.log, entry.map_name) is not None
+        return True
+
+    def require_maps(self, key: str) -> None:
+        if not self.has_maps:
+            raise InputError(
+                f"{key}: closed loop needs maps, as its score is for staying on the road. Leave out data.maps=none."
+            )
+
     def by_drive(self) -> Iterator[tuple[Drive, slice]]:
         """Each drive that has scenarios, with their rows."""
         edges = np.searchsorted(self.anchors.drive, np.arange(len(self.drives) + 1)).tolist()
@@ -80,29 +98,59 @@ def select(
     split: Split | SplitName | None = None,
     seed: int = 0,
     workers: Workers | None = None,
+    decided: Mapping[str, Side] | None = None,
+    learnt: Set[str] = frozenset(),
 ) -> Selection:
-    """Applies a filter. If nothing is left, raises an InputError that names the step that emptied the set."""
+    """Applies a filter. If nothing is left, raises an InputError that names the step that emptied the set.
+
+    `decided` are the sides that a cache has stored. `learnt` are the training logs of the models to be scored.
+    """
     needs, split = needs or Needs(), as_split(split)
     hints = {found.name: found.split for found in dataset.logs}
     wanted = (scenario_filter or ScenarioFilter()).resolved(hints, split.splitter)
     if wanted.expand_scenarios and needs.window:
         raise InputError("scenario_filter.expand_scenarios: a single frame cannot be simulated. Turn it off.")
-    names = logs_of(split, hints, seed) & set(hints)
+    names = logs_of(split, hints, decided) & set(hints)
     require_some(len(names), f"data.split={split.name}", "has no log of the dataset")
     asked = [name.removesuffix(".db") for name in wanted.log_names or ()]
     names &= set(asked or names)
     require_some(len(names), "scenario_filter.log_names", f"matches none of {some_of(hints, 3)}")
+    learnt = names & (set() if split.keeps_training_logs else set(learnt))
+    if not wanted.scenario_tokens:
+        names = unseen(names, learnt)
 
     logs = [found for found in dataset.logs if found.name in names]
     pages, failures = load_index(dataset, logs, workers or Workers())
     sieve = Sieve(dataset, wanted, needs)
     passed = [drive for page in pages for drive in sieve.sift(page)]
     sieve.require_some()
+    require_unseen({one.drive.entry.log.name for one in passed if len(one.frame)}, learnt)
     passed.sort(key=lambda one: (str(one.drive.entry.log.path), one.drive.ego))
     missing = _missing_tokens(wanted, passed), tuple(name for name in asked if name not in hints)
     drives, anchors = [one.drive for one in passed], _limited(dataset, passed, wanted, seed)
     selection = Selection(dataset, drives, anchors, list(sieve.type_codes), sieve.skipped, *missing, failures)
     return _meeting_conditions(selection, wanted)
+
+
+def unseen(logs: set[str], learnt: Set[str]) -> set[str]:
+    """The logs that a model can fairly be scored on."""
+    if logs <= learnt:
+        raise InputError(
+            f"The model was trained on every selected log ({some_of(sorted(logs), 3)}). "
+            "Choose others, or score it on these with data.split=all."
+        )
+    if seen := logs & learnt:
+        log.info("Leaving out %d logs that the model was trained on; data.split=all keeps them.", len(seen))
+    return logs - learnt
+
+
+def require_unseen(logs_of_tokens: set[str], learnt: Set[str]) -> None:
+    """Scenarios that were asked for one by one are never left out."""
+    if seen := logs_of_tokens & learnt:
+        raise InputError(
+            f"scenario_filter: lists tokens of logs that the model was trained on ({some_of(sorted(seen), 3)}). "
+            "Take those out, or score it on them with data.split=all."
+        )
 
 
 def _missing_tokens(wanted: ScenarioFilter, passed: list[Passed]) -> tuple[str, ...]:

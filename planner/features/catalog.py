@@ -1,17 +1,16 @@
 """The feature sets and augmentations by name, and feature sets from their stored settings."""
 
-import inspect
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from planner.features.builders import stored_builder
 from planner.features.default import DefaultFeatures
 from planner.features.devkit import DevkitFeatures
 from planner.features.devkit_augmentation import DevkitAugmentation
-from planner.features.feature_set import Augmentation, FeatureBuilder, FeatureSet
+from planner.features.feature_set import Augmentation, FeatureSet
 from planner.features.perturbation import Perturbation
 from planner.support.errors import InputError
-from planner.support.plugins import imported_subclass
 from planner.support.settings import from_mapping
 
 FEATURE_SETS: dict[str, type[FeatureSet]] = {"default": DefaultFeatures, "devkit": DevkitFeatures}
@@ -34,14 +33,10 @@ def stored_features(settings: Mapping[str, Any], source: object, *, with_extra: 
     try:
         own = {key: value for key, value in settings.items() if key not in ("name", "extra")}
         features = from_mapping(FEATURE_SETS[settings["name"]], own, "features.")
-        listed = [(str(extra["name"]), dict(extra["settings"])) for extra in settings["extra"]]
+        listed = [
+            dict(extra) | {"name": str(extra["name"]), "settings": dict(extra["settings"])}
+            for extra in settings["extra"]
+        ]
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"{source}: its feature settings cannot be read ({error}).") from error
-    if not with_extra:
-        return features
-    builders = []
-    for name, attributes in listed:
-        kind = imported_subclass(FeatureBuilder, name, source)
-        accepted = inspect.signature(kind).parameters
-        builders.append(kind(**{key: value for key, value in attributes.items() if key in accepted}))
-    return replace(features, extra=tuple(builders))
+    return replace(features, extra=tuple(stored_builder(extra, source) for extra in listed if with_extra))

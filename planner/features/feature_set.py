@@ -1,4 +1,4 @@
-"""What a set of features provides, and how a user's own builder adds to one."""
+"""What a set of features provides."""
 
 import json
 from abc import ABC, abstractmethod
@@ -8,10 +8,10 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from planner.features.builders import FeatureBuilder, describe_builder
 from planner.scene.lane_map import LaneMap
 from planner.scene.scene import Scene
 from planner.support.errors import InputError
-from planner.support.plugins import describe_plugin
 from planner.support.settings import option
 
 GRID_S = 0.1  # simulation's step: times on this grid are the same there as in a log
@@ -45,7 +45,7 @@ class FeatureSet(ABC):
     name: ClassVar[str]
     future_s: float = 8.0
     future_poses: int = 16
-    extra: tuple["FeatureBuilder", ...] = option((), "builders of your own, each as file.py:Name")
+    extra: tuple[FeatureBuilder, ...] = option((), "builders of your own, each as file.py:Name")
 
     @abstractmethod
     def offsets(self, step_s: float) -> tuple[np.ndarray, np.ndarray]:
@@ -100,7 +100,7 @@ class FeatureSet(ABC):
         if not self.extra:
             return sample
         frames = frame + self.extra_offsets(scene.step_s)
-        history = scene.take(frames[frames >= 0], GRID_S)
+        history = scene.take(frames[frames >= 0], GRID_S).with_own_tracks()
         for builder in self.extra:
             for name, value in builder.build(history, lane_map).items():
                 array = np.atleast_1d(value)
@@ -109,10 +109,11 @@ class FeatureSet(ABC):
                 sample[EXTRA + name] = array.astype(np.float32) if array.dtype.kind == "f" else array
         return sample
 
-    def settings(self) -> dict[str, Any]:
-        """Everything that decides the features, as JSON values."""
+    def settings(self, like: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """Everything that decides the features, as JSON values. `like` are stored ones, to compare them with."""
         own = {field.name: getattr(self, field.name) for field in fields(self)}
-        extra = [describe_plugin(builder) for builder in self.extra]
+        stored = next(iter((like or {}).get("extra") or ()), None)
+        extra = [describe_builder(builder, stored) for builder in self.extra]
         return dict(json.loads(json.dumps({"name": self.name, **own, "extra": extra})))
 
 
@@ -122,14 +123,3 @@ class Augmentation(ABC):
     @abstractmethod
     def encode(self, features: FeatureSet, moment: Moment, random: np.random.Generator) -> Sample:
         """What `features.encode(moment)` gives, but varied."""
-
-
-class FeatureBuilder(ABC):
-    """The base of a user's own features. Its attributes are its settings, and count in a cache's fingerprint."""
-
-    @abstractmethod
-    def build(self, history: Scene, lane_map: LaneMap) -> Mapping[str, np.ndarray]:
-        """Named arrays for the last frame of `history`, which is on a 0.1 s grid as in simulation.
-
-        A batch joins each array along its first axis, and `<name>_batch` gives the sample of each row.
-        """

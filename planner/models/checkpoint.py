@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +14,11 @@ from planner.models.devkit_pickle import lightning_weights
 from planner.models.lanegcn import LaneGCN
 from planner.models.model import Model
 from planner.support.errors import InputError, describe, did_you_mean, some_of
+from planner.support.fingerprint import fingerprint
 from planner.support.plugins import as_json, build, imported_subclass, is_plugin, load, typed_arguments
 from planner.trainer.checkpoints import load_checkpoint, load_weights
 
+PROVENANCE = "_provenance"  # the key in a checkpoint's metadata; a resumed run need not share it
 MODELS: dict[str, type[Model]] = {"lanegcn": LaneGCN, "lanegcn_devkit": DevkitLaneGCN}
 
 
@@ -53,6 +55,27 @@ class Trained:
     model: Model
     description: dict[str, Any]
     training_logs: Sequence[str]
+    features: dict[str, Any]  # the settings as they were stored
+    provenance: dict[str, Any] = field(default_factory=dict)  # see docs/formats.md
+
+    def require_same_code(self, path: str | Path, key: str) -> None:
+        """Refuses weights whose features or network are now computed by other code of the user's."""
+        now = self.model.features.settings(like=self.features)["extra"]
+        changed = [
+            one["name"] for one, other in zip(self.features["extra"], now, strict=True) if one != other
+        ]
+        if self.provenance.get("model", code := model_code(type(self.model))) != code:
+            changed.append(self.description["name"])
+        if changed:
+            raise InputError(
+                f"{path}: the code of {some_of(changed)} has changed since it was trained. "
+                f"Train it again, or if the change does no harm, add {key}=true."
+            )
+
+
+def model_code(kind: type[Model]) -> str:
+    """Ours counts by name alone: every release gives a stored model the same meaning."""
+    return fingerprint(kind, with_ours=False)
 
 
 def load_trained(path: str | Path, devkit_features: Mapping[str, Any] | None = None) -> Trained:
@@ -76,7 +99,7 @@ def load_trained(path: str | Path, devkit_features: Mapping[str, Any] | None = N
 def _read(path: Path, devkit_features: Mapping[str, Any]) -> Trained:
     if (state := lightning_weights(path)) is not None:
         network, sizes = imported(state, devkit_features, path)
-        return Trained(network.eval(), describe_model(DevkitLaneGCN, sizes), [])
+        return Trained(network.eval(), describe_model(DevkitLaneGCN, sizes), [], network.features.settings())
     if devkit_features:
         raise InputError(f"{path}: carries its own features. Only a nuplan-devkit checkpoint's can be set.")
     checkpoint = load_checkpoint(path)
@@ -85,6 +108,7 @@ def _read(path: Path, devkit_features: Mapping[str, Any]) -> Trained:
         description, feature_settings = dict(metadata["model"]), metadata["features"]
         name, settings = description["name"], dict(description["settings"])
         training_logs = [str(name) for name in metadata.get("training_logs", [])]
+        provenance = dict(metadata.get(PROVENANCE, {}))
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path}: a checkpoint, but not of a planning model ({error!r}).") from error
     kind = MODELS.get(name) or imported_subclass(Model, name, path)
@@ -94,9 +118,12 @@ def _read(path: Path, devkit_features: Mapping[str, Any]) -> Trained:
     except InputError as error:
         raise InputError(f"{path}: its model cannot be built. {error}") from error
     load_weights(model, checkpoint["model"], path)
-    return Trained(model.eval(), description, training_logs)
+    return Trained(model.eval(), description, training_logs, feature_settings, provenance)
 
 
-def load_model(path: str | Path) -> Model:
+def load_model(path: str | Path, accept_changed_code: bool = False) -> Model:
     """The trained model of a checkpoint, in evaluation mode. Its `features` say what it reads."""
-    return load_trained(path).model
+    trained = load_trained(path)
+    if not accept_changed_code:
+        trained.require_same_code(path, "accept_changed_code")
+    return trained.model

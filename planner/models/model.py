@@ -1,7 +1,7 @@
 """What a model is, and what it returns."""
 
 from collections.abc import Mapping
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from torch import Tensor, nn
 
@@ -43,9 +43,12 @@ class Model(nn.Module):
 
     A subclass is built as `Subclass(features, **settings)`, where the settings are numbers, text or lists that a
     checkpoint can store. Its `forward` takes a SceneGraph and returns a Prediction or a trajectory tensor.
+
+    A subclass that sets `loss_weights` is trained on those terms alone. Each is a built-in term's weight, a function
+    of the Prediction and the SceneGraph, or such a function and its weight.
     """
 
-    loss_weights: ClassVar[Mapping[str, float]] = {"imitation": 1.0, "mode_choice": 0.5, "forecast": 0.3}
+    loss_weights: ClassVar[Mapping[str, Any]] = {"imitation": 1.0, "mode_choice": 0.5, "forecast": 0.3}
 
     def __init__(self, features: FeatureSet) -> None:
         super().__init__()

@@ -1,19 +1,22 @@
 """Builds or completes a feature cache."""
 
 import logging
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from planner.cache.claim import require_maps_alike
 from planner.cache.fill import fill
+from planner.cache.folder import CacheFolder
 from planner.cache.reader import Cache, Contents
 from planner.cache.writer import Failure
 from planner.datasets.dataset import Dataset
 from planner.datasets.filter import ScenarioFilter
-from planner.datasets.selection import Needs, select
-from planner.datasets.splits import Split, SplitName
+from planner.datasets.selection import Needs, Selection, select
+from planner.datasets.splits import Side, Split, SplitName, as_split, sides_of
 from planner.features.default import DefaultFeatures
 from planner.features.feature_set import FeatureSet
 from planner.support.errors import InputError, some_of
@@ -64,19 +67,53 @@ def build_cache(
     seed: int = 0,
     workers: Workers | None = None,
     overwrite: bool = False,
-    recheck: bool = True,
 ) -> CacheResult:
-    """Adds to the cache at `path` the selected samples that it lacks. `overwrite` empties it first.
+    """Adds to the cache at `path` the selected samples that it lacks. `overwrite` empties it first."""
+    features, workers, split = features or DefaultFeatures(), workers or Workers(), as_split(split)
+    folder = CacheFolder(Path(path).expanduser().absolute())
+    earlier = None if overwrite else folder
+    selection = select_samples(dataset, earlier, features, scenario_filter, split, seed, workers)
+    sides = sides_of(layout_of(dataset), split, earlier.sides() if earlier else {})
+    return fill_cache(folder, selection, features, sides, workers, overwrite=overwrite, recheck=True)
 
-    With `recheck` off, a file that has passed its checksums and is unchanged since is not read through again.
-    """
-    features, workers = features or DefaultFeatures(), workers or Workers()
+
+def layout_of(dataset: Dataset) -> dict[str, str | None]:
+    return {found.name: found.split for found in dataset.logs}
+
+
+def select_samples(
+    dataset: Dataset,
+    cached: CacheFolder | None,
+    features: FeatureSet,
+    wanted: ScenarioFilter | None,
+    split: Split,
+    seed: int,
+    workers: Workers,
+    learnt: Set[str] = frozenset(),
+) -> Selection:
+    """In keeping with what is `cached` already: its logs' sides, and whether it has maps."""
     past, future = features.offsets(dataset.step_s)
-    needs = Needs(-past[0] * dataset.step_s, future[-1] * dataset.step_s)
-    selection = select(dataset, scenario_filter, needs, split=split, seed=seed, workers=workers)
-    filled = fill(
-        Path(path).expanduser().absolute(), selection, features, workers, overwrite=overwrite, recheck=recheck
+    needs, decided = (
+        Needs(-past[0] * dataset.step_s, future[-1] * dataset.step_s),
+        cached.sides() if cached else {},
     )
+    selection = select(
+        dataset, wanted, needs, split=split, seed=seed, workers=workers, decided=decided, learnt=learnt
+    )
+    if cached:
+        require_maps_alike(cached, {drive.entry.map_name for drive in selection.drives}, selection.has_maps)
+    return selection
+
+
+def fill_cache(
+    folder: CacheFolder,
+    selection: Selection,
+    features: FeatureSet,
+    sides: Mapping[str, Side],
+    workers: Workers,
+    **options: bool,
+) -> CacheResult:
+    filled = fill(folder, selection, features, sides, workers, **options)
     if len(filled.rows) == 0:
         reasons = dict.fromkeys(failure.reason for failure in filled.failures)
         raise InputError(f"Nothing could be cached. {some_of(reasons, 3)}")
@@ -95,7 +132,7 @@ def build_cache(
         _contents=filled.contents,
         _rows=filled.rows,
     )
-    _announce(result, path)
+    _announce(result, folder.path)
     return result
 
 

@@ -11,6 +11,8 @@ import numpy as np
 from planner.datasets.dataset import HISTORY_S, Dataset, Scenario
 from planner.datasets.filter import ScenarioFilter
 from planner.datasets.selection import Needs, select
+from planner.datasets.splits import Split, SplitName, as_split
+from planner.pipeline.cache import layout_of
 from planner.scoring.score import score_rollout
 from planner.simulation import Episode, run_episodes
 from planner.support.errors import describe
@@ -39,13 +41,20 @@ def load_episodes(
     dataset: Dataset,
     scenario_filter: ScenarioFilter | None = None,
     *,
+    split: Split | SplitName | None = None,
     history_s: float = HISTORY_S,
     seed: int = 0,
 ) -> list[Episode]:
-    """The selected scenarios, read into memory for a `Simulation` to step through."""
-    return cut_episodes(
-        dataset, list(select(dataset, scenario_filter, Needs.simulation(history_s), seed=seed)), history_s
-    )
+    """The selected scenarios, read into memory for a `Simulation` to step through.
+
+    Without a side in `split` they are of the training logs, unless the filter names logs or tokens.
+    """
+    split = as_split(split)
+    wanted = (scenario_filter or ScenarioFilter()).resolved(layout_of(dataset), split.splitter)
+    if split.name is None and not (wanted.log_names or wanted.scenario_tokens):
+        split = replace(split, name="train")
+    selection = select(dataset, wanted, Needs.simulation(history_s), split=split, seed=seed)
+    return cut_episodes(dataset, list(selection), history_s)
 
 
 def cut_episodes(dataset: Dataset, scenarios: Sequence[Scenario], history_s: float) -> list[Episode]:
@@ -67,7 +76,9 @@ class DrivingTest:
     ) -> None:
         self.dataset, self.mode, self.history_s = dataset, settings.mode, max(history_s, HISTORY_S)
         wanted = replace(among, limit_total_scenarios=settings.scenarios, shuffle=True)
-        self.scenarios = list(select(dataset, wanted, Needs.simulation(self.history_s), seed=seed))
+        selection = select(dataset, wanted, Needs.simulation(self.history_s), seed=seed)
+        selection.require_maps("closed_loop.scenarios")
+        self.scenarios = list(selection)
 
     @cached_property
     def _episodes(self) -> list[Episode]:

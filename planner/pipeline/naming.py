@@ -36,6 +36,11 @@ def named_planners(planners: Planners) -> dict[str, PlannerFactory]:
     return {name: planner_class(given) if isinstance(given, str) else given for name, given in named.items()}
 
 
+def is_built_in(factory: PlannerFactory) -> bool:
+    kind = factory.func if isinstance(factory, partial) else factory
+    return isinstance(kind, type) and kind.__module__.startswith("planner.planners.")
+
+
 def named_metrics(metrics: Metrics) -> dict[str, CustomMetric]:
     named = _named(metrics, "metrics")
     for name, metric in named.items():

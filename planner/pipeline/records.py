@@ -1,6 +1,6 @@
 """A file of scored rollouts: their arrays joined end to end, and a JSON record for each."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -76,9 +76,29 @@ class RecordFile:
             )
         return ScenarioScore(record["score"], metrics, record["custom"], record["custom_errors"])
 
+    def span_us(self, index: int) -> tuple[int, int]:
+        """The times of a scenario's first and last sample."""
+        time_us = self._array(index, "time_us")
+        return int(time_us[0]), int(time_us[-1])
+
     def _array(self, index: int, name: str) -> np.ndarray:
         start, stop = self._arrays["starts"][index : index + 2, self._names.index(name)]
         return self._arrays[name][start:stop].copy()
+
+
+def overlap_groups(paths: Iterable[Path]) -> dict[tuple[str, str], int]:
+    """By log and token, a number that scenarios share if their times overlap, directly or by way of others."""
+    files = (RecordFile(path, verify=False) for path in paths)
+    spans = sorted(
+        (record["log_name"], *file.span_us(index), record["scenario"])
+        for file in files
+        for index, record in enumerate(file.records)
+    )
+    groups, group, reach = {}, 0, ("", 0)
+    for log_name, start_us, end_us, token in spans:
+        group += (log_name, start_us) > reach
+        groups[log_name, token], reach = group, max(reach, (log_name, end_us))
+    return groups
 
 
 def _arrays(scored: Scored) -> Arrays:

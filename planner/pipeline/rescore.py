@@ -30,7 +30,7 @@ def rescore(run: Run | str | Path, *, metrics: Metrics = ()) -> Run:
         return Scored(rollout, result, record["log_repairs"])
 
     with locked(run.path):
-        coverage = Coverage(**{field.name: run.summary[field.name] for field in fields(Coverage)})
+        coverage = Coverage(**{f.name: run.summary.get(f.name, f.default) for f in fields(Coverage)})
         failures = run.failures
         # Going by the table, not the folder, a lost file is an error instead of a smaller run.
         paths = [

@@ -14,6 +14,7 @@ from filelock import FileLock
 from torch.nn.utils import parameters_to_vector
 
 from planner.cache.fill import fill
+from planner.cache.folder import CacheFolder
 from planner.cache.reader import Cache
 from planner.datasets.dataset import HISTORY_S, Dataset, short_hash
 from planner.datasets.filter import ScenarioFilter
@@ -148,9 +149,12 @@ class Practice:
         wanted = replace(self.among, limit_total_scenarios=self.settings.scenarios, shuffle=True)
         needs = Needs.simulation(max(model.features.lookback_s, HISTORY_S))
         selection = select(self.dataset, wanted, needs, seed=self.seed + step, workers=workers)
+        selection.require_maps("rollouts.at_steps")
         reached = self._drive(model, selection, workers)
         moments = replace(selection, anchors=_anchors(selection, reached))
-        if failures := fill(self.folder / "cache", moments, model.features, workers).failures:
+        if failures := fill(
+            CacheFolder(self.folder / "cache"), moments, model.features, {}, workers
+        ).failures:
             raise InputError(f"rollouts: {failures[0].log_name} cannot be cached: {failures[0].reason}")
         states = States(*map(np.concatenate, zip(*reached.values(), strict=True)))
         drives = [(selection[i].log.name, selection[i].ego, len(some.frame)) for i, some in reached.items()]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from planner.datasets.dataset import short_hash
-from planner.pipeline.records import RecordFile
+from planner.pipeline.records import RecordFile, overlap_groups
 from planner.pipeline.summary import read_summary
 from planner.planners import PLANNERS
 from planner.scene.lane_map import LaneMap
@@ -27,6 +27,7 @@ HISTORY = "metrics.jsonl"  # marks a folder as a training's, even before that ha
 # The text columns of scores.parquet, which come before and after its numbers.
 NAME_COLUMNS = ("scenario", "log_name", "scenario_type", "planner", "mode")
 REMARK_COLUMNS = ("reason", "notes", "error", "file")
+DRAWN_SPLIT = "A draw chose the model's training logs, so those of a benchmark may be among them"
 
 
 Key = tuple[str, str]  # a scenario's log and token
@@ -157,10 +158,17 @@ class Run:
     def compare(self, baseline: "Run", seed: int = 0) -> Estimate:
         """This run's score less the baseline's, over the scenarios that both scored."""
         first, second = (
-            {f"{row['log_name']}/{row['scenario']}": row["score"] for row in run._rows if row["file"]}
+            {(row["log_name"], row["scenario"]): row["score"] for row in run._rows if row["file"]}
             for run in (baseline, self)
         )
-        return paired_difference(first, second, seed)
+        return paired_difference(first, second, seed, self.overlaps)
+
+    @cached_property
+    def overlaps(self) -> dict[Key, int]:
+        """Scenarios that overlap share a number, and are resampled together."""
+        return overlap_groups(
+            rollout_path(self.path, name) for name in {row["file"] for row in self._rows} - {None}
+        )
 
     def lane_map(self, map_name: str) -> LaneMap:
         """The piece of a map around this run's scenarios."""

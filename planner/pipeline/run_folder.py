@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from filelock import FileLock, Timeout
 
 from planner.datasets.dataset import short_hash
-from planner.pipeline.records import Record, RecordFile, Scored, save_records
+from planner.pipeline.records import Record, RecordFile, Scored, overlap_groups, save_records
 from planner.pipeline.run import (
     FAILURES,
     FORMAT_VERSION,
@@ -38,6 +38,7 @@ from planner.scene.ragged import offsets_of
 from planner.scoring.aggregate import by_type, estimate
 from planner.scoring.rollout import Mode
 from planner.scoring.score import metric_weights
+from planner.support.arrays import Damaged
 from planner.support.errors import InputError
 from planner.support.files import PARTIAL_SUFFIX, atomic_write, read_json, write_json
 
@@ -55,6 +56,7 @@ class Coverage:
     missing_logs: Sequence[str]
     failed_logs: Mapping[str, str]
     training_logs: Sequence[str]  # those that the planner both trained on and is scored on
+    drawn_split: bool = False  # whether a draw chose the planner's training logs
 
 
 @contextmanager
@@ -81,16 +83,23 @@ class RunFolder:
     mode: Mode
     settings: dict[str, Any]  # all that the results depend on
 
-    def check(self) -> None:
-        """Refuses a folder that holds anything but this very run."""
+    def check(self, may_continue: bool) -> None:
+        """Refuses a folder that holds anything but this very run, or an attempt that scored nothing."""
         if (self.path / MANIFEST).exists():
             found = Run.open(self.path)
             there = {"planner": found.planner, "mode": found.mode} | found.settings
             here = {"planner": self.planner, "mode": self.mode} | self.settings
+            if not self.files() and not (found.finished and found.summary["scored"]):
+                return
             if differing := [key for key in here if here[key] != there.get(key)]:
                 raise InputError(
-                    f"output_dir={self.path}: holds a run that differs in its {', '.join(differing)}. "
+                    f"output_dir={self.path}: holds a run that differs in its {'; '.join(differing)}. "
                     "Choose another output_dir, or delete that run."
+                )
+            if not may_continue:
+                raise InputError(
+                    f"output_dir={self.path}: holds scores of {self.planner}, which may have read files that have "
+                    "changed since. Choose another output_dir, or if none has, continue with resume=true."
                 )
         elif taken := [name for name in _RESULTS if (self.path / name).exists()]:
             raise InputError(
@@ -100,6 +109,8 @@ class RunFolder:
     def start(self) -> set[Key]:
         """Begins or continues the run, and returns the scenarios that are done."""
         manifest = {"format": "planner run", "version": FORMAT_VERSION, "planner": self.planner}
+        if not self.files():
+            (self.path / SUMMARY).unlink(missing_ok=True)  # of an attempt that scored nothing
         write_json(self.path / MANIFEST, manifest | {"mode": self.mode, "settings": self.settings})
         for folder in (ROLLOUTS, MAPS):
             for leftover in (self.path / folder).glob(f".*{PARTIAL_SUFFIX}"):
@@ -107,7 +118,7 @@ class RunFolder:
         for path in self.files():
             try:
                 RecordFile(path)
-            except InputError as error:
+            except Damaged as error:
                 log.warning("%s It is set aside, and its scenarios run again.", error)
                 path.replace(path.with_suffix(".damaged"))
         return self.done()
@@ -178,8 +189,10 @@ class RunFolder:
     def _totals(self, tally: "_Tally", failed: int) -> dict[str, Any]:
         rows, seed = tally.rows, self.settings["seed"]
         scores = [row["score"] for row in rows]
-        overall = estimate(scores, seed) if rows else None
-        types = by_type((row["scenario_type"] for row in rows), scores, seed)
+        group_of = overlap_groups(self.files())
+        groups = [group_of[row["log_name"], row["scenario"]] for row in rows]
+        overall = estimate(scores, seed, groups) if rows else None
+        types = by_type((row["scenario_type"] for row in rows), scores, seed, groups)
         return {
             "planner": self.planner,
             "mode": self.mode,

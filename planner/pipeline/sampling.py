@@ -1,22 +1,22 @@
-"""Which of a cache's samples train, which validate, and how often each is drawn."""
+"""Which of a cache's samples are used, and how often each is drawn."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, field, fields
-from pathlib import Path
 
 import numpy as np
 
 from planner.cache.reader import Contents
+from planner.datasets.dataset import Dataset
 from planner.datasets.filter import ScenarioFilter
-from planner.datasets.splits import split_logs
+from planner.datasets.selection import require_unseen, unseen
+from planner.datasets.splits import Split, logs_of
 from planner.datasets.thinning import UNKNOWN_TYPE, apply_limits
 from planner.datasets.tokens import token_numbers, token_text
 from planner.support.errors import InputError, did_you_mean, some_of
 from planner.support.settings import option, require
 
 _NEED_THE_DATASET = ("map_names", "remove_invalid_goals", "token_set_path")
-_TRAIN_SHARE_OF_ONE_LOG = 0.8
 
 log = logging.getLogger(__name__)
 
@@ -62,15 +62,23 @@ def _by_type(weights: Mapping[str, float], contents: Contents, rows: np.ndarray)
 
 
 def filtered_rows(
-    contents: Contents, wanted: ScenarioFilter | None, splitter: Path | None, seed: int
+    contents: Contents,
+    wanted: ScenarioFilter | None,
+    split: Split,
+    seed: int,
+    kind: type[Dataset] | None = None,
+    learnt: Set[str] = frozenset(),
 ) -> np.ndarray:
-    """A filter applied to a cache alone, which knows each sample's log, token, time and one type."""
-    wanted = (wanted or ScenarioFilter()).resolved(contents.log_splits, splitter)
+    """What `select` does, for a cache alone, which knows each sample's log, token, time and one type."""
+    stored = {name: side.name for name, side in contents.sides.items() if side.by != "draw"}
+    wanted = (wanted or ScenarioFilter()).resolved(contents.log_splits | stored, split.splitter)
     for key in (setting.name for setting in fields(wanted)):
         if (key in _NEED_THE_DATASET or key.startswith("ego_")) and getattr(wanted, key):
             raise InputError(f"scenario_filter.{key}: needs the logs. Give data.root, or leave it out.")
-    samples, keep = contents.samples, np.ones(len(contents), bool)
     require(len(contents) > 0, "cache.path", "this cache", "holds no sample yet; run `planner cache` again")
+    logs = _logs_of_kind(contents, kind) & logs_of(split, contents.log_splits, contents.sides)
+    require(bool(logs), "data.split", split.name, "has no sample of the cache")
+    samples, keep = contents.samples, contents.in_logs(logs)
     tokens = token_numbers(wanted.scenario_tokens or ())
     for key, passes in (
         ("log_names", lambda names: contents.in_logs(set(names))),
@@ -79,6 +87,10 @@ def filtered_rows(
     ):
         if getattr(wanted, key) and not np.logical_and(keep, passes(getattr(wanted, key)), out=keep).any():
             raise InputError(f"Nothing to do: scenario_filter.{key} leaves no sample of the cache.")
+    if learnt and not split.keeps_training_logs:
+        logs = set(logs_among(contents, np.flatnonzero(keep)))
+        require_unseen(logs if len(tokens) else set(), learnt)
+        keep &= contents.in_logs(unseen(logs, learnt))
     rows = np.flatnonzero(keep)
     if len(tokens) and len(missing := np.setdiff1d(tokens, samples.token[rows])):
         log.warning(
@@ -90,35 +102,27 @@ def filtered_rows(
     ]
 
 
+def _logs_of_kind(contents: Contents, kind: type[Dataset] | None) -> set[str]:
+    """Where a cache does not record a log's reader, the time between its frames has to tell."""
+    known = {name for name, _ in contents.readers.values() if name}
+    if kind is None:
+        if len(known) > 1 or len({step_s for _, step_s in contents.readers.values()}) > 1:
+            raise InputError(
+                f"data: the cache holds several datasets ({some_of(sorted(known))}). Name one, as in data=nuplan."
+            )
+        return set(contents.readers)
+    logs = {
+        log
+        for log, reader in contents.readers.items()
+        if reader in ((kind.__name__, kind.step_s), (None, kind.step_s))
+    }
+    if not logs:
+        raise InputError(f"data: the cache holds no sample of {kind.__name__}. Give data.root.")
+    return logs
+
+
 def logs_among(contents: Contents, rows: np.ndarray) -> list[str]:
     return sorted({contents.drives[drive][0] for drive in np.unique(contents.place[rows, 0]).tolist()})
-
-
-def split_rows(
-    contents: Contents, rows: np.ndarray, splitter: Path | None, seed: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """The training and the validation rows. Neither is empty."""
-    logs = {name: contents.log_splits[name] for name in logs_among(contents, rows)}
-    sides = split_logs(logs, splitter, seed)
-    train, val = (rows[contents.in_logs(sides.logs[side])[rows]] for side in ("train", "val"))
-    method = sides.method
-    if splitter is None and len(val) == 0:
-        require(len(train) > 1, "scenario_filter", "one sample", "training needs two, as one must validate")
-        in_time = train[np.argsort(contents.samples.time_us[train], kind="stable")]
-        cut = min(max(int(len(train) * _TRAIN_SHARE_OF_ONE_LOG), 1), len(train) - 1)
-        train, val, method = np.sort(in_time[:cut]), np.sort(in_time[cut:]), "time, as there is only one log"
-    for side, found in (("train", train), ("val", val)):
-        if len(found) == 0:
-            raise InputError(
-                f"{splitter}: lists none of the selected logs ({some_of(logs, 3)}) under `{side}`."
-            )
-    unused = len(rows) - len(train) - len(val)
-    log.info(
-        f"Training on {len(train):,} samples and validating on {len(val):,}, split by %s"
-        + (f"; {unused:,} are of test or unlisted logs." if unused else "."),
-        method,
-    )
-    return train, val
 
 
 def some_rows(rows: np.ndarray, fraction: float, seed: int) -> np.ndarray:

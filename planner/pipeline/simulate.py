@@ -8,22 +8,24 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
-from planner import __version__
 from planner.datasets.dataset import Dataset, Scenario, file_digest, short_hash
 from planner.datasets.filter import ScenarioFilter
 from planner.datasets.selection import Needs, Selection, select
 from planner.datasets.splits import Split, SplitName
 from planner.pipeline.dispatch import execute
-from planner.pipeline.identity import identity
-from planner.pipeline.naming import Metrics, Planners, named_metrics, named_planners
+from planner.pipeline.naming import Metrics, Planners, is_built_in, named_metrics, named_planners
 from planner.pipeline.run import Failure, Run
 from planner.pipeline.run_folder import Coverage, RunFolder, check_parent, list_runs, locked
 from planner.pipeline.tasks import Simulator, Work, build_driver
 from planner.scoring.rollout import MODES, OPEN_LOOP_HORIZON_S, Mode
-from planner.simulation import TIME_LIMIT_S, Controller, Driver, Traffic
+from planner.scoring.score import score_rollout
+from planner.simulation import TIME_LIMIT_S, Controller, Driver, Episode, Traffic, run_episodes
 from planner.simulation.controller import gains_of
 from planner.support.errors import InputError, did_you_mean, some_of
+from planner.support.files import exists
+from planner.support.fingerprint import fingerprint
 from planner.support.progress import progress
 from planner.support.settings import require
 from planner.support.workers import Workers
@@ -57,6 +59,7 @@ def simulate(
     traffic: Traffic | None = None,
     time_limit_s: float | None = TIME_LIMIT_S,
     lockstep: int = LOCKSTEP,
+    resume: bool = False,
 ) -> list[Run]:
     """Makes a run for each planner in each mode: in `output_dir`, or if several, in `<planner>/<mode>` below.
 
@@ -64,7 +67,10 @@ def simulate(
     names them. `metrics` take a Rollout and add columns to the scores. `time_limit_s` is for one call of a
     planner, and `lockstep` is the most scenarios that a batch planner or a built-in one drives at once.
 
-    Called again with the same arguments, it runs only the scenarios that have no score yet.
+    Logs that any of the planners was trained on are left out, unless `split` is "all" or "train".
+
+    Called again with the same arguments and code, it runs only the scenarios that have no score yet. For a planner
+    of your own that takes `resume`, since it may read files that have changed.
     """
     factories, custom, modes = named_planners(planners), named_metrics(metrics), _checked_modes(modes)
     root, workers, traffic = (
@@ -77,13 +83,19 @@ def simulate(
     require(seed >= 0, "seed", seed, "must not be negative")
     in_range = time_limit_s is None or 0 < time_limit_s < 1e8
     require(in_range, "time_limit_s", time_limit_s, "must be a positive number of seconds, or null")
-    identities = {name: identity(factory) for name, factory in factories.items()}
+    given = {name: fingerprint(factory) for name, factory in factories.items()}  # before any of it has run
     drivers = {name: build_driver(name, factory) for name, factory in factories.items()}
+    identities = {name: fingerprint(given[name], _network_code(drivers[name])) for name in drivers}
+    reader = [dataset.code_of(method) for method in ("frames", "read", "parse_map")]
+    code = fingerprint(run_episodes, Episode, score_rollout, reader, getattr(dataset, "vehicle", None))
+    learnt = set().union(*map(_training_logs, drivers.values()))
     several = len(drivers) * len(modes) > 1
 
     @cache
     def selected(needs: Needs) -> tuple[Selection, dict[str, str]]:
-        selection = select(dataset, scenario_filter, needs, split=split, seed=seed, workers=workers)
+        selection = select(
+            dataset, scenario_filter, needs, split=split, seed=seed, workers=workers, learnt=learnt
+        )
         return selection, _sources(selection)
 
     jobs = []
@@ -91,13 +103,16 @@ def simulate(
         for mode in modes:
             future_s = OPEN_LOOP_HORIZON_S if mode == "open_loop" else 0.0
             selection, sources = selected(Needs.simulation(driver.history_s, future_s))
+            if mode != "open_loop":
+                selection.require_maps(f"mode={mode}")
+            checkpoint = _checkpoint_of(driver)
             settings = {
-                "release": __version__,
+                "simulation, scoring or reader code": code,
                 "planner settings or code": identities[name],
-                "checkpoint": identity(_checkpoint_of(driver)),
-                "controller": identity(gains or "perfect") if mode != "open_loop" else None,
-                "traffic": identity(vars(traffic)) if mode == "reactive" else None,
-                "metrics": identity(custom),
+                "checkpoint": checkpoint and {"file": file_digest(checkpoint)},
+                "controller": fingerprint(gains) if mode != "open_loop" else None,
+                "traffic": fingerprint(traffic) if mode == "reactive" else None,
+                "metrics": fingerprint(custom),
                 "seed": seed,
             }
             path = root / folder_name / mode if several else root
@@ -110,7 +125,7 @@ def simulate(
         for job in jobs:
             if several:
                 stack.enter_context(locked(job.folder.path))
-            job.folder.check()
+            job.folder.check(may_continue=resume or is_built_in(job.driver.factory))
         work = _start(jobs)
         with progress("Simulating", sum(len(item.runs) for item in work)) as advance:
             simulator = Simulator(
@@ -143,9 +158,19 @@ def _checked_modes(modes: Mode | Sequence[Mode]) -> list[Mode]:
     return listed
 
 
-def _checkpoint_of(driver: Driver) -> str | Path | None:
+def _checkpoint_of(driver: Driver) -> Path | None:
     path = getattr(driver.planner, "checkpoint", None)
-    return path if isinstance(path, str | Path) else None
+    return Path(path) if isinstance(path, str | Path) and exists(str(path)) and Path(path).is_file() else None
+
+
+def _network_code(driver: Driver) -> str | None:
+    """A checkpoint names its classes, so no code of the planner leads to them."""
+    model: Any = getattr(driver.planner, "model", None)
+    return fingerprint(type(model), model.features) if is_built_in(driver.factory) and model else None
+
+
+def _training_logs(driver: Driver) -> set[str]:
+    return set(getattr(driver.planner, "training_logs", None) or ())
 
 
 def _folder_names(planners: Iterable[str]) -> list[str]:
@@ -188,10 +213,15 @@ def _start(jobs: Sequence[_Job]) -> list[Work]:
 
 
 def _coverage(job: _Job) -> Coverage:
-    selection, trained_on = job.selection, set(getattr(job.driver.planner, "training_logs", None) or ())
+    selection, trained_on = job.selection, _training_logs(job.driver)
     shared = sorted(trained_on & {drive.entry.log.name for drive, _ in selection.by_drive()})
     return Coverage(
-        selection.skipped, selection.missing_tokens, selection.missing_logs, selection.failures, shared
+        selection.skipped,
+        selection.missing_tokens,
+        selection.missing_logs,
+        selection.failures,
+        shared,
+        bool(getattr(job.driver.planner, "drawn_split", False)),
     )
 
 

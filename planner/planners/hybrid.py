@@ -45,9 +45,11 @@ class HybridPlanner(MLPlanner):
         features: Mapping[str, Any] | None = None,
         trust: float = 0.1,
         network_forecasts: bool = True,
+        *,
+        accept_changed_code: bool = False,
     ) -> None:
         require(0 <= trust < np.inf, "planner.trust", trust, "must be 0 or more")
-        super().__init__(checkpoint, device, plugins, features)
+        super().__init__(checkpoint, device, plugins, features, accept_changed_code=accept_changed_code)
         self.trust, self.network_forecasts = trust, network_forecasts
         self._rules: WeakKeyDictionary[Hashable, PDMClosedPlanner] = WeakKeyDictionary()
 

@@ -60,6 +60,8 @@ class MLPlanner(NetworkPlanner):
         device: Literal["auto", "cpu", "cuda"] = "auto",
         plugins: tuple[str, ...] = (),
         features: Mapping[str, Any] | None = None,
+        *,
+        accept_changed_code: bool = False,
     ) -> None:
         if checkpoint is None:
             raise InputError(
@@ -70,7 +72,10 @@ class MLPlanner(NetworkPlanner):
         for source in plugins:
             load_module(source, "plugins")
         trained = load_trained(checkpoint, features)
+        if not accept_changed_code:
+            trained.require_same_code(checkpoint, "planner.accept_changed_code")
         on_gpu = device != "cpu" and torch.cuda.is_available()
         super().__init__(trained.model.to("cuda" if on_gpu else "cpu"))
         self.device = device  # as asked for, since a worker may find GPUs where this process has none
         self.checkpoint, self.training_logs = Path(checkpoint).expanduser(), trained.training_logs
+        self.drawn_split = bool(trained.provenance.get("drawn_split"))

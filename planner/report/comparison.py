@@ -1,10 +1,11 @@
 """One run against another, scenario by scenario."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from planner.report.sheet import Row, Sheet, is_number
+from planner.report.sheet import Row, Sheet, is_number, key_of
 from planner.scoring.aggregate import Estimate, by_type, estimate
 from planner.scoring.score import metric_weights
 
@@ -58,13 +59,16 @@ class Comparison:
     @cached_property
     def by_type(self) -> dict[str, Estimate]:
         types = (pair.after["scenario_type"] for pair in self.pairs)
-        differences = by_type(types, (pair.change for pair in self.pairs))
+        differences = by_type(types, [pair.change for pair in self.pairs], groups=self._groups(self.pairs))
         return dict(sorted(differences.items(), key=lambda item: -abs(item[1].mean)))
 
     def _difference_in(self, column: str) -> Estimate | None:
-        values = ((before.get(column), after.get(column)) for before, after in self.pairs)
-        changes = [after - before for before, after in values if is_number(before) and is_number(after)]
-        return estimate(changes) if changes else None
+        pairs = [pair for pair in self.pairs if all(is_number(row.get(column)) for row in pair)]
+        changes = [after[column] - before[column] for before, after in pairs]
+        return estimate(changes, groups=self._groups(pairs)) if changes else None
+
+    def _groups(self, pairs: list[Pair]) -> list[Hashable]:
+        return self.sheet.groups(key_of(pair.after) for pair in pairs)
 
 
 def comparisons(sheets: list[Sheet]) -> list[Comparison]:

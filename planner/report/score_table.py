@@ -60,7 +60,7 @@ def _warnings(run: Run) -> Iterator[str]:
     if len(failures) > _LISTED:
         yield f"All {len(failures):,} failures are in {run.path / FAILURES}."
     for title, names, _ in warnings_in(summary):
-        yield f"{title} ({len(names):,}): {some_of(names)}"
+        yield f"{title} ({len(names):,}): {some_of(names)}" if names else f"{title}."
 
 
 def _overview(runs: Sequence[Run]) -> Table:

@@ -1,13 +1,13 @@
 """What the report needs of a run, whichever program scored it."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, TypeGuard
 
-from planner.pipeline.run import Key, Run
+from planner.pipeline.run import DRAWN_SPLIT, Key, Run
 from planner.scoring.aggregate import Estimate, by_type, estimate
 from planner.scoring.rollout import Mode
 
@@ -64,11 +64,20 @@ class Sheet:
 
     @cached_property
     def score(self) -> Estimate | None:
-        return estimate(self.scores, self.seed) if self.scores else None
+        return estimate(self.scores, self.seed, self.groups(self.scored)) if self.scores else None
 
     @cached_property
     def by_type(self) -> dict[str, Estimate]:
-        return by_type((row["scenario_type"] for row in self.scored.values()), self.scores, self.seed)
+        return by_type(
+            (row["scenario_type"] for row in self.scored.values()),
+            self.scores,
+            self.seed,
+            self.groups(self.scored),
+        )
+
+    def groups(self, keys: Iterable[Key]) -> list[Hashable]:
+        """What is resampled together. Results without rollouts do not tell what overlaps, so there a log is."""
+        return [self.run.overlaps[key] if self.run else key[0] for key in keys]
 
 
 def is_number(value: float | None) -> TypeGuard[float]:
@@ -89,6 +98,8 @@ def warnings_in(summary: dict[str, Any]) -> Iterator[Note]:
     ):
         if items:
             yield Note(title, list(items), is_warning=True)
+    if summary.get("drawn_split"):
+        yield Note(DRAWN_SPLIT)
 
 
 def _notes(summary: dict[str, Any]) -> Iterator[Note]:

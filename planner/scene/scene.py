@@ -138,6 +138,13 @@ class Scene:
     def goal(self, frame: int) -> np.ndarray:
         return self.routes.goal[self.routes.of_frame[frame]]
 
+    def with_own_tracks(self) -> "Scene":
+        """Without the tracks that no frame shows, and with the others numbered as they appear."""
+        tracks, first, inverse = np.unique(self.objects.track, return_index=True, return_inverse=True)
+        order = first.argsort()
+        objects = self.objects._replace(track=order.argsort().astype(np.int32)[inverse])
+        return replace(self, objects=objects, track_ids=self.track_ids[tracks[order]])
+
     def take(self, frames: np.ndarray, step_s: float | None = None) -> "Scene":
         """A scene of the given frames. Pass `step_s` when they are further apart than before."""
         return replace(

@@ -51,7 +51,7 @@ class Episode:
         frames = cls.frames_needed(scenario, scene.step_s, history_s)
         routes = Routes.single(len(frames), scene.route(scenario.anchor), scene.goal(scenario.anchor))
         vehicle = Vehicle(*map(float, scene.vehicle))  # as kernels are compiled for
-        piece = replace(scene.take(frames, step_s), routes=routes, vehicle=vehicle)
+        piece = replace(scene.take(frames, step_s).with_own_tracks(), routes=routes, vehicle=vehicle)
         start, future = len(frames) - len(iterations), future_frames(iterations, scene.step_s, len(scene))
         return cls(
             scenario,
@@ -69,6 +69,12 @@ class Episode:
     def steps(self) -> int:
         """How often the planner is called: at every iteration but the last."""
         return len(self.scenario.frames) - 1
+
+    @cached_property
+    def tracks_seen(self) -> np.ndarray:
+        """For each frame of `scene`, how many of its tracks have appeared by then."""
+        objects = self.scene.objects
+        return np.append(0, np.maximum.accumulate(objects.track) + 1)[objects.offsets[1:]]
 
     @cached_property
     def red_lanes(self) -> Ragged:

@@ -15,6 +15,10 @@ from planner.simulation.episode import Episode
 from planner.simulation.plan import STATE_COLUMNS, Plan
 
 
+class _Key:
+    """Stands for a run, and leads to nothing of it."""
+
+
 class World:
     """One run of an episode. Its arrays have a row for each frame of the episode, filled as time passes."""
 
@@ -22,6 +26,7 @@ class World:
         self.episode, self.ego, self.objects = episode, ego, objects
         self.time_us: list[int] = episode.scene.time_us.tolist()
         self.notes = Counter(episode.route_faults)
+        self.key = _Key()
 
 
 class Observation:
@@ -35,7 +40,7 @@ class Observation:
     @property
     def key(self) -> Hashable:
         """The same throughout one run of a scenario. State kept in a WeakKeyDictionary ends with the run."""
-        return self._world
+        return self._world.key
 
     @property
     def ego(self) -> np.ndarray:
@@ -81,6 +86,7 @@ class Observation:
             time_us=episode.scene.time_us[start:stop].copy(),
             ego=self._world.ego[start:stop, :STATE_COLUMNS].copy(),
             objects=Objects(*frames_of(self._world.objects, start, stop)),
+            track_ids=episode.scene.track_ids[: episode.tracks_seen[self._frame]].copy(),
             lights=Lights(*frames_of(episode.scene.lights, start, stop)),
             routes=Routes(
                 np.zeros(stop - start, np.int64), Ragged(np.array([0, len(route)]), route), self.goal[None]

@@ -3,6 +3,7 @@
 import io
 import json
 import math
+import os
 import struct
 import zipfile
 import zlib
@@ -25,6 +26,10 @@ _ZIP64_FIELD_BYTES = 20
 _PADDING_FIELD_ID = 0xD935
 
 
+class Damaged(InputError):
+    """A file was read, and its bytes are wrong. That is proof, as a failure to read it is not."""
+
+
 def save_arrays(path: Path, arrays: Mapping[str, np.ndarray], header: Any) -> None:
     """Write `arrays` and a JSON `header` atomically. Equal input gives equal bytes."""
     with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
@@ -44,15 +49,22 @@ def map_arrays(path: Path, *, verify: bool = False) -> tuple[Arrays, Any]:
         # Arrow's mapping outlives its file descriptor, so thousands of files can stay mapped.
         with pa.memory_map(str(path)) as file:
             data = np.frombuffer(file.read_buffer(), np.uint8)
-        data.flags.writeable = False
-        with zipfile.ZipFile(path) as archive:
+    except FileNotFoundError as error:
+        raise InputError(f"{path}: no such file.") from error
+    except OSError as error:
+        raise InputError(
+            f"{path}: cannot be read ({os.strerror(error.errno) if error.errno else error})."
+        ) from error
+    data.flags.writeable = False
+    try:
+        with zipfile.ZipFile(pa.BufferReader(data.data)) as archive:
             header = json.loads(archive.read(_HEADER))
             members = [member for member in archive.infolist() if member.filename != _HEADER]
         return {m.filename.removesuffix(".npy"): _view(data, m, verify) for m in members}, header
-    except FileNotFoundError as error:
-        raise InputError(f"{path}: no such file.") from error
+    except MemoryError:
+        raise
     except Exception as error:  # a damaged archive raises a dozen unrelated types
-        raise InputError(f"{path}: damaged, or not written by planner ({error}).") from error
+        raise Damaged(f"{path}: damaged, or not written by planner ({error}).") from error
 
 
 def _view(data: np.ndarray, member: zipfile.ZipInfo, verify: bool) -> np.ndarray:

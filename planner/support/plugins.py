@@ -1,7 +1,6 @@
 """The user's own classes and functions, named as `package.module:Name` or `file.py:Name`."""
 
 import dataclasses
-import hashlib
 import importlib
 import importlib.util
 import inspect
@@ -102,17 +101,6 @@ def _guessed(value: Any) -> Any:
     with suppress(InputError):
         return convert(bool | int | float | None, value, "") if isinstance(value, str) else value
     return value
-
-
-def describe_plugin(instance: Any) -> dict[str, Any]:
-    """An object's class, a digest of that class's source, and its public attributes, as JSON values."""
-    kind = type(instance)
-    public = {name: value for name, value in vars(instance).items() if not name.startswith("_")}
-    try:
-        code = hashlib.sha256(inspect.getsource(kind).encode()).hexdigest()[:16]
-    except (OSError, TypeError):  # typed at a prompt
-        code = None
-    return {"name": kind.__name__, "code": code, "settings": as_json(public, kind.__name__)}
 
 
 def as_json(settings: Mapping[str, Any], owner: str) -> dict[str, Any]:

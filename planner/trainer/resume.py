@@ -48,7 +48,7 @@ def find_checkpoint(
     if checkpoint["training"]["position"]["metrics"]:  # until then, a mistyped monitor can be corrected
         fixed += ["trainer.monitor", "trainer.monitor_mode"]
     misfits = [changes[name] for name in fixed if name in changes]
-    misfits += _changes(flatten(checkpoint["metadata"]), flatten(metadata)).values()
+    misfits += _changes(_binding(checkpoint["metadata"]), _binding(metadata)).values()
     if misfits:
         raise InputError(
             f"{path}: belongs to a different run: {some_of(misfits, 5)}. "
@@ -79,9 +79,22 @@ def find_checkpoint(
     return found
 
 
+def _binding(metadata: Mapping[str, Any]) -> dict[str, Any]:
+    return flatten({key: value for key, value in metadata.items() if not key.startswith("_")})
+
+
 def _changes(before: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, str]:
     return {
-        name: f"{name} was {before.get(name)!r:.60} and is now {now.get(name)!r:.60}"
+        name: f"{name} {_change(before.get(name), now.get(name))}"
         for name in {**before, **now}
         if before.get(name) != now.get(name)
     }
+
+
+def _change(before: Any, now: Any) -> str:
+    if isinstance(before, list) and isinstance(now, list) and len(repr(before) + repr(now)) > 80:
+        lost, gained = (
+            [each for each in one if each not in other] for one, other in ((before, now), (now, before))
+        )
+        return f"has lost {some_of(lost, 3) or 'nothing'} and gained {some_of(gained, 3) or 'nothing'}"
+    return f"was {before!r:.60} and is now {now!r:.60}"

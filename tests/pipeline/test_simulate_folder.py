@@ -10,10 +10,10 @@ from functools import partial
 
 import numpy as np
 import pytest
+from planner.pipeline.identity import identity
 
 from planner.datasets.filter import ScenarioFilter
 from planner.datasets.nuplan import NuPlan
-from planner.pipeline.identity import identity
 from planner.pipeline.rescore import rescore
 from planner.pipeline.run import Run
 from planner.pipeline.run_folder import locked

@@ -1,0 +1,91 @@
+"""A user's own features: their base class, and how a cache or a checkpoint records one."""
+
+import hashlib
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from planner.scene.lane_map import LaneMap
+from planner.scene.scene import Scene
+from planner.support.errors import InputError, describe
+from planner.support.fingerprint import fingerprint
+from planner.support.plugins import as_json, imported_subclass
+
+
+class FeatureBuilder(ABC):
+    """The base of a user's own features. Its arguments and public attributes are its settings.
+
+    Set `ignores_ego` if its arrays stay right when the ego is moved or agents are dropped. Only then can its
+    samples be augmented.
+    """
+
+    ignores_ego: ClassVar[bool] = False
+    _arguments: dict[str, Any]
+
+    def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
+        """Notes the arguments, since the attributes may keep them under other names."""
+        if (arguments or keywords) and cls.__init__ is object.__init__:
+            raise InputError(f"features.{cls.__name__}: takes no settings.")
+        builder, given = super().__new__(cls), {}
+        with suppress(TypeError):  # __init__ will say what is wrong
+            bound = inspect.signature(cls.__init__).bind_partial(None, *arguments, **keywords)
+            bound.apply_defaults()
+            for name, value in list(bound.arguments.items())[1:]:
+                kind = bound.signature.parameters[name].kind
+                if kind is not inspect.Parameter.VAR_POSITIONAL:
+                    with suppress(InputError):
+                        given |= as_json(
+                            value if kind is inspect.Parameter.VAR_KEYWORD else {name: value}, ""
+                        )
+        vars(builder)["_arguments"] = given
+        return builder
+
+    @abstractmethod
+    def build(self, history: Scene, lane_map: LaneMap) -> Mapping[str, np.ndarray]:
+        """Named arrays for the last frame of `history`, which is on a 0.1 s grid as in simulation.
+
+        A batch joins each array along its first axis, and `<name>_batch` gives the sample of each row.
+        """
+
+
+def describe_builder(builder: FeatureBuilder, like: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """JSON values that tell it from any other. `like` is a stored description to take the form of."""
+    kind, settings = type(builder), _settings(builder)
+    if like is not None and "arguments" not in like:  # as cache 1 and its checkpoints have it
+        code = None
+        with suppress(OSError, TypeError):
+            code = hashlib.sha256(inspect.getsource(kind).encode()).hexdigest()[:16]
+        return {"name": kind.__name__, "code": code, "settings": settings}
+    files = [value for value in (*builder._arguments.values(), *settings.values()) if isinstance(value, str)]
+    return {
+        "name": kind.__name__,
+        "code": fingerprint(kind, files, with_ours=False),
+        "settings": settings,
+        "arguments": builder._arguments,
+        "ignores_ego": kind.ignores_ego,
+    }
+
+
+def stored_builder(stored: Mapping[str, Any], source: object) -> FeatureBuilder:
+    """The inverse of `describe_builder`, with the class as it is imported now."""
+    kind, settings = imported_subclass(FeatureBuilder, stored["name"], source), stored["settings"]
+    accepted = inspect.signature(kind.__init__).parameters
+    arguments = stored.get("arguments", {key: value for key, value in settings.items() if key in accepted})
+    try:
+        builder = kind(**arguments)
+    except Exception as error:
+        raise InputError(
+            f"{source}: {kind.__name__} cannot be built as it was ({describe(error)})."
+        ) from error
+    built = _settings(builder)
+    vars(builder).update({key: value for key, value in settings.items() if built.get(key, value) != value})
+    return builder
+
+
+def _settings(builder: FeatureBuilder) -> dict[str, Any]:
+    public = {name: value for name, value in vars(builder).items() if not name.startswith("_")}
+    return as_json(public, type(builder).__name__)

@@ -1,0 +1,260 @@
+"""Tells whether the code and the values that made a result are still the same.
+
+It reads the code as it is loaded, and follows the names that this uses: helpers, constants, base classes and
+closures. So comments, docstrings and other code in the same file do not count. An installed library counts by
+name alone, and a path to a file by that file's content.
+"""
+
+import dis
+import hashlib
+import importlib.util
+import os
+import re
+import sys
+from collections import deque
+from collections.abc import Mapping, Set
+from contextlib import suppress
+from functools import cache, cached_property, partial
+from importlib.machinery import ModuleSpec
+from logging import Logger
+from pathlib import Path
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+_OURS = "planner"
+_LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
+
+# Lists and tables that were empty when first seen. Code fills them as it runs, so they are no settings.
+_scratch: dict[int, Any] = {}
+
+
+def fingerprint(*values: Any, with_ours: bool = True) -> str:
+    """16 hex digits, the same in any process. Without `with_ours`, planner's own code counts as a library."""
+    walk = _Walk(with_ours)
+    walk.add(values, is_given=True)
+    while walk.waiting:
+        walk.open(*walk.waiting.popleft())
+    return walk.digest.hexdigest()[:16]
+
+
+def methods_behind(kind: type, *names: str) -> dict[str, Any]:
+    """Some members of a class and those that they use, for a fingerprint that leaves the others out."""
+    found: dict[str, Any] = {}
+    waiting = list(names)
+    for name in waiting:
+        versions = [vars(base)[name] for base in kind.__mro__[:-1] if name in vars(base)]
+        if versions and name not in found:
+            found[name] = versions
+            functions = [inner for each in versions for inner in _wrapped(each) or [each]]
+            waiting += [
+                used for f in functions if hasattr(f, "__code__") for used in _read(f.__code__).attributes
+            ]
+    return found
+
+
+class _Code(NamedTuple):
+    """What a function's code does, and what it takes from outside. Nested functions are included."""
+
+    digest: str
+    chains: list[tuple[str, ...]]  # a global name, and the attributes taken of it in a row
+    assigned: set[str]  # global names
+    attributes: list[str]
+    imports: list[
+        tuple[str, tuple[str, ...]]
+    ]  # a module, relative if it starts with dots; and the names taken
+    texts: list[str]
+
+
+@cache
+def _read(code: CodeType) -> _Code:
+    steps: list[Any] = [code.co_argcount, code.co_kwonlyargcount, code.co_varnames, code.co_exceptiontable]
+    read = _Code("", [], set(), [], [], [])
+    in_chain, constants = False, [None, None]
+    for step in dis.get_instructions(code):
+        name, value = step.opname, step.argval
+        if name in ("NOP", "EXTENDED_ARG"):
+            continue
+        if isinstance(value, CodeType):
+            value, chains, assigned, attributes, imports, texts = _read(value)
+            read.chains.extend(chains), read.assigned.update(assigned), read.attributes.extend(attributes)  # type: ignore[func-returns-value]
+            read.imports.extend(imports), read.texts.extend(texts)  # type: ignore[func-returns-value]
+        elif name in ("LOAD_GLOBAL", "LOAD_NAME"):
+            read.chains.append((value,))
+        elif name in ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR"):
+            read.attributes.append(value)
+            if in_chain:
+                read.chains[-1] += (value,)
+        elif name == "STORE_GLOBAL":
+            read.assigned.add(value)
+        elif name == "IMPORT_NAME":
+            level, taken = constants[-2:]
+            read.imports.append(("." * (level or 0) + value, taken or ()))
+        elif name in ("LOAD_CONST", "LOAD_SMALL_INT"):
+            constants.append(value)
+            read.texts.extend(
+                part for part in (value if isinstance(value, tuple) else [value]) if isinstance(part, str)
+            )
+        in_chain = name in ("LOAD_GLOBAL", "LOAD_NAME") or (in_chain and name in ("LOAD_ATTR", "LOAD_METHOD"))
+        steps.append((name, sorted(map(repr, value)) if isinstance(value, frozenset) else value))
+    return read._replace(digest=hashlib.sha256(repr(steps).encode()).hexdigest())
+
+
+class _Walk:
+    """Hashes each object once, breadth first."""
+
+    def __init__(self, with_ours: bool) -> None:
+        self.digest, self.with_ours = hashlib.sha256(), with_ours
+        self.waiting: deque[tuple[Any, bool]] = deque()
+        self.seen: dict[Any, tuple[int, Any]] = {}  # holds on to the objects, so that no id is used twice
+        self.homes: set[str] = set()  # packages that are followed even if they are installed
+
+    def note(self, *facts: Any) -> None:
+        self.digest.update(repr(facts).encode())
+
+    def add(self, value: Any, is_given: bool = False) -> None:
+        """`is_given` holds for the caller's own values, as opposed to what some code refers to."""
+        if isinstance(value, str | os.PathLike):
+            self.note(_content(value) or str(value))
+        elif value is None or isinstance(value, int | float | complex | bytes | range | np.generic):
+            self.note(value)
+        elif isinstance(value, tuple | Set):
+            self.note(len(value))
+            for part in value if isinstance(value, tuple) else sorted(value, key=_without_address):
+                self.add(part, is_given)
+            if type(value).__module__ != "builtins":
+                self.add(type(value), is_given)
+        else:
+            key = value.name if isinstance(value, ModuleSpec) else id(value)
+            if key not in self.seen:
+                self.seen[key] = len(self.seen), value
+                self.waiting.append((value, is_given))
+            self.note("object", self.seen[key][0])
+
+    def open(self, value: Any, is_given: bool) -> None:
+        if isinstance(value, ModuleType):
+            self.add(value.__spec__ or value.__name__)
+        elif isinstance(value, ModuleSpec):
+            self._open_module(value)
+        elif isinstance(value, type | FunctionType):
+            self._open_definition(value, is_given)
+        else:
+            self.add(self._parts(value), is_given)
+
+    def _parts(self, value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return tuple(value.items())
+        if isinstance(value, list | deque):
+            return tuple(value)
+        if isinstance(value, partial):
+            return value.func, value.args, tuple(sorted(value.keywords.items()))
+        if isinstance(value, MethodType):
+            return value.__func__, value.__self__
+        if isinstance(value, Logger):
+            return None
+        if functions := _wrapped(value):  # its own state, such as a cache, changes as it runs
+            return functions
+        if hasattr(value, "detach") and hasattr(value, "cpu"):  # a torch tensor
+            value = value.detach().cpu().double().numpy()
+        if isinstance(value, np.ndarray):
+            content = value.tolist() if value.dtype.hasobject else hashlib.sha256(value.tobytes()).digest()
+            return value.shape, str(value.dtype), content
+        slots = [name for base in type(value).__mro__ for name in vars(base).get("__slots__", ())]
+        state = getattr(value, "__dict__", {}) | {name: getattr(value, name, None) for name in slots}
+        return type(value), tuple(state.items()) or _without_address(value)
+
+    def _open_definition(self, value: type | FunctionType, is_given: bool) -> None:
+        module = str(value.__module__ if isinstance(value, type) else value.__globals__.get("__name__"))
+        if is_given:
+            self.homes.add(module.partition(".")[0])
+        self.note(value.__name__)
+        if not self._follows(module, getattr(sys.modules.get(module), "__file__", None)):
+            self.add(_wrapped(value), is_given)
+        elif isinstance(value, type):
+            self.add(value.__bases__)
+            for name, member in vars(value).items():
+                if isinstance(member, FunctionType) or not re.fullmatch(r"__\w+__|_abc_impl", name):
+                    self.note(name)
+                    self._add_shared(member, module)
+        else:
+            self._open_function(value, module, is_given)
+
+    def _open_function(self, function: FunctionType, module: str, is_given: bool) -> None:
+        code, names = _read(function.__code__), function.__globals__
+        self.note(code.digest, [] if _is_ours(module) else list(map(_content, code.texts)))
+        self.add((function.__defaults__, function.__kwdefaults__))
+        for cell in function.__closure__ or ():
+            with suppress(ValueError):  # not assigned yet
+                self._add_shared(cell.cell_contents, module, is_given)
+        for name, *attributes in code.chains:
+            if name in names and name not in code.assigned and name not in ("__name__", "__file__"):
+                value = names[name]
+                while attributes and isinstance(value, ModuleType) and self._follows_module(value):
+                    value = getattr(value, attributes.pop(0), None)
+                self._add_shared(value, module, is_given and function.__name__ == "<lambda>")
+        self._add_imports(code, names.get("__package__"))
+
+    def _add_shared(self, value: Any, module: str, is_given: bool = False) -> None:
+        if isinstance(value, list | dict | set | deque) and (not value or id(value) in _scratch):
+            _scratch[id(value)] = value
+        elif isinstance(value, str) and _is_ours(module):
+            self.note(value)  # such as the name of a result file, which the working folder may happen to hold
+        else:
+            self.add(value, is_given)
+
+    def _add_imports(self, code: _Code, package: str | None) -> None:
+        """A module that a function imports counts whole. Importing it to look closer could take long."""
+        for module, taken in code.imports:
+            with suppress(ImportError, ValueError):
+                module = importlib.util.resolve_name(module, package)
+                top = importlib.util.find_spec(module.partition(".")[0])
+                if top and self._follows(module, top.origin) and (spec := importlib.util.find_spec(module)):
+                    inner = [f"{module}.{name}" for name in taken if spec.submodule_search_locations]
+                    self.add((spec, *map(importlib.util.find_spec, inner)))
+
+    def _open_module(self, spec: ModuleSpec) -> None:
+        self.note(spec.name)
+        # Our package's own file only lists the public names, and would lead to everything.
+        if spec.name != _OURS and self._follows(spec.name, spec.origin):
+            if code := getattr(spec.loader, "get_code", lambda _: None)(spec.name):
+                self.note((read := _read(code)).digest)
+                self._add_imports(read, spec.parent)
+            else:  # compiled
+                self.add(spec.origin)
+
+    def _follows_module(self, module: ModuleType) -> bool:
+        return self._follows(module.__name__, getattr(module, "__file__", None))
+
+    def _follows(self, module: str, file: str | None) -> bool:
+        package = module.partition(".")[0]
+        if package == _OURS:
+            return self.with_ours
+        is_installed = bool(_LIBRARY_FOLDERS & set((file or "").split(os.sep)))  # noqa: PTH206
+        return package not in sys.stdlib_module_names and (package in self.homes or not is_installed)
+
+
+def _is_ours(module: str) -> bool:
+    return module.partition(".")[0] == _OURS
+
+
+def _wrapped(value: Any) -> tuple[Any, ...]:
+    """The functions behind a property, or behind a decorator such as `cache` or Numba's."""
+    if isinstance(value, property):
+        return value.fget, value.fset
+    if isinstance(value, cached_property):
+        return (value.func,)
+    return (value.__wrapped__,) if not isinstance(value, type) and hasattr(value, "__wrapped__") else ()
+
+
+def _content(path: str | os.PathLike) -> str | None:
+    # Unlike Path's, this takes any text without raising.
+    if not os.path.isfile(path):  # noqa: PTH113
+        return None
+    with suppress(OSError), Path(path).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+    return None
+
+
+def _without_address(value: Any) -> str:
+    return re.sub(r" at 0x\w+", "", repr(value))
