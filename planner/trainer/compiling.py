@@ -14,6 +14,7 @@ _CACHE = "TORCHINDUCTOR_CACHE_DIR"
 @contextmanager
 def compiled(task: Task) -> Iterator[None]:
     from torch._dynamo import config as tracing
+    from torch._inductor import config as inductor
     from torch._inductor.runtime.cache_dir_utils import default_cache_dir
     from torch.fx.experimental import _config as shapes
 
@@ -24,8 +25,10 @@ def compiled(task: Task) -> Iterator[None]:
         environment({_CACHE: str(folder)}),
         # A model's float settings are constants. Traced as variables, some of them crash the compiler.
         tracing.patch(specialize_float=True),
-        # Else two sizes that happen to be equal in the first batch would be taken for one.
-        shapes.patch(use_duck_shape=False),  # type: ignore[attr-defined]
+        # Else the code would hold only while sizes that were equal stay so, and none crosses one of
+        # Inductor's thresholds, such as 4,096 rows.
+        shapes.patch(backed_size_oblivious=True, use_duck_shape=False),  # type: ignore[attr-defined]
+        inductor.patch({"triton.mix_order_reduction": False}),
     ):
         task.compile()
         yield
