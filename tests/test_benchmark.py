@@ -5,7 +5,9 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import torch
 
+from planner.trainer import TrainerConfig
 from tools.benchmarks.meters import run
 from tools.benchmarks.table import gain, growth
 
@@ -99,3 +101,26 @@ def test_bad_arguments_are_named(argument, named):
     done = benchmark(argument)
     assert done.returncode == 2
     assert named in done.stderr
+
+
+def test_a_checkout_is_timed_against_this_one(town_root, tmp_path):
+    options = f"--checkout={SCRIPT.parents[1]}", "--no-compile", f"--logs={town_root}", f"--work={tmp_path}"
+    done = benchmark(*options, *TINY)
+    assert done.returncode == 0, done.stderr
+    rows = done.stdout.splitlines()[2:]
+    assert [row.split()[1] for row in rows] == ["training", "loader", "`ml`,", "`train"]
+    assert all(re.search(r"\| [\d.]+ times \|.*\| (yes|NO) \|$", row) for row in rows)
+
+
+def test_the_gpu_sections_work_on_two_cpu_processes(town_cache, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(SCRIPT.parent)
+    from benchmarks.cuda import exchange, throughput
+
+    bench = SimpleNamespace(cache=town_cache, repeats=1, samples=2, folder=lambda: tmp_path)
+    config = TrainerConfig(batch_size=2, accelerator="cpu", devices=2)
+    rows = [
+        *throughput("training", bench, config, torch.device("cpu"), compile=False),
+        exchange(bench, config),
+    ]
+    assert [row.ours.split()[1] for row in rows] == ["samples/s", "samples/s", "%", "ms"]
+    assert rows[-1].ratio.endswith(" times")

@@ -14,7 +14,8 @@ class Checked:
 
     def __init__(self, folder: Path) -> None:
         self.folder, home = folder, derived_dir("checked")
-        self.record = home and home / f"{short_hash(str(folder))}.json"
+        # Machines that share a home may each have a cache of their own at this path.
+        self.record = home and home / f"{short_hash(str(folder), folder.stat().st_ino)}.json"
         self.before: Any = {}
         self.now: dict[str, list[int]] = {}
 

@@ -19,7 +19,13 @@ class Slots(NamedTuple):
     @classmethod
     def of(cls, members: Tensor, slot: Tensor, count: int) -> "Slots":
         sizes = slot.new_zeros(count + 1).scatter_add_(0, slot + 1, torch.ones_like(slot))
-        return cls(members.index_select(0, slot.int().argsort(stable=True)), sizes.cumsum(dim=0))
+        return cls(members.index_select(0, _order(slot.int())), sizes.cumsum(dim=0))
+
+
+@torch.library.custom_op("planner::order", mutates_args=())
+def _order(keys: Tensor) -> Tensor:
+    """An operator, since the compiler's own sort is made anew when the length passes 32,767."""
+    return keys.argsort(stable=True)
 
 
 class Adjacency:
@@ -65,28 +71,46 @@ def _convolve(
 
 @torch.library.custom_op("planner::convolve_gradients", mutates_args=())
 def _gradients(
-    by_result: Tensor, nodes: Tensor, weight: Tensor, members: Tensor, offsets: Tensor
+    by_result: Tensor,
+    nodes: Tensor,
+    weight: Tensor,
+    members: Tensor,
+    offsets: Tensor,
+    out_members: Tensor,
+    out_offsets: Tensor,
 ) -> tuple[Tensor, Tensor]:
     """Both come from the gradient's sums along the reversed edges."""
     width = nodes.size(1)
     stacked = weight.view(width, -1, width).transpose(0, 1).flatten(0, 1)
-    by_nodes, by_stacked = nodes.new_empty(nodes.shape), torch.zeros_like(stacked, dtype=torch.float32)
-    for rows, sums in _slot_sums(by_result, members, offsets, weight.size(1)):
+    by_nodes, by_stacked = (
+        nodes.new_empty(nodes.shape),
+        torch.zeros_like(stacked, dtype=torch.promote_types(weight.dtype, torch.float32)),
+    )
+    for rows, sums in _slot_sums(by_result, out_members, out_offsets, weight.size(1)):
         torch.mm(sums, stacked, out=by_nodes[rows])
         by_stacked += sums.T @ nodes[rows]
     return by_nodes, by_stacked.view(-1, width, width).transpose(0, 1).flatten(1).to(weight.dtype)
 
 
-def _keep(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
-    ctx.save_for_backward(*inputs[:2], *inputs[4:])
+def _keep(ctx: Any, inputs: tuple[Tensor, ...], output: Any) -> None:
+    ctx.save_for_backward(*inputs)
 
 
 def _backward(ctx: Any, by_result: Tensor) -> tuple[Tensor | None, ...]:
     return *_gradients(by_result, *ctx.saved_tensors), None, None, None, None
 
 
+def _second_backward(ctx: Any, of_nodes: Tensor, of_weight: Tensor) -> tuple[Tensor | None, ...]:
+    """For a loss on gradients. Those are linear in each of their three inputs."""
+    by_result, nodes, weight, *slots = ctx.saved_tensors
+    forward = _convolve(of_nodes, weight, *slots) + _convolve(nodes, of_weight, *slots)
+    return forward, *_gradients(by_result, of_nodes, of_weight, *slots), None, None, None, None
+
+
+_order.register_fake(lambda keys: torch.empty_like(keys, dtype=torch.int64))
 _convolve.register_fake(lambda nodes, *_: nodes.new_empty(nodes.shape))
 _gradients.register_fake(
     lambda _, nodes, weight, *__: (nodes.new_empty(nodes.shape), torch.empty_like(weight))
 )
 _convolve.register_autograd(_backward, setup_context=_keep)
+_gradients.register_autograd(_second_backward, setup_context=_keep)

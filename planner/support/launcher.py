@@ -23,7 +23,9 @@ def launched() -> Launch | None:
         local_rank = int(env["LOCAL_RANK"]) if "LOCAL_RANK" in env else None
         return Launch(int(env["RANK"]), int(env["WORLD_SIZE"]), local_rank, "env://")
     # A batch script has the job's variables but no step's, and a shell under `srun --pty` runs alone.
-    if (size := int(env.get("SLURM_STEP_NUM_TASKS", 1))) == 1 or "SLURM_PTY_PORT" in env:
+    if (size := int(env.get("SLURM_STEP_NUM_TASKS", 1))) == 1 or (
+        "SLURM_PTY_PORT" in env and _has_terminal()
+    ):
         return None
     alone = env.get("SLURM_STEP_NUM_NODES") == "1"
     host = env.get("MASTER_ADDR") or ("127.0.0.1" if alone else _first_host(env["SLURM_STEP_NODELIST"]))
@@ -31,6 +33,15 @@ def launched() -> Launch | None:
     step = 101 * int(env["SLURM_JOB_ID"]) + int(env["SLURM_STEP_ID"])
     port = env.get("MASTER_PORT") or _FIRST_PORT + step % _PORTS
     return Launch(int(env["SLURM_PROCID"]), size, int(env["SLURM_LOCALID"]), f"tcp://{host}:{port}")
+
+
+def _has_terminal() -> bool:
+    """Tells that shell from the tasks of an srun that was typed there, which inherit its variables."""
+    try:
+        os.close(os.open("/dev/tty", os.O_RDONLY))
+    except OSError:
+        return False
+    return True
 
 
 def _first_host(nodes: str) -> str:

@@ -182,7 +182,21 @@ def join_team(config: TrainerConfig, launch: Launch | None = None) -> Iterator[T
     team = Team(device)
     with team.failing_together():
         require_own_gpus(team.share(name_of(device)))
+        if team.size > 1 and dist.get_backend() == "nccl":
+            _try_the_gpus(team)
         yield team
+
+
+def _try_the_gpus(team: Team) -> None:
+    """NCCL connects at its first message, which would otherwise come after all the caching."""
+    try:
+        team.add_up(probe := torch.ones((), device=team.device))
+        probe.item()
+    except dist.DistBackendError as error:
+        raise InputError(
+            f"The GPUs cannot reach each other ({' '.join(str(error).split())}). Under Slurm, add "
+            "--gpu-bind=none; in Docker, --shm-size=1g. NCCL_DEBUG=INFO tells more."
+        ) from error
 
 
 def _leave_group() -> None:

@@ -94,39 +94,49 @@ def _build(plan: Plan, steps: range, channel: socket.socket, parent_pid: int) ->
 
 def _send(channel: socket.socket, value: Any) -> None:
     """A pickle that leaves out the tensors, and then their bytes."""
-    tensors, outline = [], io.BytesIO()
-
-    class Pickler(pickle.Pickler):
-        def persistent_id(self, part: Any) -> Any:
-            is_dense = type(part) is Tensor and part.layout == torch.strided and part.is_contiguous()
-            if not (is_dense and part.is_cpu and part.numel()) or part.requires_grad:
-                return None
-            tensors.append(_bytes_of(part))
-            return tuple(part.shape), part.dtype
-
-    Pickler(outline, pickle.HIGHEST_PROTOCOL).dump(value)
+    pickler = _Pickler(outline := io.BytesIO())
+    pickler.dump(value)
     channel.sendall(outline.tell().to_bytes(_LENGTH_BYTES) + outline.getvalue())
-    for data in tensors:
-        channel.sendall(data)
+    for tensor in pickler.left_out:
+        channel.sendall(_bytes_of(tensor))
+
+
+class _Pickler(pickle.Pickler):
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file, pickle.HIGHEST_PROTOCOL)
+        self.left_out: list[Tensor] = []
+
+    def persistent_id(self, part: Any) -> Any:
+        is_dense = type(part) is Tensor and part.layout == torch.strided and part.is_contiguous()
+        if not (is_dense and part.is_cpu and part.numel()) or part.requires_grad:
+            return None
+        self.left_out.append(part)
+        return tuple(part.shape), part.dtype
 
 
 def _receive(channel: socket.socket, pin: bool) -> Any:
-    def filled(buffer: Any) -> Any:
-        rest = memoryview(buffer)
-        while rest:
-            if not (count := channel.recv_into(rest, 0, socket.MSG_WAITALL)):
-                raise EOFError
-            rest = rest[count:]
-        return buffer
+    length = int.from_bytes(_filled(bytearray(_LENGTH_BYTES), channel))
+    return _Unpickler(io.BytesIO(_filled(bytearray(length), channel)), channel, pin).load()
 
-    class Unpickler(pickle.Unpickler):
-        def persistent_load(self, layout: Any) -> Tensor:
-            tensor = torch.empty(layout[0], dtype=layout[1], pin_memory=pin)
-            filled(_bytes_of(tensor))
-            return tensor
 
-    length = int.from_bytes(filled(bytearray(_LENGTH_BYTES)))
-    return Unpickler(io.BytesIO(filled(bytearray(length)))).load()
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, file: io.BytesIO, channel: socket.socket, pin: bool) -> None:
+        super().__init__(file)
+        self.channel, self.pin = channel, pin
+
+    def persistent_load(self, layout: Any) -> Tensor:
+        tensor = torch.empty(layout[0], dtype=layout[1], pin_memory=self.pin)
+        _filled(_bytes_of(tensor), self.channel)
+        return tensor
+
+
+def _filled(buffer: Any, channel: socket.socket) -> Any:
+    rest = memoryview(buffer)
+    while rest:
+        if not (count := channel.recv_into(rest, 0, socket.MSG_WAITALL)):
+            raise EOFError
+        rest = rest[count:]
+    return buffer
 
 
 def _bytes_of(tensor: Tensor) -> memoryview:

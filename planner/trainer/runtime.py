@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -75,6 +75,16 @@ def kernel_settings(config: TrainerConfig, device: torch.device) -> Iterator[Non
             switch(torch.utils.deterministic, "fill_uninitialized_memory", False)
         if on_cuda:
             cudnn: Any = torch.backends.cudnn
-            for owner in (torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn):
+            matmul, on_cpu = torch.backends.cuda.matmul, torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
+            before, overall = on_cpu.fp32_precision, "highest"
+            for owner in (matmul, on_cpu):
+                switch(owner, "fp32_precision", owner.fp32_precision)
+            # The compiler's autotuning still reads the overall setting, and that raises unless it agrees.
+            with suppress(RuntimeError):
+                overall = torch.get_float32_matmul_precision()
+            undo.callback(torch.set_float32_matmul_precision, overall)
+            torch.set_float32_matmul_precision("high" if config.tf32 else "highest")
+            on_cpu.fp32_precision = before
+            for owner in (matmul, cudnn.conv, cudnn.rnn):
                 switch(owner, "fp32_precision", "tf32" if config.tf32 else "ieee")
         yield

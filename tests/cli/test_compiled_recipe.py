@@ -1,9 +1,10 @@
-"""The GPU recipe at a small size, on the CPU, with the real compiler."""
+"""The GPU recipe at a small size, with the real compiler."""
 
 import json
 import re
 
 import pytest
+import torch
 
 from tests.cli.launchers import PLANNER, records, running, torchrun
 from tests.trainer.ranks import wait_until
@@ -19,15 +20,18 @@ SIZES = [
         "trainer.loader_workers=1",
     ),
     *("trainer.max_steps=40", "trainer.val_check_interval=20", "trainer.log_every_steps=1"),
-    *("closed_loop.scenarios=2", "rollouts.at_steps=[20]", "rollouts.scenarios=2"),
+    *("closed_loop.scenarios=2", "rollouts.at_steps=[20,36]", "rollouts.scenarios=2"),
 ]
 PATIENCE_S = 1200
 
 
-def test_it_compiles_twice_stops_resumes_on_two_ranks_and_drives(shared, tmp_path, cli):
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def test_it_compiles_twice_stops_resumes_on_two_ranks_and_drives(shared, tmp_path, cli, device):
     """One process does the compiling, since two would each do the same."""
+    if not (ranks := 2 if device == "cpu" else min(torch.cuda.device_count(), 2)):
+        pytest.skip("no GPU")
     data, run = f"data.root={shared / 'standin'}", tmp_path / "run"
-    train = "train", "recipe=nuplan", data, *SIZES, "trainer.accelerator=cpu", f"output_dir={run}"
+    train = "train", "recipe=nuplan", data, *SIZES, f"trainer.accelerator={device}", f"output_dir={run}"
     variables = {"TORCH_LOGS": "recompiles", "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "code")}
 
     def reasons_to_compile_again(log):
@@ -42,16 +46,18 @@ def test_it_compiles_twice_stops_resumes_on_two_ranks_and_drives(shared, tmp_pat
     assert "Compiling at the first step" in (tmp_path / "first").read_text()
     assert reasons_to_compile_again("first") == ["GLOBAL_STATE changed: grad_mode"]
     assert 20 <= saved(run)["step"] < 40
-    kernels = set(tmp_path.glob("code/**/*.so"))
-    assert len(kernels) > 1
+    graphs = set(tmp_path.glob("code/fxgraph/*/*"))
+    assert len(graphs) > 1
 
-    with running([*torchrun(2), *train, "trainer.devices=2"], tmp_path, "second", variables) as second:
+    with running(
+        [*torchrun(ranks), *train, f"trainer.devices={ranks}"], tmp_path, "second", variables
+    ) as second:
         assert second.wait(PATIENCE_S) == 0, (tmp_path / "second").read_text()
-    assert reasons_to_compile_again("second") == ["GLOBAL_STATE changed: grad_mode"] * 2
-    assert set(tmp_path.glob("code/**/*.so")) == kernels
+    assert reasons_to_compile_again("second") == ["GLOBAL_STATE changed: grad_mode"] * ranks
+    assert set(tmp_path.glob("code/fxgraph/*/*")) == graphs
     assert [each["step"] for each in records(run) if each.get("val/closed_loop/failed") == 0] == [20, 40]
     summary = json.loads((run / "summary.json").read_text())
-    assert summary["skipped_steps"] == 0
+    assert summary["skipped_steps"] == 0 and (run / "rollouts/step=36.npz").exists()
 
     checkpoint = run / "checkpoints/last.pt"
     eager = "test", f"checkpoint={checkpoint}", "data.split=val", "trainer.precision=bf16", "output_dir=eager"

@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import pytest
 
 from planner.support.launcher import launched
@@ -22,9 +26,7 @@ def under(monkeypatch):
     return launch
 
 
-@pytest.mark.parametrize(
-    "variables", [{}, BATCH_SCRIPT, SRUN | {"SLURM_STEP_NUM_TASKS": "1"}, SRUN | {"SLURM_PTY_PORT": "4"}]
-)
+@pytest.mark.parametrize("variables", [{}, BATCH_SCRIPT, SRUN | {"SLURM_STEP_NUM_TASKS": "1"}])
 def test_a_lone_process_in_a_job_waits_for_no_others(under, variables):
     assert under(variables) is None
 
@@ -47,6 +49,17 @@ def test_jobs_and_steps_have_ports_of_their_own_unless_one_is_chosen(under):
     changes = {}, {"SLURM_JOB_ID": "8"}, {"SLURM_STEP_ID": "1"}
     assert len({under(SRUN | change).meeting_point for change in changes}) == 3
     assert under(SRUN | {"MASTER_ADDR": "head", "MASTER_PORT": "5"}).meeting_point == "tcp://head:5"
+
+
+def test_a_shell_under_srun_runs_alone_but_what_srun_starts_from_there_does_not():
+    code = "from planner.support.launcher import launched; print(launched() is None)"
+    command, env = [sys.executable, "-c", code], os.environ | SRUN | {"SLURM_PTY_PORT": "4"}
+    in_a_terminal = [sys.executable, "-c", f"import pty; pty.spawn({command!r})"]
+    options = {"env": env, "text": True, "stdin": subprocess.DEVNULL, "start_new_session": True}
+    assert [subprocess.check_output(each, **options).strip() for each in (in_a_terminal, command)] == [
+        "True",
+        "False",
+    ]
 
 
 def test_torchrun_under_srun_decides(under):

@@ -107,4 +107,5 @@ def test_tf32_is_switched_beside_the_users_own_setting(request, tf32, inside, us
     matmul.fp32_precision = users
     with kernel_settings(TrainerConfig(tf32=tf32), torch.device("cuda")):
         assert matmul.fp32_precision == torch.backends.cudnn.conv.fp32_precision == inside
+        assert torch.get_float32_matmul_precision() == ("high" if tf32 else "highest")
     assert matmul.fp32_precision == users

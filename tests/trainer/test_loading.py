@@ -1,10 +1,12 @@
 """Batches on their way from worker processes to the step."""
 
+import gc
 import multiprocessing
 import os
 import signal
 import subprocess
 import sys
+import weakref
 from collections import namedtuple
 
 import numpy as np
@@ -81,6 +83,18 @@ def test_an_epoch_that_is_left_early_leaves_no_worker_and_no_socket():
     next(steps)
     steps.close()
     assert (multiprocessing.active_children(), len(os.listdir("/dev/fd"))) == ([], before)  # noqa: PTH208
+
+
+def test_a_worker_lets_go_of_the_batches_that_it_has_sent():
+    sent = []
+
+    def make(_):
+        gc.disable()
+        held = sum(tensor() is not None for tensor in sent)
+        sent.append(weakref.ref(tensor := torch.ones(2)))
+        return held, tensor
+
+    assert [held for [(held, _)] in steps_of(make, 1)] == [0] * 7
 
 
 def test_batches_need_no_shared_memory():

@@ -13,11 +13,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from benchmarks.meters import cpu_seconds
 from benchmarks.training import Stepper, loader_rate
 from planner import Cache, MLPlanner, NuPlan, Perturbation, ScenarioFilter, collate, load_model, simulate
+from planner.models.task import CachedSamples
 from planner.trainer import TrainerConfig
+from planner.trainer.loading import load_locally
+from planner.trainer.sampling import Plan
 
 _BATCHES = 4
 
@@ -43,9 +47,10 @@ def step(path: str, weights: str, size: int, compile: bool) -> Turns:
 
 
 def loader(path: str, batches: int) -> Turns:
-    cache = Cache(path)
-    graph = collate([cache.sample(row, Perturbation(), row) for row in range(min(len(cache), 8))])
-    sums = [graph[key].double().sum().item() for key in sorted(graph.keys())]
+    cache, rows = Cache(path), np.arange(4)
+    plan = Plan(CachedSamples(cache, rows, Perturbation()), rows, rows, None, 4, 4, None, rank=0, processes=1)
+    [[graph]] = load_locally(plan, 1, torch.device("cpu"))
+    sums = [graph[key].double().sum().item() for key in sorted(set(graph.keys()) - {"names"})]
     while True:
         yield 1 / loader_rate(cache, batches, 1), sums
 

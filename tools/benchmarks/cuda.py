@@ -1,9 +1,9 @@
 """The default model on GPUs, by the wall clock."""
 
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, nullcontext
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -62,21 +62,17 @@ def throughput(
     workers = min(_LOADER_WORKERS, max(usable_cores() - 1, 1))
     with compiled(step.task) if compile else nullcontext():
         alone_s = warm_median(partial(_steps, step, graphs, device), bench.repeats, wall_seconds)
-        plan, waited_s = loader_plan(cache, bench.samples + 1, size), 0.0
+        plan = loader_plan(cache, bench.samples + 1, size)
         with closing(prefetched(load_locally(plan, workers, device), device)) as steps:
             next(steps)  # starts the workers
-            start = time.perf_counter()
-            for _ in range(bench.samples):
-                asked = time.perf_counter()
-                (graph,), _ = next(steps)
-                waited_s += time.perf_counter() - asked
-                step(graph)
-            torch.get_device_module(device).synchronize()
-            fed_s = time.perf_counter() - start
+            fed = (batches[0] for batches, _ in islice(steps, bench.samples))
+            fed_s = wall_seconds(partial(_steps, step, fed, device))
+    # A GPU works on while its host waits, so the time lost is what the loader adds.
+    waiting = max(1 - alone_s / _BATCHES * bench.samples / fed_s, 0)
     return [
         Row(f"{work}, without the loader", figure(_BATCHES * size / alone_s, "samples/s")),
         Row(f"the same, with loader_workers={workers}", figure(bench.samples * size / fed_s, "samples/s")),
-        Row("its share of time spent waiting for the loader", figure(100 * waited_s / fed_s, "%")),
+        Row("its share of time spent waiting for the loader", figure(100 * waiting, "%")),
     ]
 
 
@@ -118,7 +114,7 @@ def _graphs(cache: Cache, size: int, device: torch.device) -> list[SceneGraph]:
     return [plan[step][0].to(device) for step in range(_BATCHES)]
 
 
-def _steps(step: Callable[[SceneGraph], None], graphs: list[SceneGraph], device: torch.device) -> None:
+def _steps(step: Callable[[SceneGraph], None], graphs: Iterable[SceneGraph], device: torch.device) -> None:
     for graph in graphs:
         step(graph)
     torch.get_device_module(device).synchronize()

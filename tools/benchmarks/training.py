@@ -148,7 +148,11 @@ class Stepper:
 def _cost(model: Model, graph: Callable[[], SceneGraph], repeats: int) -> dict[str, float]:
     step = Stepper(model, TrainerConfig())
     cost = step_cost(lambda: step(graph()), repeats)
-    uncounted = {torch.ops.aten.addmm_: lambda _, a, b, **__: 2 * a[0] * a[1] * b[1]}
+    uncounted = {
+        torch.ops.aten.addmm_: lambda _, a, b, **__: 2 * a[0] * a[1] * b[1],
+        torch.ops.planner.convolve: lambda nodes, w, *_, **__: 2 * nodes[0] * w[0] * w[1],
+        torch.ops.planner.convolve_gradients: lambda _, nodes, w, *__, **___: 4 * nodes[0] * w[0] * w[1],
+    }
     with FlopCounterMode(display=False, custom_mapping=uncounted) as counter:
         step(graph())
     return cost | {"flop": counter.get_total_flops(), "first_loss": step.losses[0].item()}
