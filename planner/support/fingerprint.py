@@ -19,7 +19,7 @@ from importlib.machinery import ModuleSpec
 from logging import Logger
 from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -59,7 +59,7 @@ class _Code(NamedTuple):
 
     digest: str
     chains: list[tuple[str, ...]]  # a global name, and the attributes taken of it in a row
-    assigned: set[str]  # global names
+    assigned: list[str]  # global names
     attributes: list[str]
     imports: list[
         tuple[str, tuple[str, ...]]
@@ -70,16 +70,17 @@ class _Code(NamedTuple):
 @cache
 def _read(code: CodeType) -> _Code:
     steps: list[Any] = [code.co_argcount, code.co_kwonlyargcount, code.co_varnames, code.co_exceptiontable]
-    read = _Code("", [], set(), [], [], [])
+    read = _Code("", [], [], [], [], [])
     in_chain, constants = False, [None, None]
     for step in dis.get_instructions(code):
         name, value = step.opname, step.argval
         if name in ("NOP", "EXTENDED_ARG"):
             continue
         if isinstance(value, CodeType):
-            value, chains, assigned, attributes, imports, texts = _read(value)
-            read.chains.extend(chains), read.assigned.update(assigned), read.attributes.extend(attributes)  # type: ignore[func-returns-value]
-            read.imports.extend(imports), read.texts.extend(texts)  # type: ignore[func-returns-value]
+            inner = _read(value)
+            value = inner.digest
+            for own, theirs in zip(read[1:], inner[1:], strict=True):
+                cast(list, own).extend(theirs)
         elif name in ("LOAD_GLOBAL", "LOAD_NAME"):
             read.chains.append((value,))
         elif name in ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR"):
@@ -87,7 +88,7 @@ def _read(code: CodeType) -> _Code:
             if in_chain:
                 read.chains[-1] += (value,)
         elif name == "STORE_GLOBAL":
-            read.assigned.add(value)
+            read.assigned.append(value)
         elif name == "IMPORT_NAME":
             level, taken = constants[-2:]
             read.imports.append(("." * (level or 0) + value, taken or ()))
@@ -229,7 +230,7 @@ class _Walk:
     def _follows(self, module: str, file: str | None) -> bool:
         package = module.partition(".")[0]
         if package == _OURS:
-            return self.with_ours
+            return self.with_ours and module != __name__
         is_installed = bool(_LIBRARY_FOLDERS & set((file or "").split(os.sep)))  # noqa: PTH206
         return package not in sys.stdlib_module_names and (package in self.homes or not is_installed)
 

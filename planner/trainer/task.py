@@ -36,7 +36,8 @@ class Task(ABC):
     Attributes:
         model: Everything that is trained. Its `state_dict` is a checkpoint's `model`.
         metrics: torchmetrics metrics by name, fed by `Step.metric_inputs`.
-        metadata: JSON values kept in every checkpoint. A run resumes only with the same ones.
+        metadata: JSON values kept in every checkpoint. A run resumes only with the same ones, but for keys
+            that start with an underscore.
     """
 
     model: nn.Module

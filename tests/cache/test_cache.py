@@ -195,7 +195,7 @@ def test_a_file_whose_list_of_members_is_damaged_is_refused_and_rebuilt(town, tm
         file.write_bytes(content)
         with pytest.raises(InputError, match=f"{file.name}: damaged"):
             Cache(tmp_path)
-    assert build_cache(town, tmp_path, **options).built == 30
+    assert build_cache(town, tmp_path, **options).built == (30 if kind == "shard" else 0)
     assert files_of(tmp_path) == before
 
 

@@ -33,7 +33,7 @@ def test_no_command_replaces_a_trainings_files(cli, data):
     before = files("out")
     for expected, *command in (
         (0, "cache", *data),
-        (0, "test", "checkpoint=out/checkpoints/best.pt"),
+        (0, "test", "checkpoint=out/checkpoints/best.pt", "data.split=all"),
         (2, "simulate", *data, "planner=simple"),
         (0, "report", "out"),
         (0, "inspect", "cache", "sample=0"),

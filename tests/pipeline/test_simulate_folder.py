@@ -10,7 +10,6 @@ from functools import partial
 
 import numpy as np
 import pytest
-from planner.pipeline.identity import identity
 
 from planner.datasets.filter import ScenarioFilter
 from planner.datasets.nuplan import NuPlan
@@ -48,7 +47,7 @@ def test_a_killed_run_continues_where_it_stopped(shared, standin, tmp_path):
     saved = {path: path.stat().st_ino for path in folder.glob("rollouts/*")}
     (tmp_path / "spare").touch()
     planner = partial(Faulty, {start_us: "kill"}, str(tmp_path))
-    (continued,) = standin.simulate(planner, folder)
+    (continued,) = standin.simulate(planner, folder, resume=True)
     assert (len(saved), len(list(folder.glob("rollouts/*")))) == (3, 4)
     assert saved == {path: path.stat().st_ino for path in saved}
     (unbroken,) = standin.simulate(planner, tmp_path / "unbroken")
@@ -66,14 +65,19 @@ def test_running_again_retries_what_failed_and_what_is_damaged(standin, tmp_path
     with pytest.raises(InputError, match=f"{damaged.name}: damaged"):
         list(run)
     (tmp_path / "spare").touch()
-    (run,) = standin.simulate(planner, tmp_path / "run", 4)
+    (run,) = standin.simulate(planner, tmp_path / "run", 4, resume=True)
     assert (len(list(run)), run.failures) == (4, [])
 
 
 def test_another_run_is_refused_and_nothing_is_touched(standin, tmp_path):
     checkpoint, folder = tmp_path / "epoch=9.pt", tmp_path / "run"
     checkpoint.write_text("5")
-    same = {"planners": {"mine": partial(Checkpointed, checkpoint)}, "tokens": 2, "modes": "reactive"}
+    same = {
+        "planners": {"mine": partial(Checkpointed, checkpoint)},
+        "tokens": 2,
+        "modes": "reactive",
+        "resume": True,
+    }
     standin.simulate(folder=folder, **same)
     before = contents(folder)
     for change, message in [
@@ -95,23 +99,6 @@ def test_another_run_is_refused_and_nothing_is_touched(standin, tmp_path):
         standin.simulate(folder=folder, **same)
     standin.simulate(folder=folder, **same | {"planners": {"mine": partial(Checkpointed, moved)}})
     assert contents(folder) == before
-
-
-def test_a_planners_identity_follows_its_code_and_what_it_closes_over():
-    def typed(source):
-        exec(source, names := {"__name__": "notebook"})
-        return identity(names["Mine"])
-
-    def closing_over(speed):
-        return identity(lambda: SimplePlanner(max_velocity=speed))
-
-    source = "class Mine:\n def plan(self, observation): return [{} for _ in observation]"
-    assert typed(source.format(1)) == typed(source.format(1)) != typed(source.format(2))
-    assert closing_over(np.ones(2)) == closing_over(np.ones(2)) != closing_over(np.zeros(2))
-    tangle = [[] for _ in range(30)]
-    for node in tangle:
-        node += tangle
-    assert closing_over(tangle) != closing_over([])  # visits each object once, not once for each way to it
 
 
 @pytest.mark.parametrize("modes", ["reactive", MODES])

@@ -1,6 +1,11 @@
+from itertools import combinations
+
 import numpy as np
 import pytest
 
+from planner import ScenarioFilter, simulate
+from planner.report.comparison import Comparison
+from planner.report.sheet import Sheet
 from planner.scoring.aggregate import by_type, estimate, paired_difference
 from planner.support.errors import InputError
 
@@ -29,3 +34,27 @@ def test_pairing_finds_a_gain_that_the_separate_intervals_hide():
 def test_means_by_type():
     types = by_type(["turn", "stop", "turn"], [1.0, 0.25, 0.0])
     assert list(types.items()) == [("stop", (0.25, 0.25, 0.25, 1)), ("turn", (0.5, 0.0, 1.0, 2))]
+
+
+def test_copies_that_are_resampled_together_narrow_no_interval():
+    scores = [0.0, 0.2, 0.5, 0.9, 1.0]
+    together = estimate(scores * 20, groups=list(range(5)) * 20)
+    assert together[:3] == pytest.approx(estimate(scores)[:3])
+    assert estimate(scores, groups=[0] * 5)[1:3] == (0, 1)
+
+
+def test_a_runs_overlapping_scenarios_are_resampled_together(town, tmp_path):
+    wanted = ScenarioFilter(limit_total_scenarios=12)
+    idm, expert = simulate(town, ["idm", "log_future"], tmp_path, scenario_filter=wanted)
+    spans = {(rollout.log_name, rollout.scenario): rollout.time_us[[0, -1]] for rollout, _ in idm}
+    for (one, (start, end)), (other, (begin, finish)) in combinations(spans.items(), 2):
+        if one[0] != other[0] or (start <= finish and begin <= end):
+            assert (idm.overlaps[one] == idm.overlaps[other]) == (one[0] == other[0])
+    scores, groups = idm.scores["score"].to_pylist(), [idm.overlaps[key] for key in sorted(spans)]
+    assert len(set(groups)) < 12
+    assert tuple(idm.summary["score_interval"]) == estimate(scores, 0, groups)[1:3] != estimate(scores)[1:3]
+    report = Comparison(Sheet.of(expert), Sheet.of(idm))
+    assert (Sheet.of(idm).score, report.difference) == (
+        estimate(scores, 0, groups),
+        idm.compare(expert),
+    )

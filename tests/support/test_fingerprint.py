@@ -1,0 +1,134 @@
+import importlib
+import os
+import subprocess
+import sys
+from functools import partial
+
+import numpy as np
+import pytest
+
+from planner.support.fingerprint import fingerprint, methods_behind
+
+SOURCE = '''
+import functools, tools
+from tools import TABLE
+LIMIT, UNUSED, history, MEMO, calls = 3, 4, 5, {}, 0
+
+@functools.cache
+def cached(x, power=2):
+    return x ** power
+
+class Base:
+    factor = 7
+    @property
+    def size(self):
+        return 11
+
+class Mine(Base):
+    """Documented."""
+    def run(self, scene):
+        global calls
+        calls += 1
+        from lazy import late
+        MEMO[scene] = [cached(each) + LIMIT for each in TABLE if each in {"a", "b", "c"}]
+        return tools.used(scene.history), late(), open("weights.txt")  # a comment
+
+def unrelated():
+    return 13
+'''
+FILES = {
+    "subject.py": SOURCE,
+    "tools.py": "TABLE = {'a': 17}\ndef used(x): return 19\ndef idle(): return 23\n",
+    "lazy.py": "def late(): return 29\n",
+    "weights.txt": "31",
+}
+
+
+@pytest.fixture
+def edited(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+
+    def forget():
+        for name in FILES:
+            sys.modules.pop(name.removesuffix(".py"), None)
+
+    def load(old="", new=""):
+        assert any(old in text for text in FILES.values())
+        for name, text in FILES.items():
+            (tmp_path / name).write_text(text.replace(old, new))
+        forget(), importlib.invalidate_caches()
+        return importlib.import_module("subject")
+
+    yield load
+    forget()
+
+
+@pytest.mark.parametrize("old", ["= 3,", "power=2", "= 7", "n 11", ": 17", "n 19", "n 29", "31"])
+def test_it_follows_whatever_takes_part(edited, old):
+    assert fingerprint(edited().Mine) != fingerprint(edited(old, old[:-1] + "1" + old[-1]).Mine)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("n 13", "n 0"),
+        ("n 23", "n 0"),
+        ("4, 5", "0, 0"),
+        ("Documented", "Other"),
+        ("a comment", "x"),
+        ("\nclass", "\n\n\nclass"),
+    ],
+)
+def test_it_leaves_out_what_does_not(edited, old, new):
+    assert fingerprint(edited().Mine) == fingerprint(edited(old, new).Mine)
+
+
+def test_running_the_code_changes_nothing_and_nor_does_the_process(edited, tmp_path):
+    subject = edited()
+    before = fingerprint(subject.Mine)
+    subject.MEMO["scene"], subject.calls = subject.cached(2), 1
+    importlib.import_module("lazy")
+    code = "import subject; from planner.support.fingerprint import fingerprint; print(fingerprint(subject.Mine))"
+    elsewhere = {
+        subprocess.check_output(
+            [sys.executable, "-c", code], env=os.environ | {"PYTHONHASHSEED": seed}, text=True
+        )
+        for seed in "12"
+    }
+    assert {f"{fingerprint(subject.Mine)}\n"} == {f"{before}\n"} == elsewhere
+
+
+def test_code_typed_at_a_prompt_and_what_a_function_closes_over_count():
+    def typed(source):
+        exec(source, names := {"__name__": "notebook"})
+        return fingerprint(names["Mine"])
+
+    def closing_over(speed):
+        return fingerprint(lambda: speed)
+
+    source = "class Mine:\n def plan(self, observation): return [{} for _ in observation]"
+    assert typed(source.format(1)) == typed(source.format(1)) != typed(source.format(2))
+    assert closing_over(np.ones(2)) == closing_over(np.ones(2)) != closing_over(np.zeros(2))
+    assert (
+        fingerprint(partial(max, a=1, b=2))
+        == fingerprint(partial(max, b=2, a=1))
+        != fingerprint(partial(min, a=1, b=2))
+    )
+    tangle = [[] for _ in range(30)]
+    for node in tangle:
+        node += tangle
+    assert closing_over(tangle) != closing_over([])  # visits each object once, not once for each way to it
+
+
+def test_some_methods_of_a_class_bring_those_that_they_call():
+    class Reader:
+        def read(self):
+            return self.parse()
+
+        def parse(self): ...
+
+        def other(self): ...
+
+    assert list(methods_behind(Reader, "read")) == ["read", "parse"]
