@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import planner
 from planner.trainer import TrainerConfig
@@ -42,3 +43,18 @@ def test_a_run_opens_scores_again_and_reports(stored, expected):
     assert planner.Run.open(stored / "run").score == expected["score"]
     assert planner.rescore(stored / "run").score == pytest.approx(expected["score"], abs=1e-9)
     assert planner.write_report(stored / "run", stored / "report").exists()
+
+
+def test_a_training_that_recorded_no_split_resumes_on_the_one_that_its_seed_drew(town_cache, tmp_path):
+    def fit(folder, steps, **options):
+        settings, trainer = {"width": 8}, TrainerConfig(max_steps=steps, batch_size=2, resume=True)
+        return planner.train(
+            town_cache, tmp_path / folder, model_settings=settings, trainer=trainer, **options
+        )
+
+    begun = fit("old", 1, seed=3, split=planner.Split(seed=3))
+    checkpoint = torch.load(path := tmp_path / "old/checkpoints/last.pt")
+    del checkpoint["metadata"]["_provenance"]
+    torch.save(checkpoint, path)
+    assert fit("old", 2, seed=3).val_logs == fit("old", 3, seed=3).val_logs == begun.val_logs
+    assert fit("new", 1, seed=3).val_logs != begun.val_logs
