@@ -13,6 +13,7 @@ from planner.cli.overrides import parse_value
 from planner.compat.arguments import DOCS, Value
 from planner.compat.common import Translation
 from planner.compat.layout import write_devkit_results
+from planner.compat.output_folder import BEST_CHECKPOINT, BEST_MODEL, require_own_folder
 from planner.compat.simulation import translate_simulation
 from planner.compat.training import translate_training
 from planner.pipeline.run import Run
@@ -39,7 +40,7 @@ def _run(arguments: Sequence[str], translate: Callable[[Mapping[str, Value]], Tr
         return 0
     started = datetime.now()
     typed = dict(_override(argument) for argument in arguments if argument != "--dry-run")
-    command, options, ignored, notes = translate(typed)
+    command, options, ignored, notes = translation = translate(typed)
     overrides = [f"{key}={_spelled(value)}" for key, value in options.items()]
     print(shlex.join(["planner", command, *overrides]), flush=True)
     if ignored := [key for key in ignored if key in {name.lstrip("+") for name in typed}]:
@@ -48,6 +49,7 @@ def _run(arguments: Sequence[str], translate: Callable[[Mapping[str, Value]], Tr
         log.warning("%s", note)
     if "--dry-run" in arguments:
         return 0
+    require_own_folder(translation)
     status, output = dispatch(command, overrides), options["output_dir"]
     if command == "simulate":
         runs = [run for run in Run.open_all(output) if run.finished and run.mode == options["mode"]]
@@ -80,6 +82,6 @@ def _export_best(output: Path) -> None:
     from planner.models.devkit_checkpoint import save_for_devkit
     from planner.trainer import is_main_process
 
-    best = output / "checkpoints" / "best.pt"
+    best = output / BEST_CHECKPOINT
     if is_main_process() and best.exists() and isinstance(model := load_model(best), DevkitLaneGCN):
-        save_for_devkit(model, output / "best_model" / "best.ckpt")
+        save_for_devkit(model, output / BEST_MODEL)

@@ -16,13 +16,15 @@ import numpy as np
 from planner.cache.folder import CacheFolder
 from planner.cache.reader import Cache
 from planner.cli import SOME_FAILED
+from planner.cli.found import results_in
 from planner.cli.options import DataOptions
-from planner.cli.output import record_unless_taken, results_in
+from planner.cli.output import record_unless_taken
 from planner.cli.scores import show_scores
 from planner.compat.results import devkit_results_beside
 from planner.datasets.dataset import Dataset
-from planner.datasets.discovery import find_files
+from planner.datasets.discovery import files_below, name_left_out
 from planner.datasets.index import Entry, load_index
+from planner.datasets.interaction.track_file import has_cases
 from planner.datasets.selection import select
 from planner.datasets.tokens import token_text
 from planner.pipeline.run import Run
@@ -33,7 +35,7 @@ from planner.support.settings import option
 
 EXAMPLE = "planner inspect cache sample=0"
 
-_LOG_FILES = {"nuplan": "*.db", "argoverse": "scenario_*.parquet", "interaction": "vehicle_tracks_*.csv"}
+_LOG_FILES = {"*.db": "nuplan", "scenario_*.parquet": "argoverse", "vehicle_tracks_*.csv": "interaction"}
 _CHECKPOINT_SUFFIXES = (".pt", ".pth", ".ckpt")
 _MAPS_OPENED = 12  # Argoverse has a map for each log
 _TOKEN_LENGTH = 16
@@ -75,30 +77,43 @@ def _inspect(path: Path, options: Options) -> list[Facts]:
         return [_checkpoint(path)]
     if _is_cache(path):
         return [_cache(path)]
-    if results := results_in(path):
+    results = results_in(path)
+    datasets = [options.data["name"]] if options.data.get("name") and not results else _datasets_in(path)
+    if results:
+        name_left_out(
+            datasets, f"{path} also holds results; give data=NAME data.root={path} for these datasets"
+        )
         ours = [_training(folder) if is_training(folder) else _run(Run.open(folder)) for folder in results]
         return [*_devkit_results(path, results), *ours]
-    if name := options.data.get("name") or _dataset_in(path):
-        return [_dataset(replace(options, data=options.data | {"name": name, "root": str(path)}))]
-    if theirs := list(_devkit_results(path, [])):
-        return theirs
+    found = [
+        _dataset(replace(options, data=options.data | {"name": name, "root": str(path)})) for name in datasets
+    ]
+    if path.is_dir() or not found:
+        found += _devkit_results(path, [])
+    if found:
+        return found
     raise InputError(
         f"{path}: not a cache, a training folder, a run, results of nuplan-devkit, a checkpoint "
-        f"({', '.join(_CHECKPOINT_SUFFIXES)}) or a dataset ({', '.join(_LOG_FILES.values())})."
+        f"({', '.join(_CHECKPOINT_SUFFIXES)}) or a dataset ({', '.join(_LOG_FILES)})."
     )
 
 
 def _is_cache(path: Path) -> bool:
     folder = CacheFolder(path)
-    return bool(folder.files("shard")) or (folder.has_manifest() and not _dataset_in(path))
+    return bool(folder.files("shard")) or (folder.has_manifest() and not _datasets_in(path))
 
 
-def _dataset_in(path: Path) -> str | None:
-    for name, pattern in _LOG_FILES.items():
-        with suppress(InputError):
-            if fnmatch(find_files([path], pattern)[0].name.lower(), pattern):
-                return name
-    return None
+def _datasets_in(path: Path) -> list[str]:
+    files = [path] if path.is_file() else list(files_below(path, "*", []))
+    found = (
+        name
+        for pattern, name in _LOG_FILES.items()
+        if any(fnmatch(file.name.lower(), pattern) for file in files)
+    )
+    datasets = list(dict.fromkeys(found))
+    if "interaction" not in datasets and any(file.suffix == ".csv" and has_cases(file) for file in files):
+        datasets.append("interaction")
+    return datasets
 
 
 def _dataset(options: Options) -> Facts:
@@ -141,6 +156,7 @@ def _maps(dataset: Dataset, entries: list[Entry]) -> tuple[dict[str, str], list[
             maps[name] = (
                 f"logs {count:,}, lanes {len(lane_map.lanes.id):,}, repairs {len(lane_map.repairs):,}"
             )
+            maps[name] += f": {some_of(lane_map.repairs, 2)}" if lane_map.repairs else ""
         except Exception as error:
             failures.append(describe(error, f"map {name}"))
     if len(logs) > _MAPS_OPENED:
@@ -246,9 +262,18 @@ def _run(found: Run) -> Facts:
 
 def _devkit_results(path: Path, ours: list[Path]) -> Iterator[Facts]:
     for result in devkit_results_beside(path, ours):
-        failed = result.scores.num_rows - result.scores["error"].null_count
+        errors = Counter(filter(None, result.scores["error"].to_pylist()))
         named = {key: getattr(result, key) for key in ("path", "planner", "mode", "score", "scored")}
-        yield {"kind": "results of nuplan-devkit"} | named | {"failed": failed, "metrics": result.metrics}
+        yield (
+            {"kind": "results of nuplan-devkit"}
+            | named
+            | {
+                "failed": errors.total(),
+                "failures": [f"{error} ({count:,})" for error, count in errors.most_common()],
+                "metrics": {name: mean for name, mean in result.metrics.items() if mean is not None},
+                "no_score_for_want_of": list(result.lacking),
+            }
+        )
 
 
 def _counts(names: list[str], codes: np.ndarray) -> dict[str, int]:

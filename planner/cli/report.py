@@ -9,8 +9,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from planner.cli.found import results_in
 from planner.cli.options import CommandOptions
-from planner.cli.output import record_unless_taken, results_in
+from planner.cli.output import record_unless_taken
 from planner.compat.results import DevkitResult, devkit_results_beside
 from planner.pipeline.run import Run
 from planner.report import write_report
@@ -74,11 +75,25 @@ def _sheet(result: DevkitResult) -> Sheet:
     if result.scores.num_rows == 0:
         raise InputError(f"{result.path}: has final scores only, and a report needs each scenario's.")
     rows = [row | {"reason": _lost_on(row)} for row in result.scores.to_pylist()]
-    note = Note("Scored by nuplan-devkit, so there are no rollouts to play")
-    return Sheet(planner=result.planner, mode=result.mode, path=result.path, rows=rows, notes=[note])
+    notes = [Note("Scored by nuplan-devkit, so there are no rollouts to play")]
+    if result.lacking:
+        means = [
+            f"{METRICS[name].name}: {mean:.3f}" for name, mean in result.metrics.items() if mean is not None
+        ]
+        notes += [
+            Note(
+                "Not aggregated. Scenarios that ran have no score, for want of",
+                result.lacking,
+                is_warning=True,
+            ),
+            Note("Means of the metrics that there are", means),
+        ]
+    return Sheet(planner=result.planner, mode=result.mode, path=result.path, rows=rows, notes=notes)
 
 
 def _lost_on(row: Row) -> str:
     """The devkit does not say when a point was lost, only on what."""
+    if row["score"] is None and not row["error"]:
+        return "ran, but has too few metrics for a score"
     lost = [name for name in metric_weights(row["mode"]) if row[name] is not None and row[name] < 1]
     return "lost points on " + ", ".join(METRICS[name].name.lower() for name in lost) if lost else ""

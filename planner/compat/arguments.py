@@ -55,6 +55,12 @@ class Arguments:
     def names(self, key: str) -> tuple[str, ...]:
         return tuple(self.get(key, tuple[str, ...] | None) or ())
 
+    def choices(self, group: str, usual: Value) -> list[str]:
+        """The presets chosen in a group, without taking its key as read."""
+        chosen = self.given.get(group, self.table["defaults"].get(group, usual))
+        names = [] if is_null(chosen) else self._resolved(chosen, group, 0)
+        return [names] if isinstance(names, str) else names
+
     def under(self, prefix: str) -> dict[str, Any]:
         """The given keys that start with `prefix`, without it."""
         return {key.removeprefix(prefix): self.get(key) for key in self.given if key.startswith(prefix)}

@@ -5,14 +5,15 @@ from dataclasses import fields
 from pathlib import Path
 from typing import NamedTuple
 
-from planner.compat.arguments import DOCS, Arguments, Options, is_null, read_table
-from planner.compat.search_path import find_preset, on_search_path, read_preset
+from planner.compat.arguments import DOCS, Arguments, Options, read_table
+from planner.compat.search_path import account_for_presets, find_preset, on_search_path, read_preset
 from planner.datasets.filter import ScenarioFilter, read_filter
 from planner.datasets.nuplan import SCENARIO_TYPES
 from planner.support.errors import InputError, did_you_mean
 from planner.support.settings import convert, require
 
 _VECTOR_MODEL = "nuplan.planning.training.modeling.models.lanegcn_model.LaneGCN"
+_BUILDER = "nuplan.planning.scenario_builder.nuplan_db.nuplan_scenario_builder.NuPlanScenarioBuilder"
 
 
 class Translation(NamedTuple):
@@ -22,15 +23,20 @@ class Translation(NamedTuple):
     notes: list[str]
 
 
-def common_options(arguments: Arguments) -> Options:
+def common_options(arguments: Arguments, *, uses_model: bool = True) -> Options:
     """Call it after reading every key that needs more than a new name."""
     for name, usual in (("NUPLAN_DATA_STORE", "local"), ("NUM_NODES", "1")):
         value = os.environ.get(name) or usual
         require(value == usual, name, value, f"cannot be honoured; only {usual} can. {DOCS[:-1]}")
-    _read_model(arguments)
+    account_for_presets(arguments)
+    if uses_model:
+        _read_model(arguments)
+    else:
+        arguments.ignore("model", "model.*")
     options = _data(arguments) | _splitter(arguments) | _scenario_filter(arguments) | _cluster(arguments)
     options |= arguments.presets() | arguments.renamed()
-    _check_model(arguments)
+    if uses_model:
+        _check_model(arguments)
     for key in ("group", "experiment", "experiment_name", "job_name", "experiment_uid", "date_format"):
         arguments.get(key)
     return options | {"output_dir": local_path(arguments, "output_dir")}
@@ -43,11 +49,6 @@ def finished(arguments: Arguments, command: str, options: Options) -> Translatio
         for name in arguments.names(key):
             if path := on_search_path(arguments, key, name):
                 raise InputError(f"{key}={name}: cannot be honoured; give the keys of {path} instead. {DOCS}")
-    if os.environ.get("NUPLAN_HYDRA_CONFIG_PATH"):
-        arguments.notes.append(
-            "Of $NUPLAN_HYDRA_CONFIG_PATH, only filters, splitters, models and planners are read. "
-            "Every other key has the devkit's default unless it is on the command line."
-        )
     return Translation(command, options, arguments.ignored + own, arguments.notes)
 
 
@@ -59,10 +60,13 @@ def local_path(arguments: Arguments, key: str) -> Path:
 
 def _data(arguments: Arguments) -> Options:
     builder, folders = arguments.get("scenario_builder", str), arguments.table["log_folders"]
-    arguments.require_among("scenario_builder", builder, folders)
+    if path := find_preset(arguments, "scenario_builder", builder):
+        _read_builder(arguments, path, folders.get(builder, ()))
     given, files = arguments.get("scenario_builder.data_root"), arguments.get("scenario_builder.db_files")
+    if not (path and (given or files)):
+        arguments.require_among("scenario_builder", builder, folders)
     home = convert(Path, os.environ.get("NUPLAN_DATA_ROOT") or "~/nuplan/dataset", "NUPLAN_DATA_ROOT")
-    usual = [home / folder for folder in folders[builder]]
+    usual = [home / folder for folder in folders.get(builder, [""])]
     if not (home / "nuplan-v1.1").exists():
         usual.append(home)
     parts = sorted(path for part in arguments.table["log_parts"].get(builder, ()) for path in home.glob(part))
@@ -73,6 +77,20 @@ def _data(arguments: Arguments) -> Options:
         options["data.maps"] = maps / f"{version}.json" if version else maps
     require(bool(maps or not version), key, version, "needs scenario_builder.map_root or $NUPLAN_MAPS_ROOT")
     return options
+
+
+def _read_builder(arguments: Arguments, path: Path, usual_folders: list[str]) -> None:
+    preset, shipped = read_preset(path), arguments.table["shipped_builder"]
+    if preset.get("_target_", _BUILDER) != _BUILDER:
+        raise InputError(
+            f"{path}: cannot be honoured; of the scenario builders only nuPlan's is here. {DOCS}"
+        )
+    if foreign := [entry for entry in preset.pop("defaults", None) or () if entry not in shipped["defaults"]]:
+        raise InputError(f"{path}: its defaults entry {foreign[0]} cannot be honoured. {DOCS}")
+    # What a copy of the devkit's file leaves unchanged has its defaults here, which look in more places.
+    unchanged = shipped | {"data_root": "${oc.env:NUPLAN_DATA_ROOT}/" + "".join(usual_folders[:1])}
+    changed = {key: value for key, value in preset.items() if str(value).rstrip("/") != unchanged.get(key)}
+    arguments.add_preset("scenario_builder", changed)
 
 
 def _splitter(arguments: Arguments) -> Options:
@@ -86,11 +104,7 @@ def _scenario_filter(arguments: Arguments) -> Options:
     name, changes = arguments.get("scenario_filter", str), arguments.under("scenario_filter.")
     presets = read_table("filters")
     if path := find_preset(arguments, "scenario_filter", name):
-        listed = read_filter(path)
-        values = {field.name: getattr(listed, field.name) for field in fields(ScenarioFilter)}
-        # The ordinary command cannot turn a file's field off, so the file is then spelled out.
-        turns_off = any(is_null(value) and values.get(key) for key, value in changes.items())
-        preset = values if turns_off else {"file": path}
+        preset = {"file": path}
     elif name in presets:
         preset = {"remove_invalid_goals": "true"} | presets[name]
         if preset.get("scenario_types") == "all":
@@ -100,7 +114,15 @@ def _scenario_filter(arguments: Arguments) -> Options:
             f"scenario_filter={name}: no such preset or file.{did_you_mean(name, presets)} "
             "Give a filter file's path, or name the folder above its scenario_filter/ in hydra.searchpath."
         )
-    return {f"scenario_filter.{key}": value for key, value in (preset | changes).items() if value is not None}
+    keys = preset | changes
+    if (
+        keys.get("file") and None in changes.values()
+    ):  # a field of the file may be turned off, so it is spelled out
+        listed = read_filter(convert(Path, keys["file"], "scenario_filter.file"))
+        values = {field.name: getattr(listed, field.name) for field in fields(ScenarioFilter)}
+        if any(value is None and values.get(key) is not None for key, value in changes.items()):
+            keys = values | keys | {"file": None}
+    return {f"scenario_filter.{key}": value for key, value in keys.items() if value is not None}
 
 
 def _cluster(arguments: Arguments) -> Options:

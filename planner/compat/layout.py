@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from planner.compat.arguments import read_table
-from planner.compat.results import AGGREGATES, FINAL, METRICS, MODES, RUNNER_REPORT, Row
+from planner.compat.results import AGGREGATES, FINAL, MARK, METRICS, MODES, RUNNER_REPORT, Row
 from planner.pipeline.run import Run
 from planner.planners import planner_class
 from planner.scoring.open_loop import evaluated_samples
@@ -132,4 +132,4 @@ def _write(path: Path, rows: Sequence[Row]) -> None:
             column.cast(pa.float64()) if column.null_count and column.type == pa.int64() else column
         )
     with atomic_write(path) as file:
-        pq.write_table(pa.table(columns), file)
+        pq.write_table(pa.table(columns, metadata=MARK), file)

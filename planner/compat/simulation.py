@@ -12,23 +12,56 @@ from planner.support.settings import require
 
 def translate_simulation(typed: Mapping[str, Value]) -> Translation:
     arguments = Arguments(typed, "simulation")
-    experiment = arguments.get("simulation", str | None)
-    if experiment is None:
-        raise InputError(f"+simulation: choose one of {', '.join(MODES)}.")
-    arguments.require_among("+simulation", experiment, MODES)
+    experiment = _experiment(arguments)
     is_open = MODES[experiment] == "open_loop"
     presets = arguments.names("planner") or ("log_future_planner" if is_open else "simple_planner",)
     planners = [name for preset in presets for name in _planners(arguments, preset)]
-    config = arguments.get(key := "planner.ml_planner.model_config", str | None)
-    config = config and config.removeprefix("\\")  # many scripts write the reference as \${model}
-    require(config in (None, arguments.get("model")), key, config, "cannot be honoured; only ${model} can")
-    if "ml" in planners and is_null(arguments.given.get(key := "planner.ml_planner.checkpoint_path")):
-        raise InputError(f"{key}: name the checkpoint to drive with.")
-    options = {"planner": ",".join(planners), "mode": MODES[experiment]} | common_options(arguments)
+    if "ml" in planners:
+        _check_ml_planner(arguments)
+    _ignore_idle_keys(arguments, planners, experiment)
+    options: Options = {"planner": ",".join(planners), "mode": MODES[experiment]}
+    options |= common_options(arguments, uses_model="ml" in planners)
     if is_open:
         options["mode"] = "open_loop"
     _check_loop(arguments, experiment, is_open)
-    return finished(arguments, "simulate", _with_model_keys(arguments, options, "ml" in planners))
+    return finished(arguments, "simulate", _with_model_keys(arguments, options))
+
+
+def _experiment(arguments: Arguments) -> str:
+    """`+simulation`, or the one that the controller and the observation amount to."""
+    if (experiment := arguments.get("simulation", str | None)) is not None:
+        arguments.require_among("+simulation", experiment, MODES)
+        return str(experiment)
+    controller, observation = arguments.get("ego_controller"), arguments.get("observation")
+    if not (controller and observation):
+        raise InputError(
+            f"+simulation: choose one of {', '.join(MODES)}, or give ego_controller and observation."
+        )
+    closed = "reactive" if observation == "idm_agents_observation" else "nonreactive"
+    mode = "open_loop" if controller == "log_play_back_controller" else closed
+    experiment = arguments.given["simulation"] = next(name for name, ours in MODES.items() if ours == mode)
+    arguments.notes.append(f"Without +simulation, the metrics and weights are those of {experiment}.")
+    return str(experiment)
+
+
+def _check_ml_planner(arguments: Arguments) -> None:
+    config = arguments.get(key := "planner.ml_planner.model_config", str | None)
+    config = config and config.removeprefix("\\")  # many scripts write the reference as \${model}
+    require(config in (None, arguments.get("model")), key, config, "cannot be honoured; only ${model} can")
+    if is_null(arguments.given.get(key := "planner.ml_planner.checkpoint_path")):
+        raise InputError(f"{key}: name the checkpoint to drive with.")
+
+
+def _ignore_idle_keys(arguments: Arguments, planners: list[str], experiment: str) -> None:
+    """Those of a planner, a tracker or a kind of traffic that takes no part."""
+    for preset, (ours, _) in arguments.table["planners"].items():
+        if ours not in planners:
+            arguments.ignore(f"planner.{preset}.*")
+    if MODES[experiment] == "open_loop" or arguments.get("ego_controller") == "perfect_tracking_controller":
+        arguments.ignore("ego_controller.*", "ego_controller/*")
+    observation = arguments.get("observation")
+    if not (observation == "idm_agents_observation" if observation else MODES[experiment] == "reactive"):
+        arguments.ignore("observation.*")
 
 
 def _planners(arguments: Arguments, preset: str) -> list[str]:
@@ -65,13 +98,13 @@ def _check_loop(arguments: Arguments, experiment: str, is_open: bool) -> None:
         raise InputError(f"observation={observation}: cannot be honoured in {experiment}. {DOCS}")
 
 
-def _with_model_keys(arguments: Arguments, options: Options, uses_model: bool) -> Options:
+def _with_model_keys(arguments: Arguments, options: Options) -> Options:
     """A checkpoint knows its network's sizes, but not its features."""
     kept = {}
     for key, value in options.items():
-        if key.startswith("features.") and uses_model:
+        if key.startswith("features."):
             kept[f"planner.ml.{key}"] = value
-        elif key.startswith(("features.", "model.")):
+        elif key.startswith("model."):
             arguments.ignored += [name for name, ours in arguments.table["renamed"].items() if ours == key]
         else:
             kept[key] = value

@@ -39,10 +39,10 @@ def _without_logs(arguments: Arguments, options: Options) -> Options:
     """Of the filter, only the types count then."""
     types, file = "scenario_filter.scenario_types", options.get("scenario_filter.file")
     if file and types not in options:
-        options = options | {types: read_filter(file).scenario_types}
+        options = options | {types: read_filter(Path(file)).scenario_types}
     unused = (key for key in arguments.given if key.startswith(("scenario_filter.", "scenario_builder")))
     arguments.ignored += [key for key in unused if key != types]
-    kept = {key: options[key] for key in ("data.splitter", types) if options.get(key)}
+    kept = {key: options[key] for key in ("data.splitter", "data.split_seed", types) if options.get(key)}
     return _without(options, "data.", "scenario_filter.") | kept
 
 

@@ -5,7 +5,7 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import ClassVar, NamedTuple, TypeVar
 
@@ -157,12 +157,25 @@ def file_stamp(path: Path) -> tuple[int, int]:
 
 
 def file_digest(path: Path) -> str:
-    """Follows a file's content wherever it is copied. Past 16 MB it reads 256 evenly spaced blocks."""
-    size, _ = file_stamp(path)
-    blocks, block_bytes = 256, 1 << 16 if size <= 16 << 20 else 1 << 12
+    """Follows a file's content wherever it is copied. Past 16 MB it reads 256 evenly spaced blocks.
+
+    The first holds SQLite's count of changes. A database in WAL mode keeps no count, and is read whole.
+    """
+    size, _ = stamp = file_stamp(path)
+    # A large file can hold thousands of logs. A small one can be rewritten within a tick of the clock.
+    digest = _digest if size > 1 << 20 else _digest.__wrapped__
+    return digest(path.absolute(), stamp, path.stat().st_ctime_ns)
+
+
+@lru_cache(maxsize=64)
+def _digest(path: Path, stamp: tuple[int, int], changed_ns: int) -> str:
+    size, blocks = stamp[0], 256
     digest = hashlib.sha256(str(size).encode())
     with path.open("rb") as file:
-        for start in range(0, size, max(block_bytes, size // blocks)):
+        header = file.read(19)
+        whole = size <= 16 << 20 or (header.startswith(b"SQLite format 3\0") and header[18] == 2)
+        block_bytes, stride = (1 << 16, 1 << 16) if whole else (1 << 12, size // blocks)
+        for start in range(0, size, stride):
             file.seek(start)
             digest.update(file.read(block_bytes))
     return digest.hexdigest()[:16]

@@ -1,19 +1,20 @@
 """Finding a dataset's files under the path that the user gave."""
 
+import logging
 import os
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from fnmatch import fnmatch
 from itertools import islice
 from pathlib import Path
 
-from planner.datasets.dataset import Log, file_stamp
-from planner.datasets.splits import SIDES
+from planner.datasets.dataset import Log, file_digest
+from planner.datasets.layout import most_held_out
 from planner.support.errors import InputError, some_of
 
-_MAX_DEPTH = 4
 _NEARBY_FOLDERS_SEARCHED = 2000
 _NEVER_LOGS = {"sensor_blobs", "maps", "Thumbs.db", "__MACOSX"}
+
+log = logging.getLogger(__name__)
 
 Roots = str | Path | Sequence[str | Path]
 
@@ -29,53 +30,88 @@ def without_maps(maps: str | Path | None) -> bool:
 
 
 def find_files(roots: Sequence[Path], pattern: str) -> list[Path]:
-    """The files named by `roots`, or in them, or failing that in the folders below them."""
+    """The files named by `roots`, and those at any depth below them."""
     found: set[Path] = set()
     for root in roots:
-        files = [root] if root.is_file() else [file for files in _walk(root, pattern) for file in files]
+        closed: list[str] = []
+        files = [root] if root.is_file() else list(files_below(root, pattern, closed))
         if not files:
-            raise InputError(_nothing_found(root, pattern))
+            raise InputError(_nothing_found(root, pattern, closed))
+        name_left_out(closed, "they cannot be opened")
         found.update(files)
     return sorted(found, key=str)
+
+
+def files_below(root: Path, pattern: str, closed: list[str]) -> Iterator[Path]:
+    for folder, names in walk(root, closed, _NEVER_LOGS):
+        yield from (folder / name for name in names if fnmatch(name.lower(), pattern))
+
+
+def walk(root: Path, closed: list[str], skip: Collection[str] = ()) -> Iterator[tuple[Path, list[str]]]:
+    """Each folder with the names of its files, nearest first and through links. Hidden ones do not count.
+
+    What cannot be opened is added to `closed`, with its cause.
+    """
+    pending, followed = [root], set()
+    for folder in pending:
+        try:
+            entries = [
+                entry for entry in os.scandir(folder) if entry.name[0] != "." and entry.name not in skip
+            ]
+        except OSError as error:
+            closed.append(f"{folder} ({error.strerror})")
+            continue
+        names = []
+        for entry in sorted(entries, key=lambda entry: entry.name):
+            if not entry.is_symlink():
+                if entry.is_dir():
+                    pending.append(folder / entry.name)
+                else:
+                    names.append(entry.name)
+            elif not os.path.isdir(entry):  # noqa: PTH112
+                names.append(entry.name)
+                if not os.path.exists(entry):  # noqa: PTH110
+                    closed.append(f"{entry.path} (a link to nothing)")
+            # A second link to a folder is followed if it has another name, which may tell its side.
+            elif (link := (Path(entry).resolve(), entry.name)) not in followed:
+                followed.add(link)
+                if not folder.resolve().is_relative_to(link[0]):
+                    pending.append(folder / entry.name)
+        yield folder, names
+
+
+def name_left_out(names: Collection[object], because: str) -> None:
+    if names:
+        log.warning("Left out %s, as %s: %s.", f"{len(names):,}", because, some_of(names, 5))
 
 
 def unique(logs: list[Log]) -> list[Log]:
     """One log for each name, since nuPlan's mini split repeats logs of the others."""
     kept: dict[str, Log] = {}
-    for log in logs:
-        other = kept.setdefault(log.name, log)
-        if other is not log and file_stamp(other.path)[0] != file_stamp(log.path)[0]:
-            raise InputError(f"{other.path} and {log.path} are different logs of one name. Rename one.")
-        if other.split is None:
-            kept[log.name] = log
-    return sorted(kept.values(), key=lambda log: str(log.path))
+    copies = set()
+    for found in logs:
+        if (other := kept.setdefault(found.name, found)) is found:
+            continue
+        if file_digest(other.path) != file_digest(found.path):
+            raise InputError(f"{other.path} and {found.path} are different logs of one name. Rename one.")
+        side = most_held_out(other.split, found.split)
+        kept[found.name], copy = (other, found) if other.split == side else (found, other)
+        copies.add(copy.path)
+    name_left_out(sorted(copies), "they are copies of other logs")
+    return sorted(kept.values(), key=lambda found: str(found.path))
 
 
-def split_of(folder: Path) -> str | None:
-    """The split that a folder's name stands for, as in `val` or `train_boston`, but not `test_data`."""
-    name = re.sub(r"^train[_-].*", "train", folder.name.lower())
-    return name if name in SIDES else None
-
-
-def _walk(folder: Path, pattern: str, depth: int = _MAX_DEPTH) -> Iterator[list[Path]]:
-    try:
-        entries = [
-            entry for entry in os.scandir(folder) if entry.name[0] != "." and entry.name not in _NEVER_LOGS
-        ]
-    except OSError:
-        return
-    files = [Path(e.path) for e in entries if fnmatch(e.name.lower(), pattern) and not e.is_dir()]
-    yield files
-    if not files and depth > 0:
-        for entry in entries:
-            if entry.is_dir():
-                yield from _walk(Path(entry.path), pattern, depth - 1)
-
-
-def _nothing_found(root: Path, pattern: str) -> str:
-    cause = f"no {pattern} file in it or {_MAX_DEPTH} levels below" if root.exists() else "no such path"
+def _nothing_found(root: Path, pattern: str, closed: list[str]) -> str:
+    cause = f"no {pattern} file in it or below" if root.exists() else "no such path"
+    if closed and root.exists():
+        return f"data.root={root}: {cause}, but for what cannot be opened: {some_of(closed, 5)}."
     for parent in root.parents[:2]:
-        folders = islice(_walk(parent, pattern, 2), _NEARBY_FOLDERS_SEARCHED)
-        if nearby := sorted(files[0].parent for files in folders if files):
+        folders = islice(walk(parent, [], _NEVER_LOGS), _NEARBY_FOLDERS_SEARCHED)
+        if nearby := sorted(
+            folder
+            for folder, names in folders
+            if len(folder.parts) <= len(parent.parts) + 2
+            and any(fnmatch(name.lower(), pattern) for name in names)
+        ):
             return f"data.root={root}: {cause}. These nearby folders hold logs: {some_of(nearby, 5)}."
     return f"data.root={root}: {cause}. Give the folder that holds the logs, and check the key `data`."

@@ -6,6 +6,7 @@ import numpy as np
 
 from planner.scene.lane_map import LaneMap
 from planner.scene.ragged import Ragged
+from planner.scene.scene import Routes
 from planner.scene.shapes import Shapes, contains, near, nearest_edge
 from planner.support.kernels import kernel, leaf
 
@@ -20,8 +21,24 @@ _LANE_CHANGE = 8.0
 _JUMP = 100.0  # for a turn that the map does not have; it leaves a gap in the route
 
 
-def driven_blocks(lane_map: LaneMap, centers: np.ndarray) -> np.ndarray:
-    """The ids of the blocks along [frames, 3] poses, and on to the next fork."""
+def driven_route(lane_map: LaneMap, centers: np.ndarray) -> Routes:
+    """The blocks along [frames, 3] poses and on to the next fork, with their end as the goal."""
+    blocks = _driven_blocks(lane_map, centers)
+    goal = _end_of(lane_map, blocks[-1]) if len(blocks) else np.full(3, np.nan)
+    return Routes.single(len(centers), lane_map.blocks.id[blocks], goal)
+
+
+def _end_of(lane_map: LaneMap, block: int) -> np.ndarray:
+    """The last pose of the middle lane, whichever was driven: a goal tells no more than its route."""
+    lines = [lane_map.centerline(lane) for lane in lane_map.blocks.lanes.row(block)]
+    middle = np.mean([line[-1] for line in lines], axis=0)
+    line = min(lines, key=lambda line: round(math.dist(line[-1], middle), 3))
+    steps = np.diff(line, axis=0)
+    dx, dy = steps[np.flatnonzero(steps.any(axis=1)).max(initial=0)]
+    return np.array([*line[-1], math.atan2(dy, dx)])
+
+
+def _driven_blocks(lane_map: LaneMap, centers: np.ndarray) -> np.ndarray:
     lanes = lane_map.lanes
     driven_m = np.cumsum(np.append(0.0, np.hypot(*np.diff(centers[:, :2], axis=0).T)))
     marks_m = np.linspace(0.0, driven_m[-1], min(int(driven_m[-1] / _SPACING_M), 4 * len(centers)) + 1)
@@ -34,7 +51,7 @@ def driven_blocks(lane_map: LaneMap, centers: np.ndarray) -> np.ndarray:
     while len(onward := lane_map.successors(walk[-1])) == 1 and onward[0] not in walk:
         walk.append(int(onward[0]))
     blocks = lanes.block[walk]
-    return lane_map.blocks.id[blocks[np.diff(blocks, prepend=-1) != 0]]
+    return blocks[np.diff(blocks, prepend=-1) != 0]
 
 
 @kernel

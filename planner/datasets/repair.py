@@ -7,7 +7,7 @@ import numpy as np
 from planner.support.kernels import kernel
 
 _LARGEST = 1e8  # no place on Earth has such a coordinate, and squares of it stay far from overflow
-_KEPT, _NOWHERE, _UNSOUND, _REPEATED = range(4)
+_KEPT, _MENDED, _NOWHERE, _UNSOUND, _REPEATED = range(5)
 
 
 def plausible(values: np.ndarray) -> np.ndarray:
@@ -30,7 +30,8 @@ def sound_rows(frame: np.ndarray, track: np.ndarray, state: np.ndarray, repairs:
     verdicts = _judge(order, frame, track.astype(np.int64, copy=False), state)
     repairs["boxes without a finite pose or size dropped"] += int(np.count_nonzero(verdicts == _UNSOUND))
     repairs["repeated boxes dropped"] += int(np.count_nonzero(verdicts == _REPEATED))
-    return order[verdicts == _KEPT]
+    repairs["impossible box velocities set to unknown"] += int(np.count_nonzero(verdicts == _MENDED))
+    return order[verdicts <= _MENDED]
 
 
 @kernel
@@ -49,4 +50,5 @@ def _judge(order: np.ndarray, frame: np.ndarray, track: np.ndarray, state: np.nd
             last_seen[track[row]] = frame[row]
             if abs(vx) >= _LARGEST or abs(vy) >= _LARGEST:
                 state[row, 3] = state[row, 4] = np.nan
+                verdicts[place] = _MENDED
     return verdicts

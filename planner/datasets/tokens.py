@@ -1,4 +1,4 @@
-"""Scenario tokens, and the lists of them that users keep as text, CSV or JSON."""
+"""Scenario tokens, and the lists of them that users keep as text, CSV, JSON or Parquet."""
 
 import csv
 import json
@@ -7,14 +7,21 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from planner.support.errors import InputError
+from planner.support.tables import open_parquet
 from planner.support.text import read_text
 
 _TOKEN = re.compile(r"[0-9a-fA-F]{16}")
 _MANGLED = re.compile(r"[0-9a-fA-F]{10,}|\d[.,]\d+[eE]\+\d+")
 _REMARK = re.compile(r"\s*(#|//|```)")
 _SEPARATORS = ",;\t| "
+_COLUMNS = ("token", "scenario_token", "scenario", "scenario_name")  # the last two are those of results
+_TOTALS = "num_scenarios"  # the devkit fills this column in the rows that sum up others
+_LOG_NAME = re.compile(  # of nuPlan, Argoverse 2 and INTERACTION
+    r"(?:.*/)?([\d.]{19}_veh-\d+_\d+_\d+|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|DR_\w+_\d+)(?:\.db)?"
+)
 _RULE = "a token has 16 hex digits (a spreadsheet may have turned it into a number)"
 
 
@@ -45,15 +52,50 @@ def clean_tokens(tokens: Iterable[object], source: object) -> tuple[str, ...]:
 
 
 def read_tokens(path: Path) -> tuple[str, ...]:
-    """A JSON list, a table with the column `token`, or tokens alone, under a title or not."""
-    lines = [line for line in read_text(path).split("\n") if line.strip() and not _REMARK.match(line)]
-    if lines and lines[0].lstrip().startswith(("[", "{")):
+    """A JSON list, a table of tokens or results, or tokens alone, under a title or not."""
+    if _is_parquet(path):
+        tokens = _from_parquet(path)
+    elif (lines := _lines(path)) and lines[0].lstrip().startswith(("[", "{")):
         tokens = _from_json(path, "\n".join(lines))
     else:
         tokens = _token_column(path, lines) or _bare_tokens(path, lines)
     if not tokens:
         raise InputError(f"{path}: lists no token.")
     return clean_tokens(tokens, path)
+
+
+def read_log_names(path: Path) -> tuple[str, ...]:
+    """The names in a file that lists logs and nothing else, as projects ship them; none for another file."""
+    lines = [] if _is_parquet(path) else _lines(path)
+    if lines and path.suffix.lower() not in (".yaml", ".yml") and not re.search(r"[\d:]", lines[0]):
+        lines = lines[1:]  # a header
+    names = []
+    for word in re.finditer(r"[^\s,;\[\]\"']+", "\n".join(line.partition("#")[0] for line in lines)):
+        if name := _LOG_NAME.fullmatch(word[0]):
+            names.append(name[1])
+        elif word[0] != "-":
+            return ()
+    return tuple(dict.fromkeys(names))
+
+
+def _is_parquet(path: Path) -> bool:
+    return path.suffix.lower() in (".parquet", ".pq")
+
+
+def _lines(path: Path) -> list[str]:
+    return [line for line in read_text(path).split("\n") if line.strip() and not _REMARK.match(line)]
+
+
+def _from_parquet(path: Path) -> list[object]:
+    try:
+        with open_parquet(path.expanduser()) as parquet:
+            names = parquet.schema_arrow.names
+            if (column := next((name for name in _COLUMNS if name in names), None)) is None:
+                raise InputError(f"{path}: has none of the columns {', '.join(_COLUMNS)}.")
+            rows = parquet.read([name for name in (column, _TOTALS) if name in names], use_threads=False)
+    except (OSError, pa.ArrowException) as error:
+        raise InputError(f"{path}: not a readable Parquet file ({error}).") from error
+    return [row[column] for row in rows.to_pylist() if row.get(_TOTALS) is None]
 
 
 def _bare(cell: str) -> str:
@@ -70,7 +112,10 @@ def _from_json(path: Path, text: str) -> list[object]:
         value = next((value[key] for key in ("scenario_tokens", "tokens", "token") if key in value), None)
     if not isinstance(value, list):
         raise InputError(f"{path}: expected a JSON list of tokens, alone or under the key `tokens`.")
-    return [item.get("token") if isinstance(item, dict) else item for item in value]
+    return [
+        next((item[key] for key in _COLUMNS if key in item), None) if isinstance(item, dict) else item
+        for item in value
+    ]
 
 
 def _token_column(path: Path, lines: list[str]) -> list[object]:
@@ -90,6 +135,20 @@ def _token_column(path: Path, lines: list[str]) -> list[object]:
                 cells = [cell for row in rows if (cell := _cell(path, row, column))]
                 if separator != " " or (cells and _TOKEN.fullmatch(cells[0])):
                     return [cell for cell in cells if cell.lower() != "token"]
+            elif separator != " " and len(names) > 1 and (scenarios := _result_column(path, names, rows)):
+                return scenarios
+    return []
+
+
+def _result_column(path: Path, names: list[str], rows: list[list[str]]) -> list[object]:
+    """A column such as `scenario` may hold anything, so it counts only if it has a token."""
+    if _TOTALS in names:
+        totals = names.index(_TOTALS)
+        rows = [row for row in rows if not "".join(row[totals : totals + 1]).strip()]
+    for name in filter(names.__contains__, _COLUMNS):
+        column = names.index(name)
+        if any(_MANGLED.fullmatch(_bare(row[column])) for row in rows if column < len(row)):
+            return [cell for row in rows if (cell := _cell(path, row, column)) and cell.lower() != name]
     return []
 
 
@@ -97,7 +156,7 @@ def _cell(path: Path, row: list[str], column: int) -> str:
     """Empty for a row of units or totals."""
     cell = _bare(row[column]) if column < len(row) else ""
     if not cell and (stray := _TOKEN.search(" ".join(row))):
-        raise InputError(f"{path}: the row that holds {stray[0]} has nothing in the column `token`.")
+        raise InputError(f"{path}: the row that holds {stray[0]} has nothing in the column of tokens.")
     return cell
 
 

@@ -81,3 +81,59 @@ def test_old_results_are_shown_beside_runs_of_ours_and_their_copies_are_not(shar
     shown = printed if command == "inspect" else Path("out/index.html").read_text()
     assert status == 0 and "IDMPlanner" in shown
     assert len(devkit_results_beside(Path("exp"), [Path("exp/new")])) == len(read_devkit_results("exp/old"))
+
+
+@pytest.fixture
+def unaggregated(shared, tmp_path):
+    """The devkit's output for four scenarios, less its aggregator's file."""
+    source = shared / "golden/simulation/layout/closed_loop_nonreactive_agents"
+    ignore = shutil.ignore_patterns("aggregator_metric")
+    return shutil.copytree(source, tmp_path / source.name, ignore=ignore, copy_function=shutil.copyfile)
+
+
+def test_metrics_alone_give_the_scores_that_the_devkit_aggregated(shared, unaggregated):
+    (theirs,) = read_devkit_results(shared / "golden/simulation/layout" / unaggregated.name)
+    (unaggregated / "runner_report.parquet").unlink()
+    (result,) = read_devkit_results(unaggregated)
+    assert result.scores["score"].to_pylist() == pytest.approx(theirs.scores["score"].to_pylist())
+    assert (result.score, result.scored) == (pytest.approx(theirs.score), 4)
+    assert result.metrics == pytest.approx(theirs.metrics)
+
+
+@pytest.mark.parametrize("command", ["inspect", "report"])
+def test_some_metrics_are_shown_without_a_score(unaggregated, cli, command):
+    (unaggregated / "metrics/speed_limit_compliance.parquet").unlink()
+    (result,) = read_devkit_results(unaggregated)
+    assert (result.score, result.lacking) == (None, ("speed_limit_compliance",))
+    assert result.metrics["drivable_area_compliance"] is not None
+    status, printed = cli(command, unaggregated, "output_dir=out")
+    assert status == 0
+    assert "want of" in (printed if command == "inspect" else Path("out/index.html").read_text())
+
+
+@pytest.mark.parametrize("command", ["inspect", "report"])
+def test_a_run_in_which_all_failed_shows_its_failures(cli, command):
+    Path("run/code/hydra").mkdir(parents=True)
+    Path("run/code/hydra/overrides.yaml").write_text("- +simulation=closed_loop_reactive_agents")
+    failure = {
+        "succeeded": False,
+        "log_name": "z",
+        "planner_name": "Old",
+        "error_message": "KeyError: no plan",
+    }
+    rows = [failure | {"scenario_name": digit * 16} for digit in "ab"]
+    pq.write_table(pa.Table.from_pylist(rows), "run/runner_report.parquet")
+    (result,) = read_devkit_results("run")
+    assert (result.mode, result.score, len(result.scores)) == ("reactive", None, 2)
+    status, printed = cli(command, "run", "output_dir=out")
+    assert status == 0
+    assert "KeyError: no plan" in (printed if command == "inspect" else Path("out/index.html").read_text())
+
+
+def test_results_are_found_at_any_depth_and_inside_each_other(shared, cli):
+    layout = shared / "golden/simulation/layout"
+    shutil.copytree(layout / "open_loop_boxes", "exp/old")
+    shutil.copytree(layout / "closed_loop_nonreactive_agents", "exp/old/a/b/c/d/e")
+    shutil.copytree(Path(__file__).parents[1] / "fixtures/0.1.0/run", "exp/old/1/2/3/4/new")
+    status, printed = cli("inspect", "exp")
+    assert (status, printed.count(": results of nuplan-devkit"), printed.count("new: run")) == (0, 2, 1)

@@ -20,7 +20,7 @@ TRAIN = "+training=training_vector_model"
 
 
 def run(line):
-    return (run_simulation if line.startswith("+simulation") else run_training)(
+    return (run_simulation if line.startswith(("+simulation", "ego_controller")) else run_training)(
         [*shlex.split(line), "--dry-run"]
     )
 
@@ -276,6 +276,106 @@ def test_presets_that_are_not_read_do_not_pass_in_silence(translated, capsys, mo
     monkeypatch.setenv("NUPLAN_HYDRA_CONFIG_PATH", "config")
     translated(TRAIN)
     assert "Every other key has the devkit's default" in translated.messages
+
+
+@pytest.mark.parametrize("named", ["scenario_filter=few.yaml", "+scenario_filter.file=few.yaml"])
+@pytest.mark.parametrize("unset", ["scenario_filter.%s=null", "~scenario_filter.%s"])
+@pytest.mark.parametrize("key", ["limit_total_scenarios", "ego_stop_speed_threshold"])
+def test_null_outranks_a_filter_file_however_that_is_named(translated, named, unset, key):
+    Path("few.yaml").write_text("limit_total_scenarios: 3\nego_stop_speed_threshold: 0")
+    wanted = translated(f"{SIMULATE} {named} {unset % key}").scenario_filter.resolved({}, None)
+    assert {"limit_total_scenarios": 3, "ego_stop_speed_threshold": 0, key: None}.items() <= vars(
+        wanted
+    ).items()
+
+
+BUILDER = (
+    "_target_: nuplan.planning.scenario_builder.nuplan_db.nuplan_scenario_builder.NuPlanScenarioBuilder\n"
+)
+
+
+def preset(name, text):
+    path = Path("config", name)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+
+
+@pytest.mark.parametrize("name", ["nuplan", "nuplan_mini", "mine"])
+def test_a_users_scenario_builder_is_read(translated, devkit_home, monkeypatch, name):
+    preset(
+        f"scenario_builder/{name}.yaml",
+        BUILDER + "data_root: ${oc.env:NUPLAN_DATA_ROOT}/nuplan-v1.1/splits/val",
+    )
+    line, val = f"{SIMULATE} scenario_builder={name}", str(devkit_home / "dataset/nuplan-v1.1/splits/val")
+    assert translated(f"{line} hydra.searchpath=[file://config]").data["root"] == val
+    monkeypatch.setenv("NUPLAN_HYDRA_CONFIG_PATH", "config")
+    assert translated(line).data["root"] == val
+    assert translated(f"{line} scenario_builder.data_root=typed").data["root"] == "typed"
+
+
+def test_an_unchanged_copy_of_the_devkits_builder_changes_nothing(translated):
+    keys = (
+        "data_root: ${oc.env:NUPLAN_DATA_ROOT}/nuplan-v1.1/splits/mini\nmap_root: ${oc.env:NUPLAN_MAPS_ROOT}\n"
+        "db_files: null\nmap_version: nuplan-maps-v1.0\ninclude_cameras: false\nverbose: ${verbose}\n"
+        "defaults: [{vehicle_parameters: nuplan_vehicle_parameters}, {scenario_mapping: nuplan_scenario_mapping}]"
+    )
+    preset("scenario_builder/nuplan_mini.yaml", BUILDER + keys)
+    line = f"{SIMULATE} output_dir=run"
+    assert translated(f"{line} hydra.searchpath=[config]") == translated(line)
+
+
+@pytest.mark.parametrize(
+    ("line", "name", "text"),
+    [
+        (SIMULATE, "scenario_builder/nuplan_mini.yaml", "_target_: mine.Builder"),
+        (SIMULATE, "scenario_builder/nuplan_mini.yaml", "defaults: [{scenario_mapping: short}]"),
+        (SIMULATE, "scenario_builder/scenario_mapping/nuplan_scenario_mapping.yaml", "scenario_map: {}"),
+        (SIMULATE, "simulation/closed_loop_nonreactive_agents.yaml", "seed: 1"),
+        (SIMULATE, "ego_controller/tracker/lqr_tracker.yaml", "r_lateral: [2]"),
+        (TRAIN, "training/training_vector_model.yaml", "seed: 1"),
+        (TRAIN, "optimizer/adam.yaml", "lr: 1"),
+    ],
+)
+def test_a_preset_that_shadows_the_devkits_is_refused_by_name(devkit_home, capsys, line, name, text):
+    preset(name, text)
+    assert run(f"{line} hydra.searchpath=[config]") == 2
+    assert name in capsys.readouterr().err
+
+
+def test_unread_files_of_a_config_tree_and_absent_folders_are_named(translated, monkeypatch):
+    preset("training/optimizer/adam.yaml", "lr: 1")
+    monkeypatch.setenv("NUPLAN_HYDRA_CONFIG_PATH", "config/training")
+    translated(f"{TRAIN} hydra.searchpath=[file://typo,pkg://nuplan.planning.script.experiments]")
+    assert "Not read: config/training/optimizer/adam.yaml." in translated.messages
+    assert "from there: file://typo." in translated.messages
+
+
+@pytest.mark.parametrize(
+    ("controller", "observation", "mode"),
+    [
+        ("log_play_back_controller", "box_observation", "open_loop"),
+        ("perfect_tracking_controller", "box_observation", "nonreactive"),
+        ("two_stage_controller", "idm_agents_observation", "reactive"),
+    ],
+)
+def test_a_controller_and_an_observation_stand_for_a_simulation(translated, controller, observation, mode):
+    assert translated(f"ego_controller={controller} observation={observation}").mode == (mode,)
+    assert "Without +simulation" in translated.messages
+
+
+@pytest.mark.parametrize(
+    "idle",
+    [
+        "model=raster_model model.num_input_channels=4",
+        "contestant_id=me submission_id=7",
+        "planner.ml_planner.checkpoint_path=a.ckpt planner.ml_planner.model_config=${model} model=mine",
+        "observation.headway_time=1",
+    ],
+)
+def test_idle_keys_are_named_and_change_nothing(translated, idle):
+    line = f"{SIMULATE} planner=idm_planner output_dir=run"
+    assert translated(line) == translated(f"{line} {idle}")
+    assert all(key.partition("=")[0] in translated.messages for key in idle.split())
 
 
 def test_keys_without_meaning_are_named(translated):

@@ -1,3 +1,4 @@
+import json
 import os
 from itertools import pairwise
 
@@ -66,7 +67,12 @@ def test_cropped_links_are_named_and_neighbours_run_the_same_way(dataset):
     for log in dataset.logs:
         lane_map = dataset.parse_map(log, "any")
         assert lane_map.repairs
-        assert all("not in the map" in note for note in lane_map.repairs)
+        segments = json.loads(dataset.map_file(log, "any").read_text())["lane_segments"]
+        assert {note for note in lane_map.repairs if "not in the map" not in note} == {
+            f"lane {key} is for bicycles and was left out"
+            for key in segments
+            if segments[key]["lane_type"] == "BIKE"
+        }
         chords = np.array(
             [np.subtract(*lane_map.centerline(n)[[-1, 0]]) for n in range(len(lane_map.lanes.id))]
         )
@@ -152,3 +158,21 @@ def test_a_damaged_lane_costs_only_itself(dataset, tmp_path):
     for _ in range(10):
         _, lane_map = read(copy_scenario(dataset.logs[1], tmp_path, archive=spoil))
         assert 9 <= len(lane_map.lanes.id) == 18 - sum("skipped" in note for note in lane_map.repairs)
+
+
+def test_the_goal_is_the_end_of_the_route_and_not_of_the_drive(dataset):
+    for log in dataset.logs:
+        scene = dataset.read(log)
+        lane_map = dataset.lane_map(log, scene.map_name)
+        ends = [lane_map.centerline(lane)[-1].tolist() for lane in lane_map.route_lanes(scene.route(0)[-1:])]
+        assert scene.goal(0)[:2].tolist() in ends
+
+
+def test_boxes_that_are_left_out_or_of_a_foreign_type_are_counted(dataset, tmp_path):
+    def added(rows):
+        box = rows[0] | {"track_id": "new", "object_type": "tram"}
+        return [*rows, box | {"timestep": 3}, box | {"timestep": 500}]
+
+    scene, _ = read(copy_scenario(dataset.logs[1], tmp_path, added))
+    assert scene.repairs["boxes before or after the ego's track dropped"] == 1
+    assert scene.repairs["boxes of the foreign type 'tram' taken as generic objects"] == 1

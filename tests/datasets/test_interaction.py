@@ -113,7 +113,7 @@ def test_an_ego_has_its_own_size_and_sees_the_others(interaction_root):
     assert scene.vehicle == pytest.approx((5.0, 2.0, 1.3, 3.0))
     np.testing.assert_allclose(moved_ahead(scene.ego[0], 1.3), (5, 6, 0))
     np.testing.assert_allclose(scene.ego[10, 3:], (8, 0, 0, 0))
-    np.testing.assert_array_equal(scene.goal(0), scene.ego[-1, :3])
+    np.testing.assert_allclose(scene.goal(0), (140, -18, np.arctan2(-20, 40)))  # where the slip road ends
     now = scene.objects.take(np.array([0]))
     assert (scene.time_us[0], scene.track_ids[now.track].tolist()) == (4_100_000, ["1", "P1"])
     assert now.kind.tolist() == [ObjectKind.VEHICLE, ObjectKind.PEDESTRIAN]
@@ -135,6 +135,74 @@ def test_an_ego_has_its_own_size_and_sees_the_others(interaction_root):
 def test_the_route_is_the_blocks_that_were_driven(interaction_root, waypoints, route):
     (interaction_root / TRACKS).write_text("\n".join([VEHICLE_HEADER, *car_rows(1, waypoints, 10)]))
     assert read(interaction_root).route(0).tolist() == route
+
+
+def test_the_goal_tells_neither_where_nor_in_which_lane_the_drive_ends(interaction_root):
+    rows = [
+        car_rows(n, [(5, y), (x, y)], 10) for n, (x, y) in enumerate([(50, 2), (90, 2), (70, 6), (70, 80)])
+    ]
+    (interaction_root / TRACKS).write_text("\n".join([VEHICLE_HEADER, *np.concatenate(rows)]))
+    *goals, off_the_map = (read(interaction_root, ego).goal(0) for ego in range(4))
+    np.testing.assert_allclose(goals, [(100, 2, 0)] * 3, atol=1e-6)
+    assert np.isnan(off_the_map).all()
+
+
+def with_subtype(text, lanelet, tags):
+    return re.sub(rf'(<relation id="{lanelet}">.*)<tag k="subtype" v="road"/>', rf"\1{tags}", text)
+
+
+@pytest.mark.parametrize(
+    ("subtype", "kept", "note"),
+    [
+        ("main_road", True, "taken as a road"),
+        ("walkway", False, "left out"),
+        ("bicycle_lane", False, "left out"),
+    ],
+)
+def test_a_lanelet_of_another_subtype_is_named(interaction_root, subtype, kept, note):
+    edit(interaction_root / MAP, lambda text: with_subtype(text, ONWARD, f'<tag k="subtype" v="{subtype}"/>'))
+    lane_map = map_of(interaction_root)
+    assert (ONWARD in lane_map.lanes.id) == kept
+    (named,) = lane_map.repairs
+    assert re.match(f"lanelet {ONWARD} .*{subtype}.*{note}", named)
+
+
+def test_a_drive_over_a_lanelet_of_unknown_subtype_scores_as_on_a_road(interaction_root, tmp_path):
+    (clean,) = simulate(Interaction(interaction_root), ["log_future"], tmp_path / "clean")
+    edit(interaction_root / MAP, lambda text: with_subtype(text, ONWARD, '<tag k="subtype" v="main_road"/>'))
+    (run,) = simulate(Interaction(interaction_root), ["log_future"], tmp_path / "run")
+    assert run.score == clean.score > 0.9
+    assert "main_road" in str(run.summary["map_repairs"])
+
+
+def test_a_two_way_lanelet_is_driven_both_ways(interaction_root):
+    edit(interaction_root / MAP, lambda text: with_subtype(text, ONWARD, '<tag k="one_way" v="no"/>'))
+    (interaction_root / TRACKS).write_text(
+        "\n".join([VEHICLE_HEADER, *car_rows(1, [(195, 2), (145, 2)], 10)])
+    )
+    goal = read(interaction_root).goal(0)
+    np.testing.assert_allclose([*goal[:2], np.cos(goal[2])], (100, 2, -1), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "note"),
+    [
+        ("25mph", "brisk", "unreadable speed limit 'brisk'"),
+        ('id="201"', 'id="299"', "names rule 201, which is not in the map"),
+        ("right_of_way", "traffic_light", "relation 202, a 'traffic_light regulatory_element', was left out"),
+        ('<way id="9"', '<way action="delete" id="9"', "stop line 9"),
+        ('<way id="12"', '<way action="delete" id="12"', "1 pedestrian markings"),
+    ],
+)
+def test_what_else_a_map_loses_is_named(interaction_root, old, new, note):
+    edit(interaction_root / MAP, lambda text: text.replace(old, new))
+    assert note in map_of(interaction_root).repairs[0]
+
+
+def test_a_georeferenced_map_is_refused_for_its_place(interaction_root):
+    edit(interaction_root / MAP, lambda text: re.sub(r'lat="-?0', 'lat="48', text))
+    with pytest.raises(InputError, match=r"Site.osm: its nodes are at latitude 48\..*origin"):
+        map_of(interaction_root)
 
 
 def test_ego_states_do_not_depend_on_the_future():

@@ -5,6 +5,7 @@
 #   fixed     keys that would change results, accepted only with this value
 #   ignored   keys that change no result here
 #   refused   keys that cannot be honoured, with the reason
+#   unread_groups  groups whose preset files are not read, each with the presets in use when it has no default
 defaults:
   group: ${oc.env:NUPLAN_EXP_ROOT,~/nuplan/exp}/exp
   date_format: "%Y.%m.%d.%H.%M.%S"
@@ -38,6 +39,7 @@ presets:
 
 renamed:
   seed: seed
+  data.split_seed: data.split_seed  # ours, which the devkit has no key for
   worker.max_workers: workers
   worker.threads_per_node: workers
   model.feature_dim: model.width
@@ -79,6 +81,21 @@ refused:
   scenario_builder.vehicle_parameters*: nuPlan logs are always driven with nuPlan's own vehicle
   scenario_builder.scenario_mapping*: scenarios always have the devkit's standard start and length
   scenario_builder/*: scenarios always have the devkit's standard vehicle, start and length
+
+unread_groups:
+  worker: null
+  scenario_builder/vehicle_parameters: nuplan_vehicle_parameters
+  scenario_builder/scenario_mapping: [nuplan_scenario_mapping, nuplan_challenge_scenario_mapping]
+
+# What the devkit's own scenario builders hold, beside their data_root.
+shipped_builder:
+  map_root: ${oc.env:NUPLAN_MAPS_ROOT}
+  map_version: nuplan-maps-v1.0
+  defaults:
+    - _self_
+    - vehicle_parameters: nuplan_vehicle_parameters
+    - scenario_mapping: nuplan_scenario_mapping
+    - scenario_mapping: nuplan_challenge_scenario_mapping
 
 # Under $NUPLAN_DATA_ROOT. The devkit's config and its docs disagree, so both are tried.
 log_folders:

@@ -13,6 +13,7 @@ presets:
     idm_agents_observation: {mode: reactive}
 
 renamed:
+  data.split: data.split  # ours, which the devkit has no key for
   planner.idm_planner.*: planner.idm.*
   planner.log_future_planner.*: planner.log_future.*
   planner.simple_planner.acceleration: [planner.simple.acceleration, null]
@@ -48,6 +49,7 @@ fixed:
   metric_dir: metrics
   aggregator_metric_dir: aggregator_metric
   aggregated_metric_folder_name: aggregator_metric
+  aggregator_save_path: ${output_dir}/aggregator_metric
   runner_report_file: runner_report.parquet
 
 ignored:
@@ -61,11 +63,23 @@ ignored:
   - callback*
   - main_callback*
   - gpu
+  - contestant_id
+  - submission_id
 
 refused:
   simulation_metric*: the official metrics are fixed; add your own with `planner simulate metrics=file.py:name`
   metric_aggregator.*: the official weights are fixed
   ego_controller.motion_model*: the motion model is fixed
+
+unread_groups:
+  simulation: null
+  observation: [box_observation, idm_agents_observation]
+  ego_controller: [two_stage_controller, log_play_back_controller]
+  ego_controller/tracker: lqr_tracker
+  ego_controller/motion_model: kinematic_bicycle_model
+  simulation_time_controller: step_simulation_time_controller
+  simulation_metric: ["simulation_${simulation}", common_metrics]
+  metric_aggregator: ${simulation}_weighted_average
 
 # By preset: our planner, and the class that the preset builds.
 planners:

@@ -140,6 +140,16 @@ unused:
 refused:
   lightning.trainer.params.resume_from_checkpoint: write +checkpoint=FILE to start from its weights
 
+unread_groups:
+  training: null
+  optimizer: null
+  lr_scheduler: null
+  objective: null
+  data_augmentation: null
+  lightning: default_lightning
+  data_loader: default_data_loader
+  scenario_type_weights: default_scenario_type_weights
+
 augmentations:
   kinematic_agent_augmentation: kinematic
   agent_dropout_augmentation: dropout

@@ -6,12 +6,13 @@ import numpy as np
 
 from planner.datasets.argoverse.scenario import VEHICLE, Tracks, read_tracks
 from planner.datasets.dataset import Dataset, Frames, Log, Window, made_up_tokens
-from planner.datasets.discovery import Roots, as_paths, find_files, split_of, unique, without_maps
-from planner.datasets.matching import driven_blocks
+from planner.datasets.discovery import Roots, as_paths, find_files, unique, without_maps
+from planner.datasets.layout import plain_side, side_of
+from planner.datasets.matching import driven_route
 from planner.datasets.tracked_ego import STEP_S, scenario_tags
 from planner.scene.frames import moved_ahead
 from planner.scene.lane_map import LaneMap
-from planner.scene.scene import Lights, Routes, Scene
+from planner.scene.scene import Lights, Scene
 
 
 class Argoverse(Dataset):
@@ -31,14 +32,12 @@ class Argoverse(Dataset):
         self.maps = as_paths(maps)[0] if maps and self.has_maps else None
 
     def find_logs(self) -> list[Log]:
-        return unique(
-            [
-                Log(
-                    path.stem[len("scenario_") :], path, split_of(path.parent) or split_of(path.parent.parent)
-                )
-                for path in find_files(self.roots, "scenario_*.parquet")
-            ]
-        )
+        logs = []
+        for path in find_files(self.roots, "scenario_*.parquet"):
+            name = path.stem[len("scenario_") :]
+            own = path.parent if path.parent.name == name else path
+            logs.append(Log(name, path, side_of(own, self.roots) or plain_side(path.parent.parent)))
+        return unique(logs)
 
     def files(self, log: Log) -> list[Path]:
         return [log.path, *filter(None, [self.map_file(log, log.name)])]
@@ -52,14 +51,14 @@ class Argoverse(Dataset):
             tracks.time_us,
             np.zeros(count, np.int64),
             scenario_tags([tracks.ego], np.arange(count), tracks.objects),
-            np.ones(count, bool),
+            np.full(count, self.has_maps),
             np.zeros(count, np.int64),
         )
 
     def read(self, log: Log, ego: int = 0, frames: np.ndarray | None = None) -> Scene:
         tracks = read_tracks(log.path)
         count, name = len(tracks.time_us), _map_name(log, tracks)
-        route = driven_blocks(
+        routes = driven_route(
             self.lane_map(log, name), moved_ahead(tracks.ego, VEHICLE.rear_axle_to_center_m)
         )
         return Scene(
@@ -71,7 +70,7 @@ class Argoverse(Dataset):
             tracks.objects,
             tracks.track_ids,
             Lights.none(count),
-            Routes.single(count, route, tracks.ego[-1, :3]),
+            routes,
             VEHICLE,
             tracks.repairs,
         )

@@ -1,5 +1,6 @@
 """Builds a LaneMap from an Argoverse 2 map archive."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
@@ -34,7 +35,17 @@ def read_map(path: Path, name: str) -> LaneMap:
     segments = list(parts("lane_segments", lambda segment: (_lane(segment), segment["lane_type"])))
     lanes = {lane.id: lane for lane, kind in segments if kind != "BIKE"}
     for_bicycles = {lane.id for lane, kind in segments if kind == "BIKE"}
+    repairs += [f"lane {lane} is for bicycles and was left out" for lane in sorted(for_bicycles)]
+    uses = Counter(lane.id for lane, _ in segments)
+    repairs += [
+        f"lane {lane} is given {count} times; the last is kept" for lane, count in uses.items() if count > 1
+    ]
     for lane in lanes.values():
+        repairs += [
+            f"lane {lane.id} lies beside lane {side}, which is not in the map"
+            for side in (lane.left, lane.right)
+            if side is not None and side not in uses
+        ]
         lane.successors = [successor for successor in lane.successors if successor not in for_bicycles]
         lane.left, lane.right = (_same_way(lane, lanes.get(side or -1)) for side in (lane.left, lane.right))
     areas = [*parts("drivable_areas", _drivable_area), *parts("pedestrian_crossings", _crosswalk)]

@@ -27,6 +27,7 @@ _TYPES = {
     "construction": (ObjectKind.TRAFFIC_CONE, 0.5, 0.5),
 }
 _OTHER = (ObjectKind.GENERIC_OBJECT, 0.7, 0.7)
+_OTHER_TYPES = ("static", "unknown")
 _STATE = ("position_x", "position_y", "heading", "velocity_x", "velocity_y")
 _COLUMNS = pa.schema(
     dict.fromkeys(("track_id", "object_type", "city"), pa.string())
@@ -74,7 +75,13 @@ def read_tracks(path: Path) -> Tracks:
     background = types[type_of_row[others]] == "background"
     repairs["background boxes dropped"] += int(background.sum())
     frame = step - step[driven[0]]
-    others = others[~background & (frame[others] >= 0) & (frame[others] < len(driven))]
+    others = others[~background]
+    during = (frame[others] >= 0) & (frame[others] < len(driven))
+    repairs["boxes before or after the ego's track dropped"] += int((~during).sum())
+    others = others[during]
+    for index in np.flatnonzero(~np.isin(types, [*_TYPES, *_OTHER_TYPES])):
+        what = f"boxes of the foreign type {str(types[index])[:40]!r} taken as generic objects"
+        repairs[what] += int((type_of_row[others] == index).sum())
     objects = Objects.from_rows(len(driven), frame[others], track[others], traits[others, 0], state[others])
     ego = ego_states(_mended(state[driven, :5], repairs), rear_axle_to_center_m=0.0)
     time_us = round(start_ns / 1000) + step[driven] * STEP_US

@@ -1,22 +1,27 @@
 """INTERACTION: tracks filmed at junctions, roundabouts and merges, with Lanelet2 maps."""
 
-import re
 from pathlib import Path
 
 import numpy as np
 
 from planner.datasets.dataset import Dataset, Frames, Log, Window, made_up_tokens
-from planner.datasets.discovery import Roots, as_paths, find_files, split_of, unique, without_maps
-from planner.datasets.interaction.recording import Recording, read_recording
-from planner.datasets.matching import driven_blocks
+from planner.datasets.discovery import Roots, as_paths, without_maps
+from planner.datasets.interaction.download import (
+    case_of,
+    find_maps,
+    find_recordings,
+    pedestrian_file,
+    site_of,
+)
+from planner.datasets.interaction.recording import Recording, read_case, read_recording
+from planner.datasets.interaction.track_file import has_cases
+from planner.datasets.matching import driven_route
 from planner.datasets.tracked_ego import STEP_S, STEP_US, ego_states, scenario_tags, vehicle_of
 from planner.scene.lane_map import LaneMap
-from planner.scene.scene import Lights, Routes, Scene
+from planner.scene.scene import Lights, Scene
 from planner.support.errors import InputError
-from planner.support.text import read_text
 
 _REAR_AXLE_SHARE = 0.26  # of the length, behind the centre: where the training tracks slip least sideways
-_LEVELS_SEARCHED = 4
 
 
 class Interaction(Dataset):
@@ -33,20 +38,13 @@ class Interaction(Dataset):
     def __init__(self, root: Roots, maps: str | Path | None = None) -> None:
         self.roots = as_paths(root)
         self.logs = self.find_logs()
-        self.maps = None if without_maps(maps) else self._find_maps(maps)
+        self.maps = None if without_maps(maps) else find_maps([log.path for log in self.logs], maps)
 
     def find_logs(self) -> list[Log]:
-        paths = find_files(self.roots, "vehicle_tracks_*.csv")
-        listed = {folder: _validation_list(folder) for folder in {path.parent for path in paths}}
-        logs = []
-        for path in paths:
-            name, validation = _log_name(_site(path), path.stem), listed[path.parent]
-            side = None if validation is None else "val" if name in validation else "train"
-            logs.append(Log(name, path, split_of(path.parent) or side))
-        return unique(logs)
+        return find_recordings(self.roots)
 
     def files(self, log: Log) -> list[Path]:
-        optional = _pedestrian_file(log), self.map_file(log, _site(log.path))
+        optional = pedestrian_file(log.path), self.map_file(log, site_of(log.path))
         return [log.path, *filter(None, optional)]
 
     def frames(self, log: Log) -> Frames:
@@ -55,23 +53,23 @@ class Interaction(Dataset):
         frames = recording.frame_of_row[np.concatenate([*none, *egos.values()])]
         tokens = [made_up_tokens(f"{log.name}/{recording.track_ids[ego]}", len(egos[ego])) for ego in egos]
         return Frames(
-            _site(log.path),
+            site_of(log.path),
             np.concatenate([np.empty(0, np.uint64), *tokens]),
             (recording.first_frame_id + frames) * STEP_US,
             np.repeat(np.array(list(egos), np.int64), [len(rows) for rows in egos.values()]),
             scenario_tags(list(map(recording.track, egos)), frames, recording.objects),
-            np.ones(len(frames), bool),
+            np.full(len(frames), self.maps is not None),
             np.zeros(len(frames), np.int64),
         )
 
     def read(self, log: Log, ego: int = 0, frames: np.ndarray | None = None) -> Scene:
-        recording, site = self._recording(log), _site(log.path)
+        recording, site = self._recording(log), site_of(log.path)
         if ego not in recording.egos:
             raise InputError(f"{log.path}: track number {ego} is no car with a long enough track.")
         track, seen = recording.track(ego), recording.frame_of_row[recording.egos[ego]]
         vehicle = vehicle_of(track[0, 5], track[0, 6], _REAR_AXLE_SHARE)
         states, objects = ego_states(track, vehicle.rear_axle_to_center_m), recording.objects.take(seen)
-        route = driven_blocks(self.lane_map(log, site), track[:, :3])
+        routes = driven_route(self.lane_map(log, site), track[:, :3])
         return Scene(
             log.name,
             site,
@@ -81,7 +79,7 @@ class Interaction(Dataset):
             objects.where(objects.track != ego),
             recording.track_ids,
             Lights.none(len(seen)),
-            Routes.single(len(seen), route, states[-1, :3]),
+            routes,
             vehicle,
             recording.repairs_for(ego),
         )
@@ -90,7 +88,7 @@ class Interaction(Dataset):
         return Window(15.0)
 
     def map_file(self, log: Log, name: str) -> Path | None:
-        return self.maps and self.maps / f"{name}.osm"
+        return None if self.maps is None else self.maps[site_of(log.path)].with_name(f"{name}.osm")
 
     def parse_map(self, log: Log, name: str) -> LaneMap:
         # Imported here, as a run that finds its maps stored needs neither shapely nor pyproj.
@@ -102,51 +100,10 @@ class Interaction(Dataset):
 
     def _recording(self, log: Log) -> Recording:
         """The last one read is kept, since its egos are read one after another."""
-        return self._last_read(log, lambda: read_recording(log.path, _pedestrian_file(log)))
 
-    def _find_maps(self, maps: str | Path | None) -> Path:
-        if maps:
-            (given,) = as_paths(maps)
-            folders = [given.parent] if given.is_file() else [given, given / "maps"]
-        else:
-            first = self.logs[0].path
-            above = dict.fromkeys(
-                [*first.parents[:_LEVELS_SEARCHED], *first.resolve().parents[:_LEVELS_SEARCHED]]
-            )
-            folders = [folder / "maps" for folder in above]
-        for folder in folders:
-            if any(folder.glob("*.osm")):
-                return folder
-        raise InputError(
-            f"data.maps: no .osm file in {', '.join(map(str, folders))}. "
-            "Give INTERACTION's map folder, or data.maps=none to go without maps."
-        )
+        def read() -> Recording:
+            if has_cases(log.path):
+                return read_case(log.path, case_of(log))
+            return read_recording(log.path, pedestrian_file(log.path))
 
-
-def _site(path: Path) -> str:
-    """The name of a track file's folder, past a folder such as `train`."""
-    return (path.parents[1] if split_of(path.parent) else path.parent).name
-
-
-def _log_name(site: str, stem: str) -> str:
-    return f"{site}_{stem[len('vehicle_tracks_') :]}"
-
-
-def _pedestrian_file(log: Log) -> Path | None:
-    path = log.path.with_name("pedestrian" + log.path.name[len("vehicle") :])
-    return path if path.is_symlink() or path.exists() else None
-
-
-def _validation_list(folder: Path) -> set[str] | None:
-    """The logs named by the list above a folder: a site on a line, then its track files."""
-    above = [*folder.parents[:2], *folder.resolve().parents[:2]]
-    path = next((path for parent in above for path in sorted(parent.glob("validation-set-list*.txt"))), None)
-    if path is None:
-        return None
-    site, names = "", set()
-    for word in re.findall(r"[^\s,;\"']+", read_text(path)):
-        if word.lower().startswith("vehicle_tracks_"):
-            names.add(_log_name(site, word.removesuffix(".csv")))
-        else:
-            site = word
-    return names
+        return self._last_read(log, read)

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import combinations
+from itertools import combinations, count
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ import shapely
 from planner.datasets.interaction.osm import Osm, Relation, read_osm
 from planner.datasets.lane_network import Area, Lane, blaming, merged, midline, network_map, polygon_of
 from planner.scene.lane_map import AreaKind, LaneMap
-from planner.support.errors import InputError
+from planner.support.errors import InputError, some_of
 
 _STOP_LINE_DEPTH_M = 0.5
 _STOP_LINE_REACH_M = 1.0
@@ -21,6 +21,9 @@ _CROSSWALK_WIDEST_M = 6.0
 _WIDEST_GAP_M = 8.0
 _KERB_M = 0.1
 _BEYOND_THE_MAP_M = 10.0
+_ROADS = ("", "road", "highway", "play_street", "bus_lane", "exit")
+_NOT_FOR_CARS = re.compile(r"walk|pedestrian|stairs|bicycle|bike|rail|tram")
+_RULES = ("speed_limit", "right_of_way", "all_way_stop")
 _MPS_OF_UNIT = {"mph": 0.44704, "kmh": 1 / 3.6, "km/h": 1 / 3.6, "": 1 / 3.6, "mps": 1.0, "m/s": 1.0}
 
 
@@ -36,13 +39,15 @@ def read_map(path: Path, name: str) -> LaneMap:
     osm = read_osm(path)
     repairs: list[str] = []
     lanelets = list(_lanelets(osm, repairs))
-    roads = [one for one in lanelets if one.relation.tags.get("subtype", "road") in ("road", "highway")]
+    roads = list(_roads(osm, lanelets, repairs))
     if not roads:
-        raise InputError(f"{path}: not a Lanelet2 map; it has no road lanelet with both its borders.")
-    lanes = _lanes(osm, roads)
-    areas = _stop_lines(osm, lanes)
-    crosswalks = [_polygon(osm, one) for one in lanelets if one.relation.tags.get("subtype") == "crosswalk"]
-    areas += [(AreaKind.CROSSWALK, polygon) for polygon in [*crosswalks, *_painted_crosswalks(osm)]]
+        cause = f"has no road: {some_of(repairs, 3)}" if repairs else "not a Lanelet2 map; it has no lanelet"
+        raise InputError(f"{path}: {cause}.")
+    repairs += _unused_relations(osm)
+    lanes = _lanes(osm, roads, repairs)
+    areas = _stop_lines(osm, lanes, repairs)
+    crosswalks = [_polygon(osm, one) for one in lanelets if _subtype(one.relation) == "crosswalk"]
+    areas += [(AreaKind.CROSSWALK, polygon) for polygon in [*crosswalks, *_painted_crosswalks(osm, repairs)]]
     with blaming(path):
         surface = merged([_paving(osm, lanes), *_beyond_the_map(osm, roads, lanes)])
         areas += [(AreaKind.ROAD_SEGMENT, part) for part in shapely.get_parts(surface)]
@@ -58,6 +63,35 @@ def _lanelets(osm: Osm, repairs: list[str]) -> Iterator[Lanelet]:
             repairs.append(f"lanelet {relation.id} has no area and was skipped")
         else:
             yield lanelet
+
+
+def _subtype(relation: Relation) -> str:
+    return relation.tags.get("subtype", "").strip().lower()[:40]
+
+
+def _roads(osm: Osm, lanelets: list[Lanelet], repairs: list[str]) -> Iterator[Lanelet]:
+    """Those that cars may drive on, once for each direction."""
+    free_ids = (key for key in count(1) if key not in osm.relations)
+    for lanelet in lanelets:
+        relation, subtype = lanelet.relation, _subtype(lanelet.relation)
+        if _NOT_FOR_CARS.search(subtype):
+            if subtype != "crosswalk":
+                repairs.append(f"lanelet {relation.id} is a {subtype!r}, not for cars, and was left out")
+            continue
+        if subtype not in _ROADS:
+            repairs.append(
+                f"lanelet {relation.id} has the unknown subtype {subtype!r} and is taken as a road"
+            )
+        yield lanelet
+        if relation.tags.get("one_way", "").lower() in ("no", "false", "0"):
+            yield Lanelet(relation._replace(id=next(free_ids)), lanelet.right[::-1], lanelet.left[::-1])
+
+
+def _unused_relations(osm: Osm) -> Iterator[str]:
+    for relation in osm.relations.values():
+        kind, subtype = relation.tags.get("type", "")[:40], _subtype(relation)
+        if kind != "lanelet" and not (kind == "regulatory_element" and subtype in _RULES):
+            yield f"relation {relation.id}, a {f'{subtype} {kind}'.strip()!r}, was left out"
 
 
 def _border(osm: Osm, ways: list[int]) -> tuple[int, ...]:
@@ -85,7 +119,7 @@ def _polygon(osm: Osm, lanelet: Lanelet) -> shapely.Geometry:
     return polygon_of(osm.line(lanelet.left + lanelet.right[::-1]))
 
 
-def _lanes(osm: Osm, lanelets: list[Lanelet]) -> list[Lane]:
+def _lanes(osm: Osm, lanelets: list[Lanelet], repairs: list[str]) -> list[Lane]:
     starting_at = defaultdict(list)
     for relation, left, right in lanelets:
         starting_at[left[0], right[0]].append(relation.id)
@@ -99,35 +133,42 @@ def _lanes(osm: Osm, lanelets: list[Lanelet]) -> list[Lane]:
             starting_at[lanelet.left[-1], lanelet.right[-1]],
             left_of.get(lanelet.left),
             right_of.get(lanelet.right),
-            speed_limit_mps=_speed_limit_mps(osm, lanelet.relation),
+            speed_limit_mps=_speed_limit_mps(osm, lanelet.relation, repairs),
         )
         for lanelet in lanelets
     ]
 
 
-def _speed_limit_mps(osm: Osm, lanelet: Relation) -> float:
-    rules = [osm.relations[key].tags for key in lanelet.role("regulatory_element") if key in osm.relations]
+def _speed_limit_mps(osm: Osm, lanelet: Relation, repairs: list[str]) -> float:
+    named = lanelet.role("regulatory_element")
+    lacking = (key for key in named if key not in osm.relations)
+    repairs += [f"lanelet {lanelet.id} names rule {key}, which is not in the map" for key in lacking]
+    rules = [osm.relations[key].tags for key in named if key in osm.relations]
     signs = [rule.get("sign_type", "") for rule in rules if rule.get("subtype") == "speed_limit"]
     for text in (*signs, lanelet.tags.get("speed_limit", "")):
         if (sign := re.fullmatch(r"(\d{1,3}(?:\.\d+)?) *(\D*)", text)) and sign[2] in _MPS_OF_UNIT:
             return float(sign[1]) * _MPS_OF_UNIT[sign[2]]
+        if text:
+            repairs.append(f"lanelet {lanelet.id} has the unreadable speed limit {text[:40]!r}")
     return np.nan
 
 
-def _stop_lines(osm: Osm, lanes: list[Lane]) -> list[Area]:
+def _stop_lines(osm: Osm, lanes: list[Lane], repairs: list[str]) -> list[Area]:
     """Lines at which to stop or give way. Each is also noted on the yielding lanes that it touches."""
     yielding: dict[int, set[int]] = {key: set() for key, kind in osm.way_types.items() if kind == "stop_line"}
     for rule in osm.of_type("regulatory_element"):
         for way in rule.role("ref_line") if rule.role("yield") else ():
             yielding.setdefault(way, set()).update(rule.role("yield"))
     areas: list[Area] = []
-    for way in filter(osm.ways.__contains__, yielding):
-        line = shapely.LineString(osm.line(osm.ways[way]))
+    for way in yielding:
+        line = shapely.LineString(osm.line(osm.ways[way]) if way in osm.ways else None)
         if line.length > 0:
             for lane in lanes:
                 if lane.id in yielding[way] and line.distance(lane.polygon) < _STOP_LINE_REACH_M:
                     lane.stop_lines.append(len(areas))
             areas.append((AreaKind.STOP_LINE, line.buffer(_STOP_LINE_DEPTH_M / 2, cap_style="flat")))
+        else:
+            repairs.append(f"stop line {way} has no length and was skipped")
     return areas
 
 
@@ -136,10 +177,12 @@ def _lines_of(osm: Osm, *types: str) -> shapely.Geometry:
     return shapely.MultiLineString([osm.line(nodes) for nodes in ways])
 
 
-def _painted_crosswalks(osm: Osm) -> list[shapely.Geometry]:
+def _painted_crosswalks(osm: Osm, repairs: list[str]) -> list[shapely.Geometry]:
     """INTERACTION draws only a crosswalk's two edges, so lines that run side by side are paired."""
     edges = shapely.get_parts(shapely.line_merge(_lines_of(osm, "pedestrian_marking")))
     pairs = [(a, b) for a, b in combinations(edges, 2) if a.hausdorff_distance(b) < _CROSSWALK_WIDEST_M]
+    if alone := len(edges) - len({id(edge) for pair in pairs for edge in pair}):
+        repairs.append(f"{alone} pedestrian markings have no second edge and make no crosswalk")
     return [outline for a, b in pairs if (outline := a.union(b).convex_hull).area > 0]
 
 

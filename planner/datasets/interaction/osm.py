@@ -45,12 +45,19 @@ def read_osm(path: Path) -> Osm:
     try:
         root = ElementTree.fromstring(text.lstrip())
         kept = [element for element in root if element.get("action") != "delete"]
-        nodes = _placed([element for element in kept if element.tag == "node"])
+        points = [element for element in kept if element.tag == "node"]
+        nodes = _placed(points)
         ways = {_number(way, "id"): way for way in kept if way.tag == "way"}
         lines = {key: tuple(_number(node, "ref") for node in way.iter("nd")) for key, way in ways.items()}
         relations = [_relation(element) for element in kept if element.tag == "relation"]
     except (ElementTree.ParseError, ValueError, OverflowError) as error:
         raise InputError(f"{path}: damaged, or not a Lanelet2 map ({error}).") from error
+    if points and not nodes:
+        lat, lon = (str(points[0].get(name))[:20] for name in ("lat", "lon"))
+        raise InputError(
+            f"{path}: its nodes are at latitude {lat}, longitude {lon}, and it does not say where the tracks have "
+            "their origin. INTERACTION's is at latitude 0, longitude 0: move the map there, with the same metres."
+        )
     return Osm(
         nodes,
         {key: line for key, line in lines.items() if len(line) > 1 and all(node in nodes for node in line)},

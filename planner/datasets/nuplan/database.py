@@ -37,6 +37,23 @@ def _check_whole(path: Path, noun: str) -> None:
     expected = pages * (65536 if page_bytes == 1 else page_bytes)
     if size < expected:
         raise InputError(f"{path}: truncated, with {size:,} of its {expected:,} bytes. Copy it again.")
-    journal = path.resolve().with_name(path.resolve().name + "-wal")
-    if journal.is_file() and journal.stat().st_size:
-        raise InputError(f"{path}: has unsaved changes in {journal.name}. Close the program that writes it.")
+    require_settled(path)
+
+
+def require_settled(path: Path) -> None:
+    """Refuses a database that SQLite would read together with a file beside it, which takes writing there."""
+    real = path.resolve()
+    for suffix in ("-wal", "-journal"):
+        beside = real.with_name(real.name + suffix)
+        try:
+            with beside.open("rb") as file:
+                first = file.read(1)
+        except FileNotFoundError:
+            continue
+        except OSError as error:
+            raise InputError(f"{beside}: cannot be read ({error.strerror}).") from error
+        if first.strip(b"\0"):  # a journal that is done with is empty, or begins with zeros
+            raise InputError(
+                f"{path}: has unsaved changes in {beside.name}. Close the program that writes it, "
+                "or if that has died, run any query on the file in sqlite3."
+            )

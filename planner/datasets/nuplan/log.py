@@ -60,7 +60,7 @@ class LogFile:
         wanted = None if frames is None else self.token[frames[frames < len(self.token)]]
         with open_database(self.path, _NOUN) as database:
             tables = Tables(self.path, database)
-            objects, lights = self._objects(tables, wanted, repairs), self._lights(tables, wanted)
+            objects, lights = self._objects(tables, wanted, repairs), self._lights(tables, wanted, repairs)
         return Scene(
             name,
             self.map_name,
@@ -94,6 +94,7 @@ class LogFile:
             raise InputError(f"{self.path}: holds no frame with an ego pose.")
         keep = posed[first]
         self.token, self.scene = token[keep], scene[keep]
+        self.dropped = np.delete(token, keep)
         self.ego = np.column_stack([poses[keep], known_rates(numbers[keep, 6:], self.repairs)])
         self.repairs["frames without a finite ego pose dropped"] += len(token) - len(posed)
         self.repairs["frames with a repeated timestamp dropped"] += len(posed) - len(keep)
@@ -134,18 +135,26 @@ class LogFile:
         )
         frame, track = self._frames_of(frame_token), index_of(self.track_token, track_token)
         repairs["boxes of an unknown track dropped"] += int((track < 0).sum())
+        repairs["boxes of an unknown frame dropped"] += self._strays(frame_token[(frame < 0) & (track >= 0)])
         keep = sound_rows(frame, track, state, repairs)
         track = track[keep]
         return Objects.from_rows(len(self.token), frame[keep], track, self.track_kind[track], state[keep])
 
-    def _lights(self, tables: Tables, wanted: np.ndarray | None) -> Lights:
+    def _lights(self, tables: Tables, wanted: np.ndarray | None, repairs: Counter[str]) -> Lights:
         keys, numbers = tables.read(
             "traffic_light_status", "lidar_pc_token status", "lane_connector_id", wanted
         )
         frame, status, lane = self._frames_of(keys[0]), index_of(_STATUS_KEYS, keys[1]), numbers[:, 0]
-        status[status < 0] = LightStatus.UNKNOWN
         known = (frame >= 0) & (np.abs(lane) < _EXACT)
+        repairs["lights of an unknown frame dropped"] += self._strays(keys[0][frame < 0])
+        repairs["lights without a lane dropped"] += int(((frame >= 0) & ~known).sum())
+        repairs["lights of a foreign status set to unknown"] += int((known & (status < 0)).sum())
+        status[status < 0] = LightStatus.UNKNOWN
         return Lights.from_rows(len(self.token), frame[known], lane[known], status[known])
+
+    def _strays(self, frame_tokens: np.ndarray) -> int:
+        """How many rows without a frame there are, beside those of the frames that are counted as dropped."""
+        return int(np.isin(frame_tokens, self.dropped, invert=True).sum())
 
     def _frames_of(self, tokens: np.ndarray) -> np.ndarray:
         """Looks each run of equal tokens up once."""

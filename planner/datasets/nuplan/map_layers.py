@@ -101,6 +101,11 @@ def _connectors(
         else:
             package.repairs.append(f"lane connector {fid} starts at lane {source}, which is not in the map")
         listed = [int(stop) for stop in re.findall(r"\d+", str(lights or ""))]
+        package.repairs += [
+            f"lane connector {fid} names stop line {stop}, which is not in the map"
+            for stop in listed
+            if stop not in stop_lines
+        ]
         connectors.append(
             LaneSpec(
                 fid,
@@ -138,6 +143,13 @@ def _blocks(package: GeoPackage) -> list[BlockSpec]:
         leaving[source].append((fid, True))
         connectors.append(BlockSpec(fid, polygon, True, [] if target is None else [(target, False)]))
     groups = package.rows("lane_groups_polygons")
+    known = {fid for fid, _ in groups}
+    package.repairs += [
+        f"block connector {fid} starts at block {source}, which is not in the map"
+        for source, keys in leaving.items()
+        if source not in known
+        for fid, _ in keys
+    ]
     return [BlockSpec(fid, polygon, False, leaving[fid]) for fid, polygon in groups] + connectors
 
 

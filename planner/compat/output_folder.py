@@ -1,0 +1,46 @@
+"""Keeping the scripts from replacing what nuplan-devkit, or anyone else, left in their output folder."""
+
+from pathlib import Path
+
+from planner.compat.common import Translation
+from planner.compat.results import AGGREGATES, METRICS, RUNNER_REPORT, written_here
+from planner.pipeline.run import MANIFEST, Run
+from planner.support.errors import InputError, some_of
+
+BEST_MODEL = Path("best_model", "best.ckpt")
+BEST_CHECKPOINT = Path("checkpoints", "best.pt")
+
+
+def require_own_folder(translation: Translation) -> None:
+    command, options = translation.command, translation.options
+    folder: Path = options["output_dir"]
+    results = [
+        *folder.glob(RUNNER_REPORT),
+        *folder.glob(f"{AGGREGATES}/*.parquet"),
+        *folder.glob(f"{METRICS}/*.parquet"),
+    ]
+    taken = [path for path in results if not written_here(path)]
+    if command == "simulate":
+        taken += [*folder.glob("simulation_log/"), *folder.glob("*.nuboard")]
+        if results and not taken:
+            _require_same_mode(folder, options["mode"])
+    elif command == "train" and not (folder / BEST_CHECKPOINT).exists():
+        saved = [*folder.glob("best_model/*.ckpt"), *folder.glob("checkpoints/*.ckpt")]
+        continues = options.get("start_from") in saved  # as resume_training does, beside the old files
+        taken += [path for path in saved if not continues or path == folder / BEST_MODEL]
+    if taken:
+        names = some_of(sorted(path.relative_to(folder) for path in taken), 3)
+        raise InputError(
+            f"output_dir={folder}: holds results that this script did not write ({names}). "
+            "Choose another output_dir or experiment_uid."
+        )
+
+
+def _require_same_mode(folder: Path, mode: str) -> None:
+    """The devkit's files have room for one mode, and are written anew from the runs in their folder."""
+    runs = [*folder.glob(MANIFEST), *folder.glob(f"*/*/{MANIFEST}")]
+    if not runs or any(Run.open(manifest.parent).mode != mode for manifest in runs):
+        raise InputError(
+            f"output_dir={folder}: holds the results of another simulation. "
+            "Choose another output_dir or experiment_uid."
+        )
