@@ -13,7 +13,7 @@ from planner.cli.overrides import parse_value
 from planner.compat.arguments import DOCS, Value
 from planner.compat.common import Translation
 from planner.compat.layout import write_devkit_results
-from planner.compat.output_folder import BEST_CHECKPOINT, BEST_MODEL, require_own_folder
+from planner.compat.output_folder import BEST_MODEL, require_own_folder
 from planner.compat.simulation import translate_simulation
 from planner.compat.training import translate_training
 from planner.pipeline.run import Run
@@ -82,6 +82,6 @@ def _export_best(output: Path) -> None:
     from planner.models.devkit_checkpoint import save_for_devkit
     from planner.trainer import is_main_process
 
-    best = output / BEST_CHECKPOINT
+    best = output / "checkpoints" / "best.pt"
     if is_main_process() and best.exists() and isinstance(model := load_model(best), DevkitLaneGCN):
         save_for_devkit(model, output / BEST_MODEL)

@@ -75,6 +75,9 @@ def _sheet(result: DevkitResult) -> Sheet:
     if result.scores.num_rows == 0:
         raise InputError(f"{result.path}: has final scores only, and a report needs each scenario's.")
     rows = [row | {"reason": _lost_on(row)} for row in result.scores.to_pylist()]
+    for row in rows:
+        if row["score"] is None and not row["error"]:
+            row["error"] = "it ran, but has too few metrics for a score"
     notes = [Note("Scored by nuplan-devkit, so there are no rollouts to play")]
     if result.lacking:
         means = [
@@ -93,7 +96,5 @@ def _sheet(result: DevkitResult) -> Sheet:
 
 def _lost_on(row: Row) -> str:
     """The devkit does not say when a point was lost, only on what."""
-    if row["score"] is None and not row["error"]:
-        return "ran, but has too few metrics for a score"
     lost = [name for name in metric_weights(row["mode"]) if row[name] is not None and row[name] < 1]
     return "lost points on " + ", ".join(METRICS[name].name.lower() for name in lost) if lost else ""

@@ -31,8 +31,6 @@ def common_options(arguments: Arguments, *, uses_model: bool = True) -> Options:
     account_for_presets(arguments)
     if uses_model:
         _read_model(arguments)
-    else:
-        arguments.ignore("model", "model.*")
     options = _data(arguments) | _splitter(arguments) | _scenario_filter(arguments) | _cluster(arguments)
     options |= arguments.presets() | arguments.renamed()
     if uses_model:

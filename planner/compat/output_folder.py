@@ -8,7 +8,6 @@ from planner.pipeline.run import MANIFEST, Run
 from planner.support.errors import InputError, some_of
 
 BEST_MODEL = Path("best_model", "best.ckpt")
-BEST_CHECKPOINT = Path("checkpoints", "best.pt")
 
 
 def require_own_folder(translation: Translation) -> None:
@@ -24,7 +23,7 @@ def require_own_folder(translation: Translation) -> None:
         taken += [*folder.glob("simulation_log/"), *folder.glob("*.nuboard")]
         if results and not taken:
             _require_same_mode(folder, options["mode"])
-    elif command == "train" and not (folder / BEST_CHECKPOINT).exists():
+    elif command == "train" and not any(folder.glob("checkpoints/*.pt")):
         saved = [*folder.glob("best_model/*.ckpt"), *folder.glob("checkpoints/*.ckpt")]
         continues = options.get("start_from") in saved  # as resume_training does, beside the old files
         taken += [path for path in saved if not continues or path == folder / BEST_MODEL]

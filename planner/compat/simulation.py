@@ -16,9 +16,8 @@ def translate_simulation(typed: Mapping[str, Value]) -> Translation:
     is_open = MODES[experiment] == "open_loop"
     presets = arguments.names("planner") or ("log_future_planner" if is_open else "simple_planner",)
     planners = [name for preset in presets for name in _planners(arguments, preset)]
-    if "ml" in planners:
-        _check_ml_planner(arguments)
     _ignore_idle_keys(arguments, planners, experiment)
+    _check_ml_planner(arguments, "ml" in planners)
     options: Options = {"planner": ",".join(planners), "mode": MODES[experiment]}
     options |= common_options(arguments, uses_model="ml" in planners)
     if is_open:
@@ -44,19 +43,21 @@ def _experiment(arguments: Arguments) -> str:
     return str(experiment)
 
 
-def _check_ml_planner(arguments: Arguments) -> None:
+def _check_ml_planner(arguments: Arguments, drives: bool) -> None:
     config = arguments.get(key := "planner.ml_planner.model_config", str | None)
     config = config and config.removeprefix("\\")  # many scripts write the reference as \${model}
     require(config in (None, arguments.get("model")), key, config, "cannot be honoured; only ${model} can")
-    if is_null(arguments.given.get(key := "planner.ml_planner.checkpoint_path")):
+    if drives and is_null(arguments.given.get(key := "planner.ml_planner.checkpoint_path")):
         raise InputError(f"{key}: name the checkpoint to drive with.")
 
 
 def _ignore_idle_keys(arguments: Arguments, planners: list[str], experiment: str) -> None:
-    """Those of a planner, a tracker or a kind of traffic that takes no part."""
+    """Those of a planner, a model, a tracker or a kind of traffic that takes no part."""
     for preset, (ours, _) in arguments.table["planners"].items():
         if ours not in planners:
             arguments.ignore(f"planner.{preset}.*")
+    if "ml" not in planners:
+        arguments.ignore("model", "model.*")
     if MODES[experiment] == "open_loop" or arguments.get("ego_controller") == "perfect_tracking_controller":
         arguments.ignore("ego_controller.*", "ego_controller/*")
     observation = arguments.get("observation")

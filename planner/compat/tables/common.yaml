@@ -105,4 +105,5 @@ log_folders:
 
 # Failing those, the folders of a split that was not merged into one.
 log_parts:
-  nuplan: [nuplan-v1.1/splits/train*/, nuplan-v1.1/splits/val/, nuplan-v1.1/train*/, nuplan-v1.1/val/]
+  nuplan: [nuplan-v1.1/splits/train*/, nuplan-v1.1/splits/val*/, nuplan-v1.1/train*/, nuplan-v1.1/val*/]
+  nuplan_challenge: [nuplan-v1.1/splits/test*/, nuplan-v1.1/test*/]
