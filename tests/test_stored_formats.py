@@ -52,9 +52,9 @@ def test_a_training_that_recorded_no_split_resumes_on_the_one_that_its_seed_drew
             town_cache, tmp_path / folder, model_settings=settings, trainer=trainer, **options
         )
 
-    begun = fit("old", 1, seed=3, split=planner.Split(seed=3))
+    begun = fit("old", 1, seed=1, split=planner.Split(seed=1))
     checkpoint = torch.load(path := tmp_path / "old/checkpoints/last.pt")
     del checkpoint["metadata"]["_provenance"]
     torch.save(checkpoint, path)
-    assert fit("old", 2, seed=3).val_logs == fit("old", 3, seed=3).val_logs == begun.val_logs
-    assert fit("new", 1, seed=3).val_logs != begun.val_logs
+    assert fit("old", 2, seed=1).val_logs == fit("old", 3, seed=1).val_logs == begun.val_logs
+    assert fit("new", 1, seed=1).val_logs != begun.val_logs

@@ -10,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from planner.pipeline.run import FAILURES, HISTORY, MANIFEST, SUMMARY, baselines_first
+from planner.pipeline.run import FAILURES, HISTORY, MANIFEST, SUMMARY
 from planner.report.training import is_training
 from planner.support.errors import InputError
 from planner.support.files import atomic_write, read_json, write_json
@@ -28,7 +28,6 @@ _SUMMARY_KEYS = (  # of cache, train, test, simulate, several runs, demo, and th
     {"ade", "constant_velocity_ade"},
     {"command"},
 )
-_DEEPEST_RESULT = 3  # as in runs/NAME/PLANNER/MODE
 
 log = logging.getLogger(__name__)
 
@@ -113,17 +112,6 @@ def free_folder(folder: Path, command: str) -> Path:
         return folder
     log.info("%s holds a training, so this command's files go to %s.", folder, folder / command)
     return folder / command
-
-
-def results_in(folder: Path, depth: int = _DEEPEST_RESULT) -> list[Path]:
-    """The runs and the training folders at or below a folder."""
-    with suppress(OSError):
-        if (folder / MANIFEST).exists():
-            return [folder]
-        inner = sorted(folder.glob("[!.]*/"), key=baselines_first) if depth else []
-        below = [found for child in inner for found in results_in(child, depth - 1)]
-        return [folder, *below] if is_training(folder) else below
-    return []
 
 
 def write_summary(folder: Path, summary: Mapping[str, Any]) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
 from planner.datasets.splits import read_splitter
-from planner.datasets.tokens import clean_tokens, read_tokens
+from planner.datasets.tokens import clean_tokens, read_log_names, read_tokens
 from planner.support.errors import InputError
 from planner.support.settings import from_mapping, option, require
 from planner.support.text import by_lower_case_key, read_yaml
@@ -87,6 +87,8 @@ class ScenarioFilter:
 
 
 def read_filter(path: Path) -> ScenarioFilter:
+    if names := read_log_names(path):
+        return ScenarioFilter(log_names=names)
     if path.suffix.lower() not in (".yaml", ".yml"):
         return ScenarioFilter(scenario_tokens=read_tokens(path))
     content = read_yaml(path)

@@ -91,7 +91,7 @@ def load_index(dataset: Dataset, logs: Sequence[Log], workers: Workers) -> tuple
 
 
 def _identity(dataset: Dataset, log: Log) -> str:
-    return f"{log.path}{[file_stamp(path) for path in dataset.files(log)]}"
+    return f"{log.path}{log.name}{[file_stamp(path) for path in dataset.files(log)]}"
 
 
 def _folder(dataset: Dataset) -> Path | None:

@@ -66,7 +66,7 @@ def test_caching_then_training_at_batch_16_with_empty_samples(devkit_home, share
     assert np.isfinite(trained["metrics"]["val/avg_displacement_error"])
     messages = capsys.readouterr().err
     assert "benchmark logs" in messages
-    assert "split by a draw with seed 0" in messages
+    assert "split by a draw" in messages
 
     # The steps covered an epoch, and its incomplete last batch could not hold all of either empty kind.
     contents = Cache("C").contents

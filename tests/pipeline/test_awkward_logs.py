@@ -36,7 +36,7 @@ def test_every_sample_of_an_ego_alone_trains_and_is_measured(edited, tmp_path):
     )
     assert trained.cache.requested == trained.cache.cached == trained.cache.empty_agents == 12
     assert trained.steps > 0 == trained.skipped_steps
-    tested = evaluate(trained.checkpoint, cache, tmp_path / "test")
+    tested = evaluate(trained.checkpoint, cache, tmp_path / "test", split="all")
     assert tested.samples == 12 and np.isfinite(tested.metrics["test/ade"])
 
 
@@ -62,5 +62,5 @@ def test_a_faulty_route_is_counted_by_caching_and_by_learned_planners(
     dataset.windows = {name: window._replace(duration_s=1.0) for name, window in dataset.windows.items()}
     planners = [partial(kind, checkpoint) for kind in (MLPlanner, HybridPlanner)]
     one = ScenarioFilter(limit_total_scenarios=1)
-    for run in simulate(dataset, planners, tmp_path / "runs", scenario_filter=one):
+    for run in simulate(dataset, planners, tmp_path / "runs", scenario_filter=one, split="all"):
         assert (run.summary["scored"], run.summary["notes"][note]["scenarios"]) == (1, 1)

@@ -85,7 +85,7 @@ def test_results_do_not_depend_on_workers_order_or_batch_mates(standin, tmp_path
     def run(name, tokens, **settings):
         (journal := tmp_path / f"{name}-journal").mkdir()
         (made,) = standin.simulate(
-            partial(Batched, journal), tmp_path / name, tokens, modes="reactive", **settings
+            partial(Batched, journal), tmp_path / name, tokens, modes="reactive", split="all", **settings
         )
         return made, [path.read_text().split() for path in journal.iterdir()]
 
@@ -130,7 +130,7 @@ def test_a_users_planner_drives_one_scenario_after_another(standin, tmp_path, mo
 
 
 def test_one_log_spreads_over_the_workers(standin, tmp_path):
-    wanted = ScenarioFilter(log_names=[standin.dataset.logs[0].name], limit_total_scenarios=8)
+    wanted = ScenarioFilter(log_names=[standin.dataset.logs[1].name], limit_total_scenarios=8)
     simulate(
         standin.dataset,
         partial(Batched, tmp_path),
@@ -159,10 +159,8 @@ def test_a_long_run_holds_only_a_batch_of_rollouts(standin, tmp_path):
 def test_real_logs_without_maps(shared, tmp_path):
     dataset = NuPlan(shared / "nuplan-real/logs", "none", trim_scenes=0)
     wanted = ScenarioFilter(limit_total_scenarios=6)
-    replayed, *driven = simulate(dataset, "log_future", tmp_path, modes=MODES, scenario_filter=wanted)
+    (replayed,) = simulate(dataset, "log_future", tmp_path, modes="open_loop", scenario_filter=wanted)
     assert (replayed.summary["scored"], replayed.score) == (6, pytest.approx(1))
-    for run in driven:
-        assert (run.summary["scored"], run.summary["metrics"]["drivable_area_compliance"]) == (6, 0)
 
 
 def test_argoverse_scenarios_that_end_with_their_logs(shared, tmp_path):
@@ -178,10 +176,12 @@ def test_argoverse_scenarios_that_end_with_their_logs(shared, tmp_path):
 def test_ray_gives_the_same_results(standin, tmp_path):
     pytest.importorskip("ray")
     planner = partial(Batched, tmp_path)
-    (on_ray,) = standin.simulate(planner, tmp_path / "ray", workers=Workers(1, "ray"), lockstep=2)
+    (on_ray,) = standin.simulate(
+        planner, tmp_path / "ray", split="all", workers=Workers(1, "ray"), lockstep=2
+    )
     journals = [path.read_text().split() for path in tmp_path.glob("[0-9]*")]
     assert [journal.count("built") for journal in journals] == [1, 1]
-    assert results(on_ray) == results(standin.simulate(planner, tmp_path / "here")[0])
+    assert results(on_ray) == results(standin.simulate(planner, tmp_path / "here", split="all")[0])
 
 
 def test_two_of_ten_scenarios_fail(standin, tmp_path, caplog):

@@ -29,7 +29,7 @@ def test_cars_moved_or_removed_at_the_start_are_counted():
             thing(70, 10, kind=ObjectKind.PEDESTRIAN),
         ]
     )
-    assert at(rollout, 0).track.tolist() == [1, 2, 6]
+    assert [name[-1] for name in rollout.track_ids[at(rollout, 0).track]] == ["1", "2", "6"]
     assert at(rollout, 0).position.tolist() == [[1, 3.5], [30, 0], [70, 10]]
     assert rollout.notes == {
         "cars removed at the start, as they overlap something once on their lane": 2,
