@@ -86,7 +86,7 @@ def _requests(selection: Selection, cached_sources: dict[str, str], total: Outco
         found, map_name, digest = drive.entry
         try:
             source = dataset.map_file(found, map_name)
-            map_digest = source and (digest if source in dataset.files(found) else digest_of(source))
+            map_digest = (digest if source in dataset.files(found) else digest_of(source)) if source else None
         except InputError as error:
             total.failures.append(Failure(found.name, None, span.stop - span.start, str(error)))
             continue

@@ -230,6 +230,7 @@ def _checkpoint(path: Path) -> Facts:
         "parameters": sum(parameter.numel() for parameter in trained.model.parameters()),
         "features": trained.model.features.settings(),
         "training_logs": list(trained.training_logs),
+        "drawn_split": trained.provenance.get("drawn_split"),
     }
     with suppress(InputError):  # one of nuplan-devkit's has none of these
         stored = load_checkpoint(path)

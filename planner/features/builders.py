@@ -30,7 +30,7 @@ class FeatureBuilder(ABC):
         """Notes the arguments, since the attributes may keep them under other names."""
         if (arguments or keywords) and cls.__init__ is object.__init__:
             raise InputError(f"features.{cls.__name__}: takes no settings.")
-        builder, given = super().__new__(cls), {}
+        builder, given = super().__new__(cls), dict[str, Any]()
         with suppress(TypeError):  # __init__ will say what is wrong
             bound = inspect.signature(cls.__init__).bind_partial(None, *arguments, **keywords)
             bound.apply_defaults()

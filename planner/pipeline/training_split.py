@@ -100,4 +100,6 @@ def split_as_begun(contents: Contents, rows: np.ndarray, split: Split, seed: int
         val, is_drawn = draw(pool, seed), True
         train = pool - val
     train_rows, val_rows = (rows[contents.in_logs(side)[rows]] for side in (train, val))
-    return TrainingSplit(*((train_rows, val_rows) if val else _by_time(contents, train_rows, None)), is_drawn)
+    if not val:
+        train_rows, val_rows = _by_time(contents, train_rows, None)
+    return TrainingSplit(train_rows, val_rows, is_drawn)

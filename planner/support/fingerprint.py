@@ -80,7 +80,7 @@ def _read(code: CodeType) -> _Code:
             inner = _read(value)
             value = inner.digest
             for own, theirs in zip(read[1:], inner[1:], strict=True):
-                cast(list, own).extend(theirs)
+                cast(list, own).extend(cast(list, theirs))
         elif name in ("LOAD_GLOBAL", "LOAD_NAME"):
             read.chains.append((value,))
         elif name in ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR"):
