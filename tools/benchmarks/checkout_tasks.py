@@ -30,7 +30,7 @@ Turns = Iterator[tuple[float, Any]]
 
 def step(path: str, weights: str, size: int, compile: bool) -> Turns:
     cache, model = Cache(path), load_model(weights).train()
-    model.ego_dropout = 0.0  # type: ignore[assignment]  # the compiler draws other random numbers
+    model.ego_dropout = 0.0  # the compiler draws other random numbers
     rows = np.random.default_rng(0).integers(len(cache), size=(_BATCHES, size))
     graphs, stepper = (
         [collate([cache[row] for row in batch]) for batch in rows],
