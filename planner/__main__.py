@@ -1,5 +1,6 @@
 """The `planner` command in a process of its own. A program that runs commands calls `planner.cli.main`."""
 
+import faulthandler
 import sys
 
 from planner.cli import COMMANDS, guarded, main
@@ -7,6 +8,8 @@ from planner.support.imports import import_for_good
 
 
 def start() -> int:
+    if sys.stderr:
+        faulthandler.enable()  # so that a crash in native code says where
     return guarded(_import_command) or main()
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from planner import __version__
 from planner.support.errors import InputError, did_you_mean
+from planner.support.terminal import plain_output
 
 COMMANDS = {
     "demo": "generate a small town, then cache, train, simulate and report",
@@ -57,6 +58,11 @@ def guarded(action: Callable[[], int]) -> int:
     """Runs a command with its messages on standard error, and turns what the user can mend into one line."""
     if sys.stdout is None:  # the command was started with it closed
         sys.stdout = Path(os.devnull).open("w")  # noqa: SIM115
+    with plain_output():
+        return _status_of(action)
+
+
+def _status_of(action: Callable[[], int]) -> int:
     messages = logging.getLogger("planner")
     handler = logging.StreamHandler()
     messages.addHandler(handler)
@@ -80,6 +86,11 @@ def guarded(action: Callable[[], int]) -> int:
         where = error.filename or "writing failed"
         print(f"error: {where}: {error.strerror}. What was finished before is kept.", file=sys.stderr)
         return BAD_INPUT
+    except SystemExit as error:  # no command raises it, and its status may be 0
+        print(
+            f"error: your code called sys.exit({error.code!r}) before the command was done.", file=sys.stderr
+        )
+        return SOME_FAILED
     except KeyboardInterrupt:
         print("Interrupted. What was finished before is kept.", file=sys.stderr)
         return INTERRUPTED

@@ -13,13 +13,16 @@ from typing import Any, TypeVar
 import planner
 from planner.support.errors import InputError, did_you_mean
 from planner.support.files import exists
-from planner.support.settings import convert, from_mapping
+from planner.support.settings import convert, from_mapping, is_null
 from planner.support.text import read_yaml
 
 Options = TypeVar("Options")
 
 _CHOICES = ("data", "features", "model", "planner", "augmentation")  # `data=x` stands for `data.name=x`
 _GROUPS = ("data", "features", "model", "recipe")
+_FILTER = "scenario_filter"
+_MOST_REFERENCES = 200
+_REFERENCE = re.compile(r"\$\{\s*([^${}:\s]*)")
 _OVERRIDE = re.compile(r"\+{0,2}([A-Za-z_][\w-]*(?:\.[\w-]+)*)=(.*)", re.DOTALL)
 _LIST_ITEM = re.compile(r"""\s*('[^']*'|"[^"]*"|[^,]+)\s*,?""")
 
@@ -35,7 +38,7 @@ def parse(kind: type[Options], arguments: Sequence[str]) -> Options:
         elif match:
             typed[match[1]] = parse_value(match[2])
         elif argument.startswith("~"):
-            typed[argument[1:]] = None
+            typed[argument[1:].partition("=")[0]] = None
         else:
             key = argument.lstrip("-").partition("=")[0].replace("-", "_")
             hint = did_you_mean(key, [f"{known}=" for known in (*keys, "config")])
@@ -46,14 +49,18 @@ def parse(kind: type[Options], arguments: Sequence[str]) -> Options:
         key: value for key, value in _composed(typed).items() if key in keys
     }  # a recipe serves all commands
     typed.pop("recipe", None)
+    from_file: dict[str, Any] = {}
     if path := typed.pop("config", None):
         saved = read_yaml(convert(Path, path, "config"))
         if not isinstance(saved, dict):
             raise InputError(f"config={path}: expected keys and values.")
         _merge(values, saved)
         _outrank_planner_tables(values, typed)
+        _merge(from_file, saved)
     _merge(values, typed)
-    return from_mapping(kind, _interpolated(values, values))
+    values = _interpolated(values, values)
+    _unset_over_filter_file(values, from_file.get(_FILTER), typed)
+    return from_mapping(kind, values)
 
 
 def parse_value(text: str) -> str | list[str]:
@@ -130,12 +137,33 @@ def _planner_names(targets: Any) -> list[str]:
     return [target.rpartition(":")[2] for target in convert(tuple[str, ...] | None, targets, "planner") or ()]
 
 
+def _unset_over_filter_file(values: dict[str, Any], saved: Any, typed: Mapping[str, Any]) -> None:
+    """A filter's null means "as in its file". To unset one of the file's keys, the rest take the file's place."""
+    table = values.get(_FILTER)
+    if not isinstance(table, dict) or not (
+        path := convert(Path | None, table.get("file"), f"{_FILTER}.file")
+    ):
+        return
+    from planner.datasets.filter import ScenarioFilter, read_filter
+
+    # The config.yaml of a command lists every key, and its nulls are those that nobody gave.
+    is_record = isinstance(saved, dict) and saved.keys() >= {field.name for field in fields(ScenarioFilter)}
+    nulls = {key for key, value in table.items() if is_null(value) or value == ""}
+    if not (unset := {key for key in nulls if not is_record or f"{_FILTER}.{key}" in typed}):
+        return
+    in_file = {key: value for key, value in vars(read_filter(path)).items() if value is not None}
+    if unset & in_file.keys():
+        table |= {key: value for key, value in in_file.items() if key not in table or key in nulls - unset}
+        del table["file"]
+
+
 def _interpolated(value: Any, root: dict[str, Any]) -> Any:
     """Resolves ${other.key} and ${oc.env:NAME}. The filter resolves its references to a splitter itself."""
     if isinstance(value, dict):
         return {key: _interpolated(item, root) for key, item in value.items()}
     if not isinstance(value, str) or "${" not in value or value.startswith("${splitter."):
         return value
+    _limit_references(value, root)
     from omegaconf import OmegaConf
     from omegaconf.errors import OmegaConfBaseException
 
@@ -143,3 +171,16 @@ def _interpolated(value: Any, root: dict[str, Any]) -> Any:
         return OmegaConf.create(root | {"?": value})["?"]
     except (OmegaConfBaseException, RecursionError) as error:
         raise InputError(f"{value}: {str(error).splitlines()[0]}.") from error
+
+
+def _limit_references(text: str, root: dict[str, Any]) -> None:
+    """References that each repeat the next grow without bound, as nested aliases do."""
+    pending = [text]
+    for reached in pending:
+        for dotted in _REFERENCE.findall(reached):
+            found: Any = root
+            for name in re.findall(r"[\w-]+", dotted):
+                found = found.get(name, "") if isinstance(found, dict) else found
+            pending.append(str(found) if dotted else "")
+        if len(pending) > _MOST_REFERENCES:
+            raise InputError(f"{text[:80]}: refers to itself, or to more than {_MOST_REFERENCES} values.")

@@ -1,19 +1,19 @@
 """Runs in the terminal: their tables, their worst scenarios, and how they differ."""
 
+import sys
 from collections.abc import Sequence
-
-from rich.console import Console
 
 from planner.pipeline.run import Run
 from planner.report.comparison import comparisons
 from planner.report.score_table import score_table
 from planner.report.sheet import Sheet
+from planner.support.console import PlainConsole
 
 _WORST_SHOWN = 3
 
 
 def show_scores(runs: Sequence[Run]) -> None:
-    Console().print(score_table(runs))
+    PlainConsole(sys.stdout).print(score_table(runs))
     sheets = [Sheet.of(run) for run in runs]
     for sheet in sheets:
         ranked = sorted(sheet.scored.values(), key=lambda row: row["score"])

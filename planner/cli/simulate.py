@@ -61,6 +61,7 @@ def simulate_with(options: Options, output: Path) -> list[Run]:
     resolved = {"name": options.planner["name"]} | {
         name: _settings(factory) for name, factory in planners.items()
     }
+    runs_own_code = bool(options.plugins or options.metrics) or is_plugin(str(options.planner["name"]))
     with recorded(output, replace(options, planner=resolved)):
         return simulate(
             dataset,
@@ -69,7 +70,7 @@ def simulate_with(options: Options, output: Path) -> list[Run]:
             modes=options.mode,
             scenario_filter=options.scenario_filter,
             split=options.split(),
-            workers=options.pool(),
+            workers=replace(options.pool(), isolate=runs_own_code),
             seed=options.seed,
             metrics=functions_from(options.metrics, "metrics"),
             controller=options.lqr if options.controller == "lqr" else "perfect",

@@ -72,6 +72,8 @@ class ScenarioFilter:
         reference = merged.log_names and _SIDE_REFERENCE.fullmatch(merged.log_names[0])
         if not reference:
             return merged
+        rule = "a reference to a side must stand alone"
+        require(merged.log_names == (reference[0],), "scenario_filter.log_names", merged.log_names, rule)
         side = reference[1]
         if splitter is not None:
             if listed := read_splitter(splitter).logs[side]:

@@ -16,6 +16,16 @@ from planner.scene.shapes import Shapes
 from planner.support.settings import option, require
 
 _PAIR_TIE_M = 1e-3  # float32 positions on a regular grid often lie at exactly a round radius
+# Far beyond any use. Arrays are sized by these before a log is read.
+_LIMITS = {
+    "history_s": 600,
+    "history_step_s": 600,
+    "future_s": 600,
+    "future_poses": 10**5,
+    "max_agents": 10**6,
+    "route_nodes": 10**4,
+}
+_MOST_HOPS = 1000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,18 +63,24 @@ class DefaultFeatures(FeatureSet):
             require(
                 0 <= getattr(self, key) < np.inf, f"features.{key}", getattr(self, key), "must be 0 or more"
             )
+        for key, most in _LIMITS.items():
+            require(
+                getattr(self, key) <= most, f"features.{key}", getattr(self, key), f"must be at most {most:,}"
+            )
+        require(self.lane_node_m >= 0.01, "features.lane_node_m", self.lane_node_m, "must be at least 0.01")
         for key, span, step in (
             ("history_step_s", self.history_step_s, GRID_S),
             ("history_s", self.history_s, self.history_step_s),
             ("future_s", self.future_s, self.future_poses * GRID_S),
         ):
-            whole = abs(span / step - round(span / step)) < 1e-6
+            whole = abs(span / step - round(span / step)) < 1e-6 and (span == 0 or round(span / step) > 0)
             require(
                 whole, f"features.{key}", span, f"must be a multiple of {step:g}, to fit a {GRID_S} s grid"
             )
         scales = list(self.lane_scales)
         rising = bool(scales) and scales == sorted(set(scales)) and scales[0] > 0
         require(rising, "features.lane_scales", scales, "must be increasing positive counts")
+        require(scales[-1] <= _MOST_HOPS, "features.lane_scales", scales, f"must be at most {_MOST_HOPS:,}")
 
     @property
     def history_steps(self) -> int:

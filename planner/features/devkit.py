@@ -18,6 +18,8 @@ from planner.support.settings import option, require
 
 AGENT_WIDTH = 8
 _VEHICLE = int(ObjectKind.VEHICLE)
+# Far beyond any use. Arrays are sized by these before a log is read.
+_LIMITS = {"history_s": 600, "future_s": 600, "lane_hops": 1000}
 
 
 class Vectors(NamedTuple):
@@ -49,6 +51,10 @@ class DevkitFeatures(FeatureSet):
     def __post_init__(self) -> None:
         for key, value in vars(self).items():
             require(key == "extra" or 0 < value < np.inf, f"features.{key}", value, "must be positive")
+        for key, most in _LIMITS.items():
+            require(
+                getattr(self, key) <= most, f"features.{key}", getattr(self, key), f"must be at most {most:,}"
+            )
         for key, span_s, poses in (
             ("history", self.history_s, self.history_poses),
             ("future", self.future_s, self.future_poses),

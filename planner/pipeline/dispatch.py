@@ -12,8 +12,9 @@ from planner.pipeline.tasks import Failures, Simulator, Task, Work, failure_of
 from planner.simulation import Driver
 from planner.support.errors import InputError, some_of
 from planner.support.gpus import local_gpus, ray_gpus
+from planner.support.processes import WorkerLost
 from planner.support.ray_cluster import is_private
-from planner.support.workers import WorkerLost, Workers
+from planner.support.workers import Workers
 
 _SMALLEST_TASK = 4  # scenarios
 _LARGEST_TASK = 64  # a worker reports progress only between tasks
@@ -68,8 +69,8 @@ def plan_shifts(
             count = int(min(count, len(tasks)))
             yield Shift(tasks, replace(workers, count=workers.count or count), min(gpus, count))
         else:
-            # Ray reports progress between tasks only, so even a single worker there gets several.
-            shares = max(workers.size, 2) if workers.executor == "ray" else workers.size
+            # Another process reports progress between tasks only, so even a single one gets several.
+            shares = 1 if workers.in_process else max(workers.size, 2)
             tasks = cut_tasks(own, shares, smallest)
             count = 1 if len(tasks) == 1 and workers.count is None else workers.size
             yield Shift(tasks, replace(workers, count=count), 0)
@@ -95,7 +96,6 @@ def cut_tasks(work: Sequence[Work], workers: int, smallest: int) -> list[Task]:
 
 
 def _work_through(shift: Shift, simulator: Simulator) -> Failures:
-    in_process = shift.workers.executor == "local" and shift.workers.size == 1
     failures: Failures = []
 
     def attempt(tasks: Sequence[Task]) -> list[tuple[Task, Any]]:
@@ -112,7 +112,7 @@ def _work_through(shift: Shift, simulator: Simulator) -> Failures:
                 raise outcome  # such as a full disk: no scenario's fault
             else:
                 failures.extend(outcome)
-                if simulator.advance and not in_process:
+                if simulator.advance and not shift.workers.in_process:
                     simulator.advance(sum(len(item.runs) for item in task))
         return lost
 

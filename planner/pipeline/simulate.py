@@ -19,7 +19,7 @@ from planner.pipeline.identity import identity
 from planner.pipeline.naming import Metrics, Planners, named_metrics, named_planners
 from planner.pipeline.run import Failure, Run
 from planner.pipeline.run_folder import Coverage, RunFolder, check_parent, list_runs, locked
-from planner.pipeline.tasks import Simulator, Work, build_driver
+from planner.pipeline.tasks import Simulator, Work, build_drivers
 from planner.scoring.rollout import MODES, OPEN_LOOP_HORIZON_S, Mode
 from planner.simulation import TIME_LIMIT_S, Controller, Driver, Traffic
 from planner.simulation.controller import gains_of
@@ -78,7 +78,7 @@ def simulate(
     in_range = time_limit_s is None or 0 < time_limit_s < 1e8
     require(in_range, "time_limit_s", time_limit_s, "must be a positive number of seconds, or null")
     identities = {name: identity(factory) for name, factory in factories.items()}
-    drivers = {name: build_driver(name, factory) for name, factory in factories.items()}
+    drivers = build_drivers(factories, workers, time_limit_s)
     several = len(drivers) * len(modes) > 1
 
     @cache

@@ -21,6 +21,8 @@ from planner.scoring.rollout import Rollout
 from planner.scoring.score import CustomMetric, score_rollout
 from planner.simulation import Controller, Driver, Episode, PlannerFactory, Traffic, run_episodes
 from planner.support.errors import InputError, describe
+from planner.support.processes import WorkerLost
+from planner.support.workers import Workers
 
 _BUILT_IN_STEP = 4  # scenarios; a larger group is saved later
 _SAVE_EVERY_S = 2.0
@@ -54,6 +56,26 @@ def build_driver(name: str, factory: PlannerFactory, where: str = "") -> Driver:
         if isinstance(error, InputError) and not where:
             raise
         raise InputError(f"planner={name}: cannot be built{where} ({describe(error)}).") from error
+
+
+def build_drivers(
+    factories: Mapping[str, PlannerFactory], workers: Workers, time_limit_s: float | None
+) -> dict[str, Driver]:
+    """With `workers.isolate`, a planner is built here only after another process has survived building it."""
+    if workers.isolate:
+        for (name, _), outcome in Workers(isolate=True).run(partial(_try, time_limit_s), factories.items()):
+            if isinstance(outcome, WorkerLost):
+                raise InputError(f"planner={name}: cannot be built in a worker: {outcome}.")
+    return {name: build_driver(name, factory) for name, factory in factories.items()}
+
+
+def _try(time_limit_s: float | None, planner: tuple[str, PlannerFactory]) -> None:
+    with exit_when_stuck(_stuck_after_s(time_limit_s)):
+        build_driver(*planner)
+
+
+def _stuck_after_s(time_limit_s: float | None) -> float | None:
+    return time_limit_s and 2 * time_limit_s + _STUCK_GRACE_S
 
 
 def _in_step(factory: PlannerFactory) -> int:
@@ -113,7 +135,7 @@ class Simulator:
     def _run(self, task: Task) -> Failures:
         failures: Failures = []
         episodes = self._episodes(task, failures)
-        while batch := list(islice(episodes, self.lockstep)):
+        while batch := list(islice(episodes, min(self.lockstep, len(task)))):
             for run in range(len(self.folders)):
                 if own := [episode for episode, runs in batch if run in runs]:
                     failures += [(run, failure) for failure in self._run_batch(self.folders[run], own)]
@@ -163,7 +185,7 @@ class Simulator:
     ) -> list[Rollout | Exception]:
         limit_s, in_worker = self.time_limit_s, self.advance is None
         try:
-            with exit_when_stuck(2 * limit_s + _STUCK_GRACE_S if limit_s and in_worker else None):
+            with exit_when_stuck(_stuck_after_s(limit_s) if in_worker else None):
                 return run_episodes(
                     episodes,
                     driver,

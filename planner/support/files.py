@@ -1,11 +1,13 @@
 """Writes that are whole or absent, and the per-user folder for what can be rebuilt."""
 
+import errno
 import json
 import os
 import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import takewhile
 from pathlib import Path
 from typing import IO, Any
 
@@ -13,23 +15,51 @@ from planner.support.errors import InputError
 
 PARTIAL_SUFFIX = ".partial"
 
+# Some file systems do not sync folders, and a folder may be writable but not readable.
+_CANNOT_SYNC = (errno.EINVAL, errno.ENOTSUP, errno.ENOSYS, errno.EBADF, errno.EACCES)
+
 
 @contextmanager
 def atomic_write(path: Path) -> Iterator[IO[bytes]]:
     """Write under a temporary name, sync, then rename, so `path` is never seen half written."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+    _make_folder(path.parent)
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}")
     try:
         with partial.open("wb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        rename(partial, path)
     except OSError as error:
         error.filename = str(path)
         raise
     finally:
         partial.unlink(missing_ok=True)
+
+
+def rename(source: Path, target: Path) -> None:
+    """Replace `target`, and sync its folder: until then, a power cut can bring back the old name."""
+    source.replace(target)
+    _sync_folder(target.parent)
+
+
+def _make_folder(folder: Path) -> None:
+    new = list(takewhile(lambda each: not each.exists(), [folder, *folder.parents]))
+    folder.mkdir(parents=True, exist_ok=True)
+    for made in new:
+        _sync_folder(made.parent)
+
+
+def _sync_folder(folder: Path) -> None:
+    try:
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        if error.errno not in _CANNOT_SYNC:
+            raise
 
 
 def exists(typed: str) -> bool:

@@ -12,6 +12,7 @@ import numba
 from numba.core import event
 
 from planner.support.files import derived_dir
+from planner.support.kernel_cache import keep_on_disk
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -37,8 +38,10 @@ def _compile(function: Function, **options: bool) -> Function:
         numba.config.CACHE_DIR = str(folder / _digest(function.__module__))  # type: ignore[attr-defined]
     try:
         compiler: Any = numba.njit
-        options |= {"cache": folder is not None, "nogil": True, "no_cfunc_wrapper": True}
-        return cast(Function, compiler(error_model="numpy", **options)(function))
+        dispatcher = compiler(error_model="numpy", nogil=True, no_cfunc_wrapper=True, **options)(function)
+        if folder is not None and not numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
+            keep_on_disk(dispatcher, folder)
+        return cast(Function, dispatcher)
     finally:
         numba.config.CACHE_DIR = previous  # type: ignore[attr-defined]
 

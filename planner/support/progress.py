@@ -7,8 +7,10 @@ from contextlib import contextmanager
 from datetime import timedelta
 from typing import Protocol
 
-from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
+
+from planner.support.console import PlainConsole
+from planner.support.terminal import printable
 
 PLAIN_LINE_EVERY_S = 10.0
 
@@ -39,7 +41,9 @@ def progress(label: str, total: int | None) -> Iterator[Advance]:
     on_terminal = sys.stderr.isatty()
     columns = TextColumn("{task.description}", markup=False), BarColumn()
     status = TextColumn("{task.fields[meter]}", markup=False)
-    bar = Progress(*columns, status, console=Console(stderr=True), transient=True, disable=not on_terminal)
+    bar = Progress(
+        *columns, status, console=PlainConsole(sys.stderr), transient=True, disable=not on_terminal
+    )
     task = bar.add_task(label, total=total, meter=meter)
     last_line = meter.started
 
@@ -51,7 +55,7 @@ def progress(label: str, total: int | None) -> Iterator[Advance]:
             bar.advance(task, count)
         elif time.monotonic() - last_line > PLAIN_LINE_EVERY_S:
             last_line = time.monotonic()
-            print(f"{label}  {meter}", file=sys.stderr, flush=True)
+            print(printable(f"{label}  {meter}"), file=sys.stderr, flush=True)
 
     if on_terminal:
         with bar:

@@ -11,7 +11,7 @@ from planner.support.errors import InputError, did_you_mean
 
 Settings = TypeVar("Settings")
 
-_NULLS = {"null", "~", ""}
+_LARGEST_INT = 2**63 - 1
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
@@ -38,14 +38,23 @@ def from_mapping(kind: type[Settings], values: Any, prefix: str = "") -> Setting
     """Builds a dataclass, converting text to each field's type. An unknown key is an error."""
     values = table_of(values, prefix.rstrip("."))
     hints = get_type_hints(kind)
-    known = list(inspect.signature(kind).parameters)
+    known = inspect.signature(kind).parameters
     for name in values:
         if name not in known:
             hint = did_you_mean(f"{prefix}{name}", [prefix + other for other in known])
             raise InputError(
                 f"{prefix}{name}: no such key.{hint or ' The keys are ' + ', '.join(known) + '.'}"
             )
-    return kind(**{name: convert(hints[name], value, prefix + name) for name, value in values.items()})
+    # To unset a key that cannot be null is to leave it at its default.
+    unset = {
+        k for k, p in known.items() if p.default is not p.empty and type(None) not in get_args(hints.get(k))
+    }
+    given = {name: value for name, value in values.items() if not (name in unset and is_null(value))}
+    return kind(**{name: convert(hints[name], value, prefix + name) for name, value in given.items()})
+
+
+def is_null(value: Any) -> bool:
+    return value is None or (isinstance(value, str) and value.lower() in ("null", "~"))
 
 
 def convert(kind: Any, value: Any, key: str) -> Any:
@@ -80,6 +89,8 @@ def _convert(kind: Any, value: Any, key: str) -> Any:
         raise TypeError
     if kind is Path:
         return _expanded(str(value), key)
+    if kind is int:
+        require(abs(int(str(value))) <= _LARGEST_INT, key, value, "is too large")
     return _BOOLEANS[str(value).lower()] if kind is bool else kind(str(value))
 
 
@@ -92,7 +103,7 @@ def _expanded(text: str, key: str) -> Path:
 
 
 def _convert_union(kinds: tuple[Any, ...], value: Any, key: str) -> Any:
-    if type(None) in kinds and (value is None or (isinstance(value, str) and value.lower() in _NULLS)):
+    if type(None) in kinds and (is_null(value) or (isinstance(value, str) and not value)):
         return None
     # Text fits `str` whatever it says, and "3" fits `float`, so those are tried last.
     for kind in sorted(set(kinds) - {type(None)}, key=lambda kind: (kind is str, kind is float, str(kind))):

@@ -1,25 +1,26 @@
 """Text and YAML files as people and spreadsheets save them."""
 
-import codecs
 import json
-import logging
-import re
 from pathlib import Path
 from typing import Any
 
+import charset_normalizer
 import yaml
 
 from planner.support.errors import InputError
 
 MAX_TEXT_BYTES = 256 << 20
-_CODE_FENCE = re.compile(r"^```.*", re.MULTILINE)
-_TITLE = re.compile(r"(\s*)(\w[^:=\n]*)(?=\n\s*\S)")
-
-log = logging.getLogger(__name__)
+# The first of these that fits. Our files are names and numbers, which the library's tests for prose misjudge.
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+_DEEPEST_YAML = 50
+_ALIAS_GROWTH, _SHORT_YAML = (
+    10,
+    2000,
+)  # aliases may make a file this many times as long, or as one of this length
 
 
 def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
-    """UTF-8 or UTF-16, with or without a byte-order mark, else Windows-1252; lines end in a line feed."""
+    """UTF-8, UTF-16 or UTF-32 with a byte-order mark, or Windows-1252; lines end in a line feed."""
     path = path.expanduser()
     try:
         if path.stat().st_size > max_bytes:
@@ -27,13 +28,11 @@ def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
         data = path.read_bytes()
     except OSError as error:
         raise InputError(f"{path}: cannot be read ({error.strerror}).") from error
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = data.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
-    if "\0" in text:
-        raise InputError(f"{path}: not a text file.")
+    decoded = charset_normalizer.from_bytes(
+        data, steps=1, chunk_size=1, threshold=100, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+    ).best()
+    if decoded is None or "\0" in (text := str(decoded)):
+        raise InputError(f"{path}: not a text file, or in an encoding that is not read. Save it as UTF-8.")
     return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
 
 
@@ -60,18 +59,59 @@ class _Loader(getattr(yaml, "CBaseLoader", yaml.BaseLoader)):  # type: ignore[mi
 
 def read_yaml(path: Path) -> Any:
     """Every scalar stays text, so that a token such as 1e00123456789012 is not taken for a number."""
-    text = _CODE_FENCE.sub("", read_text(path)).replace(":\N{NO-BREAK SPACE}", ": ")
-    if title := _TITLE.match(text):
-        log.warning("%s: left out %r, which is taken for a title.", path, title[2])
-        text = title[1] + text[title.end() :]
+    text = read_text(path).replace(":\N{NO-BREAK SPACE}", ": ")
     try:
+        _check_structure(text)
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
-        mark = error.problem_mark
+        mark = error.context_mark if "simple key" in (error.context or "") else error.problem_mark
         place = f", at line {mark.line + 1}, column {mark.column + 1}" if mark else ""
         raise InputError(f"{path}: not valid YAML ({error.problem}{place}).") from error
     except (yaml.YAMLError, RecursionError) as error:
         raise InputError(f"{path}: not valid YAML ({' '.join(str(error).split())}).") from error
+
+
+def _check_structure(text: str) -> None:
+    """Refuses, before anything is built, stray text and what would take unbounded time, memory or stack."""
+    size, limit = 0, _ALIAS_GROWTH * max(len(text), _SHORT_YAML)
+    sizes: dict[str | None, int] = {}  # by anchor
+    opened: list[tuple[str | None, int]] = []  # each list or mapping's anchor, and the size before it
+    event: Any = None
+    try:
+        for event in yaml.parse(text, _Loader):
+            size += 1
+            if isinstance(event, yaml.ScalarEvent):
+                size += len(event.value)
+                sizes[event.anchor] = len(event.value)
+                if event.value and not opened:
+                    raise _stray_line(text, event)
+            elif isinstance(event, yaml.AliasEvent):
+                size += sizes.get(event.anchor, 0)
+            elif isinstance(event, yaml.CollectionStartEvent):
+                opened.append((event.anchor, size))
+            elif isinstance(event, yaml.CollectionEndEvent):
+                anchor, before = opened.pop()
+                sizes[anchor] = size - before
+            if size > limit or len(opened) > _DEEPEST_YAML:
+                problem = "its aliases repeat too much" if size > limit else "it is nested too deeply"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
+    except yaml.scanner.ScannerError as error:
+        # A line with no colon runs on into the next, which would get the blame.
+        is_text = isinstance(event, yaml.ScalarEvent) and not event.style
+        if is_text and event.start_mark.line < event.end_mark.line and _starts_its_line(text, event):
+            raise _stray_line(text, event) from error
+        raise
+
+
+def _starts_its_line(text: str, event: Any) -> bool:
+    start = event.start_mark
+    return not text[start.index - start.column : start.index].strip()
+
+
+def _stray_line(text: str, event: Any) -> yaml.MarkedYAMLError:
+    line = text[event.start_mark.index :].partition("\n")[0][:80]
+    problem = f"{line!r} is neither 'key: value', '- item' nor a '# comment'"
+    return yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
 
 
 def by_lower_case_key(table: dict[str, Any], path: Path) -> dict[str, Any]:

@@ -25,7 +25,3 @@ class Failure(NamedTuple):
         if self.trace and not isinstance(self.error, InputError):
             self.error.add_note(self.trace)
         return self.error
-
-
-def how_it_ended(exit_code: int) -> str:
-    return f"was killed by signal {-exit_code}" if exit_code < 0 else f"exited with status {exit_code}"

@@ -19,10 +19,10 @@ import torch
 
 from planner.support.errors import InputError
 from planner.support.launcher import Launch
+from planner.support.processes import exit_with_parent, how_it_ended
 from planner.support.ray_cluster import LOOPBACK_INTERFACE
-from planner.support.workers import exit_with_parent
 from planner.trainer.distributed import PeerError, Team, join_team
-from planner.trainer.failure import Failure, how_it_ended
+from planner.trainer.failure import Failure
 from planner.trainer.job import Host, Job
 from planner.trainer.signals import STOP_SIGNALS, stop_requests
 

@@ -19,8 +19,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from planner.support.workers import exit_with_parent
-from planner.trainer.failure import Failure, how_it_ended
+from planner.support.processes import exit_with_parent, how_it_ended
+from planner.trainer.failure import Failure
 from planner.trainer.runtime import seed_generators
 from planner.trainer.sampling import Plan
 from planner.trainer.signals import STOP_SIGNALS

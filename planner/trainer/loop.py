@@ -215,6 +215,10 @@ class Loop:
             self._save()  # so that a failure or a signal during validation costs no training
             with separate_randomness(self.team.device, self.seed, self.team.rank):
                 metrics = evaluate(self.task, self.val, "val", config, self.team, self._validating)
+            if self.val is None and not metrics:  # the task's `evaluate` has nothing to give either
+                self.validates = False
+                self._check_settings()
+        if self.validates:
             if config.monitor not in metrics:
                 raise InputError(
                     f"trainer.monitor={config.monitor} is never logged. The names are: "

@@ -1,6 +1,7 @@
 """Whether a checkpoint may continue this run, and what would no longer be exact."""
 
 import logging
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -13,6 +14,7 @@ from planner.trainer.config import TrainerConfig
 
 log = logging.getLogger(__name__)
 
+_SHOWN = 60  # characters of a value
 _HARMLESS = [
     f"trainer.{key}" for key in ("resume", "devices", "loader_workers", "checkpoint_every_steps", "max_time")
 ]
@@ -81,7 +83,16 @@ def find_checkpoint(
 
 def _changes(before: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, str]:
     return {
-        name: f"{name} was {before.get(name)!r:.60} and is now {now.get(name)!r:.60}"
+        name: "{} was {} and is now {}".format(name, *_where_they_differ(before.get(name), now.get(name)))
         for name in {**before, **now}
         if before.get(name) != now.get(name)
     }
+
+
+def _where_they_differ(*values: Any) -> list[str]:
+    texts = [repr(value) for value in values]
+    start = max(len(os.path.commonprefix(texts)) - _SHOWN // 2, 0) if max(map(len, texts)) > _SHOWN else 0
+    return [
+        "..." * (start > 0) + text[start : start + _SHOWN] + "..." * (len(text) > start + _SHOWN)
+        for text in texts
+    ]

@@ -6,6 +6,7 @@ import pytest
 
 from planner import InputError
 from planner.cli import COMMANDS, cache, report, simulate, train
+from planner.cli.output import recorded
 from planner.cli.overrides import parse, presets
 from planner.support.plugins import typed_arguments
 
@@ -117,3 +118,84 @@ def test_the_overview_imports_no_library():
 def test_a_recipe_gives_each_command_the_keys_that_it_has():
     caching, training = (parse(kind, ["recipe=interaction"]) for kind in (cache.Options, train.Options))
     assert (caching.features, caching.scenario_filter) == (training.features, training.scenario_filter)
+
+
+@pytest.fixture
+def few(tmp_path):
+    (tmp_path / "few.yaml").write_text("limit_total_scenarios: 3\nscenario_tokens: [0012345678901234]\n")
+    return tmp_path / "few.yaml"
+
+
+def limit_and_tokens(options):
+    wanted = options.scenario_filter.resolved({}, None)
+    return wanted.limit_total_scenarios, wanted.scenario_tokens
+
+
+@pytest.mark.parametrize(
+    ("argument", "limit"),
+    [("{}=null", None), ("~{}", None), ("~{}=3", None), ("{}=", None), ("{}=5", 5), ("seed=1", 3)],
+)
+def test_a_key_is_unset_over_a_filter_file_and_config_yaml_repeats_that(tmp_path, few, argument, limit):
+    key = "scenario_filter.limit_total_scenarios"
+    options = parse(simulate.Options, [f"scenario_filter.file={few}", argument.format(key)])
+    with recorded(tmp_path / "run", options):
+        again = [f"config={tmp_path / 'run/config.yaml'}"]
+    expected = limit, ("0012345678901234",)
+    assert limit_and_tokens(options) == limit_and_tokens(parse(simulate.Options, again)) == expected
+    assert limit_and_tokens(parse(simulate.Options, [*again, f"~{key}"])) == (None, expected[1])
+
+
+def test_a_config_file_of_the_users_unsets_a_key_of_a_filter_file(tmp_path, few):
+    (tmp_path / "mine.yaml").write_text(f"scenario_filter:\n  file: {few}\n  limit_total_scenarios: null\n")
+    options = parse(simulate.Options, [f"config={tmp_path / 'mine.yaml'}"])
+    assert limit_and_tokens(options) == (None, ("0012345678901234",))
+
+
+def test_a_key_that_cannot_be_null_goes_back_to_its_default(tmp_path):
+    (tmp_path / "mine.yaml").write_text(
+        "seed: 4\nplugins: [a.py]\ncache: {path: b}\ntrainer: {batch_size: 5}"
+    )
+    unset = ["~seed", "plugins=null", "cache.path=null", "~trainer"]
+    assert parse(train.Options, [f"config={tmp_path / 'mine.yaml'}", *unset]) == train.Options()
+
+
+@pytest.mark.parametrize(
+    ("first", "line", "cause"),
+    [
+        ("&a0 [x]", "&a{n} [{aliases}]", "aliases repeat too much"),
+        ("x", "{references}", "more than 200 values"),
+    ],
+)
+def test_a_config_file_that_grows_without_bound_is_refused(tmp_path, first, line, cause):
+    lines = [
+        f"a{n}: " + line.format(n=n, aliases=f"*a{n - 1}," * 9, references=f"${{a{n - 1}}}" * 9)
+        for n in range(1, 10)
+    ]
+    (tmp_path / "mine.yaml").write_text("\n".join([f"a0: {first}", *lines]))
+    with pytest.raises(InputError, match=cause):
+        parse(train.Options, [f"config={tmp_path / 'mine.yaml'}"])
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        f"lockstep={10**20}",
+        f"seed={10**20}",
+        "features.history_s=1e8",
+        "features.history_step_s=1e-9",
+        "features.future_s=1e12",
+        f"features.future_poses={10**15}",
+        f"features.max_agents={10**15}",
+        f"features.route_nodes={10**15}",
+        f"features.lane_scales=[1,{10**15}]",
+        "features.lane_node_m=1e-9",
+        "features=devkit features.history_s=1e30",
+        f"features=devkit features.lane_hops={10**15}",
+    ],
+)
+def test_an_absurd_size_is_refused(cli, town_root, keys):
+    status, printed = cli(
+        "simulate" if "lockstep" in keys else "cache", f"data.root={town_root}", *keys.split()
+    )
+    assert status == 2
+    assert printed.startswith("error: " + keys.split()[-1].partition("=")[0]), printed

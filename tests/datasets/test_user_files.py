@@ -37,8 +37,8 @@ def saved(tmp_path):
         ("t.json", f'["{A}", "{B}", "{C}"]'),
         ("t.json", f'[{{"token": "{A}"}}, {{"token": "{B}"}}, {{"token": "{C}"}}]'),
         ("t.yaml", f"- {A}\r\n- {B}\r\n- {C}\r\n"),
-        ("t.yaml", f"\nScénarios to run\r\n\r\n- {A}\n- {B}\n- {C}"),
-        ("t.yaml", f"```yaml\nSCENARIO_TOKENS:\xa0[{A}, {B}, {C}]\n```\n"),
+        ("t.yaml", f"\n# Scénarios to run\r\n\r\n- {A}\n- {B}\n- {C}"),
+        ("t.yaml", f"SCENARIO_TOKENS:\xa0[{A}, {B}, {C}]\n"),
         ("t.YML", f"_target_: x\nscenario_tokens: [{A}, {B}, '{C}']\nlog_names: null\n"),
     ],
 )
@@ -61,7 +61,9 @@ def test_tokens_are_read_however_they_were_saved(saved, name, text, encoding):
         ("t.yaml", "map_names:\n\t- a", "at line 2, column 1"),
         ("t.yaml", "map_names: a\nmap_names: b", "map_names is given twice, at line 2"),
         ("t.yaml", "map_names: a\nMAP_NAMES: b", "given twice"),
-        ("t.yaml", f"{A}\n{B}", "expected a scenario filter's keys"),
+        ("t.yaml", f"{A}\n{B}", f"'{A}' is neither .* at line 1"),
+        ("t.yaml", "", "expected a scenario filter's keys"),
+        ("t.yaml", "```yaml\nmap_names: a\n```", "at line 1"),
         ("t.yaml", "scenario_type: [a]", "Did you mean scenario_types"),
         ("t.yaml", "scenario_types: {a: 0.5}", "expected a list"),
         ("t.yaml", "scenario_tokens: []", "selects nothing"),
@@ -102,10 +104,9 @@ def test_a_splitter_file_wins_over_folders(saved):
     assert logs_of(Split("val", path), {"a": "val", "c": "train"}, seed=0) == {"c"}
 
 
-def test_a_splitter_may_have_a_title_upper_case_keys_and_a_lone_name(saved, caplog):
-    path = saved("s.yaml", "Our splits\nLOG_SPLITS:\n  Train: [a, b]\n  val: c\n  test:\n")
+def test_a_splitter_may_have_upper_case_keys_and_a_lone_name(saved):
+    path = saved("s.yaml", "LOG_SPLITS:\n  Train: [a, b]\n  val: c\n  test:\n")
     assert read_splitter(path).logs == {"train": {"a", "b"}, "val": {"c"}, "test": set()}
-    assert "left out 'Our splits'" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import time
 import pytest
 
 from planner import Workers
-from planner.support.workers import WorkerLost
+from planner.support.processes import WorkerLost
 
 
 def test_a_task_that_raises_or_kills_its_process_costs_only_itself():
@@ -161,3 +161,63 @@ def test_the_caller_may_choose_how_loky_starts_processes(tmp_path, method):
         tmp_path, f"{choice}\nimport planner\nprint(sorted(planner.Workers(2).run(abs, [-1, -2])))"
     )
     assert done.stdout == "[(-2, 2), (-1, 1)]\n", done.stderr
+
+
+def test_a_worker_that_is_killed_before_it_reads_its_large_task_is_reported(tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import os, sys\nif '--pipe' in sys.orig_argv: os.kill(os.getpid(), 9)"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    job = "from functools import partial\nfrom planner import Workers\nbig = bytes(1 << 20)\n"
+    done = run_job(tmp_path, f"{job}print(*[r for _, r in Workers(2).run(partial(max, big), [big] * 3)])")
+    assert done.stdout.count("the worker was killed by signal 9") == 3, done.stderr
+
+
+def test_a_dead_worker_is_noticed_while_its_child_lives_on(tmp_path):
+    def task(_):
+        if not os.fork():
+            meet(tmp_path, "noticed", 2)
+            os._exit(0)
+        os._exit(0)
+
+    ((_, result),) = Workers(isolate=True).run(task, [0])
+    meet(tmp_path, "noticed", 2)
+    assert str(result) == "the worker exited with status 0"
+    assert not (tmp_path / "alone-at-noticed").exists()
+
+
+def test_a_task_may_start_processes():
+    def task(_):
+        child = multiprocessing.get_context("fork").Process(target=os._exit, args=[7])
+        child.start()
+        child.join()
+        return child.exitcode
+
+    assert dict(Workers(isolate=True).run(task, [0])) == {0: 7}
+
+
+def test_ctrl_c_while_workers_start_gives_no_traceback(tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import os, sys\nif '--pipe' in sys.orig_argv: os.killpg(0, 2)"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    job = """
+import os, signal, sys, time
+from planner import Workers
+from planner.cli import guarded
+
+os.setsid()
+signal.signal(signal.SIGINT, signal.default_int_handler)
+status = guarded(lambda: list(Workers(2).run(time.sleep, [20, 20])))
+signal.signal(signal.SIGINT, signal.SIG_IGN)
+sys.exit(status)
+"""
+    done = run_job(tmp_path, job)
+    assert (done.returncode, done.stdout) == (130, "")
+    assert done.stderr == "Interrupted. What was finished before is kept.\n"
+
+
+def test_a_program_ends_though_it_left_results_untaken(tmp_path):
+    job = "from planner import Workers\nresults = Workers(2).run(abs, range(9))\nnext(results)"
+    done = run_job(tmp_path, job)
+    assert (done.returncode, done.stderr) == (0, "")

@@ -21,7 +21,7 @@ _context.set_forkserver_preload(
         "sklearn.metrics",
         "torch.profiler",
         "torch._dynamo",
-        "torch.utils.tensorboard",
+        "tensorboard.compat.proto.event_pb2",
         "torchmetrics",
         "planner.trainer.trainer",
     ]

@@ -155,7 +155,6 @@ def test_a_signal_saves_first(tmp_path, unbroken, number, at, step):
 def test_a_damaged_last_falls_back_and_no_record_is_doubled(tmp_path, unbroken, caplog):
     fit(tmp_path)
     (tmp_path / "checkpoints" / "last.pt").write_bytes(b"PK")
-    time.sleep(1)  # TensorBoard orders event files by their second
     fit(tmp_path)
     assert "Falling back to last-previous.pt, from step 35" in caplog.text
     assert_same_run(tmp_path, unbroken)
