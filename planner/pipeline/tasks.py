@@ -1,5 +1,6 @@
 """The work of a simulation, cut into tasks, and what a worker does with one."""
 
+import atexit
 import time
 import traceback
 import uuid
@@ -90,6 +91,7 @@ def _in_step(factory: PlannerFactory) -> int:
 
 
 _resident: dict[str, "Simulator"] = {}
+atexit.register(_resident.clear)  # else the files that a planner left open are never closed
 
 
 @dataclass(kw_only=True)

@@ -3,9 +3,14 @@
 import difflib
 from collections.abc import Iterable
 
+from planner.support.terminal import printable
+
 
 class InputError(ValueError):
     """Bad input or settings. The message names the file or key, the cause and the way out."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
 
 
 def describe(error: BaseException, source: object = None) -> str:
@@ -25,4 +30,4 @@ def some_of(names: Iterable[object], limit: int = 10) -> str:
     """The first few names, and a count of the rest."""
     listed = [str(name) for name in names]
     rest = f" and {len(listed) - limit} more" if len(listed) > limit else ""
-    return ", ".join(listed[:limit]) + rest
+    return printable(", ".join(listed[:limit])) + rest

@@ -35,7 +35,7 @@ class WorkerProcess:
         context = get_context()
         self.channel, theirs = multiprocessing.Pipe()
         self._packed = _Packed(task, theirs)
-        sent = task if context.get_start_method() == "fork" else self._packed  # a fork pickles nothing
+        sent = [task] if context.get_start_method() == "fork" else self._packed  # a fork pickles nothing
         level = logging.getLogger("planner").getEffectiveLevel()
         arguments = sent, theirs, os.getpid(), level, notice, alone
         self._process = context.Process(target=_serve, args=arguments, daemon=True)
@@ -68,12 +68,12 @@ class WorkerProcess:
 
     def end(self, patience_s: float = _EXIT_S) -> None:
         """Waits for the process to exit, and kills it if it does not."""
-        from loky.backend.utils import kill_process_tree
-
         deadline = time.monotonic() + patience_s
         while self._process.is_alive() and time.monotonic() < deadline:
             self._process.join(0.05)
         if self._process.is_alive():
+            from loky.backend.utils import kill_process_tree
+
             kill_process_tree(self._process)
         self.channel.close()
 
@@ -147,17 +147,17 @@ class _Packed:
         return pickled
 
 
-def _unpack(home: str, channel: Connection) -> Any:
+def _unpack(home: str, channel: Connection) -> list:
     """Runs as the worker reads its arguments, when loky stops a module that starts workers on import."""
     _die_quietly_of_ctrl_c()
     try:
         pickled = channel.recv_bytes()
         if home.startswith("planner."):
             import_for_good(home)
-        return pickle.loads(pickled)
+        return [pickle.loads(pickled)]
     except Exception as error:
         lost = _lost("the worker could not load its task", error)
-        return lambda _: lost
+        return [lambda _: lost]
 
 
 def _die_quietly_of_ctrl_c() -> None:
@@ -166,9 +166,10 @@ def _die_quietly_of_ctrl_c() -> None:
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
 
 
-def _serve(task: Any, channel: Connection, parent: int, log_level: int, notice: Any, alone: bool) -> None:
+def _serve(sent: list, channel: Connection, parent: int, log_level: int, notice: Any, alone: bool) -> None:
     _die_quietly_of_ctrl_c()
     exit_with_parent(parent)
+    task = sent.pop()  # the arguments live to the end, and would keep the files of the task's module open
     # The task may start processes, which must not keep the socket open after this one has died.
     multiprocessing.current_process().daemon = False
     os.set_inheritable(channel.fileno(), False)

@@ -1,9 +1,9 @@
 """Whether a checkpoint may continue this run, and what would no longer be exact."""
 
 import logging
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -89,10 +89,9 @@ def _changes(before: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, str
     }
 
 
-def _where_they_differ(*values: Any) -> list[str]:
-    texts = [repr(value) for value in values]
-    start = max(len(os.path.commonprefix(texts)) - _SHOWN // 2, 0) if max(map(len, texts)) > _SHOWN else 0
-    return [
-        "..." * (start > 0) + text[start : start + _SHOWN] + "..." * (len(text) > start + _SHOWN)
-        for text in texts
-    ]
+def _where_they_differ(before: Any, now: Any) -> list[str]:
+    texts = repr(before), repr(now)
+    shared = next((at for at, (a, b) in enumerate(zip_longest(*texts)) if a != b), 0)
+    start = 0 if shared < _SHOWN // 2 else shared - _SHOWN // 2
+    end = start + _SHOWN
+    return ["..." * (start > 0) + text[start:end] + "..." * (len(text) > end) for text in texts]

@@ -7,6 +7,7 @@ from rich.table import Table
 from rich.text import Text
 
 from planner.support.console import PlainConsole
+from planner.support.errors import InputError, some_of
 from planner.support.terminal import printable
 
 NAME = "a\x1b]0;title\x07\x1b[2J\x9b\u202eb"
@@ -35,9 +36,13 @@ def test_a_table_keeps_its_styles_on_a_terminal(monkeypatch):
     table, screen = Table("Log"), io.StringIO()
     table.add_row(Text(NAME))
     PlainConsole(screen).print(table, Text(NAME, "bold"))
-    assert screen.getvalue().count("\x1b[1m") == 2
+    assert "\x1b[1ma\\x1b]0;title" in screen.getvalue()
     assert not any(code in screen.getvalue() for code in ("\x1b]", "\x1b[2J", "\x9b"))
 
 
 def test_ordinary_text_stays_and_a_librarys_colours_go():
     assert printable("é 场\t\x1b[1;31mred\x1b[0m\r\n\udcff") == "é 场\tred\n\\udcff"
+
+
+def test_errors_and_lists_of_names_are_plain_outside_a_command_too():
+    assert str(InputError(NAME)) == some_of([NAME]) == SHOWN
