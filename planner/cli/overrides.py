@@ -33,7 +33,8 @@ def parse(kind: type[Options], arguments: Sequence[str]) -> Options:
     typed: dict[str, Any] = {}
     for argument in arguments:
         match = _OVERRIDE.fullmatch(argument)
-        if "paths" in keys and (exists(argument) or not (match or argument.startswith("-"))):
+        unsets = argument.startswith("~") and re.split("[.=]", argument[1:])[0] in keys  # else a home folder
+        if "paths" in keys and (exists(argument) or not (match or unsets or argument.startswith("-"))):
             typed.setdefault("paths", []).append(argument)
         elif match:
             typed[match[1]] = parse_value(match[2])

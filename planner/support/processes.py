@@ -57,7 +57,7 @@ class WorkerProcess:
             message = self.channel.recv_bytes()
         except (EOFError, OSError):
             self.end(_DEATH_S)
-            return WorkerLost(f"the worker {how_it_ended(self._process.exitcode or 0)}")
+            return WorkerLost(f"the worker died (it {how_it_ended(self._process.exitcode or 0)})")
         try:
             return pickle.loads(message)
         except Exception as error:

@@ -24,7 +24,8 @@ class PlainStream:
         self.unfiltered = stream
 
     def write(self, text: str) -> int:
-        self.unfiltered.write(printable(text))
+        encoding = getattr(self.unfiltered, "encoding", None) or "utf-8"
+        self.unfiltered.write(printable(text).encode(encoding, "backslashreplace").decode(encoding))
         return len(text)
 
     def __getattr__(self, name: str) -> Any:

@@ -16,7 +16,7 @@ import torch
 from torch import nn
 
 from planner.support.errors import InputError, some_of
-from planner.support.files import PARTIAL_SUFFIX, atomic_write, check_version, rename
+from planner.support.files import PARTIAL_SUFFIX, atomic_write, check_version
 from planner.trainer.config import TrainerConfig
 
 log = logging.getLogger(__name__)
@@ -235,5 +235,5 @@ def _duplicate(source: Path, target: Path) -> None:
     except OSError:
         _copy(source, target)
     else:
-        rename(link, target)
+        link.replace(target)  # replacing `source` syncs the folder
         link.unlink(missing_ok=True)  # renaming does nothing if both already name one file

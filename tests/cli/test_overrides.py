@@ -57,8 +57,9 @@ def test_a_tilde_is_the_home_folder_in_every_path(monkeypatch):
     assert options.scenario_filter.file.parent == options.start_from.parent == Path("/home/me")
 
 
-def test_a_long_value_or_a_dashed_option_is_no_path():
+def test_a_long_value_an_unset_key_or_a_dashed_option_is_no_path():
     assert parse(report.Options, ["runs", "title=" + "long " * 100]).paths == (Path("runs"),)
+    assert parse(report.Options, ["runs", "~title"]).paths == (Path("runs"),)
     with pytest.raises(InputError, match="Did you mean output_dir="):
         parse(report.Options, ["runs", "--output_dir=out"])
 

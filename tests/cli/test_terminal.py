@@ -8,7 +8,7 @@ from rich.text import Text
 
 from planner.support.console import PlainConsole
 from planner.support.errors import InputError, some_of
-from planner.support.terminal import printable
+from planner.support.terminal import PlainStream, printable
 
 NAME = "a\x1b]0;title\x07\x1b[2J\x9b\u202eb"
 SHOWN = r"a\x1b]0;title\x07\x1b[2J\x9b\u202eb"
@@ -46,3 +46,9 @@ def test_ordinary_text_stays_and_a_librarys_colours_go():
 
 def test_errors_and_lists_of_names_are_plain_outside_a_command_too():
     assert str(InputError(NAME)) == some_of([NAME]) == SHOWN
+
+
+def test_a_name_that_the_terminal_cannot_show_is_spelled_out():
+    screen = io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True)
+    print("Zürich", file=PlainStream(screen))
+    assert screen.buffer.getvalue() == b"Z\\xfcrich\n"

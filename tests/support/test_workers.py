@@ -170,7 +170,7 @@ def test_a_worker_that_is_killed_before_it_reads_its_large_task_is_reported(tmp_
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     job = "from functools import partial\nfrom planner import Workers\nbig = bytes(1 << 20)\n"
     done = run_job(tmp_path, f"{job}print(*[r for _, r in Workers(2).run(partial(max, big), [big] * 3)])")
-    assert done.stdout.count("the worker was killed by signal 9") == 3, done.stderr
+    assert done.stdout.count("the worker died (it was killed by signal 9)") == 3, done.stderr
 
 
 def test_a_dead_worker_is_noticed_while_its_child_lives_on(tmp_path):
@@ -182,7 +182,7 @@ def test_a_dead_worker_is_noticed_while_its_child_lives_on(tmp_path):
 
     ((_, result),) = Workers(isolate=True).run(task, [0])
     meet(tmp_path, "noticed", 2)
-    assert str(result) == "the worker exited with status 0"
+    assert str(result) == "the worker died (it exited with status 0)"
     assert not (tmp_path / "alone-at-noticed").exists()
 
 
