@@ -40,7 +40,7 @@ from planner.scoring.rollout import Mode
 from planner.scoring.score import metric_weights
 from planner.support.arrays import Damaged
 from planner.support.errors import InputError
-from planner.support.files import PARTIAL_SUFFIX, atomic_write, read_json, write_json
+from planner.support.files import PARTIAL_SUFFIX, atomic_write, read_json, rename, write_json
 
 _RESULTS = (SUMMARY, SCORES, FAILURES, ROLLOUTS, HISTORY)
 
@@ -120,7 +120,7 @@ class RunFolder:
                 RecordFile(path)
             except Damaged as error:
                 log.warning("%s It is set aside, and its scenarios run again.", error)
-                path.replace(path.with_suffix(".damaged"))
+                rename(path, path.with_suffix(".damaged"))
         return self.done()
 
     def add(self, scored: Sequence[Scored]) -> None:

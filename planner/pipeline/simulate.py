@@ -18,7 +18,7 @@ from planner.pipeline.dispatch import execute
 from planner.pipeline.naming import Metrics, Planners, is_built_in, named_metrics, named_planners
 from planner.pipeline.run import Failure, Run
 from planner.pipeline.run_folder import Coverage, RunFolder, check_parent, list_runs, locked
-from planner.pipeline.tasks import Simulator, Work, build_driver
+from planner.pipeline.tasks import Simulator, Work, build_drivers
 from planner.scoring.rollout import MODES, OPEN_LOOP_HORIZON_S, Mode
 from planner.scoring.score import score_rollout
 from planner.simulation import TIME_LIMIT_S, Controller, Driver, Episode, Traffic, run_episodes
@@ -84,7 +84,7 @@ def simulate(
     in_range = time_limit_s is None or 0 < time_limit_s < 1e8
     require(in_range, "time_limit_s", time_limit_s, "must be a positive number of seconds, or null")
     given = {name: fingerprint(factory) for name, factory in factories.items()}  # before any of it has run
-    drivers = {name: build_driver(name, factory) for name, factory in factories.items()}
+    drivers = build_drivers(factories, workers, time_limit_s)
     identities = {name: fingerprint(given[name], _network_code(drivers[name])) for name in drivers}
     reader = [dataset.code_of(method) for method in ("frames", "read", "parse_map")]
     code = fingerprint(run_episodes, Episode, score_rollout, reader, getattr(dataset, "vehicle", None))

@@ -1,5 +1,6 @@
 """The work of a simulation, cut into tasks, and what a worker does with one."""
 
+import atexit
 import time
 import traceback
 import uuid
@@ -13,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from planner.datasets.dataset import Dataset, Scenario
+from planner.pipeline.naming import is_built_in
 from planner.pipeline.records import Scored
 from planner.pipeline.run import Failure
 from planner.pipeline.run_folder import RunFolder
@@ -21,6 +23,8 @@ from planner.scoring.rollout import Rollout
 from planner.scoring.score import CustomMetric, score_rollout
 from planner.simulation import Controller, Driver, Episode, PlannerFactory, Traffic, run_episodes
 from planner.support.errors import InputError, describe
+from planner.support.processes import WorkerLost
+from planner.support.workers import Workers
 
 _BUILT_IN_STEP = 4  # scenarios; a larger group is saved later
 _SAVE_EVERY_S = 2.0
@@ -56,18 +60,37 @@ def build_driver(name: str, factory: PlannerFactory, where: str = "") -> Driver:
         raise InputError(f"planner={name}: cannot be built{where} ({describe(error)}).") from error
 
 
+def build_drivers(
+    factories: Mapping[str, PlannerFactory], workers: Workers, time_limit_s: float | None
+) -> dict[str, Driver]:
+    """With `workers.isolate`, a planner is built here only after another process has survived building it."""
+    if workers.isolate:
+        for (name, _), outcome in Workers(isolate=True).run(partial(_try, time_limit_s), factories.items()):
+            if isinstance(outcome, WorkerLost):
+                raise InputError(f"planner={name}: cannot be built in a worker: {outcome}.")
+    return {name: build_driver(name, factory) for name, factory in factories.items()}
+
+
+def _try(time_limit_s: float | None, planner: tuple[str, PlannerFactory]) -> None:
+    with exit_when_stuck(_stuck_after_s(time_limit_s)):
+        build_driver(*planner)
+
+
+def _stuck_after_s(time_limit_s: float | None) -> float | None:
+    return time_limit_s and 2 * time_limit_s + _STUCK_GRACE_S
+
+
 def _in_step(factory: PlannerFactory) -> int:
     """How many scenarios a planner that has no `plan_batch` drives at once.
 
     Taking each part of a step for several in a row is faster. A user's planner drives one to its end before
     the next, as its instances may share state.
     """
-    kind = factory.func if isinstance(factory, partial) else factory
-    is_built_in = isinstance(kind, type) and kind.__module__.startswith("planner.planners.")
-    return _BUILT_IN_STEP if is_built_in else 1
+    return _BUILT_IN_STEP if is_built_in(factory) else 1
 
 
 _resident: dict[str, "Simulator"] = {}
+atexit.register(_resident.clear)  # else the files that a planner left open are never closed
 
 
 @dataclass(kw_only=True)
@@ -113,7 +136,7 @@ class Simulator:
     def _run(self, task: Task) -> Failures:
         failures: Failures = []
         episodes = self._episodes(task, failures)
-        while batch := list(islice(episodes, self.lockstep)):
+        while batch := list(islice(episodes, min(self.lockstep, len(task)))):
             for run in range(len(self.folders)):
                 if own := [episode for episode, runs in batch if run in runs]:
                     failures += [(run, failure) for failure in self._run_batch(self.folders[run], own)]
@@ -163,7 +186,7 @@ class Simulator:
     ) -> list[Rollout | Exception]:
         limit_s, in_worker = self.time_limit_s, self.advance is None
         try:
-            with exit_when_stuck(2 * limit_s + _STUCK_GRACE_S if limit_s and in_worker else None):
+            with exit_when_stuck(_stuck_after_s(limit_s) if in_worker else None):
                 return run_episodes(
                     episodes,
                     driver,

@@ -11,6 +11,7 @@ from planner.pipeline.run import FAILURES, SCORES, Run
 from planner.report.sheet import warnings_in
 from planner.scoring.score import metric_weights
 from planner.support.errors import some_of
+from planner.support.terminal import printable
 
 _LISTED = 5
 
@@ -24,7 +25,7 @@ def score_table(runs: Run | Sequence[Run]) -> RenderableType:
 
 def _sections(run: Run) -> Iterator[RenderableType]:
     summary = run.summary
-    yield Text(f"\n{run.planner}, {run.mode}", "bold")
+    yield Text(f"\n{printable(run.planner)}, {run.mode}", "bold")
     if run.score is not None:
         official = [
             (name, str(weight or "multiplies"), _number(summary["metrics"][name]))
@@ -35,8 +36,8 @@ def _sections(run: Run) -> Iterator[RenderableType]:
         types = summary["scenario_types"].items()
         rows = [(name, f"{of['scored']:,}", _number(of["score"]), _interval(of)) for name, of in types]
         yield _table(("Scenario type", "Scored", "Score", "95% interval"), rows)
-    yield from (Text(line) for line in _remarks(run))
-    yield from (Text(line, "yellow") for line in _warnings(run))
+    yield from (Text(printable(line)) for line in _remarks(run))
+    yield from (Text(printable(line), "yellow") for line in _warnings(run))
     yield Text(run.headline[0].upper() + run.headline[1:] + ".", "bold")
 
 

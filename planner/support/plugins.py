@@ -10,10 +10,10 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
-from typing import Any, get_type_hints
+from typing import Any, get_args, get_type_hints
 
 from planner.support.errors import InputError, describe, did_you_mean
-from planner.support.settings import convert, table_of
+from planner.support.settings import convert, is_null, table_of
 
 
 def is_plugin(target: str) -> bool:
@@ -75,6 +75,9 @@ def typed_arguments(factory: Any, values: Mapping[str, Any], key: str) -> dict[s
             known = f" The keys are {', '.join(parameters)}." if parameters else ""
             raise InputError(f"{key}.{name}: no such key.{hint or known}")
         default = parameters[name].default if name in parameters else None
+        may_be_null = default is None or name not in hints or type(None) in get_args(hints[name])
+        if is_null(value) and not may_be_null and default is not inspect.Parameter.empty:
+            continue  # to unset it is to leave it at its default
         if name in hints or isinstance(default, bool | float | str):
             arguments[name] = convert(hints.get(name, type(default)), value, f"{key}.{name}")
         else:

@@ -235,5 +235,5 @@ def _duplicate(source: Path, target: Path) -> None:
     except OSError:
         _copy(source, target)
     else:
-        link.replace(target)
+        link.replace(target)  # replacing `source` syncs the folder
         link.unlink(missing_ok=True)  # renaming does nothing if both already name one file

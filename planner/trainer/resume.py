@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from planner.trainer.config import TrainerConfig
 
 log = logging.getLogger(__name__)
 
+_SHOWN = 60  # characters of a value
 _HARMLESS = [
     f"trainer.{key}" for key in ("resume", "devices", "loader_workers", "checkpoint_every_steps", "max_time")
 ]
@@ -85,16 +87,15 @@ def _binding(metadata: Mapping[str, Any]) -> dict[str, Any]:
 
 def _changes(before: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, str]:
     return {
-        name: f"{name} {_change(before.get(name), now.get(name))}"
+        name: "{} was {} and is now {}".format(name, *_where_they_differ(before.get(name), now.get(name)))
         for name in {**before, **now}
         if before.get(name) != now.get(name)
     }
 
 
-def _change(before: Any, now: Any) -> str:
-    if isinstance(before, list) and isinstance(now, list) and len(repr(before) + repr(now)) > 80:
-        lost, gained = (
-            [each for each in one if each not in other] for one, other in ((before, now), (now, before))
-        )
-        return f"has lost {some_of(lost, 3) or 'nothing'} and gained {some_of(gained, 3) or 'nothing'}"
-    return f"was {before!r:.60} and is now {now!r:.60}"
+def _where_they_differ(before: Any, now: Any) -> list[str]:
+    texts = repr(before), repr(now)
+    shared = next((at for at, (a, b) in enumerate(zip_longest(*texts)) if a != b), 0)
+    start = 0 if shared < _SHOWN // 2 else shared - _SHOWN // 2
+    end = start + _SHOWN
+    return ["..." * (start > 0) + text[start:end] + "..." * (len(text) > end) for text in texts]
