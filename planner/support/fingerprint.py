@@ -8,11 +8,12 @@ name alone, and a path to a file by that file's content.
 import dis
 import hashlib
 import importlib.util
+import inspect
 import os
 import re
 import sys
 from collections import deque
-from collections.abc import Mapping, Set
+from collections.abc import Iterator, Mapping, Set
 from contextlib import suppress
 from functools import cache, cached_property, partial
 from importlib.machinery import ModuleSpec
@@ -32,10 +33,10 @@ _scratch: dict[int, Any] = {}
 
 def fingerprint(*values: Any, with_ours: bool = True) -> str:
     """16 hex digits, the same in any process. Without `with_ours`, planner's own code counts as a library."""
-    walk = _Walk(with_ours)
-    walk.add(values, is_given=True)
+    walk = _Walk(with_ours, set(_packages_of(values)))
+    walk.add(values)
     while walk.waiting:
-        walk.open(*walk.waiting.popleft())
+        walk.open(walk.waiting.popleft())
     return walk.digest.hexdigest()[:16]
 
 
@@ -105,17 +106,16 @@ def _read(code: CodeType) -> _Code:
 class _Walk:
     """Hashes each object once, breadth first."""
 
-    def __init__(self, with_ours: bool) -> None:
+    def __init__(self, with_ours: bool, homes: set[str]) -> None:
         self.digest, self.with_ours = hashlib.sha256(), with_ours
-        self.waiting: deque[tuple[Any, bool]] = deque()
+        self.waiting: deque[Any] = deque()
         self.seen: dict[Any, tuple[int, Any]] = {}  # holds on to the objects, so that no id is used twice
-        self.homes: set[str] = set()  # packages that are followed even if they are installed
+        self.homes = homes  # packages that are followed even if they are installed
 
     def note(self, *facts: Any) -> None:
         self.digest.update(repr(facts).encode())
 
-    def add(self, value: Any, is_given: bool = False) -> None:
-        """`is_given` holds for the caller's own values, as opposed to what some code refers to."""
+    def add(self, value: Any) -> None:
         if isinstance(value, str | os.PathLike):
             self.note(_content(value) or str(value))
         elif value is None or isinstance(value, int | float | complex | bytes | range | np.generic):
@@ -123,25 +123,25 @@ class _Walk:
         elif isinstance(value, tuple | Set):
             self.note(len(value))
             for part in value if isinstance(value, tuple) else sorted(value, key=_without_address):
-                self.add(part, is_given)
+                self.add(part)
             if type(value).__module__ != "builtins":
-                self.add(type(value), is_given)
+                self.add(type(value))
         else:
             key = value.name if isinstance(value, ModuleSpec) else id(value)
             if key not in self.seen:
                 self.seen[key] = len(self.seen), value
-                self.waiting.append((value, is_given))
+                self.waiting.append(value)
             self.note("object", self.seen[key][0])
 
-    def open(self, value: Any, is_given: bool) -> None:
+    def open(self, value: Any) -> None:
         if isinstance(value, ModuleType):
             self.add(value.__spec__ or value.__name__)
         elif isinstance(value, ModuleSpec):
             self._open_module(value)
         elif isinstance(value, type | FunctionType):
-            self._open_definition(value, is_given)
+            self._open_definition(value)
         else:
-            self.add(self._parts(value), is_given)
+            self.add(self._parts(value))
 
     def _parts(self, value: Any) -> Any:
         if isinstance(value, Mapping):
@@ -156,7 +156,7 @@ class _Walk:
             return None
         if functions := _wrapped(value):  # its own state, such as a cache, changes as it runs
             return functions
-        if hasattr(value, "detach") and hasattr(value, "cpu"):  # a torch tensor
+        if hasattr(type(value), "detach") and hasattr(type(value), "cpu"):  # a torch tensor
             value = value.detach().cpu().double().numpy()
         if isinstance(value, np.ndarray):
             content = value.tolist() if value.dtype.hasobject else hashlib.sha256(value.tobytes()).digest()
@@ -165,13 +165,11 @@ class _Walk:
         state = getattr(value, "__dict__", {}) | {name: getattr(value, name, None) for name in slots}
         return type(value), tuple(state.items()) or _without_address(value)
 
-    def _open_definition(self, value: type | FunctionType, is_given: bool) -> None:
+    def _open_definition(self, value: type | FunctionType) -> None:
         module = str(value.__module__ if isinstance(value, type) else value.__globals__.get("__name__"))
-        if is_given:
-            self.homes.add(module.partition(".")[0])
         self.note(value.__name__)
         if not self._follows(module, getattr(sys.modules.get(module), "__file__", None)):
-            self.add(_wrapped(value), is_given)
+            self.add(_wrapped(value))
         elif isinstance(value, type):
             self.add(value.__bases__)
             for name, member in vars(value).items():
@@ -179,30 +177,30 @@ class _Walk:
                     self.note(name)
                     self._add_shared(member, module)
         else:
-            self._open_function(value, module, is_given)
+            self._open_function(value, module)
 
-    def _open_function(self, function: FunctionType, module: str, is_given: bool) -> None:
+    def _open_function(self, function: FunctionType, module: str) -> None:
         code, names = _read(function.__code__), function.__globals__
         self.note(code.digest, [] if _is_ours(module) else list(map(_content, code.texts)))
         self.add((function.__defaults__, function.__kwdefaults__))
         for cell in function.__closure__ or ():
             with suppress(ValueError):  # not assigned yet
-                self._add_shared(cell.cell_contents, module, is_given)
+                self._add_shared(cell.cell_contents, module)
         for name, *attributes in code.chains:
             if name in names and name not in code.assigned and name not in ("__name__", "__file__"):
                 value = names[name]
                 while attributes and isinstance(value, ModuleType) and self._follows_module(value):
                     value = getattr(value, attributes.pop(0), None)
-                self._add_shared(value, module, is_given and function.__name__ == "<lambda>")
+                self._add_shared(value, module)
         self._add_imports(code, names.get("__package__"))
 
-    def _add_shared(self, value: Any, module: str, is_given: bool = False) -> None:
+    def _add_shared(self, value: Any, module: str) -> None:
         if isinstance(value, list | dict | set | deque) and (not value or id(value) in _scratch):
             _scratch[id(value)] = value
         elif isinstance(value, str) and _is_ours(module):
             self.note(value)  # such as the name of a result file, which the working folder may happen to hold
         else:
-            self.add(value, is_given)
+            self.add(value)
 
     def _add_imports(self, code: _Code, package: str | None) -> None:
         """A module that a function imports counts whole. Importing it to look closer could take long."""
@@ -235,6 +233,17 @@ class _Walk:
         return package not in sys.stdlib_module_names and (package in self.homes or not is_installed)
 
 
+def _packages_of(value: Any) -> Iterator[str]:
+    """Those of the classes and functions that the caller named. They are the user's, installed or not."""
+    if isinstance(value, tuple | list | dict):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from _packages_of(part)
+    elif isinstance(value, partial):
+        yield from _packages_of(value.func)
+    elif isinstance(value, type | FunctionType):
+        yield str(value.__module__).partition(".")[0]
+
+
 def _is_ours(module: str) -> bool:
     return module.partition(".")[0] == _OURS
 
@@ -245,7 +254,11 @@ def _wrapped(value: Any) -> tuple[Any, ...]:
         return value.fget, value.fset
     if isinstance(value, cached_property):
         return (value.func,)
-    return (value.__wrapped__,) if not isinstance(value, type) and hasattr(value, "__wrapped__") else ()
+    # Statically, as some objects answer for any name, and some raise.
+    is_wrapper = (
+        not isinstance(value, type) and inspect.getattr_static(value, "__wrapped__", None) is not None
+    )
+    return (value.__wrapped__,) if is_wrapper else ()
 
 
 def _content(path: str | os.PathLike) -> str | None:

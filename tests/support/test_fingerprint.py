@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+import torch
 
 from planner.support.fingerprint import fingerprint, methods_behind
 
@@ -132,3 +133,31 @@ def test_some_methods_of_a_class_bring_those_that_they_call():
         def other(self): ...
 
     assert list(methods_behind(Reader, "read")) == ["read", "parse"]
+
+
+def test_an_installed_library_counts_by_name_but_the_users_own_installed_package_is_followed(
+    tmp_path, monkeypatch
+):
+    (installed := tmp_path / "site-packages").mkdir()
+    monkeypatch.syspath_prepend(installed)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+
+    def version(number):
+        (installed / "theirs.py").write_text(f"class Thing:\n    size = {number}")
+        importlib.invalidate_caches()
+        kind = importlib.import_module("theirs").Thing
+        thing = kind()
+        found = fingerprint(partial(kind)), fingerprint(lambda: thing)
+        del sys.modules["theirs"]
+        return found
+
+    (named, used), (named_again, used_again) = version(1), version(2)
+    assert named != named_again and used == used_again
+
+
+def test_a_network_counts_by_its_weights():
+    network = torch.nn.Linear(2, 2)
+    before = fingerprint(lambda: network)
+    assert fingerprint(lambda: network) == before
+    torch.nn.init.zeros_(network.bias)
+    assert fingerprint(lambda: network) != before
