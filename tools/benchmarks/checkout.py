@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -12,15 +13,16 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.bench import Bench, spread_tokens
+from benchmarks.bench import DENSE_TOWN, Bench, data_options, spread_tokens
 from benchmarks.meters import run
-from benchmarks.scale import cache_of_links
+from benchmarks.scale import keys_of_links
 from benchmarks.simulation import untrained_checkpoint
 from benchmarks.table import Row, at_most, figure, gain
 from planner import Cache, NuPlan
 from planner.datasets.selection import Needs
 
 _HERE = Path(__file__).parents[2]
+_PLANNER = sys.executable, "-P", "-m", "planner"
 
 Turn = Callable[[], dict[str, Any]]
 """Does the work once, and gives its `seconds` and an `outcome` that both sides must agree on."""
@@ -30,7 +32,9 @@ def checkout(bench: Bench) -> Iterator[Row]:
     if bench.checkout is None:
         yield Row("an earlier checkout", "not run: give --checkout")
         return
-    sides, weights, cache = (_HERE, bench.checkout), untrained_checkpoint(bench), bench.cache
+    sides, weights, cache = (_HERE, bench.checkout), untrained_checkpoint(bench), bench.folder()
+    first_logs = ",".join(log.name for log in bench.dense.logs[: DENSE_TOWN.logs])
+    _cache(bench, cache, *data_options(bench.dense), f"scenario_filter.log_names={first_logs}")
 
     def in_turns(*served: tuple[Any, ...]) -> list[float]:
         with ExitStack() as stack:
@@ -85,19 +89,29 @@ def _importing(root: Path) -> dict[str, str]:
     return {"PYTHONPATH": os.pathsep.join([str(root), str(root / "tools")])}
 
 
+def _cache(bench: Bench, path: Path, *keys: str) -> None:
+    """By the earlier checkout, whose files both can read."""
+    command = *_PLANNER, "cache", *keys, f"cache.path={path}", f"output_dir={bench.folder()}"
+    run(command, _importing(bench.checkout or _HERE))
+
+
 def _start_up(bench: Bench, sides: Sequence[Path]) -> Row:
     path, source = bench.folder(), NuPlan(bench.dense.roots, bench.dense.map_index, trim_scenes=0)
-    options, _ = cache_of_links(bench, source, path, bench.scale)
+    _cache(bench, path, *(options := keys_of_links(bench, source, bench.scale)))
+    # Each side has a manifest of its own, as ours may raise its version.
+    paths = shutil.copytree(path, bench.folder() / "ours", copy_function=os.link), path
     trainer = "max_steps=1", "limit_val_batches=1", "accelerator=cpu", f"batch_size={bench.batch_size}"
-    command = sys.executable, "-P", "-m", "planner", "train", *options, *(f"trainer.{key}" for key in trainer)
+    command = *_PLANNER, "train", *options, *(f"trainer.{key}" for key in trainer)
 
-    def turn(root: Path) -> dict[str, Any]:
+    def turn(root: Path, cache: Path) -> dict[str, Any]:
         output = bench.folder()
-        seconds = run([*command, f"output_dir={output}"], _importing(root)).wall_s
+        seconds = run([*command, f"cache.path={cache}", f"output_dir={output}"], _importing(root)).wall_s
         summary = json.loads((output / "summary.json").read_text())
         return {"seconds": seconds, "outcome": [summary["cache"]["built"], summary["metrics"]["val/loss"]]}
 
-    ours, theirs = _median_turn([partial(turn, side) for side in sides], bench.repeats)
+    ours, theirs = _median_turn(
+        [partial(turn, *each) for each in zip(sides, paths, strict=True)], bench.repeats
+    )
     work = f"`train data.root=…` on {len(Cache(path)):,} cached samples, one step, wall clock"
     return at_most(work, "s", ours, 15)._replace(
         against=figure(theirs, "s"), ratio=figure(theirs / ours, "times")

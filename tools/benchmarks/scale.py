@@ -38,7 +38,7 @@ class Costs(NamedTuple):
 
 def scale(bench: Bench) -> Iterator[Row]:
     source = NuPlan(bench.dense.roots, bench.dense.map_index, trim_scenes=0)
-    cache_of_links(bench, source, bench.folder(), 1)  # compiles the kernels and stores the map
+    _cache(bench, source, bench.folder(), 1)  # compiles the kernels and stores the map
     small, large = (_costs(bench, source, count) for count in (max(bench.scale // 10, 2), bench.scale))
     sizes = f"{large.samples:,} samples against {small.samples:,}"
     for (work, unit), value in large.figures().items():
@@ -58,7 +58,7 @@ def scale(bench: Bench) -> Iterator[Row]:
 
 def _costs(bench: Bench, source: NuPlan, count: int) -> Costs:
     path = bench.folder()
-    _, caching = cache_of_links(bench, source, path, count)
+    caching = _cache(bench, source, path, count)
     train = (
         *("train", f"cache.path={path}", f"trainer.batch_size={bench.batch_size}", "trainer.accelerator=cpu"),
         *("trainer.loader_workers=2", "trainer.limit_val_batches=1"),
@@ -72,17 +72,16 @@ def _costs(bench: Bench, source: NuPlan, count: int) -> Costs:
     return costs
 
 
-def cache_of_links(bench: Bench, source: NuPlan, path: Path, count: int) -> tuple[list[str], Usage]:
-    """Caches `count` samples of newly linked logs, which are therefore indexed too. Also gives the keys."""
+def _cache(bench: Bench, source: NuPlan, path: Path, count: int) -> Usage:
+    keys = keys_of_links(bench, source, count)
+    return bench.command("cache", *keys, f"cache.path={path}", "workers=2", memory=True)
+
+
+def keys_of_links(bench: Bench, source: NuPlan, count: int) -> list[str]:
+    """Selects `count` samples of newly linked logs, which therefore have to be indexed too."""
     samples_a_log = len(select(source, None, SAMPLE)) / len(source.logs)
     dataset = linked(source, bench.folder(), math.ceil(count / samples_a_log))
-    keys = [
-        *data_options(dataset),
-        "data.trim_scenes=0",
-        f"scenario_filter.limit_total_scenarios={count}",
-        f"cache.path={path}",
-    ]
-    return keys, bench.command("cache", *keys, "workers=2", memory=True)
+    return [*data_options(dataset), "data.trim_scenes=0", f"scenario_filter.limit_total_scenarios={count}"]
 
 
 def _selection(bench: Bench, source: NuPlan) -> Iterator[Row]:
