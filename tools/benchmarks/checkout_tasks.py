@@ -60,7 +60,9 @@ def ml(root: str, maps: str, tokens: list[str], weights: str, scratch: str) -> T
     runs: list[Any] = []
 
     def drive(folder: str) -> None:
-        runs[:] = simulate(NuPlan(root, maps), {"ml": lambda: planner}, folder, scenario_filter=wanted)
+        runs[:] = simulate(
+            NuPlan(root, maps), {"ml": lambda: planner}, folder, scenario_filter=wanted, split="all"
+        )
 
     while True:
         seconds = cpu_seconds(partial(drive, tempfile.mkdtemp(dir=scratch)))
