@@ -3,10 +3,11 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from planner.cache.folder import MANIFEST, CacheFolder, Manifest
 from planner.cache.writer import Request
-from planner.datasets.dataset import Dataset, short_hash
+from planner.datasets.dataset import Dataset, file_digest, short_hash
 from planner.datasets.splits import Side
 from planner.features.feature_set import FeatureSet
 from planner.scene.lane_map import LaneMap
@@ -29,6 +30,7 @@ def claim(
     """Makes sure that the folder is a cache of these settings and this code, and records what is now in force."""
     kind, code = type(dataset).__name__, code_behind(dataset, features)
     sources = {request.log.name: request.source for request in requests}
+    paths = {request.log.name: str(request.log.path) for request in requests}
     with folder.lock(MANIFEST):
         if overwrite:
             folder.clear()
@@ -46,21 +48,29 @@ def claim(
         if changed := [
             name for name in sources if manifest.sources.get(name, sources[name]) != sources[name]
         ]:
+            for name in changed:
+                before, now = Path(manifest.paths.get(name, paths[name])), Path(paths[name])
+                if before.is_file() and file_digest(before) != file_digest(now):
+                    raise InputError(
+                        f"{now}: cache.path={folder.path} holds another log of this name, {before}. "
+                        "Rename one, or choose another cache.path."
+                    )
             log.warning(
                 "Caching anew, since the log, its map or its split has changed: %s.", some_of(changed)
             )
-        # The first draw holds for life. A splitter or a layout may still overrule it.
-        drawn_before = {
-            name: manifest.sides[name]
-            for name in sides
-            if sides[name].by == "draw" and name in manifest.sides
+        # What was decided holds for life, except that a draw gives way, and a log that moves takes its new side.
+        kept = {
+            name: before
+            for name, before in manifest.sides.items()
+            if name in sides and (sides[name].by == "draw" or (before.by == "splitter" and before.name))
         }
         folder.write_manifest(
             replace(
                 manifest,
                 sources=manifest.sources | sources,
-                sides=manifest.sides | dict(sides) | drawn_before,
+                sides=manifest.sides | dict(sides) | kept,
                 datasets=manifest.datasets | dict.fromkeys(sources, kind),
+                paths=manifest.paths | paths,
                 code=manifest.code | {kind: code},
             )
         )

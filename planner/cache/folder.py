@@ -20,6 +20,7 @@ _MANIFEST_KEYS = {
     "sides": dict,
     "datasets": dict,
     "code": dict,
+    "paths": dict,
 }
 _FILE_NAME = re.compile(r"(shard|map)-[0-9a-f]{16}\.npz")
 MANIFEST = "manifest.json"
@@ -35,6 +36,7 @@ class Manifest:
     sides: dict[str, Side] = field(default_factory=dict)
     datasets: dict[str, str] = field(default_factory=dict)  # by log name, the reader's class
     code: dict[str, str] = field(default_factory=dict)  # by that class, a fingerprint
+    paths: dict[str, str] = field(default_factory=dict)  # by log name, to tell a changed log from a namesake
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,10 @@ class CacheFolder:
         return replace(manifest, sides={name: Side(*side) for name, side in manifest.sides.items()})
 
     def write_manifest(self, manifest: Manifest) -> None:
-        by_log = {key: dict(sorted(vars(manifest)[key].items())) for key in ("sources", "sides", "datasets")}
+        by_log = {
+            key: dict(sorted(vars(manifest)[key].items()))
+            for key in ("sources", "sides", "datasets", "paths")
+        }
         heading = {
             "format": _FORMAT,
             "version": _VERSION,

@@ -35,7 +35,9 @@ class Options(DataOptions):
         "or your own as file.py:Name. Among several, planner.key sets all that have it and planner.NAME.key one",
         lambda: {name: planner_class(name) for name in PLANNERS},
     )
-    resume: bool = option(False, "continue the run of a planner of your own, whose files have not changed")
+    resume: bool = option(
+        False, "continue the run of a planner or metric of your own, whose files have not changed"
+    )
     mode: tuple[Mode, ...] = option(("nonreactive",), "open_loop, nonreactive or reactive")
     controller: Literal["lqr", "perfect"] = option("lqr", "how the ego follows its plan in closed loop")
     lqr: LQR = field(default_factory=LQR)

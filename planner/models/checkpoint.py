@@ -57,6 +57,13 @@ class Trained:
     training_logs: Sequence[str]
     features: dict[str, Any]  # the settings as they were stored
     provenance: dict[str, Any] = field(default_factory=dict)  # see docs/formats.md
+    model_code: str | None = None  # as it is loaded now
+
+    def __post_init__(self) -> None:
+        # The model carries these into whatever planner holds it.
+        vars(self.model).update(
+            training_logs=self.training_logs, drawn_split=self.provenance.get("drawn_split")
+        )
 
     def require_same_code(self, path: str | Path, key: str) -> None:
         """Refuses weights whose features or network are now computed by other code of the user's."""
@@ -64,13 +71,20 @@ class Trained:
         changed = [
             one["name"] for one, other in zip(self.features["extra"], now, strict=True) if one != other
         ]
-        if self.provenance.get("model", code := model_code(type(self.model))) != code:
+        if not changed and self.provenance.get("builders", code := builder_code(self.model.features)) != code:
+            changed = [one["name"] for one in now]
+        if self.provenance.get("model", self.model_code) != self.model_code:
             changed.append(self.description["name"])
         if changed:
             raise InputError(
                 f"{path}: the code of {some_of(changed)} has changed since it was trained. "
                 f"Train it again, or if the change does no harm, add {key}=true."
             )
+
+
+def builder_code(features: FeatureSet) -> list[str]:
+    """What a cache of version 1 does not tell: it recorded the source of each class alone."""
+    return [builder["code"] for builder in features.settings()["extra"]]
 
 
 def model_code(kind: type[Model]) -> str:
@@ -113,12 +127,13 @@ def _read(path: Path, devkit_features: Mapping[str, Any]) -> Trained:
         raise InputError(f"{path}: a checkpoint, but not of a planning model ({error!r}).") from error
     kind = MODELS.get(name) or imported_subclass(Model, name, path)
     features = stored_features(feature_settings, path, with_extra=True)
+    code = model_code(kind)  # before building it fills any memo
     try:
         model = build_model(kind, features, settings)
     except InputError as error:
         raise InputError(f"{path}: its model cannot be built. {error}") from error
     load_weights(model, checkpoint["model"], path)
-    return Trained(model.eval(), description, training_logs, feature_settings, provenance)
+    return Trained(model.eval(), description, training_logs, feature_settings, provenance, code)
 
 
 def load_model(path: str | Path, accept_changed_code: bool = False) -> Model:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Set
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -71,9 +72,15 @@ def build_cache(
     """Adds to the cache at `path` the selected samples that it lacks. `overwrite` empties it first."""
     features, workers, split = features or DefaultFeatures(), workers or Workers(), as_split(split)
     folder = CacheFolder(Path(path).expanduser().absolute())
-    earlier = None if overwrite else folder
-    selection = select_samples(dataset, earlier, features, scenario_filter, split, seed, workers)
-    sides = sides_of(layout_of(dataset), split, earlier.sides() if earlier else {})
+    decided = {}
+    with suppress(InputError):  # overwrite mends a damaged manifest, and else `fill` reports it
+        decided = {
+            name: side for name, side in folder.sides().items() if not overwrite or side.by == "splitter"
+        }
+    selection = select_samples(
+        dataset, None if overwrite else folder, features, scenario_filter, split, seed, workers
+    )
+    sides = sides_of(layout_of(dataset), split, decided)
     return fill_cache(folder, selection, features, sides, workers, overwrite=overwrite, recheck=True)
 
 

@@ -32,7 +32,8 @@ def provenance_so_far(runner: Trainer) -> dict[str, Any] | None:
         for name in (LAST, PREVIOUS):
             with suppress(InputError):  # the trainer will say why
                 metadata = load_checkpoint(runner.output_dir / "checkpoints" / name)["metadata"]
-                return dict(metadata.get(PROVENANCE, {"as_first_released": True}))
+                provenance = metadata.get(PROVENANCE, {"as_first_released": True})
+                return {**provenance, "val": metadata.get("samples", {}).get("val")}
     return None
 
 

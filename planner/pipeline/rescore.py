@@ -5,16 +5,21 @@ from pathlib import Path
 
 from planner.pipeline.naming import Metrics, named_metrics
 from planner.pipeline.records import RecordFile, Scored, save_records
-from planner.pipeline.run import Run, rollout_path
+from planner.pipeline.run import SCORING_CODE, Run, rollout_path
 from planner.pipeline.run_folder import Coverage, RunFolder, locked
 from planner.scoring.score import score_rollout
+from planner.support.fingerprint import fingerprint
 from planner.support.progress import progress
 
 
 def rescore(run: Run | str | Path, *, metrics: Metrics = ()) -> Run:
     """Updates a finished run in place. `metrics` add columns; those of other names are kept as they are."""
     run, custom = Run.open(run.path if isinstance(run, Run) else run), named_metrics(metrics)
-    folder = RunFolder(run.path, run.planner, run.mode, run.settings)
+    folder = RunFolder(
+        run.path, run.planner, run.mode, run.settings | {SCORING_CODE: fingerprint(score_rollout)}
+    )
+    if custom:
+        folder.settings["metrics"] = fingerprint(run.settings.get("metrics"), custom)
 
     def is_kept(column: str) -> bool:
         return not any(column == name or column.startswith(f"{name}/") for name in custom)
@@ -36,9 +41,13 @@ def rescore(run: Run | str | Path, *, metrics: Metrics = ()) -> Run:
         paths = [
             rollout_path(run.path, name) for name in sorted(set(run.scores["file"].to_pylist()) - {None})
         ]
+        replace(
+            folder, settings=folder.settings | {SCORING_CODE: None}
+        ).write_manifest()  # a mix, until the end
         with progress("Scoring", run.summary["scored"]) as advance:
             for path in paths:
                 file = RecordFile(path)
                 save_records(path, [rescored(file, index) for index in range(len(file.records))])
                 advance(len(file.records))
+        folder.write_manifest()
         return folder.finish(failures, coverage, None)

@@ -27,6 +27,7 @@ HISTORY = "metrics.jsonl"  # marks a folder as a training's, even before that ha
 # The text columns of scores.parquet, which come before and after its numbers.
 NAME_COLUMNS = ("scenario", "log_name", "scenario_type", "planner", "mode")
 REMARK_COLUMNS = ("reason", "notes", "error", "file")
+SCORING_CODE = "scoring code"  # among the settings of a run
 DRAWN_SPLIT = "A draw chose the model's training logs, so those of a benchmark may be among them"
 
 

@@ -98,7 +98,7 @@ class RunFolder:
                 )
             if not may_continue:
                 raise InputError(
-                    f"output_dir={self.path}: holds scores of {self.planner}, which may have read files that have "
+                    f"output_dir={self.path}: holds scores of {self.planner}, whose code may read files that have "
                     "changed since. Choose another output_dir, or if none has, continue with resume=true."
                 )
         elif taken := [name for name in _RESULTS if (self.path / name).exists()]:
@@ -106,12 +106,15 @@ class RunFolder:
                 f"output_dir={self.path}: holds other results ({', '.join(taken)}). Choose another folder."
             )
 
+    def write_manifest(self) -> None:
+        manifest = {"format": "planner run", "version": FORMAT_VERSION, "planner": self.planner}
+        write_json(self.path / MANIFEST, manifest | {"mode": self.mode, "settings": self.settings})
+
     def start(self) -> set[Key]:
         """Begins or continues the run, and returns the scenarios that are done."""
-        manifest = {"format": "planner run", "version": FORMAT_VERSION, "planner": self.planner}
         if not self.files():
             (self.path / SUMMARY).unlink(missing_ok=True)  # of an attempt that scored nothing
-        write_json(self.path / MANIFEST, manifest | {"mode": self.mode, "settings": self.settings})
+        self.write_manifest()
         for folder in (ROLLOUTS, MAPS):
             for leftover in (self.path / folder).glob(f".*{PARTIAL_SUFFIX}"):
                 leftover.unlink(missing_ok=True)

@@ -7,8 +7,9 @@ from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import cache
+from inspect import getattr_static
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from planner.datasets.dataset import Dataset, Scenario, file_digest, short_hash
 from planner.datasets.filter import ScenarioFilter
@@ -16,7 +17,7 @@ from planner.datasets.selection import Needs, Selection, select
 from planner.datasets.splits import Split, SplitName
 from planner.pipeline.dispatch import execute
 from planner.pipeline.naming import Metrics, Planners, is_built_in, named_metrics, named_planners
-from planner.pipeline.run import Failure, Run
+from planner.pipeline.run import SCORING_CODE, Failure, Run
 from planner.pipeline.run_folder import Coverage, RunFolder, check_parent, list_runs, locked
 from planner.pipeline.tasks import Simulator, Work, build_drivers
 from planner.scoring.rollout import MODES, OPEN_LOOP_HORIZON_S, Mode
@@ -25,7 +26,7 @@ from planner.simulation import TIME_LIMIT_S, Controller, Driver, Episode, Traffi
 from planner.simulation.controller import gains_of
 from planner.support.errors import InputError, did_you_mean, some_of
 from planner.support.files import exists
-from planner.support.fingerprint import fingerprint
+from planner.support.fingerprint import fingerprint, reachable
 from planner.support.progress import progress
 from planner.support.settings import require
 from planner.support.workers import Workers
@@ -42,6 +43,7 @@ class _Job:
     folder: RunFolder
     driver: Driver
     selection: Selection
+    training: "_Training"
 
 
 def simulate(
@@ -70,7 +72,7 @@ def simulate(
     Logs that any of the planners was trained on are left out, unless `split` is "all" or "train".
 
     Called again with the same arguments and code, it runs only the scenarios that have no score yet. For a planner
-    of your own that takes `resume`, since it may read files that have changed.
+    or a metric of your own that takes `resume`, since it may read files that have changed.
     """
     factories, custom, modes = named_planners(planners), named_metrics(metrics), _checked_modes(modes)
     root, workers, traffic = (
@@ -87,8 +89,10 @@ def simulate(
     drivers = build_drivers(factories, workers, time_limit_s)
     identities = {name: fingerprint(given[name], _network_code(drivers[name])) for name in drivers}
     reader = [dataset.code_of(method) for method in ("frames", "read", "parse_map")]
-    code = fingerprint(run_episodes, Episode, score_rollout, reader, getattr(dataset, "vehicle", None))
-    learnt = set().union(*map(_training_logs, drivers.values()))
+    code = fingerprint(run_episodes, Episode, reader, getattr(dataset, "vehicle", None))
+    scoring = fingerprint(score_rollout)
+    trainings = {name: _training_of(driver) for name, driver in drivers.items()}
+    learnt = set().union(*(training.logs for training in trainings.values()))
     several = len(drivers) * len(modes) > 1
 
     @cache
@@ -107,7 +111,8 @@ def simulate(
                 selection.require_maps(f"mode={mode}")
             checkpoint = _checkpoint_of(driver)
             settings = {
-                "simulation, scoring or reader code": code,
+                "simulation or reader code": code,
+                SCORING_CODE: scoring,
                 "planner settings or code": identities[name],
                 "checkpoint": checkpoint and {"file": file_digest(checkpoint)},
                 "controller": fingerprint(gains) if mode != "open_loop" else None,
@@ -116,7 +121,9 @@ def simulate(
                 "seed": seed,
             }
             path = root / folder_name / mode if several else root
-            jobs.append(_Job(RunFolder(path, name, mode, settings | sources), driver, selection))
+            jobs.append(
+                _Job(RunFolder(path, name, mode, settings | sources), driver, selection, trainings[name])
+            )
 
     with ExitStack() as stack:
         stack.enter_context(locked(root))
@@ -125,7 +132,7 @@ def simulate(
         for job in jobs:
             if several:
                 stack.enter_context(locked(job.folder.path))
-            job.folder.check(may_continue=resume or is_built_in(job.driver.factory))
+            job.folder.check(may_continue=resume or (is_built_in(job.driver.factory) and not custom))
         work = _start(jobs)
         with progress("Simulating", sum(len(item.runs) for item in work)) as advance:
             simulator = Simulator(
@@ -169,8 +176,26 @@ def _network_code(driver: Driver) -> str | None:
     return fingerprint(type(model), model.features) if is_built_in(driver.factory) and model else None
 
 
-def _training_logs(driver: Driver) -> set[str]:
-    return set(getattr(driver.planner, "training_logs", None) or ())
+class _Training(NamedTuple):
+    logs: set[str]
+    is_drawn: bool
+
+
+def _training_of(driver: Driver) -> _Training:
+    """What the planner says that it was trained on, and any loaded checkpoint that it holds or uses."""
+    held = [
+        driver.planner,
+        *(part for part in reachable(driver.planner) if getattr_static(part, "training_logs", None)),
+    ]
+    return _Training(
+        {
+            name
+            for part in held
+            if not isinstance(part, type)
+            for name in getattr(part, "training_logs", None) or ()
+        },
+        any(getattr_static(part, "drawn_split", False) for part in held),
+    )
 
 
 def _folder_names(planners: Iterable[str]) -> list[str]:
@@ -213,7 +238,7 @@ def _start(jobs: Sequence[_Job]) -> list[Work]:
 
 
 def _coverage(job: _Job) -> Coverage:
-    selection, trained_on = job.selection, _training_logs(job.driver)
+    selection, trained_on = job.selection, job.training.logs
     shared = sorted(trained_on & {drive.entry.log.name for drive, _ in selection.by_drive()})
     return Coverage(
         selection.skipped,
@@ -221,7 +246,7 @@ def _coverage(job: _Job) -> Coverage:
         selection.missing_logs,
         selection.failures,
         shared,
-        bool(getattr(job.driver.planner, "drawn_split", False)),
+        job.training.is_drawn,
     )
 
 

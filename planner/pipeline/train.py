@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, is_dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -19,6 +20,7 @@ from planner.features.feature_set import Augmentation, FeatureSet
 from planner.models.checkpoint import (
     PROVENANCE,
     build_model,
+    builder_code,
     describe_model,
     load_trained,
     model_class,
@@ -131,7 +133,16 @@ def train(
     as_begun = so_far.get("as_first_released", False)  # it keeps that release's split and augmentation
     learnt = start.training_logs if start else ()
     if as_begun:
-        train_rows, val_rows, is_drawn = split_as_begun(cache.contents, rows, split, seed)
+
+        def validated_on(rows: np.ndarray) -> bool:
+            digest = (
+                CachedSamples(cache, some_rows(rows, sampling.val_fraction, seed)).digest()
+                if len(rows)
+                else None
+            )
+            return bool(digest == so_far["val"])
+
+        train_rows, val_rows, is_drawn = split_as_begun(cache.contents, rows, split, seed, validated_on)
     else:
         named = (scenario_filter and scenario_filter.log_names) or ()
         span_s = cache.features.lookback_s + cache.features.future_s
@@ -165,6 +176,12 @@ def train(
         network = build_model(kind, model_features, description["settings"])
     if start:
         load_weights(network, start.model.state_dict(), Path(str(start_from)))
+    provenance: dict[str, Any] = {**code, "drawn_split": is_drawn, "as_first_released": as_begun}
+    if any("arguments" not in builder for builder in cache.settings["extra"]):
+        with suppress(InputError):  # they need not be imported to train on the cache
+            provenance["builders"] = builder_code(
+                stored_features(cache.settings, cache.path, with_extra=True)
+            )
     metadata = {
         "model": description,
         "features": cache.settings,
@@ -172,7 +189,7 @@ def train(
         "samples": {"train": train_samples.digest(), "val": val_samples.digest(), **asdict(sampling)},
         "losses": {name: weight for name, (weight, _) in terms.items()},
         "augmentation": asdict(varied) if is_dataclass(varied) else varied and type(varied).__name__,
-        PROVENANCE: code | {"drawn_split": is_drawn, "as_first_released": as_begun},
+        PROVENANCE: provenance,
     }
     driving_test = practice = None
     if dataset is not None and closed_loop.scenarios:

@@ -1,7 +1,7 @@
 """Which of a cache's samples train, and which validate."""
 
 import logging
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -88,9 +88,30 @@ def _by_time(contents: Contents, rows: np.ndarray, gap_s: float | None) -> tuple
     return np.sort(train), np.sort(val)
 
 
-def split_as_begun(contents: Contents, rows: np.ndarray, split: Split, seed: int) -> TrainingSplit:
-    """The split of a training whose checkpoints record none. It was made among the selected logs, by `seed`."""
+def split_as_begun(
+    contents: Contents, rows: np.ndarray, split: Split, seed: int, validated_on: Callable[[np.ndarray], bool]
+) -> TrainingSplit:
+    """The split of a training that the first release began: made among the selected logs, by `seed`.
+
+    That release knew fewer folder names, so the layout may not have been what it is now.
+    """
     hints = {name: contents.log_splits[name] for name in logs_among(contents, rows)}
+    found = [
+        _first_split(
+            contents,
+            rows,
+            {name: None if hint in unknown else hint for name, hint in hints.items()},
+            split,
+            seed,
+        )
+        for unknown in ((), ("test",), ("val",), ("val", "test"))
+    ]
+    return next((each for each in found if validated_on(each.val)), found[0])
+
+
+def _first_split(
+    contents: Contents, rows: np.ndarray, hints: Mapping[str, str | None], split: Split, seed: int
+) -> TrainingSplit:
     sides, is_drawn = sides_of(hints, split), False
     train, val = ({name for name in hints if sides[name].name == side} for side in ("train", "val"))
     if split.splitter:
@@ -100,6 +121,6 @@ def split_as_begun(contents: Contents, rows: np.ndarray, split: Split, seed: int
         val, is_drawn = draw(pool, seed), True
         train = pool - val
     train_rows, val_rows = (rows[contents.in_logs(side)[rows]] for side in (train, val))
-    if not val:
+    if not val and len(train_rows) > 1:
         train_rows, val_rows = _by_time(contents, train_rows, None)
     return TrainingSplit(train_rows, val_rows, is_drawn)

@@ -78,4 +78,3 @@ class MLPlanner(NetworkPlanner):
         super().__init__(trained.model.to("cuda" if on_gpu else "cpu"))
         self.device = device  # as asked for, since a worker may find GPUs where this process has none
         self.checkpoint, self.training_logs = Path(checkpoint).expanduser(), trained.training_logs
-        self.drawn_split = bool(trained.provenance.get("drawn_split"))

@@ -33,11 +33,20 @@ _scratch: dict[int, Any] = {}
 
 def fingerprint(*values: Any, with_ours: bool = True) -> str:
     """16 hex digits, the same in any process. Without `with_ours`, planner's own code counts as a library."""
+    return _walk(values, with_ours).digest.hexdigest()[:16]
+
+
+def reachable(*values: Any) -> list[Any]:
+    """The objects that these hold, or that the user's code in them refers to."""
+    return [value for _, value in _walk(values, with_ours=False).seen.values()]
+
+
+def _walk(values: tuple[Any, ...], with_ours: bool) -> "_Walk":
     walk = _Walk(with_ours, set(_packages_of(values)))
     walk.add(values)
     while walk.waiting:
         walk.open(walk.waiting.popleft())
-    return walk.digest.hexdigest()[:16]
+    return walk
 
 
 def methods_behind(kind: type, *names: str) -> dict[str, Any]:
@@ -74,7 +83,10 @@ def _read(code: CodeType) -> _Code:
     read = _Code("", [], [], [], [], [])
     in_chain, constants = False, [None, None]
     for step in dis.get_instructions(code):
-        name, value = step.opname, step.argval
+        name, value = (
+            step.opname,
+            code.co_consts[step.arg or 0] if step.opcode in dis.hasconst else step.argval,
+        )
         if name in ("NOP", "EXTENDED_ARG"):
             continue
         if isinstance(value, CodeType):
@@ -141,7 +153,11 @@ class _Walk:
         elif isinstance(value, type | FunctionType):
             self._open_definition(value)
         else:
-            self.add(self._parts(value))
+            try:
+                parts = self._parts(value)
+            except Exception:  # it cannot be taken apart, as a lock or an open file cannot
+                parts = type(value), _without_address(value)
+            self.add(parts)
 
     def _parts(self, value: Any) -> Any:
         if isinstance(value, Mapping):
@@ -157,22 +173,26 @@ class _Walk:
         if functions := _wrapped(value):  # its own state, such as a cache, changes as it runs
             return functions
         if hasattr(type(value), "detach") and hasattr(type(value), "cpu"):  # a torch tensor
-            value = value.detach().cpu().double().numpy()
+            value = value.detach().cpu().to_dense().double().numpy()
         if isinstance(value, np.ndarray):
             content = value.tolist() if value.dtype.hasobject else hashlib.sha256(value.tobytes()).digest()
             return value.shape, str(value.dtype), content
         slots = [name for base in type(value).__mro__ for name in vars(base).get("__slots__", ())]
         state = getattr(value, "__dict__", {}) | {name: getattr(value, name, None) for name in slots}
-        return type(value), tuple(state.items()) or _without_address(value)
+        is_plain = state and type(value).__reduce__ is object.__reduce__
+        parts = tuple(state.items()) if is_plain else value.__reduce_ex__(2)
+        return type(value), parts if is_plain or isinstance(parts, str) else parts[1:3]
 
     def _open_definition(self, value: type | FunctionType) -> None:
         module = str(value.__module__ if isinstance(value, type) else value.__globals__.get("__name__"))
         self.note(value.__name__)
         if not self._follows(module, getattr(sys.modules.get(module), "__file__", None)):
             self.add(_wrapped(value))
+            if isinstance(value, FunctionType):
+                self.add(vars(value).get("registry"))  # of singledispatch
         elif isinstance(value, type):
             self.add(value.__bases__)
-            for name, member in vars(value).items():
+            for name, member in sorted(vars(value).items()):  # pickling a class reorders them
                 if isinstance(member, FunctionType) or not re.fullmatch(r"__\w+__|_abc_impl", name):
                     self.note(name)
                     self._add_shared(member, module)
@@ -181,7 +201,9 @@ class _Walk:
 
     def _open_function(self, function: FunctionType, module: str) -> None:
         code, names = _read(function.__code__), function.__globals__
-        self.note(code.digest, [] if _is_ours(module) else list(map(_content, code.texts)))
+        self.note(code.digest)
+        here = Path(function.__code__.co_filename).parent
+        folders = [Path(), here]  # where the names of files in its code may lead
         self.add((function.__defaults__, function.__kwdefaults__))
         for cell in function.__closure__ or ():
             with suppress(ValueError):  # not assigned yet
@@ -191,7 +213,13 @@ class _Walk:
                 value = names[name]
                 while attributes and isinstance(value, ModuleType) and self._follows_module(value):
                     value = getattr(value, attributes.pop(0), None)
+                if isinstance(value, str | os.PathLike) and not _is_ours(module) and os.path.isdir(value):  # noqa: PTH112
+                    folders.append(folder := Path(value))
+                    if folder.is_relative_to(here) or here.is_relative_to(folder):
+                        value = "beside the code", os.path.relpath(folder, here)  # so that both may move
                 self._add_shared(value, module)
+        if not _is_ours(module):
+            self.note(sorted({_content(folder / text) or "" for folder in folders for text in code.texts}))
         self._add_imports(code, names.get("__package__"))
 
     def _add_shared(self, value: Any, module: str) -> None:

@@ -20,10 +20,13 @@ from planner import (
     TownConfig,
     generate_town,
     load_episodes,
+    load_model,
+    simulate,
 )
 from planner.datasets.selection import Needs, select
 from planner.datasets.tokens import token_text
 from planner.pipeline import train as training
+from planner.planners.simple import SimplePlanner
 from planner.trainer import load_checkpoint
 
 QUICK = (
@@ -85,6 +88,22 @@ def test_the_sides_of_a_splitter_stay_with_the_cache_even_for_logs_that_come_lat
     two = f"scenario_filter.log_names={','.join(names[:2])}"
     assert cli("cache", f"data.root={town_root}", "data.splitter=s.yaml", two, *SOME)[0] == 0
     assert train("a") == train("b", f"data.root={town_root}", *SOME) == train("c") == (names[:1], names[1:2])
+    Path("t.yaml").write_text(json.dumps({"log_splits": {"train": names[1:], "val": names[:1]}}))
+    assert train("other", f"data.root={town_root}", "data.splitter=t.yaml", *SOME) == (names[1:], names[:1])
+    assert train("d") == (names[:1], names[1:2])
+    assert cli("cache", f"data.root={town_root}", "cache.overwrite=true", *SOME)[0] == 0
+    assert train("e") == (names[:1], names[1:2])
+
+
+def test_a_checkpoint_inside_ones_own_planner_is_not_scored_on_its_training_logs(town, checkpoint, tmp_path):
+    class Mine(SimplePlanner):
+        def __init__(self):
+            super().__init__()
+            self.parts = {"network": load_model(checkpoint)}
+
+    (run,) = simulate(town, Mine, tmp_path, scenario_filter=ScenarioFilter(limit_total_scenarios=6))
+    learnt = load_checkpoint(checkpoint)["metadata"]["training_logs"]
+    assert not set(run.scores["log_name"].to_pylist()) & set(learnt) and run.summary["drawn_split"]
 
 
 def test_held_out_logs_are_trained_on_only_when_named(cli, train, laid_out, names):

@@ -1,6 +1,7 @@
 """No command deletes or replaces what it did not write, or what it cannot prove damaged."""
 
 import errno
+import shutil
 from pathlib import Path
 
 import pyarrow as pa
@@ -51,6 +52,13 @@ def test_a_lost_map_costs_no_sample(cli, town_root, full):
     next(Path("cache").glob("map-*")).unlink()
     assert cli("cache", f"data.root={town_root}", *TWO)[0] == 0
     assert len(Cache("cache")) >= 60
+
+
+def test_a_namesake_from_another_root_does_not_replace_a_logs_samples(cli, town, town_root, full):
+    Path("other").mkdir()
+    shutil.copy(town.logs[1].path, f"other/{town.logs[0].name}.db")
+    status, printed = cli("cache", "data.root=other", f"data.maps={town_root / 'maps'}", *TWO)
+    assert (status, files("cache")) == (2, full) and "holds another log of this name" in printed
 
 
 def test_samples_without_maps_do_not_replace_or_join_those_with(cli, town_root, full, checkpoint):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from planner import Cache, InputError, NuPlan, Run, ScenarioFilter, build_cache, load_model, simulate
+from planner import Cache, InputError, NuPlan, Run, ScenarioFilter, build_cache, load_model, rescore, simulate
 from planner.datasets.nuplan import log as nuplan_log
 from planner.scoring import comfort
 from planner.trainer import load_checkpoint
@@ -65,8 +65,20 @@ def test_a_run_is_not_continued_by_other_scoring_code(town, tmp_path, monkeypatc
         simulate(town, "simple", tmp_path, scenario_filter=ONE)
     limit = next(name for name, value in vars(comfort).items() if name.isupper() and name != "X")
     monkeypatch.setattr(comfort, limit, 123.0)
-    with pytest.raises(InputError, match="differs in its simulation, scoring or reader code"):
+    with pytest.raises(InputError, match="scoring code"):
         simulate(town, "simple", tmp_path, scenario_filter=ONE)
+    rescore(tmp_path)
+    monkeypatch.undo()
+    with pytest.raises(InputError, match="scoring code"):
+        simulate(town, "simple", tmp_path, scenario_filter=ONE)
+
+
+def test_a_model_that_fills_a_memo_as_it_is_built_is_not_taken_for_changed(cli, own, trained):
+    own.edit("mine.py", "class Small(Model):", "MEMO = {}\n\nclass Small(Model):")
+    own.edit("mine.py", "        self.layer =", "        MEMO['built'] = 1\n        self.layer =")
+    assert cli(*trained, "output_dir=memo")[0] == 0
+    own.forget()
+    assert cli("test", "checkpoint=memo/checkpoints/best.pt", f"plugins={own.folder / 'mine.py'}")[0] == 0
 
 
 @pytest.mark.parametrize("edit", [("SCALE = 1.0", "SCALE = 2.0"), ("value * SCALE", "value + SCALE")])

@@ -161,3 +161,49 @@ def test_a_network_counts_by_its_weights():
     assert fingerprint(lambda: network) == before
     torch.nn.init.zeros_(network.bias)
     assert fingerprint(lambda: network) != before
+
+
+def defined(source, file):
+    file.parent.mkdir(exist_ok=True)
+    exec(
+        compile(f"from pathlib import Path\nimport numpy as np\n{source}", file, "exec"),
+        names := {"__file__": str(file)},
+    )
+    return names["f"]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "def f(x): return x.clip(at{}=5)",
+        "RANDOM = np.random.default_rng({})\ndef f(): return RANDOM",
+        "from scipy.spatial import KDTree\nTREE = KDTree([[{}]])\ndef f(): return TREE",
+        "import shapely\nLINE = shapely.LineString([(i, 0) for i in range(99)] + [({}, 1)])\ndef f(): return LINE",
+        "import threading\nHELD = threading.Lock(), {}\ndef f(): return HELD",
+        "import functools\nf = functools.singledispatch(len)\nf.register(int, lambda _: {})",
+    ],
+)
+def test_edits_that_are_easily_missed(tmp_path, source):
+    first, again, edited = (fingerprint([defined(source.format(v), tmp_path / "a.py")]) for v in (1, 1, 2))
+    assert first == again != edited
+
+
+@pytest.mark.parametrize("folder", ["Path(__file__).parent", "HERE"])
+def test_a_file_beside_the_code_counts_and_the_place_of_both_does_not(tmp_path, folder):
+    def at(place, content):
+        function = defined(
+            f"HERE = Path(__file__).parent\ndef f(): return {folder} / 't.npy'", tmp_path / place / "a.py"
+        )
+        (tmp_path / place / "t.npy").write_text(content)
+        return fingerprint(function)
+
+    assert at("here", "1") == at("there", "1") != at("there", "2")
+
+
+def test_a_class_of_the_main_script_is_the_same_in_a_worker():
+    script = (
+        "from planner import Workers; from planner.support.fingerprint import fingerprint\n"
+        "class Mine:\n def z(self): return 1\n def a(self): return 2\n"
+        "print({found for _, found in Workers(2).run(fingerprint, [Mine] * 2)} == {fingerprint(Mine)})"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "True\n"
