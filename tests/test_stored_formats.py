@@ -58,3 +58,28 @@ def test_a_training_that_recorded_no_split_resumes_on_the_one_that_its_seed_drew
     torch.save(checkpoint, path)
     assert fit("old", 2, seed=1).val_logs == fit("old", 3, seed=1).val_logs == begun.val_logs
     assert fit("new", 1, seed=1).val_logs != begun.val_logs
+
+
+def test_such_a_training_also_resumes_where_a_folder_is_only_now_known_to_be_held_out(
+    town, town_root, tmp_path
+):
+    for log, folder in zip(town.logs, ("a", "b", "a"), strict=True):
+        (tmp_path / "data" / folder).mkdir(parents=True, exist_ok=True)
+        shutil.copy(log.path, tmp_path / "data" / folder)
+
+    def fit(steps):
+        return planner.train(
+            tmp_path / "cache",
+            tmp_path / "run",
+            dataset=planner.NuPlan(tmp_path / "data", town_root / "maps"),
+            scenario_filter=planner.ScenarioFilter(limit_total_scenarios=30),
+            model_settings={"width": 8},
+            trainer=TrainerConfig(max_steps=steps, batch_size=2, resume=True),
+        )
+
+    begun, checkpoint = fit(1), torch.load(path := tmp_path / "run/checkpoints/last.pt")
+    del checkpoint["metadata"]["_provenance"]
+    torch.save(checkpoint, path)
+    for old, new in (("a", "train_boston"), ("b", "test_boston")):
+        (tmp_path / "data" / old).rename(tmp_path / "data" / new)
+    assert len(begun.train_logs) == 2 and fit(2).train_logs == begun.train_logs

@@ -63,8 +63,8 @@ def test_a_planner_that_scored_nothing_can_be_mended_and_run_again(cli, data, ow
 def test_a_run_is_not_continued_by_other_scoring_code(town, tmp_path, monkeypatch):
     for _ in range(2):
         simulate(town, "simple", tmp_path, scenario_filter=ONE)
-    limit = next(name for name, value in vars(comfort).items() if name.isupper() and name != "X")
-    monkeypatch.setattr(comfort, limit, 123.0)
+    name, (low, high) = next(iter(comfort.COMFORT_BOUNDS.items()))
+    monkeypatch.setitem(comfort.COMFORT_BOUNDS, name, (low, high + 1))
     with pytest.raises(InputError, match="scoring code"):
         simulate(town, "simple", tmp_path, scenario_filter=ONE)
     rescore(tmp_path)
