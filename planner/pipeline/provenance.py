@@ -33,7 +33,10 @@ def provenance_so_far(runner: Trainer) -> dict[str, Any] | None:
             with suppress(InputError):  # the trainer will say why
                 metadata = load_checkpoint(runner.output_dir / "checkpoints" / name)["metadata"]
                 provenance = metadata.get(PROVENANCE, {"as_first_released": True})
-                return {**provenance, "val": metadata.get("samples", {}).get("val")}
+                return {
+                    **provenance,
+                    "digests": [metadata.get("samples", {}).get(side) for side in ("train", "val")],
+                }
     return None
 
 

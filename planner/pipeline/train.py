@@ -36,7 +36,7 @@ from planner.pipeline.rollouts import MixedSamples, Practice, RolloutTraining
 from planner.pipeline.run import DRAWN_SPLIT
 from planner.pipeline.samples import Source, samples_to_test, samples_to_train
 from planner.pipeline.sampling import Sampling, logs_among, some_rows
-from planner.pipeline.training_split import split_as_begun, split_rows
+from planner.pipeline.training_split import TrainingSplit, first_release_splits, split_rows
 from planner.support.errors import InputError, did_you_mean, some_of
 from planner.support.settings import require
 from planner.support.workers import Workers
@@ -134,15 +134,18 @@ def train(
     learnt = start.training_logs if start else ()
     if as_begun:
 
-        def validated_on(rows: np.ndarray) -> bool:
-            digest = (
-                CachedSamples(cache, some_rows(rows, sampling.val_fraction, seed)).digest()
-                if len(rows)
-                else None
-            )
-            return bool(digest == so_far["val"])
+        def digests(found: TrainingSplit) -> list[str]:
+            sides = (found.train, sampling.train_fraction), (found.val, sampling.val_fraction)
+            return [
+                CachedSamples(cache, some_rows(side, share, seed)).digest()
+                for side, share in sides
+                if len(side)
+            ]
 
-        train_rows, val_rows, is_drawn = split_as_begun(cache.contents, rows, split, seed, validated_on)
+        splits = first_release_splits(cache.contents, rows, split, seed)
+        train_rows, val_rows, is_drawn = next(
+            (s for s in splits if digests(s) == so_far["digests"]), splits[0]
+        )
     else:
         named = (scenario_filter and scenario_filter.log_names) or ()
         span_s = cache.features.lookback_s + cache.features.future_s

@@ -1,7 +1,7 @@
 """Which of a cache's samples train, and which validate."""
 
 import logging
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -88,15 +88,15 @@ def _by_time(contents: Contents, rows: np.ndarray, gap_s: float | None) -> tuple
     return np.sort(train), np.sort(val)
 
 
-def split_as_begun(
-    contents: Contents, rows: np.ndarray, split: Split, seed: int, validated_on: Callable[[np.ndarray], bool]
-) -> TrainingSplit:
-    """The split of a training that the first release began: made among the selected logs, by `seed`.
+def first_release_splits(
+    contents: Contents, rows: np.ndarray, split: Split, seed: int
+) -> list[TrainingSplit]:
+    """The splits that the first release may have made: among the selected logs, by `seed`.
 
-    That release knew fewer folder names, so the layout may not have been what it is now.
+    There are several, as it did not know all the folder names that now hold logs out.
     """
     hints = {name: contents.log_splits[name] for name in logs_among(contents, rows)}
-    found = [
+    return [
         _first_split(
             contents,
             rows,
@@ -106,7 +106,6 @@ def split_as_begun(
         )
         for unknown in ((), ("test",), ("val",), ("val", "test"))
     ]
-    return next((each for each in found if validated_on(each.val)), found[0])
 
 
 def _first_split(

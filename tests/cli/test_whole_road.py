@@ -1,6 +1,7 @@
 """From logs to scores, through the command line, on real and stand-in data."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -29,7 +30,7 @@ def cache_and_train(cli, *data):
 
 
 def simulate(cli, *keys):
-    model = ["planner=ml", "planner.checkpoint=trained/checkpoints/best.pt"]
+    model = ["planner=ml", "planner.checkpoint=trained/checkpoints/best.pt", "data.split=all"]
     status, printed = cli("simulate", *model, "output_dir=scored", "workers=1", *keys)
     assert status == 0, printed
     result = summary("scored")
@@ -51,6 +52,7 @@ def test_real_nuplan_logs_without_maps(cli, shared):
             f"scenario_filter.log_names=[{log.stem}]",
             "scenario_filter.limit_total_scenarios=5",
             "mode=open_loop",
+            "data.split=all",
         ]
         status, printed = cli(
             "simulate",
@@ -129,7 +131,8 @@ def test_a_single_log_is_split_by_time(cli, town):
         "train", f"data.root={town.logs[0].path}", "scenario_filter.limit_total_scenarios=20", *QUICK
     )
     assert status == 0
-    assert "Training on 16 samples and validating on 4, split by time" in printed
+    assert re.search(r"Training on \d+ samples and validating on 4, split by .*time", printed)
+    assert "kept between the two" in printed
 
 
 def test_two_ray_workers_report_what_one_process_computes_from_their_checkpoint(cli, town_cache):

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from planner.datasets.filter import ScenarioFilter, read_filter
-from planner.datasets.splits import Split, logs_of, read_splitter, split_logs
+from planner.datasets.splits import Split, logs_of, read_splitter, sides_of
 from planner.support.errors import InputError
 
 A, B, C = TOKENS = ("ab12cd34ef567890", "1e00123456789012", "0012345678901234")
@@ -100,13 +100,13 @@ def test_a_filter_may_refer_to_a_side_of_the_splitter(saved):
 
 def test_a_splitter_file_wins_over_folders(saved):
     path = saved("s.yaml", SPLITTER.replace("\n", "\r\n"), "utf-8-sig")
-    assert read_splitter(path).logs == {"train": {"a", "b"}, "val": {"c"}, "test": set()}
-    assert logs_of(Split("val", path), {"a": "val", "c": "train"}, seed=0) == {"c"}
+    assert read_splitter(path) == {"train": {"a", "b"}, "val": {"c"}, "test": set()}
+    assert logs_of(Split("val", path), {"a": "val", "c": "train"}) == {"c"}
 
 
 def test_a_splitter_may_have_upper_case_keys_and_a_lone_name(saved):
     path = saved("s.yaml", "LOG_SPLITS:\n  Train: [a, b]\n  val: c\n  test:\n")
-    assert read_splitter(path).logs == {"train": {"a", "b"}, "val": {"c"}, "test": set()}
+    assert read_splitter(path) == {"train": {"a", "b"}, "val": {"c"}, "test": set()}
 
 
 @pytest.mark.parametrize(
@@ -125,13 +125,13 @@ def test_a_bad_splitter_is_refused(saved, text, cause):
 
 
 def test_folders_split_logs_and_unplaced_ones_train():
-    sides = split_logs({"a": "train", "b": "val", "c": "test", "d": None}, None, seed=0)
-    assert sides.logs == {"train": {"a", "d"}, "val": {"b"}, "test": {"c"}}
+    sides = sides_of({"a": "train", "b": "val", "c": "test", "d": None}, Split())
+    assert [sides[name].name for name in "abcd"] == ["train", "val", "test", "train"]
 
 
 def test_a_drawn_split_follows_its_seed_and_keeps_logs_on_their_side():
     def val(count, seed):
-        return logs_of(Split("val"), dict.fromkeys(map(str, range(count))), seed)
+        return logs_of(Split("val", seed=seed), dict.fromkeys(map(str, range(count))))
 
     assert val(200, 0) != val(200, 1)
     assert val(200, 0) < val(400, 0)

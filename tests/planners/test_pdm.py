@@ -60,7 +60,8 @@ def test_a_static_object_costs_half_and_being_hit_from_behind_nothing():
 def test_the_forecast_keeps_the_nearest_of_a_kind_and_drops_what_the_ego_is_on():
     bicycles = [thing(140 - 2 * index, 10, kind=ObjectKind.BICYCLE) for index in range(12)]
     observation, _, forecast, rows = first_look([*bicycles, thing(112)], at=(110, 0), light=LightStatus.RED)
-    assert sorted(observation.objects.track[rows]) == list(range(2, 12))
+    kept = observation.history.track_ids[observation.objects.track[rows]]
+    assert set(kept) == {f"track{index}" for index in range(2, 12)}
     assert observation.lane_map.lanes.id[forecast.red_lanes].tolist() == [21]
 
 
