@@ -81,6 +81,12 @@ def build_cache(
         dataset, None if overwrite else folder, features, scenario_filter, split, seed, workers
     )
     sides = sides_of(layout_of(dataset), split, decided)
+    stored = {name: side for name, side in decided.items() if side.by == "splitter" and side.name}
+    if not overwrite and (moved := [name for name, side in stored.items() if sides.get(name, side) != side]):
+        raise InputError(
+            f"data.splitter={split.splitter}: the cache keeps {some_of(moved, 3)} on the side that an earlier "
+            "splitter gave. Choose another cache.path, or replace it with cache.overwrite=true."
+        )
     return fill_cache(folder, selection, features, sides, workers, overwrite=overwrite, recheck=True)
 
 

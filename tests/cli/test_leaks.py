@@ -90,6 +90,8 @@ def test_the_sides_of_a_splitter_stay_with_the_cache_even_for_logs_that_come_lat
     assert train("a") == train("b", f"data.root={town_root}", *SOME) == train("c") == (names[:1], names[1:2])
     Path("t.yaml").write_text(json.dumps({"log_splits": {"train": names[1:], "val": names[:1]}}))
     assert train("other", f"data.root={town_root}", "data.splitter=t.yaml", *SOME) == (names[1:], names[:1])
+    status, printed = cli("cache", f"data.root={town_root}", "data.splitter=t.yaml", *SOME)
+    assert status == 2 and "an earlier splitter" in printed
     assert train("d") == (names[:1], names[1:2])
     assert cli("cache", f"data.root={town_root}", "cache.overwrite=true", *SOME)[0] == 0
     assert train("e") == (names[:1], names[1:2])
