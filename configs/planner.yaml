@@ -1,8 +1,5 @@
-# The groups that a command line chooses from, as in `data=argoverse` or `recipe=nuplan`.
+# Hydra composes a recipe, as in `recipe=nuplan`, onto this.
 # Every key has its default in code; `planner COMMAND --help` lists them.
 defaults:
-  - data: null
-  - features: null
-  - model: null
   - recipe: null
   - _self_

@@ -1,59 +1,11 @@
-"""Train and score learned driving planners. docs/api.md describes the names below.
+"""Train and score learned driving planners. `__init__.pyi` lists the public names, and docs/api.md describes them."""
 
-They load on first use, so that the command line starts quickly and rule-based runs never import torch.
-"""
-
-from importlib import import_module
-from typing import Any
+from planner import devkit  # noqa: F401  It registers its feature set, network and checkpoint reader.
+from planner.support.exports import lazy_exports
 
 __version__ = "0.1.0"
 
-_EXPORTS = {
-    "support.errors": ["InputError"],
-    "support.workers": ["Workers"],
-    "scene.scene": ["LightStatus", "ObjectKind", "Scene"],
-    "scene.lane_map": ["LaneMap"],
-    "scene.frames": ["to_local", "to_world"],
-    "datasets.nuplan": ["NuPlan"],
-    "datasets.argoverse": ["Argoverse"],
-    "datasets.interaction": ["Interaction"],
-    "datasets.town": ["TownConfig", "generate_town"],
-    "datasets.filter": ["ScenarioFilter"],
-    "datasets.splits": ["Split"],
-    "features.builders": ["FeatureBuilder"],
-    "features.default": ["DefaultFeatures"],
-    "features.devkit": ["DevkitFeatures"],
-    "features.perturbation": ["Perturbation"],
-    "cache.reader": ["Cache"],
-    "models.batch": ["SceneGraph", "collate"],
-    "models.model": ["Model", "Prediction"],
-    "models.lanegcn": ["LaneGCN"],
-    "models.checkpoint": ["load_model"],
-    "scoring.rollout": ["Rollout"],
-    "simulation": ["LQR", "Observation", "Plan", "Simulation", "Traffic"],
-    "scoring.score": ["score_rollout"],
-    "planners.ml": ["MLPlanner"],
-    "planners.hybrid": ["HybridPlanner"],
-    "report": ["write_report"],
-    "report.gif": ["write_gif"],
-    "pipeline.cache": ["build_cache"],
-    "pipeline.sampling": ["Sampling"],
-    "pipeline.closed_loop": ["ClosedLoop", "load_episodes"],
-    "pipeline.rollouts": ["RolloutTraining"],
-    "pipeline.train": ["evaluate", "train"],
-    "pipeline.simulate": ["simulate"],
-    "pipeline.run": ["Run"],
-    "pipeline.rescore": ["rescore"],
-}
-_HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
-
-__all__ = list(_HOMES)
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+__getattr__, __all__ = lazy_exports(__name__, __file__)
 
 
 def __dir__() -> list[str]:

@@ -4,7 +4,7 @@ import faulthandler
 import sys
 
 from planner.cli import COMMANDS, guarded, main
-from planner.support.imports import import_for_good
+from planner.support.imports import import_and_freeze_gc
 
 
 def start() -> int:
@@ -15,7 +15,7 @@ def start() -> int:
 
 def _import_command() -> int:
     for command in COMMANDS.keys() & sys.argv[1:2]:
-        import_for_good(f"planner.cli.{command}")
+        import_and_freeze_gc(f"planner.cli.{command}")
     return 0
 
 

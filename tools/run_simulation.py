@@ -2,7 +2,7 @@
 
 import sys
 
-from planner.cli.devkit import run_simulation
+from planner.cli.devkit_scripts import run_simulation
 
 if __name__ == "__main__":
     sys.exit(run_simulation(sys.argv[1:]))

@@ -2,7 +2,7 @@
 
 import sys
 
-from planner.cli.devkit import run_training
+from planner.cli.devkit_scripts import run_training
 
 if __name__ == "__main__":
     sys.exit(run_training(sys.argv[1:]))

@@ -8,16 +8,17 @@ from functools import cache, partial
 
 import numpy as np
 
-from planner.cache.claim import claim, map_file_of
+from planner.cache.compatibility import map_file_of, require_compatible
 from planner.cache.folder import MANIFEST, CacheFolder
 from planner.cache.reader import Contents
-from planner.cache.settle import settle
-from planner.cache.writer import Failure, Outcome, Request, ShardWriter
-from planner.datasets.dataset import Dataset, Log, file_digest, short_hash
-from planner.datasets.selection import Selection
-from planner.datasets.splits import Side
+from planner.cache.reconcile import reconcile
+from planner.cache.writer import Outcome, Request, SampleFailure, ShardWriter
+from planner.datasets.dataset import Dataset, Log
+from planner.datasets.selection.select import Selection
+from planner.datasets.selection.splits import Side
 from planner.features.feature_set import FeatureSet
 from planner.support.errors import InputError, describe
+from planner.support.hashing import file_digest, short_hash
 from planner.support.progress import progress
 from planner.support.workers import Workers
 
@@ -33,7 +34,7 @@ class Filled:
     contents: Contents
     rows: np.ndarray  # the selected samples that the cache now holds
     built: int  # how many of them are new
-    failures: list[Failure]
+    failures: list[SampleFailure]
     repairs: dict[str, dict[str, int]]
 
 
@@ -51,9 +52,9 @@ def fill(
     total = Outcome()
     cached_sources = folder.read_manifest().sources if folder.has_manifest() and not overwrite else {}
     requests = _requests(selection, cached_sources, total)
-    claim(folder, selection.dataset, features, requests, sides, overwrite)
+    require_compatible(folder, selection.dataset, features, requests, sides, overwrite)
     restore_map = partial(_restore_map, folder, selection, features, requests)
-    contents, named_maps = settle(folder, "all" if recheck else "new", restore_map)
+    contents, named_maps = reconcile(folder, "all" if recheck else "new", restore_map)
     rows = _rows(contents, requests)
     before = len(rows)
 
@@ -64,7 +65,7 @@ def fill(
         groups = list(_grouped(_missing(contents, [r for r in requests if r.log.name not in given_up])))
         if groups:
             _write(writer, groups, workers, total)
-            contents, _ = settle(folder, "none", restore_map)  # the files were written just now
+            contents, _ = reconcile(folder, "none", restore_map)  # the files were written just now
             rows = _rows(contents, requests)
     for name in named_maps - {request.map_file for request in requests} - contents.map_files:
         (folder.path / name).unlink(missing_ok=True)
@@ -73,9 +74,9 @@ def fill(
             folder.clear()
     if unexplained := len(selection) - len(rows) - sum(failure.samples for failure in total.failures):
         total.failures.append(
-            Failure("", None, unexplained, "another process could not cache these; run again")
+            SampleFailure("", None, unexplained, "another process could not cache these; run again")
         )
-    total.failures += [Failure(name, None, 1, reason) for name, reason in selection.failures.items()]
+    total.failures += [SampleFailure(name, None, 1, reason) for name, reason in selection.failures.items()]
     return Filled(contents, rows, len(rows) - before, total.failures, total.repairs)
 
 
@@ -88,7 +89,7 @@ def _requests(selection: Selection, cached_sources: dict[str, str], total: Outco
             source = dataset.map_file(found, map_name)
             map_digest = (digest if source in dataset.files(found) else digest_of(source)) if source else None
         except InputError as error:
-            total.failures.append(Failure(found.name, None, span.stop - span.start, str(error)))
+            total.failures.append(SampleFailure(found.name, None, span.stop - span.start, str(error)))
             continue
         map_file = map_file_of(map_name, map_digest)
         made_of = short_hash(digest, map_file, found.split)
@@ -97,7 +98,7 @@ def _requests(selection: Selection, cached_sources: dict[str, str], total: Outco
         if map_file not in map_faults and cached_sources.get(found.name, request.source) != request.source:
             map_faults[map_file] = _map_fault(dataset, found, map_name)
         if fault := map_faults.get(map_file):
-            total.failures.append(Failure(found.name, None, span.stop - span.start, fault))
+            total.failures.append(SampleFailure(found.name, None, span.stop - span.start, fault))
         else:
             requests.append(request)
     return requests
@@ -167,6 +168,6 @@ def _write(writer: ShardWriter, groups: list[list[Request]], workers: Workers, t
                 retry += [[request] for request in group]  # to find the log that is to blame
             else:
                 reason = describe(outcome, group[0].log.path)
-                total.failures.append(Failure(group[0].log.name, None, size(group), reason))
+                total.failures.append(SampleFailure(group[0].log.name, None, size(group), reason))
     if retry:
         _write(writer, retry, workers, total)

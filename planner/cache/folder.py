@@ -1,16 +1,17 @@
 """A cache's folder: its manifest, and the locks that let several processes fill it."""
 
-import contextlib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from planner.datasets.dataset import short_hash
-from planner.datasets.splits import Side
+from planner.datasets.selection.splits import Side
 from planner.support.errors import InputError, some_of
 from planner.support.files import PARTIAL_SUFFIX, check_version, read_json, write_json
+from planner.support.hashing import short_hash
+from planner.support.locks import file_lock
 
 _FORMAT, _VERSION = "planner-cache", 2
 _MANIFEST_KEYS = {
@@ -106,18 +107,9 @@ class CacheFolder:
         """The names of the shards or the maps that are there, listed in the manifest or not."""
         return sorted(path.name for path in self.path.glob(f"{kind}-*") if _FILE_NAME.fullmatch(path.name))
 
-    @contextlib.contextmanager
-    def lock(self, name: str, *, wait: bool = True) -> Iterator[bool]:
+    def lock(self, name: str, *, wait: bool = True) -> AbstractContextManager[bool]:
         """The right to write one file; False if another process has it and `wait` is off."""
-        import filelock
-
-        try:
-            held = filelock.FileLock(self.path / ".locks" / name).acquire(blocking=wait)
-        except filelock.Timeout:
-            yield False
-            return
-        with held:
-            yield True
+        return file_lock(self.path / ".locks" / name, -1 if wait else 0)
 
     def sweep(self) -> None:
         """Removes what killed processes left half written."""

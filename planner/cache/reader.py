@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from planner.cache.checked import Checked
 from planner.cache.folder import CacheFolder, Manifest
 from planner.cache.shard import SampleRows, Shard
-from planner.datasets.tokens import token_text
-from planner.features.catalog import stored_features
-from planner.features.feature_set import Augmentation, Moment, Sample
+from planner.cache.verified import VerifiedFiles
+from planner.datasets.selection.tokens import token_text
+from planner.features.augmentation import Augmentation
+from planner.features.feature_set import Moment, Sample, stored_features
 from planner.scene.lane_map import LaneMap
 from planner.scene.ragged import find_sorted, owners
 from planner.support.arrays import Damaged
@@ -76,6 +76,9 @@ class Contents:
         found = find_sorted(self._keys, (drives[other.place[rows, 0]] << 32) + other.samples.frame[rows])
         return found[found >= 0]
 
+    def logs_among(self, rows: np.ndarray) -> list[str]:
+        return sorted({self.drives[drive][0] for drive in np.unique(self.place[rows, 0]).tolist()})
+
     def in_logs(self, names: set[str]) -> np.ndarray:
         """A mask of the samples of these logs."""
         return np.array([name in names for name, _ in self.drives], bool)[self.place[:, 0]]
@@ -93,7 +96,7 @@ class Cache:
         if unlisted := set(folder.files("shard")) - set(manifest.shards):
             log.warning("%s: caching is unfinished, so %d shards are not used yet.", self.path, len(unlisted))
         try:
-            with Checked(self.path) as is_new:
+            with VerifiedFiles(self.path) as is_new:
                 self._shards = {n: Shard(self.path / n, verify=is_new(n)) for n in manifest.shards}
                 self.contents = Contents(self._shards, manifest)
                 for name in filter(is_new, self.contents.map_files):

@@ -9,14 +9,15 @@ import numpy as np
 
 from planner.cache.folder import CacheFolder
 from planner.cache.shard import Origin, Piece, SampleRows, write_shard
-from planner.datasets.dataset import Dataset, Log, short_hash
-from planner.datasets.selection import Anchors
-from planner.datasets.tokens import token_text
+from planner.datasets.dataset import Dataset, Log
+from planner.datasets.selection.select import Anchors
+from planner.datasets.selection.tokens import token_text
 from planner.features.feature_set import FeatureSet
 from planner.scene.lane_map import LaneMap
 from planner.scene.route_check import route_faults
 from planner.scene.scene import Scene
 from planner.support.errors import InputError, describe
+from planner.support.hashing import short_hash
 
 
 class Request(NamedTuple):
@@ -29,7 +30,7 @@ class Request(NamedTuple):
     anchors: Anchors
 
 
-class Failure(NamedTuple):
+class SampleFailure(NamedTuple):
     log_name: str
     token: str | None  # None when the reason holds for several samples, or the log could not be listed
     samples: int
@@ -38,7 +39,7 @@ class Failure(NamedTuple):
 
 @dataclass
 class Outcome:
-    failures: list[Failure] = field(default_factory=list)
+    failures: list[SampleFailure] = field(default_factory=list)
     repairs: dict[str, dict[str, int]] = field(default_factory=dict)  # by log or map: what, and how often
 
 
@@ -65,7 +66,7 @@ class ShardWriter:
                     piece, lane_map = self._piece(request, outcome)
                 except Exception as error:
                     count, reason = len(request.anchors.frame), describe(error, request.log.path)
-                    outcome.failures.append(Failure(request.log.name, None, count, reason))
+                    outcome.failures.append(SampleFailure(request.log.name, None, count, reason))
                     continue
                 if len(piece.samples.frame):
                     self._store_map(request.map_file, lane_map)
@@ -89,7 +90,7 @@ class ShardWriter:
                 extra.append(features.build_extra(scene, lane_map, frame))
             except Exception as error:
                 outcome.failures.append(
-                    Failure(scene.log_name, token_text(anchors.token[row]), 1, describe(error))
+                    SampleFailure(scene.log_name, token_text(anchors.token[row]), 1, describe(error))
                 )
                 continue
             built.append(row)

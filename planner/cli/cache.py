@@ -4,17 +4,17 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from planner.cache.build import CacheResult, build_cache
 from planner.cli import SOME_FAILED
 from planner.cli.options import (
     FEATURES_HELP,
     CacheOptions,
     DataOptions,
-    feature_kinds,
     features_from,
     open_keys,
 )
 from planner.cli.output import free_folder, plain, recorded, write_summary
-from planner.pipeline.cache import CacheResult, build_cache
+from planner.features import FEATURE_SETS
 from planner.support.files import write_json
 
 EXAMPLE = "planner cache data.root=~/nuplan/dataset scenario_filter.limit_total_scenarios=100000"
@@ -23,7 +23,7 @@ EXAMPLE = "planner cache data.root=~/nuplan/dataset scenario_filter.limit_total_
 @dataclass(frozen=True, kw_only=True)
 class Options(DataOptions):
     cache: CacheOptions = field(default_factory=CacheOptions)
-    features: dict[str, Any] = open_keys(FEATURES_HELP, feature_kinds)
+    features: dict[str, Any] = open_keys(FEATURES_HELP, FEATURE_SETS)
 
 
 def run(options: Options) -> int:

@@ -1,18 +1,21 @@
 """Generates a small town in nuPlan's file format, then caches, trains, simulates and reports."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from planner.cli import simulate, train
-from planner.cli.options import CommandOptions
+from planner.cli.options import CacheOptions, CommandOptions
 from planner.cli.output import free_folder, recorded, write_summary
-from planner.cli.overrides import parse
+from planner.cli.overrides import options_from
+from planner.datasets.selection.filter import ScenarioFilter
 from planner.datasets.town import TownConfig, generate_log, generate_map
 from planner.report import write_report
 from planner.support.progress import progress
-from planner.support.settings import option, require
+from planner.support.settings import option
+from planner.support.validation import require
 from planner.support.workers import Workers
 
 EXAMPLE = "planner demo output_dir=runs/demo"
@@ -28,25 +31,22 @@ class Options(CommandOptions):
 def run(options: Options) -> int:
     require(options.logs >= 2, "logs", options.logs, "must be at least 2, as one is kept from training")
     output = free_folder(options.output("demo"), "demo")
-    shared = [f"data.root={output / 'town'}", f"seed={options.seed}", f"workers={options.workers or 'null'}"]
     with recorded(output, options):
         _heading("Generating a town and its traffic")
         _generate(output / "town", TownConfig(seed=options.seed, logs=options.logs), Workers(options.workers))
 
         _heading("Caching and training")
-        keys = ["recipe=demo", f"cache.path={output / 'cache'}", "trainer.resume=true"]
-        if options.steps:
-            keys += [f"trainer.max_steps={options.steps}", f"rollouts.at_steps=[{options.steps // 2}]"]
-            keys += [f"rollouts.scenarios={max(options.steps // 10, 1)}"]
-        trained = train.train_with(parse(train.Options, [*shared, *keys]), output / "train")
+        trained = train.train_with(_training_options(options, output), output / "train")
         if trained.stopped_by == "signal":
             raise KeyboardInterrupt
 
         _heading("Simulating")
-        keys = ["planner=ml,simple", f"planner.checkpoint={trained.checkpoint}"]
-        keys += [f"scenario_filter.log_names={','.join(trained.val_logs)}"]
-        keys += [f"scenario_filter.limit_total_scenarios={options.scenarios}"]
-        runs = simulate.simulate_with(parse(simulate.Options, [*shared, *keys]), output / "simulate")
+        wanted = ScenarioFilter(log_names=tuple(trained.val_logs), limit_total_scenarios=options.scenarios)
+        planners = {"name": "ml,simple", "checkpoint": trained.checkpoint}
+        simulation = simulate.Options(
+            **_shared_options(options, output), planner=planners, scenario_filter=wanted
+        )
+        runs = simulate.simulate_with(simulation, output / "simulate")
         status = simulate.conclude(runs, output / "simulate", reported=True)
 
     page = write_report([*runs, output / "train"], output / "report", title="Generated town")
@@ -64,6 +64,22 @@ def run(options: Options) -> int:
     )
     print(f"The report: {page.resolve().as_uri()}")
     return status
+
+
+def _shared_options(options: Options, output: Path) -> dict[str, Any]:
+    return {"data": {"root": output / "town"}, "seed": options.seed, "workers": options.workers}
+
+
+def _training_options(options: Options, output: Path) -> train.Options:
+    recipe = options_from(train.Options, {"recipe": "demo"})
+    trainer, rollouts = replace(recipe.trainer, resume=True), recipe.rollouts
+    if steps := options.steps:
+        trainer = replace(trainer, max_steps=steps)
+        rollouts = replace(rollouts, at_steps=(steps // 2,), scenarios=max(steps // 10, 1))
+    cache = CacheOptions(path=output / "cache")
+    return replace(
+        recipe, **_shared_options(options, output), cache=cache, trainer=trainer, rollouts=rollouts
+    )
 
 
 def _heading(text: str) -> None:

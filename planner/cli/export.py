@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from planner.cli.options import open_keys
-from planner.features.devkit import DevkitFeatures
+from planner.devkit.checkpoint import save_for_devkit
+from planner.devkit.features import DevkitFeatures
+from planner.devkit.network import DevkitLaneGCN
 from planner.models.checkpoint import PROVENANCE, load_trained
-from planner.models.devkit import DevkitLaneGCN
-from planner.models.devkit_checkpoint import save_for_devkit
+from planner.support.checkpoint_file import make_checkpoint, save_checkpoint
 from planner.support.errors import InputError
-from planner.support.settings import option, require
-from planner.trainer.checkpoints import make_checkpoint, save_checkpoint
+from planner.support.settings import option
+from planner.support.validation import require
 
 EXAMPLE = "planner export checkpoint=runs/first/checkpoints/best.pt to=vector_model.ckpt"
 
@@ -24,7 +25,7 @@ class Options:
     checkpoint: Path | None = option(None, "the checkpoint to read")
     to: Path | None = option(None, "the new file; its suffix, .ckpt or .pt, chooses the format")
     features: dict[str, Any] = open_keys(
-        "those of a .ckpt that were not the devkit's defaults", lambda: {"devkit": DevkitFeatures}
+        "those of a .ckpt that were not the devkit's defaults", {"devkit": DevkitFeatures}
     )
 
 

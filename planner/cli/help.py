@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from planner.cli.output import plain
-from planner.cli.overrides import presets
+from planner.cli.overrides import recipes
 from planner.support.settings import has_keys
 
 _KEY_COLUMN, _WIDTH = 46, 120
@@ -19,7 +19,7 @@ def command_help(command: str, module: ModuleType) -> str:
     paths = " PATH..." if "paths" in get_type_hints(module.Options) else ""
     general = [("config=FILE", "read keys from a YAML file, such as an earlier command's config.yaml")]
     if command == "train":
-        general.append((f"recipe={'|'.join(presets('recipe'))}", "a set of keys that work well together"))
+        general.append((f"recipe={'|'.join(recipes())}", "a set of keys that work well together"))
     lines = "\n".join(_line(*row) for row in [*general, *_rows(module.Options, "")])
     example = textwrap.indent(module.EXAMPLE, "  ")
     return (
@@ -40,9 +40,9 @@ def _rows(kind: Any, prefix: str) -> Iterator[tuple[str, str]]:
         if has_keys(hint):
             yield from _rows(hint, key + ".")
         elif kinds := field.metadata.get("kinds"):
-            yield f"{key}={'|'.join(kinds())}", text
-            for name, chosen in kinds().items():
-                if rows := list(_rows(chosen, f"    {key}.")):
+            yield f"{key}={'|'.join(kinds)}", text
+            for name in kinds:
+                if rows := list(_rows(kinds[name], f"    {key}.")):
                     yield from [(f"  with {key}={name}:", ""), *rows]
         elif field.default is MISSING:
             yield f"{key}.NAME=", text

@@ -16,19 +16,19 @@ import numpy as np
 from planner.cache.folder import CacheFolder
 from planner.cache.reader import Cache
 from planner.cli import SOME_FAILED
-from planner.cli.found import results_in
 from planner.cli.options import DataOptions
 from planner.cli.output import record_unless_taken
 from planner.cli.scores import show_scores
-from planner.compat.results import devkit_results_beside
 from planner.datasets.dataset import Dataset
 from planner.datasets.discovery import files_below, name_left_out
-from planner.datasets.index import Entry, load_index
 from planner.datasets.interaction.track_file import has_cases
-from planner.datasets.selection import select
-from planner.datasets.tokens import token_text
-from planner.pipeline.run import Run
+from planner.datasets.selection.index import Entry, load_index
+from planner.datasets.selection.select import select
+from planner.datasets.selection.tokens import token_text
+from planner.devkit.read_results import devkit_results_beside
 from planner.report.training import is_training, read_history
+from planner.runs.run import Run
+from planner.runs.search import results_in
 from planner.support.arrays import map_arrays
 from planner.support.errors import InputError, describe, some_of
 from planner.support.settings import option
@@ -214,13 +214,13 @@ def _draw(cache: Cache, wanted: str, output: Path) -> Path:
     )
     title += f"{samples.agents[row]} agents, {samples.lane_nodes[row]} lane nodes"
     path = output / f"sample-{token_text(samples.token[row])}.png"
-    draw_sample(cache[row], title, path)
+    draw_sample(cache.features, cache[row], title, path)
     return path
 
 
 def _checkpoint(path: Path) -> Facts:
     from planner.models.checkpoint import load_trained
-    from planner.trainer.checkpoints import load_checkpoint
+    from planner.support.checkpoint_file import load_checkpoint
 
     trained = load_trained(path)
     facts = {

@@ -1,24 +1,28 @@
 """The options that several commands share, and the objects that they stand for."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal
 
-from planner.datasets.catalog import DATASETS, dataset_class
+from planner.datasets import DATASETS
 from planner.datasets.dataset import Dataset
-from planner.datasets.filter import ScenarioFilter
-from planner.datasets.splits import Split, SplitName
+from planner.datasets.selection.filter import ScenarioFilter
+from planner.datasets.selection.splits import Split, SplitName
+from planner.features import FEATURE_SETS
 from planner.support.errors import InputError
 from planner.support.plugins import build, load, load_module, typed_arguments
-from planner.support.settings import convert, from_mapping, option, require
+from planner.support.registry import Registry
+from planner.support.settings import convert, from_mapping, option
+from planner.support.validation import (
+    NonNegativeInt,
+    check,
+    require,
+)
 from planner.support.workers import Workers
 
-Kinds = Callable[[], dict[str, Any]]
 
-
-def open_keys(help: str, kinds: Kinds | None = None) -> Any:
+def open_keys(help: str, kinds: Registry | dict[str, type] | None = None) -> Any:
     """Keys that depend on a choice, such as those of the chosen dataset. `kinds` lists the classes, for help."""
     return field(default_factory=dict, metadata={"help": help, "kinds": kinds})
 
@@ -43,7 +47,7 @@ class CommandOptions:
     workers: int | None = option(None, "processes for caching and simulation; one for each core if unset")
 
     def __post_init__(self) -> None:
-        require(self.seed >= 0, "seed", self.seed, "must not be negative")
+        check(NonNegativeInt, "seed", self.seed)
 
     def output(self, command: str) -> Path:
         if self.output_dir is not None:
@@ -59,7 +63,7 @@ class DataOptions(CommandOptions):
     data: dict[str, Any] = open_keys(
         "the dataset, nuplan if unset. All take data.root, data.split (all, train, val, test), "
         "data.splitter and data.split_seed",
-        lambda: {name: dataset_class(name) for name in DATASETS},
+        DATASETS,
     )
     scenario_filter: ScenarioFilter = field(default_factory=ScenarioFilter)
 
@@ -81,10 +85,10 @@ class DataOptions(CommandOptions):
     def source(self) -> Dataset | type[Dataset] | None:
         """The dataset; or without data.root, the kind whose cached samples are meant, if one was chosen."""
         chosen = self.data.get("name")
-        return self.optional_dataset() or (dataset_class(str(chosen)) if chosen else None)
+        return self.optional_dataset() or (DATASETS.choose(str(chosen)) if chosen else None)
 
     def optional_dataset(self) -> Dataset | None:
-        kind = dataset_class(str(self.data.get("name", "nuplan")))
+        kind = DATASETS.choose(str(self.data.get("name", "nuplan")))
         settings = {
             key: value
             for key, value in self.data.items()
@@ -102,12 +106,6 @@ class DataOptions(CommandOptions):
         return dataset
 
 
-def feature_kinds() -> dict[str, Any]:
-    from planner.features.catalog import FEATURE_SETS
-
-    return FEATURE_SETS
-
-
 FEATURES_HELP = (
     "the feature set. Add your own builder with features.extra=file.py:Name and features.Name.key=value"
 )
@@ -117,16 +115,14 @@ def features_from(values: dict[str, Any]) -> Any:
     """The FeatureSet that the `features` keys describe."""
     from planner.features.builders import FeatureBuilder
 
-    own, kinds = dict(values), feature_kinds()
-    name = own.pop("name", "default")
-    require(isinstance(name, str) and name in kinds, "features", name, f"must be {' or '.join(kinds)}")
-    builders = []
+    own, builders = dict(values), []
+    feature_set = FEATURE_SETS.choose(str(own.pop("name", "default")))
     for target in convert(tuple[str, ...], own.pop("extra", ()), "features.extra"):
         kind = load(target, "features.extra")
         is_builder = isinstance(kind, type) and issubclass(kind, FeatureBuilder)
         require(is_builder, "features.extra", target, "must be a subclass of planner.FeatureBuilder")
         builders.append(build(kind, own.pop(kind.__name__, {}), f"features.{kind.__name__}"))
-    return replace(from_mapping(kinds[name], own, "features."), extra=tuple(builders))
+    return replace(from_mapping(feature_set, own, "features."), extra=tuple(builders))
 
 
 def functions_from(targets: tuple[str, ...], key: str) -> dict[str, Any]:

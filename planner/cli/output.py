@@ -10,8 +10,8 @@ from typing import Any
 
 import yaml
 
-from planner.pipeline.run import FAILURES, HISTORY, MANIFEST, SUMMARY
 from planner.report.training import is_training
+from planner.runs.run import FAILURES, HISTORY, MANIFEST, SUMMARY
 from planner.support.errors import InputError
 from planner.support.files import atomic_write, read_json, write_json
 from planner.support.text import read_yaml

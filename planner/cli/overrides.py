@@ -1,6 +1,6 @@
 """From Hydra overrides to a command's typed options.
 
-Hydra composes the groups. Values stay as they were typed until the type of their key is known, because
+Hydra composes the recipes. Values stay as they were typed until the type of their key is known, because
 Hydra's own grammar refuses a path such as epoch=9.pt and reads a token such as 1e00123456789012 as a number.
 """
 
@@ -19,7 +19,6 @@ from planner.support.text import read_yaml
 Options = TypeVar("Options")
 
 _CHOICES = ("data", "features", "model", "planner", "augmentation")  # `data=x` stands for `data.name=x`
-_GROUPS = ("data", "features", "model", "recipe")
 _FILTER = "scenario_filter"
 _MOST_REFERENCES = 200
 _REFERENCE = re.compile(r"\$\{\s*([^${}:\s]*)")
@@ -28,7 +27,6 @@ _LIST_ITEM = re.compile(r"""\s*('[^']*'|"[^"]*"|[^,]+)\s*,?""")
 
 
 def parse(kind: type[Options], arguments: Sequence[str]) -> Options:
-    """In rising precedence: the defaults, a recipe, the file of `config=`, and the other arguments."""
     keys = [field.name for field in fields(kind)]  # type: ignore[arg-type]
     typed: dict[str, Any] = {}
     for argument in arguments:
@@ -46,10 +44,14 @@ def parse(kind: type[Options], arguments: Sequence[str]) -> Options:
             raise InputError(
                 f"{argument}: options are written key=value, with no dashes and no spaces around =.{hint}"
             )
-    values = {
-        key: value for key, value in _composed(typed).items() if key in keys
-    }  # a recipe serves all commands
-    typed.pop("recipe", None)
+    return options_from(kind, typed)
+
+
+def options_from(kind: type[Options], given: Mapping[str, Any]) -> Options:
+    """From values by dotted key. In rising precedence: the defaults, a recipe, the file of `config`, and the rest."""
+    typed, keys = dict(given), {field.name for field in fields(kind)}  # type: ignore[arg-type]
+    recipe = _read_recipe(typed.pop("recipe", None))
+    values = {key: value for key, value in recipe.items() if key in keys}  # a recipe serves all commands
     from_file: dict[str, Any] = {}
     if path := typed.pop("config", None):
         saved = read_yaml(convert(Path, path, "config"))
@@ -82,23 +84,21 @@ def configs_dir() -> Path:
     return package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
 
 
-def presets(group: str) -> list[str]:
-    return sorted(path.stem for path in (configs_dir() / group).glob("*.yaml"))
+def recipes() -> list[str]:
+    return sorted(path.stem for path in (configs_dir() / "recipe").glob("*.yaml"))
 
 
-def _composed(typed: Mapping[str, Any]) -> dict[str, Any]:
-    recipe = typed.get("recipe")
-    if recipe is not None and recipe not in (known := presets("recipe")):
-        hint = did_you_mean(str(recipe), known) or " For a file of your own, write config=FILE."
-        raise InputError(f"recipe={recipe}: must be one of {', '.join(known)}.{hint}")
-    choices = [f"{group}={typed[group]}" for group in _GROUPS if typed.get(group) in presets(group)]
-    if not choices:
+def _read_recipe(name: object) -> dict[str, Any]:
+    if name is None:
         return {}
+    if name not in (known := recipes()):
+        hint = did_you_mean(str(name), known) or " For a file of your own, write config=FILE."
+        raise InputError(f"recipe={name}: must be one of {', '.join(known)}.{hint}")
     from hydra import compose, initialize_config_dir
     from omegaconf import OmegaConf
 
     with initialize_config_dir(str(configs_dir()), version_base=None):
-        composed: Any = OmegaConf.to_container(compose("planner", choices))
+        composed: Any = OmegaConf.to_container(compose("planner", [f"recipe={name}"]))
     return dict(composed)
 
 
@@ -145,7 +145,7 @@ def _unset_over_filter_file(values: dict[str, Any], saved: Any, typed: Mapping[s
         path := convert(Path | None, table.get("file"), f"{_FILTER}.file")
     ):
         return
-    from planner.datasets.filter import ScenarioFilter, read_filter
+    from planner.datasets.selection.filter import ScenarioFilter, read_filter
 
     # The config.yaml of a command lists every key, and its nulls are those that nobody gave.
     is_record = isinstance(saved, dict) and saved.keys() >= {field.name for field in fields(ScenarioFilter)}

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from planner.cli.options import CommandOptions
 from planner.cli.output import plain
-from planner.datasets.dataset import short_hash
 from planner.support.errors import InputError
+from planner.support.hashing import short_hash
 from planner.support.launcher import is_requeued, launched, slurm_job
 from planner.trainer import TrainerConfig, is_main_process
-from planner.trainer.distributed import join_team
+from planner.trainer.distributed import join_group
 
 
 def joint_output(options: CommandOptions, trainer: TrainerConfig, command: str) -> Path:
@@ -17,18 +17,18 @@ def joint_output(options: CommandOptions, trainer: TrainerConfig, command: str) 
     if not is_main_process():
         logging.getLogger("planner").setLevel(logging.ERROR)
     keys = plain(options)
-    with join_team(trainer if launched() else TrainerConfig(accelerator="cpu")) as team:
-        main_keys = team.from_main(keys)
+    with join_group(trainer if launched() else TrainerConfig(accelerator="cpu")) as group:
+        main_keys = group.broadcast(keys)
         # Each machine may have its own paths.
         differing = [key for key in keys if keys[key] != main_keys[key]]
         if keys_at_odds := [
             key for key in differing if key not in ("output_dir", "cache", "data", "workers")
         ]:
             raise InputError(
-                f"{keys_at_odds[0]}: differs between ranks 0 and {team.rank}. The processes of one torchrun or "
+                f"{keys_at_odds[0]}: differs between ranks 0 and {group.rank}. The processes of one torchrun or "
                 f"srun are one `planner {command}`; for separate runs, use a job array."
             )
-        default = team.from_main(_default_output(options, command, short_hash(str(keys))))
+        default = group.broadcast(_default_output(options, command, short_hash(str(keys))))
     return options.output(command) if options.output_dir else default
 
 

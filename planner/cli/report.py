@@ -9,16 +9,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from planner.cli.found import results_in
 from planner.cli.options import CommandOptions
 from planner.cli.output import record_unless_taken
-from planner.compat.results import DevkitResult, devkit_results_beside
-from planner.pipeline.run import Run
+from planner.devkit.read_results import devkit_results_beside
 from planner.report import write_report
-from planner.report.sheet import Note, Row, Sheet
+from planner.report.devkit_results import devkit_scores
+from planner.report.run_scores import RunScores
 from planner.report.training import is_training
-from planner.report.wording import METRICS
-from planner.scoring.score import metric_weights
+from planner.runs.run import Run
+from planner.runs.search import results_in
 from planner.support.errors import InputError
 from planner.support.settings import option
 
@@ -48,10 +47,10 @@ def run(options: Options) -> int:
     return 0
 
 
-def _open(path: Path) -> list[Run | Sheet | Path]:
+def _open(path: Path) -> list[Run | RunScores | Path]:
     folders = results_in(path)
     ours = [folder if is_training(folder) else Run.open(folder) for folder in folders]
-    theirs = [_sheet(result) for result in devkit_results_beside(path, folders)]
+    theirs = [devkit_scores(result) for result in devkit_results_beside(path, folders)]
     return [*theirs, *ours] or [Run.open(path)]  # which says why it is none
 
 
@@ -69,32 +68,3 @@ def _gif_files(runs: list[Run], tokens: tuple[str, ...]) -> dict[str, tuple[Run,
 
 def _scored_tokens(found: Run) -> Iterator[str]:
     return (row["scenario"] for row in found.scores.select(["scenario", "file"]).to_pylist() if row["file"])
-
-
-def _sheet(result: DevkitResult) -> Sheet:
-    if result.scores.num_rows == 0:
-        raise InputError(f"{result.path}: has final scores only, and a report needs each scenario's.")
-    rows = [row | {"reason": _lost_on(row)} for row in result.scores.to_pylist()]
-    for row in rows:
-        if row["score"] is None and not row["error"]:
-            row["error"] = "it ran, but has too few metrics for a score"
-    notes = [Note("Scored by nuplan-devkit, so there are no rollouts to play")]
-    if result.lacking:
-        means = [
-            f"{METRICS[name].name}: {mean:.3f}" for name, mean in result.metrics.items() if mean is not None
-        ]
-        notes += [
-            Note(
-                "Not aggregated. Scenarios that ran have no score, for want of",
-                result.lacking,
-                is_warning=True,
-            ),
-            Note("Means of the metrics that there are", means),
-        ]
-    return Sheet(planner=result.planner, mode=result.mode, path=result.path, rows=rows, notes=notes)
-
-
-def _lost_on(row: Row) -> str:
-    """The devkit does not say when a point was lost, only on what."""
-    lost = [name for name in metric_weights(row["mode"]) if row[name] is not None and row[name] < 1]
-    return "lost points on " + ", ".join(METRICS[name].name.lower() for name in lost) if lost else ""

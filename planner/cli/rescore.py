@@ -5,8 +5,8 @@ from pathlib import Path
 
 from planner.cli.options import functions_from
 from planner.cli.simulate import conclude
-from planner.pipeline.rescore import rescore
-from planner.pipeline.run import Run
+from planner.runs.rescore import rescore
+from planner.runs.run import Run
 from planner.support.errors import InputError
 from planner.support.settings import option
 

@@ -3,10 +3,10 @@
 import sys
 from collections.abc import Sequence
 
-from planner.pipeline.run import Run
 from planner.report.comparison import comparisons
+from planner.report.run_scores import RunScores
 from planner.report.score_table import score_table
-from planner.report.sheet import Sheet
+from planner.runs.run import Run
 from planner.support.console import PlainConsole
 
 _WORST_SHOWN = 3
@@ -14,7 +14,7 @@ _WORST_SHOWN = 3
 
 def show_scores(runs: Sequence[Run]) -> None:
     PlainConsole(sys.stdout).print(score_table(runs))
-    sheets = [Sheet.of(run) for run in runs]
+    sheets = [RunScores.of(run) for run in runs]
     for sheet in sheets:
         ranked = sorted(sheet.scored.values(), key=lambda row: row["score"])
         if worst := [row for row in ranked[:_WORST_SHOWN] if row["score"] < 1]:

@@ -14,11 +14,12 @@ from planner.cli import SOME_FAILED
 from planner.cli.options import DataOptions, functions_from, open_keys
 from planner.cli.output import recorded
 from planner.cli.scores import show_scores
-from planner.pipeline.run import Run
-from planner.pipeline.simulate import LOCKSTEP, simulate
-from planner.planners import PLANNERS, planner_class
+from planner.evaluation.run_planner import LOCKSTEP, TIME_LIMIT_S
+from planner.evaluation.simulate import simulate
+from planner.planners import PLANNERS
+from planner.runs.run import Run
 from planner.scoring.rollout import Mode
-from planner.simulation import LQR, TIME_LIMIT_S, Traffic
+from planner.simulation import LQR, Traffic
 from planner.support.errors import InputError
 from planner.support.files import exists
 from planner.support.plugins import is_plugin, load, typed_arguments
@@ -33,7 +34,7 @@ planner simulate data.root=~/nuplan/dataset planner=ml,idm mode=reactive \\
 class Options(DataOptions):
     planner: dict[str, Any] = open_keys(
         "or your own as file.py:Name. Among several, planner.key sets all that have it and planner.NAME.key one",
-        lambda: {name: planner_class(name) for name in PLANNERS},
+        PLANNERS,
     )
     resume: bool = option(
         False, "continue the run of a planner or metric of your own, whose files have not changed"
@@ -95,7 +96,7 @@ def _planners(values: dict[str, Any], plugins: tuple[str, ...]) -> dict[str, par
     )  # even with a comma in its path
     targets = (chosen,) if is_one_file else convert(tuple[str, ...], chosen, "planner")
     kinds = {
-        target.rpartition(":")[2]: load(target, "planner") if is_plugin(target) else planner_class(target)
+        target.rpartition(":")[2]: load(target, "planner") if is_plugin(target) else PLANNERS.choose(target)
         for target in targets
     }
     if len(kinds) < len(targets):

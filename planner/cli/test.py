@@ -7,7 +7,7 @@ from planner.cli.cache import status_of
 from planner.cli.options import CacheOptions, DataOptions, functions_from
 from planner.cli.output import free_folder, recorded, write_summary
 from planner.cli.ranks import joint_output
-from planner.pipeline.train import evaluate
+from planner.learning.open_loop_test import evaluate
 from planner.support.errors import InputError
 from planner.support.settings import option
 from planner.trainer import TrainerConfig, is_main_process

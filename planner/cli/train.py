@@ -10,21 +10,22 @@ from planner.cli.options import (
     FEATURES_HELP,
     CacheOptions,
     DataOptions,
-    feature_kinds,
     features_from,
     functions_from,
     open_keys,
 )
 from planner.cli.output import recorded, require_no_run, write_summary
 from planner.cli.ranks import joint_output
-from planner.features.catalog import AUGMENTATIONS
-from planner.models.checkpoint import MODELS
-from planner.pipeline.closed_loop import ClosedLoop
-from planner.pipeline.rollouts import RolloutTraining
-from planner.pipeline.sampling import Sampling
-from planner.pipeline.train import Losses, TrainResult, train
+from planner.features import AUGMENTATIONS, FEATURE_SETS
+from planner.learning.closed_loop import ClosedLoop
+from planner.learning.dagger.rounds import RolloutTraining
+from planner.learning.imitation import TrainResult, train
+from planner.learning.sampling import Sampling
+from planner.learning.task import Losses
+from planner.models import MODELS
 from planner.support.plugins import load
-from planner.support.settings import convert, option, require
+from planner.support.settings import convert, option
+from planner.support.validation import require
 from planner.trainer import TrainerConfig, is_main_process
 
 EXAMPLE = "planner train cache.path=cache output_dir=runs/first trainer.max_epochs=10 trainer.batch_size=64"
@@ -33,17 +34,15 @@ EXAMPLE = "planner train cache.path=cache output_dir=runs/first trainer.max_epoc
 @dataclass(frozen=True, kw_only=True)
 class Options(DataOptions):
     cache: CacheOptions = field(default_factory=CacheOptions)
-    features: dict[str, Any] = open_keys(f"if unset, the cache's own: {FEATURES_HELP}", feature_kinds)
-    model: dict[str, Any] = open_keys("the network, or your own as file.py:Name", lambda: MODELS)
+    features: dict[str, Any] = open_keys(f"if unset, the cache's own: {FEATURES_HELP}", FEATURE_SETS)
+    model: dict[str, Any] = open_keys("the network, or your own as file.py:Name", MODELS)
     start_from: Path | None = option(None, "a checkpoint whose model and weights to begin with")
     accept_changed_code: bool = option(
         False, "resume, or start from a checkpoint, though your own code has changed"
     )
     loss: dict[str, Any] = open_keys("a term's weight; or your own, as file.py:name or [file.py:name,0.5]")
     metrics: tuple[str, ...] = option((), "validation metrics of your own, each as file.py:name")
-    augmentation: dict[str, Any] = open_keys(
-        "or none; if unset, the features' usual one", lambda: AUGMENTATIONS
-    )
+    augmentation: dict[str, Any] = open_keys("or none; if unset, the features' usual one", AUGMENTATIONS)
     sampling: Sampling = field(default_factory=Sampling)
     closed_loop: ClosedLoop = field(default_factory=ClosedLoop)
     rollouts: RolloutTraining = field(default_factory=RolloutTraining)

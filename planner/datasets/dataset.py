@@ -1,11 +1,10 @@
 """What every dataset reader provides."""
 
 import hashlib
-import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path
 from typing import ClassVar, NamedTuple, TypeVar
 
@@ -16,6 +15,7 @@ from planner.scene.scene import Scene
 from planner.support.errors import InputError
 from planner.support.files import derived_dir
 from planner.support.fingerprint import fingerprint, methods_behind
+from planner.support.hashing import file_stamp, short_hash
 
 HISTORY_S = 2.2  # what a simulation shows the planner at its start: nuplan-devkit's 22 steps
 _MAPS_KEPT = 16
@@ -101,6 +101,11 @@ class Dataset(ABC):
     def logs(self) -> list[Log]:
         return self.find_logs()
 
+    @property
+    def layout(self) -> dict[str, str | None]:
+        """By log name, the side that the dataset's own folders put it on."""
+        return {log.name: log.split for log in self.logs}
+
     def lane_map(self, log: Log, name: str) -> LaneMap:
         """The map called `name`, the `map_name` of a scene of `log`."""
         kept = self.__dict__.setdefault("_maps", {})
@@ -149,45 +154,6 @@ def _stored_map(source: Path | None, name: str, code: str, parse: Callable[[], L
     except OSError:
         return lane_map
     return LaneMap.load(path)
-
-
-def short_hash(*values: object) -> str:
-    """16 hex digits that stand for some JSON values."""
-    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]
-
-
-def file_stamp(path: Path) -> tuple[int, int]:
-    """Changes when a file is rewritten, and is known without opening it."""
-    try:
-        status = path.stat()
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read ({error.strerror}).") from error
-    return status.st_size, status.st_mtime_ns
-
-
-def file_digest(path: Path) -> str:
-    """Follows a file's content wherever it is copied. Past 16 MB it reads 256 evenly spaced blocks.
-
-    The first holds SQLite's count of changes. A database in WAL mode keeps no count, and is read whole.
-    """
-    size, _ = stamp = file_stamp(path)
-    # A large file can hold thousands of logs. A small one can be rewritten within a tick of the clock.
-    digest = _digest if size > 1 << 20 else _digest.__wrapped__
-    return digest(path.absolute(), stamp, path.stat().st_ctime_ns)
-
-
-@lru_cache(maxsize=64)
-def _digest(path: Path, stamp: tuple[int, int], changed_ns: int) -> str:
-    size, blocks = stamp[0], 256
-    digest = hashlib.sha256(str(size).encode())
-    with path.open("rb") as file:
-        header = file.read(19)
-        whole = size <= 16 << 20 or (header.startswith(b"SQLite format 3\0") and header[18] == 2)
-        block_bytes, stride = (1 << 16, 1 << 16) if whole else (1 << 12, size // blocks)
-        for start in range(0, size, stride):
-            file.seek(start)
-            digest.update(file.read(block_bytes))
-    return digest.hexdigest()[:16]
 
 
 def made_up_tokens(name: str, count: int) -> np.ndarray:

@@ -7,9 +7,10 @@ from fnmatch import fnmatch
 from itertools import islice
 from pathlib import Path
 
-from planner.datasets.dataset import Log, file_digest
+from planner.datasets.dataset import Log
 from planner.datasets.layout import most_held_out
 from planner.support.errors import InputError, some_of
+from planner.support.hashing import file_digest
 
 _NEARBY_FOLDERS_SEARCHED = 2000
 _NEVER_LOGS = {"sensor_blobs", "maps", "Thumbs.db", "__MACOSX"}

@@ -3,10 +3,7 @@
 import numpy as np
 
 from planner.scene.frames import moved_ahead, rotate, wrapped
-from planner.scene.scene import ObjectKind, Objects, Vehicle
-
-STEP_S = 0.1
-STEP_US = 100_000
+from planner.scene.scene import STEP_S, ObjectKind, Objects, Vehicle
 
 _WHEELBASE_SHARE = 0.6
 _SLOPE_STEPS = 5

@@ -1,1 +1,6 @@
 """From a scene and its map to the arrays that a network reads. Caching and simulation share this one path."""
+
+from planner.support.registry import Registry
+
+FEATURE_SETS = Registry("features", default="planner.features.default:DefaultFeatures")
+AUGMENTATIONS = Registry("augmentation", perturb="planner.features.perturbation:Perturbation")

@@ -2,30 +2,28 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 import numpy as np
 
 from planner.features.actors import actor_arrays, actor_pairs, count_agents, rows_in_use
-from planner.features.feature_set import GRID_S, FeatureSet, Moment, Sample
-from planner.features.lanes import count_lane_nodes, lane_arrays
+from planner.features.feature_set import FeatureSet, Hops, Moment, Sample, Sketch, Span
+from planner.features.lanes import ON_ROUTE, count_lane_nodes, lane_arrays
+from planner.scene.frames import moved_ahead
 from planner.scene.lane_map import LaneMap
 from planner.scene.ragged import offsets_of
-from planner.scene.scene import Scene
+from planner.scene.scene import STEP_S, Scene
 from planner.scene.shapes import Shapes
-from planner.support.settings import option, require
+from planner.support.settings import option
+from planner.support.validation import (
+    NonNegative,
+    Positive,
+    between,
+    require,
+    whole,
+)
 
 _PAIR_TIE_M = 1e-3  # float32 positions on a regular grid often lie at exactly a round radius
-# Far beyond any use. Arrays are sized by these before a log is read.
-_LIMITS = {
-    "history_s": 600,
-    "history_step_s": 600,
-    "future_s": 600,
-    "future_poses": 10**5,
-    "max_agents": 10**6,
-    "route_nodes": 10**4,
-}
-_MOST_HOPS = 1000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,54 +31,39 @@ class DefaultFeatures(FeatureSet):
     """docs/training.md lists the arrays. All are in the frame of the ego's rear axle."""
 
     name: ClassVar[str] = "default"
-    history_s: float = option(2.0, "how far back the actors' histories reach")
-    history_step_s: float = option(0.1, "time between two states of a history")
-    future_s: float = option(8.0, "how far ahead the target reaches")
-    future_poses: int = option(16, "poses in the target")
-    max_agents: int = option(32, "the nearest objects to keep, of all kinds")
-    agent_radius_m: float = option(80.0, "objects further away are left out")
-    lane_radius_m: float = option(50.0, "lane nodes further away are left out")
-    lane_node_m: float = option(2.0, "the rough length of a lane node")
-    lane_scales: tuple[int, ...] = option((1, 2, 4, 8), "hop counts at which lane nodes are linked")
-    route_nodes: int = option(24, "lane nodes listed along the route ahead")
-    lane_pair_m: float = option(5.0, "agents and lane nodes this near exchange messages; the ego hears all")
-    actor_pair_m: float = option(15.0, "agents this near exchange messages; the ego hears all")
+    usual_augmentation: ClassVar[str] = "perturb"
+    further_metrics: ClassVar[tuple[str, ...]] = ("constant_velocity_ade",)
+    history_s: Annotated[float, between(0, 600)] = option(2.0, "how far back the actors' histories reach")
+    history_step_s: Span = option(0.1, "time between two states of a history")
+    future_s: Span = option(8.0, "how far ahead the target reaches")
+    future_poses: Annotated[int, whole(1, 10**5)] = option(16, "poses in the target")
+    max_agents: Annotated[int, whole(0, 10**6)] = option(32, "the nearest objects to keep, of all kinds")
+    agent_radius_m: Positive = option(80.0, "objects further away are left out")
+    lane_radius_m: Positive = option(50.0, "lane nodes further away are left out")
+    lane_node_m: Annotated[float, between(0.01, 1e9)] = option(2.0, "the rough length of a lane node")
+    lane_scales: tuple[Hops, ...] = option((1, 2, 4, 8), "hop counts at which lane nodes are linked")
+    route_nodes: Annotated[int, whole(1, 10**4)] = option(24, "lane nodes listed along the route ahead")
+    lane_pair_m: NonNegative = option(5.0, "an agent attends to lane nodes this near; the ego, to all")
+    actor_pair_m: NonNegative = option(15.0, "an agent attends to others this near; the ego, to all")
 
     def __post_init__(self) -> None:
-        for key in (
-            "history_step_s",
-            "future_s",
-            "future_poses",
-            "agent_radius_m",
-            "lane_radius_m",
-            "lane_node_m",
-            "route_nodes",
-        ):
-            require(
-                0 < getattr(self, key) < np.inf, f"features.{key}", getattr(self, key), "must be positive"
-            )
-        for key in ("history_s", "max_agents", "lane_pair_m", "actor_pair_m"):
-            require(
-                0 <= getattr(self, key) < np.inf, f"features.{key}", getattr(self, key), "must be 0 or more"
-            )
-        for key, most in _LIMITS.items():
-            require(
-                getattr(self, key) <= most, f"features.{key}", getattr(self, key), f"must be at most {most:,}"
-            )
-        require(self.lane_node_m >= 0.01, "features.lane_node_m", self.lane_node_m, "must be at least 0.01")
+        super().__post_init__()
         for key, span, step in (
-            ("history_step_s", self.history_step_s, GRID_S),
+            ("history_step_s", self.history_step_s, STEP_S),
             ("history_s", self.history_s, self.history_step_s),
-            ("future_s", self.future_s, self.future_poses * GRID_S),
+            ("future_s", self.future_s, self.future_poses * STEP_S),
         ):
-            whole = abs(span / step - round(span / step)) < 1e-6 and (span == 0 or round(span / step) > 0)
+            fits = abs(span / step - round(span / step)) < 1e-6 and (span == 0 or round(span / step) > 0)
             require(
-                whole, f"features.{key}", span, f"must be a multiple of {step:g}, to fit a {GRID_S} s grid"
+                fits, f"features.{key}", span, f"must be a multiple of {step:g}, to fit a {STEP_S} s grid"
             )
         scales = list(self.lane_scales)
-        rising = bool(scales) and scales == sorted(set(scales)) and scales[0] > 0
-        require(rising, "features.lane_scales", scales, "must be increasing positive counts")
-        require(scales[-1] <= _MOST_HOPS, "features.lane_scales", scales, f"must be at most {_MOST_HOPS:,}")
+        require(
+            bool(scales) and scales == sorted(set(scales)),
+            "features.lane_scales",
+            scales,
+            "must be increasing counts",
+        )
 
     @property
     def history_steps(self) -> int:
@@ -128,6 +111,24 @@ class DefaultFeatures(FeatureSet):
         of_actors, of_lanes, lanes_near = actor_pairs(actors, lanes, *radii_m)
         sample.update(lane_to_actor=of_lanes, actor_to_actor=of_actors, actor_to_lane=lanes_near[::-1])
         return sample
+
+    def sketch(self, sample: Sample) -> Sketch:
+        now, flags = sample["actor_history"][:, -1], sample["lane_flags"]
+        poses = np.column_stack([now[:, :2], np.arctan2(now[:, 3], now[:, 2])])
+        poses[0] = moved_ahead(poses[0], sample["ego_center_offset"][0])
+        past, future = (
+            np.where(sample[f"{name}_valid"][..., None], sample[name][..., :2], np.nan)
+            for name in ("actor_history", "actor_future")
+        )
+        return Sketch(
+            poses,
+            sample["actor_size"],
+            sample["actor_kind"],
+            past,
+            future,
+            flags[:, :ON_ROUTE],
+            flags[:, ON_ROUTE],
+        )
 
     def _actors(self, moment: Moment, origin: np.ndarray) -> Sample:
         scene, _, past, future = moment

@@ -3,23 +3,32 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
-from typing import Any, ClassVar, NamedTuple
+from dataclasses import dataclass, fields, replace
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from planner.features.builders import FeatureBuilder, describe_builder
+from planner.features import FEATURE_SETS
+from planner.features.builders import FeatureBuilder, describe_builder, stored_builder
 from planner.scene.lane_map import LaneMap
-from planner.scene.scene import Scene
+from planner.scene.scene import STEP_S, Scene
 from planner.support.errors import InputError
-from planner.support.settings import option
+from planner.support.settings import from_mapping, option
+from planner.support.validation import (
+    check_fields,
+    number,
+    whole,
+)
 
-GRID_S = 0.1  # simulation's step: times on this grid are the same there as in a log
 EXTRA = "extra."  # marks the arrays of the user's builders in a sample
 
 # One sample's arrays. Batching joins each along its first axis, except that `a_to_b` is a [2, edges] index
 # from the nodes `a_position` to the nodes `b_position`.
 Sample = dict[str, np.ndarray]
+
+# Far beyond any use. Arrays are sized by such settings before a log is read.
+Span = Annotated[float, number("a positive number, at most 600", lambda seconds: 0 < seconds <= 600)]
+Hops = Annotated[int, whole(1, 1000)]
 
 
 class Moment(NamedTuple):
@@ -35,6 +44,18 @@ class Moment(NamedTuple):
         return int(self.past[-1])
 
 
+class Sketch(NamedTuple):
+    """A sample as `planner inspect` draws it. The ego is the first actor; what is masked is NaN."""
+
+    poses: np.ndarray  # [actors, 3], of each box's centre
+    size: np.ndarray  # [actors, 2]
+    kind: np.ndarray  # [actors]
+    past: np.ndarray  # [actors, steps, 2]
+    future: np.ndarray  # [actors, steps, 2]
+    light: np.ndarray  # bool [lane nodes, 4], a column for each LightStatus
+    on_route: np.ndarray  # bool [lane nodes]
+
+
 @dataclass(frozen=True, kw_only=True)
 class FeatureSet(ABC):
     """Settings, and the code that encodes a moment with them.
@@ -43,9 +64,14 @@ class FeatureSet(ABC):
     """
 
     name: ClassVar[str]
+    usual_augmentation: ClassVar[str] = "none"
+    further_metrics: ClassVar[tuple[str, ...]] = ()  # names in `models.METRICS`
     future_s: float = 8.0
     future_poses: int = 16
     extra: tuple[FeatureBuilder, ...] = option((), "builders of your own, each as file.py:Name")
+
+    def __post_init__(self) -> None:
+        check_fields(self, "features.")
 
     @abstractmethod
     def offsets(self, step_s: float) -> tuple[np.ndarray, np.ndarray]:
@@ -59,6 +85,13 @@ class FeatureSet(ABC):
     def encode(self, moment: Moment) -> Sample:
         """Holds `actor_position`, `lane_position`, `target` and `target_valid`, among others."""
 
+    @abstractmethod
+    def sketch(self, sample: Sample) -> Sketch: ...
+
+    def decode(self, history: Scene, poses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The times and states of a plan, from a model's poses in the world frame with the ego's before them."""
+        return history.time_us[-1] + round(self.pose_step_s * 1e6) * np.arange(len(poses)), poses
+
     @property
     def pose_step_s(self) -> float:
         return self.future_s / self.future_poses
@@ -66,7 +99,7 @@ class FeatureSet(ABC):
     @property
     def lookback_s(self) -> float:
         """How much history a simulation must show."""
-        return -GRID_S * float(self.offsets(GRID_S)[0][0])
+        return -STEP_S * float(self.offsets(STEP_S)[0][0])
 
     def counts(self, sample: Sample) -> tuple[int, int]:
         """How many agents and lane nodes of the scene a sample holds."""
@@ -93,14 +126,14 @@ class FeatureSet(ABC):
 
     def extra_offsets(self, step_s: float) -> np.ndarray:
         """The frames that the user's builders see: the features' whole history, on the simulation's grid."""
-        return np.arange(self.offsets(GRID_S)[0][0], 1) * round(GRID_S / step_s)
+        return np.arange(self.offsets(STEP_S)[0][0], 1) * round(STEP_S / step_s)
 
     def build_extra(self, scene: Scene, lane_map: LaneMap, frame: int) -> Sample:
         sample: Sample = {}
         if not self.extra:
             return sample
         frames = frame + self.extra_offsets(scene.step_s)
-        history = scene.take(frames[frames >= 0], GRID_S).with_own_tracks()
+        history = scene.take(frames[frames >= 0], STEP_S).with_own_tracks()
         for builder in self.extra:
             for name, value in builder.build(history, lane_map).items():
                 array = np.atleast_1d(value)
@@ -117,9 +150,15 @@ class FeatureSet(ABC):
         return dict(json.loads(json.dumps({"name": self.name, **own, "extra": extra})))
 
 
-class Augmentation(ABC):
-    """Varies a training sample each time that it is loaded."""
-
-    @abstractmethod
-    def encode(self, features: FeatureSet, moment: Moment, random: np.random.Generator) -> Sample:
-        """What `features.encode(moment)` gives, but varied."""
+def stored_features(settings: Mapping[str, Any], source: object, *, with_extra: bool) -> FeatureSet:
+    """The inverse of `FeatureSet.settings`. The user's builders are needed only to build new samples."""
+    try:
+        own = {key: value for key, value in settings.items() if key not in ("name", "extra")}
+        features = from_mapping(FEATURE_SETS[settings["name"]], own, "features.")
+        listed = [
+            dict(extra) | {"name": str(extra["name"]), "settings": dict(extra["settings"])}
+            for extra in settings["extra"]
+        ]
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{source}: its feature settings cannot be read ({error}).") from error
+    return replace(features, extra=tuple(stored_builder(extra, source) for extra in listed if with_extra))

@@ -4,28 +4,34 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from planner.features.augmentation import Augmentation
 from planner.features.default import DefaultFeatures
-from planner.features.feature_set import Augmentation, FeatureSet, Moment, Sample
-from planner.features.way_back import Offset, displaced, way_back
+from planner.features.feature_set import FeatureSet, Moment, Sample
+from planner.features.recovery import Offset, displaced, way_back
 from planner.scene.scene import VX
 from planner.support.errors import InputError
-from planner.support.settings import option, require
+from planner.support.settings import option
+from planner.support.validation import (
+    Finite,
+    Positive,
+    Probability,
+    check_fields,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Perturbation(Augmentation):
     """Each offset is uniform between plus and minus its setting. The scene is re-centred on the moved ego."""
 
-    probability: float = option(0.7, "the share of training samples that are perturbed")
-    along_m: float = option(2.0, "the largest shift along the heading")
-    across_m: float = option(1.0, "the largest shift sideways")
-    heading_rad: float = option(0.15, "the largest turn")
-    speed_mps: float = option(1.5, "the largest change of speed")
-    return_s: float = option(3.0, "the least time in which the target rejoins the logged drive")
+    probability: Probability = option(0.7, "the share of training samples that are perturbed")
+    along_m: Finite = option(2.0, "the largest shift along the heading")
+    across_m: Finite = option(1.0, "the largest shift sideways")
+    heading_rad: Finite = option(0.15, "the largest turn")
+    speed_mps: Finite = option(1.5, "the largest change of speed")
+    return_s: Positive = option(3.0, "the least time in which the target rejoins the logged drive")
 
     def __post_init__(self) -> None:
-        require(0 <= self.probability <= 1, "augmentation.probability", self.probability, "must be 0 to 1")
-        require(self.return_s > 0, "augmentation.return_s", self.return_s, "must be positive")
+        check_fields(self, "augmentation.")
 
     def encode(self, features: FeatureSet, moment: Moment, random: np.random.Generator) -> Sample:
         if not isinstance(features, DefaultFeatures):

@@ -1,7 +1,7 @@
 """The default network: LaneGCN (Liang et al., 2020), adapted to planning."""
 
 from collections.abc import Mapping
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -18,12 +18,19 @@ from planner.models.motion import PATH_PIECES, distances, poses_along
 from planner.models.route import PLACE_WIDTH, along_route, from_the_ego, places_on_route
 from planner.models.sparse import Adjacency
 from planner.support.errors import InputError
-from planner.support.settings import require
+from planner.support.validation import (
+    Probability,
+    check,
+    require,
+    whole,
+)
 
 _SPEED_SCALE_MPS = 5.0
 _OWN_BEND = 0.1
 _LANE_INPUTS = 5 + LANE_FLAGS
-_MOST_OF_A_PART, _WIDEST = 256, 4096  # so that a slip or a damaged file does not fill the memory
+# Bounded, so that a slip or a damaged file does not fill the memory.
+_Count = Annotated[int, whole(1, 256)]
+_Width = Annotated[int, whole(1, 4096)]
 
 
 class LaneGCN(Model):
@@ -61,19 +68,15 @@ class LaneGCN(Model):
         super().__init__(features)
         if not isinstance(features, DefaultFeatures):
             raise InputError(f"model=lanegcn reads features=default, not {features.name}.")
-        for key, value in {
-            "lane_blocks": lane_blocks,
-            "fusion_layers": fusion_layers,
-            "heads": heads,
-            "modes": modes,
-        }.items():
-            require(1 <= value <= _MOST_OF_A_PART, f"model.{key}", value, f"must be 1 to {_MOST_OF_A_PART}")
+        counts = {"lane_blocks": lane_blocks, "fusion_layers": fusion_layers, "heads": heads, "modes": modes}
+        check(dict[str, _Count], "model", counts)
+        check(Probability, "model.ego_dropout", ego_dropout)
         lane_width = min(width, 16 * heads) if lane_width is None else lane_width
-        for key, value, most in (("width", width, _WIDEST), ("lane_width", lane_width, width)):
-            require(value <= most, f"model.{key}", value, f"must be at most {most}")
-            fits = value > 0 and value % heads == 0
-            require(fits, f"model.{key}", value, f"must be a multiple of model.heads, {heads}")
-        require(0 <= ego_dropout <= 1, "model.ego_dropout", ego_dropout, "must be 0 to 1")
+        for key, value in (("model.width", width), ("model.lane_width", lane_width)):
+            check(_Width, key, value)
+            require(value % heads == 0, key, value, f"must be a multiple of model.heads, {heads}")
+        require(lane_width <= width, "model.lane_width", lane_width, f"must be at most model.width, {width}")
+
         self.modes, self.poses, self.step_s = modes, features.future_poses, features.pose_step_s
         self.ego_history, self.ego_dropout, self.relations = ego_history, ego_dropout, features.relations
 

@@ -1,4 +1,7 @@
-"""Loss terms. Each takes a Prediction and its SceneGraph, and returns one value for each sample."""
+"""Loss terms. Each takes a Prediction and its SceneGraph, and returns one value for each sample.
+
+`LOSSES`, in this package's `__init__`, gives each its name.
+"""
 
 from collections.abc import Callable
 
@@ -9,7 +12,6 @@ from torch.nn.functional import cross_entropy, pad, smooth_l1_loss
 from planner.models.batch import SceneGraph
 from planner.models.layers import sum_into
 from planner.models.model import Prediction, of_mode
-from planner.models.safety import collision, off_road
 
 Term = Callable[[Prediction, SceneGraph], Tensor]
 
@@ -107,20 +109,3 @@ def forecast(prediction: Prediction, graph: SceneGraph) -> Tensor:
     valid = graph.actor_future_valid
     total = sum_into(torch.where(valid, errors, 0).sum(dim=1), graph.actor_batch, samples)
     return total / sum_into(valid.sum(dim=1), graph.actor_batch, samples).clamp(min=1)
-
-
-def devkit_imitation(prediction: Prediction, graph: SceneGraph) -> Tensor:
-    """nuplan-devkit's objective: the squared position error, plus the heading error with no wrapping."""
-    errors = prediction.likeliest - graph.target
-    return masked_mean(errors[..., :2].square().mean(dim=-1) + errors[..., 2].abs(), graph.target_valid)
-
-
-def devkit_decay(prediction: Prediction, graph: SceneGraph) -> Tensor:
-    """Its other objective: absolute errors, which count for less the later they are."""
-    errors, poses = (prediction.likeliest - graph.target).abs(), graph.target.size(1)
-    decay = torch.exp(-torch.arange(poses, device=errors.device) / poses)
-    return masked_mean((errors[..., :2].mean(dim=-1) + errors[..., 2]) * decay, graph.target_valid)
-
-
-_TERMS = imitation, likeliest, speed, path, mode_choice, forecast, off_road, collision
-LOSSES: dict[str, Term] = {term.__name__: term for term in (*_TERMS, devkit_imitation, devkit_decay)}

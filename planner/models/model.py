@@ -1,11 +1,15 @@
-"""What a model is, and what it returns."""
+"""What a model is and what it returns, and building one from its name and settings."""
 
+import inspect
 from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple
 
 from torch import Tensor, nn
 
 from planner.features.feature_set import FeatureSet
+from planner.models import MODELS
+from planner.support.plugins import as_json, build, is_plugin, load, typed_arguments
+from planner.support.validation import require
 
 
 def of_mode(values: Tensor, index: Tensor) -> Tensor:
@@ -53,3 +57,29 @@ class Model(nn.Module):
     def __init__(self, features: FeatureSet) -> None:
         super().__init__()
         self.features = features
+
+
+def model_class(model: str | type[Model]) -> type[Model]:
+    """A built-in model by name, or the user's own as a class or as `file.py:Name`."""
+    kind: Any = model
+    if isinstance(model, str):
+        kind = load(model, "model") if is_plugin(model) else MODELS.choose(model, "file.py:Name")
+    require(
+        isinstance(kind, type) and issubclass(kind, Model),
+        "model",
+        model,
+        "must be a subclass of planner.Model",
+    )
+    return kind
+
+
+def describe_model(kind: type[Model], settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Its name and every setting, defaults included, so that a later change of a default breaks nothing."""
+    parameters = list(inspect.signature(kind).parameters.values())[1:]
+    defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
+    name, given = MODELS.name_of(kind) or kind.__name__, typed_arguments(kind, settings, "model")
+    return {"name": name, "settings": as_json(defaults | given, f"model={name}")}
+
+
+def build_model(kind: type[Model], features: FeatureSet, settings: Mapping[str, Any]) -> Model:
+    return build(kind, settings, "model", features)

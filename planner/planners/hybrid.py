@@ -10,10 +10,12 @@ import numpy as np
 from planner.planners.ml import MLPlanner
 from planner.planners.pdm import Forecast, PDMClosedPlanner, Scores, emergency_brake, roll_out, score_rollouts
 from planner.scene.frames import rotate, to_world
-from planner.scene.scene import VX
+from planner.scene.scene import STEP_S, VX
 from planner.simulation import Observation, Plan
-from planner.simulation.controller import STEP_S
-from planner.support.settings import require
+from planner.support.validation import (
+    NonNegative,
+    check,
+)
 
 _LIMITS_MPS2 = np.array([0.0, -1.0, -2.0, -3.5])  # the likeliest mode is also tried within these
 _LEAST_PACE = 0.3  # of the furthest safe proposal; it gets a network going that stands for no reason
@@ -48,7 +50,7 @@ class HybridPlanner(MLPlanner):
         *,
         accept_changed_code: bool = False,
     ) -> None:
-        require(0 <= trust < np.inf, "planner.trust", trust, "must be 0 or more")
+        check(NonNegative, "planner.trust", trust)
         super().__init__(checkpoint, device, plugins, features, accept_changed_code=accept_changed_code)
         self.trust, self.network_forecasts = trust, network_forecasts
         self._rules: WeakKeyDictionary[Hashable, PDMClosedPlanner] = WeakKeyDictionary()

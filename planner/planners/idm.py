@@ -7,7 +7,16 @@ from typing import NamedTuple
 import numpy as np
 
 from planner.planners.routing import lane_holding, lanes_ahead, levels, path_through
-from planner.scene.boxes import Box, box_at, box_distance, boxes_touch, slid
+from planner.scene.boxes import (
+    Box,
+    box_at,
+    box_distance,
+    boxes_touch,
+    ego_box,
+    object_box,
+    object_speed,
+    slid,
+)
 from planner.scene.corridor import (
     Outline,
     box_bounds,
@@ -20,23 +29,16 @@ from planner.scene.corridor import (
     touches_box,
 )
 from planner.scene.path import ARC, piece, pose_at, project, thinned
-from planner.scene.scene import HEADING, VX, VY, Objects, Vehicle, X, Y
+from planner.scene.scene import HEADING, STATE_COLUMNS, VX, VY, Objects, Vehicle, X, Y
 from planner.scene.shapes import Shapes
 from planner.simulation import Observation, Plan
-from planner.simulation.idm import (
-    Law,
-    Lead,
-    acceleration,
-    ego_box,
-    nearer,
-    no_lead,
-    object_box,
-    object_speed,
-    speed_along,
-)
-from planner.simulation.plan import STATE_COLUMNS
-from planner.simulation.settings import require_positive
+from planner.simulation.idm import IDMParameters, Lead, acceleration, nearer, no_lead, speed_along
 from planner.support.kernels import kernel
+from planner.support.validation import (
+    Positive,
+    PositiveInt,
+    check_fields,
+)
 
 _CAP_CORNER = 1.5  # half widths: no less than from a corridor's line to a corner of its square end
 
@@ -45,18 +47,18 @@ _CAP_CORNER = 1.5  # half widths: no less than from a corridor's line to a corne
 class IDMPlanner:
     """Follows one chain of lanes along the route, behind whatever stands on it. It never changes lane."""
 
-    target_velocity: float = 10.0  # where the first lane has no speed limit
-    min_gap_to_lead_agent: float = 1.0
-    headway_time: float = 1.5
-    accel_max: float = 1.0
-    decel_max: float = 3.0
-    planned_trajectory_samples: int = 16
-    planned_trajectory_sample_interval: float = 0.5
-    occupancy_map_radius: float = 40.0
+    target_velocity: Positive = 10.0  # where the first lane has no speed limit
+    min_gap_to_lead_agent: Positive = 1.0
+    headway_time: Positive = 1.5
+    accel_max: Positive = 1.0
+    decel_max: Positive = 3.0
+    planned_trajectory_samples: PositiveInt = 16
+    planned_trajectory_sample_interval: Positive = 0.5
+    occupancy_map_radius: Positive = 40.0
 
     def __post_init__(self) -> None:
-        require_positive("planner", **vars(self))
-        self._law = Law.of("planner", self, 4)
+        check_fields(self, "planner.")
+        self._idm = IDMParameters.of(self, exponent=4)
         self._started = False
 
     def plan(self, observation: Observation) -> Plan:
@@ -69,7 +71,7 @@ class IDMPlanner:
             step_s,
             self._line,
             self._path,
-            self._law,
+            self._idm,
             self._target_speed,
             observation.ego,
             observation.vehicle,
@@ -129,7 +131,7 @@ def _follow_path(
     step_s: float,
     line: np.ndarray,
     path: np.ndarray,
-    law: Law,
+    idm: IDMParameters,
     target_speed: float,
     ego: np.ndarray,
     vehicle: Vehicle,
@@ -143,7 +145,7 @@ def _follow_path(
     progress, speed = project(line, box.x, box.y), ego[VX]
     reach_m = target_speed * step_s * (len(states) - 1)
     # One wide corridor holds those of all the steps, and spares most of them.
-    top_speed = max(speed, target_speed + law.accel_max * step_s)
+    top_speed = max(speed, target_speed + idm.accel_max * step_s)
     furthest_m = progress + top_speed * step_s * len(states) + reach_m
     wide_m = _CAP_CORNER * box.half_width
     hindmost_m = min(progress - abs(speed) * step_s, path[-2, ARC])
@@ -171,7 +173,7 @@ def _follow_path(
         lead = _lead(planned if step else box, way, obstacles, red_outlines)
         gap_m = lead.gap_m if lead.gap_m < math.inf else path[-1, ARC] - progress - vehicle.length_m / 2
         progress += speed * step_s
-        speed = max(speed + step_s * acceleration(law, speed, target_speed, gap_m, lead.speed), 0.0)
+        speed = max(speed + step_s * acceleration(idm, speed, target_speed, gap_m, lead.speed), 0.0)
 
 
 @kernel

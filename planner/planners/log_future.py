@@ -3,18 +3,22 @@
 from dataclasses import dataclass
 
 from planner.simulation import Episode, Observation, Plan
-from planner.simulation.settings import require_positive
+from planner.support.validation import (
+    Positive,
+    PositiveInt,
+    check_fields,
+)
 
 
 @dataclass(kw_only=True)
 class LogFuturePlanner:
     """Plans what the logged driver did next, wherever the simulated ego is."""
 
-    num_poses: int = 16
-    future_time_horizon: float = 8.0
+    num_poses: PositiveInt = 16
+    future_time_horizon: Positive = 8.0
 
     def __post_init__(self) -> None:
-        require_positive("planner", **vars(self))
+        check_fields(self, "planner.")
 
     def _read_log(self, episode: Episode) -> None:
         self._time_us, self._ego = episode.log_time_us, episode.log_ego

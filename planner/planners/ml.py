@@ -7,11 +7,9 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
-from planner.features.devkit import DevkitFeatures
 from planner.models.batch import SceneGraph, collate
 from planner.models.checkpoint import load_trained
 from planner.models.model import Model, Prediction
-from planner.planners.devkit_plan import devkit_plan
 from planner.scene.frames import to_world
 from planner.simulation import Observation, Plan
 from planner.support.errors import InputError
@@ -43,15 +41,13 @@ class NetworkPlanner:
         """A trajectory of the model as a plan that starts at the ego."""
         present = observation.ego[:3]
         poses = np.vstack([present, to_world(local_poses, present)])
-        if isinstance(self.features, DevkitFeatures):
-            return devkit_plan(observation.history, poses, self.step_s)
-        return Plan.from_poses(poses, observation.time_us, self.step_s)
+        return Plan(*self.features.decode(observation.history, poses))
 
 
 class MLPlanner(NetworkPlanner):
     """The model of a checkpoint. `plugins` are the files or modules that define your own model or features.
 
-    `features` are for a nuplan-devkit checkpoint, which does not store them, as in features.lane_radius_m=60.
+    `features` are for a checkpoint of another program that does not store them, as in features.lane_radius_m=60.
     """
 
     def __init__(

@@ -7,12 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from planner.scene.boxes import Box, polygon_box_distance
+from planner.scene.boxes import Box, ego_box, polygon_box_distance
 from planner.scene.lane_map import LaneMap
 from planner.scene.path import ARC, initial_bend, joined, lane_path, measure, nearest_pose
 from planner.scene.shapes import Shapes, contains
 from planner.simulation import Observation
-from planner.simulation.idm import ego_box
 from planner.support.kernels import leaf
 
 _FALLBACK_REACH_M = 5.0

@@ -5,28 +5,30 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from planner.scene.scene import AX, AY, VX, VY
-from planner.scoring.rollout import STEERING
+from planner.scene.scene import AX, AY, STATE_COLUMNS, STEERING, VX, VY
 from planner.simulation import Observation, Plan
 from planner.simulation.controller import drive
-from planner.simulation.plan import STATE_COLUMNS
-from planner.simulation.settings import require_positive
 from planner.support.kernels import kernel
+from planner.support.validation import (
+    Finite,
+    NonNegative,
+    Positive,
+    check_fields,
+)
 
 
 @dataclass(kw_only=True)
 class SimplePlanner:
     """Holds an acceleration and a steering angle, and brakes when above `max_velocity`."""
 
-    horizon_seconds: float = 10.0
-    sampling_time: float = 0.25
-    acceleration: float = 0.0
-    max_velocity: float = 5.0
-    steering_angle: float = 0.0
+    horizon_seconds: Positive = 10.0
+    sampling_time: Positive = 0.25
+    acceleration: Finite = 0.0
+    max_velocity: NonNegative = 5.0
+    steering_angle: Finite = 0.0
 
     def __post_init__(self) -> None:
-        require_positive("planner", horizon_seconds=self.horizon_seconds, sampling_time=self.sampling_time)
-        require_positive("planner", or_zero=True, max_velocity=self.max_velocity)
+        check_fields(self, "planner.")
 
     def plan(self, observation: Observation) -> Plan:
         start = observation.ego

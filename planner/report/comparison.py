@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from planner.report.sheet import Row, Sheet, is_number, key_of
+from planner.report.run_scores import Row, RunScores, is_number, key_of
 from planner.scoring.aggregate import Estimate, by_type, estimate
 from planner.scoring.score import metric_weights
 
@@ -25,8 +25,8 @@ class Pair(NamedTuple):
 class Comparison:
     """`sheet` less `baseline`, over the scenarios that both scored."""
 
-    baseline: Sheet
-    sheet: Sheet
+    baseline: RunScores
+    sheet: RunScores
 
     @cached_property
     def pairs(self) -> list[Pair]:
@@ -71,7 +71,7 @@ class Comparison:
         return self.sheet.groups(key_of(pair.after) for pair in pairs)
 
 
-def comparisons(sheets: list[Sheet]) -> list[Comparison]:
+def comparisons(sheets: list[RunScores]) -> list[Comparison]:
     """Each run against the first of its mode. Scores of different modes measure different things."""
     first = {sheet.mode: sheet for sheet in reversed(sheets)}
     return [Comparison(first[sheet.mode], sheet) for sheet in sheets if sheet is not first[sheet.mode]]

@@ -10,9 +10,9 @@ from matplotlib.colors import to_rgb
 from matplotlib.path import Path as Outline
 from PIL import Image
 
-from planner.pipeline.run import Run
 from planner.report.palette import KINDS, LIGHTS, MAP, RUNS
 from planner.report.picture import boxes, ground, label
+from planner.runs.run import Run
 from planner.scene.frames import moved_ahead
 from planner.scene.lane_map import LAST_DRIVABLE_KIND
 from planner.scene.shapes import Shapes

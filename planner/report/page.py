@@ -12,18 +12,18 @@ from typing import Any
 import numpy as np
 
 from planner import __version__
-from planner.pipeline.run import Key, Run
 from planner.report import palette, wording
 from planner.report.comparison import TIE, comparisons
 from planner.report.replay import Replays
-from planner.report.sheet import Row, Sheet, is_number, key_of
+from planner.report.run_scores import Row, RunScores, is_number, key_of
 from planner.report.training import charts, is_training, training_of
+from planner.runs.run import Key, Run
 from planner.scoring.score import metric_weights
 from planner.support.errors import InputError
 from planner.support.files import atomic_write
 from planner.support.progress import progress
 
-Source = Run | Sheet | str | Path
+Source = Run | RunScores | str | Path
 
 _SIGNATURE = b'<meta name="generator" content="planner'
 _HISTOGRAM_BINS = 20
@@ -54,19 +54,19 @@ def write_report(
     return index
 
 
-def _open(sources: Iterable[Source]) -> tuple[list[Sheet], list[Path]]:
-    sheets: dict[tuple[Path, str, str], Sheet] = {}
+def _open(sources: Iterable[Source]) -> tuple[list[RunScores], list[Path]]:
+    sheets: dict[tuple[Path, str, str], RunScores] = {}
     trainings: list[Path | None] = []
     for source in sources:
-        if isinstance(source, Sheet):
+        if isinstance(source, RunScores):
             found = [source]
         elif isinstance(source, Run):
-            found = [Sheet.of(source)]
+            found = [RunScores.of(source)]
         elif is_training(path := Path(source).expanduser()):
             found = []
             trainings.append(path)
         else:
-            found = [Sheet.of(run) for run in Run.open_all(path)]
+            found = [RunScores.of(run) for run in Run.open_all(path)]
         sheets |= {(sheet.path.resolve(), sheet.planner, sheet.mode): sheet for sheet in found}
     if not sheets and not trainings:
         raise InputError("A report needs at least one run or training folder.")
@@ -74,7 +74,7 @@ def _open(sources: Iterable[Source]) -> tuple[list[Sheet], list[Path]]:
     return list(sheets.values()), list(dict.fromkeys(path.resolve() for path in trainings if path))
 
 
-def _labels(sheets: Sequence[Sheet]) -> list[str]:
+def _labels(sheets: Sequence[RunScores]) -> list[str]:
     """The planner's name, and where two runs of a mode share that, what tells their folders apart."""
     labels = []
     for sheet in sheets:
@@ -96,7 +96,7 @@ class _Shown:
     """A run as the page shows it."""
 
     place: int
-    sheet: Sheet
+    sheet: RunScores
     label: str
     color: str
     replays: dict[Key, str]

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from planner.pipeline.run import Key, Run
+from planner.runs.run import Key, Run
 from planner.scene.lane_map import LaneMap
 from planner.scene.ragged import owners
 from planner.scene.scene import AX, HEADING, VX, VY, X, Y

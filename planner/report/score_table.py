@@ -7,8 +7,8 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from planner.pipeline.run import FAILURES, SCORES, Run
-from planner.report.sheet import warnings_in
+from planner.report.run_scores import warnings_in
+from planner.runs.run import FAILURES, SCORES, Run
 from planner.scoring.score import metric_weights
 from planner.support.errors import some_of
 from planner.support.terminal import printable

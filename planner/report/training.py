@@ -4,16 +4,14 @@ import json
 import logging
 import math
 from collections import defaultdict
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from planner.datasets.dataset import file_digest
-from planner.pipeline.run import HISTORY, Run
-from planner.support.errors import InputError
-from planner.support.text import read_text, read_yaml
+from planner.runs.run import HISTORY, Run
+from planner.support.hashing import file_digest
+from planner.support.text import read_text
 
 _MAX_POINTS = 400
 _FIRST_CHARTS = ("loss", "ade", "fde")
@@ -57,15 +55,16 @@ def charts(folder: Path) -> list[dict[str, Any]]:
 
 
 def training_of(run: Run) -> Path | None:
-    """The folder that still holds the very checkpoint that a run used, if its config.yaml leads there."""
-    folder = run.path.absolute()
-    for config in (folder / "config.yaml", folder.parent.parent / "config.yaml"):
-        with suppress(InputError, KeyError, TypeError):
-            named = Path(read_yaml(config)["planner"][run.planner]["checkpoint"]).expanduser()
-            # The path may be relative to another working folder, or both folders may have been moved.
-            for path in (named, *(parent.joinpath(*named.parts[-3:]) for parent in folder.parents)):
-                training = path.absolute().parent.parent
-                found = is_training(training) and path.is_file()
-                if found and file_digest(path) == run.settings["checkpoint"]["file"]:
-                    return training
+    """The folder that still holds the very checkpoint that a run used."""
+    if (named := run.checkpoint) is None:
+        return None
+    # The path may be relative to another working folder, or both folders may have been moved.
+    for path in (named, *(parent.joinpath(*named.parts[-3:]) for parent in run.path.absolute().parents)):
+        training = path.absolute().parent.parent
+        if (
+            is_training(training)
+            and path.is_file()
+            and run.settings.get("checkpoint") == {"file": file_digest(path)}
+        ):
+            return training
     return None

@@ -6,6 +6,9 @@ Every test first moves to a box's own frame, so UTM-sized coordinates cost no pr
 import math
 from typing import NamedTuple
 
+import numpy as np
+
+from planner.scene.scene import HEADING, Objects, Vehicle, X, Y
 from planner.scene.shapes import RUN, Shapes, contains
 from planner.support.kernels import leaf
 
@@ -175,3 +178,23 @@ def polygon_box_distance(shapes: Shapes, index: int, box: Box) -> float:
             if not math.isnan(xy[i, 0] + xy[i + 1, 0]):
                 best = min(best, box_segment_distance(box, xy[i, 0], xy[i, 1], xy[i + 1, 0], xy[i + 1, 1]))
     return best
+
+
+@leaf
+def ego_box(state: np.ndarray, vehicle: Vehicle) -> Box:
+    """The box of a state that starts with the rear axle's pose."""
+    at_axle = box_at(state[X], state[Y], state[HEADING], vehicle.length_m, vehicle.width_m)
+    return slid(at_axle, vehicle.rear_axle_to_center_m)
+
+
+@leaf
+def object_box(objects: Objects, row: int) -> Box:
+    position, size = objects.position[row], objects.size[row]
+    return box_at(position[0], position[1], objects.heading[row], size[0], size[1])
+
+
+@leaf
+def object_speed(objects: Objects, row: int) -> float:
+    """An object whose velocity is unknown is taken to stand."""
+    speed = math.sqrt(objects.velocity[row, 0] ** 2 + objects.velocity[row, 1] ** 2)
+    return speed if math.isfinite(speed) else 0.0

@@ -10,6 +10,14 @@ from planner.scene.ragged import Ragged, take_rows
 
 # Columns of an ego state: the rear axle's pose, then its velocity and acceleration in the body frame.
 X, Y, HEADING, VX, VY, AX, AY = range(7)
+STATE_COLUMNS = AY + 1
+# A simulated ego has these columns too.
+STEERING, STEERING_RATE, YAW_RATE, YAW_ACCELERATION = range(STATE_COLUMNS, STATE_COLUMNS + 4)
+EGO_COLUMNS = YAW_ACCELERATION + 1
+
+# The step of a simulation, and of the grid that features and plans are sampled on.
+STEP_US = 100_000
+STEP_S = STEP_US / 1e6
 
 
 class ObjectKind(IntEnum):

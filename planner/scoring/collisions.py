@@ -14,7 +14,7 @@ from planner.scoring.contacts import (
     is_at_fault,
     is_behind,
 )
-from planner.scoring.drive import Drive
+from planner.scoring.ego_track import EgoTrack
 from planner.scoring.lanes import in_intersection
 from planner.scoring.result import Metric, violation_at
 from planner.scoring.rollout import Rollout
@@ -32,18 +32,28 @@ _GROUPS = {
 _SAMPLE, _ROW, _KIND, _AT_FAULT = range(4)  # of a track's first contact
 
 
-def collisions(rollout: Rollout, drive: Drive) -> tuple[Metric, Metric]:
+def collisions(rollout: Rollout, ego_track: EgoTrack) -> tuple[Metric, Metric]:
     """The collision metric and the time-to-collision metric."""
-    in_one_lane = np.array([bool(lanes) for lanes in drive.shared_lanes])
+    in_one_lane = np.array([bool(lanes) for lanes in ego_track.shared_lanes])
     exposed = ~in_one_lane | in_intersection(rollout.lane_map, rollout.ego)
     contacts = np.full((len(rollout.track_ids), 4), -1)
     ttc_s, threat = np.full(len(rollout), np.inf), np.full(len(rollout), -1)
     # One array type, so that the kernel is compiled once.
     objects = Objects(*(np.require(column, requirements=("C", "W")) for column in rollout.objects))
     vehicle = Vehicle(*map(float, rollout.vehicle))
-    _scan(drive.centers, drive.speed_mps, in_one_lane, exposed, vehicle, objects, contacts, ttc_s, threat)
+    _scan(
+        ego_track.centers,
+        ego_track.speed_mps,
+        in_one_lane,
+        exposed,
+        vehicle,
+        objects,
+        contacts,
+        ttc_s,
+        threat,
+    )
     faults = sorted(contacts[contacts[:, _AT_FAULT] == 1, :_AT_FAULT].tolist())
-    return _collision_metric(rollout, drive, faults), _ttc_metric(rollout, ttc_s, threat)
+    return _collision_metric(rollout, ego_track, faults), _ttc_metric(rollout, ttc_s, threat)
 
 
 @kernel
@@ -93,11 +103,13 @@ def _time_to_touch(ego: Box, ego_speed_mps: float, other: Box, other_speed_mps: 
     return math.inf
 
 
-def _collision_metric(rollout: Rollout, drive: Drive, faults: list[list[int]]) -> Metric:
+def _collision_metric(rollout: Rollout, ego_track: EgoTrack, faults: list[list[int]]) -> Metric:
     objects = rollout.objects
     energies = {
         group: [
-            _energy(rollout, drive, sample, row) for sample, row, _ in faults if objects.kind[row] in kinds
+            _energy(rollout, ego_track, sample, row)
+            for sample, row, _ in faults
+            if objects.kind[row] in kinds
         ]
         for group, kinds in _GROUPS.items()
     }
@@ -123,13 +135,13 @@ def _collision_metric(rollout: Rollout, drive: Drive, faults: list[list[int]]) -
     return Metric(_COLLISIONS, score, statistics, None, violations)
 
 
-def _energy(rollout: Rollout, drive: Drive, sample: int, row: int) -> float:
+def _energy(rollout: Rollout, ego_track: EgoTrack, sample: int, row: int) -> float:
     """The ego's change of speed if two equal masses stuck together."""
     speed, turn = (
         math.hypot(*rollout.objects.velocity[row]),
         rollout.objects.heading[row] - rollout.ego[sample, HEADING],
     )
-    return math.hypot(drive.speed_mps[sample] - speed * math.cos(turn), speed * math.sin(turn)) / 2
+    return math.hypot(ego_track.speed_mps[sample] - speed * math.cos(turn), speed * math.sin(turn)) / 2
 
 
 def _describe(collision: CollisionKind, kind: int) -> str:

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from planner.scene.scene import AX, AY, HEADING
+from planner.scene.scene import AX, AY, HEADING, YAW_ACCELERATION, YAW_RATE
 from planner.scoring.result import Metric, violation_at
-from planner.scoring.rollout import YAW_ACCELERATION, YAW_RATE, Rollout
+from planner.scoring.rollout import Rollout
 from planner.scoring.smoothing import savgol_weights, smooth
 
 # Each series must lie strictly between its two bounds.

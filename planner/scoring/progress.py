@@ -4,7 +4,7 @@ import numpy as np
 
 from planner.scene.frames import moved_ahead
 from planner.scene.shapes import Shapes, contains, nearest_edge
-from planner.scoring.drive import Drive
+from planner.scoring.ego_track import EgoTrack
 from planner.scoring.lanes import LaneList, driven_route
 from planner.scoring.result import Metric, Violation, violation_at
 from planner.scoring.rollout import Rollout
@@ -40,10 +40,10 @@ def _fill_direction_steps(
         last_m = along_m
 
 
-def driving_direction(rollout: Rollout, drive: Drive) -> Metric:
+def driving_direction(rollout: Rollout, ego_track: EgoTrack) -> Metric:
     lanes, steps_m = rollout.lane_map.lanes, np.zeros(len(rollout))
-    driven = np.array([listed[0] if listed else -1 for listed in drive.route], np.int64)
-    _fill_direction_steps(lanes.centerlines, lanes.arc_m, driven, drive.centers, steps_m)
+    driven = np.array([listed[0] if listed else -1 for listed in ego_track.route], np.int64)
+    _fill_direction_steps(lanes.centerlines, lanes.arc_m, driven, ego_track.centers, steps_m)
     series = np.convolve(steps_m, np.ones(int(1 / rollout.mean_step_s) + 1))[: len(rollout)]
     worst = np.argmin(series)
     against_m = abs(float(series[worst]))
@@ -111,7 +111,7 @@ def _chain(route: list[LaneList], block_of: np.ndarray) -> np.ndarray:
     return np.array(chain, np.int64)
 
 
-def progress(rollout: Rollout, drive: Drive) -> tuple[Metric, Metric]:
+def progress(rollout: Rollout, ego_track: EgoTrack) -> tuple[Metric, Metric]:
     """Whether the ego made any progress, and how much of the expert's it made."""
     lanes, blocks = rollout.lane_map.lanes, rollout.lane_map.blocks
     expert = moved_ahead(rollout.expert.states, rollout.vehicle.rear_axle_to_center_m)
@@ -124,7 +124,7 @@ def progress(rollout: Rollout, drive: Drive) -> tuple[Metric, Metric]:
         )
         return steps_m
 
-    series = steps_of(drive.centers) if len(chain) else None
+    series = steps_of(ego_track.centers) if len(chain) else None
     ego_m, expert_m = (0.0, 0.0) if series is None else (float(series.sum()), float(steps_of(expert).sum()))
     ratio = min(1.0, max(ego_m, _LEAST_PROGRESS_M) / max(expert_m, _LEAST_PROGRESS_M))
     ratio = 0.0 if ego_m < -_LEAST_PROGRESS_M else ratio

@@ -6,7 +6,7 @@ import numpy as np
 
 from planner.scene.lane_map import LAST_DRIVABLE_KIND, LaneMap
 from planner.scene.shapes import near, polygon_distance
-from planner.scoring.drive import Drive
+from planner.scoring.ego_track import EgoTrack
 from planner.scoring.lanes import LaneList, in_area, with_successors
 from planner.scoring.result import Metric, violation_at
 from planner.scoring.rollout import Rollout
@@ -19,13 +19,13 @@ _MOST_FAILED_LANE_CHANGES = 0.3
 _CORNER_NAMES = ("front left", "rear left", "rear right", "front right")
 
 
-def drivable_area(rollout: Rollout, drive: Drive) -> tuple[Metric, Metric]:
+def drivable_area(rollout: Rollout, ego_track: EgoTrack) -> tuple[Metric, Metric]:
     """The score, which forgives 0.3 m, and the unscored series that forgives nothing."""
-    outside = np.array([not lanes for corners in drive.corner_lanes for lanes in corners]).reshape(-1, 4)
-    outside[outside] = ~in_area(rollout.lane_map, drive.corners[outside], 0, LAST_DRIVABLE_KIND)
+    outside = np.array([not lanes for corners in ego_track.corner_lanes for lanes in corners]).reshape(-1, 4)
+    outside[outside] = ~in_area(rollout.lane_map, ego_track.corners[outside], 0, LAST_DRIVABLE_KIND)
     violations = []
     for sample, corner in np.argwhere(outside).tolist():
-        if not _close_to_road(rollout.lane_map, drive.route[sample], *drive.corners[sample, corner]):
+        if not _close_to_road(rollout.lane_map, ego_track.route[sample], *ego_track.corners[sample, corner]):
             what = f"left the road with its {_CORNER_NAMES[corner]} corner"
             violations.append(violation_at(_DRIVABLE, rollout.time_us, sample, what))
             break
@@ -44,10 +44,10 @@ def _close_to_road(lane_map: LaneMap, driven: LaneList, x: float, y: float) -> b
     )
 
 
-def speed_limit(rollout: Rollout, drive: Drive) -> Metric:
+def speed_limit(rollout: Rollout, ego_track: EgoTrack) -> Metric:
     time_us = rollout.time_us
-    limit_of = {lanes: _limit_mps(rollout.lane_map, lanes) for lanes in set(drive.route)}
-    over_mps = np.maximum(drive.speed_mps - [limit_of[lanes] for lanes in drive.route], 0.0)
+    limit_of = {lanes: _limit_mps(rollout.lane_map, lanes) for lanes in set(ego_track.route)}
+    over_mps = np.maximum(ego_track.speed_mps - [limit_of[lanes] for lanes in ego_track.route], 0.0)
     if not over_mps.any():
         return Metric(_SPEED, 1.0, {_SPEED: True}, over_mps)
     starts, stops = np.flatnonzero(np.diff(over_mps > 0, prepend=False, append=False)).reshape(-1, 2).T
@@ -82,12 +82,12 @@ def _limit_mps(lane_map: LaneMap, lanes: LaneList) -> float:
     return max(limits) if limits and all(limit > 0 for limit in limits) else np.inf
 
 
-def lane_changes(rollout: Rollout, drive: Drive) -> Metric:
+def lane_changes(rollout: Rollout, ego_track: EgoTrack) -> Metric:
     """Unscored. A change lasts while the box is astride lanes, and fails unless it ends in another lane."""
     time_us = rollout.time_us
     durations_s, failed = [], 0
     origin, started = None, 0
-    for sample, (before, lanes) in enumerate(pairwise(drive.shared_lanes), 1):
+    for sample, (before, lanes) in enumerate(pairwise(ego_track.shared_lanes), 1):
         if origin is None and lanes is None and before:
             origin, started = before, sample
         if origin is not None and (lanes is not None or sample == len(time_us) - 1):

@@ -8,14 +8,10 @@ import numpy as np
 
 from planner.scene.lane_map import LaneMap
 from planner.scene.ragged import offsets_of
-from planner.scene.scene import AY, Lights, Objects, Vehicle
+from planner.scene.scene import Lights, Objects, Vehicle
 
 Mode = Literal["open_loop", "nonreactive", "reactive"]
 MODES: tuple[Mode, ...] = get_args(Mode)
-
-# A simulated ego state has the columns X to AY of a logged one, and then these.
-STEERING, STEERING_RATE, YAW_RATE, YAW_ACCELERATION = range(AY + 1, AY + 5)
-EGO_COLUMNS = YAW_ACCELERATION + 1
 
 OPEN_LOOP_HORIZON_S = 8
 

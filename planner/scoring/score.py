@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 
 from planner.scoring.collisions import collisions
 from planner.scoring.comfort import comfort
-from planner.scoring.drive import Drive
+from planner.scoring.ego_track import EgoTrack
 from planner.scoring.open_loop import open_loop
 from planner.scoring.progress import driving_direction, progress
 from planner.scoring.result import Metric, ScenarioScore
@@ -52,15 +52,15 @@ def score_rollout(rollout: Rollout, metrics: Mapping[str, CustomMetric] | None =
 
 
 def _closed_loop(rollout: Rollout) -> list[Metric]:
-    drive = Drive.of(rollout)
+    ego_track = EgoTrack.of(rollout)
     return [
-        *collisions(rollout, drive),
-        *drivable_area(rollout, drive),
-        driving_direction(rollout, drive),
-        *progress(rollout, drive),
-        speed_limit(rollout, drive),
+        *collisions(rollout, ego_track),
+        *drivable_area(rollout, ego_track),
+        driving_direction(rollout, ego_track),
+        *progress(rollout, ego_track),
+        speed_limit(rollout, ego_track),
         *comfort(rollout),
-        lane_changes(rollout, drive),
+        lane_changes(rollout, ego_track),
     ]
 
 

@@ -3,17 +3,15 @@
 from planner.simulation.controller import LQR, Controller
 from planner.simulation.episode import Episode
 from planner.simulation.loop import Simulation
+from planner.simulation.observation import Observation
 from planner.simulation.plan import Plan, PlanError
-from planner.simulation.protocol import BatchPlanner, Observation, Planner, PlannerFactory
-from planner.simulation.run import TIME_LIMIT_S, Driver, run_episodes
+from planner.simulation.planner import BatchPlanner, Planner, PlannerFactory
 from planner.simulation.traffic import Traffic
 
 __all__ = [
     "LQR",
-    "TIME_LIMIT_S",
     "BatchPlanner",
     "Controller",
-    "Driver",
     "Episode",
     "Observation",
     "Plan",
@@ -22,5 +20,4 @@ __all__ = [
     "PlannerFactory",
     "Simulation",
     "Traffic",
-    "run_episodes",
 ]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from planner.scene.boxes import Box, box_at, box_distance
+from planner.scene.boxes import Box, box_at, box_distance, ego_box, object_box
 from planner.scene.corridor import (
     Bounds,
     Outline,
@@ -25,7 +25,7 @@ from planner.scene.path import ARC, copy_rows, initial_bend, joined, lane_path, 
 from planner.scene.ragged import Ragged
 from planner.scene.scene import HEADING, VX, VY, ObjectKind, Objects, Vehicle, X, Y
 from planner.scene.shapes import Shapes
-from planner.simulation.idm import Law, Lead, acceleration, ego_box, nearer, no_lead, object_box, speed_along
+from planner.simulation.idm import IDMParameters, Lead, acceleration, nearer, no_lead, speed_along
 from planner.support.kernels import kernel, leaf
 
 _PROGRESS, _SPEED, _TARGET_SPEED = range(HEADING + 1, HEADING + 4)
@@ -115,14 +115,14 @@ def move_cars(
     ego_state: np.ndarray,
     vehicle: Vehicle,
     step_s: float,
-    law: Law,
+    idm: IDMParameters,
     min_path_m: float,
     radius_m: float,
 ) -> np.ndarray:
     """Moves the cars to `frame`, one by one. Returns `cars.paths`, or a roomier array to replace it."""
     ego, ego_speed, paths = ego_box(ego_state, vehicle), math.hypot(ego_state[VX], ego_state[VY]), cars.paths
     boxes = [object_box(replayed, row) for row in range(replayed.offsets[frame], replayed.offsets[frame + 1])]
-    footprints = [_footprint(cars, paths, car, law) for car in range(len(paths))]
+    footprints = [_footprint(cars, paths, car, idm) for car in range(len(paths))]
     for car in range(len(paths)):
         if math.hypot(footprints[car].on_path.x - ego.x, footprints[car].on_path.y - ego.y) > radius_m:
             cars.phase[car] = _REMOVED
@@ -131,7 +131,7 @@ def move_cars(
         if cars.phase[car] == _REMOVED:
             continue
         state, own = cars.state[car], footprints[car]
-        paths = _extended(cars, paths, car, roads, frame, min_path_m + state[_TARGET_SPEED] * law.headway_s)
+        paths = _extended(cars, paths, car, roads, frame, min_path_m + state[_TARGET_SPEED] * idm.headway_s)
         path = paths[car, : cars.path_vertices[car]]
         way = corridor(piece(path, state[_PROGRESS], math.inf), own.box.half_width, 0.0)
         lead = _or_box(_stop_line(own, way, cars.route[car], roads, frame), own, way, ego, ego_speed)
@@ -147,9 +147,9 @@ def move_cars(
                 lead = _or_car(lead, own, way, footprints[other], cars.state[other, _SPEED])
         if roads.speed_limit_mps[cars.route[car, 0]] > 0:
             state[_TARGET_SPEED] = roads.speed_limit_mps[cars.route[car, 0]]
-        _follow(lead, path, state, cars.size[car, 0], law, step_s)
+        _follow(lead, path, state, cars.size[car, 0], idm, step_s)
         cars.phase[car] = _DRIVING
-        footprints[car] = _footprint(cars, paths, car, law)
+        footprints[car] = _footprint(cars, paths, car, idm)
     return paths
 
 
@@ -178,14 +178,14 @@ def _extended(
 
 @leaf
 def _follow(
-    lead: Lead, path: np.ndarray, state: np.ndarray, length_m: float, law: Law, step_s: float
+    lead: Lead, path: np.ndarray, state: np.ndarray, length_m: float, idm: IDMParameters, step_s: float
 ) -> None:
     """With nothing to follow, a car halts at the end of its path; that is how it waits for a green light."""
     gap_m = lead.gap_m if lead.gap_m < math.inf else path[-1, ARC] - state[_PROGRESS] - length_m / 2
     speed = state[_SPEED]
     state[_PROGRESS] += speed * step_s
     state[_SPEED] = max(
-        speed + step_s * acceleration(law, speed, state[_TARGET_SPEED], gap_m, lead.speed), 0.0
+        speed + step_s * acceleration(idm, speed, state[_TARGET_SPEED], gap_m, lead.speed), 0.0
     )
 
 
@@ -212,13 +212,13 @@ def _next_lane(roads: Roads, lane: int, frame: int) -> int:
 
 
 @kernel
-def _footprint(cars: Cars, paths: np.ndarray, car: int, law: Law) -> _Footprint:
+def _footprint(cars: Cars, paths: np.ndarray, car: int, idm: IDMParameters) -> _Footprint:
     path, state = paths[car, : cars.path_vertices[car]], cars.state[car]
     length_m, width_m, progress = cars.size[car, 0], cars.size[car, 1], state[_PROGRESS]
     x, y, heading = pose_at(path, progress)
     box = on_path = box_at(x, y, heading, length_m, width_m)
     if cars.phase[car] == _DRIVING:
-        front_m = progress + length_m / 2 + state[_SPEED] * law.headway_s
+        front_m = progress + length_m / 2 + state[_SPEED] * idm.headway_s
         claim = corridor(piece(path, progress - length_m / 2, front_m), width_m / 2, 0.0)
     else:
         box, claim = (

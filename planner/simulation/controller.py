@@ -9,15 +9,31 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from planner.scene.frames import wrap
-from planner.scene.scene import AX, AY, HEADING, VX, VY, X, Y
-from planner.scoring.rollout import STEERING, STEERING_RATE, YAW_ACCELERATION, YAW_RATE
-from planner.simulation.plan import STATE_COLUMNS, Plan, PlanError, resampled
-from planner.simulation.settings import require_positive
-from planner.support.errors import InputError
+from planner.scene.scene import (
+    AX,
+    AY,
+    HEADING,
+    STATE_COLUMNS,
+    STEERING,
+    STEERING_RATE,
+    STEP_S,
+    STEP_US,
+    VX,
+    VY,
+    YAW_ACCELERATION,
+    YAW_RATE,
+    X,
+    Y,
+)
+from planner.simulation.plan import Plan, PlanError, resampled
 from planner.support.kernels import kernel, leaf
+from planner.support.validation import (
+    NonNegative,
+    Positive,
+    check,
+    check_fields,
+)
 
-STEP_S = 0.1  # of the tracker's grid
-STEP_US = 100_000
 HORIZON = 10  # steps that the tracker looks ahead
 _MAX_FITTED_STEPS = 1000  # bounds the work on a plan of any length
 _ACCELERATION_LAG_S = 0.2
@@ -29,16 +45,16 @@ _MAX_PERFECT_SPEED_MPS = 50.0
 class LQR(NamedTuple):
     """The tracker's gains. The defaults are the official ones."""
 
-    q_longitudinal: float = 10.0
-    r_longitudinal: float = 1.0
-    q_lateral: float = 1.0
-    q_heading: float = 10.0
-    q_steering: float = 0.0
-    r_lateral: float = 1.0
-    jerk_penalty: float = 1e-4
-    curvature_rate_penalty: float = 1e-2
-    stopping_velocity: float = 0.2
-    stopping_proportional_gain: float = 0.5
+    q_longitudinal: NonNegative = 10.0
+    r_longitudinal: Positive = 1.0
+    q_lateral: NonNegative = 1.0
+    q_heading: NonNegative = 10.0
+    q_steering: NonNegative = 0.0
+    r_lateral: Positive = 1.0
+    jerk_penalty: Positive = 1e-4
+    curvature_rate_penalty: Positive = 1e-2
+    stopping_velocity: Positive = 0.2
+    stopping_proportional_gain: Positive = 0.5
 
 
 Controller = Literal["lqr", "perfect"] | LQR
@@ -47,11 +63,9 @@ Controller = Literal["lqr", "perfect"] | LQR
 def gains_of(controller: Controller) -> LQR | None:
     """Checked gains, or None for perfect tracking."""
     if not isinstance(controller, LQR):
-        if controller not in ("lqr", "perfect"):
-            raise InputError(f"controller={controller}: must be lqr or perfect.")
+        check(Literal["lqr", "perfect"], "controller", controller)
         return LQR() if controller == "lqr" else None
-    for name, gain in controller._asdict().items():
-        require_positive("controller", or_zero=name.startswith("q_"), **{name: gain})
+    check_fields(controller, "controller.")
     return LQR(*map(float, controller))
 
 

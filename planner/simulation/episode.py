@@ -1,12 +1,17 @@
-"""What one scenario needs of its log."""
+"""Episodes: what a simulation needs of a scenario's log, and reading that from a dataset."""
 
 import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import groupby
 
 import numpy as np
 
-from planner.datasets.dataset import HISTORY_S, Scenario
+from planner.datasets.dataset import HISTORY_S, Dataset, Scenario
+from planner.datasets.selection.filter import ScenarioFilter
+from planner.datasets.selection.select import Needs, select
+from planner.datasets.selection.splits import Split, SplitName, as_split
 from planner.scene.lane_map import LaneMap
 from planner.scene.ragged import Ragged
 from planner.scene.route_check import route_faults
@@ -95,6 +100,56 @@ class Episode:
     def route_faults(self) -> dict[str, int]:
         """What is wrong with the route as logged, and how often."""
         return route_faults(self.lane_map, self.scene.route(0), self.scene.ego[self.start])
+
+
+def load_episodes(
+    dataset: Dataset,
+    scenario_filter: ScenarioFilter | None = None,
+    *,
+    split: Split | SplitName | None = None,
+    history_s: float = HISTORY_S,
+    seed: int = 0,
+) -> list[Episode]:
+    """The selected scenarios, read into memory for a `Simulation` to step through.
+
+    Without a side in `split` they are of the training logs, unless the filter names logs or tokens.
+    """
+    split = as_split(split)
+    wanted = (scenario_filter or ScenarioFilter()).resolved(dataset.layout, split.splitter)
+    if split.name is None and not (wanted.log_names or wanted.scenario_tokens):
+        split = replace(split, name="train")
+    selection = select(dataset, wanted, Needs.simulation(history_s), split=split, seed=seed)
+    return cut_episodes(dataset, selection, history_s)
+
+
+def cut_episodes(dataset: Dataset, scenarios: Iterable[Scenario], history_s: float) -> list[Episode]:
+    """The episodes of scenarios that must all be readable."""
+    episodes = []
+    for episode in read_episodes(dataset, ((scenario, history_s) for scenario in scenarios)):
+        if isinstance(episode, Exception):
+            raise episode
+        episodes.append(episode)
+    return episodes
+
+
+def read_episodes(
+    dataset: Dataset, wanted: Iterable[tuple[Scenario, float]]
+) -> Iterator[Episode | Exception]:
+    """For each scenario and length of history, its episode or why there is none. Neighbours share one read."""
+    for (log, ego), neighbours in groupby(wanted, lambda pair: (pair[0].log, pair[0].ego)):
+        pairs = list(neighbours)
+        try:
+            needed = [Episode.frames_needed(scenario, dataset.step_s, past_s) for scenario, past_s in pairs]
+            scene = dataset.read(log, ego, np.unique(np.concatenate(needed)))
+            lane_map = dataset.lane_map(log, scene.map_name)
+        except Exception as error:
+            yield from [error] * len(pairs)
+            continue
+        for scenario, history_s in pairs:
+            try:
+                yield Episode.cut(scene, lane_map, scenario, history_s)
+            except InputError as error:
+                yield error
 
 
 def _steps_in(duration_s: float, step_s: float) -> int:

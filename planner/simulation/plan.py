@@ -7,11 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from planner.scene.frames import wrap
-from planner.scene.scene import AX, AY, HEADING, VX, X
+from planner.scene.scene import AX, HEADING, STATE_COLUMNS, VX, X
 from planner.support.errors import InputError
 from planner.support.kernels import kernel, leaf
-
-STATE_COLUMNS = AY + 1
 
 
 class PlanError(InputError):

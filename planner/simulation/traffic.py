@@ -6,15 +6,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from planner.scene.boxes import Box, box_at, boxes_touch
+from planner.scene.boxes import Box, box_at, boxes_touch, ego_box, object_box
 from planner.scene.lane_map import AreaKind, LaneMap
 from planner.scene.path import lane_path, nearest_pose, thinned
 from planner.scene.scene import VX, VY, ObjectKind, Objects
 from planner.scene.shapes import contains, near
 from planner.simulation.cars import Cars, Roads, move_cars, new_cars, show_cars
 from planner.simulation.episode import Episode
-from planner.simulation.idm import Law, ego_box, object_box
-from planner.simulation.settings import require_positive
+from planner.simulation.idm import IDMParameters
+from planner.support.validation import (
+    Positive,
+    check_fields,
+)
 
 _NOTABLE_SHIFT_M = 0.5
 
@@ -23,16 +26,16 @@ _NOTABLE_SHIFT_M = 0.5
 class Traffic:
     """How other vehicles drive in reactive mode. The defaults are the official ones."""
 
-    target_velocity: float = 10.0  # where no speed limit is known
-    min_gap_to_lead_agent: float = 1.0
-    headway_time: float = 1.5
-    accel_max: float = 1.0
-    decel_max: float = 2.0
-    minimum_path_length: float = 20.0
-    radius: float = 100.0  # a vehicle further from the ego is removed for good
+    target_velocity: Positive = 10.0  # where no speed limit is known
+    min_gap_to_lead_agent: Positive = 1.0
+    headway_time: Positive = 1.5
+    accel_max: Positive = 1.0
+    decel_max: Positive = 2.0
+    minimum_path_length: Positive = 20.0
+    radius: Positive = 100.0  # a vehicle further from the ego is removed for good
 
     def __post_init__(self) -> None:
-        require_positive("traffic", **vars(self))
+        check_fields(self, "traffic.")
 
 
 class ReactiveTraffic:
@@ -56,7 +59,7 @@ class ReactiveTraffic:
             episode.green_lanes,
         )
         self._rules = (
-            Law.of("traffic", settings, 4),
+            IDMParameters.of(settings, exponent=4),
             float(settings.minimum_path_length),
             float(settings.radius),
         )

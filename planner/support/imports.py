@@ -6,7 +6,7 @@ from importlib import import_module
 from types import ModuleType
 
 
-def import_for_good(name: str) -> ModuleType:
+def import_and_freeze_gc(name: str) -> ModuleType:
     """Imports one of our modules, and hides all that exists by then from the garbage collector.
 
     Going through Numba's and PyTorch's objects again and again, most of all at exit, slows a short command.

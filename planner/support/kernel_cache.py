@@ -1,9 +1,6 @@
 """Compiled kernels on disk. A damaged file or a full disk costs only the time to compile."""
 
-import errno
-import fcntl
 import pickle
-import time
 import zlib
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -12,6 +9,8 @@ from typing import Any
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.serialize import dumps
+
+from planner.support.locks import file_lock
 
 _PATIENCE_S = 120.0  # the process that compiles may have been suspended
 
@@ -47,23 +46,12 @@ class _Cache(FunctionCache):
         if (found := super().load_overload(signature, context)) is not None:
             return found
         with suppress(OSError):  # with no lock, each process compiles for itself
-            self._wait_for_turn()
+            self.turn.enter_context(file_lock(self._lock, _PATIENCE_S, soft=False))
         return super().load_overload(signature, context)
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         with suppress(OSError):
             super().save_overload(signature, compiled)
-
-    def _wait_for_turn(self) -> None:
-        file, deadline = self.turn.enter_context(self._lock.open("a")), time.monotonic() + _PATIENCE_S
-        while time.monotonic() < deadline:
-            try:
-                fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)  # it ends with this process
-                return
-            except OSError as error:
-                if error.errno not in (errno.EACCES, errno.EAGAIN):
-                    raise
-            time.sleep(0.02)
 
 
 class _CheckedFiles(IndexDataCacheFile):

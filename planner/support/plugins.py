@@ -8,11 +8,13 @@ import json
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any, get_args, get_type_hints
 
 from planner.support.errors import InputError, describe, did_you_mean
+from planner.support.registry import Registry
 from planner.support.settings import convert, is_null, table_of
 
 
@@ -133,3 +135,20 @@ def imported_subclass(base: type, name: str, source: object) -> Any:
             "module that defines it; from Python, import it first."
         )
     return found
+
+
+def by_name(given: Any, key: str, registry: Registry | None = None) -> dict[str, Any]:
+    """One thing, a list of them or a mapping, as a mapping. Each is named as it is registered or defined."""
+
+    def name_of(value: Any) -> str:
+        if isinstance(value, str | partial):
+            return value if isinstance(value, str) else name_of(value.func)
+        return (registry and registry.name_of(value)) or str(getattr(value, "__name__", type(value).__name__))
+
+    if isinstance(given, Mapping):
+        return {str(name): value for name, value in given.items()}
+    listed = list(given) if isinstance(given, list | tuple) else [given]
+    names = [name_of(value) for value in listed]
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise InputError(f"{key}: two are called {repeated[0]}. Pass a mapping that names each.")
+    return dict(zip(names, listed, strict=True))

@@ -15,7 +15,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from planner.support.errors import describe
-from planner.support.imports import import_for_good
+from planner.support.imports import import_and_freeze_gc
 from planner.support.terminal import PlainStream
 
 _EXIT_S = 60.0  # how long exit handlers may take
@@ -153,7 +153,7 @@ def _unpack(home: str, channel: Connection) -> list:
     try:
         pickled = channel.recv_bytes()
         if home.startswith("planner."):
-            import_for_good(home)
+            import_and_freeze_gc(home)
         return [pickle.loads(pickled)]
     except Exception as error:
         lost = _lost("the worker could not load its task", error)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from planner.support.errors import InputError, did_you_mean
+from planner.support.validation import require
 
 Settings = TypeVar("Settings")
 
@@ -128,9 +129,3 @@ def type_name(kind: Any) -> str:
         return f"a list such as [a,b], each {type_name(arguments[0])}"
     names = {bool: "true or false", int: "a whole number", float: "a number", str: "text", type(None): "null"}
     return names.get(kind, "a path" if kind is Path else "keys and values")
-
-
-def require(condition: bool, key: str, value: object, rule: str) -> None:
-    """Refuses a setting, as in `require(size > 0, "batch_size", size, "must be positive")`."""
-    if not condition:
-        raise InputError(f"{key}={value}: {rule}.")

@@ -7,10 +7,13 @@ from itertools import islice
 from multiprocessing.connection import wait
 from typing import Any, Literal, TypeVar
 
-from planner.support.errors import InputError
 from planner.support.gpus import showing_only
 from planner.support.processes import WorkerLost, WorkerProcess, attempt
 from planner.support.ray_cluster import ray_session
+from planner.support.validation import (
+    PositiveInt,
+    check,
+)
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -32,8 +35,7 @@ class Workers:
     isolate: bool = False
 
     def __post_init__(self) -> None:
-        if self.count is not None and self.count < 1:
-            raise InputError(f"workers={self.count}: must be at least 1.")
+        check(PositiveInt | None, "workers", self.count)
 
     @property
     def size(self) -> int:

@@ -20,9 +20,9 @@ from planner.trainer.devices import name_of, require_own_gpus, take_device
 T = TypeVar("T")
 
 # The others wait this long while rank 0 runs `Task.evaluate`. A dead process is noticed at once.
-_PATIENCE = timedelta(hours=12)
-_LAST_WORDS = timedelta(seconds=20)
-_TALLY_SLOTS = 8
+_TIMEOUT = timedelta(hours=12)
+_ERROR_TIMEOUT = timedelta(seconds=20)
+_COUNT_SLOTS = 8
 
 
 class PeerError(RuntimeError):
@@ -65,12 +65,12 @@ def gather(tensor: torch.Tensor, group: Any = None) -> list[torch.Tensor]:
     ]
 
 
-class Team:
+class ProcessGroup:
     """The processes of one run, which may be just one.
 
     Decisions travel over a CPU channel of their own, so agreeing on one never waits for a GPU.
-    Every exchange on it begins with a tally of the same form. A process that raises joins the
-    next tally, whichever that is, and so hands its error to the others instead of leaving them waiting.
+    Every exchange on it begins with a `sum_counts` of the same shape. A process that raises joins the
+    next one, whichever that is, and so hands its error to the others instead of leaving them waiting.
     """
 
     def __init__(self, device: torch.device) -> None:
@@ -78,14 +78,14 @@ class Team:
         self.rank = dist.get_rank() if in_process_group() else 0
         self.size = dist.get_world_size() if in_process_group() else 1
         self.is_main = self.rank == 0
-        self._channel = dist.new_group(backend="gloo", timeout=_PATIENCE) if self.size > 1 else None
+        self._channel = dist.new_group(backend="gloo", timeout=_TIMEOUT) if self.size > 1 else None
         self._told = False
 
-    def tally(self, *counts: int) -> list[int]:
+    def sum_counts(self, *counts: int) -> list[int]:
         """The sum of each count over all processes."""
         if self.size == 1:
             return [int(count) for count in counts]
-        slots = torch.tensor([0, *counts, *[0] * (_TALLY_SLOTS - 1 - len(counts))], dtype=torch.int64)
+        slots = torch.tensor([0, *counts, *[0] * (_COUNT_SLOTS - 1 - len(counts))], dtype=torch.int64)
         dist.all_reduce(slots, group=self._channel)
         failures, *sums = slots.tolist()
         if failures:
@@ -93,39 +93,42 @@ class Team:
             raise next(error for error in self._all_gather(None) if error)
         return sums[: len(counts)]
 
-    def share(self, value: T) -> list[T]:
+    def barrier(self) -> None:
+        self.sum_counts()
+
+    def all_gather(self, value: T) -> list[T]:
         """Every process's value, in rank order."""
-        self.tally()
+        self.barrier()
         return self._all_gather(value) if self.size > 1 else [value]
 
-    def to_main(self, value: T) -> list[T]:
+    def gather(self, value: T) -> list[T]:
         """Every process's value on rank 0, and nothing on the others."""
-        self.tally()
+        self.barrier()
         if self.size == 1:
             return [value]
         values: Any = [None] * self.size if self.is_main else None
         dist.gather_object(value, values, 0, self._channel)
         return values or []
 
-    def count_here(self) -> int:
+    def local_size(self) -> int:
         """How many of the processes are on this machine."""
-        return self.share(socket.gethostname()).count(socket.gethostname())
+        return self.all_gather(socket.gethostname()).count(socket.gethostname())
 
-    def from_main(self, value: T) -> T:
+    def broadcast(self, value: T) -> T:
         """Rank 0's value."""
-        self.tally()
+        self.barrier()
         box = [value]
         if self.size > 1:
             dist.broadcast_object_list(box, 0, self._channel)
         return box[0]
 
-    def add_up(self, tensor: torch.Tensor) -> None:
+    def all_reduce(self, tensor: torch.Tensor) -> None:
         """Sum a tensor over all processes, in place and on the device."""
         if self.size > 1:
             dist.all_reduce(tensor)
 
     @torch.no_grad()
-    def copy_from_main(self, tensors: Iterable[torch.Tensor]) -> None:
+    def broadcast_tensors(self, tensors: Iterable[torch.Tensor]) -> None:
         """Overwrite tensors with rank 0's, in one message for each dtype."""
         if self.size == 1:
             return
@@ -143,7 +146,7 @@ class Team:
         """An error raised inside, on any process, is raised on all."""
         try:
             yield
-            self.tally()
+            self.barrier()
         except Exception as error:
             if self.size > 1 and not self._told:
                 with suppress(RuntimeError):  # the others are gone, or stuck in the task's own collective
@@ -153,8 +156,8 @@ class Team:
             dist.destroy_process_group(self._channel)
 
     def _announce(self, error: Exception) -> None:
-        slots = torch.tensor([1, *[0] * (_TALLY_SLOTS - 1)])
-        dist.all_reduce(slots, group=self._channel, async_op=True).wait(_LAST_WORDS)
+        slots = torch.tensor([1, *[0] * (_COUNT_SLOTS - 1)])
+        dist.all_reduce(slots, group=self._channel, async_op=True).wait(_ERROR_TIMEOUT)
         trace = "".join(traceback.format_exception(error))
         is_input = isinstance(error, InputError)
         self._all_gather(
@@ -168,7 +171,7 @@ class Team:
 
 
 @contextmanager
-def join_team(config: TrainerConfig, launch: Launch | None = None) -> Iterator[Team]:
+def join_group(config: TrainerConfig, launch: Launch | None = None) -> Iterator[ProcessGroup]:
     """Join the process group that exists or that a launcher describes, or else work alone."""
     launch = launch or launched()
     # Whoever made the group may have chosen already, as Ray Train does.
@@ -179,18 +182,18 @@ def join_team(config: TrainerConfig, launch: Launch | None = None) -> Iterator[T
         backend = "nccl" if device.type == "cuda" else "gloo"
         dist.init_process_group(backend, launch.meeting_point, rank=launch.rank, world_size=launch.size)
         atexit.register(_leave_group)
-    team = Team(device)
-    with team.failing_together():
-        require_own_gpus(team.share(name_of(device)))
-        if team.size > 1 and dist.get_backend() == "nccl":
-            _try_the_gpus(team)
-        yield team
+    group = ProcessGroup(device)
+    with group.failing_together():
+        require_own_gpus(group.all_gather(name_of(device)))
+        if group.size > 1 and dist.get_backend() == "nccl":
+            _try_the_gpus(group)
+        yield group
 
 
-def _try_the_gpus(team: Team) -> None:
+def _try_the_gpus(group: ProcessGroup) -> None:
     """NCCL connects at its first message, which would otherwise come after all the caching."""
     try:
-        team.add_up(probe := torch.ones((), device=team.device))
+        group.all_reduce(probe := torch.ones((), device=group.device))
         probe.item()
     except dist.DistBackendError as error:
         raise InputError(

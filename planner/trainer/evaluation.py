@@ -10,7 +10,7 @@ from planner.support.errors import InputError
 from planner.support.progress import Advance, progress
 from planner.trainer.aggregation import WeightedMeans, flatten, join, read_rows, scalar, step_values
 from planner.trainer.config import TrainerConfig
-from planner.trainer.distributed import Team
+from planner.trainer.distributed import ProcessGroup
 from planner.trainer.feeds import Feed
 from planner.trainer.loading import prefetched
 from planner.trainer.metrics import MetricSet
@@ -22,8 +22,8 @@ class Interrupted(Exception):
     """A stop was requested during the pass. Raised on all processes at once."""
 
 
-def progress_on_main(team: Team, label: str, total: int | None) -> AbstractContextManager[Advance]:
-    return progress(label, total) if team.is_main else nullcontext(lambda *_, **__: None)
+def progress_on_main(group: ProcessGroup, label: str, total: int | None) -> AbstractContextManager[Advance]:
+    return progress(label, total) if group.is_main else nullcontext(lambda *_, **__: None)
 
 
 def run_step(step: Callable[[Any], Step], batch: Any, config: TrainerConfig, device: torch.device) -> Step:
@@ -40,7 +40,7 @@ def evaluate(
     feed: Feed | None,
     split: str,
     config: TrainerConfig,
-    team: Team,
+    group: ProcessGroup,
     on_step: Callable[[], bool],
 ) -> dict[str, float]:
     """The task's figures under flat names such as `val/loss`, the same on every process.
@@ -50,36 +50,41 @@ def evaluate(
     modes = {module: module.training for module in task.model.modules()}
     task.model.eval()
     try:
-        measured = _measure(task, feed, split, config, team, on_step) if feed else {}
-        scores = flatten(task.evaluate()) if team.is_main else {}
+        measured = _measure(task, feed, split, config, group, on_step) if feed else {}
+        scores = flatten(task.evaluate()) if group.is_main else {}
     finally:
         for module, training in modes.items():
             module.training = training
     [scores] = read_rows([{name: scalar(value, name) for name, value in scores.items()}])
-    return flatten(join([measured, team.from_main(scores)]), f"{split}/")
+    return flatten(join([measured, group.broadcast(scores)]), f"{split}/")
 
 
 def _measure(
-    task: Task, feed: Feed, split: str, config: TrainerConfig, team: Team, on_step: Callable[[], bool]
+    task: Task,
+    feed: Feed,
+    split: str,
+    config: TrainerConfig,
+    group: ProcessGroup,
+    on_step: Callable[[], bool],
 ) -> dict[str, float]:
-    metrics = MetricSet(task.metrics, team)
+    metrics = MetricSet(task.metrics, group)
     sizes, rows = [], []
-    with closing(prefetched(feed.steps(), team.device)) as steps:
+    with closing(prefetched(feed.steps(), group.device)) as steps:
         for batches, more in steps:
             for batch in batches:
-                step = run_step(task.validation_step, batch, config, team.device)
+                step = run_step(task.validation_step, batch, config, group.device)
                 if step.size:
                     sizes.append(int(step.size))
                     rows.append(step_values(step))
                     metrics.update(step.metric_inputs)
-            any_more, any_stop = team.tally(more, on_step())
+            any_more, any_stop = group.sum_counts(more, on_step())
             if any_stop:
                 raise Interrupted
             if not any_more:
                 break
 
     means = WeightedMeans()
-    for part in team.share(list(zip(read_rows(rows), sizes, strict=True))):
+    for part in group.all_gather(list(zip(read_rows(rows), sizes, strict=True))):
         for values, size in part:
             means.add(values, size)
     if not means.totals:

@@ -7,14 +7,14 @@ from typing import NamedTuple
 from planner.support.errors import InputError
 
 
-class Failure(NamedTuple):
+class RankFailure(NamedTuple):
     """An error on its way from one process to another."""
 
     error: Exception
     trace: str
 
     @classmethod
-    def of(cls, error: Exception, where: str) -> "Failure":
+    def of(cls, error: Exception, where: str) -> "RankFailure":
         trace = f"{where}:\n{''.join(traceback.format_exception(error))}"
         try:
             return cls(pickle.loads(pickle.dumps(error)), trace)

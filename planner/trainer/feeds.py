@@ -9,9 +9,9 @@ from typing import Any, Literal, TypeGuard
 
 from planner.support.errors import InputError
 from planner.trainer.config import TrainerConfig
-from planner.trainer.distributed import Team
+from planner.trainer.distributed import ProcessGroup
 from planner.trainer.loading import Loader, Steps
-from planner.trainer.sampling import Plan, draw_epoch, per_sample
+from planner.trainer.sampling import BatchPlan, draw_epoch, per_sample
 from planner.trainer.task import Data, Samples
 
 log = logging.getLogger(__name__)
@@ -23,9 +23,15 @@ class SampleFeed:
     """`Samples`, shared out among the processes with no padding and no dropping."""
 
     def __init__(
-        self, samples: Samples, split: Split, config: TrainerConfig, team: Team, seed: int, load: Loader
+        self,
+        samples: Samples,
+        split: Split,
+        config: TrainerConfig,
+        group: ProcessGroup,
+        seed: int,
+        load: Loader,
     ) -> None:
-        self.samples, self.config, self.team, self.seed, self.load = samples, config, team, seed, load
+        self.samples, self.config, self.group, self.seed, self.load = samples, config, group, seed, load
         self.training = split == "train"
         if not len(samples):
             raise InputError(f"The {split} data holds no samples.")
@@ -34,7 +40,7 @@ class SampleFeed:
         if config.max_batch_weight and self.sizes is None and self.training:
             raise InputError("trainer.max_batch_weight needs data that gives its samples' `sizes`.")
 
-        batch = config.batch_size * team.size
+        batch = config.batch_size * group.size
         self.step_size = batch * (config.accumulate_batches if self.training else 1)
         limit = getattr(config, f"limit_{split}_batches")
         wanted = limit * batch if isinstance(limit, int) else max(1, round(limit * len(samples)))
@@ -48,7 +54,7 @@ class SampleFeed:
                 f"trainer.drop_last=true leaves nothing: a step takes {self.step_size} samples, "
                 f"and there are {self.length}."
             )
-        if (dropped := self.length % self.step_size) and self.team.is_main:
+        if (dropped := self.length % self.step_size) and self.group.is_main:
             log.info("trainer.drop_last leaves out %d of %d samples each epoch.", dropped, self.length)
         self.length -= dropped
 
@@ -57,12 +63,12 @@ class SampleFeed:
 
     def steps(self, epoch: int = 0, start: int = 0) -> Steps:
         """The epoch's steps, from its `start`-th sample on."""
-        config, team = self.config, self.team
+        config, group = self.config, self.group
         shuffle = self.training and config.shuffle
         indices, seeds = draw_epoch(len(self.samples), self.seed, epoch, shuffle, self.weights)
         if not self.training:  # a limit keeps samples from all over the data, not only from its first logs
             indices = indices[: self.length] * len(indices) // self.length
-        plan = Plan(
+        plan = BatchPlan(
             samples=self.samples,
             indices=indices[start : self.length],
             seeds=seeds[start : self.length],
@@ -70,17 +76,17 @@ class SampleFeed:
             step_size=self.step_size,
             batch_size=config.batch_size,
             max_batch_weight=config.max_batch_weight,
-            rank=team.rank,
-            processes=team.size,
+            rank=group.rank,
+            processes=group.size,
         )
-        return self.load(plan, config.loader_workers, team.device)
+        return self.load(plan, config.loader_workers, group.device)
 
 
 class StreamFeed:
     """This process's own stream of batches. Nothing here asks for its length."""
 
-    def __init__(self, stream: Any, split: Split, config: TrainerConfig, team: Team) -> None:
-        self.stream, self.team = stream, team
+    def __init__(self, stream: Any, split: Split, config: TrainerConfig, group: ProcessGroup) -> None:
+        self.stream, self.group = stream, group
         self.batches_a_step = config.accumulate_batches if split == "train" else 1
         limit = getattr(config, f"limit_{split}_batches")
         if isinstance(limit, float) and limit < 1:
@@ -91,7 +97,7 @@ class StreamFeed:
         if not isinstance(stream, Iterable):
             _check_stream_function(stream, split)
         elif isinstance(stream, Iterator) and split == "val":
-            if team.is_main:
+            if group.is_main:
                 log.info("The validation stream can be read only once, so its batches are kept in memory.")
             self.stream = list(islice(stream, self.limit))
 
@@ -101,7 +107,7 @@ class StreamFeed:
     def steps(self, epoch: int = 0, start: int = 0) -> Steps:
         stream = self.stream
         if not isinstance(stream, Iterable):
-            stream = stream(self.team.rank, self.team.size)
+            stream = stream(self.group.rank, self.group.size)
         # Without this, PyTorch's DistributedSampler repeats one order in every epoch.
         if set_epoch := getattr(getattr(stream, "sampler", stream), "set_epoch", None):
             set_epoch(epoch)
@@ -113,10 +119,12 @@ class StreamFeed:
 Feed = SampleFeed | StreamFeed
 
 
-def make_feed(data: Data, split: Split, config: TrainerConfig, team: Team, seed: int, load: Loader) -> Feed:
+def make_feed(
+    data: Data, split: Split, config: TrainerConfig, group: ProcessGroup, seed: int, load: Loader
+) -> Feed:
     if is_samples(data):
-        return SampleFeed(data, split, config, team, seed, load)
-    return StreamFeed(data, split, config, team)
+        return SampleFeed(data, split, config, group, seed, load)
+    return StreamFeed(data, split, config, group)
 
 
 def is_samples(data: object) -> TypeGuard[Samples]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Protocol
 
-from planner.trainer.distributed import Team
+from planner.trainer.distributed import ProcessGroup
 
 
 @dataclass(frozen=True)
@@ -13,7 +13,7 @@ class Pause:
 
     step: int
     should_stop: Callable[[], bool]
-    team: Team
+    group: ProcessGroup
 
 
 class Hook(Protocol):

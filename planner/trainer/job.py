@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from planner.trainer.config import TrainerConfig
-from planner.trainer.distributed import Team
+from planner.trainer.distributed import ProcessGroup
 from planner.trainer.feeds import Feed, Split, make_feed
 from planner.trainer.hook import Hook
 from planner.trainer.loading import Loader, load_locally
@@ -38,5 +38,5 @@ class Job:
     until_step: int | None = None
     hook: Hook | None = None
 
-    def feed(self, split: Split, team: Team, host: Host) -> Feed:
-        return make_feed(self.data[split], split, self.config, team, self.seed, host.load)
+    def feed(self, split: Split, group: ProcessGroup, host: Host) -> Feed:
+        return make_feed(self.data[split], split, self.config, group, self.seed, host.load)

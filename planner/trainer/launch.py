@@ -21,13 +21,13 @@ from planner.support.errors import InputError
 from planner.support.launcher import Launch
 from planner.support.processes import exit_with_parent, how_it_ended
 from planner.support.ray_cluster import LOOPBACK_INTERFACE
-from planner.trainer.distributed import PeerError, Team, join_team
-from planner.trainer.failure import Failure
+from planner.trainer.distributed import PeerError, ProcessGroup, join_group
+from planner.trainer.failure import RankFailure
 from planner.trainer.job import Host, Job
 from planner.trainer.signals import STOP_SIGNALS, stop_requests
 
 T = TypeVar("T")
-Work = Callable[[Job, Team, Host], T]
+Work = Callable[[Job, ProcessGroup, Host], T]
 
 _GRACE_S = 2.0  # after one failure, how long to listen for the one that caused it
 _EXIT_S = 60.0  # after success, how long exit handlers may take, such as a logger's last upload
@@ -83,7 +83,7 @@ def _start(rank: int, size: int, store: str, processes: list[BaseProcess]) -> Co
 
 
 def _supervise(processes: list[BaseProcess], pipes: list[Connection], should_stop: Callable[[], bool]) -> Any:
-    ends: dict[int, Any] = {}  # by rank, in order of arrival: its result or its Failure
+    ends: dict[int, Any] = {}  # by rank, in order of arrival: its result or its RankFailure
     deadline, forwarded = float("inf"), False
     while len(ends) < len(processes) and time.monotonic() < deadline:
         if should_stop() and not forwarded:
@@ -102,11 +102,11 @@ def _supervise(processes: list[BaseProcess], pipes: list[Connection], should_sto
                     else:
                         ends[rank] = message
             if rank not in ends and exit_code is not None:
-                ends[rank] = Failure(ChildProcessError(f"Rank {rank} {how_it_ended(exit_code)}."), "")
-        if any(isinstance(end, Failure) for end in ends.values()):
+                ends[rank] = RankFailure(ChildProcessError(f"Rank {rank} {how_it_ended(exit_code)}."), "")
+        if any(isinstance(end, RankFailure) for end in ends.values()):
             deadline = min(deadline, time.monotonic() + _GRACE_S)
 
-    if failures := [end for end in ends.values() if isinstance(end, Failure)]:
+    if failures := [end for end in ends.values() if isinstance(end, RankFailure)]:
         # A death or an error of a rank's own explains the others' lost connections.
         raise min(failures, key=lambda end: (bool(end.trace), isinstance(end.error, PeerError))).exception()
     return ends[0]
@@ -129,13 +129,13 @@ def _run_rank(rank: int, size: int, store: str, pipe: Any, threads: int, level: 
         signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
         try:
             work, job = pickle.loads(pipe.recv_bytes())
-            with join_team(job.config, Launch(rank, size, rank, store)) as team:
+            with join_group(job.config, Launch(rank, size, rank, store)) as group:
                 try:
-                    end = work(job, team, Host(should_stop))
+                    end = work(job, group, Host(should_stop))
                 except Exception as error:
                     # At once, since telling the other ranks may wait.
-                    pipe.send(Failure.of(error, f"On rank {rank}"))
+                    pipe.send(RankFailure.of(error, f"On rank {rank}"))
                     raise
         except Exception as error:
-            end = Failure.of(error, f"On rank {rank}")
+            end = RankFailure.of(error, f"On rank {rank}")
         pipe.send(end)

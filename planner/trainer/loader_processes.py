@@ -20,9 +20,9 @@ import torch
 from torch import Tensor
 
 from planner.support.processes import exit_with_parent, how_it_ended
-from planner.trainer.failure import Failure
+from planner.trainer.failure import RankFailure
 from planner.trainer.runtime import seed_generators
-from planner.trainer.sampling import Plan
+from planner.trainer.sampling import BatchPlan
 from planner.trainer.signals import STOP_SIGNALS
 
 _STEPS_AHEAD = 2  # besides the one that each worker holds ready
@@ -30,7 +30,7 @@ _LENGTH_BYTES = 8
 _SOCKET_BYTES = 1 << 20
 
 
-def built_by_workers(plan: Plan, count: int, pin: bool) -> Generator[list[Any], None, None]:
+def built_by_workers(plan: BatchPlan, count: int, pin: bool) -> Generator[list[Any], None, None]:
     """The plan's steps in order. A thread receives them, straight into pinned memory if asked."""
     workers: list[_Worker] = []
     # Pinning memory from a new thread would otherwise open a context on the first GPU.
@@ -57,7 +57,7 @@ def built_by_workers(plan: Plan, count: int, pin: bool) -> Generator[list[Any], 
 
 
 class _Worker:
-    def __init__(self, plan: Plan, steps: range) -> None:
+    def __init__(self, plan: BatchPlan, steps: range) -> None:
         context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else None)
         self.channel, theirs = socket.socketpair()
         with theirs:
@@ -73,12 +73,12 @@ class _Worker:
         except EOFError:
             self.process.join()
             raise ChildProcessError(f"A loader worker {how_it_ended(self.process.exitcode or 0)}.") from None
-        if isinstance(step, Failure):
+        if isinstance(step, RankFailure):
             raise step.exception()
         return step
 
 
-def _build(plan: Plan, steps: range, channel: socket.socket, parent_pid: int) -> None:
+def _build(plan: BatchPlan, steps: range, channel: socket.socket, parent_pid: int) -> None:
     # These signals reach a job's every process, and the trainer needs its workers until it has saved.
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
@@ -89,7 +89,7 @@ def _build(plan: Plan, steps: range, channel: socket.socket, parent_pid: int) ->
         for step in steps:
             _send(channel, plan[step])
     except Exception as error:
-        _send(channel, Failure.of(error, "In a loader worker"))
+        _send(channel, RankFailure.of(error, "In a loader worker"))
 
 
 def _send(channel: socket.socket, value: Any) -> None:

@@ -7,15 +7,15 @@ from typing import Any
 import torch
 
 from planner.trainer.loader_processes import built_by_workers
-from planner.trainer.sampling import Plan
+from planner.trainer.sampling import BatchPlan
 
 Steps = Generator[list[Any], None, None]
 """For each step, this process's batches: usually one, but there may be several or none."""
 
-Loader = Callable[[Plan, int, torch.device], Steps]
+Loader = Callable[[BatchPlan, int, torch.device], Steps]
 
 
-def load_locally(plan: Plan, workers: int, device: torch.device) -> Steps:
+def load_locally(plan: BatchPlan, workers: int, device: torch.device) -> Steps:
     """Build the steps in order: in worker processes if there are any, and pinned if for a GPU."""
     if workers:
         return built_by_workers(plan, workers, pin=device.type == "cuda")

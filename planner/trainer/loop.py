@@ -7,21 +7,22 @@ from contextlib import closing
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
+from planner.support.checkpoint_file import load_weights, make_checkpoint, plain_metadata
 from planner.support.errors import InputError, did_you_mean
 from planner.support.progress import Advance
-from planner.trainer.checkpoints import badness, load_weights, make_checkpoint, plain_metadata
-from planner.trainer.distributed import Team
+from planner.trainer.checkpoints import badness
+from planner.trainer.distributed import ProcessGroup
 from planner.trainer.evaluation import Interrupted, evaluate, progress_on_main, run_step
 from planner.trainer.feeds import SampleFeed
 from planner.trainer.hook import Pause
 from planner.trainer.job import Host, Job
-from planner.trainer.ledger import Entry, Ledger
 from planner.trainer.loading import prefetched
 from planner.trainer.optimization import Updater
 from planner.trainer.output import Output
 from planner.trainer.resume import describe_run
 from planner.trainer.runtime import random_state, seed_generators, separate_randomness, set_random_state
 from planner.trainer.schedule import NEEDS_LENGTH, cycled_momentum, rate_factor
+from planner.trainer.step_log import Entry, StepLog
 from planner.trainer.task import Task
 
 log = logging.getLogger(__name__)
@@ -66,17 +67,19 @@ class Position:
 
 
 class Loop:
-    def __init__(self, job: Job, team: Team, host: Host, output: Output) -> None:
+    def __init__(self, job: Job, group: ProcessGroup, host: Host, output: Output) -> None:
         self.task, self.config, self.seed = job.task, job.config, job.seed
-        self.team, self.host, self.output, self.hook = team, host, output, job.hook
-        self.train = job.feed("train", team, host)
-        self.val = job.feed("val", team, host) if "val" in job.data and job.config.limit_val_batches else None
+        self.group, self.host, self.output, self.hook = group, host, output, job.hook
+        self.train = job.feed("train", group, host)
+        self.val = (
+            job.feed("val", group, host) if "val" in job.data and job.config.limit_val_batches else None
+        )
         self.validates = self.val is not None or type(job.task).evaluate is not Task.evaluate
         self._check_settings()
         self.epoch_length = self.train.length if isinstance(self.train, SampleFeed) else None
-        self.settings = describe_run(job.config, job.seed, team.size, self.epoch_length)
-        self.updater = Updater(job.task.model, job.config, team)
-        self.ledger = Ledger(team, job.config.max_nonfinite_steps)
+        self.settings = describe_run(job.config, job.seed, group.size, self.epoch_length)
+        self.updater = Updater(job.task.model, job.config, group)
+        self.step_log = StepLog(group, job.config.max_nonfinite_steps)
         self.at = Position()
         self._restore()
         self.total_steps = self._count_total_steps()
@@ -91,7 +94,7 @@ class Loop:
         if not self.task.model.training:  # else layers that the user froze stay frozen
             self.task.model.train()
         remaining = None if self.total_steps is None else max(self.total_steps - at.step, 0)
-        with progress_on_main(self.team, "Training", remaining) as self._advance:
+        with progress_on_main(self.group, "Training", remaining) as self._advance:
             try:
                 if at.validation_due:
                     self._validate()
@@ -107,20 +110,20 @@ class Loop:
             except Interrupted:
                 reason = "signal"
                 self._say("Stopped at step %d and saved. Continue with trainer.resume=true.", at.step)
-        return FitResult(at.step, at.epoch + at.epoch_done, at.metrics, self.ledger.skipped_steps, reason)
+        return FitResult(at.step, at.epoch + at.epoch_done, at.metrics, self.step_log.skipped_steps, reason)
 
     def _train_epoch(self) -> None:
         at, config = self.at, self.config
         epoch, start = (at.epoch + 1, 0) if at.epoch_done else (at.epoch, at.epoch_samples)
         if start and self.epoch_length is None:
             self._say("A stream cannot seek, so epoch %d starts again from its beginning.", epoch)
-            self.ledger.epoch.take()
+            self.step_log.epoch.take()
             start = 0
 
-        with closing(prefetched(self.train.steps(epoch, start), self.team.device)) as steps:
+        with closing(prefetched(self.train.steps(epoch, start), self.group.device)) as steps:
             for count, (batches, more) in enumerate(steps):
                 entries = self._accumulate(batches)
-                samples, any_more, signalled, late = self.team.tally(
+                samples, any_more, signalled, late = self.group.sum_counts(
                     sum(entry.size for entry in entries),
                     more,
                     self.host.should_stop(),
@@ -142,7 +145,7 @@ class Loop:
                 if at.validation_due or at.epoch_done or at.step % config.log_every_steps == 0:
                     self._log_recent()
                 if at.epoch_done:
-                    self.output.record(at.step, at.epoch, self.ledger.take_epoch())
+                    self.output.record(at.step, at.epoch, self.step_log.take_epoch())
                 if signalled:
                     self._save(report=True)
                     raise Interrupted
@@ -162,9 +165,9 @@ class Loop:
 
     def _run_hook(self) -> None:
         if self.hook:
-            with separate_randomness(self.team.device, self.seed, self.team.rank, self.at.step):
-                self.hook(Pause(self.at.step, self.host.should_stop, self.team))
-            if self.team.tally(self.host.should_stop())[0]:
+            with separate_randomness(self.group.device, self.seed, self.group.rank, self.at.step):
+                self.hook(Pause(self.at.step, self.host.should_stop, self.group))
+            if self.group.sum_counts(self.host.should_stop())[0]:
                 self._save(report=True)
                 raise Interrupted
 
@@ -172,7 +175,7 @@ class Loop:
         self.updater.start_step()
         entries = []
         for batch in batches:
-            step = run_step(self.task.training_step, batch, self.config, self.team.device)
+            step = run_step(self.task.training_step, batch, self.config, self.group.device)
             if step.size:
                 entries.append(Entry.of(step))
                 self.updater.backward(step.loss, int(step.size))
@@ -185,14 +188,14 @@ class Loop:
         at.lr = self.config.optimizer.lr * factor
         at.step += 1
         if samples:
-            self.ledger.add(at.step, self.updater.finish_step(samples, at.lr, momentum), entries)
+            self.step_log.add(at.step, self.updater.finish_step(samples, at.lr, momentum), entries)
         self._advance(1, note=f"epoch {at.epoch}{self._note}")
 
     def _log_recent(self) -> None:
         at = self.at
         if at.logged_step < at.step:
             at.logged_step = at.step
-            record = self.ledger.take_recent(at.lr)
+            record = self.step_log.take_recent(at.lr)
             self.output.record(at.step, at.epoch, record)
             self._note = f", loss {record['train/loss']:.4g}"
 
@@ -213,8 +216,8 @@ class Loop:
         at, config = self.at, self.config
         if self.validates:
             self._save()  # so that a failure or a signal during validation costs no training
-            with separate_randomness(self.team.device, self.seed, self.team.rank):
-                metrics = evaluate(self.task, self.val, "val", config, self.team, self._validating)
+            with separate_randomness(self.group.device, self.seed, self.group.rank):
+                metrics = evaluate(self.task, self.val, "val", config, self.group, self._validating)
             if self.val is None and not metrics:  # the task's `evaluate` has nothing to give either
                 self.validates = False
                 self._check_settings()
@@ -299,8 +302,8 @@ class Loop:
             "settings": self.settings,
             "position": asdict(at),
             "updater": self.updater.state_dict(),
-            "ledger": self.ledger.state_dict(),
-            "random": self.team.share(random_state(self.team.device)),
+            "step_log": self.step_log.state_dict(),
+            "random": self.group.all_gather(random_state(self.group.device)),
         }
         if not all(parameter.isfinite().all() for parameter in self.updater.parameters):
             raise FloatingPointError(f"The weights overflowed before step {at.step}, and were not saved.")
@@ -309,26 +312,26 @@ class Loop:
             self.host.report({"step": at.step, "epoch": at.epoch, **at.metrics}, last)
 
     def _restore(self) -> None:
-        team, model = self.team, self.task.model
+        group, model = self.group, self.task.model
         found = self.output.find_checkpoint(self.settings, plain_metadata(self.task.metadata), self.host)
         state = None
         if found is None:
-            team.copy_from_main([*model.parameters(), *model.buffers()])
+            group.broadcast_tensors([*model.parameters(), *model.buffers()])
         else:
             path, checkpoint = found
             load_weights(model, checkpoint["model"], path)
             state = checkpoint["training"]
             self.updater.load_state_dict(state["updater"])
-            self.ledger.load_state_dict(state["ledger"])
+            self.step_log.load_state_dict(state["step_log"])
             self.at = Position(**state["position"])
             if state["settings"]["samples an epoch"] != self.epoch_length and not self.at.epoch_done:
                 self._say("The epoch's length changed, so epoch %d starts again.", self.at.epoch)
                 self.at.epoch_samples = 0
         self.output.open(state, self.at.step)
-        seed_generators(self.seed, team.rank, self.at.step, 1)
-        if state and len(state["random"]) == team.size:
-            set_random_state(state["random"][team.rank], team.device)
+        seed_generators(self.seed, group.rank, self.at.step, 1)
+        if state and len(state["random"]) == group.size:
+            set_random_state(state["random"][group.rank], group.device)
 
     def _say(self, message: str, *arguments: Any, level: int = logging.WARNING) -> None:
-        if self.team.is_main:
+        if self.group.is_main:
             log.log(level, message, *arguments)

@@ -12,7 +12,7 @@ from torch import nn
 
 from planner.support.errors import InputError, did_you_mean
 from planner.trainer.aggregation import flatten
-from planner.trainer.distributed import Team
+from planner.trainer.distributed import ProcessGroup
 from planner.trainer.loading import to_device
 
 log = logging.getLogger(__name__)
@@ -27,10 +27,10 @@ class MetricSet:
     no data. So states are exchanged here, in one message, and merged by each metric's own rules.
     """
 
-    def __init__(self, metrics: Mapping[str, nn.Module], team: Team) -> None:
-        self.team = team
+    def __init__(self, metrics: Mapping[str, nn.Module], group: ProcessGroup) -> None:
+        self.group = group
         self.metrics: dict[str, Any] = {
-            name: copy.deepcopy(metric).to(team.device) for name, metric in metrics.items()
+            name: copy.deepcopy(metric).to(group.device) for name, metric in metrics.items()
         }
         for metric in self.metrics.values():
             metric.reset()
@@ -51,39 +51,39 @@ class MetricSet:
 
     def compute(self) -> dict[str, float]:
         """Flat values, the same on every process. A metric that raised is NaN, and is in `failures`."""
-        states = self.team.share({name: self._state(name) for name in self._fed})
+        states = self.group.all_gather({name: self._state(name) for name in self._fed})
         self._share_failures()
         own: dict[str, dict[str, float]] = {}
         for name, metric in self.metrics.items():
             holders = [rank for rank, state in enumerate(states) if name in state]
             # A metric may learn its mode in `update`, so a process that saw data computes it.
-            if name not in self.failures and holders[:1] == [self.team.rank]:
+            if name not in self.failures and holders[:1] == [self.group.rank]:
                 with self._isolated(name):
                     if len(holders) > 1:
                         _merge_states(
-                            metric, to_device([states[at][name] for at in holders], self.team.device)
+                            metric, to_device([states[at][name] for at in holders], self.group.device)
                         )
                     own[name] = _numbers(name, metric.compute())
-        computed = {name: values for part in self.team.share(own) for name, values in part.items()}
+        computed = {name: values for part in self.group.all_gather(own) for name, values in part.items()}
         self._share_failures()
 
         results: dict[str, float] = {}
         for name in self.metrics:
             results |= computed.get(name, {name: float("nan")})
-            if self.team.is_main and name in self.failures:
+            if self.group.is_main and name in self.failures:
                 log.error("Metric %r failed, and is reported as NaN:\n%s", name, self.failures[name])
-            elif self.team.is_main and name not in computed:
+            elif self.group.is_main and name not in computed:
                 log.warning("Metric %r is NaN: no Step.metric_inputs named it.", name)
         return results
 
     def _state(self, name: str) -> list[dict[str, Any]]:
-        if self.team.size == 1:
+        if self.group.size == 1:
             return []
         states = [part.metric_state for part in _stateful_parts(self.metrics[name])]
         return to_device(states, torch.device("cpu"))
 
     def _share_failures(self) -> None:
-        for failures in reversed(self.team.share(dict(self.failures))):
+        for failures in reversed(self.group.all_gather(dict(self.failures))):
             self.failures |= failures
 
     @contextmanager

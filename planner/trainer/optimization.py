@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from planner.support.errors import InputError
 from planner.trainer.config import OptimizerConfig, TrainerConfig
-from planner.trainer.distributed import Team
+from planner.trainer.distributed import ProcessGroup
 from planner.trainer.muon import Muon
 
 _ALIGNMENT = 16  # elements; fused kernels are fastest on aligned tensors
@@ -31,15 +31,15 @@ class Updater:
     process may run any number of batches in a step, even none, and may leave parameters unused.
     """
 
-    def __init__(self, model: nn.Module, config: TrainerConfig, team: Team) -> None:
-        self.config, self.team = config, team
+    def __init__(self, model: nn.Module, config: TrainerConfig, group: ProcessGroup) -> None:
+        self.config, self.group = config, group
         self.parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
         self.gradient, self._views = _gradient_buffer(self.parameters)
         self.optimizer = _make_optimizer(self.parameters, config.optimizer)
         self.loss_scale = torch.tensor(
-            _FIRST_LOSS_SCALE if config.precision == "fp16" else 1.0, device=team.device
+            _FIRST_LOSS_SCALE if config.precision == "fp16" else 1.0, device=group.device
         )
-        self.good_steps = torch.zeros((), dtype=torch.int64, device=team.device)
+        self.good_steps = torch.zeros((), dtype=torch.int64, device=group.device)
         self._model = model
         saved = model.state_dict().keys()
         self._buffer_names = [name for name, _ in model.named_buffers() if name in saved]
@@ -61,8 +61,8 @@ class Updater:
     def finish_step(self, samples: int, lr: float, momentum: float | None) -> Outcome:
         """Apply the mean gradient of the `samples` that all processes ran."""
         gradient, config = self.gradient, self.config
-        culprit = ~torch.linalg.vector_norm(gradient).isfinite() if self.team.size > 1 else None
-        self.team.add_up(gradient)
+        culprit = ~torch.linalg.vector_norm(gradient).isfinite() if self.group.size > 1 else None
+        self.group.all_reduce(gradient)
         gradient *= (config.batch_size / samples) / self.loss_scale
         norm = torch.linalg.vector_norm(gradient)
         skipped = ~norm.isfinite()
@@ -71,12 +71,12 @@ class Updater:
         if config.clip_grad_value:
             gradient.clamp_(-config.clip_grad_value, config.clip_grad_value)
 
-        group = self.optimizer.param_groups[0]
-        group["lr"] = lr
-        if momentum is not None and "betas" in group:
-            group["betas"] = momentum, group["betas"][1]
+        settings = self.optimizer.param_groups[0]
+        settings["lr"] = lr
+        if momentum is not None and "betas" in settings:
+            settings["betas"] = momentum, settings["betas"][1]
         elif momentum is not None:
-            group["momentum"] = momentum
+            settings["momentum"] = momentum
         # Fused optimisers read this flag on the device, and change nothing when it is set.
         self.optimizer.found_inf = skipped.float()  # type: ignore[attr-defined]
         self.optimizer.step()
@@ -85,7 +85,7 @@ class Updater:
         buffers = self._buffers()
         for buffer, before in zip(buffers, self._buffers_before, strict=True):
             buffer.copy_(torch.where(skipped, before, buffer))
-        self.team.copy_from_main(buffers)
+        self.group.broadcast_tensors(buffers)
 
         rescaled = self.loss_scale > 1
         if config.precision == "fp16":

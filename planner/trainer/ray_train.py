@@ -23,13 +23,13 @@ from planner.support.files import atomic_write
 from planner.support.ray_cluster import ray_session
 from planner.support.workers import usable_cores
 from planner.trainer.checkpoints import LAST
-from planner.trainer.distributed import join_team
-from planner.trainer.failure import Failure
+from planner.trainer.distributed import join_group
+from planner.trainer.failure import RankFailure
 from planner.trainer.job import Host, Job
 from planner.trainer.launch import Work
 from planner.trainer.loading import Steps, pinned_for
 from planner.trainer.output import make_output_dir
-from planner.trainer.sampling import Plan
+from planner.trainer.sampling import BatchPlan
 from planner.trainer.signals import stop_requests
 
 T = TypeVar("T")
@@ -105,7 +105,7 @@ def launch_on_ray(work: Work[T], job: Job, address: str | None, on_cuda: bool) -
             if should_stop():
                 Path(scratch, "stop").touch()
         end = fit.result().return_value
-    if isinstance(end, Failure):
+    if isinstance(end, RankFailure):
         raise end.exception()
     return end
 
@@ -123,23 +123,23 @@ def _in_background(function: Callable[[], T]) -> Future[T]:
     return future
 
 
-def _run_worker(work: Work[T], job_reference: Any, scratch: Path, level: int) -> T | Failure:
+def _run_worker(work: Work[T], job_reference: Any, scratch: Path, level: int) -> T | RankFailure:
     import ray.data
 
     logging.getLogger("planner").setLevel(level)
     logging.getLogger("ray.data").setLevel(logging.WARNING)
     job = ray.get(job_reference)
     try:
-        with join_team(job.config) as team:
+        with join_group(job.config) as group:
             if not scratch.is_dir():
                 raise InputError(f"output_dir={job.output_dir} must be on storage that all Ray nodes share.")
             host = ray_host((scratch / "stop").exists)
-            return work(job, team, replace(host, load=_load_with_ray_data))
+            return work(job, group, replace(host, load=_load_with_ray_data))
     except InputError as error:
-        return Failure(error, "")
+        return RankFailure(error, "")
 
 
-def _load_with_ray_data(plan: Plan, workers: int, device: torch.device) -> Steps:
+def _load_with_ray_data(plan: BatchPlan, workers: int, device: torch.device) -> Steps:
     """Build this worker's shard as a Ray Data pipeline of its own.
 
     Ray's split of one shared dataset drops rows to make shards equal, and deals them by arrival.
@@ -174,7 +174,7 @@ def _build_steps(block: Mapping[str, Any], plan: Any) -> pa.Table:
     return pa.table({"step": pa.array(built, pa.large_binary())})
 
 
-def _step_or_error(plan: Plan, step: int) -> list[Any] | InputError:
+def _step_or_error(plan: BatchPlan, step: int) -> list[Any] | InputError:
     try:
         return plan[step]
     except InputError as error:

@@ -7,9 +7,10 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
+from planner.support.checkpoint_file import Checkpoint, plain_metadata
 from planner.support.errors import InputError, some_of
 from planner.trainer.aggregation import flatten
-from planner.trainer.checkpoints import Checkpoint, CheckpointFolder, plain_metadata
+from planner.trainer.checkpoints import CheckpointFolder
 from planner.trainer.config import TrainerConfig
 
 log = logging.getLogger(__name__)

@@ -10,7 +10,7 @@ from planner.trainer.task import Samples
 
 
 @dataclass(frozen=True)
-class Plan:
+class BatchPlan:
     """One process's part in the rest of an epoch. Item `i` is its batches for the `i`-th step.
 
     Each step takes the next `step_size` samples of the epoch, whatever their sizes and the process

@@ -9,14 +9,16 @@ from typing import Any, Literal, TypeVar
 
 import torch
 
+from planner.support.checkpoint_file import load_checkpoint, load_weights
 from planner.support.errors import InputError
 from planner.support.gpus import local_gpus, ray_gpus
 from planner.support.launcher import is_requeued, launched
-from planner.trainer.checkpoints import LAST, load_checkpoint, load_weights
+from planner.support.validation import NonNegativeInt, check
+from planner.trainer.checkpoints import LAST
 from planner.trainer.compiling import compiled
 from planner.trainer.config import TrainerConfig
 from planner.trainer.devices import announce, uses_cuda
-from planner.trainer.distributed import Team, in_process_group, join_team
+from planner.trainer.distributed import ProcessGroup, in_process_group, join_group
 from planner.trainer.evaluation import Interrupted, evaluate, progress_on_main
 from planner.trainer.feeds import Split, is_samples
 from planner.trainer.hook import Hook
@@ -51,12 +53,10 @@ class Trainer:
         executor: Literal["local", "ray"] = "local",
         ray_address: str | None = None,
     ) -> None:
-        if not isinstance(seed, int) or seed < 0:
-            raise InputError(f"seed={seed!r}: must be a whole number, 0 or more.")
-        if executor not in ("local", "ray"):
-            raise InputError(f"executor={executor!r}: must be local or ray.")
+        check(NonNegativeInt, "seed", seed)
+        check(Literal["local", "ray"], "executor", executor)
         self.config, self.output_dir = config, Path(output_dir).expanduser()
-        self._seed, self._loggers = seed, tuple(loggers)
+        self._seed, self._loggers = int(seed), tuple(loggers)
         self._executor, self._ray_address = executor, ray_address
 
     def fit(
@@ -90,14 +90,14 @@ class Trainer:
         return metrics
 
     @contextmanager
-    def preparing(self) -> Iterator[Team]:
+    def preparing(self) -> Iterator[ProcessGroup]:
         """The processes that are there before the run starts. It first makes sure that the run has its devices."""
         if self._starts_processes():
             self._uses_cuda()
-            yield Team(torch.device("cpu"))
+            yield ProcessGroup(torch.device("cpu"))
         else:
-            with self._joined() as team:
-                yield team
+            with self._joined() as group:
+                yield group
 
     def _starts_processes(self) -> bool:
         joins = in_process_group() or launched()
@@ -111,13 +111,13 @@ class Trainer:
         return uses_cuda(config, local_gpus(), config.devices)
 
     @contextmanager
-    def _joined(self) -> Iterator[Team]:
-        with join_team(self.config) as team:
-            if self.config.devices not in (1, team.size, team.count_here()):
+    def _joined(self) -> Iterator[ProcessGroup]:
+        with join_group(self.config) as group:
+            if self.config.devices not in (1, group.size, group.local_size()):
                 raise InputError(
-                    f"trainer.devices={self.config.devices}, but the launcher started {team.size} processes."
+                    f"trainer.devices={self.config.devices}, but the launcher started {group.size} processes."
                 )
-            yield team
+            yield group
 
     def _run(self, work: Work[T], task: Task, data: dict[Split, Data], **options: Any) -> T:
         config = replace(self.config, resume=True) if is_requeued() else self.config
@@ -128,10 +128,10 @@ class Trainer:
             if self._executor == "ray":
                 return launch_on_ray(work, job, self._ray_address, on_cuda)
             return launch(work, job)
-        with stop_requests() as should_stop, self._joined() as team:
-            if team.is_main:
-                announce(config, team.device.type == "cuda", team.size)
-            return work(job, team, ray_host(should_stop) if inside_ray_train() else Host(should_stop))
+        with stop_requests() as should_stop, self._joined() as group:
+            if group.is_main:
+                announce(config, group.device.type == "cuda", group.size)
+            return work(job, group, ray_host(should_stop) if inside_ray_train() else Host(should_stop))
 
     def _shared_out(self, data: Data, split: Split) -> Data:
         """A copy of one stream in every process would count each sample several times."""
@@ -156,11 +156,11 @@ def _load(task: Task, path: Path) -> tuple[int, int]:
 
 
 @contextmanager
-def _model_ready(job: Job, team: Team) -> Iterator[None]:
-    job.task.model.to(team.device)
+def _model_ready(job: Job, group: ProcessGroup) -> Iterator[None]:
+    job.task.model.to(group.device)
     try:
         with (
-            kernel_settings(job.config, team.device),
+            kernel_settings(job.config, group.device),
             compiled(job.task) if job.config.compile else nullcontext(),
         ):
             yield
@@ -168,35 +168,35 @@ def _model_ready(job: Job, team: Team) -> Iterator[None]:
         job.task.model.zero_grad()
 
 
-def _fit(job: Job, team: Team, host: Host) -> FitResult:
-    with _model_ready(job, team), Output(job, team) as output:
-        return Loop(job, team, host, output).run()
+def _fit(job: Job, group: ProcessGroup, host: Host) -> FitResult:
+    with _model_ready(job, group), Output(job, group) as output:
+        return Loop(job, group, host, output).run()
 
 
-def _test(job: Job, team: Team, host: Host, checkpoint: Path | None) -> dict[str, float] | None:
-    task, feed = job.task, job.feed("test", team, host)
+def _test(job: Job, group: ProcessGroup, host: Host, checkpoint: Path | None) -> dict[str, float] | None:
+    task, feed = job.task, job.feed("test", group, host)
     step = epoch = 0
-    if team.is_main:
+    if group.is_main:
         make_output_dir(job.output_dir)
         if checkpoint:
             step, epoch = _load(task, checkpoint)
     with (
-        _model_ready(job, team),
-        separate_randomness(team.device, job.seed, team.rank),
-        progress_on_main(team, "Testing", feed.count_steps()) as advance,
+        _model_ready(job, group),
+        separate_randomness(group.device, job.seed, group.rank),
+        progress_on_main(group, "Testing", feed.count_steps()) as advance,
     ):
 
         def on_step() -> bool:
             advance(1)
             return host.should_stop()
 
-        team.tally()
-        team.copy_from_main([*task.model.parameters(), *task.model.buffers()])
+        group.barrier()
+        group.broadcast_tensors([*task.model.parameters(), *task.model.buffers()])
         try:
-            metrics = evaluate(task, feed, "test", job.config, team, on_step)
+            metrics = evaluate(task, feed, "test", job.config, group, on_step)
         except Interrupted:
             return None
-    if team.is_main:
+    if group.is_main:
         with closing(History(job.output_dir / "test-metrics.jsonl", job.loggers, None, step)) as history:
             history.write(step, epoch, metrics)
     host.report(metrics, None)

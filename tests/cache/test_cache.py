@@ -20,8 +20,8 @@ from planner import (
     build_cache,
     load_episodes,
 )
-from planner.cache.checked import Checked
-from planner.datasets.tokens import token_text
+from planner.cache.verified import VerifiedFiles
+from planner.datasets.selection.tokens import token_text
 from planner.simulation import Plan
 from tests.features.handmade import assert_same_sample
 
@@ -262,7 +262,7 @@ def test_files_are_read_through_only_when_they_are_not_known_to_be_sound(town, t
     shutil.copytree(tmp_path / "built", tmp_path / "copied")
 
     def unchecked(folder):
-        with Checked(folder) as is_new:
+        with VerifiedFiles(folder) as is_new:
             return [file.name for file in folder.glob("*.npz") if is_new(file.name)]
 
     assert not unchecked(tmp_path / "built")

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image, ImageColor
 
 from planner import Cache, ScenarioFilter, build_cache, load_model, simulate
-from planner.features.devkit import DevkitFeatures
+from planner.devkit.features import DevkitFeatures
 from planner.report.palette import RUNS
 from planner.report.sample import draw_sample
 

@@ -23,9 +23,9 @@ from planner import (
     load_model,
     simulate,
 )
-from planner.datasets.selection import Needs, select
-from planner.datasets.tokens import token_text
-from planner.pipeline import train as training
+from planner.datasets.selection.select import Needs, select
+from planner.datasets.selection.tokens import token_text
+from planner.learning import imitation as training
 from planner.planners.simple import SimplePlanner
 from planner.trainer import load_checkpoint
 

@@ -7,7 +7,7 @@ import pytest
 from planner import InputError
 from planner.cli import COMMANDS, cache, report, simulate, train
 from planner.cli.output import recorded
-from planner.cli.overrides import parse, presets
+from planner.cli.overrides import parse, recipes
 from planner.support.plugins import typed_arguments
 
 
@@ -72,7 +72,7 @@ def test_settings_without_annotations_are_read_as_they_look():
     assert typed_arguments(mine, typed, "planner") == expected
 
 
-@pytest.mark.parametrize("recipe", presets("recipe"))
+@pytest.mark.parametrize("recipe", recipes())
 def test_every_recipe_is_valid(recipe):
     assert parse(train.Options, [f"recipe={recipe}"]) != train.Options()
 

@@ -225,7 +225,7 @@ def test_weights_that_do_not_fit_are_one_message_before_any_scenario(cli, town_r
 
 
 def test_missing_tokens_are_named_and_the_score_is_partial(cli, town, town_root):
-    from planner.datasets.selection import Needs, select
+    from planner.datasets.selection.select import Needs, select
 
     present = [scenario.token for scenario in select(town, needs=Needs.simulation())][:3]
     absent = [f"{index:016x}" for index in range(7)]

@@ -7,9 +7,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from planner.datasets.argoverse import Argoverse
-from planner.datasets.filter import ScenarioFilter
-from planner.datasets.selection import Needs, select
-from planner.pipeline.simulate import simulate
+from planner.datasets.selection.filter import ScenarioFilter
+from planner.datasets.selection.select import Needs, select
+from planner.evaluation.simulate import simulate
 from planner.scene.frames import moved_ahead
 from planner.scene.scene import AX, VX
 from planner.support.errors import InputError

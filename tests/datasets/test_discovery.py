@@ -1,6 +1,6 @@
 import pytest
 
-from planner.datasets.catalog import DATASETS, dataset_class
+from planner.datasets import DATASETS
 from planner.datasets.nuplan import NuPlan
 from planner.support.errors import InputError
 
@@ -115,9 +115,9 @@ def test_maps_are_found_as_they_were_unpacked(tmp_path, monkeypatch, folder):
 def test_every_dataset_refuses_an_empty_folder(tmp_path, name):
     (tmp_path / "a/b/c").mkdir(parents=True)
     with pytest.raises(InputError, match="check the key `data`"):
-        dataset_class(name)(root=tmp_path / "a/b/c", maps="none")
+        DATASETS.choose(name)(root=tmp_path / "a/b/c", maps="none")
 
 
 def test_a_mistyped_dataset_gets_a_suggestion():
     with pytest.raises(InputError, match="Did you mean argoverse"):
-        dataset_class("argoverse2")
+        DATASETS.choose("argoverse2")

@@ -2,9 +2,9 @@ import os
 
 import pytest
 
-from planner.datasets.filter import ScenarioFilter
 from planner.datasets.nuplan import NuPlan
-from planner.datasets.selection import select
+from planner.datasets.selection.filter import ScenarioFilter
+from planner.datasets.selection.select import select
 from tests.datasets.recordings import copy_log
 
 

@@ -4,12 +4,12 @@ import re
 import numpy as np
 import pytest
 
-from planner.datasets.filter import ScenarioFilter
 from planner.datasets.interaction import Interaction
-from planner.datasets.selection import Needs, select
-from planner.datasets.splits import Split
+from planner.datasets.selection.filter import ScenarioFilter
+from planner.datasets.selection.select import Needs, select
+from planner.datasets.selection.splits import Split
 from planner.datasets.tracked_ego import ego_states
-from planner.pipeline.simulate import simulate
+from planner.evaluation.simulate import simulate
 from planner.scene.frames import moved_ahead
 from planner.scene.lane_map import LAST_DRIVABLE_KIND, AreaKind
 from planner.scene.scene import ObjectKind

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from planner.datasets.interaction import Interaction
-from planner.datasets.selection import select
+from planner.datasets.selection.select import select
 from planner.scene.scene import ObjectKind
 from planner.support.errors import InputError
 from tests.datasets.recordings import SITE, VEHICLE_HEADER, car_rows, osm_text, write_interaction

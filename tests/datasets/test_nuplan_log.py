@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 from planner.datasets.dataset import Window
-from planner.datasets.filter import ScenarioFilter
 from planner.datasets.nuplan import NuPlan
-from planner.datasets.selection import Needs, select
-from planner.datasets.tokens import token_text
+from planner.datasets.selection.filter import ScenarioFilter
+from planner.datasets.selection.select import Needs, select
+from planner.datasets.selection.tokens import token_text
 from planner.scene.scene import LightStatus, ObjectKind, Vehicle
 from planner.support.errors import InputError
 from tests.datasets.recordings import copy_log

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from planner.datasets.nuplan import NuPlan
-from planner.datasets.selection import select
+from planner.datasets.selection.select import select
 from planner.support.errors import InputError
 from tests.datasets.recordings import copy_log
 

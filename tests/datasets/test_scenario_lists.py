@@ -7,7 +7,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
-from planner.datasets.filter import ScenarioFilter, read_filter
+from planner.datasets.selection.filter import ScenarioFilter, read_filter
 from planner.support.errors import InputError
 
 SCORES = Path(__file__).parents[1] / "fixtures/0.1.0/run/scores.parquet"

@@ -4,11 +4,11 @@ from collections import Counter
 
 import pytest
 
-from planner.datasets.filter import ScenarioFilter
 from planner.datasets.nuplan import NuPlan
-from planner.datasets.selection import Needs, select
-from planner.datasets.splits import Split
-from planner.datasets.tokens import token_text
+from planner.datasets.selection.filter import ScenarioFilter
+from planner.datasets.selection.select import Needs, select
+from planner.datasets.selection.splits import Split
+from planner.datasets.selection.tokens import token_text
 from planner.support.errors import InputError
 
 

@@ -7,10 +7,10 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from planner.datasets.dataset import file_digest
 from planner.datasets.nuplan import NuPlan
-from planner.datasets.selection import select
+from planner.datasets.selection.select import select
 from planner.support.errors import InputError
+from planner.support.hashing import file_digest
 from tests.datasets.recordings import copy_log
 
 PADDING = "CREATE TABLE padding AS SELECT zeroblob(40000000)"

@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from planner.datasets.filter import ScenarioFilter, read_filter
-from planner.datasets.splits import Split, logs_of, read_splitter, sides_of
+from planner.datasets.selection.filter import ScenarioFilter, read_filter
+from planner.datasets.selection.splits import Split, logs_of, read_splitter, sides_of
 from planner.support.errors import InputError
 
 A, B, C = TOKENS = ("ab12cd34ef567890", "1e00123456789012", "0012345678901234")

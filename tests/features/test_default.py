@@ -2,8 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from planner import DefaultFeatures, InputError, LightStatus, ObjectKind
 from planner.features.actors import EGO_KIND

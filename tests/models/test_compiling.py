@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from planner import DefaultFeatures, DevkitFeatures, LaneGCN, collate
-from planner.models.devkit import DevkitLaneGCN
+from planner.devkit.network import DevkitLaneGCN
 from planner.scene.map_builder import build_map
 from planner.trainer.compiling import compiled
 from tests.features.handmade import NOW, road, straight_drive

@@ -6,16 +6,21 @@ import torch
 from torch_geometric.data import Batch
 
 from planner import DefaultFeatures, InputError, LaneGCN, Prediction, SceneGraph, collate
-from planner.models import layers
-from planner.models.losses import LOSSES
-from planner.models.metrics import errors
-from planner.models.task import PlanningTask
+from planner.learning.task import PlanningTask
+from planner.models import LOSSES, layers
+from planner.models.metrics import ERRORS, constant_velocity_ade
 from planner.scene.map_builder import build_map
 from planner.trainer import Trainer, TrainerConfig
 from tests.features.handmade import FRAMES, NOW, road, straight_drive
 
 FEATURES = DefaultFeatures()
 CARS = [(10, 0), (3, 4), (-20, 0)]
+
+
+def errors(prediction, graph, step_s):
+    graph.pose_step_s = step_s
+    terms = ERRORS | {"constant_velocity_ade": constant_velocity_ade}
+    return {name: term(prediction, graph) for name, term in terms.items()}
 
 
 @pytest.fixture(scope="module")
@@ -94,9 +99,7 @@ def test_masked_steps_add_nothing_to_a_loss_or_metric(model):
     prediction = model(graph)
 
     def measure():
-        return {name: term(prediction, graph) for name, term in LOSSES.items()} | errors(
-            prediction, graph, 0.5
-        )
+        return {name: LOSSES[name](prediction, graph) for name in LOSSES} | errors(prediction, graph, 0.5)
 
     before = measure()
     graph.target[~graph.target_valid], graph.actor_future[~graph.actor_future_valid] = 1e3, 1e3

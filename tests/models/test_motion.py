@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from planner import DefaultFeatures, Prediction, collate
-from planner.models.losses import LOSSES
+from planner.models import LOSSES
 from planner.models.motion import PATH_PIECES, distances, poses_along
 from planner.models.route import along_route, from_the_ego, places_on_route
 from tests.features.handmade import NOW, moved, road, straight_drive

@@ -4,14 +4,13 @@ import numpy as np
 import pytest
 import shapely
 
-from planner.planners import planner_class
+from planner.planners import PLANNERS
 from planner.planners.routing import levels
 from planner.scene.map_builder import BlockSpec, LaneSpec, build_map
 from planner.scene.scene import LightStatus, ObjectKind, Vehicle
 from planner.scoring.rollout import Rollout
 from planner.scoring.score import score_rollout
-from planner.simulation import run_episodes
-from tests.simulation.worlds import episode, road, thing
+from tests.simulation.worlds import episode, road, run_episodes, thing
 
 NAMES = ["log_future", "simple", "idm", "pdm_closed"]
 ROUTES = {
@@ -23,7 +22,7 @@ ROUTES = {
 
 
 def drive(name, some_episode, mode="reactive"):
-    (rollout,) = run_episodes([some_episode], planner_class(name), mode)
+    (rollout,) = run_episodes([some_episode], PLANNERS.choose(name), mode)
     if not isinstance(rollout, Rollout):
         raise rollout
     return rollout
@@ -114,7 +113,7 @@ def test_a_short_log_on_overlapping_two_vertex_lanes_that_link_directly(name):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_perfect_tracking_names_a_plan_that_states_no_speed(name):
-    (rollout,) = run_episodes([episode(steps=5)], planner_class(name), controller="perfect")
+    (rollout,) = run_episodes([episode(steps=5)], PLANNERS.choose(name), controller="perfect")
     assert ["states a speed of 0" in note for note in rollout.notes] == [True] * (name == "pdm_closed")
 
 

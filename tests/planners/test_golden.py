@@ -5,17 +5,18 @@ import json
 import numpy as np
 import pytest
 
-from planner.datasets.filter import ScenarioFilter
 from planner.datasets.nuplan import NuPlan
-from planner.datasets.selection import Needs, select
-from planner.planners import planner_class
+from planner.datasets.selection.filter import ScenarioFilter
+from planner.datasets.selection.select import Needs, select
+from planner.planners import PLANNERS
 from planner.planners.pdm import PDMClosedPlanner
 from planner.planners.pdm.proposals import PROGRESS
 from planner.scene.frames import wrapped
 from planner.scene.scene import ObjectKind
 from planner.scoring.rollout import MODES, Rollout
 from planner.scoring.score import score_rollout
-from planner.simulation import Episode, run_episodes
+from planner.simulation import Episode
+from tests.simulation.worlds import run_episodes
 
 pytestmark = pytest.mark.xdist_group("golden")
 
@@ -88,7 +89,9 @@ def test_runs_equal_the_official_ones(shared, episodes, name, mode):
     for row in rows:
         decisions.clear()
         episode = episodes[row["scenario"]]
-        (rollout,) = run_episodes([episode], Recording if name == "pdm_closed" else planner_class(name), mode)
+        (rollout,) = run_episodes(
+            [episode], Recording if name == "pdm_closed" else PLANNERS.choose(name), mode
+        )
         assert isinstance(rollout, Rollout), row["scenario"]
         result = score_rollout(rollout)
         if "error" in row:  # the official planner crashed, and ours went on
@@ -109,8 +112,8 @@ def test_runs_equal_the_official_ones(shared, episodes, name, mode):
 @pytest.mark.parametrize("name", ["idm", "pdm_closed"])
 def test_results_do_not_depend_on_batch_mates_or_order(episodes, name):
     batch = list(episodes.values())[5:9]
-    alone = [run_episodes([episode], planner_class(name), "reactive")[0] for episode in batch]
-    together = run_episodes(batch[::-1], planner_class(name), "reactive")[::-1]
+    alone = [run_episodes([episode], PLANNERS.choose(name), "reactive")[0] for episode in batch]
+    together = run_episodes(batch[::-1], PLANNERS.choose(name), "reactive")[::-1]
     assert any(len(rollout.objects.track) for rollout in alone)
     for one, other in zip(alone, together, strict=True):
         np.testing.assert_equal([one.ego, one.objects, one.plans], [other.ego, other.objects, other.plans])

@@ -13,8 +13,7 @@ from planner import (
     load_episodes,
     score_rollout,
 )
-from planner.simulation import run_episodes
-from tests.simulation.worlds import episode, thing
+from tests.simulation.worlds import episode, run_episodes, thing
 
 
 @pytest.fixture(scope="module")

@@ -6,9 +6,9 @@ from itertools import count
 import pytest
 
 from planner import Run, ScenarioFilter, simulate
-from planner.pipeline.records import Scored
-from planner.pipeline.run import Failure
-from planner.pipeline.run_folder import Coverage, RunFolder
+from planner.runs.records import Scored
+from planner.runs.run import ScenarioFailure
+from planner.runs.writer import Coverage, RunWriter
 
 # The browser's own services stay off, and no name resolves.
 OFFLINE = [
@@ -45,7 +45,7 @@ def altered(runs, tmp_path):
 
     def write(scenarios=2, failures=(), missing_tokens=(), **fields):
         scored = [Scored(replace(rollout, **fields), result, {}) for rollout, result in runs[1]][:scenarios]
-        folder = RunFolder(
+        folder = RunWriter(
             tmp_path / f"run{next(serial)}", fields.get("planner", "simple"), "nonreactive", {"seed": 0}
         )
         folder.start()
@@ -53,7 +53,9 @@ def altered(runs, tmp_path):
             folder.add(scored)
         coverage = Coverage(0, missing_tokens, (), {}, ())
         folder.finish(
-            [Failure(*failure) for failure in failures], coverage, lambda _: scored[0].rollout.lane_map
+            [ScenarioFailure(*failure) for failure in failures],
+            coverage,
+            lambda _: scored[0].rollout.lane_map,
         )
         return Run.open(folder.path)
 

@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 
 from planner.report import write_report
 from planner.report.palette import MAP, RUNS
-from planner.report.sheet import Sheet
+from planner.report.run_scores import RunScores
 from planner.scene.map_builder import build_map
 from planner.scene.scene import Lights
 
@@ -252,7 +252,7 @@ def test_a_long_table_shows_a_page_at_a_time(visit, tmp_path):
         {"scenario": f"{n:016x}", "log_name": "log", "scenario_type": "turn", "score": n / 1000}
         for n in range(1000)
     ]
-    sheet = Sheet(planner="made up", mode="reactive", path=tmp_path, rows=rows[::-1])
+    sheet = RunScores(planner="made up", mode="reactive", path=tmp_path, rows=rows[::-1])
     page = visit(write_report(sheet, tmp_path), "scenarios")
     assert tokens(page) == [row["scenario"] for row in rows[:100]]
     page.click("#table-more")

@@ -8,11 +8,11 @@ import pytest
 from PIL import Image, ImageColor
 
 from planner import InputError
-from planner.compat.results import read_devkit_results
+from planner.devkit.read_results import read_devkit_results
 from planner.report import write_report
 from planner.report.comparison import Comparison
 from planner.report.palette import RUNS
-from planner.report.sheet import Sheet
+from planner.report.run_scores import RunScores
 
 
 def contents(folder):
@@ -57,7 +57,7 @@ def test_a_comparison_pairs_only_what_both_scored(tmp_path):
         rows = [
             {"scenario": k, "log_name": "log", "scenario_type": "turn", "score": v} for k, v in scores.items()
         ]
-        return Sheet(planner="made up", mode="reactive", path=tmp_path, rows=rows)
+        return RunScores(planner="made up", mode="reactive", path=tmp_path, rows=rows)
 
     comparison = Comparison(
         sheet(a=1.0, b=0.5, c=0.2, d=0.0, e=1.0), sheet(a=0.0, b=0.9, c=0.2, d=np.nan, e=None, f=1.0)

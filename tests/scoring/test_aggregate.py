@@ -5,7 +5,7 @@ import pytest
 
 from planner import ScenarioFilter, simulate
 from planner.report.comparison import Comparison
-from planner.report.sheet import Sheet
+from planner.report.run_scores import RunScores
 from planner.scoring.aggregate import by_type, estimate, paired_difference
 from planner.support.errors import InputError
 
@@ -53,8 +53,8 @@ def test_a_runs_overlapping_scenarios_are_resampled_together(town, tmp_path):
     scores, groups = idm.scores["score"].to_pylist(), [idm.overlaps[key] for key in sorted(spans)]
     assert len(set(groups)) < 12
     assert tuple(idm.summary["score_interval"]) == estimate(scores, 0, groups)[1:3] != estimate(scores)[1:3]
-    report = Comparison(Sheet.of(expert), Sheet.of(idm))
-    assert (Sheet.of(idm).score, report.difference) == (
+    report = Comparison(RunScores.of(expert), RunScores.of(idm))
+    assert (RunScores.of(idm).score, report.difference) == (
         estimate(scores, 0, groups),
         idm.compare(expert),
     )

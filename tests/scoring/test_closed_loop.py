@@ -7,8 +7,7 @@ import pytest
 from scipy.signal import savgol_filter
 
 from planner.scene.map_builder import build_map
-from planner.scene.scene import AX, AY, HEADING, ObjectKind, Y
-from planner.scoring.rollout import YAW_RATE
+from planner.scene.scene import AX, AY, HEADING, YAW_RATE, ObjectKind, Y
 from planner.scoring.score import score_rollout
 from planner.scoring.smoothing import savgol_weights, smooth
 from tests.scoring.scenes import CAR, lane, metric, other, road, rollout, states

@@ -5,9 +5,9 @@ import json
 import numpy as np
 import pytest
 
-from planner.datasets.filter import ScenarioFilter
 from planner.datasets.nuplan import NuPlan
-from planner.datasets.selection import Needs, select
+from planner.datasets.selection.filter import ScenarioFilter
+from planner.datasets.selection.select import Needs, select
 from planner.scoring.rollout import Expert, Plans, Rollout
 from planner.scoring.score import score_rollout
 from tests.scoring.devkit_runs import assert_equals_devkit

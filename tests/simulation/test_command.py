@@ -3,14 +3,14 @@
 import json
 from pathlib import Path
 
-from tests.pipeline.simulate_helpers import Standin
+from tests.evaluation.helpers import Standin
 
 
 def test_two_failures_of_ten_are_named_and_give_status_1(cli, shared):
     standin = Standin(shared)
     tokens, bad = standin.tokens[:10], standin.tokens[3:5]
     Path("flaky.py").write_text(
-        "from tests.pipeline.simulate_helpers import Faulty\n"
+        "from tests.evaluation.helpers import Faulty\n"
         "class Flaky(Faulty):\n"
         f"    def __init__(self): super().__init__({dict.fromkeys(map(standin.start_us, bad), 'raise')})\n"
     )

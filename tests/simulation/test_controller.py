@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 
 from planner.planners.log_future import LogFuturePlanner
-from planner.scoring.rollout import STEERING
+from planner.scene.scene import STEERING
 from planner.scoring.score import score_rollout
-from planner.simulation import LQR, Plan, run_episodes
+from planner.simulation import LQR, Plan
 from planner.simulation.controller import fit_profiles
-from tests.simulation.worlds import StraightOn, episode, straight_on
+from tests.simulation.worlds import StraightOn, episode, run_episodes, straight_on
 
 
 def planning(plan):

@@ -12,12 +12,13 @@ import numba
 import numpy as np
 import pytest
 
-from planner.planners import planner_class
+from planner.evaluation.run_planner import LoadedPlanner
+from planner.planners import PLANNERS
 from planner.scene.scene import LightStatus, ObjectKind
 from planner.scoring.rollout import MODES, Rollout
-from planner.simulation import LQR, Driver, Plan, PlanError, Simulation, Traffic, run_episodes
+from planner.simulation import LQR, Plan, PlanError, Simulation, Traffic
 from planner.support.errors import InputError
-from tests.simulation.worlds import JUNCTION, StraightOn, episode, straight_on, thing
+from tests.simulation.worlds import JUNCTION, StraightOn, episode, run_episodes, straight_on, thing
 
 THINGS = (thing(30, speed=5), thing(20, 9, 1, ObjectKind.PEDESTRIAN), thing(-20, 3.5, 6))
 
@@ -47,7 +48,7 @@ def test_history_is_as_long_as_asked_for_and_as_the_log_allows():
     class Remembering(StraightOn):
         history_s = 3.0
 
-    assert Driver(Remembering).history_s == 3.0
+    assert LoadedPlanner(Remembering).history_s == 3.0
     assert len(Simulation([episode(history_s=3.0)]).reset()[0].history) == 31
     seen, _ = observations_of(episode(past=2), "nonreactive")
     assert [len(seen[step].history) for step in (0, 1, 40)] == [3, 4, 23]
@@ -224,7 +225,7 @@ def test_a_batch_planner_is_built_once_and_its_state_ends_with_each_run():
                 observation.note("counted")
             return [straight_on(observation) for observation in observations]
 
-    driver, same = Driver(Counting, "mine"), episode(steps=5)
+    driver, same = LoadedPlanner(Counting, "mine"), episode(steps=5)
     rollouts = run_episodes([same, same], driver) + run_episodes([same], driver)
     gc.collect()
     assert [(r.planner, r.notes, len(r.planner_time_s)) for r in rollouts] == [
@@ -242,7 +243,7 @@ def test_each_scenario_gets_a_new_planner():
             self.calls += 1
             return straight_on(observation)
 
-    driver = Driver(Counting)
+    driver = LoadedPlanner(Counting)
     results = run_episodes([episode(), episode()], driver) + run_episodes([episode()], driver)
     assert all(isinstance(result, Rollout) for result in results)
 
@@ -254,14 +255,14 @@ def test_each_scenario_gets_a_new_planner():
         (lambda: Simulation([], controller="pid"), "controller=pid"),
         (lambda: Simulation([], controller=LQR(r_lateral=0)), "controller.r_lateral=0"),
         (lambda: Traffic(decel_max=-1), "traffic.decel_max=-1"),
-        (lambda: Driver(object), "neither"),
+        (lambda: LoadedPlanner(object), "neither"),
         (lambda: run_episodes([], StraightOn, time_limit_s=0), "time_limit_s=0"),
         (lambda: episode(steps=0), "two or more"),
-        (lambda: planner_class("pdm_close"), "Did you mean pdm_closed"),
-        (lambda: planner_class("idm")(headway_time=float("nan")), "planner.headway_time=nan"),
-        (lambda: planner_class("simple")(sampling_time=0), "planner.sampling_time=0"),
-        (lambda: planner_class("pdm_closed")(speed_limit_fraction=()), "planner.speed_limit_fraction"),
-        (lambda: planner_class("pdm_closed")(proposal_steps=90), "planner.proposal_steps=90"),
+        (lambda: PLANNERS.choose("pdm_close"), "Did you mean pdm_closed"),
+        (lambda: PLANNERS.choose("idm")(headway_time=float("nan")), "planner.headway_time=nan"),
+        (lambda: PLANNERS.choose("simple")(sampling_time=0), "planner.sampling_time=0"),
+        (lambda: PLANNERS.choose("pdm_closed")(speed_limit_fraction=()), "planner.speed_limit_fraction"),
+        (lambda: PLANNERS.choose("pdm_closed")(proposal_steps=90), "planner.proposal_steps=90"),
     ],
 )
 def test_bad_settings_are_refused_by_name(make, message):
@@ -271,8 +272,8 @@ def test_bad_settings_are_refused_by_name(make, message):
 
 def test_rule_based_planners_import_nothing_heavy():
     code = (
-        "import sys; from planner.planners import planner_class\n"
-        "[planner_class(name)() for name in ('log_future', 'simple', 'idm', 'pdm_closed')]\n"
+        "import sys; from planner.planners import PLANNERS\n"
+        "[PLANNERS.choose(name)() for name in ('log_future', 'simple', 'idm', 'pdm_closed')]\n"
         "print([name for name in ('torch', 'shapely', 'scipy.signal', 'pyproj') if name in sys.modules])"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"

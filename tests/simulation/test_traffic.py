@@ -4,8 +4,8 @@ import pytest
 from planner.planners.log_future import LogFuturePlanner
 from planner.scene.map_builder import build_map
 from planner.scene.scene import LightStatus, ObjectKind
-from planner.simulation import Traffic, run_episodes
-from tests.simulation.worlds import episode, thing
+from planner.simulation import Traffic
+from tests.simulation.worlds import episode, run_episodes, thing
 
 
 def reactive(things, traffic=None, **settings):

@@ -7,6 +7,7 @@ import numpy as np
 import shapely
 
 from planner.datasets.dataset import HISTORY_S, Log, Scenario
+from planner.evaluation import run_planner
 from planner.scene.lane_map import AreaKind
 from planner.scene.map_builder import BlockSpec, LaneSpec, build_map
 from planner.scene.scene import Lights, ObjectKind, Objects, Routes, Scene, Vehicle
@@ -109,3 +110,7 @@ def straight_on(observation, speed=None):
 class StraightOn:
     def plan(self, observation):
         return straight_on(observation)
+
+
+def run_episodes(episodes, planner, mode="nonreactive", **settings):
+    return list(run_planner.run_episodes(episodes, planner, mode, run_planner.LoopSettings(**settings)))

@@ -2,8 +2,8 @@ import random
 
 import pytest
 
-from planner.datasets.filter import read_filter
-from planner.datasets.splits import read_splitter
+from planner.datasets.selection.filter import read_filter
+from planner.datasets.selection.splits import read_splitter
 from planner.support.errors import InputError
 from planner.support.text import read_text, read_yaml
 

@@ -2,9 +2,9 @@ import pytest
 import torch
 
 from planner.trainer import OptimizerConfig, Step, TrainerConfig, merge_metrics
-from planner.trainer.distributed import Team
-from planner.trainer.ledger import Entry, Ledger
+from planner.trainer.distributed import ProcessGroup
 from planner.trainer.optimization import Updater
+from planner.trainer.step_log import Entry, StepLog
 from tests.trainer.toys import Points, Regression, assert_same_weights, history, trainer
 
 pytestmark = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")]
@@ -30,19 +30,22 @@ def test_half_precision_learns_across_a_resume(tmp_path, precision):
 
 
 def test_a_step_never_waits_for_the_device():
-    team, model = Team(torch.device("cuda")), Regression(noisy=True).model.cuda()
-    updater, ledger = Updater(model, TrainerConfig(precision="fp16", clip_grad_norm=1), team), Ledger(team, 3)
+    group, model = ProcessGroup(torch.device("cuda")), Regression(noisy=True).model.cuda()
+    updater, step_log = (
+        Updater(model, TrainerConfig(precision="fp16", clip_grad_norm=1), group),
+        StepLog(group, 3),
+    )
     inputs = torch.randn(8, 4, device="cuda")
     try:
         for step in range(3):
             updater.start_step()
             loss = model(inputs).square().mean()
             updater.backward(loss, 8)
-            ledger.add(step, updater.finish_step(8, 1e-3, None), [Entry.of(Step(loss, 8))])
+            step_log.add(step, updater.finish_step(8, 1e-3, None), [Entry.of(Step(loss, 8))])
             torch.cuda.set_sync_debug_mode("error")  # the first step sets up the optimiser's state
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    assert ledger.take_recent(1e-3)["train/loss"] > 0
+    assert step_log.take_recent(1e-3)["train/loss"] > 0
 
 
 def test_merging_leaves_on_two_devices():

@@ -12,7 +12,7 @@ import torch.distributed as dist
 from planner import InputError, train
 from planner.trainer import Trainer, TrainerConfig
 from planner.trainer.devices import announce, take_device, uses_cuda
-from planner.trainer.distributed import join_team
+from planner.trainer.distributed import join_group
 from planner.trainer.runtime import kernel_settings
 from tests.trainer.ranks import run_on
 from tests.trainer.toys import Points, Regression
@@ -62,8 +62,8 @@ def join_with(cards_by_rank):
     os.environ["LOCAL_RANK"] = os.environ["RANK"]
     dist.init_process_group("gloo")
     pretend(pytest.MonkeyPatch(), cards_by_rank[dist.get_rank()])
-    with join_team(TrainerConfig()) as team:
-        return str(team.device)
+    with join_group(TrainerConfig()) as group:
+        return str(group.device)
 
 
 def test_launched_ranks_may_each_see_one_gpu_but_not_the_same_one():

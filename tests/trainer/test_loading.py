@@ -14,7 +14,7 @@ import pytest
 import torch
 
 from planner.trainer.loading import load_locally, prefetched
-from planner.trainer.sampling import Plan
+from planner.trainer.sampling import BatchPlan
 from tests.conftest import ROOT
 
 CPU = torch.device("cpu")
@@ -34,7 +34,9 @@ class Made:
 
 def steps_of(make, workers):
     rows = np.arange(7)
-    return load_locally(Plan(Made(make), rows, rows, None, 1, 1, None, rank=0, processes=1), workers, CPU)
+    return load_locally(
+        BatchPlan(Made(make), rows, rows, None, 1, 1, None, rank=0, processes=1), workers, CPU
+    )
 
 
 def odd_tensors(index):

@@ -2,8 +2,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from planner.support.errors import InputError
 from planner.trainer import TrainerConfig
@@ -23,8 +22,8 @@ class Places:
 
 
 def steps(samples, rank=0, size=1, split="train", epoch=0, start=0, **config):
-    team = SimpleNamespace(rank=rank, size=size, is_main=True, device=None)
-    feed = SampleFeed(samples, split, TrainerConfig(**config), team, 0, lambda plan, *_: plan)
+    group = SimpleNamespace(rank=rank, size=size, is_main=True, device=None)
+    feed = SampleFeed(samples, split, TrainerConfig(**config), group, 0, lambda plan, *_: plan)
     plan = feed.steps(epoch, start)
     return [plan[step] for step in range(len(plan))]
 

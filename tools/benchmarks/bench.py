@@ -9,7 +9,7 @@ from pathlib import Path
 from benchmarks.meters import Usage, run
 from benchmarks.peer import Peer
 from planner import NuPlan, ScenarioFilter, TownConfig, build_cache, generate_town
-from planner.datasets.selection import Needs, select
+from planner.datasets.selection.select import Needs, select
 
 TOWN = TownConfig(logs=4, duration_s=120)
 DENSE_TOWN = replace(

@@ -8,8 +8,8 @@ from benchmarks.bench import SAMPLE, Bench, linked, spread_tokens
 from benchmarks.meters import folder_bytes, warm_median
 from benchmarks.table import Row, gain
 from planner import DefaultFeatures, DevkitFeatures, NuPlan, ScenarioFilter, build_cache
-from planner.datasets.selection import select
-from planner.datasets.tokens import token_text
+from planner.datasets.selection.select import select
+from planner.datasets.selection.tokens import token_text
 from planner.features.feature_set import FeatureSet
 
 

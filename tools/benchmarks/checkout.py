@@ -19,7 +19,7 @@ from benchmarks.scale import keys_of_links
 from benchmarks.simulation import untrained_checkpoint
 from benchmarks.table import Row, at_most, figure, gain
 from planner import Cache, NuPlan
-from planner.datasets.selection import Needs
+from planner.datasets.selection.select import Needs
 
 _HERE = Path(__file__).parents[2]
 _PLANNER = sys.executable, "-P", "-m", "planner"

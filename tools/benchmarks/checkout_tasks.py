@@ -13,15 +13,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from benchmarks.meters import cpu_seconds
 from benchmarks.training import Stepper, loader_rate
 from planner import Cache, MLPlanner, NuPlan, Perturbation, ScenarioFilter, collate, load_model, simulate
-from planner.models.task import CachedSamples
 from planner.trainer import TrainerConfig
-from planner.trainer.loading import load_locally
-from planner.trainer.sampling import Plan
 
 _BATCHES = 4
 
@@ -30,7 +26,7 @@ Turns = Iterator[tuple[float, Any]]
 
 def step(path: str, weights: str, size: int, compile: bool) -> Turns:
     cache, model = Cache(path), load_model(weights).train()
-    model.ego_dropout = 0.0  # the compiler draws other random numbers
+    vars(model)["ego_dropout"] = 0.0  # the compiler draws other random numbers
     rows = np.random.default_rng(0).integers(len(cache), size=(_BATCHES, size))
     graphs, stepper = (
         [collate([cache[row] for row in batch]) for batch in rows],
@@ -47,10 +43,9 @@ def step(path: str, weights: str, size: int, compile: bool) -> Turns:
 
 
 def loader(path: str, batches: int) -> Turns:
-    cache, rows = Cache(path), np.arange(4)
-    plan = Plan(CachedSamples(cache, rows, Perturbation()), rows, rows, None, 4, 4, None, rank=0, processes=1)
-    [[graph]] = load_locally(plan, 1, torch.device("cpu"))
-    sums = [graph[key].double().sum().item() for key in sorted(set(graph.keys()) - {"names"})]
+    cache = Cache(path)
+    graph = collate([cache.sample(row, Perturbation(), seed=row) for row in range(4)])
+    sums = [graph[key].double().sum().item() for key in sorted(graph.keys())]
     while True:
         yield 1 / loader_rate(cache, batches, 1), sums
 

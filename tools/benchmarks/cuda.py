@@ -17,13 +17,13 @@ from benchmarks.simulation import simulate_anew, untrained_planner
 from benchmarks.table import Row, figure, gain
 from benchmarks.training import Stepper, loader_plan
 from planner import Cache, LaneGCN, SceneGraph
-from planner.datasets.selection import Needs
-from planner.pipeline.simulate import LOCKSTEP
+from planner.datasets.selection.select import Needs
+from planner.evaluation.run_planner import LOCKSTEP
 from planner.support.gpus import local_gpus
 from planner.support.workers import usable_cores
 from planner.trainer import TrainerConfig
 from planner.trainer.compiling import compiled
-from planner.trainer.distributed import Team
+from planner.trainer.distributed import ProcessGroup
 from planner.trainer.job import Host, Job
 from planner.trainer.launch import launch
 from planner.trainer.loading import load_locally, prefetched
@@ -85,15 +85,15 @@ def exchange(bench: Bench, config: TrainerConfig) -> Row:
     return gain(work, "ms", 1e3 * ours, 1e3 * theirs)
 
 
-def _time_exchanges(path: Path, repeats: int, job: Job, team: Team, _: Host) -> list[float]:
-    cache, config, device = Cache(path), job.config, team.device
+def _time_exchanges(path: Path, repeats: int, job: Job, group: ProcessGroup, _: Host) -> list[float]:
+    cache, config, device = Cache(path), job.config, group.device
     graphs = _graphs(cache, config.batch_size, device)
     stepper, peer = (Stepper(LaneGCN(cache.features).to(device), config) for _ in range(2))
     peer.task.model = DistributedDataParallel(peer.task.model, gradient_as_bucket_view=True)  # type: ignore[assignment]
     optimizer = torch.optim.AdamW(peer.task.model.parameters(), 5e-5, fused=True)
 
     def ours(graph: SceneGraph) -> None:
-        team.tally(graph.num_graphs)
+        group.sum_counts(graph.num_graphs)
         stepper(graph)
 
     def theirs(graph: SceneGraph) -> None:

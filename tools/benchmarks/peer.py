@@ -11,7 +11,7 @@ from typing import Any
 
 from benchmarks.meters import Usage, run
 from planner import NuPlan
-from planner.datasets.dataset import short_hash
+from planner.support.hashing import short_hash
 
 EXPERIMENTS = {"nonreactive": "closed_loop_nonreactive_agents", "reactive": "closed_loop_reactive_agents"}
 _CITIES = ("sg-one-north", "us-ma-boston", "us-nv-las-vegas-strip", "us-pa-pittsburgh-hazelwood")

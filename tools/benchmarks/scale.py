@@ -11,7 +11,7 @@ from benchmarks.meters import Usage, cpu_seconds, folder_bytes, warm_median
 from benchmarks.table import Row, at_most, gain, growth
 from benchmarks.training import loader_rate, training_rate
 from planner import Cache, NuPlan, ScenarioFilter, Workers
-from planner.datasets.selection import Needs, select
+from planner.datasets.selection.select import Needs, select
 
 _SAMPLES_A_LISTED_LOG = 500  # a million samples go with 2,000 logs, and 1,000 scenarios chosen from them
 _STEPS = 6

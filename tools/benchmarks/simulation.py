@@ -12,7 +12,7 @@ from benchmarks.meters import warm_median
 from benchmarks.peer import EXPERIMENTS
 from benchmarks.table import Row, at_most, gain, growth
 from planner import NuPlan, ScenarioFilter, simulate
-from planner.datasets.selection import Needs
+from planner.datasets.selection.select import Needs
 from planner.scoring.rollout import Mode
 
 _WORKER_SCENARIOS = {"idm": 100, "pdm_closed": 25}  # times `--scenarios`

@@ -26,17 +26,18 @@ from planner import (
     build_cache,
     collate,
 )
-from planner.features.devkit import Vectors
-from planner.models.devkit import DevkitLaneGCN
-from planner.models.devkit_checkpoint import save_for_devkit
-from planner.models.losses import LOSSES
-from planner.models.task import CachedSamples, PlanningTask
+from planner.devkit.checkpoint import save_for_devkit
+from planner.devkit.features import Vectors
+from planner.devkit.network import DevkitLaneGCN
+from planner.learning.samples import CachedSamples
+from planner.learning.task import PlanningTask
+from planner.models import LOSSES
 from planner.trainer import TrainerConfig
-from planner.trainer.distributed import Team
+from planner.trainer.distributed import ProcessGroup
 from planner.trainer.loading import load_locally
 from planner.trainer.optimization import Updater
 from planner.trainer.runtime import autocast, kernel_settings
-from planner.trainer.sampling import Plan, draw_epoch
+from planner.trainer.sampling import BatchPlan, draw_epoch
 
 _CPU = torch.device("cpu")
 _STEPS_A_TURN = 2
@@ -63,7 +64,7 @@ def _real_batch_costs(bench: Bench, batch: Path) -> tuple[dict[str, float], dict
     """One turn of each side. They take turns because the machine's speed drifts."""
     weights = bench.folder() / "weights.ckpt"
     ours = _in_new_process(_devkit_model_cost, batch, weights, _STEPS_A_TURN)
-    arguments = {"batch": batch, "weights": weights, "repeats": _STEPS_A_TURN}
+    arguments: dict[str, Any] = {"batch": batch, "weights": weights, "repeats": _STEPS_A_TURN}
     theirs = bench.peer.measure("step_on_batch", **arguments) if bench.peer else {}
     if theirs and not np.isclose(ours["first_loss"], theirs["first_loss"], rtol=1e-4):
         raise RuntimeError(f"The two sides compute different losses: {ours} and {theirs}.")
@@ -132,7 +133,7 @@ class Stepper:
     def __init__(self, model: Model, config: TrainerConfig) -> None:
         self.config, self.device = config, next(model.parameters()).device
         self.task = PlanningTask(model, {name: (w, LOSSES[name]) for name, w in model.loss_weights.items()})
-        self.updater = Updater(model, config, Team(self.device))
+        self.updater = Updater(model, config, ProcessGroup(self.device))
         self.losses: list[torch.Tensor] = []
 
     def __call__(self, graph: SceneGraph) -> None:
@@ -179,7 +180,7 @@ def training_rate(cache: Cache, steps: int, batch_size: int) -> float:
     return len(plan.indices) / cpu_seconds(lambda: list(starmap(step, load_locally(plan, 0, _CPU))))
 
 
-def loader_plan(cache: Cache, steps: int, size: int) -> Plan:
+def loader_plan(cache: Cache, steps: int, size: int) -> BatchPlan:
     samples = CachedSamples(cache, np.arange(len(cache)), Perturbation())
     indices, seeds = (np.resize(drawn, steps * size) for drawn in draw_epoch(len(cache), 0, 0, True, None))
-    return Plan(samples, indices, seeds, samples.sizes, size, size, None, rank=0, processes=1)
+    return BatchPlan(samples, indices, seeds, samples.sizes, size, size, None, rank=0, processes=1)

@@ -9,10 +9,10 @@ from planner.datasets.dataset import Dataset, Frames, Log, Window, made_up_token
 from planner.datasets.discovery import Roots, as_paths, find_files, unique, without_maps
 from planner.datasets.layout import plain_side, side_of
 from planner.datasets.matching import driven_route
-from planner.datasets.tracked_ego import STEP_S, scenario_tags
+from planner.datasets.tracked_ego import scenario_tags
 from planner.scene.frames import moved_ahead
 from planner.scene.lane_map import LaneMap
-from planner.scene.scene import Lights, Scene
+from planner.scene.scene import STEP_S, Lights, Scene
 
 
 class Argoverse(Dataset):

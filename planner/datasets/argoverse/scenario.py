@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from planner.datasets.repair import known_rates, sound_rows
-from planner.datasets.tracked_ego import STEP_S, STEP_US, ego_states
-from planner.scene.scene import ObjectKind, Objects, Vehicle
+from planner.datasets.tracked_ego import ego_states
+from planner.scene.scene import STEP_S, STEP_US, ObjectKind, Objects, Vehicle
 from planner.support.errors import InputError
 from planner.support.tables import open_parquet
 

@@ -16,9 +16,9 @@ from planner.datasets.interaction.download import (
 from planner.datasets.interaction.recording import Recording, read_case, read_recording
 from planner.datasets.interaction.track_file import has_cases
 from planner.datasets.matching import driven_route
-from planner.datasets.tracked_ego import STEP_S, STEP_US, ego_states, scenario_tags, vehicle_of
+from planner.datasets.tracked_ego import ego_states, scenario_tags, vehicle_of
 from planner.scene.lane_map import LaneMap
-from planner.scene.scene import Lights, Scene
+from planner.scene.scene import STEP_S, STEP_US, Lights, Scene
 from planner.support.errors import InputError
 
 _REAR_AXLE_SHARE = 0.26  # of the length, behind the centre: where the training tracks slip least sideways

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
-from planner.datasets.dataset import file_stamp
 from planner.support.errors import InputError
+from planner.support.hashing import file_stamp
 from planner.support.tables import arrow_copy
 from planner.support.text import read_text
 

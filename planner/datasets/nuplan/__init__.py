@@ -11,11 +11,12 @@ from planner.datasets.dataset import Dataset, Frames, Log, Window
 from planner.datasets.discovery import Roots, as_paths, find_files, unique, without_maps
 from planner.datasets.layout import side_of
 from planner.datasets.nuplan.database import require_settled
-from planner.datasets.nuplan.log import STEP_S, LogFile
+from planner.datasets.nuplan.log import FRAME_STEP_S, LogFile
 from planner.scene.lane_map import LaneMap
 from planner.scene.scene import Scene, Vehicle
 from planner.support.errors import InputError, some_of
 from planner.support.text import read_json_text
+from planner.support.validation import NonNegativeInt, check
 
 SCENARIO_TYPES = tuple(files(__name__).joinpath("scenario_types.txt").read_text().split())
 _MAP_INDEX = "nuplan-maps-v*.json"
@@ -36,13 +37,12 @@ class NuPlan(Dataset):
     The attributes `vehicle` and `windows`, by scenario type, may be replaced.
     """
 
-    step_s = STEP_S
+    step_s = FRAME_STEP_S
     vehicle: Vehicle = Vehicle()
     windows: Mapping[str, Window] = dict.fromkeys(SCENARIO_TYPES, Window(15.0, -3.0))
 
     def __init__(self, root: Roots, maps: str | Path | None = None, trim_scenes: int = 2) -> None:
-        if trim_scenes < 0:
-            raise InputError(f"data.trim_scenes={trim_scenes}: must not be negative.")
+        check(NonNegativeInt, "data.trim_scenes", trim_scenes)
         self.roots = as_paths(root)
         self.trim_scenes = trim_scenes
         self.logs = self.find_logs()

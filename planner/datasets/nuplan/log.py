@@ -15,7 +15,7 @@ from planner.scene.ragged import Ragged, index_of
 from planner.scene.scene import Lights, LightStatus, ObjectKind, Objects, Routes, Scene, Vehicle
 from planner.support.errors import InputError
 
-STEP_S = 0.05
+FRAME_STEP_S = 0.05
 _NOUN = "nuPlan log"
 _KINDS = {kind.name.lower(): int(kind) for kind in ObjectKind}
 _STATUS_KEYS = as_keys([status.name.lower() for status in LightStatus])
@@ -64,7 +64,7 @@ class LogFile:
         return Scene(
             name,
             self.map_name,
-            STEP_S,
+            FRAME_STEP_S,
             self.time_us.copy(),
             self.ego.copy(),
             objects,

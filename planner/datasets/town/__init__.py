@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from planner.datasets.town.config import TownConfig
-from planner.datasets.town.drive import record_drive
+from planner.datasets.town.generated_log import record_drive
 from planner.datasets.town.layout import build_town
 from planner.datasets.town.log_file import write_log
 from planner.datasets.town.map_file import write_map

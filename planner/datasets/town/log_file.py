@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from planner.datasets.town.database import insert, new_database
-from planner.datasets.town.drive import FRAME_US, Drive
+from planner.datasets.town.generated_log import FRAME_US, GeneratedLog
 from planner.datasets.town.layout import EPSG, MAP_NAME
 from planner.datasets.town.tags import tag_frames
 from planner.scene.frames import wrapped
@@ -55,7 +55,7 @@ TABLES = {
 }
 
 
-def write_log(folder: Path, drive: Drive, seed: int, index: int, rng: np.random.Generator) -> Path:
+def write_log(folder: Path, drive: GeneratedLog, seed: int, index: int, rng: np.random.Generator) -> Path:
     start, vehicle = FIRST_LOG + timedelta(hours=index), f"veh-{seed}"
     name = f"{start:%Y.%m.%d.%H.%M.%S}_{vehicle}_00000_{len(drive.time_us) // SECOND:05d}"
     time_us = int(start.timestamp()) * 1_000_000 + drive.time_us
@@ -97,7 +97,7 @@ def _tokens(rng: np.random.Generator, count: int, *, ascending: bool = False) ->
 
 
 def _insert_poses(
-    database: sqlite3.Connection, drive: Drive, poses: np.ndarray, log: bytes, time_us: np.ndarray
+    database: sqlite3.Connection, drive: GeneratedLog, poses: np.ndarray, log: bytes, time_us: np.ndarray
 ) -> None:
     ego, time_s = drive.ego, drive.time_us / 1e6
     yaw_rate = np.gradient(ego.heading, time_s)
@@ -123,7 +123,7 @@ def _insert_poses(
 
 
 def _insert_scenes(
-    database: sqlite3.Connection, drive: Drive, poses: np.ndarray, log: bytes, rng: np.random.Generator
+    database: sqlite3.Connection, drive: GeneratedLog, poses: np.ndarray, log: bytes, rng: np.random.Generator
 ) -> np.ndarray:
     """Returns each frame's scene. Readers leave out two scenes at each end, so those are short."""
     frames, short = len(poses), 2 * SECOND
@@ -147,7 +147,7 @@ def _insert_scenes(
 
 
 def _insert_objects(
-    database: sqlite3.Connection, drive: Drive, frames: np.ndarray, rng: np.random.Generator
+    database: sqlite3.Connection, drive: GeneratedLog, frames: np.ndarray, rng: np.random.Generator
 ) -> None:
     categories = _tokens(rng, len(CATEGORIES))
     insert(database, "category", token=categories, name=CATEGORIES, description="")
@@ -185,7 +185,7 @@ def _insert_objects(
 
 
 def _insert_lights_and_tags(
-    database: sqlite3.Connection, drive: Drive, frames: np.ndarray, rng: np.random.Generator
+    database: sqlite3.Connection, drive: GeneratedLog, frames: np.ndarray, rng: np.random.Generator
 ) -> None:
     frame, connector, color = drive.lights.T
     insert(

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from planner.datasets.town.drive import BICYCLE, CAR, CONE, PEDESTRIAN, Drive
+from planner.datasets.town.generated_log import BICYCLE, CAR, CONE, PEDESTRIAN, GeneratedLog
 from planner.datasets.town.layout import LEFT, RIGHT, STRAIGHT
 from planner.datasets.town.traffic import GREEN
 from planner.datasets.town.trips import LANE_CHANGE
 
 
-def tag_frames(drive: Drive) -> dict[str, np.ndarray]:
+def tag_frames(drive: GeneratedLog) -> dict[str, np.ndarray]:
     """For each scenario type, a mask of the frames that have it."""
     time_s, speed, legs = drive.time_us / 1e6, drive.ego.speed_mps, drive.trip.legs
     acceleration = np.gradient(speed, time_s)
@@ -50,7 +50,7 @@ def tag_frames(drive: Drive) -> dict[str, np.ndarray]:
     }
 
 
-def _count_near(drive: Drive, category: str, radius_m: float) -> np.ndarray:
+def _count_near(drive: GeneratedLog, category: str, radius_m: float) -> np.ndarray:
     count = np.zeros(len(drive.time_us), int)
     for track in drive.tracks:
         if track.body.category == category:
@@ -58,7 +58,7 @@ def _count_near(drive: Drive, category: str, radius_m: float) -> np.ndarray:
     return count
 
 
-def _pedestrian_in_front(drive: Drive) -> np.ndarray:
+def _pedestrian_in_front(drive: GeneratedLog) -> np.ndarray:
     found = np.zeros(len(drive.time_us), bool)
     for body, frame, position, _, _ in drive.tracks:
         if body.category == PEDESTRIAN.category:

@@ -5,10 +5,8 @@ import math
 import numpy as np
 
 from planner.scene.frames import moved_ahead
-from planner.scene.scene import AX, HEADING, VX, VY, Vehicle
+from planner.scene.scene import AX, HEADING, STEP_S, VX, VY, YAW_ACCELERATION, YAW_RATE, Vehicle
 from planner.scoring.comfort import COMFORT_BOUNDS
-from planner.scoring.rollout import YAW_ACCELERATION, YAW_RATE
-from planner.simulation.controller import STEP_S
 
 _WITHIN_S = 2.0
 _UP_TO_MPS = 5.0

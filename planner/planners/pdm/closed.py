@@ -1,6 +1,5 @@
 """PDM-Closed, of Dauner et al., "Parting with Misconceptions about Learning-based Vehicle Motion Planning"."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -13,13 +12,10 @@ from planner.planners.pdm.forecast import Forecast, Forecaster
 from planner.planners.pdm.proposals import Proposals, Proposer
 from planner.planners.pdm.rollout import roll_out
 from planner.planners.pdm.scorer import Scores, score_rollouts
-from planner.scene.scene import HEADING
+from planner.scene.scene import HEADING, STATE_COLUMNS, STEP_S
 from planner.simulation import Observation, Plan
-from planner.simulation.controller import STEP_S
-from planner.simulation.idm import Law
-from planner.simulation.plan import STATE_COLUMNS
-from planner.simulation.settings import require_positive
-from planner.support.settings import require
+from planner.simulation.idm import IDMParameters
+from planner.support.validation import Finite, Positive, PositiveInt, check_fields, require
 
 
 class Decision(NamedTuple):
@@ -38,31 +34,25 @@ class Decision(NamedTuple):
 class PDMClosedPlanner:
     """Drives IDM proposals on a copy of the controller, scores them, and takes the best. Steps are 0.1 s."""
 
-    trajectory_steps: int = 80
-    proposal_steps: int = 40
-    lateral_offsets: Sequence[float] = (-1.0, 1.0)
-    speed_limit_fraction: Sequence[float] = (0.2, 0.4, 0.6, 0.8, 1.0)
-    fallback_target_velocity: float = 15.0
-    min_gap_to_lead_agent: float = 1.0
-    headway_time: float = 1.5
-    accel_max: float = 1.5
-    decel_max: float = 3.0
-    map_radius: float = 50.0
+    trajectory_steps: PositiveInt = 80
+    proposal_steps: PositiveInt = 40
+    lateral_offsets: Sequence[Finite] = (-1.0, 1.0)
+    speed_limit_fraction: Sequence[Positive] = (0.2, 0.4, 0.6, 0.8, 1.0)
+    fallback_target_velocity: Positive = 15.0
+    min_gap_to_lead_agent: Positive = 1.0
+    headway_time: Positive = 1.5
+    accel_max: Positive = 1.5
+    decel_max: Positive = 3.0
+    map_radius: Positive = 50.0
 
     def __post_init__(self) -> None:
-        self._law = Law.of("planner", self, 10)
-        require_positive(
-            "planner", fallback_target_velocity=self.fallback_target_velocity, map_radius=self.map_radius
-        )
-        fractions = self.speed_limit_fraction
+        check_fields(self, "planner.")
+        fractions, steps = self.speed_limit_fraction, self.proposal_steps
         require(len(fractions) > 0, "planner.speed_limit_fraction", fractions, "needs at least one value")
-        for fraction in fractions:
-            require_positive("planner", speed_limit_fraction=fraction)
-        offsets, steps = self.lateral_offsets, self.proposal_steps
-        require(all(map(math.isfinite, offsets)), "planner.lateral_offsets", offsets, "must be finite")
         in_range = 2 <= steps <= self.trajectory_steps
         require(in_range, "planner.proposal_steps", steps, "must be from 2 to planner.trajectory_steps")
-        self._fractions = np.array(self.speed_limit_fraction, np.float64)
+        self._idm = IDMParameters.of(self, exponent=10)
+        self._fractions = np.array(fractions, np.float64)
         self._forecaster = Forecaster(
             max(self.trajectory_steps, self.proposal_steps + 10) + 1, self.map_radius
         )
@@ -90,7 +80,7 @@ class PDMClosedPlanner:
         if not self._started:
             self.course, self._started = Course.of(observation), True
             steps = self.proposal_steps, self.trajectory_steps
-            self._proposer = Proposer(self.course.centerline, self._law, self.lateral_offsets, *steps)
+            self._proposer = Proposer(self.course.centerline, self._idm, self.lateral_offsets, *steps)
         return self._forecaster(observation, self.course.on_route)[0]
 
     def propose(self, observation: Observation, forecast: Forecast) -> Proposals:

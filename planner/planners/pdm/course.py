@@ -8,11 +8,11 @@ import numpy as np
 
 from planner.planners.pdm.route import offset_from_lane, repair_route
 from planner.planners.routing import lane_holding, lanes_ahead, path_through
+from planner.scene.boxes import ego_box
 from planner.scene.lane_map import LaneMap
 from planner.scene.scene import X, Y
 from planner.scene.shapes import Shapes, candidates_at, locate
 from planner.simulation import Observation
-from planner.simulation.idm import ego_box
 from planner.support.kernels import leaf
 
 _GOAL_BLOCKS_AHEAD = 30

@@ -5,11 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from planner.scene.boxes import Box, boxes_touch, polygon_covers_box, slid
-from planner.scene.scene import FIRST_STATIC_KIND, Objects
+from planner.scene.boxes import Box, boxes_touch, ego_box, object_box, object_speed, polygon_covers_box, slid
+from planner.scene.scene import FIRST_STATIC_KIND, STEP_S, Objects
 from planner.simulation import Observation
-from planner.simulation.controller import STEP_S
-from planner.simulation.idm import ego_box, object_box, object_speed
 from planner.support.kernels import kernel, leaf
 
 _MOST_OBJECTS = (50, 25, 10, 50)  # vehicles, pedestrians, bicycles and static objects

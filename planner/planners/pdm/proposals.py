@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from planner.planners.pdm.forecast import Forecast, forecast_box
-from planner.scene.boxes import Box, box_distance, polygon_box_distance
+from planner.scene.boxes import Box, box_distance, ego_box, polygon_box_distance
 from planner.scene.corridor import (
     bounds_at,
     box_bounds,
@@ -20,11 +20,10 @@ from planner.scene.corridor import (
     touches_box,
 )
 from planner.scene.path import ARC, first_beyond, measure, piece, pose_at, project
-from planner.scene.scene import HEADING, VX, Vehicle, X, Y
+from planner.scene.scene import HEADING, STEP_S, VX, Vehicle, X, Y
 from planner.scene.shapes import Shapes
 from planner.simulation import Observation
-from planner.simulation.controller import STEP_S
-from planner.simulation.idm import Law, acceleration, ego_box, nearer, no_lead, speed_along
+from planner.simulation.idm import IDMParameters, acceleration, nearer, no_lead, speed_along
 from planner.support.kernels import kernel, leaf
 
 PROGRESS, SPEED = HEADING + 1, HEADING + 2
@@ -50,12 +49,12 @@ class Proposer:
     def __init__(
         self,
         centerline: np.ndarray,
-        law: Law,
+        idm: IDMParameters,
         lateral_offsets_m: Sequence[float] = (-1.0, 1.0),
         steps: int = 40,
         plan_steps: int = 80,
     ) -> None:
-        self.law, self.steps, self.plan_steps = law, steps, plan_steps
+        self.idm, self.steps, self.plan_steps = idm, steps, plan_steps
         self.paths = [centerline, *(_beside(centerline, offset_m) for offset_m in lateral_offsets_m)]
 
     def propose(self, observation: Observation, forecast: Forecast, target_speeds: np.ndarray) -> Proposals:
@@ -91,7 +90,7 @@ class Proposer:
         polygons, vehicle = observation.lane_map.lanes.polygons, observation.vehicle
         line = _stretch(path, states[0, 0, PROGRESS], top_speed * self.plan_steps * STEP_S)
         arcs_m = _obstacles(path, line, vehicle.width_m / 2, forecast, polygons, start, states.shape[1])
-        _follow(path, states, start, target_speeds, self.law, vehicle, forecast, polygons, arcs_m)
+        _follow(path, states, start, target_speeds, self.idm, vehicle, forecast, polygons, arcs_m)
 
 
 def _beside(path: np.ndarray, left_m: float) -> np.ndarray:
@@ -166,7 +165,7 @@ def _follow(
     states: np.ndarray,
     start: int,
     target_speeds: np.ndarray,
-    law: Law,
+    idm: IDMParameters,
     vehicle: Vehicle,
     forecast: Forecast,
     polygons: Shapes,
@@ -192,7 +191,7 @@ def _follow(
                 if gap_m == math.inf:
                     lead_at, allowance = path[-1, ARC], vehicle.length_m / 2
             change = acceleration(
-                law, speed, target_speeds[proposal], lead_at - progress - allowance, lead_speed
+                idm, speed, target_speeds[proposal], lead_at - progress - allowance, lead_speed
             )
             state[PROGRESS], state[SPEED] = progress + speed * STEP_S, speed + change * STEP_S
             state[_LEAD_AT], state[_LEAD_SPEED], state[_ALLOWANCE] = lead_at, lead_speed, allowance

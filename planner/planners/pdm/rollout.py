@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from planner.scene.scene import HEADING, Vehicle
-from planner.scoring.rollout import EGO_COLUMNS
-from planner.simulation.controller import HORIZON, LQR, STEP_S, command, drive, fit_profiles
+from planner.scene.scene import EGO_COLUMNS, HEADING, STEP_S, Vehicle
+from planner.simulation.controller import HORIZON, LQR, command, drive, fit_profiles
 from planner.support.errors import InputError
 from planner.support.kernels import kernel
 

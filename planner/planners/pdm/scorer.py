@@ -15,17 +15,15 @@ from planner.planners.pdm.local_map import (
     is_off_route,
     is_out_of_lane,
 )
-from planner.scene.boxes import Box, boxes_touch, slid
+from planner.scene.boxes import Box, boxes_touch, ego_box, slid
 from planner.scene.corridor import Bounds, box_bounds, gap, merged
 from planner.scene.frames import wrap
 from planner.scene.path import project
-from planner.scene.scene import AX, AY, HEADING, VX, VY, Vehicle, X, Y
+from planner.scene.scene import AX, AY, HEADING, STEP_S, VX, VY, Vehicle, X, Y
 from planner.scoring.comfort import COMFORT_BOUNDS
 from planner.scoring.contacts import TTC_STOPPED_MPS, collision_kind, is_ahead, is_at_fault, is_behind
 from planner.scoring.smoothing import savgol_weights, smooth
 from planner.simulation import Observation
-from planner.simulation.controller import STEP_S
-from planner.simulation.idm import ego_box
 from planner.support.kernels import kernel, leaf
 
 _LEAST_PROGRESS_M = 0.1

@@ -1,0 +1,45 @@
+from planner.cache.build import build_cache as build_cache
+from planner.cache.reader import Cache as Cache
+from planner.datasets.argoverse import Argoverse as Argoverse
+from planner.datasets.interaction import Interaction as Interaction
+from planner.datasets.nuplan import NuPlan as NuPlan
+from planner.datasets.selection.filter import ScenarioFilter as ScenarioFilter
+from planner.datasets.selection.splits import Split as Split
+from planner.datasets.town import TownConfig as TownConfig, generate_town as generate_town
+from planner.devkit.features import DevkitFeatures as DevkitFeatures
+from planner.evaluation.simulate import simulate as simulate
+from planner.features.builders import FeatureBuilder as FeatureBuilder
+from planner.features.default import DefaultFeatures as DefaultFeatures
+from planner.features.perturbation import Perturbation as Perturbation
+from planner.learning.closed_loop import ClosedLoop as ClosedLoop
+from planner.learning.dagger.rounds import RolloutTraining as RolloutTraining
+from planner.learning.imitation import train as train
+from planner.learning.open_loop_test import evaluate as evaluate
+from planner.learning.sampling import Sampling as Sampling
+from planner.models.batch import SceneGraph as SceneGraph, collate as collate
+from planner.models.checkpoint import load_model as load_model
+from planner.models.lanegcn import LaneGCN as LaneGCN
+from planner.models.model import Model as Model, Prediction as Prediction
+from planner.planners.hybrid import HybridPlanner as HybridPlanner
+from planner.planners.ml import MLPlanner as MLPlanner
+from planner.report import write_report as write_report
+from planner.report.gif import write_gif as write_gif
+from planner.runs.rescore import rescore as rescore
+from planner.runs.run import Run as Run
+from planner.scene.frames import to_local as to_local, to_world as to_world
+from planner.scene.lane_map import LaneMap as LaneMap
+from planner.scene.scene import LightStatus as LightStatus, ObjectKind as ObjectKind, Scene as Scene
+from planner.scoring.rollout import Rollout as Rollout
+from planner.scoring.score import score_rollout as score_rollout
+from planner.simulation import (
+    LQR as LQR,
+    Observation as Observation,
+    Plan as Plan,
+    Simulation as Simulation,
+    Traffic as Traffic,
+)
+from planner.simulation.episode import load_episodes as load_episodes
+from planner.support.errors import InputError as InputError
+from planner.support.workers import Workers as Workers
+
+__version__: str

@@ -1,0 +1,99 @@
+"""Whether a cache may take a dataset's samples, and the record of what they are made from."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from planner.cache.folder import MANIFEST, CacheFolder, Manifest
+from planner.cache.writer import Request
+from planner.datasets.dataset import Dataset
+from planner.datasets.selection.splits import Side
+from planner.features.feature_set import FeatureSet
+from planner.scene.lane_map import LaneMap
+from planner.support.errors import InputError, some_of
+from planner.support.fingerprint import fingerprint, methods_behind
+from planner.support.hashing import file_digest, short_hash
+
+_WAY_OUT = "Choose another cache.path, or replace it with `planner cache cache.overwrite=true`."
+
+log = logging.getLogger(__name__)
+
+
+def require_compatible(
+    folder: CacheFolder,
+    dataset: Dataset,
+    features: FeatureSet,
+    requests: Sequence[Request],
+    sides: Mapping[str, Side],
+    overwrite: bool,
+) -> None:
+    """Makes sure that the folder is a cache of these settings and this code, and records what is now in force."""
+    kind, code = type(dataset).__name__, code_behind(dataset, features)
+    sources = {request.log.name: request.source for request in requests}
+    paths = {request.log.name: str(request.log.path) for request in requests}
+    with folder.lock(MANIFEST):
+        if overwrite:
+            folder.clear()
+        if not folder.has_manifest() and folder.files("shard"):
+            raise InputError(
+                f"{folder.path}: has lost its {MANIFEST}. Build it anew with cache.overwrite=true."
+            )
+        manifest = folder.read_manifest() if folder.has_manifest() else Manifest(features.settings())
+        folder.require_features(manifest.features, features.settings(like=manifest.features))
+        if manifest.code.get(kind, code) != code:
+            raise InputError(
+                f"cache.path={folder.path}: the code that read its {kind} logs or built their features has "
+                f"changed since, or the vehicle has. {_WAY_OUT}"
+            )
+        if changed := [
+            name for name in sources if manifest.sources.get(name, sources[name]) != sources[name]
+        ]:
+            for name in changed:
+                before, now = Path(manifest.paths.get(name, paths[name])), Path(paths[name])
+                if before.is_file() and file_digest(before) != file_digest(now):
+                    raise InputError(
+                        f"{now}: cache.path={folder.path} holds another log of this name, {before}. "
+                        "Rename one, or choose another cache.path."
+                    )
+            log.warning(
+                "Caching anew, since the log, its map or its split has changed: %s.", some_of(changed)
+            )
+        # What was decided holds for life, except that a draw gives way, and a log that moves takes its new side.
+        kept = {
+            name: before
+            for name, before in manifest.sides.items()
+            if name in sides and (sides[name].by == "draw" or (before.by == "splitter" and before.name))
+        }
+        folder.write_manifest(
+            replace(
+                manifest,
+                sources=manifest.sources | sources,
+                sides=manifest.sides | dict(sides) | kept,
+                datasets=manifest.datasets | dict.fromkeys(sources, kind),
+                paths=manifest.paths | paths,
+                code=manifest.code | {kind: code},
+            )
+        )
+
+
+def code_behind(dataset: Dataset, features: FeatureSet) -> str:
+    """The fingerprint of all that decides what a shard holds. Encoding it is the loader's work, and is not stored."""
+    storing = methods_behind(type(features), "object_rows", "count_each", "map_to_store", "build_extra")
+    reading = dataset.code_of("frames"), dataset.code_of("read"), dataset.code_of("parse_map")
+    return fingerprint(reading, getattr(dataset, "vehicle", None), storing, features.settings()["extra"])
+
+
+def map_file_of(name: str, digest: str | None) -> str:
+    """A map's name in a cache. Without maps there is no digest."""
+    return f"map-{short_hash(name, digest)}.npz"
+
+
+def require_maps_alike(folder: CacheFolder, map_names: set[str], with_maps: bool) -> None:
+    """Samples without lanes would replace those with them, or be mixed in among them."""
+    stored = set(folder.files("map"))
+    blank = stored & {map_file_of(name, None) for name in map_names}
+    if with_maps and blank:
+        raise InputError(f"cache.path={folder.path}: was built with data.maps=none. {_WAY_OUT}")
+    if not with_maps and any(len(LaneMap.load(folder.path / name).lanes.id) for name in stored - blank):
+        raise InputError(f"data.maps=none, but cache.path={folder.path} was built with maps. {_WAY_OUT}")

@@ -1,0 +1,81 @@
+"""Choosing among the samples of a cache when its dataset is not at hand."""
+
+import logging
+from collections.abc import Set
+from dataclasses import fields
+
+import numpy as np
+
+from planner.cache.reader import Contents
+from planner.datasets.dataset import Dataset
+from planner.datasets.selection.filter import ScenarioFilter
+from planner.datasets.selection.limits import UNKNOWN_TYPE, apply_limits
+from planner.datasets.selection.select import require_unseen, unseen
+from planner.datasets.selection.splits import Split, logs_of
+from planner.datasets.selection.tokens import token_numbers, token_text
+from planner.support.errors import InputError, some_of
+from planner.support.validation import require
+
+_NEED_THE_DATASET = ("map_names", "remove_invalid_goals", "token_set_path")
+
+log = logging.getLogger(__name__)
+
+
+def filtered_rows(
+    contents: Contents,
+    wanted: ScenarioFilter | None,
+    split: Split,
+    seed: int,
+    kind: type[Dataset] | None = None,
+    learnt: Set[str] = frozenset(),
+) -> np.ndarray:
+    """What `select` does, for a cache alone, which knows each sample's log, token, time and one type."""
+    stored = {name: side.name for name, side in contents.sides.items() if side.by != "draw"}
+    wanted = (wanted or ScenarioFilter()).resolved(contents.log_splits | stored, split.splitter)
+    for key in (setting.name for setting in fields(wanted)):
+        if (key in _NEED_THE_DATASET or key.startswith("ego_")) and getattr(wanted, key):
+            raise InputError(f"scenario_filter.{key}: needs the logs. Give data.root, or leave it out.")
+    require(len(contents) > 0, "cache.path", "this cache", "holds no sample yet; run `planner cache` again")
+    logs = _logs_of_kind(contents, kind) & logs_of(split, contents.log_splits, contents.sides)
+    require(bool(logs), "data.split", split.name, "has no sample of the cache")
+    samples, keep = contents.samples, contents.in_logs(logs)
+    tokens = token_numbers(wanted.scenario_tokens or ())
+    for key, passes in (
+        ("log_names", lambda names: contents.in_logs(set(names))),
+        ("scenario_types", lambda names: np.isin(contents.type_names, names)[samples.type]),
+        ("scenario_tokens", lambda _: np.isin(samples.token, tokens)),
+    ):
+        if getattr(wanted, key) and not np.logical_and(keep, passes(getattr(wanted, key)), out=keep).any():
+            raise InputError(f"Nothing to do: scenario_filter.{key} leaves no sample of the cache.")
+    if learnt and not split.keeps_training_logs:
+        logs = set(contents.logs_among(np.flatnonzero(keep)))
+        require_unseen(logs if len(tokens) else set(), learnt)
+        keep &= contents.in_logs(unseen(logs, learnt))
+    rows = np.flatnonzero(keep)
+    if len(tokens) and len(missing := np.setdiff1d(tokens, samples.token[rows])):
+        log.warning(
+            "%d listed tokens are not in the cache: %s.", len(missing), some_of(map(token_text, missing))
+        )
+    unknown = contents.type_names.index(UNKNOWN_TYPE) if UNKNOWN_TYPE in contents.type_names else -1
+    return rows[
+        apply_limits(wanted, seed, samples.token[rows], samples.time_us[rows], samples.type[rows], unknown)
+    ]
+
+
+def _logs_of_kind(contents: Contents, kind: type[Dataset] | None) -> set[str]:
+    """Where a cache does not record a log's reader, the time between its frames has to tell."""
+    known = {name for name, _ in contents.readers.values() if name}
+    if kind is None:
+        if len(known) > 1 or len({step_s for _, step_s in contents.readers.values()}) > 1:
+            raise InputError(
+                f"data: the cache holds several datasets ({some_of(sorted(known))}). Name one, as in data=nuplan."
+            )
+        return set(contents.readers)
+    logs = {
+        log
+        for log, reader in contents.readers.items()
+        if reader in ((kind.__name__, kind.step_s), (None, kind.step_s))
+    }
+    if not logs:
+        raise InputError(f"data: the cache holds no sample of {kind.__name__}. Give data.root.")
+    return logs

@@ -1,0 +1,1 @@
+"""Choosing scenarios from a dataset: the index of its frames, the filter, and the splits."""

@@ -1,0 +1,159 @@
+"""A stored index of every log's frames, so that choosing scenarios does not open the logs again."""
+
+import contextlib
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from planner.datasets.dataset import Dataset, Frames, Log
+from planner.scene.ragged import offsets_of
+from planner.support.arrays import flatten, map_arrays, save_arrays, unflatten
+from planner.support.errors import InputError, describe, some_of
+from planner.support.files import derived_dir
+from planner.support.fingerprint import fingerprint
+from planner.support.hashing import file_digest, file_stamp, short_hash
+from planner.support.progress import progress
+from planner.support.workers import Workers
+
+_LOGS_A_PAGE = 64
+_BYTES_WORTH_WORKERS = 200 << 20
+
+
+class Rows(NamedTuple):
+    """The frames of some logs, drive after drive. A drive is one ego's frames in one log."""
+
+    offsets: np.ndarray  # int64 [drives + 1]
+    log: np.ndarray  # int64 [drives], into the page's logs
+    ego: np.ndarray  # int64 [drives]
+    token: np.ndarray  # uint64 [frames]
+    time_us: np.ndarray  # int64 [frames]
+    tag_set: np.ndarray  # int32 [frames], into the page's tag sets
+    has_goal: np.ndarray  # bool [frames]
+    depth: np.ndarray  # int16 [frames]
+
+
+class Entry(NamedTuple):
+    """An indexed log."""
+
+    log: Log
+    map_name: str
+    digest: str  # of the file's content
+
+
+@dataclass(frozen=True)
+class Page:
+    rows: Rows
+    entries: list[Entry | None]  # None for a log that is not wanted, or has changed since
+    tag_sets: list[list[str]]
+
+
+def load_index(dataset: Dataset, logs: Sequence[Log], workers: Workers) -> tuple[list[Page], dict[str, str]]:
+    """Pages that cover `logs`, indexing those that are new or changed; and why any could not be read."""
+    failures: dict[str, str] = {}
+    pending: dict[str, Log] = {}
+    for log in logs:
+        try:
+            pending[_identity(dataset, log)] = log
+        except InputError as error:
+            failures[log.name] = str(error)
+    folder = _folder(dataset)
+    pages = []
+    for path in sorted(folder.glob("*.npz")) if folder else []:
+        try:
+            arrays, header = map_arrays(path, verify=True)
+            pages.append(_claim(unflatten(Rows, arrays, "rows"), header, pending))
+        except (LookupError, TypeError, ValueError):  # damaged, so its logs are indexed again
+            with contextlib.suppress(OSError):
+                path.unlink()
+
+    new = list(pending.values())
+    if sum(file_stamp(log.path)[0] for log in new) < _BYTES_WORTH_WORKERS:
+        workers = Workers(1)
+    size = max(1, min(_LOGS_A_PAGE, math.ceil(len(new) / workers.size)))
+    groups = [new[start : start + size] for start in range(0, len(new), size)]
+    with progress("Indexing logs", len(new)) as advance:
+        for group, result in workers.run(partial(_index, dataset), groups):
+            advance(len(group))
+            if isinstance(result, Exception):
+                failures |= {log.name: describe(result, log.path) for log in group}
+                continue
+            rows, header, unreadable = result
+            failures |= unreadable
+            pages.append(_claim(_stored(folder, rows, header), header, pending))
+    pages = [page for page in pages if any(page.entries)]
+    if not pages:
+        raise InputError(f"No log could be read. {some_of(failures.values(), 3)}")
+    return pages, failures
+
+
+def _identity(dataset: Dataset, log: Log) -> str:
+    return f"{log.path}{log.name}{[file_stamp(path) for path in dataset.files(log)]}"
+
+
+def _folder(dataset: Dataset) -> Path | None:
+    root = derived_dir("indexes")
+    code = dataset.code_of("frames"), fingerprint(_index)
+    return root and root / short_hash(code, type(dataset).__name__, list(map(str, dataset.roots)))
+
+
+def _claim(rows: Rows, header: Any, pending: dict[str, Log]) -> Page:
+    """A page whose entries are the pending logs that it covers. Those are no longer pending."""
+    entries = [
+        Entry(pending.pop(identity), map_name, digest) if identity in pending else None
+        for identity, map_name, digest in header["logs"]
+    ]
+    return Page(rows, entries, header["tag_sets"])
+
+
+def _stored(folder: Path | None, rows: Rows, header: Any) -> Rows:
+    """The same rows mapped from disk where that is possible, so that memory does not grow with the logs."""
+    if folder is not None and header["logs"]:
+        path = folder / f"{short_hash(header['logs'])}.npz"
+        with contextlib.suppress(OSError):
+            save_arrays(path, flatten(rows, "rows"), header)
+            return unflatten(Rows, map_arrays(path)[0], "rows")
+    return rows
+
+
+def _index(dataset: Dataset, logs: list[Log]) -> tuple[Rows, Any, dict[str, str]]:
+    listed, tables, failures = [], [], {}
+    for log in logs:
+        try:
+            identity, frames = _identity(dataset, log), dataset.frames(log)
+            listed.append((identity, frames.map_name, short_hash(*map(file_digest, dataset.files(log)))))
+            tables.append(frames)
+        except Exception as error:
+            failures[log.name] = describe(error, log.path)
+    tag_sets: dict[tuple[str, ...], int] = {}
+    drives = [np.unique(frames.ego, return_counts=True) for frames in tables]
+
+    def joined(parts: list[np.ndarray], dtype: type) -> np.ndarray:
+        return np.concatenate([np.empty(0, dtype), *(part.astype(dtype) for part in parts)])
+
+    rows = Rows(
+        offsets_of(joined([counts for _, counts in drives], np.int64)),
+        joined([np.full(len(egos), log) for log, (egos, _) in enumerate(drives)], np.int64),
+        joined([egos for egos, _ in drives], np.int64),
+        joined([frames.token for frames in tables], np.uint64),
+        joined([frames.time_us for frames in tables], np.int64),
+        joined([_tag_set_of_frames(frames, tag_sets) for frames in tables], np.int32),
+        joined([frames.has_goal for frames in tables], bool),
+        joined([frames.depth for frames in tables], np.int16),
+    )
+    return rows, {"logs": listed, "tag_sets": [list(names) for names in tag_sets]}, failures
+
+
+def _tag_set_of_frames(frames: Frames, tag_sets: dict[tuple[str, ...], int]) -> np.ndarray:
+    """Numbers each frame's set of tags, adding sets not seen before to `tag_sets`."""
+    names = sorted(frames.tags)
+    tagged = np.zeros((len(frames.token), len(names) + 1), bool)
+    for column, name in enumerate(names):
+        tagged[frames.tags[name], column] = True
+    _, first, inverse = np.unique(tagged.view(f"V{len(names) + 1}"), return_index=True, return_inverse=True)
+    sets = [tuple(names[column] for column in np.flatnonzero(tagged[row])) for row in first]
+    return np.array([tag_sets.setdefault(tags, len(tag_sets)) for tags in sets], np.int32)[inverse.ravel()]

@@ -1,0 +1,218 @@
+"""Choosing scenarios from a dataset."""
+
+import logging
+from collections.abc import Callable, Iterator, Mapping, Set
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from planner.datasets.dataset import Dataset, Scenario
+from planner.datasets.selection.anchor_filter import AnchorFilter, EgoFrames, Needs, Passed, require_some
+from planner.datasets.selection.conditions import conditions
+from planner.datasets.selection.filter import ScenarioFilter
+from planner.datasets.selection.index import load_index
+from planner.datasets.selection.limits import apply_limits
+from planner.datasets.selection.splits import Side, Split, SplitName, as_split, logs_of
+from planner.datasets.selection.tokens import token_numbers, token_text
+from planner.scene.ragged import offsets_of
+from planner.scene.scene import STEP_S
+from planner.support.errors import InputError, describe, some_of
+from planner.support.workers import Workers
+
+_DAY_US = 86_400_000_000
+
+log = logging.getLogger(__name__)
+
+
+class Anchors(NamedTuple):
+    """A row a scenario, ordered by drive and time."""
+
+    drive: np.ndarray  # int32
+    frame: np.ndarray  # int32
+    token: np.ndarray  # uint64
+    time_us: np.ndarray  # int64
+    type: np.ndarray  # int16
+
+    def take(self, rows: np.ndarray | slice) -> "Anchors":
+        return Anchors(*(column[rows] for column in self))
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The chosen scenarios, and an account of what was asked for and is not among them."""
+
+    dataset: Dataset
+    drives: list[EgoFrames]
+    anchors: Anchors
+    type_names: list[str]
+    skipped: int  # anchors that lack the history or future needed
+    missing_tokens: tuple[str, ...]
+    missing_logs: tuple[str, ...]
+    failures: dict[str, str]  # why each unreadable log is so
+
+    def __len__(self) -> int:
+        return len(self.anchors.drive)
+
+    def __iter__(self) -> Iterator[Scenario]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __getitem__(self, row: int) -> Scenario:
+        drive, anchor = self.drives[self.anchors.drive[row]], int(self.anchors.frame[row])
+        name = self.type_names[self.anchors.type[row]]
+        duration_s, offset_s = self.dataset.window(name)
+        start_us = int(drive.time_us[anchor] + offset_s * 1e6)
+        end_us = drive.time_us[-1] if duration_s is None else int(start_us + duration_s * 1e6)
+        first, stop = drive.time_us.searchsorted([start_us, end_us + 1]).tolist()
+        frames = range(first, stop, round(STEP_S / self.dataset.step_s))
+        return Scenario(drive.entry.log, drive.ego, token_text(drive.token[anchor]), name, anchor, frames)
+
+    @property
+    def has_maps(self) -> bool:
+        """False under data.maps=none."""
+        entry = self.drives[0].entry
+        with suppress(InputError):  # a map that is looked for, and missing
+            return self.dataset.map_file(entry.log, entry.map_name) is not None
+        return True
+
+    def require_maps(self, key: str) -> None:
+        if not self.has_maps:
+            raise InputError(
+                f"{key}: closed loop needs maps, as its score is for staying on the road. Leave out data.maps=none."
+            )
+
+    def by_drive(self) -> Iterator[tuple[EgoFrames, slice]]:
+        """Each drive that has scenarios, with their rows."""
+        edges = np.searchsorted(self.anchors.drive, np.arange(len(self.drives) + 1)).tolist()
+        for drive, start, stop in zip(self.drives, edges, edges[1:], strict=False):
+            if stop > start:
+                yield drive, slice(start, stop)
+
+
+def select(
+    dataset: Dataset,
+    scenario_filter: ScenarioFilter | None = None,
+    needs: Needs | None = None,
+    *,
+    split: Split | SplitName | None = None,
+    seed: int = 0,
+    workers: Workers | None = None,
+    decided: Mapping[str, Side] | None = None,
+    learnt: Set[str] = frozenset(),
+) -> Selection:
+    """Applies a filter. If nothing is left, raises an InputError that names the step that emptied the set.
+
+    `decided` are the sides that a cache has stored. `learnt` are the training logs of the models to be scored.
+    """
+    needs, split = needs or Needs(), as_split(split)
+    hints = {found.name: found.split for found in dataset.logs}
+    wanted = (scenario_filter or ScenarioFilter()).resolved(hints, split.splitter)
+    if wanted.expand_scenarios and needs.window:
+        raise InputError("scenario_filter.expand_scenarios: a single frame cannot be simulated. Turn it off.")
+    names = logs_of(split, hints, decided) & set(hints)
+    require_some(len(names), f"data.split={split.name}", "has no log of the dataset")
+    asked = [name.removesuffix(".db") for name in wanted.log_names or ()]
+    names &= set(asked or names)
+    require_some(len(names), "scenario_filter.log_names", f"matches none of {some_of(hints, 3)}")
+    learnt = names & (set() if split.keeps_training_logs else set(learnt))
+    if not wanted.scenario_tokens:
+        names = unseen(names, learnt)
+
+    logs = [found for found in dataset.logs if found.name in names]
+    pages, failures = load_index(dataset, logs, workers or Workers())
+    anchor_filter = AnchorFilter(dataset, wanted, needs)
+    passed = [drive for page in pages for drive in anchor_filter.apply(page)]
+    anchor_filter.require_some()
+    require_unseen({one.drive.entry.log.name for one in passed if len(one.frame)}, learnt)
+    passed.sort(key=lambda one: (str(one.drive.entry.log.path), one.drive.ego))
+    missing = _missing_tokens(wanted, passed), tuple(name for name in asked if name not in hints)
+    drives, anchors = [one.drive for one in passed], _limited(dataset, passed, wanted, seed)
+    selection = Selection(
+        dataset, drives, anchors, list(anchor_filter.type_codes), anchor_filter.skipped, *missing, failures
+    )
+    return _meeting_conditions(selection, wanted)
+
+
+def unseen(logs: set[str], learnt: Set[str]) -> set[str]:
+    """The logs that a model can fairly be scored on."""
+    if logs <= learnt:
+        raise InputError(
+            f"The model was trained on every selected log ({some_of(sorted(logs), 3)}). "
+            "Choose others, or score it on these with data.split=all."
+        )
+    if seen := logs & learnt:
+        log.info("Leaving out %d logs that the model was trained on; data.split=all keeps them.", len(seen))
+    return logs - learnt
+
+
+def require_unseen(logs_of_tokens: set[str], learnt: Set[str]) -> None:
+    """Scenarios that were asked for one by one are never left out."""
+    if seen := logs_of_tokens & learnt:
+        raise InputError(
+            f"scenario_filter: lists tokens of logs that the model was trained on ({some_of(sorted(seen), 3)}). "
+            "Take those out, or score it on them with data.split=all."
+        )
+
+
+def _missing_tokens(wanted: ScenarioFilter, passed: list[Passed]) -> tuple[str, ...]:
+    if not wanted.scenario_tokens:
+        return ()
+    found = np.concatenate([one.drive.token[one.frame] for one in passed])
+    absent = ~np.isin(token_numbers(wanted.scenario_tokens), found)
+    return tuple(np.array(wanted.scenario_tokens)[absent].tolist())
+
+
+class _Column:
+    """A column over the passed anchors of all drives, of which only the rows asked for are made."""
+
+    def __init__(self, passed: list[Passed], dtype: type, of: Callable[[int, np.ndarray], np.ndarray | int]):
+        self.passed, self.dtype, self.of = passed, dtype, of
+        self.offsets = offsets_of([len(one.frame) for one in passed])
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        """`rows` ascend."""
+        values: np.ndarray = np.empty(len(rows), self.dtype)
+        edges = np.searchsorted(rows, self.offsets.astype(rows.dtype))
+        for drive in np.flatnonzero(np.diff(edges)).tolist():
+            span = slice(edges[drive], edges[drive + 1])
+            values[span] = self.of(drive, self.passed[drive].frame[rows[span] - self.offsets[drive]])
+        return values
+
+
+def _limited(dataset: Dataset, passed: list[Passed], wanted: ScenarioFilter, seed: int) -> Anchors:
+    drive = _Column(passed, np.int32, lambda drive, _: drive)
+    frame = _Column(passed, np.int32, lambda _, frames: frames)
+    token = _Column(passed, np.uint64, lambda drive, frames: passed[drive].drive.token[frames])
+    time_us = _Column(passed, np.int64, lambda drive, frames: passed[drive].drive.time_us[frames])
+
+    def own_clock_us(drive: int, frames: np.ndarray) -> np.ndarray:
+        times = passed[drive].drive.time_us
+        return times[frames] - times[0] + drive * _DAY_US
+
+    # Tracked egos share no clock with other logs, and those of one log drive at the same time.
+    clock_us = _Column(passed, np.int64, own_clock_us) if dataset.one_simulation_per_ego else time_us
+    types = np.concatenate([one.type for one in passed])
+    rows = apply_limits(wanted, seed, token, clock_us, types, 0)
+    return Anchors(drive[rows], frame[rows], token[rows], time_us[rows], types[rows])
+
+
+def _meeting_conditions(selection: Selection, wanted: ScenarioFilter) -> Selection:
+    dataset, failures = selection.dataset, dict(selection.failures)
+    logs = {found.name: found for found in dataset.logs}
+    tests = list(conditions(wanted, lambda scene: dataset.lane_map(logs[scene.log_name], scene.map_name)))
+    if not tests:
+        return selection
+    passed = np.zeros(len(selection), np.int64)
+    for drive, span in selection.by_drive():
+        try:
+            scene = dataset.read(drive.entry.log, drive.ego, np.empty(0, np.int64))
+            for row in range(span.start, span.stop):
+                scenario = selection[row]
+                results = (test(scene, drive.token, scenario.frames) for _, test in tests)
+                passed[row] = next((i for i, result in enumerate(results) if not result), len(tests))
+        except InputError as error:
+            failures[drive.entry.log.name] = describe(error)
+    for index, (key, _) in enumerate(tests):
+        require_some(int((passed > index).sum()), f"scenario_filter.{key}")
+    return replace(selection, anchors=selection.anchors.take(passed == len(tests)), failures=failures)

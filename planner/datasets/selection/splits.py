@@ -1,0 +1,119 @@
+"""Which logs are for training, validation and testing."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from planner.support.errors import InputError
+from planner.support.hashing import short_hash
+from planner.support.settings import convert
+from planner.support.text import by_lower_case_key, read_yaml
+from planner.support.validation import (
+    NonNegativeInt,
+    check,
+)
+
+SplitName = Literal["all", "train", "val", "test"]
+SIDES = ("train", "val", "test")
+_VAL_SHARE = 0.2
+
+
+@dataclass(frozen=True)
+class Split:
+    """The side of a dataset to use, and what defines the sides: a splitter file, or else the seed of a draw.
+
+    Without a name, a command takes the logs that suit it: a model learns from no held-out log, and is scored on
+    none that it learnt from.
+    """
+
+    name: SplitName | None = None
+    splitter: Path | None = None
+    seed: int | None = None
+
+    @property
+    def keeps_training_logs(self) -> bool:
+        """Whether a model is to be scored even on the logs that it learnt from."""
+        return self.name in ("all", "train")
+
+    def __post_init__(self) -> None:
+        check(SplitName | None, "data.split", self.name)
+        check(NonNegativeInt | None, "data.split_seed", self.seed)
+
+
+def as_split(split: Split | SplitName | None) -> Split:
+    return split if isinstance(split, Split) else Split(split)
+
+
+class Side(NamedTuple):
+    """Where a log belongs, and what put it there. A log that a splitter file does not list is on no side."""
+
+    name: str | None
+    by: Literal["splitter", "layout", "draw"]
+
+
+def read_splitter(path: Path) -> dict[str, set[str]]:
+    """A YAML file whose `log_splits` lists log names under train, val and test."""
+    content = read_yaml(path)
+    listed = by_lower_case_key(content, path).get("log_splits") if isinstance(content, dict) else None
+    if not isinstance(listed, dict) or not listed:
+        raise InputError(f"{path}: not a splitter file; it needs `log_splits` with lists train, val, test.")
+    names: dict[str, set[str]] = {side: set() for side in SIDES}
+    for side, given in by_lower_case_key(listed, path).items():
+        if side not in SIDES:
+            raise InputError(f"{path}: log_splits.{side} is no side; they are train, val and test.")
+        found = convert(tuple[str, ...] | None, given, f"{path}: log_splits.{side}")
+        names[side] = {name.strip().removesuffix(".db") for name in found or ()}
+    if both := names["train"] & (names["val"] | names["test"]):
+        raise InputError(f"{path}: {min(both)} is listed for training and for evaluation. Keep it in one.")
+    return names
+
+
+def sides_of(
+    logs: Mapping[str, str | None], split: Split, decided: Mapping[str, Side] | None = None
+) -> dict[str, Side]:
+    """The side of each log, given with the one that the dataset's layout puts it on, if any.
+
+    `decided` are those that a cache has stored. They hold unless `split` names a splitter or a seed.
+    """
+    decided = decided or {}
+    if split.splitter is not None:
+        listed = read_splitter(split.splitter)
+        names = dict.fromkeys(logs) | {
+            name: side for side in reversed(SIDES) for name in sorted(listed[side])
+        }
+        return {name: Side(side, "splitter") for name, side in names.items()}
+    sides = {}
+    for name, hint in logs.items():
+        before = decided.get(name)
+        if hint in ("val", "test") and not (before and before.by == "splitter"):
+            sides[name] = Side(hint, "layout")
+        elif before and {"splitter": True, "layout": hint is None, "draw": split.seed is None}[before.by]:
+            sides[name] = before
+    rest, has_val = logs.keys() - sides.keys(), any(side.name == "val" for side in sides.values())
+    if Side("val", "layout") in sides.values():
+        return sides | dict.fromkeys(rest, Side("train", "layout"))
+    has_train = any(side.name == "train" for side in sides.values())
+    val = draw(rest, split.seed or 0, least=int(not has_val), spare=int(not has_train))
+    return sides | {name: Side("val" if name in val else "train", "draw") for name in rest}
+
+
+def draw(logs: Collection[str], seed: int, least: int = 1, spare: int = 1) -> set[str]:
+    """The logs that validate: about a fifth, and `least` or more as long as `spare` others are left.
+
+    Each draws its own lot, so it stays on its side when others are added.
+    """
+    lots = {name: int(short_hash(seed, name), 16) / 2**64 for name in logs}
+    count = max(sum(lot < _VAL_SHARE for lot in lots.values()), least)
+    return set(sorted(lots, key=lots.__getitem__)[: max(min(count, len(lots) - spare), 0)])
+
+
+def logs_of(
+    split: Split, logs: Mapping[str, str | None], decided: Mapping[str, Side] | None = None
+) -> set[str]:
+    """The names on one side. A splitter file may name logs that are not among `logs`."""
+    if split.name in (None, "all"):
+        return set(logs)
+    if split.splitter is not None:
+        return read_splitter(split.splitter)[str(split.name)]  # it may list a log for both val and test
+    return {name for name, side in sides_of(logs, split, decided).items() if side.name == split.name}

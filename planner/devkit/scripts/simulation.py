@@ -1,0 +1,112 @@
+"""run_simulation.py's arguments as those of `planner simulate`."""
+
+from collections.abc import Mapping
+
+from planner.devkit.read_results import MODES
+from planner.devkit.scripts.arguments import DOCS, Arguments, Options, Value, is_null
+from planner.devkit.scripts.common import Translation, common_options, finished
+from planner.devkit.scripts.search_path import find_preset, read_preset
+from planner.support.errors import InputError, did_you_mean
+from planner.support.validation import require
+
+
+def translate_simulation(typed: Mapping[str, Value]) -> Translation:
+    arguments = Arguments(typed, "simulation")
+    experiment = _experiment(arguments)
+    is_open = MODES[experiment] == "open_loop"
+    presets = arguments.names("planner") or ("log_future_planner" if is_open else "simple_planner",)
+    planners = [name for preset in presets for name in _planners(arguments, preset)]
+    _ignore_idle_keys(arguments, planners, experiment)
+    _check_ml_planner(arguments, "ml" in planners)
+    options: Options = {"planner": ",".join(planners), "mode": MODES[experiment]}
+    options |= common_options(arguments, uses_model="ml" in planners)
+    if is_open:
+        options["mode"] = "open_loop"
+    _check_loop(arguments, experiment, is_open)
+    return finished(arguments, "simulate", _with_model_keys(arguments, options))
+
+
+def _experiment(arguments: Arguments) -> str:
+    """`+simulation`, or the one that the controller and the observation amount to."""
+    if (experiment := arguments.get("simulation", str | None)) is not None:
+        arguments.require_among("+simulation", experiment, MODES)
+        return str(experiment)
+    controller, observation = arguments.get("ego_controller"), arguments.get("observation")
+    if not (controller and observation):
+        raise InputError(
+            f"+simulation: choose one of {', '.join(MODES)}, or give ego_controller and observation."
+        )
+    closed = "reactive" if observation == "idm_agents_observation" else "nonreactive"
+    mode = "open_loop" if controller == "log_play_back_controller" else closed
+    experiment = arguments.given["simulation"] = next(name for name, ours in MODES.items() if ours == mode)
+    arguments.notes.append(f"Without +simulation, the metrics and weights are those of {experiment}.")
+    return str(experiment)
+
+
+def _check_ml_planner(arguments: Arguments, drives: bool) -> None:
+    config = arguments.get(key := "planner.ml_planner.model_config", str | None)
+    config = config and config.removeprefix("\\")  # many scripts write the reference as \${model}
+    require(config in (None, arguments.get("model")), key, config, "cannot be honoured; only ${model} can")
+    if drives and is_null(arguments.given.get(key := "planner.ml_planner.checkpoint_path")):
+        raise InputError(f"{key}: name the checkpoint to drive with.")
+
+
+def _ignore_idle_keys(arguments: Arguments, planners: list[str], experiment: str) -> None:
+    """Those of a planner, a model, a tracker or a kind of traffic that takes no part."""
+    for preset, (ours, _) in arguments.table["planners"].items():
+        if ours not in planners:
+            arguments.ignore(f"planner.{preset}.*")
+    if "ml" not in planners:
+        arguments.ignore("model", "model.*")
+    if MODES[experiment] == "open_loop" or arguments.get("ego_controller") == "perfect_tracking_controller":
+        arguments.ignore("ego_controller.*", "ego_controller/*")
+    observation = arguments.get("observation")
+    if not (observation == "idm_agents_observation" if observation else MODES[experiment] == "reactive"):
+        arguments.ignore("observation.*")
+
+
+def _planners(arguments: Arguments, preset: str) -> list[str]:
+    """Our names for a preset's planners. A file on the search path may give known classes new settings."""
+    known = arguments.table["planners"]
+    path = find_preset(arguments, "planner", preset)
+    if path is None and preset in known:
+        return [known[preset][0]]
+    by_class = {target: name for name, (_, target) in known.items()}
+    entries = read_preset(path) if path else {}
+    names = [
+        by_class.get(str(isinstance(entry, dict) and entry.get("_target_"))) for entry in entries.values()
+    ]
+    if path is None or None in names:
+        raise InputError(
+            f"planner={preset}: the presets here are {', '.join(known)}.{did_you_mean(preset, known)} A class that "
+            "was written against the devkit has to be ported: see 'Porting a planner' in docs/from-devkit.md."
+        )
+    for name, (own_name, settings) in zip(names, entries.items(), strict=True):
+        changes = {key: value or "null" for key, value in arguments.under(f"planner.{own_name}.").items()}
+        for key in changes:
+            del arguments.given[f"planner.{own_name}.{key}"]
+        arguments.add_preset(f"planner.{name}", changes)
+        arguments.add_preset(f"planner.{name}", settings)
+    return [known[name][0] for name in names]
+
+
+def _check_loop(arguments: Arguments, experiment: str, is_open: bool) -> None:
+    """Open loop replays both the ego and the others, and closed loop never replays the ego."""
+    controller, observation = arguments.get("ego_controller"), arguments.get("observation")
+    if controller and (controller == "log_play_back_controller") != is_open:
+        raise InputError(f"ego_controller={controller}: cannot be honoured in {experiment}. {DOCS}")
+    if is_open and observation not in (None, "box_observation"):
+        raise InputError(f"observation={observation}: cannot be honoured in {experiment}. {DOCS}")
+
+
+def _with_model_keys(arguments: Arguments, options: Options) -> Options:
+    """A checkpoint knows its network's sizes, but not its features."""
+    kept = {}
+    for key, value in options.items():
+        if key.startswith("features."):
+            kept[f"planner.ml.{key}"] = value
+        elif key.startswith("model."):
+            arguments.ignored += [name for name, ours in arguments.table["renamed"].items() if ours == key]
+        else:
+            kept[key] = value
+    return kept

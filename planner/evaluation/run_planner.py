@@ -1,0 +1,158 @@
+"""Runs a planner through episodes, so that what goes wrong in one costs only that one."""
+
+import logging
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from time import perf_counter
+from typing import Annotated, Any
+
+from planner.datasets.dataset import HISTORY_S
+from planner.evaluation.time_limit import Limited, time_limit
+from planner.planners import PLANNERS
+from planner.scoring.rollout import Mode, Rollout
+from planner.simulation.controller import Controller, gains_of
+from planner.simulation.episode import Episode
+from planner.simulation.loop import Simulation
+from planner.simulation.observation import Observation
+from planner.simulation.plan import Plan, PlanError
+from planner.simulation.planner import PlannerFactory
+from planner.simulation.traffic import Traffic
+from planner.support.errors import InputError, describe
+from planner.support.validation import NonNegative, PositiveInt, check, check_fields, number
+
+TIME_LIMIT_S = 60.0
+LOCKSTEP = 32
+_BUILT_IN_LOCKSTEP = 4  # a larger group is saved later
+
+log = logging.getLogger(__name__)
+
+_Answers = tuple[list[Plan | Exception], list[float]]  # for each observation, its plan and the time taken
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoopSettings:
+    """The arguments of `simulate` that say how episodes are run."""
+
+    controller: Controller = "lqr"
+    traffic: Traffic = field(default_factory=Traffic)
+    time_limit_s: Annotated[float, number("a positive number of seconds", lambda s: 0 < s < 1e8)] | None = (
+        TIME_LIMIT_S
+    )
+    lockstep: PositiveInt = LOCKSTEP
+
+    def __post_init__(self) -> None:
+        check_fields(self, "")
+        gains_of(self.controller)
+
+
+class LoadedPlanner:
+    """A planner's factory, and one instance of it. Keep one for each worker, so that a model is loaded once.
+
+    Making it shows bad settings before any scenario starts.
+    """
+
+    def __init__(self, factory: PlannerFactory, name: str | None = None) -> None:
+        self.factory = factory
+        self.instance: Any = factory()
+        self.name = type(self.instance).__name__ if name is None else name
+        self.is_built_in = bool(PLANNERS.name_of(factory.func if isinstance(factory, partial) else factory))
+        self.is_batched = hasattr(self.instance, "plan_batch")
+        if not self.is_batched and not hasattr(self.instance, "plan"):
+            raise InputError(f"planner={self.name}: has neither a `plan` nor a `plan_batch` method.")
+        wanted_s = getattr(self.instance, "history_s", HISTORY_S)
+        check(NonNegative, f"planner={self.name}: its history_s", wanted_s)
+        self.history_s = max(float(wanted_s), HISTORY_S)  # what to cut its episodes with
+        self.has_failed_as_batch = False
+
+
+def run_episodes(
+    episodes: Sequence[Episode],
+    planner: LoadedPlanner | PlannerFactory,
+    mode: Mode = "nonreactive",
+    settings: LoopSettings | None = None,
+    *,
+    may_exit: bool = False,
+) -> Iterator[Rollout | Exception]:
+    """For each episode in turn its record, or what made it fail. `may_exit` is that of `time_limit`."""
+    planner, settings = (
+        planner if isinstance(planner, LoadedPlanner) else LoadedPlanner(planner),
+        settings or LoopSettings(),
+    )
+    # Lockstep is faster even without a batch, but the instances of a user's planner may share state.
+    most = settings.lockstep if planner.is_batched else _BUILT_IN_LOCKSTEP if planner.is_built_in else 1
+    size = min(most, settings.lockstep)
+    waiting = deque(episodes[start : start + size] for start in range(0, len(episodes), size))
+    while waiting:
+        batch = waiting.popleft()
+        try:
+            with time_limit(settings.time_limit_s, may_exit=may_exit) as limited:
+                simulation = Simulation(batch, mode, settings.controller, settings.traffic)
+                outcomes = _step_to_the_end(simulation, planner, limited)
+        except Exception as error:  # not the planner's: alone, each episode shows whether it is the cause
+            outcomes = [error] if len(batch) == 1 else []
+            waiting.extendleft([episode] for episode in reversed(batch) if len(batch) > 1)
+        yield from outcomes
+
+
+def _step_to_the_end(
+    simulation: Simulation, planner: LoadedPlanner, limited: Limited
+) -> list[Rollout | Exception]:
+    instances: dict[int, Any] = {}
+
+    def plan_one(index: int, observation: Observation) -> Plan:
+        if index not in instances:
+            instances[index] = planner.factory()
+            if hasattr(instances[index], "_read_log"):  # log_future, which alone may know the future
+                instances[index]._read_log(simulation.episodes[index])
+        return instances[index].plan(observation)
+
+    observations = simulation.reset()
+    while observations:
+        if planner.is_batched:
+            answers = _ask_together(limited, planner, observations)
+        else:
+            answers = _ask_each(limited, plan_one, simulation.running, observations)
+        observations = simulation.step(*answers)
+    return simulation.results(planner.name)
+
+
+def _ask_each(limited: Limited, plan: Callable[..., Plan], *arguments: Sequence) -> _Answers:
+    plans, times_s = [], []
+    for some in zip(*arguments, strict=True):
+        started = perf_counter()
+        try:
+            plans.append(limited(plan, *some))
+        except (Exception, SystemExit) as error:
+            plans.append(error if isinstance(error, Exception) else PlanError("the planner called exit()"))
+        times_s.append(perf_counter() - started)
+    return plans, times_s
+
+
+def _ask_together(limited: Limited, planner: LoadedPlanner, observations: list[Observation]) -> _Answers:
+    def plan_all(batch: list[Observation]) -> list[Plan]:
+        plans = list(planner.instance.plan_batch(batch))
+        if len(plans) != len(batch):
+            raise PlanError(f"the planner returned {len(plans)} plans for {len(batch)} observations")
+        return plans
+
+    count, started = len(observations), perf_counter()
+    fault = None
+    if count > 1:
+        try:
+            return limited(plan_all, observations[:]), [(perf_counter() - started) / count] * count
+        except (Exception, SystemExit) as error:
+            fault = describe(error)
+    # Asking one at a time finds the culprit, and its error.
+    plans, times_s = _ask_each(limited, lambda observation: plan_all([observation])[0], observations)
+    if fault and not planner.has_failed_as_batch and not any(isinstance(plan, Exception) for plan in plans):
+        planner.has_failed_as_batch = True
+        log.warning(
+            "%s failed on %d scenarios together (%s) but not on each alone. Such steps are planned one "
+            "scenario at a time, which is slow; a lower lockstep may avoid them.",
+            planner.name,
+            count,
+            fault,
+        )
+    return plans, times_s

@@ -1,0 +1,228 @@
+"""Runs planners through a dataset's scenarios, and scores them."""
+
+import logging
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from planner.datasets.dataset import Dataset, Scenario
+from planner.datasets.selection.filter import ScenarioFilter
+from planner.datasets.selection.select import Needs, Selection, select
+from planner.datasets.selection.splits import Split, SplitName
+from planner.evaluation.dispatch import execute
+from planner.evaluation.provenance import PlannerProvenance, code_settings, data_settings, loop_settings
+from planner.evaluation.run_planner import LOCKSTEP, TIME_LIMIT_S, LoadedPlanner, LoopSettings
+from planner.evaluation.worker import Failures, PendingScenario, ScenarioWorker, load_planners
+from planner.planners import PLANNERS
+from planner.runs.custom_metrics import Metrics, named_metrics
+from planner.runs.run import Run, ScenarioFailure
+from planner.runs.writer import Coverage, RunWriter, check_parent, list_runs
+from planner.scoring.rollout import OPEN_LOOP_HORIZON_S, Mode
+from planner.scoring.score import CustomMetric
+from planner.simulation import Controller, PlannerFactory, Traffic
+from planner.support.errors import InputError, some_of
+from planner.support.fingerprint import fingerprint
+from planner.support.locks import claim_output_dir
+from planner.support.plugins import by_name
+from planner.support.progress import progress
+from planner.support.validation import NonNegativeInt, check, require
+from planner.support.workers import Workers
+
+Planners = str | PlannerFactory | Sequence[str | PlannerFactory] | Mapping[str, str | PlannerFactory]
+
+log = logging.getLogger(__name__)
+
+
+def simulate(
+    dataset: Dataset,
+    planners: Planners,
+    output_dir: str | Path,
+    *,
+    modes: Mode | Sequence[Mode] = "nonreactive",
+    scenario_filter: ScenarioFilter | None = None,
+    split: Split | SplitName | None = None,
+    workers: Workers | None = None,
+    seed: int = 0,
+    metrics: Metrics = (),
+    controller: Controller = "lqr",
+    traffic: Traffic | None = None,
+    time_limit_s: float | None = TIME_LIMIT_S,
+    lockstep: int = LOCKSTEP,
+    resume: bool = False,
+) -> list[Run]:
+    """Makes a run for each planner in each mode: in `output_dir`, or if several, in `<planner>/<mode>` below.
+
+    A planner is a built-in's name, a class, or anything else that builds one when called; a mapping also
+    names them. `metrics` take a Rollout and add columns to the scores. `time_limit_s` is for one call of a
+    planner, and `lockstep` is the most scenarios that a batch planner or a built-in one drives at once.
+
+    Logs that any of the planners was trained on are left out, unless `split` is "all" or "train".
+
+    Called again with the same arguments and code, it runs only the scenarios that have no score yet. For a planner
+    or a metric of your own that takes `resume`, since it may read files that have changed.
+    """
+    factories, custom, modes = _named_planners(planners), named_metrics(metrics), _checked_modes(modes)
+    loop = LoopSettings(
+        controller=controller, traffic=traffic or Traffic(), time_limit_s=time_limit_s, lockstep=lockstep
+    )
+    check(NonNegativeInt, "seed", seed)
+    root, workers = Path(output_dir).expanduser().absolute(), workers or Workers()
+
+    request = _Request(dataset, scenario_filter, split, int(seed), modes, custom, loop)
+    runs = _plan_runs(request, factories, root, workers)
+    with _claim_folders(root, runs, resume, has_own_metrics=bool(custom)):
+        failures = _simulate_pending(request, runs, workers)
+        return [
+            run.finish([failure for i, failure in failures if i == index]) for index, run in enumerate(runs)
+        ]
+
+
+@dataclass(frozen=True)
+class _Request:
+    """What all the runs of one call have in common."""
+
+    dataset: Dataset
+    scenario_filter: ScenarioFilter | None
+    split: Split | SplitName | None
+    seed: int
+    modes: list[Mode]
+    metrics: dict[str, CustomMetric]
+    loop: LoopSettings
+
+
+@dataclass(frozen=True)
+class _PlannedRun:
+    writer: RunWriter
+    planner: LoadedPlanner
+    provenance: PlannerProvenance
+    selection: Selection
+
+    def start(self) -> list[Scenario]:
+        """Opens the folder, and says and returns what is left to do."""
+        done, name, count = self.writer.start(), self.writer.planner, len(self.selection)
+        continuing = f"; {len(done):,} are already done" if done else ""
+        log.info(
+            f"Simulating {count:,} scenario{'s' * (count != 1)} with %s, %s{continuing}.",
+            name,
+            self.writer.mode,
+        )
+        if trained_on := self._coverage().training_logs:
+            log.warning("%s was trained on logs that it is scored on: %s.", name, some_of(trained_on, 3))
+        return [scenario for scenario in self.selection if (scenario.log.name, scenario.token) not in done]
+
+    def finish(self, failures: list[ScenarioFailure]) -> Run:
+        dataset = self.selection.dataset
+        log_on = {drive.entry.map_name: drive.entry.log for drive, _ in self.selection.by_drive()}
+        return self.writer.finish(
+            failures, self._coverage(), lambda name: dataset.lane_map(log_on[name], name)
+        )
+
+    def _coverage(self) -> Coverage:
+        chosen, (_, _, learnt, is_drawn) = self.selection, self.provenance
+        both = sorted(learnt & {drive.entry.log.name for drive, _ in chosen.by_drive()})
+        return Coverage(
+            chosen.skipped, chosen.missing_tokens, chosen.missing_logs, chosen.failures, both, is_drawn
+        )
+
+
+def _plan_runs(
+    request: _Request, factories: dict[str, PlannerFactory], root: Path, workers: Workers
+) -> list[_PlannedRun]:
+    """Loads the planners, and selects the scenarios of each in each mode. It writes nothing."""
+    dataset, seed = request.dataset, request.seed
+    codes = {name: fingerprint(factory) for name, factory in factories.items()}
+    planners = load_planners(factories, workers, request.loop.time_limit_s)
+    provenances = {name: PlannerProvenance.of(planner, codes[name]) for name, planner in planners.items()}
+    learnt = set().union(*(provenance.training_logs for provenance in provenances.values()))
+    common = code_settings(dataset) | {"metrics": fingerprint(request.metrics), "seed": seed}
+
+    @cache
+    def selected(needs: Needs) -> tuple[Selection, dict[str, Any]]:
+        wanted, split = request.scenario_filter, request.split
+        selection = select(dataset, wanted, needs, split=split, seed=seed, workers=workers, learnt=learnt)
+        return selection, data_settings(selection)
+
+    runs = []
+    for (name, planner), folder_name in zip(planners.items(), _folder_names(planners), strict=True):
+        for mode in request.modes:
+            future_s = OPEN_LOOP_HORIZON_S if mode == "open_loop" else 0.0
+            selection, data = selected(Needs.simulation(planner.history_s, future_s))
+            if mode != "open_loop":
+                selection.require_maps(f"mode={mode}")
+            path = root / folder_name / mode if len(planners) * len(request.modes) > 1 else root
+            settings = common | provenances[name].settings() | loop_settings(request.loop, mode) | data
+            writer = RunWriter(path, name, mode, settings, provenances[name].checkpoint)
+            runs.append(_PlannedRun(writer, planner, provenances[name], selection))
+    return runs
+
+
+@contextmanager
+def _claim_folders(
+    root: Path, runs: list[_PlannedRun], resume: bool, has_own_metrics: bool
+) -> Iterator[None]:
+    """Refuses folders that hold other results. Afterwards, `root` lists its runs if there are several."""
+    with ExitStack() as locks:
+        for folder in dict.fromkeys([root, *(run.writer.path for run in runs)]):
+            locks.enter_context(claim_output_dir(folder))
+            if folder == root and len(runs) > 1:
+                check_parent(root)
+        for run in runs:
+            run.writer.check(may_continue=resume or (run.planner.is_built_in and not has_own_metrics))
+        yield
+        if len(runs) > 1:
+            list_runs(root)
+
+
+def _simulate_pending(request: _Request, runs: list[_PlannedRun], workers: Workers) -> Failures:
+    lacking: dict[tuple[Scenario, float], list[int]] = defaultdict(list)
+    for index, run in enumerate(runs):
+        for scenario in run.start():
+            lacking[scenario, run.planner.history_s].append(index)
+    pending = [PendingScenario(*key, tuple(indices)) for key, indices in lacking.items()]
+    pending.sort(key=lambda item: (item.scenario.log.path, item.scenario.ego, item.scenario.anchor))
+    with progress("Simulating", sum(len(item.runs) for item in pending)) as advance:
+        worker = ScenarioWorker(
+            dataset=request.dataset,
+            writers=[run.writer for run in runs],
+            factories={run.planner.name: run.planner.factory for run in runs},
+            metrics=request.metrics,
+            settings=request.loop,
+            planners={run.planner.name: run.planner for run in runs},
+            advance=advance,
+        )
+        return execute(worker, pending, workers)
+
+
+def _named_planners(planners: Planners) -> dict[str, PlannerFactory]:
+    named = by_name(planners, "planner", PLANNERS)
+    if not named:
+        raise InputError("planner: none was given.")
+    for name, given in named.items():
+        is_instance = not isinstance(given, type) and (hasattr(given, "plan") or hasattr(given, "plan_batch"))
+        if is_instance or not (isinstance(given, str) or callable(given)):
+            raise InputError(
+                f"planner={name}: pass the class, or a functools.partial of it, not an instance."
+            )
+    return {
+        name: PLANNERS.choose(given) if isinstance(given, str) else given for name, given in named.items()
+    }
+
+
+def _checked_modes(modes: Mode | Sequence[Mode]) -> list[Mode]:
+    listed = list(dict.fromkeys([modes] if isinstance(modes, str) else modes))
+    require(bool(listed), "mode", listed, "needs at least one mode")
+    for mode in listed:
+        check(Mode, "mode", mode)
+    return listed
+
+
+def _folder_names(planners: Iterable[str]) -> list[str]:
+    folders = [re.sub(r"[^\w.=+-]|^\.", "_", name)[:60] or "_" for name in planners]
+    if len({folder.casefold() for folder in folders}) < len(folders):
+        raise InputError(f"planner: the names {some_of(planners)} are too alike to get a folder each.")
+    return folders

@@ -1,0 +1,211 @@
+"""The rounds in which a model drives, and mixing the states that it reached into its samples."""
+
+import hashlib
+import logging
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch.nn.utils import parameters_to_vector
+
+from planner.cache.fill import fill
+from planner.cache.folder import CacheFolder
+from planner.cache.reader import Cache
+from planner.datasets.dataset import HISTORY_S, Dataset
+from planner.datasets.selection.filter import ScenarioFilter
+from planner.datasets.selection.select import Anchors, Needs, Selection, select
+from planner.evaluation.run_planner import LOCKSTEP
+from planner.features.default import DefaultFeatures
+from planner.features.feature_set import Sample
+from planner.learning.dagger.states import AtState, States, reached_states
+from planner.learning.ranks import once
+from planner.learning.samples import CachedSamples
+from planner.models.model import Model
+from planner.support.arrays import flatten, map_arrays, save_arrays, unflatten
+from planner.support.errors import InputError, describe
+from planner.support.files import check_version
+from planner.support.hashing import short_hash
+from planner.support.locks import file_lock
+from planner.support.progress import progress
+from planner.support.settings import option
+from planner.support.validation import (
+    NonNegativeInt,
+    PositiveInt,
+    Share,
+    check_fields,
+    require,
+)
+from planner.support.workers import Workers
+from planner.trainer import Pause
+
+_VERSION = 1
+_DRAWS = 1024  # the outcomes of the draw, from a sample's seed, of whether a reached state replaces it
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RolloutTraining:
+    """Training on the model's own mistakes. It needs the dataset, and the default features."""
+
+    at_steps: tuple[NonNegativeInt, ...] = option(
+        (), "steps at which the model drives scenarios of the training logs"
+    )
+    scenarios: PositiveInt = option(500, "how many it drives each time")
+    share: Share = option(0.5, "the share of later samples that are states which it has reached")
+
+    def __post_init__(self) -> None:
+        check_fields(self, "rollouts.")
+        steps = list(self.at_steps)
+        require(steps == sorted(set(steps)), "rollouts.at_steps", steps, "must be increasing steps")
+
+
+class Round:
+    """The stored states of one time that the model drove. Their moments are in the cache beside them."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"path": self.path}
+
+    @cached_property
+    def content(self) -> tuple[Cache, np.ndarray, States]:
+        arrays, header = map_arrays(self.path, verify=True)
+        check_version(self.path, header.get("version"), _VERSION)
+        cache, states = Cache(self.path.with_name("cache")), unflatten(States, arrays, "states")
+        frames = np.split(states.frame, np.cumsum([count for *_, count in header["drives"]])[:-1])
+        drives = zip(header["drives"], frames, strict=True)
+        found = [cache.contents.find(log_name, ego, part) for (log_name, ego, _), part in drives]
+        if (rows := np.concatenate(found)).min(initial=0) < 0:
+            raise InputError(f"{cache.path}: lacks samples of {self.path.name}. Delete that to drive again.")
+        return cache, rows, states
+
+    def named_sample(self, seed: int) -> tuple[str, Sample]:
+        cache, rows, states = self.content
+        state = seed % len(rows)
+        at_state = AtState(states.motion[state], states.poses[state])
+        return f"{cache.name(rows[state])} in {self.path.name}", cache.sample(rows[state], at_state)
+
+
+@dataclass(frozen=True)
+class MixedSamples(CachedSamples):
+    """Some samples give way to reached states, so an epoch keeps its length and its order."""
+
+    rounds: Sequence[Round] = ()
+    share: float = 0.0
+
+    def named_sample(self, row: int, seed: int) -> tuple[str, Sample]:
+        rest, draw = divmod(seed, _DRAWS)
+        if not self.rounds or draw >= self.share * _DRAWS:
+            return super().named_sample(row, seed)
+        rest, index = divmod(rest, len(self.rounds))
+        return self.rounds[index].named_sample(rest)
+
+
+@dataclass
+class DAgger:
+    """The trainer's hook that lets the model drive. Stored states keep a resumed run exact."""
+
+    settings: RolloutTraining
+    model: Model
+    dataset: Dataset
+    among: ScenarioFilter
+    folder: Path
+    workers: Workers
+    seed: int
+    rounds: list[Round] = field(default_factory=list)  # those with states, for MixedSamples to draw from
+    reached_step: int = -1
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.model.features, DefaultFeatures):
+            raise InputError(f"rollouts.at_steps: needs features=default, not {self.model.features.name}.")
+
+    @property
+    def steps(self) -> tuple[int, ...]:
+        return self.settings.at_steps
+
+    def mixed_into(self, samples: CachedSamples) -> CachedSamples:
+        return MixedSamples(**vars(samples), rounds=self.rounds, share=self.settings.share)
+
+    def __call__(self, pause: Pause) -> None:
+        for step in self.steps:
+            if self.reached_step < step <= pause.step:
+                path = self.folder / f"step={step}.npz"
+                store = partial(self._store, step, step == pause.step, path)
+                once(pause.group, self.workers, self.folder, store, pause.should_stop)
+                if len((stored := Round(path)).content[1]):
+                    self.rounds.append(stored)
+        self.reached_step = pause.step
+
+    def _store(self, step: int, is_now: bool, path: Path, workers: Workers) -> None:
+        with file_lock(self.folder / ".lock"):  # on a machine's own disk, one of its ranks drives for all
+            # At its own step, a file may be left from a run whose checkpoints were deleted.
+            if not path.exists() or (is_now and _stored_policy_hash(path) != self._policy_hash()):
+                self._collect(step, path, workers)
+
+    def _policy_hash(self) -> str:
+        """Tells the weights and settings that drove from any others."""
+        weights = parameters_to_vector(self.model.parameters()).detach().cpu().numpy()
+        return short_hash(
+            hashlib.sha256(weights.data).hexdigest(), self.settings.scenarios, repr(self.among), self.seed
+        )
+
+    def _collect(self, step: int, path: Path, workers: Workers) -> None:
+        model = deepcopy(self.model).cpu().eval()
+        wanted = replace(self.among, limit_total_scenarios=self.settings.scenarios, shuffle=True)
+        needs = Needs.simulation(max(model.features.lookback_s, HISTORY_S))
+        selection = select(self.dataset, wanted, needs, seed=self.seed + step, workers=workers)
+        selection.require_maps("rollouts.at_steps")
+        reached = self._drive(model, selection, workers)
+        moments = replace(selection, anchors=_anchors(selection, reached))
+        if failures := fill(
+            CacheFolder(self.folder / "cache"), moments, model.features, {}, workers
+        ).failures:
+            raise InputError(f"rollouts: {failures[0].log_name} cannot be cached: {failures[0].reason}")
+        states = States(*map(np.concatenate, zip(*reached.values(), strict=True)))
+        drives = [(selection[i].log.name, selection[i].ego, len(some.frame)) for i, some in reached.items()]
+        header = {"version": _VERSION, "driver": self._policy_hash(), "drives": drives}
+        save_arrays(path, flatten(states, "states"), header)
+        log.info(f"Step {step}: reached {len(states.frame):,} states in {len(reached):,} scenarios.")
+
+    def _drive(self, model: Model, selection: Selection, workers: Workers) -> dict[int, States]:
+        """By row of the selection."""
+        scenarios, reached, errors = list(selection), {}, []
+        row_of = {scenario: row for row, scenario in enumerate(scenarios)}
+        groups = [scenarios[start : start + LOCKSTEP] for start in range(0, len(scenarios), LOCKSTEP)]
+        with progress("Driving", len(scenarios)) as advance:
+            for batch, outcomes in workers.run(partial(reached_states, self.dataset, model), groups):
+                advance(len(batch))
+                for index, scenario in enumerate(batch):
+                    outcome = outcomes if isinstance(outcomes, Exception) else outcomes[index]
+                    if isinstance(outcome, Exception):
+                        errors.append(f"{scenario.log.name}/{scenario.token}: {describe(outcome)}")
+                    else:
+                        reached[row_of[scenario]] = outcome
+        if not reached:
+            raise InputError(f"rollouts: no scenario could be driven, such as {errors[0]}")
+        if errors:
+            log.warning("%d scenarios could not be driven, such as %s", len(errors), errors[0])
+        return dict(sorted(reached.items()))
+
+
+def _stored_policy_hash(path: Path) -> object:
+    return map_arrays(path)[1].get("driver")
+
+
+def _anchors(selection: Selection, reached: dict[int, States]) -> Anchors:
+    """The moments of the states, each once, with the type of the first scenario that reached it."""
+    parts = []
+    for row, states in reached.items():
+        own = selection.anchors.take(np.full(len(states.frame), row))
+        logged, frame = selection.drives[selection.anchors.drive[row]], states.frame
+        parts.append(own._replace(frame=frame, token=logged.token[frame], time_us=logged.time_us[frame]))
+    anchors = Anchors(*map(np.concatenate, zip(*parts, strict=True)))
+    return anchors.take(
+        np.unique((anchors.drive.astype(np.int64) << 32) + anchors.frame, return_index=True)[1]
+    )

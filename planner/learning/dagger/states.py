@@ -1,0 +1,78 @@
+"""The states that a model reaches when it drives, each with a target that leads back to the logged drive."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from planner.datasets.dataset import HISTORY_S, Dataset, Scenario
+from planner.features.actors import ego_motion
+from planner.features.augmentation import Augmentation
+from planner.features.default import DefaultFeatures
+from planner.features.feature_set import FeatureSet, Moment, Sample
+from planner.features.recovery import displaced
+from planner.learning.closed_loop import drive
+from planner.learning.dagger.teacher import Teacher
+from planner.models.model import Model
+from planner.scene.scene import STEP_S
+from planner.simulation import Episode
+from planner.simulation.episode import cut_episodes
+
+_EVERY = 5  # of the steps that led into no danger, one in so many is kept
+
+
+class States(NamedTuple):
+    """A row a state."""
+
+    frame: np.ndarray  # int32, of the log
+    motion: np.ndarray  # float32 [states, 3], as `ego_motion`
+    poses: np.ndarray  # float64 [states, 1 + target poses, 3]: in the world, the ego and then its target
+
+
+@dataclass(frozen=True)
+class AtState(Augmentation):
+    """Puts the ego of a logged moment in a reached state."""
+
+    motion: np.ndarray
+    poses: np.ndarray
+
+    def encode(self, features: FeatureSet, moment: Moment, random: np.random.Generator) -> Sample:
+        assert isinstance(features, DefaultFeatures)
+        sample = displaced(features, moment, np.array(self.poses))
+        sample["ego_motion"][0], sample["actor_history"][0, -1, 4] = self.motion, self.motion[0]
+        return sample
+
+
+def reached_states(dataset: Dataset, model: Model, scenarios: Sequence[Scenario]) -> list[States | Exception]:
+    """Others replay their logs, so that the cached moment of a frame holds the traffic that the model met."""
+    features = model.features
+    assert isinstance(features, DefaultFeatures)
+    episodes = cut_episodes(dataset, scenarios, max(features.lookback_s, HISTORY_S))
+    rollouts = drive(model, episodes, "nonreactive")
+    return [
+        rollout if isinstance(rollout, Exception) else states_of(episode, rollout.ego, features)
+        for episode, rollout in zip(episodes, rollouts, strict=True)
+    ]
+
+
+def states_of(episode: Episode, driven: np.ndarray, features: DefaultFeatures) -> States:
+    """From the ego's state at each step of an episode. Those that led into danger count most."""
+    (past, future), frames, scene = features.offsets(STEP_S), episode.scenario.frames, episode.scene
+    before = scene.ego[: episode.start]
+    logged = np.vstack([before, episode.log_ego[:: frames.step][: len(driven) + future[-1]]])
+    driven = np.vstack([before, driven[:, : before.shape[1]]])
+    teacher = Teacher(scene, logged, future[-1])
+    kept, motion, poses = [], [], []
+    for now in range(episode.start + 1, len(driven) - future[0]):
+        if now % _EVERY and not teacher.sees_danger(driven[now:], now):
+            continue
+        if (way := teacher.way_from(driven[now], now)) is not None:
+            kept.append(frames[now - episode.start])
+            motion.append(ego_motion(driven, np.maximum(now + past, -1), float(features.history_step_s)))
+            poses.append(way[[0, *future]])
+    return States(
+        np.array(kept, np.int32),
+        np.array(motion, np.float32).reshape(-1, 3),
+        np.array(poses).reshape(-1, 1 + len(future), 3),
+    )

@@ -1,0 +1,274 @@
+"""Trains a model to imitate the logged drives of a feature cache."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, is_dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+from planner.cache.build import CacheResult
+from planner.cache.reader import Cache
+from planner.datasets.selection.filter import ScenarioFilter
+from planner.datasets.selection.splits import Split, SplitName, as_split
+from planner.features.augmentation import Augmentation, augmentation_for
+from planner.features.feature_set import FeatureSet, stored_features
+from planner.learning.closed_loop import ClosedLoop, ClosedLoopValidation
+from planner.learning.dagger.rounds import DAgger, RolloutTraining
+from planner.learning.first_release import recover_split
+from planner.learning.provenance import (
+    require_same_code,
+    resumed_provenance,
+    training_code,
+    unrecorded_builders,
+)
+from planner.learning.ranks import make_trainer, once
+from planner.learning.samples import CachedSamples, SampleRequest, Selected, Source
+from planner.learning.sampling import Sampling
+from planner.learning.task import Losses, PlanningTask, loss_terms
+from planner.learning.training_split import split_rows
+from planner.models.checkpoint import PROVENANCE, Trained, load_unchanged
+from planner.models.losses import Term
+from planner.models.model import Model, build_model, describe_model, model_class
+from planner.support.checkpoint_file import load_weights
+from planner.support.errors import some_of
+from planner.support.validation import require
+from planner.support.workers import Workers
+from planner.trainer import Trainer, TrainerConfig, is_main_process
+from planner.trainer.checkpoints import BEST, LAST
+
+AugmentationChoice = Augmentation | str | tuple[str, Mapping[str, Any]]
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class TrainResult:
+    steps: int
+    metrics: dict[str, float]  # the last validation, under names such as val/ade
+    checkpoint: Path  # the best, or else the last
+    stopped_by: str
+    skipped_steps: int  # those with a non-finite loss or gradient
+    train_logs: list[str]
+    val_logs: list[str]
+    settings: dict[str, Any]  # of the model, the features and the losses
+    cache: CacheResult | None  # when a dataset was given
+
+
+def train(
+    cache_path: str | Path,
+    output_dir: str | Path,
+    *,
+    dataset: Source = None,
+    features: FeatureSet | None = None,
+    scenario_filter: ScenarioFilter | None = None,
+    split: Split | SplitName | None = None,
+    splitter: str | Path | None = None,
+    model: str | type[Model] | None = None,
+    model_settings: Mapping[str, Any] | None = None,
+    start_from: str | Path | None = None,
+    losses: Losses | None = None,
+    metrics: Mapping[str, Term] | None = None,
+    augmentation: AugmentationChoice = "auto",
+    sampling: Sampling | None = None,
+    closed_loop: ClosedLoop | None = None,
+    rollouts: RolloutTraining | None = None,
+    trainer: TrainerConfig | None = None,
+    workers: Workers | None = None,
+    seed: int = 0,
+    accept_changed_code: bool = False,
+) -> TrainResult:
+    """Trains on the cache at `cache_path`. With a dataset, it first builds what the cache lacks.
+
+    `features` default to the cache's own, and `model` to that of `start_from`, a checkpoint whose weights to
+    begin with, or else to LaneGCN. `losses` reweigh the model's terms by name, or add your own, with a weight
+    or without. Those and `metrics` take a Prediction and a SceneGraph, and return a value for each sample.
+
+    It learns from the training logs alone, unless `split` names another side. In place of a dataset, its class
+    chooses among the samples of a cache that holds several.
+    """
+    split = as_split(split) if splitter is None else replace(as_split(split), splitter=Path(splitter))
+    request = SampleRequest(Path(cache_path).expanduser().absolute(), dataset, scenario_filter, split, seed)
+    recipe = _Recipe(
+        augmentation, sampling or Sampling(), closed_loop or ClosedLoop(), rollouts or RolloutTraining()
+    )
+    recipe.require_for_driving(request.dataset is not None, "needs data.root")
+    workers = workers or Workers()
+    runner = make_trainer(trainer, output_dir, seed, workers)
+
+    start = None if start_from is None else load_unchanged(start_from, accept_changed_code)
+    choice = _choose_model(model, model_settings or {}, losses or {}, start)
+    code, features = (
+        training_code(choice.kind, choice.terms, augmentation),
+        features or (start.model.features if start else None),
+    )
+    with runner.preparing() as group:
+        resumed = group.broadcast(resumed_provenance(runner))
+        if not accept_changed_code:
+            require_same_code(resumed, code, runner)
+        selected = once(group, workers, request.path, partial(request.for_training, features))
+
+    data = _split_samples(selected, request, recipe, start, resumed)
+    network = _initial_network(choice, selected.cache, recipe, seed)
+    if start:
+        load_weights(network, start.model.state_dict(), Path(str(start_from)))
+    task = PlanningTask(network, choice.terms, metrics, _metadata(choice, data, recipe, code))
+    return _fit(runner, task, data, recipe, workers)
+
+
+@dataclass(frozen=True)
+class _Recipe:
+    """How the samples are varied and drawn, and whether the model drives while it trains."""
+
+    augmentation: AugmentationChoice
+    sampling: Sampling
+    closed_loop: ClosedLoop
+    rollouts: RolloutTraining
+
+    @property
+    def drives(self) -> bool:
+        return bool(self.closed_loop.scenarios or self.rollouts.at_steps)
+
+    def require_for_driving(self, condition: bool, cause: str) -> None:
+        require(
+            condition or not self.closed_loop.scenarios,
+            "closed_loop.scenarios",
+            self.closed_loop.scenarios,
+            cause,
+        )
+        require(
+            condition or not self.rollouts.at_steps, "rollouts.at_steps", list(self.rollouts.at_steps), cause
+        )
+
+
+class _ModelChoice(NamedTuple):
+    kind: type[Model]
+    description: dict[str, Any]
+    terms: dict[str, tuple[float, Term]]
+
+
+class _Data(NamedTuple):
+    request: SampleRequest
+    train: CachedSamples
+    val: CachedSamples
+    learnt: list[str]  # every log that the model will have been trained on
+    provenance: dict[str, Any]
+    built: CacheResult | None
+
+
+def _choose_model(
+    model: str | type[Model] | None, settings: Mapping[str, Any], losses: Losses, start: Trained | None
+) -> _ModelChoice:
+    if start and model is None:
+        model, settings = type(start.model), start.description["settings"] | dict(settings)
+    kind = model_class(model or "lanegcn")
+    choice = _ModelChoice(kind, describe_model(kind, settings), loss_terms(kind, losses))
+    log.info("Losses: %s.", ", ".join(f"{name} {weight:g}" for name, (weight, _) in choice.terms.items()))
+    return choice
+
+
+def _split_samples(
+    selected: Selected,
+    request: SampleRequest,
+    recipe: _Recipe,
+    start: Trained | None,
+    resumed: dict[str, Any],
+) -> _Data:
+    cache, contents, sampling = selected.cache, selected.cache.contents, recipe.sampling
+    learnt, as_first_released = start.training_logs if start else (), resumed.get("as_first_released", False)
+    split = (
+        recover_split(selected, request, sampling, resumed["digests"])
+        if as_first_released
+        else split_rows(selected, request, learnt)
+    )
+    train_rows, val_rows = sampling.subsets(split.train, split.val, request.seed)
+    sampling.warn_of_absent_types(contents)
+    weights = sampling.draw_weights(contents, train_rows), sampling.weights_in_loss(contents, train_rows)
+    train = CachedSamples(cache, train_rows, _augmentation(recipe, cache, as_first_released), *weights)
+    val = CachedSamples(cache, val_rows, loss_weights=sampling.weights_in_loss(contents, val_rows))
+    recipe.require_for_driving(
+        set(train.logs).isdisjoint(val.logs), "needs training and validation in separate logs"
+    )
+    is_drawn = split.is_drawn or bool(start and start.provenance.get("drawn_split"))
+    provenance = {"drawn_split": is_drawn, "as_first_released": as_first_released} | unrecorded_builders(
+        cache
+    )
+    return _Data(request, train, val, sorted({*train.logs, *learnt}), provenance, selected.built)
+
+
+def _augmentation(recipe: _Recipe, cache: Cache, as_first_released: bool) -> Augmentation | None:
+    """The arrays of the user's builders are cached as built, so they cannot follow a scene that is varied."""
+    given, rollouts = recipe.augmentation, recipe.rollouts
+    named = (given, {}) if isinstance(given, str) else given
+    varied = augmentation_for(cache.features, *named) if isinstance(named, tuple) else named
+    fixed = some_of(extra["name"] for extra in cache.settings["extra"] if not extra.get("ignores_ego"))
+    if not fixed or as_first_released:
+        return varied
+    cause = (
+        f"would move the ego but not the arrays of {fixed}. "
+        "If those do not depend on it, set `ignores_ego = True` in the class"
+    )
+    require(not rollouts.at_steps, "rollouts.at_steps", list(rollouts.at_steps), cause)
+    if named == ("auto", {}):
+        log.info("Training without augmentation, which %s.", cause)
+        return None
+    require(
+        varied is None, "augmentation", named[0] if isinstance(named, tuple) else type(named).__name__, cause
+    )
+    return None
+
+
+def _initial_network(choice: _ModelChoice, cache: Cache, recipe: _Recipe, seed: int) -> Model:
+    # Only a model that drives builds samples itself, and so needs the user's own builders.
+    features = stored_features(cache.settings, cache.path, with_extra=recipe.drives)
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        return build_model(choice.kind, features, choice.description["settings"])
+
+
+def _metadata(choice: _ModelChoice, data: _Data, recipe: _Recipe, code: dict[str, str]) -> dict[str, Any]:
+    """What checkpoints record. A training resumes only if all but its provenance is the same."""
+    varied = data.train.augmentation
+    return {
+        "model": choice.description,
+        "features": data.train.cache.settings,
+        "training_logs": data.learnt,
+        "samples": {"train": data.train.digest(), "val": data.val.digest(), **asdict(recipe.sampling)},
+        "losses": {name: weight for name, (weight, _) in choice.terms.items()},
+        "augmentation": asdict(varied) if is_dataclass(varied) else varied and type(varied).__name__,
+        PROVENANCE: code | data.provenance,
+        **({"closed_loop": asdict(recipe.closed_loop)} if recipe.closed_loop.scenarios else {}),
+        **({"rollouts": asdict(recipe.rollouts)} if recipe.rollouts.at_steps else {}),
+    }
+
+
+def _fit(runner: Trainer, task: PlanningTask, data: _Data, recipe: _Recipe, workers: Workers) -> TrainResult:
+    request, samples, dagger = data.request, data.train, None
+    if request.dataset and recipe.closed_loop.scenarios and is_main_process():
+        among, history_s = request.scenarios_in(data.val.logs), task.model.features.lookback_s
+        task.closed_loop = ClosedLoopValidation(
+            request.dataset, among, recipe.closed_loop, history_s, request.seed
+        )
+    if request.dataset and recipe.rollouts.at_steps:
+        among, folder = request.scenarios_in(data.train.logs), runner.output_dir.absolute() / "rollouts"
+        dagger = DAgger(recipe.rollouts, task.model, request.dataset, among, folder, workers, request.seed)
+        samples = dagger.mixed_into(samples)
+    fitted = runner.fit(task, samples, data.val, hook=dagger)
+    if not fitted.interrupted and (
+        missed := [step for step in recipe.rollouts.at_steps if step >= fitted.steps]
+    ):
+        log.warning("Training ended before step %d of rollouts.at_steps.", missed[0])
+    best = runner.output_dir / "checkpoints" / BEST
+    return TrainResult(
+        steps=fitted.steps,
+        metrics=fitted.metrics,
+        checkpoint=best if best.exists() else best.with_name(LAST),
+        stopped_by=fitted.stopped_by,
+        skipped_steps=fitted.skipped_steps,
+        train_logs=data.train.logs,
+        val_logs=data.val.logs,
+        settings={key: task.metadata[key] for key in ("model", "features", "losses")},
+        cache=data.built,
+    )

@@ -1,0 +1,64 @@
+"""Measures a checkpoint's open-loop errors on cached samples, as `planner test` does."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from planner.cache.build import CacheResult
+from planner.datasets.selection.filter import ScenarioFilter
+from planner.datasets.selection.splits import Split, SplitName, as_split
+from planner.learning.ranks import make_trainer, once
+from planner.learning.samples import CachedSamples, SampleRequest, Source
+from planner.learning.task import PlanningTask, loss_terms
+from planner.models.checkpoint import load_unchanged
+from planner.models.losses import Term
+from planner.runs.run import DRAWN_SPLIT
+from planner.support.errors import some_of
+from planner.support.workers import Workers
+from planner.trainer import TrainerConfig
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    samples: int
+    metrics: dict[str, float]  # under names such as test/ade
+    cache: CacheResult | None
+    training_logs: list[str]  # those that it was both trained and tested on
+    drawn_split: bool  # whether a draw chose its training logs
+
+
+def evaluate(
+    checkpoint: str | Path,
+    cache_path: str | Path,
+    output_dir: str | Path,
+    *,
+    dataset: Source = None,
+    scenario_filter: ScenarioFilter | None = None,
+    split: Split | SplitName | None = None,
+    metrics: Mapping[str, Term] | None = None,
+    trainer: TrainerConfig | None = None,
+    workers: Workers | None = None,
+    seed: int = 0,
+    accept_changed_code: bool = False,
+) -> Evaluation:
+    """A checkpoint's open-loop errors on cached samples. With a dataset, it first builds what is missing.
+
+    Logs that the model was trained on are left out, unless `split` is "all" or "train".
+    """
+    trained, workers = load_unchanged(checkpoint, accept_changed_code), workers or Workers()
+    request = SampleRequest(
+        Path(cache_path).expanduser().absolute(), dataset, scenario_filter, as_split(split), seed
+    )
+    runner = make_trainer(trainer, output_dir, seed, workers)
+    with runner.preparing() as group:
+        cache, rows, _, built = once(group, workers, request.path, partial(request.for_testing, trained))
+    if seen := sorted(set(cache.contents.logs_among(rows)) & set(trained.training_logs)):
+        log.warning("The model was trained on logs that it is tested on: %s.", some_of(seen, 3))
+    if drawn_split := bool(trained.provenance.get("drawn_split")):
+        log.warning("%s.", DRAWN_SPLIT)
+    task = PlanningTask(trained.model, loss_terms(type(trained.model), {}), metrics)
+    return Evaluation(len(rows), runner.test(task, CachedSamples(cache, rows)), built, seen, drawn_split)

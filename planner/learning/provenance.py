@@ -1,0 +1,57 @@
+"""What a training's checkpoints say of how it was made, and whether it may go on with today's code."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from planner.cache.reader import Cache
+from planner.features import AUGMENTATIONS
+from planner.features.feature_set import stored_features
+from planner.models.checkpoint import PROVENANCE, builder_code, model_code
+from planner.models.losses import Term
+from planner.models.model import Model
+from planner.support.checkpoint_file import load_checkpoint
+from planner.support.errors import InputError
+from planner.support.fingerprint import fingerprint
+from planner.support.launcher import is_requeued
+from planner.trainer import Trainer, is_main_process
+from planner.trainer.checkpoints import LAST, PREVIOUS
+
+
+def training_code(
+    kind: type[Model], terms: Mapping[str, tuple[float, Term]], augmentation: object
+) -> dict[str, str]:
+    """Fingerprints of the user's code that a training runs. That of the features is recorded by the cache."""
+    is_own = not (isinstance(augmentation, str | tuple | None) or AUGMENTATIONS.name_of(type(augmentation)))
+    return {
+        "model": model_code(kind),
+        "losses": fingerprint({name: terms[name][1] for name in sorted(terms)}, with_ours=False),
+        "augmentation": fingerprint(type(augmentation) if is_own else None, with_ours=False),
+    }
+
+
+def unrecorded_builders(cache: Cache) -> dict[str, list[str]]:
+    """The fingerprints of the user's builders, which a cache of version 1 lacks."""
+    if any("arguments" not in builder for builder in cache.settings["extra"]):
+        with suppress(InputError):  # they need not be imported to train on the cache
+            return {"builders": builder_code(stored_features(cache.settings, cache.path, with_extra=True))}
+    return {}
+
+
+def resumed_provenance(runner: Trainer) -> dict[str, Any]:
+    """That of the training which is being resumed, on rank 0, with the digests of its samples."""
+    if is_main_process() and (runner.config.resume or is_requeued()):
+        for name in (LAST, PREVIOUS):
+            with suppress(InputError):  # the trainer will say why
+                metadata = load_checkpoint(runner.output_dir / "checkpoints" / name)["metadata"]
+                digests = [metadata.get("samples", {}).get(side) for side in ("train", "val")]
+                return {**metadata.get(PROVENANCE, {"as_first_released": True}), "digests": digests}
+    return {}
+
+
+def require_same_code(resumed: Mapping[str, Any], code: Mapping[str, str], runner: Trainer) -> None:
+    if changed := [part for part in code if resumed.get(part, code[part]) != code[part]]:
+        raise InputError(
+            f"output_dir={runner.output_dir}: the code of the {' and the '.join(changed)} has changed since this "
+            "training began. Choose another output_dir, or go on with the new code by accept_changed_code=true."
+        )

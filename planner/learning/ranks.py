@@ -1,0 +1,115 @@
+"""A training's processes, and work that they do only once: rank 0 leads it, and all take a share of its tasks."""
+
+import os
+import socket
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from planner.support.workers import Item, Result, Workers, usable_cores
+from planner.trainer import Trainer, TrainerConfig
+from planner.trainer.distributed import ProcessGroup
+from planner.trainer.evaluation import Interrupted
+
+T = TypeVar("T")
+
+
+def make_trainer(
+    config: TrainerConfig | None, output_dir: str | Path, seed: int, workers: Workers
+) -> Trainer:
+    config = config or TrainerConfig()
+    return Trainer(config, output_dir, seed, executor=workers.executor, ray_address=workers.ray_address)
+
+
+def once(
+    group: ProcessGroup,
+    workers: Workers,
+    folder: Path,
+    work: Callable[[Workers], T],
+    should_stop: Callable[[], bool] = lambda: False,
+) -> T:
+    """What `work` returns, on every rank. Its tasks may write to `folder`.
+
+    Where each machine has a `folder` of its own, every rank does all the work.
+    """
+    member = _Member(group, _own_share(group, workers), should_stop)
+    if not _all_see(group, folder):
+        return work(member.workers)
+    total = sum(group.all_gather(member.workers.size)) if workers.executor == "local" else workers.size
+    if group.is_main:
+        result = work(_AllRanks(total if group.size > 1 else workers.count, member=member))
+        return group.broadcast(_Done(result)).result
+    while not isinstance(order := group.broadcast(None), _Done):
+        for _ in member.take_part(*order):  # type: ignore[misc]
+            pass
+    return order.result
+
+
+class _Done(NamedTuple):
+    result: Any
+
+
+class _Member(NamedTuple):
+    group: ProcessGroup
+    workers: Workers
+    should_stop: Callable[[], bool]
+
+    def take_part(self, task: Callable[[Any], Any], items: list[Any]) -> Iterator[tuple[int, Any]]:
+        """On rank 0, every rank's results as they come, each with its item's index."""
+        group, workers = self.group, self.workers
+        dealt_to = group.size if workers.executor == "local" else 1  # Ray spreads tasks itself
+        own = range(group.rank, len(items), dealt_to) if group.rank < dealt_to else range(0)
+        index_of = {id(items[index]): index for index in own}
+        results = workers.run(task, [items[index] for index in own]) if own else iter(())
+        left = len(items)
+        while left:
+            some = [(index_of[id(item)], result) for item, result in islice(results, workers.size)]
+            count, stopping = group.sum_counts(len(some), self.should_stop())
+            if stopping:  # the signal may have killed workers too, so their results are not the tasks'
+                raise Interrupted
+            left -= count
+            for part in group.gather(some):
+                yield from part
+
+
+@dataclass(frozen=True)
+class _AllRanks(Workers):
+    member: Any = None
+
+    def run(
+        self, task: Callable[[Item], Result], items: Iterable[Item], gpus: int = 0
+    ) -> Iterator[tuple[Item, Result | Exception]]:
+        task, items = self.member.group.broadcast((task, list(items)))
+        return ((items[index], result) for index, result in self.member.take_part(task, items))
+
+
+def _own_share(group: ProcessGroup, workers: Workers) -> Workers:
+    """`workers` is for a machine. Ranks divide its cores, unless a launcher has given each its own."""
+    if group.size == 1 or workers.executor == "ray":
+        return workers
+    host = socket.gethostname()
+    cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
+    here = [theirs for name, theirs in group.all_gather((host, cores)) if name == host]
+    if workers.count is None:
+        return replace(workers, count=max(usable_cores() // sum(bool(cores & each) for each in here), 1))
+    return replace(workers, count=max(workers.count // len(here), 1))
+
+
+def _all_see(group: ProcessGroup, folder: Path) -> bool:
+    """Whether `folder` is one and the same for all."""
+    if len(set(group.all_gather((socket.gethostname(), folder.absolute())))) == 1:
+        return True
+    probe = folder / ".locks" / group.broadcast(uuid.uuid4().hex)
+    if group.is_main:
+        with suppress(OSError):
+            probe.mkdir(parents=True)
+    group.barrier()
+    seen = all(group.all_gather(probe.exists()))
+    if group.is_main:
+        with suppress(OSError):
+            probe.rmdir()
+    return seen

@@ -1,0 +1,140 @@
+"""The cached samples that a training or a test reads. With a dataset, what is missing is built first."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from planner.cache.build import CacheResult, fill_cache, select_samples
+from planner.cache.compatibility import code_behind
+from planner.cache.folder import MANIFEST, CacheFolder
+from planner.cache.reader import Cache
+from planner.cache.selection import filtered_rows
+from planner.datasets.dataset import Dataset
+from planner.datasets.selection.filter import ScenarioFilter
+from planner.datasets.selection.splits import Side, Split, sides_of
+from planner.features.augmentation import Augmentation
+from planner.features.default import DefaultFeatures
+from planner.features.feature_set import FeatureSet, Sample, stored_features
+from planner.models.batch import SceneGraph, collate
+from planner.models.checkpoint import Trained
+from planner.support.hashing import short_hash
+from planner.support.workers import Workers
+
+Source = Dataset | type[Dataset] | None
+"""A dataset; or for a cache alone, the kind of dataset whose samples are meant, if it holds several."""
+
+
+class Selected(NamedTuple):
+    cache: Cache
+    rows: np.ndarray
+    sides: dict[str, Side]
+    built: CacheResult | None
+
+
+@dataclass(frozen=True)
+class SampleRequest:
+    """Which samples are wanted, and where they are cached."""
+
+    path: Path
+    source: Source
+    scenario_filter: ScenarioFilter | None
+    split: Split
+    seed: int
+
+    @property
+    def dataset(self) -> Dataset | None:
+        return self.source if isinstance(self.source, Dataset) else None
+
+    def scenarios_in(self, logs: list[str]) -> ScenarioFilter:
+        """The filter for a model to drive the same kind of scenarios, in some of the logs."""
+        return replace(
+            self.scenario_filter or ScenarioFilter(), expand_scenarios=False, log_names=tuple(logs)
+        )
+
+    def for_training(self, features: FeatureSet | None, workers: Workers) -> Selected:
+        folder, source, wanted, split = CacheFolder(self.path), self.source, self.scenario_filter, self.split
+        among = replace(split, name=None) if split.name == "train" else split  # it validates too
+        if not isinstance(source, Dataset):
+            cache = Cache(self.path)
+            if features is not None:
+                folder.require_features(cache.settings, features.settings(like=cache.settings))
+            rows = filtered_rows(cache.contents, wanted, among, self.seed, source)
+            return Selected(
+                cache, rows, sides_of(cache.contents.log_splits, split, cache.contents.sides), None
+            )
+        if features is None and folder.has_manifest():
+            features = stored_features(folder.read_manifest().features, self.path, with_extra=True)
+        features = features or DefaultFeatures()
+        selection = select_samples(source, folder, features, wanted, among, self.seed, workers)
+        sides = sides_of(source.layout, split, folder.sides())
+        return _opened(folder, fill_cache(folder, selection, features, sides, workers), sides)
+
+    def for_testing(self, trained: Trained, workers: Workers) -> Selected:
+        """A test builds in a folder of its own inside the cache, so that no training meets its samples."""
+        folder, source, wanted, split = CacheFolder(self.path), self.source, self.scenario_filter, self.split
+        features, learnt = trained.model.features, set(trained.training_logs)
+        own = f"test-{short_hash(trained.features)}-"
+        if isinstance(source, Dataset):
+            selection = select_samples(source, folder, features, wanted, split, self.seed, workers, learnt)
+            sides = sides_of(source.layout, split, folder.sides())
+            folder = CacheFolder(
+                self.path / f"{own}{short_hash(code_behind(source, features), selection.has_maps)}"
+            )
+            return _opened(folder, fill_cache(folder, selection, features, sides, workers), sides)
+        if not folder.has_manifest() and (earlier := list(self.path.glob(f"{own}*/{MANIFEST}"))):
+            folder = CacheFolder(max(earlier, key=lambda manifest: manifest.stat().st_mtime).parent)
+        cache = Cache(folder.path)
+        if cache.settings != trained.features:
+            folder.require_features(cache.settings, features.settings(like=cache.settings))
+        return Selected(
+            cache, filtered_rows(cache.contents, wanted, split, self.seed, source, learnt), {}, None
+        )
+
+
+def _opened(folder: CacheFolder, built: CacheResult, sides: dict[str, Side]) -> Selected:
+    cache = Cache(folder.path)
+    return Selected(cache, built.rows_in(cache), sides, built)
+
+
+@dataclass(frozen=True)
+class CachedSamples:
+    """Some rows of a cache, in the form that the trainer shuffles and shares out."""
+
+    cache: Cache
+    rows: np.ndarray
+    augmentation: Augmentation | None = None
+    weights: np.ndarray | None = None  # each sample's chance of being drawn
+    loss_weights: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def sizes(self) -> np.ndarray:
+        samples = self.cache.contents.samples
+        return samples.lane_nodes[self.rows] + samples.agents[self.rows] + 1
+
+    @property
+    def logs(self) -> list[str]:
+        return self.cache.contents.logs_among(self.rows)
+
+    def digest(self) -> str:
+        """Tells these samples from any others, wherever their cache is."""
+        tokens = self.cache.contents.samples.token[self.rows]
+        return short_hash(len(tokens), int((tokens * np.arange(1, len(tokens) + 1, dtype=np.uint64)).sum()))
+
+    def named_sample(self, row: int, seed: int) -> tuple[str, Sample]:
+        return self.cache.name(row), self.cache.sample(row, self.augmentation, seed)
+
+    def batch(self, indices: np.ndarray, seeds: np.ndarray) -> SceneGraph:
+        names, samples = zip(
+            *map(self.named_sample, self.rows[indices].tolist(), seeds.tolist()), strict=True
+        )
+        graph = collate(samples)
+        graph.names = np.array(names)
+        if self.loss_weights is not None:
+            graph.loss_weight = torch.from_numpy(self.loss_weights[indices].astype(np.float32))
+        return graph

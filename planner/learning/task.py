@@ -1,0 +1,146 @@
+"""Imitation of logged driving, as a task for the trainer: its losses and its validation metrics."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torchmetrics import Metric
+
+from planner.models import LOSSES, METRICS
+from planner.models.batch import SceneGraph, mark_counts
+from planner.models.losses import Term
+from planner.models.metrics import ERRORS
+from planner.models.model import Model, Prediction
+from planner.support.errors import InputError, did_you_mean
+from planner.support.validation import Finite, check, require
+from planner.trainer import Step, Task
+
+Losses = Mapping[str, float | Term | tuple[Term, float]]  # as the user gives them
+
+# The model and the baseline are also compared on the samples whose target has every pose.
+_BASELINE = "constant_velocity_ade"
+_ON_WHOLE_TARGETS = {"whole_ade": "ade", f"whole_{_BASELINE}": _BASELINE}
+
+
+class PlanningTask(Task):
+    """`losses` maps a name to a weight and a term; `metrics` are the user's own, with the same signature."""
+
+    def __init__(
+        self,
+        model: Model,
+        losses: Mapping[str, tuple[float, Term]],
+        metrics: Mapping[str, Term] | None = None,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.model: Model = model
+        self.losses, self.metadata = dict(losses), dict(metadata or {})
+        self.closed_loop: Callable[[Model], Mapping[str, Any]] | None = (
+            None  # scores the model at each validation
+        )
+        built_in = ERRORS | {name: METRICS[name] for name in model.features.further_metrics}
+        self._on_whole_targets = _ON_WHOLE_TARGETS if _BASELINE in built_in else {}
+        if taken := {*built_in, *self._on_whole_targets, "loss"}.intersection(metrics or {}):
+            raise InputError(f"metrics: there is a built-in {min(taken)} already. Give yours another name.")
+        self._metric_terms = built_in | dict(metrics or {})
+        self.metrics = {name: MaskedMean() for name in (*built_in, *self._on_whole_targets, *(metrics or {}))}
+        self._compiled: Callable[[SceneGraph], Any] | None = None
+
+    def compile(self) -> None:
+        """The model itself stays as it is, so driving with it compiles nothing."""
+        self._compiled = torch.compile(self._predict_and_lose)
+
+    def training_step(self, batch: SceneGraph) -> Step:
+        return self._step(batch)[1]
+
+    def validation_step(self, batch: SceneGraph) -> Step:
+        prediction, step = self._step(batch)
+        batch.pose_step_s = self.model.features.pose_step_s
+        with torch.autocast(batch.target.device.type, enabled=False):
+            values = {
+                name: _for_each_sample(term(prediction, batch), batch, f"metrics: {name}")
+                for name, term in self._metric_terms.items()
+            }
+        # A sample at the very end of its log has no target, so it has no error either.
+        has_target, is_whole = batch.target_valid.any(dim=1), batch.target_valid.all(dim=1)
+        inputs = {name: (value, has_target) for name, value in values.items()}
+        inputs |= {name: (values[same], is_whole) for name, same in self._on_whole_targets.items()}
+        return replace(step, metric_inputs=inputs)
+
+    def evaluate(self) -> Mapping[str, Any]:
+        return self.closed_loop(self.model) if self.closed_loop else {}
+
+    def _step(self, batch: SceneGraph) -> tuple[Prediction, Step]:
+        run = self._compiled if self._compiled and mark_counts(batch) else self._predict_and_lose
+        prediction, loss, terms = run(batch)
+        names = batch.names if "names" in batch else ()
+        return prediction, Step(loss, batch.num_graphs, {"terms": terms}, names)
+
+    def _predict_and_lose(self, batch: SceneGraph) -> tuple[Prediction, Tensor, dict[str, Tensor]]:
+        """Only the loss carries a gradient."""
+        prediction = Prediction.of(self.model(batch))
+        shape = prediction.trajectories.shape
+        if (shape[0], *shape[2:]) != batch.target.shape:
+            wanted = list(batch.target.shape)
+            raise InputError(
+                f"model={type(self.model).__name__}: a trajectory tensor must have the shape {wanted}."
+            )
+        scale = batch.loss_weight if "loss_weight" in batch else 1.0
+        terms = {
+            name: (_for_each_sample(term(prediction, batch), batch, f"loss.{name}") * scale).mean()
+            for name, (_, term) in self.losses.items()
+        }
+        loss = torch.stack([weight * terms[name] for name, (weight, _) in self.losses.items()]).sum()
+        detached: Any = [None if part is None else part.detach() for part in prediction]
+        return Prediction(*detached), loss, {name: value.detach() for name, value in terms.items()}
+
+
+def _for_each_sample(value: Any, batch: SceneGraph, owner: str) -> Tensor:
+    """Any other shape would broadcast against the samples' weights, and so lose them."""
+    samples = batch.target.size(0)
+    if not isinstance(value, Tensor) or not any(
+        value.shape == shape for shape in ((), (samples,), (samples, 1))
+    ):
+        given = list(value.shape) if isinstance(value, Tensor) else type(value).__name__
+        raise InputError(
+            f"{owner} must return a tensor with a value for each sample, [{samples}], not {given}."
+        )
+    return value.flatten().expand(samples)
+
+
+def loss_terms(kind: type[Model], losses: Losses) -> dict[str, tuple[float, Term]]:
+    """By name, each term's weight and function: the model's own, changed and added to by `losses`."""
+    terms: dict[str, tuple[float, Term]] = {}
+    for name, given in [*kind.loss_weights.items(), *losses.items()]:
+        if isinstance(given, tuple) or callable(given):
+            term, weight = given if isinstance(given, tuple) else (given, 1.0)
+        elif name in terms or name in LOSSES:
+            term, weight = terms[name][1] if name in terms else LOSSES[name], given
+        else:
+            known = dict.fromkeys([*LOSSES, *terms])
+            raise InputError(f"loss.{name}: the terms are {', '.join(known)}.{did_you_mean(name, known)}")
+        check(Finite, f"loss.{name}", float(weight))
+        terms[name] = float(weight), term
+    terms = {name: (weight, term) for name, (weight, term) in terms.items() if weight}
+    require(bool(terms), "loss", dict(losses), "leaves no term to train on")
+    return terms
+
+
+class MaskedMean(Metric):
+    """torchmetrics' own mean either drops NaN or, told not to, ignores the weights."""
+
+    total: Tensor
+    count: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.add_state("total", torch.zeros((), dtype=torch.float64), "sum")
+        self.add_state("count", torch.zeros((), dtype=torch.int64), "sum")
+
+    def update(self, values: Tensor, counted: Tensor) -> None:
+        self.total += torch.where(counted, values.double(), 0).sum()
+        self.count += counted.sum()
+
+    def compute(self) -> Tensor:
+        return self.total / self.count

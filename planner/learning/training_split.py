@@ -1,0 +1,84 @@
+"""Which of a cache's samples train, and which validate."""
+
+import logging
+from collections.abc import Collection
+from typing import NamedTuple
+
+import numpy as np
+
+from planner.cache.reader import Contents
+from planner.datasets.selection.splits import draw
+from planner.learning.samples import SampleRequest, Selected
+from planner.support.errors import InputError, some_of
+
+_TRAIN_SHARE_OF_ONE_LOG = 0.8
+_METHODS = {"splitter": "a splitter file", "layout": "the dataset's own layout", "draw": "a draw"}
+
+log = logging.getLogger(__name__)
+
+
+class TrainingSplit(NamedTuple):
+    train: np.ndarray  # rows of the cache; neither is empty
+    val: np.ndarray
+    is_drawn: bool  # so the training logs may hold those of a benchmark
+
+
+def split_rows(selected: Selected, request: SampleRequest, learnt: Collection[str]) -> TrainingSplit:
+    """`learnt` are the logs that the model has been trained on before."""
+    (cache, rows, sides, _), split, wanted = selected, request.split, request.scenario_filter
+    contents, named = (
+        cache.contents,
+        [name.removesuffix(".db") for name in (wanted and wanted.log_names) or ()],
+    )
+    logs = contents.logs_among(rows)
+    train, val = ({name for name in logs if sides[name].name == side} for side in ("train", "val"))
+    methods = {_METHODS[sides[name].by] for name in logs}
+    if split.name in ("val", "test") or (not train and set(logs) <= set(named) and not split.splitter):
+        train, val = set(logs), set()  # held out, but asked for by name
+    if not train:
+        raise InputError(
+            f"Every selected log is held out by {' and '.join(sorted(methods))} ({some_of(logs, 3)}). Select "
+            "others too. To train on these all the same, name their side, as in data.split=val."
+        )
+    if seen := val & set(learnt):
+        log.info(
+            "%d validation logs are left out, as the model of start_from was trained on them.", len(seen)
+        )
+    if not (val := val - set(learnt)):
+        if split.splitter and split.name not in ("val", "test") and not seen:
+            raise InputError(
+                f"{split.splitter}: lists none of the selected logs ({some_of(logs, 3)}) under `val`."
+            )
+        if not (unseen := train - set(learnt)):
+            raise InputError("start_from: its model was trained on every selected log, so none can validate.")
+        val = draw(unseen, split.seed or 0, spare=int(unseen == train))
+        train -= val
+        methods.add("a draw among the training logs" if val else "time, as there is only one log")
+
+    train_rows, val_rows = (rows[contents.in_logs(side)[rows]] for side in (train, val))
+    if not val:
+        train_rows, val_rows = split_by_time(
+            contents, train_rows, cache.features.lookback_s + cache.features.future_s
+        )
+    unused = len(rows) - len(train_rows) - len(val_rows)
+    log.info(
+        f"Training on {len(train_rows):,} samples and validating on {len(val_rows):,}, split by %s"
+        + (f"; {unused:,} are held out or kept between the two." if unused else "."),
+        " and ".join(sorted(methods)),
+    )
+    return TrainingSplit(train_rows, val_rows, any(sides[name].by == "draw" for name in train))
+
+
+def split_by_time(contents: Contents, rows: np.ndarray, gap_s: float | None) -> tuple[np.ndarray, np.ndarray]:
+    """The last fifth validates. With the gap, no frame is part of a sample on both sides."""
+    time_us = contents.samples.time_us
+    in_time = rows[np.argsort(time_us[rows], kind="stable")]
+    train, val = np.split(in_time, [min(max(int(len(rows) * _TRAIN_SHARE_OF_ONE_LOG), 1), len(rows) - 1)])
+    if gap_s is not None:
+        train = train[time_us[train] < time_us[val[0]] - gap_s * 1e6]
+    if not len(train):
+        raise InputError(
+            f"The {len(rows):,} selected samples are of one log, and too close in time to train on some and "
+            f"validate on others {gap_s:g} s later. Select more."
+        )
+    return np.sort(train), np.sort(val)

@@ -1,1 +1,0 @@
-"""The commands as library functions: cache, train and simulate."""

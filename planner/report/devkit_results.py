@@ -1,0 +1,36 @@
+"""Results of nuplan-devkit, as the report shows them beside our runs."""
+
+from planner.devkit.read_results import DevkitResult
+from planner.report.run_scores import Note, Row, RunScores
+from planner.report.wording import METRICS
+from planner.scoring.score import metric_weights
+from planner.support.errors import InputError
+
+
+def devkit_scores(result: DevkitResult) -> RunScores:
+    if result.scores.num_rows == 0:
+        raise InputError(f"{result.path}: has final scores only, and a report needs each scenario's.")
+    rows = [row | {"reason": _lost_on(row)} for row in result.scores.to_pylist()]
+    for row in rows:
+        if row["score"] is None and not row["error"]:
+            row["error"] = "it ran, but has too few metrics for a score"
+    notes = [Note("Scored by nuplan-devkit, so there are no rollouts to play")]
+    if result.lacking:
+        means = [
+            f"{METRICS[name].name}: {mean:.3f}" for name, mean in result.metrics.items() if mean is not None
+        ]
+        notes += [
+            Note(
+                "Not aggregated. Scenarios that ran have no score, for want of",
+                result.lacking,
+                is_warning=True,
+            ),
+            Note("Means of the metrics that there are", means),
+        ]
+    return RunScores(planner=result.planner, mode=result.mode, path=result.path, rows=rows, notes=notes)
+
+
+def _lost_on(row: Row) -> str:
+    """The devkit does not say when a point was lost, only on what."""
+    lost = [name for name in metric_weights(row["mode"]) if row[name] is not None and row[name] < 1]
+    return "lost points on " + ", ".join(METRICS[name].name.lower() for name in lost) if lost else ""

@@ -1,0 +1,120 @@
+"""What the report needs of a run, whichever program scored it."""
+
+import math
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple, TypeGuard
+
+from planner.runs.run import DRAWN_SPLIT, Key, Run
+from planner.scoring.aggregate import Estimate, by_type, estimate
+from planner.scoring.rollout import Mode
+
+Row = dict[str, Any]  # as in scores.parquet
+
+
+class Note(NamedTuple):
+    """Something to know beside a score, and the names that it concerns."""
+
+    title: str
+    items: Sequence[str] = ()
+    is_warning: bool = False
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class RunScores:
+    """The scores of one planner in one mode. Without a `run` there is nothing to play."""
+
+    planner: str
+    mode: Mode
+    path: Path
+    rows: Sequence[Row]
+    custom_metrics: Sequence[str] = ()
+    notes: Sequence[Note] = ()
+    partial: bool = False
+    seed: int = 0
+    run: Run | None = None
+
+    @classmethod
+    def of(cls, run: Run) -> "RunScores":
+        return cls(
+            planner=run.planner,
+            mode=run.mode,
+            path=run.path,
+            rows=run.scores.to_pylist(),
+            custom_metrics=list(run.summary["custom_metrics"]),
+            notes=list(_notes(run.summary)),
+            partial=run.summary["partial"],
+            seed=run.settings["seed"],
+            run=run,
+        )
+
+    @cached_property
+    def scored(self) -> dict[Key, Row]:
+        return {key_of(row): row for row in self.rows if is_number(row["score"])}
+
+    @cached_property
+    def failed(self) -> list[Row]:
+        return [row for row in self.rows if not is_number(row["score"])]
+
+    @cached_property
+    def scores(self) -> list[float]:
+        return [row["score"] for row in self.scored.values()]
+
+    @cached_property
+    def score(self) -> Estimate | None:
+        return estimate(self.scores, self.seed, self.groups(self.scored)) if self.scores else None
+
+    @cached_property
+    def by_type(self) -> dict[str, Estimate]:
+        return by_type(
+            (row["scenario_type"] for row in self.scored.values()),
+            self.scores,
+            self.seed,
+            self.groups(self.scored),
+        )
+
+    def groups(self, keys: Iterable[Key]) -> list[Hashable]:
+        """What is resampled together. Results without rollouts do not tell what overlaps, so there a log is."""
+        return [self.run.overlaps[key] if self.run else key[0] for key in keys]
+
+
+def is_number(value: float | None) -> TypeGuard[float]:
+    return value is not None and math.isfinite(value)
+
+
+def key_of(row: Row) -> Key:
+    return row["log_name"], row["scenario"]
+
+
+def warnings_in(summary: dict[str, Any]) -> Iterator[Note]:
+    """What makes a score partial or too kind."""
+    for title, items in (
+        ("Unreadable logs", summary["failed_logs"].values()),
+        ("Tokens asked for and not found", summary["missing_tokens"]),
+        ("Logs asked for and not found", summary["missing_logs"]),
+        ("Logs that the planner was trained on", summary["training_logs"]),
+    ):
+        if items:
+            yield Note(title, list(items), is_warning=True)
+    if summary.get("drawn_split"):
+        yield Note(DRAWN_SPLIT)
+
+
+def _notes(summary: dict[str, Any]) -> Iterator[Note]:
+    yield from warnings_in(summary)
+    tallies = summary["notes"].items()
+    logs, maps = summary["log_repairs"].items(), summary["map_repairs"].items()
+    for title, items in (
+        (
+            "Notes on scenarios",
+            [f"In {n['scenarios']:,}: {note} ({n['count']:,} in all)" for note, n in tallies],
+        ),
+        ("Repairs to logs", [f"{log}: {what} ({n:,})" for log, made in logs for what, n in made.items()]),
+        ("Repairs to maps", [f"{name}: {what}" for name, made in maps for what in made]),
+    ):
+        if items:
+            yield Note(title, items)
+    if summary["skipped"]:
+        yield Note(f"Skipped {summary['skipped']:,} frames that lack the history or future to be a scenario")

@@ -1,0 +1,1 @@
+"""The stored results of one planner in one mode: writing, reading and rescoring them."""

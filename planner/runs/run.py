@@ -1,0 +1,237 @@
+"""Reading a run: the folder that one planner in one mode leaves behind."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from planner.planners import PLANNERS
+from planner.runs.records import RecordFile, overlap_groups
+from planner.runs.summary import read_summary
+from planner.scene.lane_map import LaneMap
+from planner.scoring.aggregate import Estimate, paired_difference
+from planner.scoring.result import ScenarioScore
+from planner.scoring.rollout import MODES, Mode, Rollout
+from planner.support.errors import InputError, some_of
+from planner.support.files import check_version, read_json
+from planner.support.hashing import short_hash
+from planner.support.tables import open_parquet
+from planner.support.text import read_yaml
+
+FORMAT_VERSION = 1
+MANIFEST, SUMMARY, SCORES, FAILURES = "run.json", "summary.json", "scores.parquet", "failures.json"
+ROLLOUTS, MAPS = "rollouts", "maps"
+HISTORY = "metrics.jsonl"  # marks a folder as a training's, even before that has a summary
+
+# The text columns of scores.parquet, which come before and after its numbers.
+NAME_COLUMNS = ("scenario", "log_name", "scenario_type", "planner", "mode")
+REMARK_COLUMNS = ("reason", "notes", "error", "file")
+SCORING_CODE = "scoring code"  # among the settings of a run
+DRAWN_SPLIT = "A draw chose the model's training logs, so those of a benchmark may be among them"
+
+
+Key = tuple[str, str]  # a scenario's log and token
+
+
+class ScenarioFailure(NamedTuple):
+    scenario: str
+    log_name: str
+    scenario_type: str
+    reason: str
+
+
+def map_path(folder: Path, map_name: str) -> Path:
+    """Named by a hash, so that no map's name can lead out of the folder."""
+    return folder / MAPS / f"{short_hash(map_name)}.npz"
+
+
+def rollout_path(folder: Path, file: str) -> Path:
+    return folder / ROLLOUTS / Path(file).name
+
+
+class Run:
+    """The results of one planner in one mode. It needs nothing outside its folder."""
+
+    def __init__(self, path: Path, manifest: dict[str, Any]) -> None:
+        self.path, self._manifest = path, manifest
+        self.planner: str = manifest["planner"]
+        self.mode: Mode = manifest["mode"]
+        self.settings: dict[str, Any] = manifest["settings"]
+        self._file: RecordFile | None = None
+        self._map: LaneMap | None = None
+
+    @classmethod
+    def open(cls, path: str | Path) -> "Run":
+        """An unfinished run opens too, but has no results to read until it is continued."""
+        path = Path(path).expanduser()
+        if not (path / MANIFEST).is_file():
+            if inner := _inner_runs(path):
+                raise InputError(f"{path}: holds several runs; name one of {some_of(inner)}.")
+            cause = f"it has no {MANIFEST}" if path.is_dir() else "there is no such folder"
+            raise InputError(f"{path}: not a run of `planner simulate`; {cause}.")
+        manifest = read_json(path / MANIFEST)
+        if not isinstance(manifest, dict) or manifest.get("format") != "planner run":
+            raise InputError(f"{path / MANIFEST}: not written by `planner simulate`.")
+        check_version(path / MANIFEST, manifest.get("version"), FORMAT_VERSION)
+        planner, mode, settings = (manifest.get(key) for key in ("planner", "mode", "settings"))
+        seed = settings.get("seed") if isinstance(settings, dict) else None
+        if not (isinstance(planner, str) and mode in MODES and isinstance(seed, int) and seed >= 0):
+            raise InputError(f"{path / MANIFEST}: damaged; it lacks its planner, mode or settings.")
+        return cls(path, manifest)
+
+    @classmethod
+    def open_all(cls, path: str | Path) -> list["Run"]:
+        """The run in a folder, or the runs of several planners and modes below it."""
+        path = Path(path).expanduser()
+        return [
+            cls.open(folder) for folder in (not (path / MANIFEST).exists() and _inner_runs(path)) or [path]
+        ]
+
+    def __repr__(self) -> str:
+        return f"<Run of {self.planner}, {self.mode}: {self.headline if self.finished else 'unfinished'}>"
+
+    @property
+    def finished(self) -> bool:
+        return (self.path / SUMMARY).exists()
+
+    @property
+    def checkpoint(self) -> Path | None:
+        """The planner's checkpoint, as it was named when the run was made."""
+        named = self._manifest.get("checkpoint")
+        if "checkpoint" not in self._manifest:  # the first release kept it in the command's options alone
+            for folder in (self.path.absolute().parent.parent, self.path):
+                with suppress(InputError, KeyError, TypeError):
+                    named = read_yaml(folder / "config.yaml")["planner"][self.planner]["checkpoint"]
+        return Path(named).expanduser() if isinstance(named, str) else None
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        """summary.json; docs/scores.md lists its keys."""
+        return read_summary(self._result_file(SUMMARY), self.mode)
+
+    @property
+    def score(self) -> float | None:
+        """The official score, 0 to 1, which leaves failures out; None if every scenario failed."""
+        return self.summary["score"]
+
+    @property
+    def has_failures(self) -> bool:
+        """Whether a scenario failed or a log could not be read."""
+        return bool(self.summary["failed"] or self.summary["failed_logs"])
+
+    @property
+    def headline(self) -> str:
+        """The score in a line, with all that must be said beside it."""
+        summary = self.summary
+        covers = f"covers {summary['scored']:,} of {summary['scenarios']:,} scenarios"
+        if self.score is None:
+            parts = [f"no score: it {covers}"]
+        else:
+            low, high = summary["score_interval"]
+            parts = [f"score {self.score:.4f} (95% interval {low:.4f} to {high:.4f})", covers]
+        if summary["failed"] and self.score is not None:
+            parts.append(f"{summary['score_failures_as_zero']:.4f} with failures as zeros")
+        return ", ".join(parts) + ("; partial, as some of what was asked for is missing" * summary["partial"])
+
+    @cached_property
+    def scores(self) -> pa.Table:
+        """scores.parquet: a row a scenario. A failed one has an `error` and no numbers."""
+        path = self._result_file(SCORES)
+        try:
+            with open_parquet(path, verify=True) as parquet:
+                table = parquet.read(use_threads=False)
+        except (OSError, pa.ArrowException) as error:
+            raise InputError(
+                f"{path}: missing or damaged ({error}). Simulating into {self.path} rebuilds it."
+            ) from error
+        if lacking := {*NAME_COLUMNS, "score", *REMARK_COLUMNS} - set(table.column_names):
+            raise InputError(f"{path}: not a run's scores; it lacks {some_of(sorted(lacking))}.")
+        return table
+
+    @property
+    def failures(self) -> list[ScenarioFailure]:
+        rows = self.scores.select([*ScenarioFailure._fields[:-1], "error"]).to_pylist()
+        return [ScenarioFailure(*row.values()) for row in rows if row["error"] is not None]
+
+    def rollout(self, scenario: str) -> Rollout:
+        """What happened in the scenario with this token."""
+        return self._rollout(*self._find(scenario))
+
+    def result(self, scenario: str) -> ScenarioScore:
+        """Its metrics, with their statistics, series and violations."""
+        file, index = self._find(scenario)
+        return file.result(index)
+
+    def __iter__(self) -> Iterator[tuple[Rollout, ScenarioScore]]:
+        """Every scored scenario, one in memory at a time, in the order that is quickest to read."""
+        for row in sorted((row for row in self._rows if row["file"]), key=lambda row: row["file"]):
+            file, index = self._locate(row)
+            yield self._rollout(file, index), file.result(index)
+
+    def compare(self, baseline: "Run", seed: int = 0) -> Estimate:
+        """This run's score less the baseline's, over the scenarios that both scored."""
+        first, second = (
+            {(row["log_name"], row["scenario"]): row["score"] for row in run._rows if row["file"]}
+            for run in (baseline, self)
+        )
+        return paired_difference(first, second, seed, self.overlaps)
+
+    @cached_property
+    def overlaps(self) -> dict[Key, int]:
+        """Scenarios that overlap share a number, and are resampled together."""
+        return overlap_groups(
+            rollout_path(self.path, name) for name in {row["file"] for row in self._rows} - {None}
+        )
+
+    def lane_map(self, map_name: str) -> LaneMap:
+        """The piece of a map around this run's scenarios."""
+        if self._map is None or self._map.name != map_name:
+            self._map = LaneMap.load(map_path(self.path, map_name), verify=True)
+        return self._map
+
+    def _result_file(self, name: str) -> Path:
+        if not self.finished:
+            raise InputError(
+                f"{self.path}: this run is unfinished. Run the same command again to continue it."
+            )
+        return self.path / name
+
+    @cached_property
+    def _rows(self) -> list[dict[str, Any]]:
+        return self.scores.select(["scenario", "log_name", "score", "error", "file"]).to_pylist()
+
+    @cached_property
+    def _row_of(self) -> dict[str, dict[str, Any]]:
+        return {row["scenario"]: row for row in reversed(self._rows)}
+
+    def _find(self, scenario: str) -> tuple[RecordFile, int]:
+        row = self._row_of.get(scenario)
+        if row is None:
+            raise InputError(f"{self.path}: has no scenario {scenario}.")
+        if not row["file"]:
+            raise InputError(f"{self.path}: scenario {scenario} failed, so it has no rollout: {row['error']}")
+        return self._locate(row)
+
+    def _locate(self, row: dict[str, Any]) -> tuple[RecordFile, int]:
+        path = rollout_path(self.path, row["file"])
+        if self._file is None or self._file.path != path:
+            self._file = RecordFile(path)
+        for index, record in enumerate(self._file.records):
+            if (record["log_name"], record["scenario"]) == (row["log_name"], row["scenario"]):
+                return self._file, index
+        raise InputError(f"{path}: lacks scenario {row['scenario']}, which {SCORES} says that it holds.")
+
+    def _rollout(self, file: RecordFile, index: int) -> Rollout:
+        return file.rollout(index, self.lane_map(file.records[index]["map_name"]))
+
+
+def baselines_first(folder: Path) -> list[tuple[bool, str]]:
+    """A sort key: alphabetical, with built-in planners first, as a user's own is compared against those."""
+    return [(part not in PLANNERS, part.casefold()) for part in folder.parts]
+
+
+def _inner_runs(path: Path) -> list[Path]:
+    return sorted((manifest.parent for manifest in path.glob(f"*/*/{MANIFEST}")), key=baselines_first)

@@ -1,0 +1,280 @@
+"""Writing a run. Rollouts are added file by file, and the summary, written last, marks it finished."""
+
+import logging
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from planner.runs.records import Record, RecordFile, Scored, overlap_groups, save_records
+from planner.runs.run import (
+    FAILURES,
+    FORMAT_VERSION,
+    HISTORY,
+    MANIFEST,
+    MAPS,
+    NAME_COLUMNS,
+    REMARK_COLUMNS,
+    ROLLOUTS,
+    SCORES,
+    SUMMARY,
+    Key,
+    Run,
+    ScenarioFailure,
+    map_path,
+)
+from planner.scene.crop import crop
+from planner.scene.lane_map import LaneMap
+from planner.scene.ragged import offsets_of
+from planner.scoring.aggregate import by_type, estimate
+from planner.scoring.rollout import Mode
+from planner.scoring.score import metric_weights
+from planner.support.arrays import Damaged
+from planner.support.errors import InputError
+from planner.support.files import PARTIAL_SUFFIX, atomic_write, read_json, rename, write_json
+from planner.support.hashing import short_hash
+
+_RESULTS = (SUMMARY, SCORES, FAILURES, ROLLOUTS, HISTORY)
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """What a run's scenarios leave out, and what else a reader of its score should know."""
+
+    skipped: int
+    missing_tokens: Sequence[str]
+    missing_logs: Sequence[str]
+    failed_logs: Mapping[str, str]
+    training_logs: Sequence[str]  # those that the planner both trained on and is scored on
+    drawn_split: bool = False  # whether a draw chose the planner's training logs
+
+
+@dataclass(frozen=True)
+class RunWriter:
+    path: Path
+    planner: str
+    mode: Mode
+    settings: dict[str, Any]  # all that the results depend on
+    checkpoint: Path | None = None  # where the planner's was; it may move without changing the results
+
+    def check(self, may_continue: bool) -> None:
+        """Refuses a folder that holds anything but this very run, or an attempt that scored nothing."""
+        if (self.path / MANIFEST).exists():
+            found = Run.open(self.path)
+            there = {"planner": found.planner, "mode": found.mode} | found.settings
+            here = {"planner": self.planner, "mode": self.mode} | self.settings
+            if not self.files() and not (found.finished and found.summary["scored"]):
+                return
+            if differing := [key for key in here if here[key] != there.get(key)]:
+                raise InputError(
+                    f"output_dir={self.path}: holds a run that differs in its {'; '.join(differing)}. "
+                    "Choose another output_dir, or delete that run."
+                )
+            if not may_continue:
+                raise InputError(
+                    f"output_dir={self.path}: holds scores of {self.planner}, whose code may read files that have "
+                    "changed since. Choose another output_dir, or if none has, continue with resume=true."
+                )
+        elif taken := [name for name in _RESULTS if (self.path / name).exists()]:
+            raise InputError(
+                f"output_dir={self.path}: holds other results ({', '.join(taken)}). Choose another folder."
+            )
+
+    def write_manifest(self) -> None:
+        manifest = {"format": "planner run", "version": FORMAT_VERSION, "planner": self.planner}
+        manifest |= {"mode": self.mode, "settings": self.settings}
+        write_json(self.path / MANIFEST, manifest | {"checkpoint": self.checkpoint and str(self.checkpoint)})
+
+    def start(self) -> set[Key]:
+        """Begins or continues the run, and returns the scenarios that are done."""
+        if not self.files():
+            (self.path / SUMMARY).unlink(missing_ok=True)  # of an attempt that scored nothing
+        self.write_manifest()
+        for folder in (ROLLOUTS, MAPS):
+            for leftover in (self.path / folder).glob(f".*{PARTIAL_SUFFIX}"):
+                leftover.unlink(missing_ok=True)
+        for path in self.files():
+            try:
+                RecordFile(path)
+            except Damaged as error:
+                log.warning("%s It is set aside, and its scenarios run again.", error)
+                rename(path, path.with_suffix(".damaged"))
+        return self.done()
+
+    def add(self, scored: Sequence[Scored]) -> None:
+        name = short_hash([(entry.rollout.log_name, entry.rollout.scenario) for entry in scored])
+        save_records(self.path / ROLLOUTS / f"{name}.npz", scored)
+
+    def files(self) -> list[Path]:
+        return sorted((self.path / ROLLOUTS).glob("*.npz"))
+
+    def done(self) -> set[Key]:
+        return {(record["log_name"], record["scenario"]) for _, record in self._records()}
+
+    def _records(self) -> Iterator[tuple[str, Record]]:
+        seen = set()  # a worker that outlives a killed command can repeat a scenario
+        for path in self.files():
+            for record in RecordFile(path, verify=False).records:
+                if (key := (record["log_name"], record["scenario"])) not in seen:
+                    seen.add(key)
+                    yield path.name, record
+
+    def finish(
+        self,
+        failures: Sequence[ScenarioFailure],
+        coverage: Coverage,
+        source_map: Callable[[str], LaneMap] | None,
+    ) -> Run:
+        """Writes the tables. `source_map` gives a whole map by name; without it the saved pieces stay."""
+        tally = _Tally()
+        for name, record in self._records():
+            tally.add(record, name)
+        (self.path / SUMMARY).unlink(missing_ok=True)
+        map_repairs: dict[str, tuple[str, ...]] = {}
+        for name, regions in sorted(tally.regions.items()):
+            piece = (
+                crop(source_map(name), np.array(regions))
+                if source_map
+                else LaneMap.load(map_path(self.path, name))
+            )
+            if source_map:
+                piece.save(map_path(self.path, name))
+            map_repairs |= {name: piece.repairs} if piece.repairs else {}
+        scored = {(row["log_name"], row["scenario"]) for row in tally.rows}
+        failures = sorted(
+            failure for failure in failures if (failure.log_name, failure.scenario) not in scored
+        )
+        self._write_scores(tally, failures)
+        write_json(self.path / FAILURES, [failure._asdict() for failure in failures])
+        partial = bool(coverage.missing_tokens or coverage.missing_logs or coverage.failed_logs)
+        summary = (
+            self._totals(tally, len(failures)) | {"partial": partial} | asdict(coverage) | tally.remarks()
+        )
+        write_json(self.path / SUMMARY, summary | {"map_repairs": map_repairs})
+        return Run.open(self.path)
+
+    def _write_scores(self, tally: "_Tally", failures: Sequence[ScenarioFailure]) -> None:
+        names = {"planner": self.planner, "mode": self.mode}
+        failed = [
+            failure._asdict() | names | {"reason": None, "error": failure.reason} for failure in failures
+        ]
+        rows = sorted(tally.rows + failed, key=lambda row: (row["log_name"], row["scenario"]))
+        numbers = ["score", *metric_weights(self.mode), *sorted(tally.custom_columns)]
+        columns = {
+            name: _column([row.get(name) for row in rows], is_number=name in numbers)
+            for name in (*NAME_COLUMNS, *numbers, *REMARK_COLUMNS)
+        }
+        with atomic_write(self.path / SCORES) as file:
+            pq.write_table(pa.table(columns), file, write_page_checksum=True)
+
+    def _totals(self, tally: "_Tally", failed: int) -> dict[str, Any]:
+        rows, seed = tally.rows, self.settings["seed"]
+        scores = [row["score"] for row in rows]
+        group_of = overlap_groups(self.files())
+        groups = [group_of[row["log_name"], row["scenario"]] for row in rows]
+        overall = estimate(scores, seed, groups) if rows else None
+        types = by_type((row["scenario_type"] for row in rows), scores, seed, groups)
+        return {
+            "planner": self.planner,
+            "mode": self.mode,
+            "scenarios": len(rows) + failed,
+            "scored": len(rows),
+            "failed": failed,
+            "score": overall and overall.mean,
+            "score_interval": overall and [overall.low, overall.high],
+            "score_failures_as_zero": math.fsum(scores) / (len(rows) + failed),
+            "metrics": {name: _mean(rows, name) for name in metric_weights(self.mode)},
+            "custom_metrics": {name: _mean(rows, name) for name in sorted(tally.custom_columns)},
+            "scenario_types": {
+                name: {"scored": count, "score": mean, "score_interval": [low, high]}
+                for name, (mean, low, high, count) in types.items()
+            },
+        }
+
+
+def _column(values: list[Any], is_number: bool) -> pa.Array:
+    """Built from buffers, since `pa.array` imports pandas, which takes longer than a short run."""
+    buffers: list[Any] = [np.packbits([value is not None for value in values], bitorder="little")]
+    if is_number:
+        buffers.append(np.array(values, np.float64))
+    else:
+        texts = [(value or "").encode(errors="replace") for value in values]
+        buffers += [offsets_of([len(text) for text in texts]).astype(np.int32), b"".join(texts)]
+    kind = pa.float64() if is_number else pa.string()
+    return pa.Array.from_buffers(kind, len(values), [pa.py_buffer(buffer) for buffer in buffers])
+
+
+def _mean(rows: list[dict[str, Any]], column: str) -> float | None:
+    values = [row[column] for row in rows if math.isfinite(row.get(column, math.nan))]
+    return math.fsum(values) / len(values) if values else None
+
+
+class _Tally:
+    """The little of each record that the tables need."""
+
+    def __init__(self) -> None:
+        self.rows: list[dict[str, Any]] = []
+        self.custom_columns: set[str] = set()
+        self.regions: dict[str, list[list[float]]] = defaultdict(list)
+        self.notes: dict[str, Counter[str]] = defaultdict(Counter)
+        self.log_repairs: dict[str, Counter[str]] = defaultdict(Counter)
+
+    def add(self, record: Record, file: str) -> None:
+        notes = record["notes"] | {
+            f"metric {name} failed: {why}": 1 for name, why in record["custom_errors"].items()
+        }
+        scores = {
+            name: metric["score"] for name, metric in record["metrics"].items() if metric["score"] is not None
+        }
+        row = {name: record[name] for name in (*NAME_COLUMNS, "score", "reason")} | scores | record["custom"]
+        listed = "; ".join(note if count == 1 else f"{note} ({count})" for note, count in notes.items())
+        self.rows.append(row | {"notes": listed, "file": file})
+        self.custom_columns.update(record["custom"])
+        self.regions[record["map_name"]].append(record["map_region"])
+        for note, count in notes.items():
+            self.notes[note].update(scenarios=1, count=count)
+        if record["log_repairs"]:
+            self.log_repairs[record["log_name"]] |= Counter(record["log_repairs"])
+
+    def remarks(self) -> dict[str, Any]:
+        return {
+            "notes": dict(sorted(self.notes.items())),
+            "log_repairs": dict(sorted(self.log_repairs.items())),
+        }
+
+
+def check_parent(folder: Path) -> None:
+    """Refuses to list several runs in a folder whose summary belongs to something else."""
+    summary = read_json(folder / SUMMARY) if (folder / SUMMARY).exists() else {"runs": []}
+    taken = any((folder / name).exists() for name in (MANIFEST, HISTORY))
+    if taken or not (isinstance(summary, dict) and "runs" in summary):
+        raise InputError(f"output_dir={folder}: holds other results. Choose another output_dir.")
+
+
+def list_runs(folder: Path) -> None:
+    """Writes the summary of a folder that holds several runs."""
+    keys = (
+        "planner",
+        "mode",
+        "scenarios",
+        "scored",
+        "failed",
+        "skipped",
+        "score",
+        "score_failures_as_zero",
+        "partial",
+    )
+    runs = [
+        {"path": run.path.relative_to(folder).as_posix()} | {key: run.summary[key] for key in keys}
+        for run in Run.open_all(folder)
+        if run.finished
+    ]
+    write_json(folder / SUMMARY, {"runs": runs})

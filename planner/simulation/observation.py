@@ -1,0 +1,81 @@
+"""What a planner is shown."""
+
+from collections.abc import Hashable
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from planner.scene.lane_map import LaneMap
+from planner.scene.ragged import Ragged
+from planner.scene.scene import STATE_COLUMNS, Lights, Objects, Routes, Scene, Vehicle
+from planner.simulation.state import EpisodeState, frames_of
+
+
+class Observation:
+    """One scenario at one step. Nothing in it tells the future, and its arrays are the planner's to keep."""
+
+    def __init__(self, state: EpisodeState) -> None:
+        self._state, self._frame = state, state.episode.start + state.step
+        self.step = state.step  # 0 at the first call
+        self.time_us = state.time_us[self._frame]
+
+    @property
+    def key(self) -> Hashable:
+        """The same throughout one run of a scenario. State kept in a WeakKeyDictionary ends with the run."""
+        return self._state.key
+
+    @property
+    def ego(self) -> np.ndarray:
+        """Rear-axle x, y, heading, vx, vy, ax, ay; steering angle and rate; yaw rate and acceleration."""
+        return self._state.ego[self._frame].copy()
+
+    @property
+    def vehicle(self) -> Vehicle:
+        return self._state.episode.scene.vehicle
+
+    @property
+    def lane_map(self) -> LaneMap:
+        return self._state.episode.lane_map
+
+    @property
+    def route(self) -> np.ndarray:
+        """Block ids as logged: there may be none, gaps, or ids that the map lacks."""
+        return self._state.episode.scene.route(0).copy()
+
+    @property
+    def goal(self) -> np.ndarray:
+        """x, y and heading; NaN without a goal."""
+        return self._state.episode.scene.goal(0).copy()
+
+    @property
+    def red_lanes(self) -> np.ndarray:
+        """The lanes of the map whose light is red now."""
+        return self._state.episode.red_lanes.row(self._frame).copy()
+
+    @cached_property
+    def objects(self) -> Objects:
+        """The other road users and obstacles now, a row each."""
+        return Objects(*frames_of(self._state.objects, self._frame, self._frame + 1))
+
+    @cached_property
+    def history(self) -> Scene:
+        """The recent past at the simulation's step. Its last frame is the present."""
+        episode = self._state.episode
+        start, stop = max(self._frame + 1 - episode.history_frames, 0), self._frame + 1
+        route = self.route
+        return replace(
+            episode.scene,
+            time_us=episode.scene.time_us[start:stop].copy(),
+            ego=self._state.ego[start:stop, :STATE_COLUMNS].copy(),
+            objects=Objects(*frames_of(self._state.objects, start, stop)),
+            track_ids=episode.scene.track_ids[: episode.tracks_seen[self._frame]].copy(),
+            lights=Lights(*frames_of(episode.scene.lights, start, stop)),
+            routes=Routes(
+                np.zeros(stop - start, np.int64), Ragged(np.array([0, len(route)]), route), self.goal[None]
+            ),
+        )
+
+    def note(self, text: str) -> None:
+        """Counts something in the run's record, such as a repair or a fallback."""
+        self._state.notes[text] += 1
