@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: setup demo test lint
+.PHONY: setup demo test test-fast lint
 
 setup: $(VENV)/.installed
 
@@ -16,6 +16,9 @@ demo: setup
 
 test: setup
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup
+
+test-fast: setup
+	$(BIN)/pytest --numprocesses 2 -m "not slow"
 
 lint: setup
 	$(BIN)/ruff check .

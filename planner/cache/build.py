@@ -102,10 +102,8 @@ def select_samples(
 ) -> Selection:
     """In keeping with what is `cached` already: its logs' sides, and whether it has maps."""
     past, future = features.offsets(dataset.step_s)
-    needs, decided = (
-        Needs(-past[0] * dataset.step_s, future[-1] * dataset.step_s),
-        cached.sides() if cached else {},
-    )
+    needs = Needs(-past[0] * dataset.step_s, future[-1] * dataset.step_s)
+    decided = cached.sides() if cached else {}
     selection = select(
         dataset, wanted, needs, split=split, seed=seed, workers=workers, decided=decided, learnt=learnt
     )

@@ -145,10 +145,8 @@ def _dataset(options: Options) -> Facts:
 
 
 def _maps(dataset: Dataset, entries: list[Entry]) -> tuple[dict[str, str], list[str]]:
-    logs, log_on = (
-        Counter(entry.map_name for entry in entries),
-        {entry.map_name: entry.log for entry in entries},
-    )
+    logs = Counter(entry.map_name for entry in entries)
+    log_on = {entry.map_name: entry.log for entry in entries}
     maps, failures = {}, []
     for name, count in logs.most_common(_MAPS_OPENED):
         try:

@@ -84,10 +84,8 @@ def model_from_weights(
         return sum(bool(re.fullmatch(pattern, name)) for name in given)
 
     try:
-        (width, ego_inputs), (outputs, _) = (
-            given["ego_feature_extractor.0.weight"].shape,
-            given["_mlp.4.weight"].shape,
-        )
+        (width, ego_inputs) = given["ego_feature_extractor.0.weight"].shape
+        (outputs, _) = given["_mlp.4.weight"].shape
         hops, blocks = count(rf"{_FUSION}\.pre\d+\.0\.weight"), count(rf"{_FUSION}\.center\.\d+\.weight")
         layers = count(r"actor2actor_attention\.attention_layers\.\d+\.output_linear\.bias")
     except (KeyError, ValueError) as error:

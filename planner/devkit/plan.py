@@ -22,10 +22,8 @@ def devkit_plan(history: Scene, poses: np.ndarray, step_s: float) -> tuple[np.nd
     path, cos, sin = np.vstack([history.ego[:, :2], fine[:, :2]]), np.cos(fine[:, 2]), np.sin(fine[:, 2])
     spacing_s, motion = (fine_s[-1] - past_s[0]) / (len(path) - 1), []
     for derivative in (1, 2):
-        weights, rates = (
-            savgol_weights(len(path), _WINDOW, _ORDER, derivative, spacing_s),
-            np.empty((2, len(path))),
-        )
+        weights = savgol_weights(len(path), _WINDOW, _ORDER, derivative, spacing_s)
+        rates = np.empty((2, len(path)))
         for axis in range(2):
             smooth(weights, path[:, axis].copy(), rates[axis])
         x, y = rates[:, len(history) :]

@@ -76,10 +76,8 @@ def run_episodes(
     may_exit: bool = False,
 ) -> Iterator[Rollout | Exception]:
     """For each episode in turn its record, or what made it fail. `may_exit` is that of `time_limit`."""
-    planner, settings = (
-        planner if isinstance(planner, LoadedPlanner) else LoadedPlanner(planner),
-        settings or LoopSettings(),
-    )
+    planner = planner if isinstance(planner, LoadedPlanner) else LoadedPlanner(planner)
+    settings = settings or LoopSettings()
     # Lockstep is faster even without a batch, but the instances of a user's planner may share state.
     most = settings.lockstep if planner.is_batched else _BUILT_IN_LOCKSTEP if planner.is_built_in else 1
     size = min(most, settings.lockstep)

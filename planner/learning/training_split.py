@@ -26,10 +26,8 @@ class TrainingSplit(NamedTuple):
 def split_rows(selected: Selected, request: SampleRequest, learnt: Collection[str]) -> TrainingSplit:
     """`learnt` are the logs that the model has been trained on before."""
     (cache, rows, sides, _), split, wanted = selected, request.split, request.scenario_filter
-    contents, named = (
-        cache.contents,
-        [name.removesuffix(".db") for name in (wanted and wanted.log_names) or ()],
-    )
+    contents = cache.contents
+    named = [name.removesuffix(".db") for name in (wanted and wanted.log_names) or ()]
     logs = contents.logs_among(rows)
     train, val = ({name for name in logs if sides[name].name == side} for side in ("train", "val"))
     methods = {_METHODS[sides[name].by] for name in logs}

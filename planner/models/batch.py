@@ -57,10 +57,8 @@ def collate(samples: Sequence[Sample]) -> SceneGraph:
                 np.add(part, shifts[:, i, None], out=arrays[key][:, starts[i] : starts[i + 1]])
         elif key.startswith(EXTRA):
             name = key.removeprefix(EXTRA)
-            arrays[name], arrays[f"{name}_batch"] = (
-                np.concatenate(parts),
-                owners(offsets_of(list(map(len, parts)))),
-            )
+            arrays[name] = np.concatenate(parts)
+            arrays[f"{name}_batch"] = owners(offsets_of(list(map(len, parts))))
         else:
             arrays[key] = np.concatenate(parts)
     return SceneGraph(**{key: torch.from_numpy(array) for key, array in arrays.items()})

@@ -82,10 +82,8 @@ def _gradients(
     """Both come from the gradient's sums along the reversed edges."""
     width = nodes.size(1)
     stacked = weight.view(width, -1, width).transpose(0, 1).flatten(0, 1)
-    by_nodes, by_stacked = (
-        nodes.new_empty(nodes.shape),
-        torch.zeros_like(stacked, dtype=torch.promote_types(weight.dtype, torch.float32)),
-    )
+    by_nodes = nodes.new_empty(nodes.shape)
+    by_stacked = torch.zeros_like(stacked, dtype=torch.promote_types(weight.dtype, torch.float32))
     for rows, sums in _slot_sums(by_result, out_members, out_offsets, weight.size(1)):
         torch.mm(sums, stacked, out=by_nodes[rows])
         by_stacked += sums.T @ nodes[rows]

@@ -83,10 +83,8 @@ def _read(code: CodeType) -> _Code:
     read = _Code("", [], [], [], [], [])
     in_chain, constants = False, [None, None]
     for step in dis.get_instructions(code):
-        name, value = (
-            step.opname,
-            code.co_consts[step.arg or 0] if step.opcode in dis.hasconst else step.argval,
-        )
+        name = step.opname
+        value = code.co_consts[step.arg or 0] if step.opcode in dis.hasconst else step.argval
         if name in ("NOP", "EXTENDED_ARG"):
             continue
         if isinstance(value, CodeType):

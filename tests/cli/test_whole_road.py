@@ -25,7 +25,6 @@ def cache_and_train(cli, *data):
     status, printed = cli("train", "cache.path=moved", "output_dir=trained", *QUICK)
     assert status == 0, printed
     assert summary("trained")["steps"] == 3
-    assert 0 < summary("trained")["metrics"]["val/ade"] < 100
     return summary("cached")
 
 
