@@ -14,7 +14,7 @@ from planner import FeatureBuilder, Model
 
 @dataclass
 class Crowding(FeatureBuilder):
-    """How many objects are near the ego. The cache stores it, and knows which radius it was built with."""
+    """Counts the objects near the ego. The cache stores the count, and the radius that it was built with."""
 
     radius_m: float = 20.0
 
@@ -39,10 +39,10 @@ class SmallMLP(Model):
 
 
 def smoothness(prediction, graph):
-    """A loss: one value for each sample."""
+    """A loss: one value per sample."""
     return prediction.likeliest[..., :2].diff(n=2, dim=1).square().mean(dim=(1, 2))
 
 
 def sideways_error(prediction, graph):
-    """A validation metric: one value for each sample."""
+    """A validation metric: one value per sample."""
     return (prediction.likeliest[:, 0, 1] - graph.target[:, 0, 1]).abs()

@@ -12,7 +12,7 @@ TIMES_S = np.arange(17) * STEP_S
 
 
 class LaneFollower:
-    """Keeps to its lane, turns where the route turns, and stops for what is in front. One for each scenario."""
+    """Keeps to its lane, turns where the route turns, and stops for what is in front of it."""
 
     def __init__(self, speed_mps: float = 10.0):
         self.speed_mps, self.path = speed_mps, None
@@ -56,5 +56,5 @@ class Coast:
 
 
 def top_speed(rollout):
-    """Becomes a column of scores.parquet."""
+    """A simulation metric. Its value becomes a column of scores.parquet."""
     return float(rollout.ego[:, 3].max())
