@@ -1,22 +1,34 @@
-"""Runs the `sh` and `python` blocks of the manual on the generated town, with their sizes turned down."""
+"""Runs the manual's `sh` and `python` blocks on the generated town at a small size, and checks its names."""
 
+import ast
+import builtins
+import json
 import re
 import runpy
 import shlex
 import shutil
+import symtable
 import sys
 from pathlib import Path
 
 import pytest
 
 import planner
+import planner.planners.pdm
 import planner.trainer
 from tests.conftest import ROOT
 
 pytestmark = pytest.mark.xdist_group("docs")
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+TUTORIAL = ROOT / "docs/tutorial.md"
+MANUAL = [page for page in PAGES if page.name not in ("architecture.md", "contributing.md")]
 BLOCK = re.compile(r"^```(sh|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+FILE_NAME = re.compile(r"# (\w+\.py)\n")  # a block that starts so is a file for the reader to save
+MODULES = {module.__name__: module for module in (planner, planner.trainer, planner.planners.pdm)}
+# The devkit's names in the porting table, and placeholders.
+NOT_OURS = {"AbstractPlanner", "InterpolatedTrajectory", "initialize", "compute_planner_trajectory"}
+NOT_OURS |= {"name", "observation_type", "get_map_object", "NaN", "Infinity"}
 FEW, TWO = "scenario_filter.limit_total_scenarios=40", "scenario_filter.limit_total_scenarios=2"
 SMALL = {
     "cache": [FEW, "workers=1"],
@@ -46,6 +58,9 @@ def run_command(words, cli, monkeypatch):
 def run_page(page, cli, monkeypatch):
     names = {"__name__": "__main__"}
     for language, code in BLOCK.findall(page.read_text()):
+        if saved := FILE_NAME.match(code):
+            Path(saved[1]).write_text(code)
+            continue
         if language == "python":
             exec(compile(code, page.name, "exec"), names)
             continue
@@ -78,8 +93,21 @@ def home(town_root, tmp_path, monkeypatch, cli):
         monkeypatch.setenv(name, str(value))
 
 
+def test_the_tutorial_goes_from_an_empty_folder_to_a_scored_model(cli, monkeypatch):
+    run_page(TUTORIAL, cli, monkeypatch)
+    trained = json.loads(Path("runs/mlp/summary.json").read_text())
+    assert trained["settings"]["model"]["name"] == "RouteMLP"
+    for name in ("idm", "ml"):
+        run = planner.Run.open(f"runs/scores/{name}/nonreactive")
+        assert run.summary["scored"] == 2
+        assert not set(run.scores["log_name"].to_pylist()) & set(trained["train_logs"])
+    assert Path("runs/report/index.html").exists()
+
+
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES[1:] if BLOCK.search(page.read_text())], ids=lambda page: page.name
+    "page",
+    [page for page in PAGES[1:] if page != TUTORIAL and BLOCK.search(page.read_text())],
+    ids=lambda page: page.name,
 )
 def test_a_page_runs(page, home, cli, monkeypatch):
     if page.name == "report.md":  # it reports on the README's runs
@@ -122,3 +150,80 @@ def test_the_api_page_lists_exactly_the_public_names():
         rows = "".join(line for line in text.splitlines() if line.startswith("|"))
         assert set(re.findall(r"`(\w+)`", rows)) == set(module.__all__)
         assert all(getattr(module, name) for name in module.__all__)
+
+
+def globals_read(scope):
+    read = {
+        symbol.get_name() for symbol in scope.get_symbols() if symbol.is_global() and symbol.is_referenced()
+    }
+    return read.union(*map(globals_read, scope.get_children()))
+
+
+def snippet_faults(code):
+    """Names that a snippet does not define, and private names that it imports."""
+    scope = symtable.symtable(code, "snippet", "exec")
+    defined = {
+        symbol.get_name() for symbol in scope.get_symbols() if symbol.is_assigned() or symbol.is_imported()
+    }
+    faults = globals_read(scope) - defined - set(dir(builtins))
+    for node in ast.walk(ast.parse(code)):
+        if isinstance(node, ast.ImportFrom) and node.module.split(".")[0] == "planner":
+            public = MODULES[node.module].__all__ if node.module in MODULES else []
+            faults |= {alias.name for alias in node.names if alias.name not in public}
+    return faults
+
+
+def members(thing):
+    return {*dir(thing), *getattr(thing, "__annotations__", {})}
+
+
+def prose_faults(text):
+    """Classes and calls in backticks that are not public, or whose module the page does not name."""
+    homes = {name: module for module in MODULES.values() for name in module.__all__}
+    public = {name: getattr(module, name) for name, module in homes.items()}
+    methods = set().union(*(members(thing) for thing in public.values() if isinstance(thing, type)))
+    prose = " ".join(re.sub(r"^```.*?^```", "", text, flags=re.MULTILINE | re.DOTALL).split())
+    faults = set()
+    for span in re.findall(r"`([^`]+)`", prose):
+        # Another library's names are written in full, and those in a user's file follow a colon.
+        span = re.sub(r"\b(torch|ray|weakref)\.[\w.]+|:\w+|\"[^\"]*\"", "", span)
+        classes = re.findall(r"\b([A-Z]+[a-z]\w*)(?:\.(\w+))?", span)
+        for name, member in [*classes, *((call, "") for call in re.findall(r"\b([a-z_]\w*)\(", span))]:
+            if name not in public:
+                known = name in NOT_OURS or name in methods or hasattr(builtins, name)
+            elif member and member not in members(public[name]):
+                known = False
+            else:
+                home = homes[name].__name__
+                imported = re.search(rf"^from {home} import .*\b{name}\b", text, re.MULTILINE)
+                known = imported or f"from `{home}`" in prose or name in methods
+            if not known:
+                faults.add(name)
+    return faults
+
+
+def name_faults(text):
+    snippets = [code for language, code in BLOCK.findall(text) if language == "python"]
+    return prose_faults(text).union(*map(snippet_faults, snippets))
+
+
+@pytest.mark.parametrize("page", MANUAL, ids=lambda page: page.name)
+def test_every_name_is_public_and_has_its_import(page):
+    assert not name_faults(page.read_text())
+
+
+@pytest.mark.parametrize(
+    ("text", "faults"),
+    [
+        ("```python\ndef f():\n    return Plan, np\n```", {"Plan", "np"}),
+        ("```python\nfrom planner.simulation import Episode\n```", {"Episode"}),
+        (
+            "Import from `planner`: `Episode.cut(scene)`, `run_episodes(x)`",
+            {"Episode", "cut", "run_episodes"},
+        ),
+        ("Import from `planner`: `Plan.absent`, `Trainer`", {"Plan", "Trainer"}),
+        ("Import from `planner`: `Plan.from_poses(poses)`", set()),
+    ],
+)
+def test_a_private_or_unimported_name_is_caught(text, faults):
+    assert name_faults(text) == faults
