@@ -196,7 +196,7 @@ def test_two_of_ten_scenarios_fail(standin, tmp_path, caplog):
     )
     failures = json.loads((tmp_path / "failures.json").read_text())
     assert sorted(failure["scenario"] for failure in failures) == sorted(bad)
-    assert failures[0]["reason"].startswith("RuntimeError: no [bold]plan (simulate_helpers.py, line")
+    assert failures[0]["reason"].startswith("RuntimeError: no [bold]plan (helpers.py, line")
     assert run.has_failures
     assert all("8 of 10" in text for text in (printed(run), repr(run), printed([run, run]).splitlines()[-2]))
     assert "no [bold]plan" in printed(run)

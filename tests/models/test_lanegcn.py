@@ -167,7 +167,7 @@ def test_the_future_does_not_reach_the_prediction(model, samples):
 def test_bad_settings_are_refused_by_name():
     with pytest.raises(InputError, match=r"model\.width=30"):
         LaneGCN(FEATURES, width=30)
-    with pytest.raises(InputError, match=r"model\.lane_width=64.*at most 32"):
+    with pytest.raises(InputError, match=r"model\.lane_width=64.*at most model.width, 32"):
         LaneGCN(FEATURES, width=32, lane_width=64)
 
 

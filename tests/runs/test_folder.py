@@ -91,7 +91,7 @@ def test_another_run_is_refused_and_nothing_is_touched(standin, tmp_path):
     ]:
         with pytest.raises(InputError, match=message):
             standin.simulate(folder=folder, **same | change)
-    with claim_output_dir(folder), pytest.raises(InputError, match="another command is writing"):
+    with claim_output_dir(folder), pytest.raises(InputError, match="in use by another command"):
         standin.simulate(folder=folder, **same)
     moved = shutil.copy(checkpoint, tmp_path / "moved.pt")
     checkpoint.write_text("6")
