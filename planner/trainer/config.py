@@ -11,16 +11,17 @@ from planner.support.validation import (
     Positive,
     PositiveInt,
     Probability,
+    Rule,
     Share,
     check_fields,
     number,
-    require,
     whole,
 )
 
 DEFAULT_EPOCHS = 20
 
 BelowOne = Annotated[float, number("a number from 0 to below 1", lambda value: 0 <= value < 1)]
+MetricName = Annotated[str, Rule("a name such as val/loss", lambda key: isinstance(key, str) and key != "")]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -119,7 +120,7 @@ class TrainerConfig:
     val_every_epochs: PositiveInt = option(1, "Validate only in every n-th epoch.")
     log_every_steps: PositiveInt = option(50, "Steps between training records.")
 
-    monitor: str = option("val/loss", "The validation metric that ranks checkpoints.")
+    monitor: MetricName = option("val/loss", "The validation metric that ranks checkpoints.")
     monitor_mode: Literal["min", "max"] = option("min", "Which way the monitored metric is better.")
     save_top_k: Annotated[int, whole(-1)] = option(
         1, "Best checkpoints to keep; -1 for all, 0 for only the last."
@@ -133,7 +134,6 @@ class TrainerConfig:
 
     def __post_init__(self) -> None:
         check_fields(self, "trainer.")
-        require(bool(self.monitor), "trainer.monitor", self.monitor, "must be a name such as val/loss")
 
     @property
     def epoch_limit(self) -> int | None:

@@ -35,7 +35,7 @@ def take_device(config: TrainerConfig, local_rank: int | None) -> torch.device:
     return torch.device("cuda", torch.cuda.current_device())
 
 
-def name_of(device: torch.device) -> str:
+def device_id(device: torch.device) -> str:
     """The same in every process that uses this GPU, under whatever index."""
     if device.type == "cpu":
         return "cpu"
@@ -51,7 +51,7 @@ def require_own_gpus(names: list[str]) -> None:
         )
 
 
-def announce(config: TrainerConfig, on_cuda: bool, processes: int) -> None:
+def log_device(config: TrainerConfig, on_cuda: bool, processes: int) -> None:
     if on_cuda:
         kind = f" ({torch.cuda.get_device_name()})" if local_gpus() else ""  # a Ray driver may have none
         device = f"cuda, {processes} GPU{'s' * (processes > 1)}{kind}"

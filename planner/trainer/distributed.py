@@ -1,13 +1,14 @@
-"""What the processes of one run say to each other."""
+"""The process group of a run: its collectives, and how an error gets from one process to another."""
 
 import atexit
+import pickle
 import socket
 import traceback
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 import torch.distributed as dist
@@ -15,7 +16,7 @@ import torch.distributed as dist
 from planner.support.errors import InputError
 from planner.support.launcher import Launch, launched
 from planner.trainer.config import TrainerConfig
-from planner.trainer.devices import name_of, require_own_gpus, take_device
+from planner.trainer.devices import device_id, require_own_gpus, take_device
 
 T = TypeVar("T")
 
@@ -27,6 +28,26 @@ _COUNT_SLOTS = 8
 
 class PeerError(RuntimeError):
     """Another process of the run failed; the message holds its traceback."""
+
+
+class RemoteFailure(NamedTuple):
+    """An error on its way from one process to another."""
+
+    error: Exception
+    trace: str
+
+    @classmethod
+    def of(cls, error: Exception, where: str) -> "RemoteFailure":
+        trace = f"{where}:\n{''.join(traceback.format_exception(error))}"
+        try:
+            return cls(pickle.loads(pickle.dumps(error)), trace)
+        except Exception:
+            return cls(RuntimeError(f"{type(error).__name__}: {error}"), trace)
+
+    def exception(self) -> Exception:
+        if self.trace and not isinstance(self.error, InputError):
+            self.error.add_note(self.trace)
+        return self.error
 
 
 def in_process_group() -> bool:
@@ -68,7 +89,7 @@ def gather(tensor: torch.Tensor, group: Any = None) -> list[torch.Tensor]:
 class ProcessGroup:
     """The processes of one run, which may be just one.
 
-    Decisions travel over a CPU channel of their own, so agreeing on one never waits for a GPU.
+    Decisions travel over a Gloo group of their own, so agreeing on one never waits for a GPU.
     Every exchange on it begins with a `sum_counts` of the same shape. A process that raises joins the
     next one, whichever that is, and so hands its error to the others instead of leaving them waiting.
     """
@@ -78,18 +99,18 @@ class ProcessGroup:
         self.rank = dist.get_rank() if in_process_group() else 0
         self.size = dist.get_world_size() if in_process_group() else 1
         self.is_main = self.rank == 0
-        self._channel = dist.new_group(backend="gloo", timeout=_TIMEOUT) if self.size > 1 else None
-        self._told = False
+        self._gloo = dist.new_group(backend="gloo", timeout=_TIMEOUT) if self.size > 1 else None
+        self._error_received = False
 
     def sum_counts(self, *counts: int) -> list[int]:
         """The sum of each count over all processes."""
         if self.size == 1:
             return [int(count) for count in counts]
         slots = torch.tensor([0, *counts, *[0] * (_COUNT_SLOTS - 1 - len(counts))], dtype=torch.int64)
-        dist.all_reduce(slots, group=self._channel)
+        dist.all_reduce(slots, group=self._gloo)
         failures, *sums = slots.tolist()
         if failures:
-            self._told = True
+            self._error_received = True
             raise next(error for error in self._all_gather(None) if error)
         return sums[: len(counts)]
 
@@ -107,7 +128,7 @@ class ProcessGroup:
         if self.size == 1:
             return [value]
         values: Any = [None] * self.size if self.is_main else None
-        dist.gather_object(value, values, 0, self._channel)
+        dist.gather_object(value, values, 0, self._gloo)
         return values or []
 
     def local_size(self) -> int:
@@ -119,7 +140,7 @@ class ProcessGroup:
         self.barrier()
         box = [value]
         if self.size > 1:
-            dist.broadcast_object_list(box, 0, self._channel)
+            dist.broadcast_object_list(box, 0, self._gloo)
         return box[0]
 
     def all_reduce(self, tensor: torch.Tensor) -> None:
@@ -148,16 +169,16 @@ class ProcessGroup:
             yield
             self.barrier()
         except Exception as error:
-            if self.size > 1 and not self._told:
+            if self.size > 1 and not self._error_received:
                 with suppress(RuntimeError):  # the others are gone, or stuck in the task's own collective
-                    self._announce(error)
+                    self._send_error(error)
             raise
-        if self._channel is not None:
-            dist.destroy_process_group(self._channel)
+        if self._gloo is not None:
+            dist.destroy_process_group(self._gloo)
 
-    def _announce(self, error: Exception) -> None:
+    def _send_error(self, error: Exception) -> None:
         slots = torch.tensor([1, *[0] * (_COUNT_SLOTS - 1)])
-        dist.all_reduce(slots, group=self._channel, async_op=True).wait(_ERROR_TIMEOUT)
+        dist.all_reduce(slots, group=self._gloo, async_op=True).wait(_ERROR_TIMEOUT)
         trace = "".join(traceback.format_exception(error))
         is_input = isinstance(error, InputError)
         self._all_gather(
@@ -166,7 +187,7 @@ class ProcessGroup:
 
     def _all_gather(self, value: Any) -> list[Any]:
         values = [None] * self.size
-        dist.all_gather_object(values, value, self._channel)
+        dist.all_gather_object(values, value, self._gloo)
         return values
 
 
@@ -184,13 +205,13 @@ def join_group(config: TrainerConfig, launch: Launch | None = None) -> Iterator[
         atexit.register(_leave_group)
     group = ProcessGroup(device)
     with group.failing_together():
-        require_own_gpus(group.all_gather(name_of(device)))
+        require_own_gpus(group.all_gather(device_id(device)))
         if group.size > 1 and dist.get_backend() == "nccl":
-            _try_the_gpus(group)
+            _check_nccl(group)
         yield group
 
 
-def _try_the_gpus(group: ProcessGroup) -> None:
+def _check_nccl(group: ProcessGroup) -> None:
     """NCCL connects at its first message, which would otherwise come after all the caching."""
     try:
         group.all_reduce(probe := torch.ones((), device=group.device))

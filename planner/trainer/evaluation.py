@@ -10,8 +10,8 @@ from planner.support.errors import InputError
 from planner.support.progress import Advance, progress
 from planner.trainer.aggregation import WeightedMeans, flatten, join, read_rows, scalar, step_values
 from planner.trainer.config import TrainerConfig
+from planner.trainer.data_loaders import Loader
 from planner.trainer.distributed import ProcessGroup
-from planner.trainer.feeds import Feed
 from planner.trainer.loading import prefetched
 from planner.trainer.metrics import MetricSet
 from planner.trainer.runtime import autocast
@@ -37,20 +37,20 @@ def run_step(step: Callable[[Any], Step], batch: Any, config: TrainerConfig, dev
 @torch.no_grad()
 def evaluate(
     task: Task,
-    feed: Feed | None,
+    loader: Loader | None,
     split: str,
     config: TrainerConfig,
     group: ProcessGroup,
     on_step: Callable[[], bool],
 ) -> dict[str, float]:
-    """The task's figures under flat names such as `val/loss`, the same on every process.
+    """The task's metrics under flat names such as `val/loss`, the same on every process.
 
     `on_step` is called after each step, and says whether to give the pass up.
     """
     modes = {module: module.training for module in task.model.modules()}
     task.model.eval()
     try:
-        measured = _measure(task, feed, split, config, group, on_step) if feed else {}
+        measured = _measure(task, loader, on_step) if loader else {}
         scores = flatten(task.evaluate()) if group.is_main else {}
     finally:
         for module, training in modes.items():
@@ -59,17 +59,11 @@ def evaluate(
     return flatten(join([measured, group.broadcast(scores)]), f"{split}/")
 
 
-def _measure(
-    task: Task,
-    feed: Feed,
-    split: str,
-    config: TrainerConfig,
-    group: ProcessGroup,
-    on_step: Callable[[], bool],
-) -> dict[str, float]:
+def _measure(task: Task, loader: Loader, on_step: Callable[[], bool]) -> dict[str, float]:
+    split, config, group = loader.split, loader.config, loader.group
     metrics = MetricSet(task.metrics, group)
     sizes, rows = [], []
-    with closing(prefetched(feed.steps(), group.device)) as steps:
+    with closing(prefetched(loader.steps(), group.device)) as steps:
         for batches, more in steps:
             for batch in batches:
                 step = run_step(task.validation_step, batch, config, group.device)

@@ -1,34 +1,36 @@
-"""All that one process needs to take part in a run."""
+"""What each rank is given: the job to run, and callbacks from whatever started it."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from planner.trainer.config import TrainerConfig
+from planner.trainer.data_loaders import Loader, SampleLoader, Split, StreamLoader, is_samples
 from planner.trainer.distributed import ProcessGroup
-from planner.trainer.feeds import Feed, Split, make_feed
 from planner.trainer.hook import Hook
-from planner.trainer.loading import Loader, load_locally
+from planner.trainer.loading import StepBuilder, load_locally
 from planner.trainer.loggers import Logger
 from planner.trainer.task import Data, Task
 
 
 @dataclass(frozen=True)
 class Host:
-    """What a process's surroundings add to a run; Ray Train replaces the defaults.
+    """Callbacks from whatever started this rank. Ray Train replaces the defaults.
 
     `report` takes the metrics and, on rank 0, the checkpoint just saved. `restore` may put a checkpoint
     at the given path when the output folder has none.
     """
 
     should_stop: Callable[[], bool]
-    load: Loader = load_locally
+    load: StepBuilder = load_locally
     report: Callable[[Mapping[str, float], Path | None], None] = lambda _metrics, _checkpoint: None
     restore: Callable[[Path], None] = lambda _last: None
 
 
 @dataclass(frozen=True)
 class Job:
+    """The arguments of one `fit` or `test`, pickled for every rank that the trainer starts."""
+
     config: TrainerConfig
     output_dir: Path
     seed: int
@@ -38,5 +40,7 @@ class Job:
     until_step: int | None = None
     hook: Hook | None = None
 
-    def feed(self, split: Split, group: ProcessGroup, host: Host) -> Feed:
-        return make_feed(self.data[split], split, self.config, group, self.seed, host.load)
+    def loader(self, split: Split, group: ProcessGroup, host: Host) -> Loader:
+        if is_samples(data := self.data[split]):
+            return SampleLoader(data, split, self.config, group, self.seed, host.load)
+        return StreamLoader(data, split, self.config, group)

@@ -21,8 +21,7 @@ from planner.support.errors import InputError
 from planner.support.launcher import Launch
 from planner.support.processes import exit_with_parent, how_it_ended
 from planner.support.ray_cluster import LOOPBACK_INTERFACE
-from planner.trainer.distributed import PeerError, ProcessGroup, join_group
-from planner.trainer.failure import RankFailure
+from planner.trainer.distributed import PeerError, ProcessGroup, RemoteFailure, join_group
 from planner.trainer.job import Host, Job
 from planner.trainer.signals import STOP_SIGNALS, stop_requests
 
@@ -83,7 +82,7 @@ def _start(rank: int, size: int, store: str, processes: list[BaseProcess]) -> Co
 
 
 def _supervise(processes: list[BaseProcess], pipes: list[Connection], should_stop: Callable[[], bool]) -> Any:
-    ends: dict[int, Any] = {}  # by rank, in order of arrival: its result or its RankFailure
+    ends: dict[int, Any] = {}  # by rank, in order of arrival: its result or its RemoteFailure
     deadline, forwarded = float("inf"), False
     while len(ends) < len(processes) and time.monotonic() < deadline:
         if should_stop() and not forwarded:
@@ -102,11 +101,11 @@ def _supervise(processes: list[BaseProcess], pipes: list[Connection], should_sto
                     else:
                         ends[rank] = message
             if rank not in ends and exit_code is not None:
-                ends[rank] = RankFailure(ChildProcessError(f"Rank {rank} {how_it_ended(exit_code)}."), "")
-        if any(isinstance(end, RankFailure) for end in ends.values()):
+                ends[rank] = RemoteFailure(ChildProcessError(f"Rank {rank} {how_it_ended(exit_code)}."), "")
+        if any(isinstance(end, RemoteFailure) for end in ends.values()):
             deadline = min(deadline, time.monotonic() + _GRACE_S)
 
-    if failures := [end for end in ends.values() if isinstance(end, RankFailure)]:
+    if failures := [end for end in ends.values() if isinstance(end, RemoteFailure)]:
         # A death or an error of a rank's own explains the others' lost connections.
         raise min(failures, key=lambda end: (bool(end.trace), isinstance(end.error, PeerError))).exception()
     return ends[0]
@@ -134,8 +133,8 @@ def _run_rank(rank: int, size: int, store: str, pipe: Any, threads: int, level: 
                     end = work(job, group, Host(should_stop))
                 except Exception as error:
                     # At once, since telling the other ranks may wait.
-                    pipe.send(RankFailure.of(error, f"On rank {rank}"))
+                    pipe.send(RemoteFailure.of(error, f"On rank {rank}"))
                     raise
         except Exception as error:
-            end = RankFailure.of(error, f"On rank {rank}")
+            end = RemoteFailure.of(error, f"On rank {rank}")
         pipe.send(end)

@@ -6,13 +6,13 @@ from typing import Any
 
 import torch
 
-from planner.trainer.loader_processes import built_by_workers
+from planner.trainer.loader_workers import built_by_workers
 from planner.trainer.sampling import BatchPlan
 
 Steps = Generator[list[Any], None, None]
 """For each step, this process's batches: usually one, but there may be several or none."""
 
-Loader = Callable[[BatchPlan, int, torch.device], Steps]
+StepBuilder = Callable[[BatchPlan, int, torch.device], Steps]
 
 
 def load_locally(plan: BatchPlan, workers: int, device: torch.device) -> Steps:

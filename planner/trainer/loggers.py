@@ -24,8 +24,11 @@ class Logger(Protocol):
         """Take one record, under flat names such as `val/loss`. A step may have several records."""
 
 
-class History:
-    """A run's records. Opening it at a checkpoint's mark forgets whatever was logged after that."""
+class MetricsLog:
+    """Writes records to a JSON lines file and every logger.
+
+    Opening it at a checkpoint's mark forgets whatever was logged after that.
+    """
 
     def __init__(self, path: Path, loggers: Sequence[Logger], keep_bytes: int | None, step: int) -> None:
         """`keep_bytes=None` keeps everything."""
@@ -93,9 +96,8 @@ class _TensorBoard(ExitStack):
 
         if run not in self.files:
             (self.folder / run).mkdir(parents=True, exist_ok=True)
-            seconds, rest = divmod(
-                time.time_ns(), 10**9
-            )  # TensorBoard reads files in the order of their names
+            # TensorBoard reads files in the order of their names.
+            seconds, rest = divmod(time.time_ns(), 10**9)
             self.files[run] = (self.folder / run / f"events.out.tfevents.{seconds}.{rest:09d}").open("ab")
             self.callback(_close, self.files[run])
             self._write(run, file_version="brain.Event:2")

@@ -11,18 +11,18 @@ from planner.support.checkpoint_file import load_weights, make_checkpoint, plain
 from planner.support.errors import InputError, did_you_mean
 from planner.support.progress import Advance
 from planner.trainer.checkpoints import badness
+from planner.trainer.data_loaders import SampleLoader
 from planner.trainer.distributed import ProcessGroup
 from planner.trainer.evaluation import Interrupted, evaluate, progress_on_main, run_step
-from planner.trainer.feeds import SampleFeed
 from planner.trainer.hook import Pause
 from planner.trainer.job import Host, Job
 from planner.trainer.loading import prefetched
 from planner.trainer.optimization import Updater
-from planner.trainer.output import Output
+from planner.trainer.output import OutputFolder
 from planner.trainer.resume import describe_run
 from planner.trainer.runtime import random_state, seed_generators, separate_randomness, set_random_state
-from planner.trainer.schedule import NEEDS_LENGTH, cycled_momentum, rate_factor
-from planner.trainer.step_log import Entry, StepLog
+from planner.trainer.schedule import NEEDS_LENGTH, cycled_momentum, lr_factor
+from planner.trainer.step_log import BatchLog, StepLog
 from planner.trainer.task import Task
 
 log = logging.getLogger(__name__)
@@ -49,8 +49,8 @@ class FitResult:
 
 
 @dataclass
-class Position:
-    """Where a run stands. It is stored in checkpoints, so a new field needs a default."""
+class TrainingState:
+    """The loop's counters and progress. It is stored in checkpoints, so a new field needs a default."""
 
     step: int = 0
     epoch: int = 0
@@ -66,37 +66,36 @@ class Position:
     plateau_falls: int = 0
 
 
-class Loop:
-    def __init__(self, job: Job, group: ProcessGroup, host: Host, output: Output) -> None:
+class TrainingLoop:
+    def __init__(self, job: Job, group: ProcessGroup, host: Host, output: OutputFolder) -> None:
         self.task, self.config, self.seed = job.task, job.config, job.seed
         self.group, self.host, self.output, self.hook = group, host, output, job.hook
-        self.train = job.feed("train", group, host)
-        self.val = (
-            job.feed("val", group, host) if "val" in job.data and job.config.limit_val_batches else None
-        )
+        self.train = job.loader("train", group, host)
+        has_val = "val" in job.data and job.config.limit_val_batches
+        self.val = job.loader("val", group, host) if has_val else None
         self.validates = self.val is not None or type(job.task).evaluate is not Task.evaluate
         self._check_settings()
-        self.epoch_length = self.train.length if isinstance(self.train, SampleFeed) else None
+        self.epoch_length = self.train.length if isinstance(self.train, SampleLoader) else None
         self.settings = describe_run(job.config, job.seed, group.size, self.epoch_length)
         self.updater = Updater(job.task.model, job.config, group)
         self.step_log = StepLog(group, job.config.max_nonfinite_steps)
-        self.at = Position()
+        self.state = TrainingState()
         self._restore()
         self.total_steps = self._count_total_steps()
         self._deadline = time.monotonic() + (job.config.max_time or math.inf)
         self._until_step = math.inf if job.until_step is None else job.until_step
-        self._halt: StopReason | None = None
+        self._stopped_by: StopReason | None = None
         self._advance: Advance = lambda *_, **__: None
         self._note = ""
 
     def run(self) -> FitResult:
-        at = self.at
+        state = self.state
         if not self.task.model.training:  # else layers that the user froze stay frozen
             self.task.model.train()
-        remaining = None if self.total_steps is None else max(self.total_steps - at.step, 0)
+        remaining = None if self.total_steps is None else max(self.total_steps - state.step, 0)
         with progress_on_main(self.group, "Training", remaining) as self._advance:
             try:
-                if at.validation_due:
+                if state.validation_due:
                     self._validate()
                 if not self._stop_reason():
                     self._run_hook()
@@ -104,27 +103,28 @@ class Loop:
                     self._train_epoch()
                 if reason == "until_step":
                     self._save(report=True)
-                elif at.validated_step < at.step:
+                elif state.validated_step < state.step:
                     self._log_recent()
                     self._validate()
             except Interrupted:
                 reason = "signal"
-                self._say("Stopped at step %d and saved. Continue with trainer.resume=true.", at.step)
-        return FitResult(at.step, at.epoch + at.epoch_done, at.metrics, self.step_log.skipped_steps, reason)
+                self._warn("Stopped at step %d and saved. Continue with trainer.resume=true.", state.step)
+        epochs = state.epoch + state.epoch_done
+        return FitResult(state.step, epochs, state.metrics, self.step_log.skipped_steps, reason)
 
     def _train_epoch(self) -> None:
-        at, config = self.at, self.config
-        epoch, start = (at.epoch + 1, 0) if at.epoch_done else (at.epoch, at.epoch_samples)
+        state, config = self.state, self.config
+        epoch, start = (state.epoch + 1, 0) if state.epoch_done else (state.epoch, state.epoch_samples)
         if start and self.epoch_length is None:
-            self._say("A stream cannot seek, so epoch %d starts again from its beginning.", epoch)
+            self._warn("A stream cannot seek, so epoch %d starts again from its beginning.", epoch)
             self.step_log.epoch.take()
             start = 0
 
         with closing(prefetched(self.train.steps(epoch, start), self.group.device)) as steps:
             for count, (batches, more) in enumerate(steps):
-                entries = self._accumulate(batches)
+                batch_logs = self._accumulate(batches)
                 samples, any_more, signalled, late = self.group.sum_counts(
-                    sum(entry.size for entry in entries),
+                    sum(batch.size for batch in batch_logs),
                     more,
                     self.host.should_stop(),
                     time.monotonic() > self._deadline,
@@ -132,88 +132,88 @@ class Loop:
                 if not (count or samples or any_more or start):
                     self._end_of_data(epoch)
                     return
-                if isinstance(self.train, SampleFeed):
+                if isinstance(self.train, SampleLoader):
                     start = min(start + self.train.step_size, self.train.length)
                 else:
                     start += samples
-                at.epoch, at.epoch_samples, at.epoch_done = epoch, start, not any_more
-                self._update(samples, entries)
+                state.epoch, state.epoch_samples, state.epoch_done = epoch, start, not any_more
+                self._update(samples, batch_logs)
                 if late:
-                    self._halt = "max_time"
+                    self._stopped_by = "max_time"
 
-                at.validation_due = self._validation_due()
-                if at.validation_due or at.epoch_done or at.step % config.log_every_steps == 0:
+                state.validation_due = self._validation_due()
+                if state.validation_due or state.epoch_done or state.step % config.log_every_steps == 0:
                     self._log_recent()
-                if at.epoch_done:
-                    self.output.record(at.step, at.epoch, self.step_log.take_epoch())
+                if state.epoch_done:
+                    self.output.record(state.step, state.epoch, self.step_log.take_epoch())
                 if signalled:
                     self._save(report=True)
                     raise Interrupted
-                if at.validation_due:
+                if state.validation_due:
                     self._validate()
-                elif config.checkpoint_every_steps and at.step % config.checkpoint_every_steps == 0:
+                elif config.checkpoint_every_steps and state.step % config.checkpoint_every_steps == 0:
                     self._save(report=True)
                 if self._stop_reason():
                     return
-                if self.hook and at.step in self.hook.steps:
+                if self.hook and state.step in self.hook.steps:
                     self._save(report=True)
                     self._run_hook()
-                    if isinstance(self.train, SampleFeed):
+                    if isinstance(self.train, SampleLoader):
                         return  # the batches built ahead are of the data as it was
-                if at.epoch_done:
+                if state.epoch_done:
                     return
 
     def _run_hook(self) -> None:
         if self.hook:
-            with separate_randomness(self.group.device, self.seed, self.group.rank, self.at.step):
-                self.hook(Pause(self.at.step, self.host.should_stop, self.group))
+            with separate_randomness(self.group.device, self.seed, self.group.rank, self.state.step):
+                self.hook(Pause(self.state.step, self.host.should_stop, self.group))
             if self.group.sum_counts(self.host.should_stop())[0]:
                 self._save(report=True)
                 raise Interrupted
 
-    def _accumulate(self, batches: list[Any]) -> list[Entry]:
+    def _accumulate(self, batches: list[Any]) -> list[BatchLog]:
         self.updater.start_step()
-        entries = []
+        batch_logs = []
         for batch in batches:
             step = run_step(self.task.training_step, batch, self.config, self.group.device)
             if step.size:
-                entries.append(Entry.of(step))
+                batch_logs.append(BatchLog.of(step))
                 self.updater.backward(step.loss, int(step.size))
-        return entries
+        return batch_logs
 
-    def _update(self, samples: int, entries: list[Entry]) -> None:
-        at, schedule = self.at, self.config.schedule
-        factor = rate_factor(schedule, at.step, self.total_steps, at.epoch, at.plateau_falls)
-        momentum = cycled_momentum(schedule, at.step, self.total_steps)
-        at.lr = self.config.optimizer.lr * factor
-        at.step += 1
+    def _update(self, samples: int, batch_logs: list[BatchLog]) -> None:
+        state, schedule = self.state, self.config.schedule
+        factor = lr_factor(schedule, state.step, self.total_steps, state.epoch, state.plateau_falls)
+        momentum = cycled_momentum(schedule, state.step, self.total_steps)
+        state.lr = self.config.optimizer.lr * factor
+        state.step += 1
         if samples:
-            self.step_log.add(at.step, self.updater.finish_step(samples, at.lr, momentum), entries)
-        self._advance(1, note=f"epoch {at.epoch}{self._note}")
+            self.step_log.add(state.step, self.updater.finish_step(samples, state.lr, momentum), batch_logs)
+        self._advance(1, note=f"epoch {state.epoch}{self._note}")
 
     def _log_recent(self) -> None:
-        at = self.at
-        if at.logged_step < at.step:
-            at.logged_step = at.step
-            record = self.step_log.take_recent(at.lr)
-            self.output.record(at.step, at.epoch, record)
+        state = self.state
+        if state.logged_step < state.step:
+            state.logged_step = state.step
+            record = self.step_log.take_recent(state.lr)
+            self.output.record(state.step, state.epoch, record)
             self._note = f", loss {record['train/loss']:.4g}"
 
     def _validation_due(self) -> bool:
-        at, config, interval = self.at, self.config, self.config.val_check_interval
-        if (at.epoch + 1) % config.val_every_epochs:
+        state, config, interval = self.state, self.config, self.config.val_check_interval
+        if (state.epoch + 1) % config.val_every_epochs:
             return False
         if isinstance(interval, int):
-            return at.step % interval == 0 or (at.epoch_done and config.checkpoint_on == "epoch_end")
-        if at.epoch_done or not isinstance(self.train, SampleFeed):
-            return at.epoch_done
+            return state.step % interval == 0 or (state.epoch_done and config.checkpoint_on == "epoch_end")
+        if state.epoch_done or not isinstance(self.train, SampleLoader):
+            return state.epoch_done
         steps = self.train.count_steps()
-        done = steps - self.train.count_steps(at.epoch_samples)
+        done = steps - self.train.count_steps(state.epoch_samples)
         # The small term keeps rounding from hiding a boundary that a step lands on exactly.
         return int(done / (steps * interval) + 1e-9) > int((done - 1) / (steps * interval) + 1e-9)
 
     def _validate(self) -> None:
-        at, config = self.at, self.config
+        state, config = self.state, self.config
         if self.validates:
             self._save()  # so that a failure or a signal during validation costs no training
             with separate_randomness(self.group.device, self.seed, self.group.rank):
@@ -228,16 +228,15 @@ class Loop:
                     f"{', '.join(metrics) or 'none'}.{did_you_mean(config.monitor, metrics)} "
                     "The training so far is saved; correct the name and add trainer.resume=true."
                 )
-            at.metrics = metrics
-            self.output.record(at.step, at.epoch, metrics)
-            self._say(
-                "Step %d: %s %.5g", at.step, config.monitor, metrics[config.monitor], level=logging.INFO
-            )
+            state.metrics = metrics
+            self.output.record(state.step, state.epoch, metrics)
+            if self.group.is_main:
+                log.info("Step %d: %s %.5g", state.step, config.monitor, metrics[config.monitor])
             # The extra validation at a limit must not change the course of a run that is later extended.
-            if at.validation_due:
+            if state.validation_due:
                 self._track_progress(badness(metrics[config.monitor], config))
-        at.validation_due, at.validated_step = False, at.step
-        competes = at.epoch_done or config.checkpoint_on == "validation"
+        state.validation_due, state.validated_step = False, state.step
+        competes = state.epoch_done or config.checkpoint_on == "validation"
         self._save(compete=self.validates and competes, report=True)
 
     def _validating(self) -> bool:
@@ -245,41 +244,41 @@ class Loop:
         return self.host.should_stop()
 
     def _track_progress(self, value: float) -> None:
-        at = self.at
-        if value < at.best - self.config.min_improvement:
-            at.best, at.validations_since_best = value, 0
+        state = self.state
+        if value < state.best - self.config.min_improvement:
+            state.best, state.validations_since_best = value, 0
             return
-        at.validations_since_best += 1
-        if at.validations_since_best % self.config.schedule.patience == 0:
-            at.plateau_falls += self.config.schedule.name == "plateau"
+        state.validations_since_best += 1
+        if state.validations_since_best % self.config.schedule.patience == 0:
+            state.plateau_falls += self.config.schedule.name == "plateau"
 
     def _stop_reason(self) -> StopReason | None:
-        at, config = self.at, self.config
-        if at.validations_since_best >= (config.early_stopping_patience or math.inf):
+        state, config = self.state, self.config
+        if state.validations_since_best >= (config.early_stopping_patience or math.inf):
             return "early_stopping"
-        if at.step >= (config.max_steps or math.inf):
+        if state.step >= (config.max_steps or math.inf):
             return "max_steps"
-        if at.epoch + at.epoch_done >= (config.epoch_limit or math.inf):
+        if state.epoch + state.epoch_done >= (config.epoch_limit or math.inf):
             return "max_epochs"
-        return self._halt or ("until_step" if at.step >= self._until_step else None)
+        return self._stopped_by or ("until_step" if state.step >= self._until_step else None)
 
     def _end_of_data(self, epoch: int) -> None:
-        if not self.at.step:
+        if not self.state.step:
             raise InputError("The train data gave no samples.")
-        self._say("The training stream gave nothing for epoch %d, so the run ends here.", epoch)
-        self._halt = "end_of_data"
+        self._warn("The training stream gave nothing for epoch %d, so the run ends here.", epoch)
+        self._stopped_by = "end_of_data"
 
     def _count_total_steps(self) -> int | None:
-        at, config = self.at, self.config
-        if not isinstance(self.train, SampleFeed) or config.epoch_limit is None:
+        state, config = self.state, self.config
+        if not isinstance(self.train, SampleLoader) or config.epoch_limit is None:
             return config.max_steps
-        this_epoch = 0 if at.epoch_done else self.train.count_steps(at.epoch_samples)
-        total = at.step + this_epoch + (config.epoch_limit - at.epoch - 1) * self.train.count_steps()
+        this_epoch = 0 if state.epoch_done else self.train.count_steps(state.epoch_samples)
+        total = state.step + this_epoch + (config.epoch_limit - state.epoch - 1) * self.train.count_steps()
         return min(total, config.max_steps or total)
 
     def _check_settings(self) -> None:
         config, interval = self.config, self.config.val_check_interval
-        if not isinstance(self.train, SampleFeed):
+        if not isinstance(self.train, SampleLoader):
             if config.schedule.name in NEEDS_LENGTH and config.max_steps is None:
                 raise InputError(
                     f"trainer.schedule.name={config.schedule.name} needs the run's length, and a stream "
@@ -295,43 +294,43 @@ class Loop:
             raise InputError(f"trainer.{key} needs validation, and this run has none.")
 
     def _save(self, compete: bool = False, report: bool = False) -> None:
-        at, model = self.at, self.task.model
-        metrics = at.metrics if at.validated_step == at.step else {}
-        checkpoint = make_checkpoint(model, self.task.metadata, at.step, at.epoch, metrics)
-        checkpoint["training"] = {
+        state, model = self.state, self.task.model
+        metrics = state.metrics if state.validated_step == state.step else {}
+        checkpoint = make_checkpoint(model, self.task.metadata, state.step, state.epoch, metrics)
+        checkpoint["training"] = {  # earlier releases' checkpoints resume by these keys
             "settings": self.settings,
-            "position": asdict(at),
+            "position": asdict(state),
             "updater": self.updater.state_dict(),
-            "step_log": self.step_log.state_dict(),
+            "ledger": self.step_log.state_dict(),
             "random": self.group.all_gather(random_state(self.group.device)),
         }
         if not all(parameter.isfinite().all() for parameter in self.updater.parameters):
-            raise FloatingPointError(f"The weights overflowed before step {at.step}, and were not saved.")
+            raise FloatingPointError(f"The weights overflowed before step {state.step}, and were not saved.")
         last = self.output.save(checkpoint, compete)
         if report:
-            self.host.report({"step": at.step, "epoch": at.epoch, **at.metrics}, last)
+            self.host.report({"step": state.step, "epoch": state.epoch, **state.metrics}, last)
 
     def _restore(self) -> None:
         group, model = self.group, self.task.model
         found = self.output.find_checkpoint(self.settings, plain_metadata(self.task.metadata), self.host)
-        state = None
+        saved = None
         if found is None:
             group.broadcast_tensors([*model.parameters(), *model.buffers()])
         else:
             path, checkpoint = found
             load_weights(model, checkpoint["model"], path)
-            state = checkpoint["training"]
-            self.updater.load_state_dict(state["updater"])
-            self.step_log.load_state_dict(state["step_log"])
-            self.at = Position(**state["position"])
-            if state["settings"]["samples an epoch"] != self.epoch_length and not self.at.epoch_done:
-                self._say("The epoch's length changed, so epoch %d starts again.", self.at.epoch)
-                self.at.epoch_samples = 0
-        self.output.open(state, self.at.step)
-        seed_generators(self.seed, group.rank, self.at.step, 1)
-        if state and len(state["random"]) == group.size:
-            set_random_state(state["random"][group.rank], group.device)
+            saved = checkpoint["training"]
+            self.updater.load_state_dict(saved["updater"])
+            self.step_log.load_state_dict(saved["ledger"])
+            self.state = TrainingState(**saved["position"])
+            if saved["settings"]["samples an epoch"] != self.epoch_length and not self.state.epoch_done:
+                self._warn("The epoch's length changed, so epoch %d starts again.", self.state.epoch)
+                self.state.epoch_samples = 0
+        self.output.open(saved, self.state.step)
+        seed_generators(self.seed, group.rank, self.state.step, 1)
+        if saved and len(saved["random"]) == group.size:
+            set_random_state(saved["random"][group.rank], group.device)
 
-    def _say(self, message: str, *arguments: Any, level: int = logging.WARNING) -> None:
+    def _warn(self, message: str, *arguments: Any) -> None:
         if self.group.is_main:
-            log.log(level, message, *arguments)
+            log.warning(message, *arguments)

@@ -60,9 +60,8 @@ class MetricSet:
             if name not in self.failures and holders[:1] == [self.group.rank]:
                 with self._isolated(name):
                     if len(holders) > 1:
-                        _merge_states(
-                            metric, to_device([states[at][name] for at in holders], self.group.device)
-                        )
+                        held = [states[rank][name] for rank in holders]
+                        _merge_states(metric, to_device(held, self.group.device))
                     own[name] = _numbers(name, metric.compute())
         computed = {name: values for part in self.group.all_gather(own) for name, values in part.items()}
         self._share_failures()
@@ -125,9 +124,9 @@ def _numbers(name: str, result: Any) -> dict[str, float]:
             value = value.item() if value.numel() == 1 else value.tolist()
         if isinstance(value, tuple | list):
             value = dict(enumerate(value))
-        return (
-            {key: nest(item) for key, item in value.items()} if isinstance(value, Mapping) else float(value)
-        )
+        if isinstance(value, Mapping):
+            return {key: nest(item) for key, item in value.items()}
+        return float(value)
 
     numbers = flatten({name: nest(result)})
     if len(numbers) > _MAX_VALUES:

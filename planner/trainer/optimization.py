@@ -1,4 +1,4 @@
-"""From losses to new weights, without ever waiting for the device."""
+"""The optimisers and their step: accumulation, clipping and loss scaling, with no wait for the device."""
 
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ _FIRST_LOSS_SCALE = 2.0**16
 _LOSS_SCALE_GROWTH_STEPS = 2000
 
 
-class Outcome(NamedTuple):
+class StepStatus(NamedTuple):
     """How a step went, as scalars on the device."""
 
     skipped: Tensor
@@ -58,7 +58,7 @@ class Updater:
         self.gradient[0] += loss.detach() * 0
 
     @torch.no_grad()
-    def finish_step(self, samples: int, lr: float, momentum: float | None) -> Outcome:
+    def finish_step(self, samples: int, lr: float, momentum: float | None) -> StepStatus:
         """Apply the mean gradient of the `samples` that all processes ran."""
         gradient, config = self.gradient, self.config
         culprit = ~torch.linalg.vector_norm(gradient).isfinite() if self.group.size > 1 else None
@@ -90,7 +90,7 @@ class Updater:
         rescaled = self.loss_scale > 1
         if config.precision == "fp16":
             self._adapt_loss_scale(skipped)
-        return Outcome(skipped, skipped if culprit is None else culprit, rescaled, norm)
+        return StepStatus(skipped, skipped if culprit is None else culprit, rescaled, norm)
 
     def _buffers(self) -> list[Tensor]:
         return [self._model.get_buffer(name) for name in self._buffer_names]

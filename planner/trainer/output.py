@@ -1,7 +1,7 @@
 """A run's output folder. All processes call these methods together, and only rank 0 touches files."""
 
 from collections.abc import Mapping
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +11,16 @@ from planner.support.locks import claim_output_dir
 from planner.trainer.checkpoints import LAST, CheckpointFolder
 from planner.trainer.distributed import ProcessGroup
 from planner.trainer.job import Host, Job
-from planner.trainer.loggers import History
+from planner.trainer.loggers import MetricsLog
 from planner.trainer.resume import find_checkpoint
 
 
-class Output(ExitStack):
+class OutputFolder(ExitStack):
     def __init__(self, job: Job, group: ProcessGroup) -> None:
         super().__init__()
         self.job, self.group = job, group
         self.checkpoints = CheckpointFolder(job.output_dir / "checkpoints", job.config)
-        self._history: History | None = None
+        self._metrics_log: MetricsLog | None = None
         self._frozen = [name for name, each in job.task.model.named_parameters() if not each.requires_grad]
 
     def find_checkpoint(
@@ -40,24 +40,25 @@ class Output(ExitStack):
         if self.group.is_main:
             self.checkpoints.recover(state["ranked"] if state else {})
             path, keep_bytes = self.job.output_dir / "metrics.jsonl", state["history_bytes"] if state else 0
-            self._history = self.enter_context(closing(History(path, self.job.loggers, keep_bytes, step)))
+            self._metrics_log = MetricsLog(path, self.job.loggers, keep_bytes, step)
+            self.callback(self._metrics_log.close)
 
     def record(self, step: int, epoch: int, metrics: Mapping[str, float]) -> None:
-        if self._history:
-            self._history.write(step, epoch, metrics)
+        if self._metrics_log:
+            self._metrics_log.write(step, epoch, metrics)
 
     def save(self, checkpoint: Checkpoint, compete: bool) -> Path | None:
         """Write `last.pt`, and return its path on rank 0."""
-        if self._history:
+        if self._metrics_log:
             state = checkpoint["training"]
-            state |= {"history_bytes": self._history.mark(), "ranked": {}, "frozen": self._frozen}
+            state |= {"history_bytes": self._metrics_log.mark(), "ranked": {}, "frozen": self._frozen}
             # This first: were `last.pt` ahead of it, a kill between the two would lose a best checkpoint.
             if compete:
                 self.checkpoints.offer(checkpoint)
             state["ranked"] = self.checkpoints.ranked
             self.checkpoints.save_last(checkpoint)
         self.group.barrier()  # nobody goes on as if it were saved before it is
-        return self.checkpoints.folder / LAST if self._history else None
+        return self.checkpoints.folder / LAST if self._metrics_log else None
 
 
 def make_output_dir(folder: Path) -> Path:

@@ -10,7 +10,6 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import Future, wait
 from dataclasses import replace
 from functools import partial
-from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -23,8 +22,7 @@ from planner.support.files import atomic_write
 from planner.support.ray_cluster import ray_session
 from planner.support.workers import usable_cores
 from planner.trainer.checkpoints import LAST
-from planner.trainer.distributed import join_group
-from planner.trainer.failure import RankFailure
+from planner.trainer.distributed import RemoteFailure, join_group
 from planner.trainer.job import Host, Job
 from planner.trainer.launch import Work
 from planner.trainer.loading import Steps, pinned_for
@@ -75,9 +73,8 @@ def launch_on_ray(work: Work[T], job: Job, address: str | None, on_cuda: bool) -
     """Run `work` on `devices` Ray Train workers and return rank 0's result, or raise the first error."""
     config = job.config
     job = replace(job, output_dir=make_output_dir(job.output_dir.resolve()))
-    slots = max(
-        config.devices * (1 + max(config.loader_workers, 1)), usable_cores()
-    )  # a hook may use the rest
+    needed = config.devices * (1 + max(config.loader_workers, 1))
+    slots = max(needed, usable_cores())  # a hook may use the rest
     with (
         ray_session(address, slots),
         tempfile.TemporaryDirectory(prefix=".ray-", dir=job.output_dir) as scratch,
@@ -105,7 +102,7 @@ def launch_on_ray(work: Work[T], job: Job, address: str | None, on_cuda: bool) -
             if should_stop():
                 Path(scratch, "stop").touch()
         end = fit.result().return_value
-    if isinstance(end, RankFailure):
+    if isinstance(end, RemoteFailure):
         raise end.exception()
     return end
 
@@ -123,7 +120,7 @@ def _in_background(function: Callable[[], T]) -> Future[T]:
     return future
 
 
-def _run_worker(work: Work[T], job_reference: Any, scratch: Path, level: int) -> T | RankFailure:
+def _run_worker(work: Work[T], job_reference: Any, scratch: Path, level: int) -> T | RemoteFailure:
     import ray.data
 
     logging.getLogger("planner").setLevel(level)
@@ -136,7 +133,7 @@ def _run_worker(work: Work[T], job_reference: Any, scratch: Path, level: int) ->
             host = ray_host((scratch / "stop").exists)
             return work(job, group, replace(host, load=_load_with_ray_data))
     except InputError as error:
-        return RankFailure(error, "")
+        return RemoteFailure(error, "")
 
 
 def _load_with_ray_data(plan: BatchPlan, workers: int, device: torch.device) -> Steps:
@@ -169,8 +166,8 @@ def _build_steps(block: Mapping[str, Any], plan: Any) -> pa.Table:
     import ray
 
     plan = ray.get(plan) if isinstance(plan, ray.ObjectRef) else plan
-    indices = (range(first, min(first + _STEPS_A_BLOCK, len(plan))) for first in block["first"])
-    built = [pickle.dumps(_step_or_error(plan, index)) for index in chain(*indices)]
+    steps = [step for first in block["first"] for step in range(first, first + _STEPS_A_BLOCK)]
+    built = [pickle.dumps(_step_or_error(plan, step)) for step in steps if step < len(plan)]
     return pa.table({"step": pa.array(built, pa.large_binary())})
 
 

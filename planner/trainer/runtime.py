@@ -1,4 +1,4 @@
-"""Process-wide state that decides a run's numbers: random generators and kernel switches."""
+"""Process-wide state that decides a run's numbers: random seeds, autocast, determinism and TF32."""
 
 import random
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""The learning rate as a pure function of where the run stands, so there is nothing to restore."""
+"""Learning-rate schedules. Each is a pure function of the step and epoch, so there is nothing to restore."""
 
 import math
 
@@ -7,7 +7,7 @@ from planner.trainer.config import ScheduleConfig
 NEEDS_LENGTH = ("cosine", "one_cycle")
 
 
-def rate_factor(config: ScheduleConfig, step: int, total_steps: int | None, epoch: int, falls: int) -> float:
+def lr_factor(config: ScheduleConfig, step: int, total_steps: int | None, epoch: int, falls: int) -> float:
     """The share of the peak rate for the step that follows `step` finished ones and `falls` plateaus."""
     if config.name == "multi_step":
         factor = config.gamma ** sum(epoch >= milestone for milestone in config.milestones)

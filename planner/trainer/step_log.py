@@ -1,4 +1,4 @@
-"""The account of training steps: their averages, and the ones that were skipped."""
+"""Running means of the training steps' losses and logs, and a count of the skipped steps."""
 
 import logging
 from typing import Any, NamedTuple
@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 from planner.support.errors import InputError
 from planner.trainer.aggregation import WeightedMeans, flatten, read_rows, scalar, step_values
 from planner.trainer.distributed import ProcessGroup
-from planner.trainer.optimization import Outcome
+from planner.trainer.optimization import StepStatus
 from planner.trainer.task import Step
 
 log = logging.getLogger(__name__)
 
 
-class Entry(NamedTuple):
+class BatchLog(NamedTuple):
     """What is kept of a batch until its step has been read back."""
 
     size: int
@@ -20,19 +20,19 @@ class Entry(NamedTuple):
     ids: Any
 
     @classmethod
-    def of(cls, step: Step) -> "Entry":
+    def of(cls, step: Step) -> "BatchLog":
         values = step_values(step)
         if taken := values.keys() & {"grad_norm", "lr", "skipped_steps"}:
             raise InputError(f"Step.logs uses {min(taken)!r}, which the trainer logs itself. Rename it.")
         return cls(int(step.size), values, step.ids)
 
 
-class _Report(NamedTuple):
-    """One process's view of one step."""
+class _RankReport(NamedTuple):
+    """One rank's numbers for one step, read back."""
 
-    outcome: dict[str, float]
+    status: dict[str, float]
     batches: list[tuple[int, dict[str, float]]]
-    names: list[str]
+    sample_ids: list[str]  # only if the step was skipped
 
 
 class StepLog:
@@ -46,42 +46,43 @@ class StepLog:
         self.recent, self.epoch = WeightedMeans(), WeightedMeans()
         self.skipped_steps = 0
         self.streak = 0
-        self._pending: list[tuple[int, dict[str, Any], list[Entry]]] = []
+        self._pending: list[tuple[int, dict[str, Any], list[BatchLog]]] = []
 
-    def add(self, step: int, outcome: Outcome, entries: list[Entry]) -> None:
-        values = {name: scalar(value, name) for name, value in outcome._asdict().items()}
-        self._pending.append((step, values, entries))
+    def add(self, step: int, status: StepStatus, batch_logs: list[BatchLog]) -> None:
+        values = {name: scalar(value, name) for name, value in status._asdict().items()}
+        self._pending.append((step, values, batch_logs))
 
     def read_back(self) -> None:
         """Read back the pending steps. All processes call this together, and come to the same result."""
         pending, self._pending = self._pending, []
-        outcomes = read_rows([outcome for _, outcome, _ in pending])
-        rows = iter(read_rows([entry.values for _, _, entries in pending for entry in entries]))
+        statuses = read_rows([status for _, status, _ in pending])
+        rows = iter(read_rows([batch.values for _, _, batch_logs in pending for batch in batch_logs]))
         own = [
-            _Report(
-                outcome,
-                [(entry.size, next(rows)) for entry in entries],
-                _names(entries) if outcome["skipped"] else [],
+            _RankReport(
+                status,
+                [(batch.size, next(rows)) for batch in batch_logs],
+                _sample_ids(batch_logs) if status["skipped"] else [],
             )
-            for outcome, (_, _, entries) in zip(outcomes, pending, strict=True)
+            for status, (_, _, batch_logs) in zip(statuses, pending, strict=True)
         ]
         for (step, _, _), *reports in zip(pending, *self.group.all_gather(own), strict=True):
-            if reports[0].outcome["skipped"]:
+            if reports[0].status["skipped"]:
                 self._note_skipped(step, reports)
                 continue
             self.streak = 0
-            self.recent.add({"grad_norm": reports[0].outcome["grad_norm"]}, 1)
+            self.recent.add({"grad_norm": reports[0].status["grad_norm"]}, 1)
             for size, values in (batch for report in reports for batch in report.batches):
                 self.recent.add(values, size)
                 self.epoch.add(values, size)
 
-    def _note_skipped(self, step: int, reports: list[_Report]) -> None:
-        culprits = [report for report in reports if report.outcome["culprit"]] or reports
-        names = ", ".join(name for report in culprits for name in report.names) or "unnamed (see Step.ids)"
+    def _note_skipped(self, step: int, reports: list[_RankReport]) -> None:
+        culprits = [report for report in reports if report.status["culprit"]] or reports
+        ids = [name for report in culprits for name in report.sample_ids]
+        names = ", ".join(ids) or "unnamed (see Step.ids)"
         self.skipped_steps += 1
         if self.group.is_main:
             log.warning("Step %d was skipped: its loss or gradient is not finite. Samples: %s", step, names)
-        if not reports[0].outcome["rescaled"]:
+        if not reports[0].status["rescaled"]:
             self.streak += 1
         if self.streak >= self.max_nonfinite_steps:
             raise FloatingPointError(
@@ -113,6 +114,6 @@ class StepLog:
         self.skipped_steps, self.streak = state["skipped_steps"], state["streak"]
 
 
-def _names(entries: list[Entry]) -> list[str]:
-    lists = (entry.ids.tolist() if hasattr(entry.ids, "tolist") else entry.ids for entry in entries)
+def _sample_ids(batch_logs: list[BatchLog]) -> list[str]:
+    lists = (batch.ids.tolist() if hasattr(batch.ids, "tolist") else batch.ids for batch in batch_logs)
     return [str(name) for names in lists for name in names]

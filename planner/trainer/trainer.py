@@ -17,16 +17,16 @@ from planner.support.validation import NonNegativeInt, check
 from planner.trainer.checkpoints import LAST
 from planner.trainer.compiling import compiled
 from planner.trainer.config import TrainerConfig
-from planner.trainer.devices import announce, uses_cuda
+from planner.trainer.data_loaders import Split, is_samples
+from planner.trainer.devices import log_device, uses_cuda
 from planner.trainer.distributed import ProcessGroup, in_process_group, join_group
 from planner.trainer.evaluation import Interrupted, evaluate, progress_on_main
-from planner.trainer.feeds import Split, is_samples
 from planner.trainer.hook import Hook
 from planner.trainer.job import Host, Job
 from planner.trainer.launch import Work, launch
-from planner.trainer.loggers import History, Logger
-from planner.trainer.loop import FitResult, Loop
-from planner.trainer.output import Output, make_output_dir
+from planner.trainer.loggers import Logger, MetricsLog
+from planner.trainer.loop import FitResult, TrainingLoop
+from planner.trainer.output import OutputFolder, make_output_dir
 from planner.trainer.ray_train import inside_ray_train, launch_on_ray, ray_host
 from planner.trainer.runtime import kernel_settings, separate_randomness
 from planner.trainer.signals import stop_requests
@@ -84,8 +84,7 @@ class Trainer:
         path = None if checkpoint is None else Path(checkpoint).expanduser().absolute()
         if path and self._starts_processes():
             _load(task, path)  # to refuse a bad file before any process starts
-        work = partial(_test, checkpoint=path)
-        if (metrics := self._run(work, task, {"test": data})) is None:
+        if (metrics := self._run(partial(_test, checkpoint=path), task, {"test": data})) is None:
             raise KeyboardInterrupt
         return metrics
 
@@ -123,29 +122,29 @@ class Trainer:
         config = replace(self.config, resume=True) if is_requeued() else self.config
         job = Job(config, self.output_dir, self._seed, self._loggers, task, data, **options)
         if self._starts_processes():
-            job = replace(job, data={split: self._shared_out(each, split) for split, each in data.items()})
-            announce(config, on_cuda := self._uses_cuda(), config.devices)
+            job = replace(job, data={split: self._sharded(each, split) for split, each in data.items()})
+            log_device(config, on_cuda := self._uses_cuda(), config.devices)
             if self._executor == "ray":
                 return launch_on_ray(work, job, self._ray_address, on_cuda)
             return launch(work, job)
         with stop_requests() as should_stop, self._joined() as group:
             if group.is_main:
-                announce(config, group.device.type == "cuda", group.size)
+                log_device(config, group.device.type == "cuda", group.size)
             return work(job, group, ray_host(should_stop) if inside_ray_train() else Host(should_stop))
 
-    def _shared_out(self, data: Data, split: Split) -> Data:
+    def _sharded(self, data: Data, split: Split) -> Data:
         """A copy of one stream in every process would count each sample several times."""
         if is_samples(data) or not isinstance(data, Iterable) or self.config.devices == 1:
             return data
         if isinstance(data, list | tuple):
-            return partial(_deal, data)
+            return partial(_shard, data)
         raise InputError(
             f"trainer.devices={self.config.devices} cannot share out the {split} stream. Give Samples, a "
             "list of batches, or a function from (rank, process count) to that rank's batches."
         )
 
 
-def _deal(batches: Sequence[Any], rank: int, processes: int) -> Sequence[Any]:
+def _shard(batches: Sequence[Any], rank: int, processes: int) -> Sequence[Any]:
     return batches[rank::processes]
 
 
@@ -169,12 +168,12 @@ def _model_ready(job: Job, group: ProcessGroup) -> Iterator[None]:
 
 
 def _fit(job: Job, group: ProcessGroup, host: Host) -> FitResult:
-    with _model_ready(job, group), Output(job, group) as output:
-        return Loop(job, group, host, output).run()
+    with _model_ready(job, group), OutputFolder(job, group) as output:
+        return TrainingLoop(job, group, host, output).run()
 
 
 def _test(job: Job, group: ProcessGroup, host: Host, checkpoint: Path | None) -> dict[str, float] | None:
-    task, feed = job.task, job.feed("test", group, host)
+    task, loader = job.task, job.loader("test", group, host)
     step = epoch = 0
     if group.is_main:
         make_output_dir(job.output_dir)
@@ -183,7 +182,7 @@ def _test(job: Job, group: ProcessGroup, host: Host, checkpoint: Path | None) ->
     with (
         _model_ready(job, group),
         separate_randomness(group.device, job.seed, group.rank),
-        progress_on_main(group, "Testing", feed.count_steps()) as advance,
+        progress_on_main(group, "Testing", loader.count_steps()) as advance,
     ):
 
         def on_step() -> bool:
@@ -193,11 +192,11 @@ def _test(job: Job, group: ProcessGroup, host: Host, checkpoint: Path | None) ->
         group.barrier()
         group.broadcast_tensors([*task.model.parameters(), *task.model.buffers()])
         try:
-            metrics = evaluate(task, feed, "test", job.config, group, on_step)
+            metrics = evaluate(task, loader, "test", job.config, group, on_step)
         except Interrupted:
             return None
     if group.is_main:
-        with closing(History(job.output_dir / "test-metrics.jsonl", job.loggers, None, step)) as history:
+        with closing(MetricsLog(job.output_dir / "test-metrics.jsonl", job.loggers, None, step)) as history:
             history.write(step, epoch, metrics)
     host.report(metrics, None)
     return metrics

@@ -78,6 +78,7 @@ def fit_with_little_room(folder, room):
     trainer(folder, max_epochs=3, resume=True).fit(Regression(width=4000), Points(8), Points(4))
 
 
+@pytest.mark.slow
 def test_a_full_disk_leaves_the_earlier_checkpoints_whole(tmp_path):
     trainer(tmp_path, max_epochs=2).fit(Regression(width=4000), Points(8), Points(4))
     folder = tmp_path / "checkpoints"

@@ -4,7 +4,7 @@ import torch
 from planner.trainer import OptimizerConfig, Step, TrainerConfig, merge_metrics
 from planner.trainer.distributed import ProcessGroup
 from planner.trainer.optimization import Updater
-from planner.trainer.step_log import Entry, StepLog
+from planner.trainer.step_log import BatchLog, StepLog
 from tests.trainer.toys import Points, Regression, assert_same_weights, history, trainer
 
 pytestmark = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")]
@@ -41,7 +41,7 @@ def test_a_step_never_waits_for_the_device():
             updater.start_step()
             loss = model(inputs).square().mean()
             updater.backward(loss, 8)
-            step_log.add(step, updater.finish_step(8, 1e-3, None), [Entry.of(Step(loss, 8))])
+            step_log.add(step, updater.finish_step(8, 1e-3, None), [BatchLog.of(Step(loss, 8))])
             torch.cuda.set_sync_debug_mode("error")  # the first step sets up the optimiser's state
     finally:
         torch.cuda.set_sync_debug_mode("default")

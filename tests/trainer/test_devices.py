@@ -11,7 +11,7 @@ import torch.distributed as dist
 
 from planner import InputError, train
 from planner.trainer import Trainer, TrainerConfig
-from planner.trainer.devices import announce, take_device, uses_cuda
+from planner.trainer.devices import log_device, take_device, uses_cuda
 from planner.trainer.distributed import join_group
 from planner.trainer.runtime import kernel_settings
 from tests.trainer.ranks import run_on
@@ -66,6 +66,7 @@ def join_with(cards_by_rank):
         return str(group.device)
 
 
+@pytest.mark.slow
 def test_launched_ranks_may_each_see_one_gpu_but_not_the_same_one():
     assert run_on(2, join_with, ["ab", "ab"]) == ["cuda:0", "cuda:1"]
     assert run_on(2, join_with, ["a", "b"]) == ["cuda:0", "cuda:0"]
@@ -95,7 +96,7 @@ def test_training_names_its_device(tmp_path, caplog, monkeypatch):
     caplog.set_level(logging.INFO, "planner")
     Trainer(TrainerConfig(max_steps=1, accelerator="cpu"), tmp_path).fit(Regression(), Points(4))
     pretend(monkeypatch, range(8))
-    announce(TrainerConfig(precision="bf16"), True, 8)
+    log_device(TrainerConfig(precision="bf16"), True, 8)
     assert caplog.messages == ["Device: cpu, 1 process, in fp32.", "Device: cuda, 8 GPUs (A100), in bf16."]
 
 

@@ -41,6 +41,7 @@ def gather_everything():
     return [gather(row[rank]) for row in TENSORS], metric.compute().tolist(), among_pair, is_main_process()
 
 
+@pytest.mark.slow
 def test_gather_keeps_shapes_and_dtypes():
     for rank, (gathered, joined, among_pair, is_main) in enumerate(run_on(3, gather_everything)):
         torch.testing.assert_close(gathered, TENSORS, rtol=0, atol=0)
@@ -62,6 +63,7 @@ def fit_points(folder, batch_size):
     trainer(folder, max_epochs=2, **settings).fit(task, Points(41, jitter=0.1), Points(7))
 
 
+@pytest.mark.slow
 def test_two_processes_at_batch_b_follow_one_at_2b(tmp_path):
     run_on(2, fit_points, tmp_path / "two", 4)
     fit_points(tmp_path / "one", 8)
@@ -70,6 +72,7 @@ def test_two_processes_at_batch_b_follow_one_at_2b(tmp_path):
         assert two == pytest.approx(one, rel=1e-5)
 
 
+@pytest.mark.slow
 def test_two_torchrun_nodes_train_together_without_shared_storage(tmp_path):
     code = (
         "import sys; from tests.trainer.toys import *; from planner.trainer import OptimizerConfig\n"
@@ -116,6 +119,7 @@ def fit_unevenly(folder):
     return result, task.seen, skipped, text, [task.model.state_dict(), spoilt.model.state_dict()]
 
 
+@pytest.mark.slow
 def test_uneven_streams_and_one_ranks_bad_batch(tmp_path):
     results, seen, skipped, messages, weights = zip(*run_on(2, fit_unevenly, tmp_path), strict=True)
     assert (results[0], results[0].steps, [len(batches) for batches in seen]) == (results[1], 10, [10, 8])
@@ -157,6 +161,7 @@ def assert_all_ended_within_a_minute(folder):
     assert time.time() - (folder / "failed").stat().st_mtime < 60
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["raises", "refuses"])
 def test_in_a_joined_group_every_rank_shows_the_failing_ranks_error(tmp_path, how):
     with started(2, fit_failing, tmp_path, how) as ranks:
@@ -166,6 +171,7 @@ def test_in_a_joined_group_every_rank_shows_the_failing_ranks_error(tmp_path, ho
     assert all(isinstance(error, InputError) == (how == "refuses") for error in errors)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("how", "kind", "message"),
     [
@@ -180,6 +186,7 @@ def test_when_one_started_rank_fails_all_end_with_its_error(tmp_path, how, kind,
     assert saved(tmp_path)["step"] == 1
 
 
+@pytest.mark.slow
 def test_started_ranks_do_not_outlive_a_killed_parent(tmp_path):
     with started(1, fit_failing, tmp_path, "parent is killed", 2):
         wait_until((tmp_path / "failed").exists)
@@ -191,6 +198,7 @@ def fit_for_ever(folder):
     return trainer(folder, devices=2, max_epochs=10**6).fit(task, batches, batches), task.model.state_dict()
 
 
+@pytest.mark.slow
 def test_sigterm_to_the_parent_saves_all_ranks(tmp_path):
     with started(1, fit_for_ever, tmp_path) as ranks:
         wait_until((tmp_path / "checkpoints" / "best.pt").exists)

@@ -40,6 +40,7 @@ def calls(folder):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [0, 2])
 def test_a_change_of_the_data_holds_from_the_very_next_step(tmp_path, workers):
     fit(tmp_path / "hook", loader_workers=workers)
@@ -50,6 +51,7 @@ def test_a_change_of_the_data_holds_from_the_very_next_step(tmp_path, workers):
     assert_same_run(tmp_path / "hook", tmp_path / "hand")
 
 
+@pytest.mark.slow
 def test_the_ranks_stay_up_and_the_step_is_saved_first(tmp_path):
     fit(tmp_path, devices=2)
     steps, pids, saved_steps = calls(tmp_path)

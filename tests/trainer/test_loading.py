@@ -52,6 +52,7 @@ def odd_tensors(index):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [1, 3, 9])
 def test_workers_give_the_same_batches_in_the_same_order(workers):
     sent = list(steps_of(odd_tensors, workers))
@@ -60,11 +61,13 @@ def test_workers_give_the_same_batches_in_the_same_order(workers):
     assert multiprocessing.active_children() == []
 
 
+@pytest.mark.slow
 def test_workers_do_not_repeat_each_others_random_draws():
     draws = [batch for [batch] in steps_of(lambda _: np.random.rand() + torch.rand(()).item(), 3)]  # noqa: NPY002
     assert len(set(draws)) == 7
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make", "kind", "message"),
     [
@@ -79,6 +82,7 @@ def test_a_worker_that_fails_ends_the_epoch_with_the_cause(make, kind, message):
     assert multiprocessing.active_children() == []
 
 
+@pytest.mark.slow
 def test_an_epoch_that_is_left_early_leaves_no_worker_and_no_socket():
     before = len(os.listdir("/dev/fd"))  # noqa: PTH208
     steps = steps_of(odd_tensors, 2)
@@ -87,6 +91,7 @@ def test_an_epoch_that_is_left_early_leaves_no_worker_and_no_socket():
     assert (multiprocessing.active_children(), len(os.listdir("/dev/fd"))) == ([], before)  # noqa: PTH208
 
 
+@pytest.mark.slow
 def test_a_worker_lets_go_of_the_batches_that_it_has_sent():
     sent = []
 
@@ -99,6 +104,7 @@ def test_a_worker_lets_go_of_the_batches_that_it_has_sent():
     assert [held for [(held, _)] in steps_of(make, 1)] == [0] * 7
 
 
+@pytest.mark.slow
 def test_batches_need_no_shared_memory():
     """A limit on the size of files holds for those of /dev/shm too, and takes no privileges."""
     code = (

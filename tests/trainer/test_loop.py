@@ -111,6 +111,7 @@ class Unreadable(Points):
         raise InputError("shard 3 is cut short.")
 
 
+@pytest.mark.slow
 def test_a_loader_workers_input_error_keeps_its_message(tmp_path):
     with pytest.raises(InputError, match=r"^shard 3 is cut short\.$"):
         trainer(tmp_path, loader_workers=1).fit(Regression(), Unreadable(4))
@@ -185,6 +186,7 @@ def test_a_test_run_from_a_checkpoint(tmp_path):
     assert json.loads((tmp_path / "test-metrics.jsonl").read_text()) == {"step": 5, "epoch": 0, **tested}
 
 
+@pytest.mark.slow
 def test_the_example_learns(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["classifier.py", str(tmp_path)])
     runpy.run_path(str(Path(__file__).parents[2] / "examples" / "classifier.py"), run_name="__main__")

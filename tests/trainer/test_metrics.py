@@ -99,6 +99,7 @@ def measure(folder):
     return results, "\n".join(record.getMessage() for record in messages.buffer)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [1, 2, 3])
 def test_figures_are_those_of_the_whole_set_and_failures_stay_apart(tmp_path, size):
     outcomes = run_on(size, measure, tmp_path)

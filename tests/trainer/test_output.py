@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from planner import InputError
-from planner.trainer.loggers import History
+from planner.trainer.loggers import MetricsLog
 from tests.trainer.toys import Points, Regression, checkpoint_names, trainer
 
 
@@ -13,7 +13,7 @@ from tests.trainer.toys import Points, Regression, checkpoint_names, trainer
 def test_no_room_for_tensorboard_is_one_error_that_names_its_file(tmp_path):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     # Events take more room than lines of JSON, so theirs is the first file to reach the limit.
-    history = History(tmp_path / "metrics.jsonl", [], 0, 0)
+    history = MetricsLog(tmp_path / "metrics.jsonl", [], 0, 0)
     history.write(0, 0, {"train/a": 0})
     resource.setrlimit(resource.RLIMIT_FSIZE, (2000, limits[1]))
     try:
@@ -42,6 +42,7 @@ def test_a_refused_resume_shows_where_long_values_differ(tmp_path):
         fit("new")
 
 
+@pytest.mark.slow
 def test_planner_train_does_not_validate_when_told_not_to(cli, town_cache, tmp_path):
     small = "model.width=16", "model.lane_blocks=1", "model.fusion_layers=1", "trainer.batch_size=2"
     keys = f"cache.path={town_cache}", "trainer.max_steps=1", "trainer.limit_val_batches=0", "output_dir=run"

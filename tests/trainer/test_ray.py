@@ -17,7 +17,7 @@ from tests.trainer.toys import Points, Regression, assert_same_weights, history,
 
 ray = pytest.importorskip("ray")
 # The group's simulation test starts and stops a Ray first, so `cluster` shows that a process can start another.
-pytestmark = pytest.mark.xdist_group("ray")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("ray")]
 
 SETTINGS = {"max_epochs": 2, "resume": True, "batch_size": 3, "log_every_steps": 1}
 

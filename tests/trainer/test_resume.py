@@ -77,6 +77,7 @@ def kill_and_resume(folder, size):
     return run_on(size, fit_with_workers, folder / "killed", [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [1, 2])
 def test_a_run_killed_at_random_moments_equals_an_unbroken_one(tmp_path, size):
     assert kill_and_resume(tmp_path, size) == run_on(size, fit_with_workers, tmp_path / "whole", [])
@@ -99,6 +100,7 @@ def die_in_a_write(folder, count):
     fit(folder)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [5, 6, 7, 8], ids=["last", "top-k", "best", "last again"])
 def test_a_kill_in_each_write_of_a_validation(tmp_path, unbroken, count):
     with started(1, die_in_a_write, tmp_path, count) as ranks:
@@ -110,6 +112,7 @@ def test_a_kill_in_each_write_of_a_validation(tmp_path, unbroken, count):
     assert checkpoint_names(tmp_path) == checkpoint_names(unbroken)
 
 
+@pytest.mark.slow
 def test_stopping_at_step_7_of_20_changes_no_batch_rate_or_weight(tmp_path):
     settings = {"log_every_steps": 1, "schedule": ScheduleConfig(name="plateau", patience=1, warmup_steps=9)}
     settings["min_improvement"] = 9.0
@@ -140,6 +143,7 @@ def fit_until_signal(folder, number, at):
     return fit(folder, task=Signalled(number, at), loader_workers=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("number", "at", "step"),
     [(signal.SIGTERM, 3, 3), (signal.SIGINT, 5, 5), (signal.SIGTERM, 7, 5)],
@@ -150,6 +154,13 @@ def test_a_signal_saves_first(tmp_path, unbroken, number, at, step):
     assert (result.interrupted, result.steps, saved(tmp_path)["step"]) == (True, step, step)
     assert not fit(tmp_path).interrupted
     assert_same_run(tmp_path, unbroken)
+
+
+def test_the_training_state_keeps_the_keys_that_earlier_releases_stored(unbroken):
+    state = saved(unbroken)["training"]
+    assert state.keys() >= {"settings", "position", "updater", "ledger", "random", "history_bytes", "ranked"}
+    assert state["updater"].keys() >= {"optimizer", "loss_scale", "good_steps"}
+    assert state["ledger"].keys() >= {"recent", "epoch", "skipped_steps", "streak"}
 
 
 def test_a_damaged_last_falls_back_and_no_record_is_doubled(tmp_path, unbroken, caplog):
@@ -239,11 +250,12 @@ def test_save_top_k_may_rise_and_may_fall_once_the_extra_files_are_gone(tmp_path
     assert len(ranked_steps(tmp_path)) == 1
 
 
+@pytest.mark.slow
 def test_a_folder_in_use_is_refused(tmp_path):
     wire = Tripwire(tmp_path / "wire", 1)
     with started(1, fit, tmp_path, [wire]):
         wait_until(wire.path.exists)
-        with pytest.raises(InputError, match="in use by another training run"):
+        with pytest.raises(InputError, match="in use by another command"):
             fit(tmp_path)
 
 
@@ -253,6 +265,7 @@ def fit_seven_steps(folder):
     return task.seen
 
 
+@pytest.mark.slow
 def test_another_process_count_keeps_the_place_in_the_data(tmp_path, caplog):
     task = Regression()
     before = run_on(2, fit_seven_steps, tmp_path)

@@ -6,7 +6,7 @@ from hypothesis import given, settings, strategies as st
 
 from planner.support.errors import InputError
 from planner.trainer import TrainerConfig
-from planner.trainer.feeds import SampleFeed
+from planner.trainer.data_loaders import SampleLoader
 
 
 class Places:
@@ -23,8 +23,8 @@ class Places:
 
 def steps(samples, rank=0, size=1, split="train", epoch=0, start=0, **config):
     group = SimpleNamespace(rank=rank, size=size, is_main=True, device=None)
-    feed = SampleFeed(samples, split, TrainerConfig(**config), group, 0, lambda plan, *_: plan)
-    plan = feed.steps(epoch, start)
+    loader = SampleLoader(samples, split, TrainerConfig(**config), group, 0, lambda plan, *_: plan)
+    plan = loader.steps(epoch, start)
     return [plan[step] for step in range(len(plan))]
 
 

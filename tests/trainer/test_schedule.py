@@ -2,11 +2,11 @@ import pytest
 import torch
 
 from planner.trainer import ScheduleConfig
-from planner.trainer.schedule import cycled_momentum, rate_factor
+from planner.trainer.schedule import cycled_momentum, lr_factor
 
 
 def factors(steps, **settings):
-    return [rate_factor(ScheduleConfig(**settings), step, steps, step, 0) for step in range(steps)]
+    return [lr_factor(ScheduleConfig(**settings), step, steps, step, 0) for step in range(steps)]
 
 
 def test_one_cycle_follows_pytorch():
@@ -16,7 +16,7 @@ def test_one_cycle_follows_pytorch():
         sgd, 1, 50, pct_start=0.25, div_factor=10, final_div_factor=10
     )
     for step in range(50):
-        assert rate_factor(config, step, 50, 0, 0) == pytest.approx(sgd.param_groups[0]["lr"])
+        assert lr_factor(config, step, 50, 0, 0) == pytest.approx(sgd.param_groups[0]["lr"])
         assert cycled_momentum(config, step, 50) == pytest.approx(sgd.param_groups[0]["momentum"])
         sgd.step()
         reference.step()

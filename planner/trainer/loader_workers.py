@@ -20,7 +20,7 @@ import torch
 from torch import Tensor
 
 from planner.support.processes import exit_with_parent, how_it_ended
-from planner.trainer.failure import RankFailure
+from planner.trainer.distributed import RemoteFailure
 from planner.trainer.runtime import seed_generators
 from planner.trainer.sampling import BatchPlan
 from planner.trainer.signals import STOP_SIGNALS
@@ -73,7 +73,7 @@ class _Worker:
         except EOFError:
             self.process.join()
             raise ChildProcessError(f"A loader worker {how_it_ended(self.process.exitcode or 0)}.") from None
-        if isinstance(step, RankFailure):
+        if isinstance(step, RemoteFailure):
             raise step.exception()
         return step
 
@@ -89,7 +89,7 @@ def _build(plan: BatchPlan, steps: range, channel: socket.socket, parent_pid: in
         for step in steps:
             _send(channel, plan[step])
     except Exception as error:
-        _send(channel, RankFailure.of(error, "In a loader worker"))
+        _send(channel, RemoteFailure.of(error, "In a loader worker"))
 
 
 def _send(channel: socket.socket, value: Any) -> None:

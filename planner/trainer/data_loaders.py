@@ -1,4 +1,4 @@
-"""One interface for the two kinds of data: samples, which can seek, and streams, which cannot."""
+"""The trainer's data loaders: one for samples, which can seek, and one for streams, which cannot."""
 
 import inspect
 import logging
@@ -10,17 +10,17 @@ from typing import Any, Literal, TypeGuard
 from planner.support.errors import InputError
 from planner.trainer.config import TrainerConfig
 from planner.trainer.distributed import ProcessGroup
-from planner.trainer.loading import Loader, Steps
+from planner.trainer.loading import StepBuilder, Steps
 from planner.trainer.sampling import BatchPlan, draw_epoch, per_sample
-from planner.trainer.task import Data, Samples
+from planner.trainer.task import Samples
 
 log = logging.getLogger(__name__)
 
 Split = Literal["train", "val", "test"]
 
 
-class SampleFeed:
-    """`Samples`, shared out among the processes with no padding and no dropping."""
+class SampleLoader:
+    """`Samples`, sharded over the processes with no padding and no dropping."""
 
     def __init__(
         self,
@@ -29,9 +29,10 @@ class SampleFeed:
         config: TrainerConfig,
         group: ProcessGroup,
         seed: int,
-        load: Loader,
+        load: StepBuilder,
     ) -> None:
-        self.samples, self.config, self.group, self.seed, self.load = samples, config, group, seed, load
+        self.samples, self.split, self.config, self.group = samples, split, config, group
+        self.seed, self.load = seed, load
         self.training = split == "train"
         if not len(samples):
             raise InputError(f"The {split} data holds no samples.")
@@ -82,11 +83,11 @@ class SampleFeed:
         return self.load(plan, config.loader_workers, group.device)
 
 
-class StreamFeed:
+class StreamLoader:
     """This process's own stream of batches. Nothing here asks for its length."""
 
     def __init__(self, stream: Any, split: Split, config: TrainerConfig, group: ProcessGroup) -> None:
-        self.stream, self.group = stream, group
+        self.stream, self.split, self.config, self.group = stream, split, config, group
         self.batches_a_step = config.accumulate_batches if split == "train" else 1
         limit = getattr(config, f"limit_{split}_batches")
         if isinstance(limit, float) and limit < 1:
@@ -116,15 +117,7 @@ class StreamFeed:
             yield step
 
 
-Feed = SampleFeed | StreamFeed
-
-
-def make_feed(
-    data: Data, split: Split, config: TrainerConfig, group: ProcessGroup, seed: int, load: Loader
-) -> Feed:
-    if is_samples(data):
-        return SampleFeed(data, split, config, group, seed, load)
-    return StreamFeed(data, split, config, group)
+Loader = SampleLoader | StreamLoader
 
 
 def is_samples(data: object) -> TypeGuard[Samples]:
