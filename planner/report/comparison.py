@@ -71,7 +71,7 @@ class Comparison:
         return self.sheet.groups(key_of(pair.after) for pair in pairs)
 
 
-def comparisons(sheets: list[RunScores]) -> list[Comparison]:
+def comparisons(runs: list[RunScores]) -> list[Comparison]:
     """Each run against the first of its mode. Scores of different modes measure different things."""
-    first = {sheet.mode: sheet for sheet in reversed(sheets)}
-    return [Comparison(first[sheet.mode], sheet) for sheet in sheets if sheet is not first[sheet.mode]]
+    first = {run.mode: run for run in reversed(runs)}
+    return [Comparison(first[run.mode], run) for run in runs if run is not first[run.mode]]

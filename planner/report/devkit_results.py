@@ -1,8 +1,8 @@
 """Results of nuplan-devkit, as the report shows them beside our runs."""
 
 from planner.devkit.read_results import DevkitResult
+from planner.report.display_names import METRICS
 from planner.report.run_scores import Note, Row, RunScores
-from planner.report.wording import METRICS
 from planner.scoring.score import metric_weights
 from planner.support.errors import InputError
 
@@ -17,16 +17,11 @@ def devkit_scores(result: DevkitResult) -> RunScores:
     notes = [Note("Scored by nuplan-devkit, so there are no rollouts to play")]
     if result.lacking:
         means = [
-            f"{METRICS[name].name}: {mean:.3f}" for name, mean in result.metrics.items() if mean is not None
+            f"{METRICS[key].name}: {mean:.3f}" for key, mean in result.metrics.items() if mean is not None
         ]
-        notes += [
-            Note(
-                "Not aggregated. Scenarios that ran have no score, for want of",
-                result.lacking,
-                is_warning=True,
-            ),
-            Note("Means of the metrics that there are", means),
-        ]
+        title = "Not aggregated. Scenarios that ran have no score, for want of"
+        notes.append(Note(title, result.lacking, is_warning=True))
+        notes.append(Note("Means of the metrics that there are", means))
     return RunScores(planner=result.planner, mode=result.mode, path=result.path, rows=rows, notes=notes)
 
 

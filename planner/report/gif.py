@@ -10,8 +10,8 @@ from matplotlib.colors import to_rgb
 from matplotlib.path import Path as Outline
 from PIL import Image
 
+from planner.report.canvas import boxes, label, make_canvas
 from planner.report.palette import KINDS, LIGHTS, MAP, RUNS
-from planner.report.picture import boxes, ground, label
 from planner.runs.run import Run
 from planner.scene.frames import moved_ahead
 from planner.scene.lane_map import LAST_DRIVABLE_KIND
@@ -31,10 +31,8 @@ def write_gif(run: Run | str | Path, scenario: str, path: str | Path) -> Path:
     run, path = run if isinstance(run, Run) else Run.open(run), Path(path).expanduser()
     rollout, colors = run.rollout(scenario), _colors()
     # One palette for all frames, so that each stores only the pixels that changed.
-    frames = [
-        frame.quantize(palette=colors, dither=Image.Dither.NONE)
-        for frame in _frames(rollout, run.result(scenario))
-    ]
+    drawn = _frames(rollout, run.result(scenario))
+    frames = [frame.quantize(palette=colors, dither=Image.Dither.NONE) for frame in drawn]
     durations = [round(1000 * rollout.step_s)] * (len(frames) - 1) + [_LAST_FRAME_MS]
     with atomic_write(path) as file:
         frames[0].save(file, "GIF", save_all=True, append_images=frames[1:], duration=durations, loop=0)
@@ -57,7 +55,7 @@ def _frames(rollout: Rollout, result: ScenarioScore) -> Iterator[Image.Image]:
     low, high = driven.min(axis=0) - _MARGIN_M, driven.max(axis=0) + _MARGIN_M
     pixel_m = max(high - low) / _LONG_SIDE_PX
     width, height = np.maximum((high - low) / pixel_m, _LEAST_SIDE_PX).round().astype(int).tolist()
-    canvas, axes = ground((low + high) / 2, width * pixel_m, (width, height))
+    canvas, axes = make_canvas((low + high) / 2, width * pixel_m, (width, height))
     _draw_map(axes, rollout)
     axes.plot(*rollout.expert.states[:, :2].T, color=MAP["expert"], linewidth=0.9, dashes=(4, 4), alpha=0.6)
     label(axes, f"{rollout.planner}, {rollout.scenario_type}: score {result.score:.3f}", top=True)
@@ -100,9 +98,8 @@ def _draw_map(axes: Axes, rollout: Rollout) -> None:
 
     def draw(shapes: Shapes, wanted: np.ndarray, face: str, edge: str, width: float) -> None:
         seen = (shapes.bounds[:, :2] <= (right, top)) & (shapes.bounds[:, 2:] >= (left, bottom))
-        outlines = [
-            _outline(shapes.vertices(int(index))) for index in np.flatnonzero(wanted & seen.all(axis=1))
-        ]
+        indices = np.flatnonzero(wanted & seen.all(axis=1)).tolist()
+        outlines = [_outline(shapes.vertices(index)) for index in indices]
         drawn = PathCollection(outlines, facecolors=face, edgecolors=edge, linewidths=width)
         axes.add_collection(drawn, autolim=False)
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from planner import __version__
-from planner.report import palette, wording
+from planner.report import display_names, palette
 from planner.report.comparison import TIE, comparisons
 from planner.report.replay import Replays
 from planner.report.run_scores import Row, RunScores, is_number, key_of
@@ -37,25 +37,24 @@ def write_report(
     Each of `runs` is a Run, or the path of a run, of a folder of runs or of a training folder. The first run
     of each mode is the baseline for the others of that mode.
     """
-    sheets, trainings = _open([runs] if isinstance(runs, Source) else runs)
+    results, trainings = _open([runs] if isinstance(runs, Source) else runs)
     index = Path(output_dir).expanduser() / "index.html"
     if index.exists() and _SIGNATURE not in index.read_bytes():
         raise InputError(f"{index}: is not a report, and would be lost. Choose another output_dir.")
     replays = Replays(index.parent)
-    with progress("Writing the report", sum(len(sheet.scored) for sheet in sheets if sheet.run)) as advance:
-        files = [replays.add(sheet.run, advance) if sheet.run else {} for sheet in sheets]
-    labels = _labels(sheets)
+    with progress("Writing the report", sum(len(each.scored) for each in results if each.run)) as advance:
+        files = [replays.add(each.run, advance) if each.run else {} for each in results]
+    labels = [_label(each, results) for each in results]
     colors = dict(zip(dict.fromkeys(labels), cycle(palette.RUNS)))
-    parts = zip(sheets, labels, map(colors.__getitem__, labels), files, strict=True)
-    shown = [_Shown(place, *part) for place, part in enumerate(parts)]
+    views = [_RunView(i, results[i], label, colors[label], files[i]) for i, label in enumerate(labels)]
     with atomic_write(index) as file:
-        file.write(_render(shown, trainings, title).encode(errors="replace"))
+        file.write(_render(views, trainings, title).encode(errors="replace"))
     replays.remove_others()
     return index
 
 
 def _open(sources: Iterable[Source]) -> tuple[list[RunScores], list[Path]]:
-    sheets: dict[tuple[Path, str, str], RunScores] = {}
+    results: dict[tuple[Path, str, str], RunScores] = {}
     trainings: list[Path | None] = []
     for source in sources:
         if isinstance(source, RunScores):
@@ -67,69 +66,65 @@ def _open(sources: Iterable[Source]) -> tuple[list[RunScores], list[Path]]:
             trainings.append(path)
         else:
             found = [RunScores.of(run) for run in Run.open_all(path)]
-        sheets |= {(sheet.path.resolve(), sheet.planner, sheet.mode): sheet for sheet in found}
-    if not sheets and not trainings:
+        results |= {(each.path.resolve(), each.planner, each.mode): each for each in found}
+    if not results and not trainings:
         raise InputError("A report needs at least one run or training folder.")
-    trainings += [training_of(sheet.run) for sheet in sheets.values() if sheet.run]
-    return list(sheets.values()), list(dict.fromkeys(path.resolve() for path in trainings if path))
+    trainings += [training_of(each.run) for each in results.values() if each.run]
+    return list(results.values()), list(dict.fromkeys(path.resolve() for path in trainings if path))
 
 
-def _labels(sheets: Sequence[RunScores]) -> list[str]:
+def _label(run: RunScores, among: Sequence[RunScores]) -> str:
     """The planner's name, and where two runs of a mode share that, what tells their folders apart."""
-    labels = []
-    for sheet in sheets:
-        twins = [other.path for other in sheets if (other.planner, other.mode) == (sheet.planner, sheet.mode)]
-        labels.append(
-            sheet.planner if len(twins) == 1 else f"{sheet.planner} ({_own_part(sheet.path, twins)})"
-        )
-    return labels
+    twins = [other.path for other in among if (other.planner, other.mode) == (run.planner, run.mode)]
+    return run.planner if len(twins) == 1 else f"{run.planner} ({_distinct_part(run.path, twins)})"
 
 
-def _own_part(path: Path, among: Sequence[Path]) -> str:
+def _distinct_part(path: Path, among: Sequence[Path]) -> str:
     """The last part of a path that none of the others has, or else all of it."""
     uses = Counter(part for other in among for part in set(other.resolve().parts))
     return next((part for part in reversed(path.resolve().parts) if uses[part] == 1), str(path))
 
 
 @dataclass(frozen=True, eq=False)
-class _Shown:
-    """A run as the page shows it."""
+class _RunView:
+    """A run as the templates and scripts see it."""
 
     place: int
-    sheet: RunScores
+    result: RunScores
     label: str
     color: str
     replays: dict[Key, str]
 
     @cached_property
     def columns(self) -> list[str]:
-        return [*metric_weights(self.sheet.mode), *self.sheet.custom_metrics]
+        return [*metric_weights(self.result.mode), *self.result.custom_metrics]
 
     @cached_property
     def means(self) -> dict[str, float]:
-        rows = self.sheet.scored.values()
+        rows = self.result.scored.values()
         values = {name: [row[name] for row in rows if is_number(row.get(name))] for name in self.columns}
         return {name: math.fsum(found) / len(found) for name, found in values.items() if found}
 
     @property
     def histogram(self) -> list[int]:
-        return list(np.histogram(np.clip(self.sheet.scores, 0, 1), _HISTOGRAM_BINS, (0, 1))[0].tolist())
+        return list(np.histogram(np.clip(self.result.scores, 0, 1), _HISTOGRAM_BINS, (0, 1))[0].tolist())
 
-    def for_scripts(self) -> dict[str, Any]:
-        weights = metric_weights(self.sheet.mode)
+    def as_json(self) -> dict[str, Any]:
+        weights = metric_weights(self.result.mode)
         return {
             "label": self.label,
             "color": self.color,
-            "mode": self.sheet.mode,
+            "mode": self.result.mode,
             "metrics": [
                 {"key": name, "official": name in weights}
-                | wording.METRICS.get(name, wording.Wording(name, name))._asdict()
+                | display_names.METRICS.get(name, display_names.DisplayName(name, name))._asdict()
                 for name in self.columns
             ],
-            "rows": [self._row(row) for row in self.sheet.rows],
+            "rows": [self._row(row) for row in self.result.rows],
         }
 
     def _row(self, row: Row) -> dict[str, Any]:
+        """A row of the scenario table, whose columns are in assets/table.js."""
         return {
             "token": row["scenario"],
             "log": row["log_name"],
@@ -142,7 +137,7 @@ class _Shown:
         }
 
 
-def _render(runs: list[_Shown], trainings: list[Path], title: str | None) -> str:
+def _render(runs: list[_RunView], trainings: list[Path], title: str | None) -> str:
     import jinja2
 
     environment = jinja2.Environment(
@@ -152,46 +147,46 @@ def _render(runs: list[_Shown], trainings: list[Path], title: str | None) -> str
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals |= {"MODES": wording.MODES, "METRICS": wording.METRICS, "TIE": TIE}
+    environment.globals |= {"MODES": display_names.MODES, "METRICS": display_names.METRICS, "TIE": TIE}
     environment.globals |= {
         "weights": metric_weights,
         "types_of": _types_of,
         "have_same_scenarios": _have_same_scenarios,
     }
     environment.filters |= {"thousands": "{:,}".format, "fixed": "{:.3f}".format, "signed": _signed}
-    curves = [{"name": _own_part(folder, trainings), "charts": charts(folder)} for folder in trainings]
+    curves = [{"name": _distinct_part(folder, trainings), "charts": charts(folder)} for folder in trainings]
     data = {
-        "runs": [run.for_scripts() for run in runs],
+        "runs": [run.as_json() for run in runs],
         "trainings": curves,
-        "modes": wording.MODES,
+        "modes": display_names.MODES,
         "tie": TIE,
         "palette": palette.MAP | {"kinds": palette.KINDS, "lights": palette.LIGHTS, "runs": palette.RUNS},
     }
     return environment.get_template("index.html").render(
-        title=title or ", ".join(dict.fromkeys(run.sheet.planner for run in runs)) or "Training",
+        title=title or ", ".join(dict.fromkeys(run.result.planner for run in runs)) or "Training",
         version=__version__,
         runs=runs,
-        modes={run.sheet.mode: [r for r in runs if r.sheet.mode == run.sheet.mode] for run in runs},
-        shown={run.sheet: run for run in runs},
-        comparisons=comparisons([run.sheet for run in runs]),
+        modes={run.result.mode: [r for r in runs if r.result.mode == run.result.mode] for run in runs},
+        views={run.result: run for run in runs},
+        comparisons=comparisons([run.result for run in runs]),
         trainings=curves,
         data=data,
         asset=lambda name: (Path(__file__).parent / "assets" / name).read_text("utf-8"),
     )
 
 
-def _types_of(runs: list[_Shown]) -> list[tuple[str, int]]:
+def _types_of(runs: list[_RunView]) -> list[tuple[str, int]]:
     """Each scenario type with the scenarios of it that any run scored, from the lowest mean score up."""
     scores, scenarios = defaultdict(list), defaultdict(set)
     for run in runs:
-        for key, row in run.sheet.scored.items():
+        for key, row in run.result.scored.items():
             scores[row["scenario_type"]].append(row["score"])
             scenarios[row["scenario_type"]].add(key)
     return [(name, len(scenarios[name])) for name in sorted(scores, key=lambda name: np.mean(scores[name]))]
 
 
-def _have_same_scenarios(runs: list[_Shown]) -> bool:
-    return all(run.sheet.scored.keys() == runs[0].sheet.scored.keys() for run in runs)
+def _have_same_scenarios(runs: list[_RunView]) -> bool:
+    return all(run.result.scored.keys() == runs[0].result.scored.keys() for run in runs)
 
 
 def _signed(value: float) -> str:

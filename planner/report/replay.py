@@ -47,7 +47,7 @@ class Replays:
             lane_map = rollout.lane_map
             if lane_map.name not in maps:
                 maps[lane_map.name] = self._write({}, _map_tables(lane_map))
-            facts = _facts(rollout, result) | {"map": maps[lane_map.name]}
+            facts = _metadata(rollout, result) | {"map": maps[lane_map.name]}
             names[rollout.log_name, rollout.scenario] = self._write(facts, _rollout_tables(rollout))
             advance()
         return names
@@ -81,7 +81,7 @@ def _packed(tables: Tables) -> dict[str, Any]:
     return {"columns": columns, "data": base64.b64encode(zlib.compress(planes, 1)).decode()}
 
 
-def _facts(rollout: Rollout, result: ScenarioScore) -> dict[str, Any]:
+def _metadata(rollout: Rollout, result: ScenarioScore) -> dict[str, Any]:
     return {
         "vehicle": rollout.vehicle._asdict(),
         "tracks": rollout.track_ids.tolist(),

@@ -68,12 +68,8 @@ class RunScores:
 
     @cached_property
     def by_type(self) -> dict[str, Estimate]:
-        return by_type(
-            (row["scenario_type"] for row in self.scored.values()),
-            self.scores,
-            self.seed,
-            self.groups(self.scored),
-        )
+        types = (row["scenario_type"] for row in self.scored.values())
+        return by_type(types, self.scores, self.seed, self.groups(self.scored))
 
     def groups(self, keys: Iterable[Key]) -> list[Hashable]:
         """What is resampled together. Results without rollouts do not tell what overlaps, so there a log is."""
@@ -105,12 +101,10 @@ def warnings_in(summary: dict[str, Any]) -> Iterator[Note]:
 def _notes(summary: dict[str, Any]) -> Iterator[Note]:
     yield from warnings_in(summary)
     tallies = summary["notes"].items()
+    notes = [f"In {n['scenarios']:,}: {note} ({n['count']:,} in all)" for note, n in tallies]
     logs, maps = summary["log_repairs"].items(), summary["map_repairs"].items()
     for title, items in (
-        (
-            "Notes on scenarios",
-            [f"In {n['scenarios']:,}: {note} ({n['count']:,} in all)" for note, n in tallies],
-        ),
+        ("Notes on scenarios", notes),
         ("Repairs to logs", [f"{log}: {what} ({n:,})" for log, made in logs for what, n in made.items()]),
         ("Repairs to maps", [f"{name}: {what}" for name, made in maps for what in made]),
     ):

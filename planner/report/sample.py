@@ -9,14 +9,15 @@ from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.lines import Line2D
 
 from planner.features.feature_set import FeatureSet, Sample, Sketch
+from planner.report.canvas import boxes, label, make_canvas
 from planner.report.palette import KINDS, LIGHTS, MAP, RUNS
-from planner.report.picture import boxes, ground, label
 from planner.scene.scene import LightStatus, ObjectKind
 from planner.support.files import atomic_write
 
 _SIZE_PX = (1000, 1000)
 _LEAST_REACH_M = 30.0
 _EGO, _TARGET, _ROUTE = RUNS[0], RUNS[1], "#7fb2ff"
+_ARROWS: dict = {"angles": "xy", "scale_units": "xy", "scale": 1.15, "width": 0.0013, "headwidth": 4}
 
 
 def draw_sample(features: FeatureSet, sample: Sample, title: str, path: Path) -> None:
@@ -24,7 +25,7 @@ def draw_sample(features: FeatureSet, sample: Sample, title: str, path: Path) ->
     sketch = features.sketch(sample)
     target = np.where(sample["target_valid"][0, :, None], sample["target"][0, :, :2], np.nan)
     reach_m = np.nanmax(np.abs(np.vstack([sample["lane_position"], sketch.poses[:, :2], target])))
-    canvas, axes = ground(np.zeros(2), 2.2 * max(float(reach_m), _LEAST_REACH_M), _SIZE_PX)
+    canvas, axes = make_canvas(np.zeros(2), 2.2 * max(float(reach_m), _LEAST_REACH_M), _SIZE_PX)
     _draw_lanes(axes, sample, sketch)
 
     colors = [_EGO, *(KINDS[kind] for kind in sketch.kind[1:])]
@@ -37,7 +38,7 @@ def draw_sample(features: FeatureSet, sample: Sample, title: str, path: Path) ->
     axes.plot(*target.T, "o-", color=_TARGET, markersize=4, linewidth=1.2, zorder=6)
 
     label(axes, title, top=True)
-    _draw_key(axes)
+    _draw_legend(axes)
     with atomic_write(path) as file:
         canvas.print_png(file)
 
@@ -53,17 +54,10 @@ def _draw_lanes(axes: Axes, sample: Sample, sketch: Sketch) -> None:
         LineCollection(list(route), colors=MAP["route"], linewidths=13, capstyle="round", zorder=0)
     )
     if len(position):
-        arrows: dict[str, Any] = {
-            "angles": "xy",
-            "scale_units": "xy",
-            "scale": 1.15,
-            "width": 0.0013,
-            "headwidth": 4,
-        }
-        axes.quiver(*position.T, *direction.T, color=colors.tolist(), pivot="middle", **arrows)
+        axes.quiver(*position.T, *direction.T, color=colors.tolist(), pivot="middle", **_ARROWS)
 
 
-def _draw_key(axes: Axes) -> None:
+def _draw_legend(axes: Axes) -> None:
     def entry(name: str, color: str, marker: str = "", line: Any = "") -> Line2D:
         return Line2D([], [], label=name, color=color, marker=marker, linestyle=line)
 

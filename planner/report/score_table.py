@@ -65,17 +65,12 @@ def _warnings(run: Run) -> Iterator[str]:
 
 
 def _overview(runs: Sequence[Run]) -> Table:
-    rows = [
-        (
-            f"{run.planner}, {run.mode}",
-            _number(run.score),
-            _interval(run.summary),
-            f"{run.summary['scored']:,} of {run.summary['scenarios']:,}"
-            + ", partial" * run.summary["partial"],
-            _number(run.summary["score_failures_as_zero"]),
-        )
-        for run in runs
-    ]
+    rows = []
+    for run in runs:
+        summary = run.summary
+        covers = f"{summary['scored']:,} of {summary['scenarios']:,}" + ", partial" * summary["partial"]
+        as_zero = _number(summary["score_failures_as_zero"])
+        rows.append((f"{run.planner}, {run.mode}", _number(run.score), _interval(summary), covers, as_zero))
     return _table(("Run", "Score", "95% interval", "Covers", "Failures as 0"), rows)
 
 

@@ -61,10 +61,7 @@ def training_of(run: Run) -> Path | None:
     # The path may be relative to another working folder, or both folders may have been moved.
     for path in (named, *(parent.joinpath(*named.parts[-3:]) for parent in run.path.absolute().parents)):
         training = path.absolute().parent.parent
-        if (
-            is_training(training)
-            and path.is_file()
-            and run.settings.get("checkpoint") == {"file": file_digest(path)}
-        ):
+        is_there = is_training(training) and path.is_file()
+        if is_there and run.settings.get("checkpoint") == {"file": file_digest(path)}:
             return training
     return None

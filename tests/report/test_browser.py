@@ -15,6 +15,8 @@ from planner.report.run_scores import RunScores
 from planner.scene.map_builder import build_map
 from planner.scene.scene import Lights
 
+pytestmark = pytest.mark.slow
+
 HOSTILE = """../../</script><script>alert("x")</script><img src=x onerror='alert(1)'> &amp; $\\é$ #?run=1"""
 
 
@@ -252,8 +254,8 @@ def test_a_long_table_shows_a_page_at_a_time(visit, tmp_path):
         {"scenario": f"{n:016x}", "log_name": "log", "scenario_type": "turn", "score": n / 1000}
         for n in range(1000)
     ]
-    sheet = RunScores(planner="made up", mode="reactive", path=tmp_path, rows=rows[::-1])
-    page = visit(write_report(sheet, tmp_path), "scenarios")
+    scores = RunScores(planner="made up", mode="reactive", path=tmp_path, rows=rows[::-1])
+    page = visit(write_report(scores, tmp_path), "scenarios")
     assert tokens(page) == [row["scenario"] for row in rows[:100]]
     page.click("#table-more")
     assert len(tokens(page)) == 600

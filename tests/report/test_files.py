@@ -53,14 +53,14 @@ def test_runs_of_one_planner_are_told_apart_by_folder(runs, tmp_path):
 
 
 def test_a_comparison_pairs_only_what_both_scored(tmp_path):
-    def sheet(**scores):
+    def run(**scores):
         rows = [
             {"scenario": k, "log_name": "log", "scenario_type": "turn", "score": v} for k, v in scores.items()
         ]
         return RunScores(planner="made up", mode="reactive", path=tmp_path, rows=rows)
 
     comparison = Comparison(
-        sheet(a=1.0, b=0.5, c=0.2, d=0.0, e=1.0), sheet(a=0.0, b=0.9, c=0.2, d=np.nan, e=None, f=1.0)
+        run(a=1.0, b=0.5, c=0.2, d=0.0, e=1.0), run(a=0.0, b=0.9, c=0.2, d=np.nan, e=None, f=1.0)
     )
     assert comparison.difference.mean == pytest.approx(-0.2)
     assert [pair.after["scenario"] for pair in comparison.worse + comparison.better] == ["a", "b"]
@@ -102,6 +102,7 @@ def test_refusals_name_their_cause_and_write_nothing(cli, runs, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_a_run_leads_to_its_training_until_the_checkpoint_changes(cli, town_root, checkpoint, tmp_path):
     shutil.copytree(checkpoint.parent.parent, tmp_path / "work/first")
     keys = f"data.root={town_root}", f"planner.checkpoint=work/first/checkpoints/{checkpoint.name}"
@@ -122,6 +123,7 @@ def test_devkit_results_are_shown_beside_ours(cli, shared, runs, tmp_path):
     assert all(row["replay"] for row in ours["rows"])
 
 
+@pytest.mark.slow
 def test_a_gif_shows_the_ego_moving_in_real_time_whatever_its_name(cli, altered, runs, tmp_path):
     rollout = max((found for found, _ in runs[0]), key=lambda found: found.ego[:, 3].sum())
     run = altered(1, **vars(rollout) | {"planner": r"../$\nonsense{$"})

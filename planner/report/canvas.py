@@ -13,7 +13,7 @@ _DPI = 100
 _CORNERS = np.array([[0.5, 0.5], [-0.5, 0.5], [-0.5, -0.5], [0.5, -0.5]])
 
 
-def ground(center: np.ndarray, width_m: float, size_px: tuple[int, int]) -> tuple[FigureCanvasAgg, Axes]:
+def make_canvas(center: np.ndarray, width_m: float, size_px: tuple[int, int]) -> tuple[FigureCanvasAgg, Axes]:
     """A dark canvas in metres. It does without pyplot, and so leaves a notebook's figures alone."""
     figure = Figure((size_px[0] / _DPI, size_px[1] / _DPI), _DPI, facecolor=MAP["ground"])
     axes = figure.add_axes((0, 0, 1, 1))

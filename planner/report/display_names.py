@@ -1,0 +1,31 @@
+"""Plain names for the modes and the official metrics."""
+
+from typing import NamedTuple
+
+
+class DisplayName(NamedTuple):
+    name: str
+    short: str  # for a narrow column
+
+
+MODES = {
+    "open_loop": "Open loop",
+    "nonreactive": "Closed loop, logged traffic",
+    "reactive": "Closed loop, reactive traffic",
+}
+
+METRICS = {
+    "no_ego_at_fault_collisions": DisplayName("No at-fault collision", "Crash"),
+    "drivable_area_compliance": DisplayName("Drivable area", "Road"),
+    "driving_direction_compliance": DisplayName("Driving direction", "Way"),
+    "ego_is_making_progress": DisplayName("Making progress", "Stuck"),
+    "time_to_collision_within_bound": DisplayName("Time to collision", "TTC"),
+    "ego_progress_along_expert_route": DisplayName("Progress along route", "Prog."),
+    "speed_limit_compliance": DisplayName("Speed limit", "Speed"),
+    "ego_is_comfortable": DisplayName("Comfort", "Comf."),
+    "planner_miss_rate_within_bound": DisplayName("Miss rate", "Miss"),
+    "planner_expert_average_l2_error_within_bound": DisplayName("Average distance error", "ADE"),
+    "planner_expert_final_l2_error_within_bound": DisplayName("Final distance error", "FDE"),
+    "planner_expert_average_heading_error_within_bound": DisplayName("Average heading error", "AHE"),
+    "planner_expert_final_heading_error_within_bound": DisplayName("Final heading error", "FHE"),
+}
