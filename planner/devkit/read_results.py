@@ -23,12 +23,8 @@ MODES: dict[str, Mode] = {
     "closed_loop_nonreactive_agents": "nonreactive",
     "closed_loop_reactive_agents": "reactive",
 }
-AGGREGATES, METRICS, RUNNER_REPORT, FINAL = (
-    "aggregator_metric",
-    "metrics",
-    "runner_report.parquet",
-    "final_score",
-)
+AGGREGATES, METRICS, RUNNER_REPORT = "aggregator_metric", "metrics", "runner_report.parquet"
+FINAL = "final_score"
 MARK = {b"written_by": b"planner"}  # in the files that the scripts here write
 _NAMES = {"scenario_name", "log_name", "planner_name"}
 _NEEDED = {"scenario", "log_name", "scenario_type", "num_scenarios", "planner_name", "score"}
@@ -50,16 +46,12 @@ class DevkitResult:
     lacking: tuple[str, ...] = ()  # the metrics without which some scenario has no score
 
 
-def is_devkit_results(path: str | Path) -> bool:
-    """Whether `path` is a Parquet file, or a folder with result files at any depth."""
-    return Path(path).suffix == ".parquet" if Path(path).is_file() else bool(_output_folders(Path(path)))
-
-
 def read_devkit_results(path: str | Path) -> list[DevkitResult]:
     """Each planner and mode of an aggregator's file, or of the output folders at or below a path."""
-    if not is_devkit_results(path):
+    path = Path(path)
+    if not (path.suffix == ".parquet" if path.is_file() else _output_folders(path)):
         raise InputError(f"{path}: holds no {AGGREGATES}/, {METRICS}/ or {RUNNER_REPORT} of nuplan-devkit.")
-    return devkit_results_beside(Path(path), [])
+    return devkit_results_beside(path, [])
 
 
 def devkit_results_beside(path: Path, ours: Sequence[Path]) -> list[DevkitResult]:
@@ -100,24 +92,23 @@ def _output_folders(path: Path) -> list[Path]:
 
 def _read_folder(folder: Path) -> list[DevkitResult]:
     # Aggregating again adds a file with a later time in its name.
-    read = [
-        result
-        for file in sorted(folder.glob(f"{AGGREGATES}/[!.]*.parquet"))
-        for result in _read_aggregate(file)
-    ]
+    files = sorted(folder.glob(f"{AGGREGATES}/[!.]*.parquet"))
+    read = [result for file in files for result in _read_aggregate(file)]
     newest = {(result.planner, result.mode): result for result in read}
     older = {result.path for result in read if newest[result.planner, result.mode] is not result}
     name_left_out(sorted(older), "their scenarios were aggregated again")
     runs = _runs(folder)
-    aggregated = {planner.partition(" ")[0] for planner, _ in newest}
-    if newest and all(str(run["planner_name"]).partition(" ")[0] in aggregated for run in runs):
+    aggregated = {_class_of(planner) for planner, _ in newest}
+    if newest and all(_class_of(run["planner_name"]) in aggregated for run in runs):
         return list(newest.values())
-    others = (
-        result for result in _unaggregated(folder, runs) if result.planner.partition(" ")[0] not in aggregated
-    )
+    others = [each for each in _unaggregated(folder, runs) if _class_of(each.planner) not in aggregated]
     if not (results := [*newest.values(), *others]):
         raise InputError(f"{folder}: its result files name no scenario.")
     return results
+
+
+def _class_of(label: object) -> str:
+    return str(label).partition(" ")[0]
 
 
 def _runs(folder: Path) -> list[Row]:
@@ -147,11 +138,10 @@ def _unaggregated(folder: Path, runs: list[Row]) -> list[DevkitResult]:
         rows = list(scenarios.values())
         mode = _mode(folder, rows[0] if rows else {})
         weights = metric_weights(mode)
-        rows = [
-            row | {name: float(row[name]) for name in weights if row.get(name) is not None} for row in rows
-        ]
+        for row in rows:
+            row |= {name: float(row[name]) for name in weights if row.get(name) is not None}
+            row["score"] = _official_score(row, weights)
         lacking = tuple(name for name in weights if any(row.get(name) is None for row in rows))
-        rows = [row | {"score": _official_score(row, weights)} for row in rows]
         results.append(replace(_result(folder, planner, mode, rows, runs), lacking=lacking))
     return results
 
@@ -159,9 +149,8 @@ def _unaggregated(folder: Path, runs: list[Row]) -> list[DevkitResult]:
 def _official_score(row: Row, weights: dict[str, int | None]) -> float | None:
     if any(row.get(name) is None for name in weights):
         return None
-    mean = sum(row[name] * weight for name, weight in weights.items() if weight) / sum(
-        filter(None, weights.values())
-    )
+    weighted = {name: weight for name, weight in weights.items() if weight}
+    mean = sum(row[name] * weight for name, weight in weighted.items()) / sum(weighted.values())
     return float(mean * math.prod(row[name] for name, weight in weights.items() if weight is None))
 
 

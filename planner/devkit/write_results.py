@@ -37,9 +37,8 @@ def write_devkit_results(runs: Sequence[Run], folder: Path, started: datetime) -
             for metric in result.metrics.values():
                 by_metric[metric.name].append(names | _metric_row(metric, rollout, labels))
             numbers = {name: result.metrics[name].score for name in sorted(result.metrics)}
-            scores.append(
-                (rollout.scenario_type, rollout.scenario, rollout.log_name, numbers | {"score": result.score})
-            )
+            numbers["score"] = result.score
+            scores.append((rollout.scenario_type, rollout.scenario, rollout.log_name, numbers))
             reports.append(_report_row(names, span, None, rollout.planner_time_s))
         for failure in run.failures:
             names = {"scenario_name": failure.scenario, "planner_name": planner, "log_name": failure.log_name}
@@ -52,10 +51,8 @@ def write_devkit_results(runs: Sequence[Run], folder: Path, started: datetime) -
     _write(folder / RUNNER_REPORT, reports)
     if aggregated:
         mode = next(name for name, ours in MODES.items() if ours == runs[0].mode)
-        _write(
-            folder / AGGREGATES / f"{mode}_weighted_average_metrics_{started:%Y.%m.%d.%H.%M.%S}.parquet",
-            aggregated,
-        )
+        name = f"{mode}_weighted_average_metrics_{started:%Y.%m.%d.%H.%M.%S}.parquet"
+        _write(folder / AGGREGATES / name, aggregated)
 
 
 def _metric_row(metric: Metric, rollout: Rollout, labels: Mapping[str, Any]) -> Row:
@@ -70,39 +67,27 @@ def _metric_row(metric: Metric, rollout: Rollout, labels: Mapping[str, Any]) -> 
         "metric_category": own["category"],
     }
     for name, value in metric.statistics.items():
-        kind, *unit = next(
-            label for pattern, label in labels["statistics"].items() if fnmatchcase(name, pattern)
-        )
+        kind, *unit = next(label for glob, label in labels["statistics"].items() if fnmatchcase(name, glob))
         row[f"{name}_stat_type"], row[f"{name}_stat_unit"] = kind, unit[0] if unit else own["unit"]
         row[f"{name}_stat_value"] = value
     series = dict.fromkeys(("unit", "timestamps", "values", "selected_frames"))
     if metric.series is not None:
         frames = list(evaluated_samples(rollout)) if rollout.mode == "open_loop" else None
         time_us = rollout.time_us if frames is None else rollout.time_us[frames]
-        series = {
-            "unit": own["series"],
-            "timestamps": time_us,
-            "values": metric.series,
-            "selected_frames": frames,
-        }
+        series.update(unit=own["series"], timestamps=time_us, values=metric.series, selected_frames=frames)
     return row | {f"time_series_{name}": value for name, value in series.items()}
 
 
 def _aggregate_rows(planner: str, scores: Sequence[tuple[str, str, str, Row]]) -> list[Row]:
     """A row for each scenario; one for each type, whose metrics are sums; and the means over all scenarios."""
 
-    def row(scenario: str, log_name: str | None, scenario_type: str, count: float | None) -> Row:
-        names = {"scenario": scenario, "log_name": log_name, "scenario_type": scenario_type}
-        return names | {
-            "num_scenarios": count,
-            "planner_name": planner,
-            "aggregator_type": "weighted_average",
-        }
+    def row(scenario: str, log_name: str | None, kind: str, count: float | None) -> Row:
+        names = {"scenario": scenario, "log_name": log_name, "scenario_type": kind, "num_scenarios": count}
+        return names | {"planner_name": planner, "aggregator_type": "weighted_average"}
 
     def total(name: str, members: Sequence[Row], divisor: int) -> Row:
-        sums = {
-            key: math.fsum(m[key] for m in members) for key, value in members[0].items() if value is not None
-        }
+        keys = [key for key, value in members[0].items() if value is not None]
+        sums = {key: math.fsum(member[key] for member in members) for key in keys}
         totals = {key: value / (len(members) if key == "score" else divisor) for key, value in sums.items()}
         return row(name, None, name, float(len(members))) | totals
 
@@ -128,8 +113,7 @@ def _write(path: Path, rows: Sequence[Row]) -> None:
     columns = {}
     for name in dict.fromkeys(name for row in rows for name in row):
         column = pa.array([row.get(name) for row in rows])
-        columns[name] = (
-            column.cast(pa.float64()) if column.null_count and column.type == pa.int64() else column
-        )
+        has_gaps = column.null_count and column.type == pa.int64()
+        columns[name] = column.cast(pa.float64()) if has_gaps else column
     with atomic_write(path) as file:
         pq.write_table(pa.table(columns, metadata=MARK), file)

@@ -42,6 +42,7 @@ def test_the_devkits_checkpoints_are_kept(devkit_home, capsys, name):
     assert contents() == before
 
 
+@pytest.mark.slow
 def test_a_script_continues_in_its_own_folder_but_not_in_another_mode(devkit_home):
     line = f"{SOME} planner=[simple_planner,log_future_planner] +simulation="
     assert run_simulation(f"{line}open_loop_boxes".split()) == 0

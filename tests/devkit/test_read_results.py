@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from planner.devkit.read_results import devkit_results_beside, is_devkit_results, read_devkit_results
+from planner.devkit.read_results import devkit_results_beside, read_devkit_results
 from planner.support.errors import InputError
 
 
@@ -37,7 +37,8 @@ def test_joined_final_scores_stay_apart(shared):
 def test_a_folder_of_several_runs_opens(shared):
     results = read_devkit_results(shared / "golden/simulation/layout")
     assert [(result.mode, len(result.scores)) for result in results] == [("nonreactive", 4), ("open_loop", 4)]
-    assert not is_devkit_results(shared / "standin")
+    with pytest.raises(InputError, match="holds no aggregator_metric"):
+        read_devkit_results(shared / "standin")
 
 
 def test_runs_at_different_depths_are_all_found(shared, tmp_path):

@@ -17,6 +17,8 @@ from planner.cli import main
 from planner.cli.devkit_scripts import run_simulation, run_training
 from planner.devkit.read_results import read_devkit_results
 
+pytestmark = pytest.mark.slow
+
 TOOLS = Path(__file__).parents[2] / "tools"
 RED_LIGHT, RED_LIGHT_LOG = "ca3acaeefbed061c", "2020.01.02.21.20.00_veh-100_00000_00044"
 LIMITS = "lightning.trainer.params.limit_train_batches=2 lightning.trainer.params.limit_val_batches=1"

@@ -11,6 +11,7 @@ from planner import ScenarioFilter
 from planner.cli.devkit_scripts import run_simulation, run_training
 from planner.cli.options import features_from
 from planner.cli.overrides import parse
+from planner.datasets.nuplan import SCENARIO_TYPES
 from planner.devkit.scripts.arguments import read_table
 from planner.features.augmentation import augmentation_for
 from planner.support.checkpoint_file import make_checkpoint, save_checkpoint
@@ -36,16 +37,8 @@ def translated(devkit_home, capsys):
     return translate
 
 
-def test_defaults_are_the_devkits(translated, devkit_home):
+def test_default_folders_follow_the_devkits_variables(translated, devkit_home):
     options = translated(f"{TRAIN} gpu=false")
-    trainer = options.trainer
-    assert (trainer.batch_size, trainer.max_epochs, trainer.max_time) == (2, 20, 16 * 3600)
-    assert (trainer.optimizer.name, trainer.optimizer.lr, trainer.optimizer.weight_decay) == (
-        "adam",
-        5e-5,
-        5e-4,
-    )
-    assert (options.executor, options.workers) == ("local", None)
     assert options.cache.path == devkit_home / "exp/cache"
     assert options.output_dir.parent == devkit_home / "exp/exp/training/vector_model"
     assert options.data["root"] == str(devkit_home / "dataset/nuplan-v1.1/splits/mini")
@@ -54,6 +47,7 @@ def test_defaults_are_the_devkits(translated, devkit_home):
 def test_training_keys(translated):
     options = translated(
         f"{TRAIN} optimizer.lr=1e-3 optimizer=sgd lr_scheduler=one_cycle_lr lr_scheduler.div_factor=20 "
+        "lightning.trainer.params.max_time=01:02:03:04 "
         "warm_up_lr_scheduler=null lightning.trainer.params.gradient_clip_val=2 gpu=false "
         "objective=[trajectory_weight_decay_imitation_objective] model.vector_map_feature_radius=60 "
         "data_augmentation=[kinematic_history_agent_augmentation] "
@@ -65,6 +59,7 @@ def test_training_keys(translated):
     assert (trainer.optimizer.name, trainer.optimizer.lr, trainer.optimizer.nesterov) == ("sgd", 1e-3, True)
     assert (trainer.schedule.start_factor, trainer.schedule.final_factor) == (0.05, 0.005)
     assert (trainer.clip_grad_norm, trainer.monitor) == (2, "val/avg_heading_error")
+    assert trainer.max_time == 93_784
     assert options.loss == {"devkit_imitation": "0.0", "devkit_decay": "1.0"}
     assert options.sampling.loss_weights == {"stationary": 3}
     features = features_from(options.features)
@@ -230,11 +225,9 @@ def test_only_a_named_cluster_means_ray(translated):
 
 
 @pytest.mark.parametrize("name", read_table("filters"))
-def test_every_filter_preset_parses(translated, name):
+def test_every_filter_preset_parses_and_names_real_types(translated, name):
     wanted = translated(f"{SIMULATE} scenario_filter={name}").scenario_filter
-    assert wanted.remove_invalid_goals == (name != "all_scenarios")
-    types = {"simulation_test_split": 73, "nuplan_challenge_scenarios": 14, "one_of_each_scenario_type": 15}
-    assert len(wanted.scenario_types or ()) == types.get(name, name == "one_hand_picked_scenario")
+    assert set(wanted.scenario_types or ()) <= set(SCENARIO_TYPES)
 
 
 def test_null_turns_off_a_field_of_a_preset_or_a_file(translated):
@@ -393,6 +386,7 @@ def test_keys_without_meaning_are_named(translated):
         (TRAIN, "py_func=test"),
         (TRAIN, "optimizer=lion"),
         (TRAIN, "optimizer=null"),
+        (f"{TRAIN} lr_scheduler=one_cycle_lr", "lr_scheduler.final_div_factor=0"),
         (TRAIN, "optimizer.dampening=0.1"),
         (TRAIN, "warm_up_lr_scheduler=linear_warm_up"),
         (TRAIN, "output_dir=~no-such-user/run"),

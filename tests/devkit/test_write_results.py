@@ -59,6 +59,7 @@ def test_a_failed_scenario_is_in_the_report_and_not_in_the_score(shared, tmp_pat
     assert not (tmp_path / "aggregator_metric").exists()
 
 
+@pytest.mark.slow
 def test_the_statistics_of_a_collision_have_the_real_files_labels(devkit_home, shared):
     line = "+simulation=closed_loop_nonreactive_agents scenario_filter=all_scenarios worker=sequential output_dir=run"
     assert run_simulation([*line.split(), "scenario_filter.num_scenarios_per_type=1"]) == 0

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from planner.support.errors import InputError, did_you_mean
-from planner.support.settings import convert
+from planner.support.settings import convert, is_null
 from planner.support.text import read_yaml
 
 Value = str | list[str]
@@ -24,8 +24,12 @@ def read_table(name: str) -> dict[str, Any]:
     return dict(read_yaml(Path(__file__).with_name("tables") / f"{name}.yaml"))
 
 
-def is_null(value: Value | None) -> bool:
-    return value is None or (isinstance(value, str) and value.lower() in ("null", "~", ""))
+def is_unset(value: Value | None) -> bool:
+    return value == "" or is_null(value)
+
+
+def refusal(subject: object, reason: str) -> InputError:
+    return InputError(f"{subject}: cannot be honoured; {reason}. {DOCS}")
 
 
 class Arguments:
@@ -33,10 +37,9 @@ class Arguments:
 
     def __init__(self, typed: Mapping[str, Value], script: str) -> None:
         common, own = read_table("common"), read_table(script)
-        self.table = (
-            common | own | {key: common[key] | own[key] for key in own if key in common and key != "ignored"}
-        )
-        self.table["ignored"] = common["ignored"] + own["ignored"]
+        self.table = common | own
+        for name in common.keys() & own.keys():
+            self.table[name] = common[name] + own[name] if name == "ignored" else common[name] | own[name]
         self.given = {key.lstrip("+"): value for key, value in typed.items()}
         self._added = {key.lstrip("+") for key in typed if key.startswith("+")}
         self._unread = dict.fromkeys(self.given)
@@ -47,7 +50,7 @@ class Arguments:
     def get(self, key: str, kind: Any = Any) -> Any:
         """A key's value or its default, with references resolved; None for null."""
         value = self._look_up(key, 0)
-        return convert(kind, None if is_null(value) else value, key)
+        return convert(kind, None if is_unset(value) else value, key)
 
     def flag(self, key: str) -> bool:
         return bool(self.get(key, bool | None))
@@ -55,10 +58,14 @@ class Arguments:
     def names(self, key: str) -> tuple[str, ...]:
         return tuple(self.get(key, tuple[str, ...] | None) or ())
 
-    def choices(self, group: str, usual: Value) -> list[str]:
+    def choice(self, key: str, known: Collection[str]) -> str:
+        self.require_among(key, name := self.get(key, str | None), known)
+        return str(name)
+
+    def chosen_presets(self, group: str, usual: Value) -> list[str]:
         """The presets chosen in a group, without taking its key as read."""
         chosen = self.given.get(group, self.table["defaults"].get(group, usual))
-        names = [] if is_null(chosen) else self._resolved(chosen, group, 0)
+        names = [] if is_unset(chosen) else self._resolved(chosen, group, 0)
         return [names] if isinstance(names, str) else names
 
     def under(self, prefix: str) -> dict[str, Any]:
@@ -67,10 +74,8 @@ class Arguments:
 
     def require_among(self, key: str, name: object, known: Collection[str]) -> None:
         if name not in known:
-            hint = did_you_mean(str(name), known)
-            raise InputError(
-                f"{key}={name}: not available here; the choices are {', '.join(known)}.{hint} {DOCS}"
-            )
+            hint, names = did_you_mean(str(name), known), ", ".join(known)
+            raise InputError(f"{key}={name}: not available here; the choices are {names}.{hint} {DOCS}")
 
     def add_preset(self, prefix: str, content: Mapping[str, Any]) -> None:
         """The keys of a user's own preset file, beneath those of the command line.
@@ -114,11 +119,11 @@ class Arguments:
                 continue
             items = self.names(key)
             if len(items) != len(ours) or not all(
-                _same(i, "0") for o, i in zip(ours, items, strict=True) if is_null(o)
+                _same(i, "0") for o, i in zip(ours, items, strict=True) if is_unset(o)
             ):
-                shape = ",".join("0" if is_null(name) else "x" for name in ours)
+                shape = ",".join("0" if is_unset(name) else "x" for name in ours)
                 raise InputError(f"{key}={value}: must have the form [{shape}].")
-            options |= {name: item for name, item in zip(ours, items, strict=True) if not is_null(name)}
+            options |= {name: item for name, item in zip(ours, items, strict=True) if not is_unset(name)}
         return options
 
     def finish(self) -> list[str]:
@@ -127,20 +132,17 @@ class Arguments:
         for key in self._unread:
             for pattern, reason in self.table["refused"].items():
                 if fnmatchcase(key, pattern):
-                    raise InputError(f"{key}: cannot be honoured; {reason}. {DOCS}")
+                    raise refusal(key, reason)
             if key not in self._added or not key.isidentifier():
-                known = [
-                    name for part in ("defaults", "renamed", "fixed", "ignored") for name in self.table[part]
-                ]
-                raise InputError(
-                    f"{key}: not a key that can be honoured here.{did_you_mean(key, known)} {DOCS}"
-                )
+                sections = "defaults", "renamed", "fixed", "ignored"
+                hint = did_you_mean(key, [name for section in sections for name in self.table[section]])
+                raise InputError(f"{key}: not a key that can be honoured here.{hint} {DOCS}")
         return list(self._unread)
 
     def _check_fixed(self) -> None:
         for key, fixed in self.table["fixed"].items():
             if key in self._unread and not _same(self.get(key), wanted := self._resolved(fixed, key, 0)):
-                raise InputError(f"{key}={self.given[key]}: cannot be honoured; only {wanted} can. {DOCS}")
+                raise refusal(f"{key}={self.given[key]}", f"only {wanted} can")
 
     def _look_up(self, key: str, depth: int) -> Value | None:
         self._unread.pop(key, None)
@@ -176,8 +178,8 @@ class Arguments:
 
 
 def _same(given: Value | None, wanted: Value) -> bool:
-    if is_null(given) or is_null(wanted):
-        return is_null(given) and is_null(wanted)
+    if is_unset(given) or is_unset(wanted):
+        return is_unset(given) and is_unset(wanted)
     first, second = (value if isinstance(value, list) else [str(value)] for value in (given, wanted))
     return sorted(map(_normal, first)) == sorted(map(_normal, second))
 

@@ -1,4 +1,4 @@
-"""What the two scripts share: data, scenarios, workers, the model and the output folder."""
+"""Translates the keys that both scripts take: data, scenarios, workers, the model and the output folder."""
 
 import os
 from dataclasses import fields
@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from planner.datasets.nuplan import SCENARIO_TYPES
-from planner.datasets.selection.filter import ScenarioFilter, read_filter
-from planner.devkit.scripts.arguments import DOCS, Arguments, Options, read_table
-from planner.devkit.scripts.search_path import account_for_presets, find_preset, on_search_path, read_preset
+from planner.datasets.selection.filter import ScenarioFilter
+from planner.devkit.scripts.arguments import DOCS, Arguments, Options, read_table, refusal
+from planner.devkit.scripts.search_path import check_unread_presets, find_preset, on_search_path, read_preset
 from planner.support.errors import InputError, did_you_mean
 from planner.support.settings import convert
 from planner.support.validation import require
@@ -27,9 +27,9 @@ class Translation(NamedTuple):
 def common_options(arguments: Arguments, *, uses_model: bool = True) -> Options:
     """Call it after reading every key that needs more than a new name."""
     for name, usual in (("NUPLAN_DATA_STORE", "local"), ("NUM_NODES", "1")):
-        value = os.environ.get(name) or usual
-        require(value == usual, name, value, f"cannot be honoured; only {usual} can. {DOCS[:-1]}")
-    account_for_presets(arguments)
+        if (value := os.environ.get(name) or usual) != usual:
+            raise refusal(f"{name}={value}", f"only {usual} can")
+    check_unread_presets(arguments)
     if uses_model:
         _read_model(arguments)
     options = _data(arguments) | _splitter(arguments) | _scenario_filter(arguments) | _cluster(arguments)
@@ -47,7 +47,7 @@ def finished(arguments: Arguments, command: str, options: Options) -> Translatio
     for key in own:
         for name in arguments.names(key):
             if path := on_search_path(arguments, key, name):
-                raise InputError(f"{key}={name}: cannot be honoured; give the keys of {path} instead. {DOCS}")
+                raise refusal(f"{key}={name}", f"give the keys of {path} instead")
     return Translation(command, options, arguments.ignored + own, arguments.notes)
 
 
@@ -81,9 +81,7 @@ def _data(arguments: Arguments) -> Options:
 def _read_builder(arguments: Arguments, path: Path, usual_folders: list[str]) -> None:
     preset, shipped = read_preset(path), arguments.table["shipped_builder"]
     if preset.get("_target_", _BUILDER) != _BUILDER:
-        raise InputError(
-            f"{path}: cannot be honoured; of the scenario builders only nuPlan's is here. {DOCS}"
-        )
+        raise refusal(path, "of the scenario builders only nuPlan's is here")
     if foreign := [entry for entry in preset.pop("defaults", None) or () if entry not in shipped["defaults"]]:
         raise InputError(f"{path}: its defaults entry {foreign[0]} cannot be honoured. {DOCS}")
     # What a copy of the devkit's file leaves unchanged has its defaults here, which look in more places.
@@ -114,14 +112,9 @@ def _scenario_filter(arguments: Arguments) -> Options:
             "Give a filter file's path, or name the folder above its scenario_filter/ in hydra.searchpath."
         )
     keys = preset | changes
-    if (
-        keys.get("file") and None in changes.values()
-    ):  # a field of the file may be turned off, so it is spelled out
-        listed = read_filter(convert(Path, keys["file"], "scenario_filter.file"))
-        values = {field.name: getattr(listed, field.name) for field in fields(ScenarioFilter)}
-        if any(value is None and values.get(key) is not None for key, value in changes.items()):
-            keys = values | keys | {"file": None}
-    return {f"scenario_filter.{key}": value for key, value in keys.items() if value is not None}
+    # Beside a file, a null unsets the file's value. Any other null is as good as no key.
+    nullable = {field.name for field in fields(ScenarioFilter)} - {"file"} if keys.get("file") else set()
+    return {f"scenario_filter.{k}": v for k, v in keys.items() if v is not None or k in nullable}
 
 
 def _cluster(arguments: Arguments) -> Options:
@@ -139,20 +132,14 @@ def _read_model(arguments: Arguments) -> None:
     if preset.get("_target_") == _VECTOR_MODEL:
         arguments.add_preset("model", preset)
     elif path or name != "vector_model":
-        raise InputError(
-            f"model={name}: cannot be honoured; of the devkit's models only vector_model is here. {DOCS}"
-        )
+        raise refusal(f"model={name}", "of the devkit's models only vector_model is here")
 
 
 def _check_model(arguments: Arguments) -> None:
     hops = arguments.get("model.map_net_scales", int)
     scales = arguments.get(key := "model.vector_map_connection_scales", tuple[int, ...] | None) or (1,)
-    require(
-        set(range(1, hops + 1)) <= set(scales),
-        key,
-        list(scales),
-        f"must hold 1 to {hops}, which the network reads",
-    )
+    needed = set(range(1, hops + 1))
+    require(needed <= set(scales), key, list(scales), f"must hold 1 to {hops}, which the network reads")
     poses = arguments.get("model.future_trajectory_sampling.num_poses", int)
     outputs = arguments.get(key := "model.num_output_features", int | None)
     require(outputs in (None, 3 * poses), key, outputs, f"must be three for each of the {poses} future poses")

@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from planner.devkit.scripts.arguments import DOCS, Arguments
+from planner.devkit.scripts.arguments import Arguments, refusal
 from planner.support.errors import InputError, some_of
 from planner.support.settings import convert
 from planner.support.text import read_yaml
@@ -22,10 +22,11 @@ def find_preset(arguments: Arguments, group: str, name: str) -> Path | None:
 
 def on_search_path(arguments: Arguments, group: str, name: str) -> Path | None:
     """A preset in a folder of `hydra.searchpath` or `$NUPLAN_HYDRA_CONFIG_PATH`."""
-    return _first([*_searched(arguments), *_own_tree()], group, name)
+    searched = [folder for entry in arguments.names("hydra.searchpath") for folder in _folders(entry)]
+    return _first([*searched, *_own_tree()], group, name)
 
 
-def account_for_presets(arguments: Arguments) -> None:
+def check_unread_presets(arguments: Arguments) -> None:
     """Refuses or names each preset file that the devkit would read for this line, and that is not read here."""
     entries = [entry for entry in arguments.names("hydra.searchpath") if not _DEVKITS.search(entry)]
     if absent := [entry for entry in entries if not any(map(Path.is_dir, _folders(entry)))]:
@@ -33,11 +34,9 @@ def account_for_presets(arguments: Arguments) -> None:
     own = [folder for entry in entries for folder in _folders(entry)]
     passed_over = [path for folder in _own_tree() for path in sorted(folder.glob("default_*.yaml"))]
     for group, usual in arguments.table["unread_groups"].items():
-        for name in arguments.choices(group, usual):
+        for name in arguments.chosen_presets(group, usual):
             if path := _first(own, group, name):
-                raise InputError(
-                    f"{group}={name}: cannot be honoured; give the keys of {path} instead. {DOCS}"
-                )
+                raise refusal(f"{group}={name}", f"give the keys of {path} instead")
             if path := _first(_own_tree(), group, name):
                 passed_over.append(path)
     if _own_tree():
@@ -51,10 +50,6 @@ def account_for_presets(arguments: Arguments) -> None:
 def _first(folders: list[Path], group: str, name: str) -> Path | None:
     candidates = (folder / group / f"{name.removesuffix('.yaml')}.yaml" for folder in folders)
     return next((path for path in candidates if path.is_file()), None)
-
-
-def _searched(arguments: Arguments) -> list[Path]:
-    return [folder for entry in arguments.names("hydra.searchpath") for folder in _folders(entry)]
 
 
 def _own_tree() -> list[Path]:

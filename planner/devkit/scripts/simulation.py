@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from planner.devkit.read_results import MODES
-from planner.devkit.scripts.arguments import DOCS, Arguments, Options, Value, is_null
+from planner.devkit.scripts.arguments import DOCS, Arguments, Options, Value, is_unset
 from planner.devkit.scripts.common import Translation, common_options, finished
 from planner.devkit.scripts.search_path import find_preset, read_preset
 from planner.support.errors import InputError, did_you_mean
@@ -47,7 +47,7 @@ def _check_ml_planner(arguments: Arguments, drives: bool) -> None:
     config = arguments.get(key := "planner.ml_planner.model_config", str | None)
     config = config and config.removeprefix("\\")  # many scripts write the reference as \${model}
     require(config in (None, arguments.get("model")), key, config, "cannot be honoured; only ${model} can")
-    if drives and is_null(arguments.given.get(key := "planner.ml_planner.checkpoint_path")):
+    if drives and is_unset(arguments.given.get(key := "planner.ml_planner.checkpoint_path")):
         raise InputError(f"{key}: name the checkpoint to drive with.")
 
 

@@ -11,21 +11,20 @@ from planner.devkit.scripts.arguments import Arguments, Options, Value
 from planner.devkit.scripts.common import Translation, common_options, finished, local_path
 from planner.support.errors import InputError
 from planner.support.settings import convert
-from planner.support.validation import require
+from planner.support.validation import Positive, check, require
 
 _PARAMS = "lightning.trainer.params."
+_PRECISIONS = {"16": "fp16", "32": "fp32", "bf16": "bf16"}
 
 
 def translate_training(typed: Mapping[str, Value]) -> Translation:
     arguments = Arguments(typed, "training")
-    command = arguments.get("py_func", str)
-    arguments.require_among("py_func", command, arguments.table["unused"])
+    command = arguments.choice("py_func", arguments.table["unused"])
     arguments.ignore(*arguments.table["unused"][command])
     options: Options = {"features": "devkit", "model": "lanegcn_devkit"} | common_options(arguments)
     has_cache = arguments.get("cache.cache_path") is not None
-    options["cache.path"] = (
-        local_path(arguments, "cache.cache_path") if has_cache else options["output_dir"] / "cache"
-    )
+    cache = local_path(arguments, "cache.cache_path") if has_cache else options["output_dir"] / "cache"
+    options["cache.path"] = cache
     if arguments.flag("cache.use_cache_without_dataset") and command != "cache":
         options = _without_logs(arguments, options)
     options = {"cache": _caching, "train": _training, "test": _testing}[command](arguments, options)
@@ -75,13 +74,10 @@ def _training(arguments: Arguments, options: Options) -> Options:
         )
     if checkpoint := arguments.get("checkpoint"):
         options["start_from"] = checkpoint
-    monitor, monitors = (
-        arguments.get(key := "lightning.trainer.checkpoint.monitor"),
-        arguments.table["monitors"],
-    )
-    arguments.require_among(key, monitor, monitors)
-    if monitors[monitor] != "val/loss":
-        options["trainer.monitor"] = monitors[monitor]
+    monitors = arguments.table["monitors"]
+    monitor = monitors[arguments.choice("lightning.trainer.checkpoint.monitor", monitors)]
+    if monitor != "val/loss":
+        options["trainer.monitor"] = monitor
     sampling = "scenario_type_weights.scenario_type_sampling_weights."
     if arguments.flag(sampling + "enable"):
         weights = arguments.under(sampling + "scenario_type_weights.")
@@ -107,28 +103,22 @@ def _objective(arguments: Arguments) -> Options:
 
 def _augmentation(arguments: Arguments) -> Options:
     names, steps = arguments.names("data_augmentation"), arguments.table["augmentations"]
-    options: Options = {}
+    if not names:
+        return {"augmentation": "none"}
+    renamed, options = arguments.table["augmentation_keys"], {}
     for name in names:
         arguments.require_among("data_augmentation", name, steps)
         for key, value in arguments.under(f"data_augmentation.{name}.").items():
             if key != "trajectory_length":
-                options[
-                    f"augmentation.{steps[name]}.{arguments.table['augmentation_keys'].get(key, key)}"
-                ] = value
-    return (
-        {"augmentation.steps": [steps[name] for name in names]} | options
-        if names
-        else {"augmentation": "none"}
-    )
+                options[f"augmentation.{steps[name]}.{renamed.get(key, key)}"] = value
+    return {"augmentation.steps": [steps[name] for name in names]} | options
 
 
 def _one_cycle(arguments: Arguments) -> Options:
     if arguments.get("lr_scheduler") != "one_cycle_lr":
         return {}
-    first, last = (arguments.get(f"lr_scheduler.{key}", float) for key in ("div_factor", "final_div_factor"))
-    require(
-        first > 0 and last > 0, "lr_scheduler.div_factor, final_div_factor", [first, last], "must be positive"
-    )
+    check(Positive, key := "lr_scheduler.div_factor", first := arguments.get(key, float))
+    check(Positive, key := "lr_scheduler.final_div_factor", last := arguments.get(key, float))
     momenta = [arguments.get(f"lr_scheduler.{key}_momentum") for key in ("base", "max")]
     return {
         "trainer.schedule.start_factor": 1 / first,
@@ -138,20 +128,15 @@ def _one_cycle(arguments: Arguments) -> Options:
 
 
 def _clipping(arguments: Arguments) -> Options:
-    limit, kind = (
-        arguments.get(_PARAMS + "gradient_clip_val", float | None),
-        arguments.get(key := _PARAMS + "gradient_clip_algorithm"),
-    )
-    arguments.require_among(key, kind, ("norm", "value"))
+    limit = arguments.get(_PARAMS + "gradient_clip_val", float | None)
+    kind = arguments.choice(_PARAMS + "gradient_clip_algorithm", ("norm", "value"))
     return {f"trainer.clip_grad_{kind}": limit} if limit else {}
 
 
 def _time_limit(arguments: Arguments) -> Options:
-    if (text := arguments.get(_PARAMS + "max_time", str | None)) is None:
+    if (text := arguments.get(key := _PARAMS + "max_time", str | None)) is None:
         return {}
-    require(
-        bool(re.fullmatch(r"\d+(:\d+){3}", text)), _PARAMS + "max_time", text, "must be DD:HH:MM:SS, or null"
-    )
+    require(bool(re.fullmatch(r"\d+(:\d+){3}", text)), key, text, "must be DD:HH:MM:SS, or null")
     days, hours, minutes, seconds = map(int, text.split(":"))
     return {"trainer.max_time": ((days * 24 + hours) * 60 + minutes) * 60 + seconds}
 
@@ -160,25 +145,21 @@ def _hardware(arguments: Arguments, options: Options) -> Options:
     """The devkit takes every GPU, and rescales the optimiser by their number; here the command shows it."""
     import torch
 
-    precision, backend = arguments.get(_PARAMS + "precision", str), arguments.get(_PARAMS + "accelerator")
+    precision = _PRECISIONS[arguments.choice(_PARAMS + "precision", _PRECISIONS)]
+    backend = arguments.get(_PARAMS + "accelerator")
     by_root = arguments.flag("lightning.distributed_training.equal_variance_scaling_strategy")
-    precisions = {"16": "fp16", "32": "fp32", "bf16": "bf16"}
-    arguments.require_among(_PARAMS + "precision", precision, precisions)
     gpus = torch.cuda.device_count() if arguments.flag("gpu") else 0
     if gpus == 0:
         arguments.ignored += [_PARAMS + "precision", _PARAMS + "accelerator"]
         return {"trainer.accelerator": "cpu"}
-    chosen: Options = {"trainer.devices": gpus, "trainer.precision": precisions[precision]}
+    chosen: Options = {"trainer.devices": gpus, "trainer.precision": precision}
     if "trainer.loader_workers" not in options:
         chosen["trainer.loader_workers"] = 8
     if gpus > 1 and backend == "ddp":
         factor = gpus**0.5 if by_root else gpus
-        chosen["trainer.optimizer.lr"] = (
-            convert(float, options["trainer.optimizer.lr"], "optimizer.lr") * factor
-        )
-        betas = convert(
-            tuple[float, float], options.get("trainer.optimizer.betas", [0.9, 0.999]), "optimizer.betas"
-        )
+        lr, betas = options["trainer.optimizer.lr"], options.get("trainer.optimizer.betas", [0.9, 0.999])
+        chosen["trainer.optimizer.lr"] = convert(float, lr, "optimizer.lr") * factor
+        betas = convert(tuple[float, float], betas, "optimizer.betas")
         chosen["trainer.optimizer.betas"] = [beta**factor for beta in betas]
     return chosen
 
