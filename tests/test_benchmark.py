@@ -9,7 +9,6 @@ import torch
 
 from planner.trainer import TrainerConfig
 from tools.benchmarks.meters import run
-from tools.benchmarks.table import gain, growth
 
 SCRIPT = Path(__file__).parents[1] / "tools/benchmark.py"
 TINY = "--scenarios=1", "--samples=2", "--batch-size=2", "--repeats=1", "--scale=200"
@@ -21,6 +20,7 @@ def benchmark(*arguments):
     return subprocess.run([sys.executable, SCRIPT, *arguments], capture_output=True, text=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("sections", "expected"),
     [
@@ -40,14 +40,15 @@ def test_without_a_peer_every_row_has_our_own_figure(town_root, tmp_path, sectio
     heading, _, *rows = [
         [cell.strip() for cell in line.split("|")[1:-1]] for line in done.stdout.splitlines()
     ]
-    assert heading == ["Work", "Ours", "Against", "Ratio", "Target", "Met"]
-    for _, ours, against, ratio, _, _ in rows:
+    assert heading == ["Work", "Ours", "Against", "Ratio"]
+    for _, ours, against, ratio in rows:
         assert re.fullmatch(r"[\d,.]+ \S+", ours)
         assert against == ratio == ""
     assert [words for words in expected if not any(words in row[0] for row in rows)] == []
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_two_workers_are_timed_for_both_planners(town_root, tmp_path):
     done = benchmark("commands", *TINY, f"--logs={town_root}", f"--work={tmp_path}")
     assert done.returncode == 0, done.stderr
@@ -56,6 +57,7 @@ def test_two_workers_are_timed_for_both_planners(town_root, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_two_workers_show_the_turn_with_the_median_gain(town, monkeypatch):
     monkeypatch.syspath_prepend(SCRIPT.parent)
     from benchmarks.simulation import two_workers
@@ -73,19 +75,14 @@ def test_two_workers_show_the_turn_with_the_median_gain(town, monkeypatch):
         return SimpleNamespace(wall_s=wall_s, cpu_s=wall_s * workers)
 
     rows = list(two_workers(SimpleNamespace(ordinary=town, repeats=3, command=command), "idm", 50))
-    assert [(row.work.split(", ")[-1], row.ours, row.against, row.met) for row in rows] == [
-        ("the whole command (turns: 1.10 to 2.00)", "12.5 s", "20 s", "NO"),
-        ("start-up left out (turns: 1.25 to 2.75)", "9 s", "18 s", "yes"),
-        ("CPU (turns: 0.55 to 1.00)", "25 s", "20 s", ""),
+    assert [(row.work.split(", ")[-1], row.ours, row.against) for row in rows] == [
+        ("the whole command (turns: 1.10 to 2.00)", "12.5 s", "20 s"),
+        ("start-up left out (turns: 1.25 to 2.75)", "9 s", "18 s"),
+        ("CPU (turns: 0.55 to 1.00)", "25 s", "20 s"),
     ]
 
 
-def test_a_miss_is_shown_as_one():
-    assert gain("work", "s", 2.0, 100.0, 50)[1:] == ("2 s", "100 s", "50 times", "50 times", "yes")
-    assert gain("work", "s", 2.0, 99.0, 50).met == "NO"
-    assert [growth("work", "MB", large, 100.0, 1.3).met for large in (129.0, 131.0)] == ["yes", "NO"]
-
-
+@pytest.mark.slow
 def test_a_command_is_charged_with_its_childrens_memory_and_time():
     child = "import time; held = b'x' * 200_000_000\nwhile time.process_time() < 1: pass"
     parent = f"import subprocess, sys; subprocess.run([sys.executable, '-c', {child!r}])"
@@ -94,6 +91,7 @@ def test_a_command_is_charged_with_its_childrens_memory_and_time():
     assert usage.cpu_s >= 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("argument", "named"), [("cashing", "no section is called cashing"), ("--peer-python=/none", "/none")]
 )
@@ -103,15 +101,17 @@ def test_bad_arguments_are_named(argument, named):
     assert named in done.stderr
 
 
+@pytest.mark.slow
 def test_a_checkout_is_timed_against_this_one(town_root, tmp_path):
     options = f"--checkout={SCRIPT.parents[1]}", "--no-compile", f"--logs={town_root}", f"--work={tmp_path}"
     done = benchmark(*options, *TINY)
     assert done.returncode == 0, done.stderr
     rows = done.stdout.splitlines()[2:]
     assert [row.split()[1] for row in rows] == ["training", "loader", "`ml`,", "`train"]
-    assert all(re.search(r"\| [\d.]+ times \|.*\| (yes|NO) \|$", row) for row in rows)
+    assert all(re.search(r"\| [\d.]+ times \|$", row) for row in rows)
 
 
+@pytest.mark.slow
 def test_the_gpu_sections_work_on_two_cpu_processes(town_cache, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(SCRIPT.parent)
     from benchmarks.cuda import exchange, throughput

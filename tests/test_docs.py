@@ -93,6 +93,7 @@ def home(town_root, tmp_path, monkeypatch, cli):
         monkeypatch.setenv(name, str(value))
 
 
+@pytest.mark.slow
 def test_the_tutorial_goes_from_an_empty_folder_to_a_scored_model(cli, monkeypatch):
     run_page(TUTORIAL, cli, monkeypatch)
     trained = json.loads(Path("runs/mlp/summary.json").read_text())
@@ -104,6 +105,7 @@ def test_the_tutorial_goes_from_an_empty_folder_to_a_scored_model(cli, monkeypat
     assert Path("runs/report/index.html").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page",
     [page for page in PAGES[1:] if page != TUTORIAL and BLOCK.search(page.read_text())],
@@ -207,11 +209,13 @@ def name_faults(text):
     return prose_faults(text).union(*map(snippet_faults, snippets))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", MANUAL, ids=lambda page: page.name)
 def test_every_name_is_public_and_has_its_import(page):
     assert not name_faults(page.read_text())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "faults"),
     [

@@ -9,6 +9,8 @@ import pytest
 
 from tests.conftest import ROOT
 
+pytestmark = pytest.mark.slow
+
 PLANNERS, MODEL = ROOT / "examples/own_planner.py", ROOT / "examples/own_model.py"
 
 

@@ -45,6 +45,7 @@ def test_a_run_opens_scores_again_and_reports(stored, expected):
     assert planner.write_report(stored / "run", stored / "report").exists()
 
 
+@pytest.mark.slow
 def test_a_training_that_recorded_no_split_resumes_on_the_one_that_its_seed_drew(town_cache, tmp_path):
     def fit(folder, steps, **options):
         settings, trainer = {"width": 8}, TrainerConfig(max_steps=steps, batch_size=2, resume=True)

@@ -11,8 +11,8 @@ from typing import Any
 from planner.cli import INTERRUPTED, guarded
 from planner.cli.overrides import options_from, parse_value
 from planner.devkit.scripts.arguments import DOCS, Value
-from planner.devkit.scripts.common import Translation
 from planner.devkit.scripts.output_folder import export_best_model, require_own_folder
+from planner.devkit.scripts.shared_keys import Translation
 from planner.devkit.scripts.simulation import translate_simulation
 from planner.devkit.scripts.training import translate_training
 from planner.devkit.write_results import write_devkit_results

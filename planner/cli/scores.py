@@ -14,17 +14,17 @@ _WORST_SHOWN = 3
 
 def show_scores(runs: Sequence[Run]) -> None:
     PlainConsole(sys.stdout).print(score_table(runs))
-    sheets = [RunScores.of(run) for run in runs]
-    for sheet in sheets:
-        ranked = sorted(sheet.scored.values(), key=lambda row: row["score"])
+    all_scores = [RunScores.of(run) for run in runs]
+    for scores in all_scores:
+        ranked = sorted(scores.scored.values(), key=lambda row: row["score"])
         if worst := [row for row in ranked[:_WORST_SHOWN] if row["score"] < 1]:
-            print(f"Worst scenarios of {sheet.planner}, {sheet.mode}:")
+            print(f"Worst scenarios of {scores.planner}, {scores.mode}:")
             for row in worst:
                 print(f"  {row['scenario']}  {row['score']:.3f}  {row['reason']}")
-    for pair in comparisons(sheets):
+    for pair in comparisons(all_scores):
         if change := pair.difference:
             print(
-                f"{pair.sheet.planner} against {pair.baseline.planner}, {pair.sheet.mode}: {change.mean:+.4f} "
+                f"{pair.candidate.planner} against {pair.baseline.planner}, {pair.candidate.mode}: {change.mean:+.4f} "
                 f"(95% interval {change.low:+.4f} to {change.high:+.4f}); better in {len(pair.better):,} "
                 f"and worse in {len(pair.worse):,} of {len(pair.pairs):,} scenarios."
             )

@@ -23,16 +23,16 @@ class Pair(NamedTuple):
 
 @dataclass(frozen=True)
 class Comparison:
-    """`sheet` less `baseline`, over the scenarios that both scored."""
+    """`candidate` less `baseline`, over the scenarios that both scored."""
 
     baseline: RunScores
-    sheet: RunScores
+    candidate: RunScores
 
     @cached_property
     def pairs(self) -> list[Pair]:
         """From the greatest loss to the greatest gain."""
         before = self.baseline.scored
-        pairs = [Pair(before[key], row) for key, row in self.sheet.scored.items() if key in before]
+        pairs = [Pair(before[key], row) for key, row in self.candidate.scored.items() if key in before]
         return sorted(pairs, key=lambda pair: pair.change)
 
     @property
@@ -45,7 +45,7 @@ class Comparison:
 
     @property
     def unpaired(self) -> int:
-        return len(self.baseline.scored.keys() ^ self.sheet.scored.keys())
+        return len(self.baseline.scored.keys() ^ self.candidate.scored.keys())
 
     @cached_property
     def difference(self) -> Estimate | None:
@@ -53,7 +53,7 @@ class Comparison:
 
     @cached_property
     def by_metric(self) -> dict[str, Estimate]:
-        found = {name: self._difference_in(name) for name in metric_weights(self.sheet.mode)}
+        found = {name: self._difference_in(name) for name in metric_weights(self.candidate.mode)}
         return {name: difference for name, difference in found.items() if difference}
 
     @cached_property
@@ -68,7 +68,7 @@ class Comparison:
         return estimate(changes, groups=self._groups(pairs)) if changes else None
 
     def _groups(self, pairs: list[Pair]) -> list[Hashable]:
-        return self.sheet.groups(key_of(pair.after) for pair in pairs)
+        return self.candidate.groups(key_of(pair.after) for pair in pairs)
 
 
 def comparisons(runs: list[RunScores]) -> list[Comparison]:

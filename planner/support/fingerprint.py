@@ -71,9 +71,7 @@ class _Code(NamedTuple):
     chains: list[tuple[str, ...]]  # a global name, and the attributes taken of it in a row
     assigned: list[str]  # global names
     attributes: list[str]
-    imports: list[
-        tuple[str, tuple[str, ...]]
-    ]  # a module, relative if it starts with dots; and the names taken
+    imports: list[tuple[str, tuple[str, ...]]]  # a module, which may be relative, and the names taken
     texts: list[str]
 
 

@@ -13,10 +13,8 @@ MAX_TEXT_BYTES = 256 << 20
 # The first of these that fits. Our files are names and numbers, which the library's tests for prose misjudge.
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 _DEEPEST_YAML = 50
-_ALIAS_GROWTH, _SHORT_YAML = (
-    10,
-    2000,
-)  # aliases may make a file this many times as long, or as one of this length
+# Aliases may make a file this many times as long, or that many times this length if it is shorter.
+_ALIAS_GROWTH, _SHORT_YAML = 10, 2000
 
 
 def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:

@@ -1,7 +1,7 @@
 """Checks on settings. A setting's type says which values it may have, as in `lr: Positive = 0.001`."""
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import is_dataclass
 from functools import cache
 from numbers import Integral, Real
@@ -96,7 +96,10 @@ def _rule_of(kind: Any) -> Rule:
         return Rule(
             f"a list{f' of {length}' if length else ''}, each {item.words}",
             lambda value: (
-                isinstance(value, Collection) and length in (None, len(value)) and all(map(item.holds, value))
+                isinstance(value, Collection)
+                and not isinstance(value, str | Mapping)
+                and length in (None, len(value))
+                and all(map(item.holds, value))
             ),
         )
     if kind is bool:

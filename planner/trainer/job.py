@@ -14,7 +14,7 @@ from planner.trainer.task import Data, Task
 
 
 @dataclass(frozen=True)
-class Host:
+class RankCallbacks:
     """Callbacks from whatever started this rank. Ray Train replaces the defaults.
 
     `report` takes the metrics and, on rank 0, the checkpoint just saved. `restore` may put a checkpoint
@@ -40,7 +40,7 @@ class Job:
     until_step: int | None = None
     hook: Hook | None = None
 
-    def loader(self, split: Split, group: ProcessGroup, host: Host) -> Loader:
+    def loader(self, split: Split, group: ProcessGroup, callbacks: RankCallbacks) -> Loader:
         if is_samples(data := self.data[split]):
-            return SampleLoader(data, split, self.config, group, self.seed, host.load)
+            return SampleLoader(data, split, self.config, group, self.seed, callbacks.load)
         return StreamLoader(data, split, self.config, group)

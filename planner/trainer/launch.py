@@ -22,11 +22,11 @@ from planner.support.launcher import Launch
 from planner.support.processes import exit_with_parent, how_it_ended
 from planner.support.ray_cluster import LOOPBACK_INTERFACE
 from planner.trainer.distributed import PeerError, ProcessGroup, RemoteFailure, join_group
-from planner.trainer.job import Host, Job
+from planner.trainer.job import Job, RankCallbacks
 from planner.trainer.signals import STOP_SIGNALS, stop_requests
 
 T = TypeVar("T")
-Work = Callable[[Job, ProcessGroup, Host], T]
+Work = Callable[[Job, ProcessGroup, RankCallbacks], T]
 
 _GRACE_S = 2.0  # after one failure, how long to listen for the one that caused it
 _EXIT_S = 60.0  # after success, how long exit handlers may take, such as a logger's last upload
@@ -130,7 +130,7 @@ def _run_rank(rank: int, size: int, store: str, pipe: Any, threads: int, level: 
             work, job = pickle.loads(pipe.recv_bytes())
             with join_group(job.config, Launch(rank, size, rank, store)) as group:
                 try:
-                    end = work(job, group, Host(should_stop))
+                    end = work(job, group, RankCallbacks(should_stop))
                 except Exception as error:
                     # At once, since telling the other ranks may wait.
                     pipe.send(RemoteFailure.of(error, f"On rank {rank}"))

@@ -15,9 +15,9 @@ from planner.trainer.data_loaders import SampleLoader
 from planner.trainer.distributed import ProcessGroup
 from planner.trainer.evaluation import Interrupted, evaluate, progress_on_main, run_step
 from planner.trainer.hook import Pause
-from planner.trainer.job import Host, Job
+from planner.trainer.job import Job, RankCallbacks
 from planner.trainer.loading import prefetched
-from planner.trainer.optimization import Updater
+from planner.trainer.optimization import OptimizerStep
 from planner.trainer.output import OutputFolder
 from planner.trainer.resume import describe_run
 from planner.trainer.runtime import random_state, seed_generators, separate_randomness, set_random_state
@@ -67,17 +67,17 @@ class TrainingState:
 
 
 class TrainingLoop:
-    def __init__(self, job: Job, group: ProcessGroup, host: Host, output: OutputFolder) -> None:
+    def __init__(self, job: Job, group: ProcessGroup, callbacks: RankCallbacks, output: OutputFolder) -> None:
         self.task, self.config, self.seed = job.task, job.config, job.seed
-        self.group, self.host, self.output, self.hook = group, host, output, job.hook
-        self.train = job.loader("train", group, host)
+        self.group, self.callbacks, self.output, self.hook = group, callbacks, output, job.hook
+        self.train = job.loader("train", group, callbacks)
         has_val = "val" in job.data and job.config.limit_val_batches
-        self.val = job.loader("val", group, host) if has_val else None
+        self.val = job.loader("val", group, callbacks) if has_val else None
         self.validates = self.val is not None or type(job.task).evaluate is not Task.evaluate
         self._check_settings()
         self.epoch_length = self.train.length if isinstance(self.train, SampleLoader) else None
         self.settings = describe_run(job.config, job.seed, group.size, self.epoch_length)
-        self.updater = Updater(job.task.model, job.config, group)
+        self.updater = OptimizerStep(job.task.model, job.config, group)
         self.step_log = StepLog(group, job.config.max_nonfinite_steps)
         self.state = TrainingState()
         self._restore()
@@ -126,7 +126,7 @@ class TrainingLoop:
                 samples, any_more, signalled, late = self.group.sum_counts(
                     sum(batch.size for batch in batch_logs),
                     more,
-                    self.host.should_stop(),
+                    self.callbacks.should_stop(),
                     time.monotonic() > self._deadline,
                 )
                 if not (count or samples or any_more or start):
@@ -166,8 +166,8 @@ class TrainingLoop:
     def _run_hook(self) -> None:
         if self.hook:
             with separate_randomness(self.group.device, self.seed, self.group.rank, self.state.step):
-                self.hook(Pause(self.state.step, self.host.should_stop, self.group))
-            if self.group.sum_counts(self.host.should_stop())[0]:
+                self.hook(Pause(self.state.step, self.callbacks.should_stop, self.group))
+            if self.group.sum_counts(self.callbacks.should_stop())[0]:
                 self._save(report=True)
                 raise Interrupted
 
@@ -241,7 +241,7 @@ class TrainingLoop:
 
     def _validating(self) -> bool:
         self._advance(0, note="validating")
-        return self.host.should_stop()
+        return self.callbacks.should_stop()
 
     def _track_progress(self, value: float) -> None:
         state = self.state
@@ -308,11 +308,11 @@ class TrainingLoop:
             raise FloatingPointError(f"The weights overflowed before step {state.step}, and were not saved.")
         last = self.output.save(checkpoint, compete)
         if report:
-            self.host.report({"step": state.step, "epoch": state.epoch, **state.metrics}, last)
+            self.callbacks.report({"step": state.step, "epoch": state.epoch, **state.metrics}, last)
 
     def _restore(self) -> None:
         group, model = self.group, self.task.model
-        found = self.output.find_checkpoint(self.settings, plain_metadata(self.task.metadata), self.host)
+        found = self.output.find_checkpoint(self.settings, plain_metadata(self.task.metadata), self.callbacks)
         saved = None
         if found is None:
             group.broadcast_tensors([*model.parameters(), *model.buffers()])

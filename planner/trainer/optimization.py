@@ -24,7 +24,7 @@ class StepStatus(NamedTuple):
     grad_norm: Tensor
 
 
-class Updater:
+class OptimizerStep:
     """Accumulates gradients weighted by samples, sums them over processes, and applies them if finite.
 
     All gradients are views of one buffer, exchanged in one message after the backward passes. So a

@@ -10,7 +10,7 @@ from planner.support.errors import InputError
 from planner.support.locks import claim_output_dir
 from planner.trainer.checkpoints import LAST, CheckpointFolder
 from planner.trainer.distributed import ProcessGroup
-from planner.trainer.job import Host, Job
+from planner.trainer.job import Job, RankCallbacks
 from planner.trainer.loggers import MetricsLog
 from planner.trainer.resume import find_checkpoint
 
@@ -24,14 +24,14 @@ class OutputFolder(ExitStack):
         self._frozen = [name for name, each in job.task.model.named_parameters() if not each.requires_grad]
 
     def find_checkpoint(
-        self, settings: Mapping[str, Any], metadata: Mapping[str, Any], host: Host
+        self, settings: Mapping[str, Any], metadata: Mapping[str, Any], callbacks: RankCallbacks
     ) -> tuple[Path, Checkpoint] | None:
         """Claim the folder, and hand every process the checkpoint to continue from, if any."""
         found = None
         if self.group.is_main:
             self.enter_context(claim_output_dir(self.job.output_dir))
             if self.job.config.resume and not self.checkpoints.holds_a_run():
-                host.restore(self.checkpoints.folder / LAST)
+                callbacks.restore(self.checkpoints.folder / LAST)
             found = find_checkpoint(self.checkpoints, settings, metadata, self._frozen)
         return self.group.broadcast(found)
 

@@ -23,7 +23,7 @@ from planner.support.ray_cluster import ray_session
 from planner.support.workers import usable_cores
 from planner.trainer.checkpoints import LAST
 from planner.trainer.distributed import RemoteFailure, join_group
-from planner.trainer.job import Host, Job
+from planner.trainer.job import Job, RankCallbacks
 from planner.trainer.launch import Work
 from planner.trainer.loading import Steps, pinned_for
 from planner.trainer.output import make_output_dir
@@ -44,9 +44,9 @@ def inside_ray_train() -> bool:
         return False
 
 
-def ray_host(should_stop: Callable[[], bool]) -> Host:
+def ray_callbacks(should_stop: Callable[[], bool]) -> RankCallbacks:
     """The host for a worker of the user's own TorchTrainer."""
-    return Host(should_stop, report=_report, restore=_restore)
+    return RankCallbacks(should_stop, report=_report, restore=_restore)
 
 
 def _report(metrics: Mapping[str, float], last: Path | None) -> None:
@@ -130,7 +130,7 @@ def _run_worker(work: Work[T], job_reference: Any, scratch: Path, level: int) ->
         with join_group(job.config) as group:
             if not scratch.is_dir():
                 raise InputError(f"output_dir={job.output_dir} must be on storage that all Ray nodes share.")
-            host = ray_host((scratch / "stop").exists)
+            host = ray_callbacks((scratch / "stop").exists)
             return work(job, group, replace(host, load=_load_with_ray_data))
     except InputError as error:
         return RemoteFailure(error, "")

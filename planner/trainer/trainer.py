@@ -22,12 +22,12 @@ from planner.trainer.devices import log_device, uses_cuda
 from planner.trainer.distributed import ProcessGroup, in_process_group, join_group
 from planner.trainer.evaluation import Interrupted, evaluate, progress_on_main
 from planner.trainer.hook import Hook
-from planner.trainer.job import Host, Job
+from planner.trainer.job import Job, RankCallbacks
 from planner.trainer.launch import Work, launch
 from planner.trainer.loggers import Logger, MetricsLog
 from planner.trainer.loop import FitResult, TrainingLoop
 from planner.trainer.output import OutputFolder, make_output_dir
-from planner.trainer.ray_train import inside_ray_train, launch_on_ray, ray_host
+from planner.trainer.ray_train import inside_ray_train, launch_on_ray, ray_callbacks
 from planner.trainer.runtime import kernel_settings, separate_randomness
 from planner.trainer.signals import stop_requests
 from planner.trainer.task import Data, Task
@@ -130,7 +130,9 @@ class Trainer:
         with stop_requests() as should_stop, self._joined() as group:
             if group.is_main:
                 log_device(config, group.device.type == "cuda", group.size)
-            return work(job, group, ray_host(should_stop) if inside_ray_train() else Host(should_stop))
+            return work(
+                job, group, ray_callbacks(should_stop) if inside_ray_train() else RankCallbacks(should_stop)
+            )
 
     def _sharded(self, data: Data, split: Split) -> Data:
         """A copy of one stream in every process would count each sample several times."""
@@ -167,13 +169,15 @@ def _model_ready(job: Job, group: ProcessGroup) -> Iterator[None]:
         job.task.model.zero_grad()
 
 
-def _fit(job: Job, group: ProcessGroup, host: Host) -> FitResult:
+def _fit(job: Job, group: ProcessGroup, callbacks: RankCallbacks) -> FitResult:
     with _model_ready(job, group), OutputFolder(job, group) as output:
-        return TrainingLoop(job, group, host, output).run()
+        return TrainingLoop(job, group, callbacks, output).run()
 
 
-def _test(job: Job, group: ProcessGroup, host: Host, checkpoint: Path | None) -> dict[str, float] | None:
-    task, loader = job.task, job.loader("test", group, host)
+def _test(
+    job: Job, group: ProcessGroup, callbacks: RankCallbacks, checkpoint: Path | None
+) -> dict[str, float] | None:
+    task, loader = job.task, job.loader("test", group, callbacks)
     step = epoch = 0
     if group.is_main:
         make_output_dir(job.output_dir)
@@ -187,7 +191,7 @@ def _test(job: Job, group: ProcessGroup, host: Host, checkpoint: Path | None) ->
 
         def on_step() -> bool:
             advance(1)
-            return host.should_stop()
+            return callbacks.should_stop()
 
         group.barrier()
         group.broadcast_tensors([*task.model.parameters(), *task.model.buffers()])
@@ -198,5 +202,5 @@ def _test(job: Job, group: ProcessGroup, host: Host, checkpoint: Path | None) ->
     if group.is_main:
         with closing(MetricsLog(job.output_dir / "test-metrics.jsonl", job.loggers, None, step)) as history:
             history.write(step, epoch, metrics)
-    host.report(metrics, None)
+    callbacks.report(metrics, None)
     return metrics

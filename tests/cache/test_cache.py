@@ -67,6 +67,7 @@ def test_cached_samples_equal_those_built_from_the_whole_log(town, town_cache):
         assert_same_sample(cache[row], built)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["open_loop", "nonreactive"])
 def test_simulation_at_a_logged_state_gives_the_cached_features(town, tmp_path, mode):
     """The logs' timestamps jitter, so two seconds of rows are not exactly two seconds."""

@@ -42,6 +42,7 @@ def start(many, tmp_path, workers=1, **options):
     return subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True, **options)
 
 
+@pytest.mark.slow
 def test_killed_at_random_moments_it_ends_as_an_unbroken_run(many, unbroken, tmp_path):
     draw = random.Random(0)
     for shards in (0, 1, 3):
@@ -57,12 +58,14 @@ def test_killed_at_random_moments_it_ends_as_an_unbroken_run(many, unbroken, tmp
     assert kept and all(shard.stat().st_mtime_ns == written for shard, written in kept.items())
 
 
+@pytest.mark.slow
 def test_two_runs_at_once_end_as_one_does(many, unbroken, tmp_path):
     processes = [start(many, tmp_path), start(many, tmp_path, workers=2)]
     assert [process.wait() for process in processes] == [0, 0]
     assert files_of(tmp_path / "cache") == unbroken
 
 
+@pytest.mark.slow
 def test_after_a_full_disk_it_says_so_and_continues(many, unbroken, tmp_path):
     limit = max(map(len, unbroken.values())) - 1  # writes past it fail as they do on a full disk
     full = start(many, tmp_path, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit)))
@@ -73,6 +76,7 @@ def test_after_a_full_disk_it_says_so_and_continues(many, unbroken, tmp_path):
     assert files_of(tmp_path / "cache") == unbroken
 
 
+@pytest.mark.slow
 def test_ray_builds_the_same_files(many, unbroken, tmp_path):
     pytest.importorskip("ray")
     build_cache(NuPlan(many), tmp_path, scenario_filter=WANTED, workers=Workers(2, "ray"))

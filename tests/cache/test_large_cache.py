@@ -1,5 +1,9 @@
+import pytest
+
 from planner import Cache, DefaultFeatures, NuPlan, build_cache, train
 from planner.trainer import TrainerConfig
+
+pytestmark = pytest.mark.slow
 
 
 def test_training_starts_on_100_000_samples_without_visiting_them(town, town_root, tmp_path, monkeypatch):

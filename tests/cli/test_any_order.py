@@ -12,6 +12,8 @@ from planner import Run
 from planner.trainer import load_checkpoint
 from tests.own_code import own  # noqa: F401
 
+pytestmark = pytest.mark.slow
+
 
 def outcome(command, folder):
     if command == "simulate":

@@ -10,6 +10,8 @@ from tests.cli.launchers import PLANNER, records, running, torchrun
 from tests.trainer.ranks import wait_until
 from tests.trainer.toys import saved
 
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(1500)]
+
 SIZES = [
     *("model.width=16", "model.lane_width=8", "model.lane_blocks=1", "model.fusion_layers=1"),
     *("features.lane_radius_m=30", "scenario_filter.limit_total_scenarios=200"),

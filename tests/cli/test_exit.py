@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 # The file is never closed, so its text reaches the disk only if the collector gets to it at exit.
 JOURNAL = """
 import os

@@ -27,6 +27,7 @@ def files(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
+@pytest.mark.slow
 def test_no_command_replaces_a_trainings_files(cli, data):
     assert cli("cache", *data, "output_dir=out")[0] == 0
     assert cli("train", *data, *TRAIN, "output_dir=out")[0] == 0
@@ -99,6 +100,7 @@ def test_in_a_folder_a_built_in_planner_is_the_baseline_of_a_users_own(cli):
     assert [run.path.parent.name for run in Run.open_all("runs")] == names
 
 
+@pytest.mark.slow
 def test_awkward_paths_and_names_go_the_whole_road(cli, town_root):
     odd, hostile = "a b=1,é 日本", "../../<script>alert(1)</script>"
     root = shutil.copytree(town_root, Path(odd, "data"))
@@ -126,6 +128,7 @@ def test_awkward_paths_and_names_go_the_whole_road(cli, town_root):
     assert [path.name for path in Path().iterdir()] == [odd] and files(root) == dataset
 
 
+@pytest.mark.slow
 def test_a_network_is_loaded_once_and_threads_level_off(town_root, tmp_path):
     script = f"""
 import os, planner

@@ -94,6 +94,7 @@ def test_devkit_results_and_checkpoint(inspect, shared):
     assert (scores["mode"], saved["model"]["name"]) == ("nonreactive", "lanegcn_devkit")
 
 
+@pytest.mark.slow
 def test_a_sample_is_drawn_by_index_or_token(inspect, town_cache, tmp_path):
     token = Cache(town_cache).name(7).rpartition("/")[2]
     inspect(town_cache, "sample=7")

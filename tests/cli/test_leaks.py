@@ -29,6 +29,8 @@ from planner.learning import imitation as training
 from planner.planners.simple import SimplePlanner
 from planner.trainer import load_checkpoint
 
+pytestmark = pytest.mark.slow
+
 QUICK = (
     "model.width=8",
     "model.lane_blocks=1",

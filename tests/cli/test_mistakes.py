@@ -69,6 +69,7 @@ def test_a_weight_for_a_type_that_the_cache_lacks_is_named(cli):
     assert status == 0 and "sampling.type_weights: the cache has no sample of flying" in printed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "key",
     [
@@ -115,6 +116,7 @@ def test_a_checkpoint_with_damaged_bytes_is_refused_or_reads_the_same(cli):
         assert (status, printed) == sound or (status == 2 and printed.startswith("error: odd.pt: "))
 
 
+@pytest.mark.slow
 def test_a_closed_pipe_or_a_full_output_gives_no_traceback():
     command = [sys.executable, "-m", "planner", "inspect", STORED / "train"]
     reader, writer = os.pipe()
@@ -142,6 +144,7 @@ def damaged_copies(value):
             yield changed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["run.json", "summary.json"])
 def test_a_run_with_a_damaged_entry_is_refused_by_name_or_shown(cli, name):
     path = shutil.copytree(STORED / "run", Path("run")) / name

@@ -1,10 +1,14 @@
 import json
 from contextlib import ExitStack, contextmanager
 
+import pytest
+
 from tests.cli.launchers import PLANNER, records, running, slurm_task
 from tests.cli.test_whole_road import TINY
 from tests.trainer.ranks import PATIENCE_S, free_port, wait_until
 from tests.trainer.toys import saved
+
+pytestmark = pytest.mark.slow
 
 
 @contextmanager

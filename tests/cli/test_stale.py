@@ -11,6 +11,8 @@ from planner.scoring import comfort
 from planner.trainer import load_checkpoint
 from tests.own_code import own  # noqa: F401
 
+pytestmark = pytest.mark.slow
+
 # ruff: noqa: F811
 
 STEP = "trainer.max_steps=1", "trainer.batch_size=4"

@@ -40,6 +40,7 @@ def simulate(cli, *keys):
     return result["scenarios"]
 
 
+@pytest.mark.slow
 def test_real_nuplan_logs_without_maps(cli, shared):
     logs = shared / "nuplan-real/logs"
     data = [f"data.root={logs}", "data.maps=none", "data.trim_scenes=0"]
@@ -66,12 +67,14 @@ def test_real_nuplan_logs_without_maps(cli, shared):
         assert (summary(log.stem)["scenarios"], summary(log.stem)["failed"]) == (5, 0)
 
 
+@pytest.mark.slow
 def test_argoverse(cli, shared):
     data = ["data=argoverse", f"data.root={shared / 'argoverse/forecasting'}"]
     assert cache_and_train(cli, *data)["cached"] == 4 * (110 - 20) + 2 * (50 - 20)
     assert simulate(cli, *data) == 6
 
 
+@pytest.mark.slow
 def test_standin(cli, shared):
     data = [f"data.root={shared / 'standin/logs'}", f"data.maps={shared / 'standin/maps'}"]
     cached = cache_and_train(cli, *data)
@@ -81,6 +84,7 @@ def test_standin(cli, shared):
     assert simulate(cli, *data, f"scenario_filter.file={shared / 'standin/scenarios.json'}") == 16
 
 
+@pytest.mark.slow
 def test_training_leaves_all_its_files_and_its_config_repeats_it(cli, town_root):
     keys = [
         f"data.root={town_root}",
@@ -106,6 +110,7 @@ def test_training_leaves_all_its_files_and_its_config_repeats_it(cli, town_root)
     )
 
 
+@pytest.mark.slow
 def test_a_stopped_run_resumes_to_the_weights_of_an_unbroken_one(cli, town_cache):
     keys = [
         f"cache.path={town_cache}",
@@ -134,6 +139,7 @@ def test_a_single_log_is_split_by_time(cli, town):
     assert "kept between the two" in printed
 
 
+@pytest.mark.slow
 def test_two_ray_workers_report_what_one_process_computes_from_their_checkpoint(cli, town_cache):
     pytest.importorskip("ray")
     keys = [f"cache.path={town_cache}", *TINY, "trainer.max_steps=3", "trainer.devices=2", "executor=ray"]

@@ -43,6 +43,7 @@ class Sparing(MLPlanner):
         return [Plan.from_poses(np.tile(seen.ego[:3], (2, 1)), seen.time_us, 8.0) for seen in observations]
 
 
+@pytest.mark.slow
 def test_its_plans_and_statistics_equal_the_devkits(shared, checkpoint, tmp_path):
     folder = shared / "golden/simulation/ml/open_loop"
     statistics = json.loads((folder / "statistics.json").read_text())

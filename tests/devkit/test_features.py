@@ -34,6 +34,7 @@ def cached(shared, tmp_path_factory):
     return result, {cache.name(row).partition("/")[2]: cache[row] for row in range(len(cache))}
 
 
+@pytest.mark.slow
 @pytest.mark.xdist_group("devkit_cache")
 def test_cached_samples_equal_the_devkits(shared, cached):
     assert len(cached[1]) == 16

@@ -55,6 +55,7 @@ def test_the_real_batch_gives_the_devkits_outputs_and_gradients(shared, model):
     assert_within(loss_of(model, graph), golden["loss_stationary_weight_3"], 1e-4)
 
 
+@pytest.mark.slow
 def test_stand_in_samples_give_the_devkits_outputs_alone_and_in_batches(shared, model):
     golden = json.loads((shared / "golden/model/standin.json").read_text())
     sound = [golden["batches"][name] for name in ("all_with_lanes", "no_agents_first", "no_agents_last")]

@@ -68,12 +68,14 @@ def journals(town, folder, workers):
     return sorted(path.read_text().split() for path in others)
 
 
+@pytest.mark.slow
 def test_local_workers_take_turns_at_the_gpus_that_the_job_was_given(town, tmp_path, monkeypatch):
     monkeypatch.setattr(dispatch, "local_gpus", lambda: 2)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,GPU-ab")
     assert journals(town, tmp_path, Workers(4)) == [["built", "5", "2"]] * 2 + [["built", "GPU-ab", "2"]] * 2
 
 
+@pytest.mark.slow
 @pytest.mark.xdist_group("ray")
 def test_ray_workers_ask_for_gpus_and_are_spread_over_them(town, tmp_path, monkeypatch):
     pytest.importorskip("ray")
@@ -104,6 +106,7 @@ class Unsendable:
         return SimplePlanner()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("how", "cause"), [("raises", "out of memory"), ("crashes", "died"), ("does not load", "out of memory")]
 )

@@ -40,6 +40,7 @@ def printed(runs):
     return console.export_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("planner", ["log_future", "simple", "idm", "pdm_closed"])
 def test_saved_results_equal_the_devkits(shared, standin, tmp_path, planner):
     golden = shared / "golden/simulation"
@@ -59,6 +60,7 @@ def test_saved_results_equal_the_devkits(shared, standin, tmp_path, planner):
             assert run.score == pytest.approx(recorded["final"][f"{planner}/{run.mode}"], abs=1e-6)
 
 
+@pytest.mark.slow
 def test_several_runs_read_each_log_once_and_equal_single_runs(standin, tmp_path, monkeypatch):
     reads, read = [], standin.dataset.read
     monkeypatch.setattr(standin.dataset, "read", lambda log, *more: reads.append(log) or read(log, *more))
@@ -81,6 +83,7 @@ def test_several_runs_read_each_log_once_and_equal_single_runs(standin, tmp_path
     )
 
 
+@pytest.mark.slow
 def test_results_do_not_depend_on_workers_order_or_batch_mates(standin, tmp_path, caplog):
     def run(name, tokens, **settings):
         (journal := tmp_path / f"{name}-journal").mkdir()
@@ -102,6 +105,7 @@ def test_results_do_not_depend_on_workers_order_or_batch_mates(standin, tmp_path
     assert "trained on" in printed(together)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("planner", ["log_future", "simple", "idm", "pdm_closed"])
 def test_built_in_planners_drive_alike_alone_and_in_step(standin, tmp_path, planner):
     (together,) = standin.simulate(planner, tmp_path / "together", 6, modes="reactive")
@@ -129,6 +133,7 @@ def test_a_users_planner_drives_one_scenario_after_another(standin, tmp_path, mo
     assert all(step in (0, before + 1) for before, step in pairwise(steps))
 
 
+@pytest.mark.slow
 def test_one_log_spreads_over_the_workers(standin, tmp_path):
     wanted = ScenarioFilter(log_names=[standin.dataset.logs[1].name], limit_total_scenarios=8)
     simulate(
@@ -172,6 +177,7 @@ def test_argoverse_scenarios_that_end_with_their_logs(shared, tmp_path):
     assert [results(run) for run in runs] == [results(rescore(run)) for run in runs]
 
 
+@pytest.mark.slow
 @pytest.mark.xdist_group("ray")
 def test_ray_gives_the_same_results(standin, tmp_path):
     pytest.importorskip("ray")
@@ -211,6 +217,7 @@ def test_when_all_fail_there_is_no_score(standin, tmp_path):
     assert "No score: it covers 0 of 2" in printed(run)
 
 
+@pytest.mark.slow
 def test_a_dead_or_hung_worker_costs_only_the_culprit(standin, tmp_path):
     killed, asleep, retrying, stuck = (standin.tokens[index] for index in (0, 1, 2, 5))
     faults = {
@@ -256,6 +263,7 @@ def test_bad_settings_are_refused_before_anything_is_written(standin, tmp_path, 
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_a_rule_based_run_imports_no_heavy_library(shared, standin, tmp_path):
     standin.simulate("simple", tmp_path / "first", 1)  # parses the map, which does need shapely
     code = (

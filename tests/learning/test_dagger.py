@@ -74,6 +74,7 @@ def test_the_steps_that_led_into_danger_are_all_kept():
     assert np.count_nonzero(np.diff(frames([thing(45)])) == 1) > 25
 
 
+@pytest.mark.slow
 def test_a_stored_state_is_what_the_model_saw_there(town, checkpoint, tmp_path):
     model, logs = load_model(checkpoint), [town.logs[0].name]
     wanted = ScenarioFilter(log_names=logs, limit_total_scenarios=1, shuffle=True)
@@ -94,6 +95,7 @@ def test_a_stored_state_is_what_the_model_saw_there(town, checkpoint, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_a_run_that_is_stopped_between_rounds_resumes_exactly(town, town_cache, tmp_path, monkeypatch):
     def fit(name, **changes):
         return train(

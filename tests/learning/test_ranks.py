@@ -27,6 +27,7 @@ def prepare(folder, count, work=survey, stopper=None):
         return once(group, Workers(count), folder, work, lambda: group.rank == stopper)
 
 
+@pytest.mark.slow
 def test_rank_0_leads_and_both_take_tasks_within_the_machines_workers(tmp_path):
     for leader, size, results in run_on(2, prepare, tmp_path, 2):
         assert (leader, size) == ("0", 2)

@@ -28,6 +28,7 @@ def fit(town, tmp_path):
     return fit
 
 
+@pytest.mark.slow
 def test_it_practises_on_training_logs_and_is_examined_on_the_others(fit, monkeypatch):
     cut, driven = closed_loop.cut_episodes, {closed_loop: set(), reached: set()}
     for module, logs in driven.items():

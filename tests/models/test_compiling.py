@@ -12,6 +12,8 @@ from planner.trainer.compiling import compiled
 from tests.features.handmade import NOW, road, straight_drive
 from tests.models.test_lanegcn import CARS, task_of
 
+pytestmark = pytest.mark.slow
+
 MODELS = {
     "default": lambda: LaneGCN(DefaultFeatures(), width=16, lane_blocks=1, fusion_layers=1),
     "devkit": lambda: DevkitLaneGCN(DevkitFeatures(), width=16, lane_blocks=1, attention_layers=1),

@@ -60,6 +60,7 @@ def assert_batch_equals_each_alone(model, batch):
     ] == []
 
 
+@pytest.mark.slow
 def test_empty_and_full_samples_mix_in_every_order(model, samples):
     for order in permutations(["both", "no agents", "no lanes", "neither"]):
         assert_batch_equals_each_alone(model, [samples[name] for name in order])

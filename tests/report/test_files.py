@@ -65,7 +65,7 @@ def test_a_comparison_pairs_only_what_both_scored(tmp_path):
     assert comparison.difference.mean == pytest.approx(-0.2)
     assert [pair.after["scenario"] for pair in comparison.worse + comparison.better] == ["a", "b"]
     assert comparison.unpaired == 3
-    (shown,) = data_of(write_report(comparison.sheet, tmp_path))["runs"]
+    (shown,) = data_of(write_report(comparison.candidate, tmp_path))["runs"]
     assert [row["score"] for row in shown["rows"]] == [0.0, 0.9, 0.2, None, None, 1.0]
 
 

@@ -33,6 +33,7 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
+@pytest.mark.slow
 def test_a_killed_run_continues_where_it_stopped(shared, standin, tmp_path):
     folder, start_us = tmp_path / "run", max(map(standin.start_us, standin.tokens[:10]))
     code = (
@@ -139,6 +140,7 @@ def test_hostile_names_stay_inside_and_changed_logs_are_noticed(shared, standin,
         run_after("UPDATE lidar_box SET x = x + 1")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", MODES)
 def test_a_moved_run_is_scored_again_from_its_own_files(standin, tmp_path, mode):
     live = {}
@@ -171,6 +173,7 @@ def test_a_run_holds_only_its_piece_of_the_map(standin, tmp_path):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("content", [None, b"", b"[]", b'{"version": 1}', "half"])
 @pytest.mark.parametrize("pattern", ["run.json", "summary.json", "scores.parquet", "rollouts/*", "maps/*"])
 def test_a_damaged_file_is_named(standin, tmp_path, pattern, content):

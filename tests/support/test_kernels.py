@@ -7,6 +7,8 @@ import pytest
 
 from tests.conftest import ROOT
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_kernel_compiles_once_and_again_when_a_kernel_or_constant_that_it_uses_changes(tmp_path):
     package = tmp_path / "planner"

@@ -3,7 +3,7 @@ import torch
 
 from planner.trainer import OptimizerConfig, Step, TrainerConfig, merge_metrics
 from planner.trainer.distributed import ProcessGroup
-from planner.trainer.optimization import Updater
+from planner.trainer.optimization import OptimizerStep
 from planner.trainer.step_log import BatchLog, StepLog
 from tests.trainer.toys import Points, Regression, assert_same_weights, history, trainer
 
@@ -32,7 +32,7 @@ def test_half_precision_learns_across_a_resume(tmp_path, precision):
 def test_a_step_never_waits_for_the_device():
     group, model = ProcessGroup(torch.device("cuda")), Regression(noisy=True).model.cuda()
     updater, step_log = (
-        Updater(model, TrainerConfig(precision="fp16", clip_grad_norm=1), group),
+        OptimizerStep(model, TrainerConfig(precision="fp16", clip_grad_norm=1), group),
         StepLog(group, 3),
     )
     inputs = torch.randn(8, 4, device="cuda")

@@ -22,7 +22,6 @@ DENSE_TOWN = replace(
     parked_density=12,
 )
 SAMPLE = Needs(2.0, 8.0)
-GROWTH = 1.3  # how far a cost may rise on ten times the data
 
 
 @dataclass(frozen=True, kw_only=True)

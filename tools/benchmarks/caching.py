@@ -25,13 +25,13 @@ def caching(bench: Bench) -> Iterator[Row]:
         "isolated": _isolated(bench),
     }
     for kind, (dataset, wanted) in sets.items():
-        for features, target in ((DefaultFeatures(), 100), (DevkitFeatures(), 30)):
+        for features in (DefaultFeatures(), DevkitFeatures()):
             seconds, count, path = _build(bench, dataset, wanted, features)
             what = f"{features.name} features, a sample of {count:,} {kind}"
-            yield gain(f"caching, {what}", "ms", 1e3 * seconds / count, their_ms, target)
+            yield gain(f"caching, {what}", "ms", 1e3 * seconds / count, their_ms)
             if features.name == "default":
                 maps = sum(file.stat().st_size for file in path.glob("map-*"))
-                yield gain(f"cache size, {what}", "kB", folder_bytes(path) / count / 1e3, their_kb, 10)
+                yield gain(f"cache size, {what}", "kB", folder_bytes(path) / count / 1e3, their_kb)
                 yield gain(
                     "the same without the map", "kB", (folder_bytes(path) - maps) / count / 1e3, their_kb
                 )

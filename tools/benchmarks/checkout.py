@@ -17,7 +17,7 @@ from benchmarks.bench import DENSE_TOWN, Bench, data_options, spread_tokens
 from benchmarks.meters import run
 from benchmarks.scale import keys_of_links
 from benchmarks.simulation import untrained_checkpoint
-from benchmarks.table import Row, at_most, figure, gain
+from benchmarks.table import Row, gain
 from planner import Cache, NuPlan
 from planner.datasets.selection.select import Needs
 
@@ -42,20 +42,18 @@ def checkout(bench: Bench) -> Iterator[Row]:
 
     step = "step", cache, weights, bench.batch_size
     ours, theirs = in_turns(*((side, *step, False) for side in sides))
-    yield gain(
-        f"training step, default model, {bench.batch_size} scenes", "ms", 1e3 * ours, 1e3 * theirs, 1.7
-    )
+    yield gain(f"training step, default model, {bench.batch_size} scenes", "ms", 1e3 * ours, 1e3 * theirs)
     if bench.compiled:
         ours, eager = in_turns((_HERE, *step, True), (_HERE, *step, False))
-        yield gain("the same, compiled, against our eager step", "ms", 1e3 * ours, 1e3 * eager, 1)
+        yield gain("the same, compiled, against our eager step", "ms", 1e3 * ours, 1e3 * eager)
 
     ours, theirs = in_turns(*((side, "loader", cache, bench.samples) for side in sides))
-    yield gain("loader through a worker, both processes, a sample", "µs", 1e6 * ours, 1e6 * theirs, 2)
+    yield gain("loader through a worker, both processes, a sample", "µs", 1e6 * ours, 1e6 * theirs)
 
     town, tokens = bench.ordinary, spread_tokens(bench.ordinary, bench.scenarios, Needs.simulation())
     driving = "ml", town.roots[0], town.map_index, tokens, weights, bench.folder()
     ours, theirs = in_turns(*((side, *driving) for side in sides))
-    yield gain(f"`ml`, a scenario of {len(tokens)}", "ms", 1e3 * ours, 1e3 * theirs, 1.7)
+    yield gain(f"`ml`, a scenario of {len(tokens)}", "ms", 1e3 * ours, 1e3 * theirs)
     yield _start_up(bench, sides)
 
 
@@ -113,6 +111,4 @@ def _start_up(bench: Bench, sides: Sequence[Path]) -> Row:
         [partial(turn, *each) for each in zip(sides, paths, strict=True)], bench.repeats
     )
     work = f"`train data.root=…` on {len(Cache(path)):,} cached samples, one step, wall clock"
-    return at_most(work, "s", ours, 15)._replace(
-        against=figure(theirs, "s"), ratio=figure(theirs / ours, "times")
-    )
+    return gain(work, "s", ours, theirs)

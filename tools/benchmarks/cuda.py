@@ -24,7 +24,7 @@ from planner.support.workers import usable_cores
 from planner.trainer import TrainerConfig
 from planner.trainer.compiling import compiled
 from planner.trainer.distributed import ProcessGroup
-from planner.trainer.job import Host, Job
+from planner.trainer.job import Job, RankCallbacks
 from planner.trainer.launch import launch
 from planner.trainer.loading import load_locally, prefetched
 from planner.trainer.runtime import autocast, kernel_settings
@@ -85,7 +85,7 @@ def exchange(bench: Bench, config: TrainerConfig) -> Row:
     return gain(work, "ms", 1e3 * ours, 1e3 * theirs)
 
 
-def _time_exchanges(path: Path, repeats: int, job: Job, group: ProcessGroup, _: Host) -> list[float]:
+def _time_exchanges(path: Path, repeats: int, job: Job, group: ProcessGroup, _: RankCallbacks) -> list[float]:
     cache, config, device = Cache(path), job.config, group.device
     graphs = _graphs(cache, config.batch_size, device)
     stepper, peer = (Stepper(LaneGCN(cache.features).to(device), config) for _ in range(2))

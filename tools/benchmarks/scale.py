@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.bench import GROWTH, SAMPLE, Bench, data_options, linked
+from benchmarks.bench import SAMPLE, Bench, data_options, linked
 from benchmarks.meters import Usage, cpu_seconds, folder_bytes, warm_median
-from benchmarks.table import Row, at_most, gain, growth
+from benchmarks.table import Row, gain, growth
 from benchmarks.training import loader_rate, training_rate
 from planner import Cache, NuPlan, ScenarioFilter, Workers
 from planner.datasets.selection.select import Needs, select
@@ -42,17 +42,15 @@ def scale(bench: Bench) -> Iterator[Row]:
     small, large = (_costs(bench, source, count) for count in (max(bench.scale // 10, 2), bench.scale))
     sizes = f"{large.samples:,} samples against {small.samples:,}"
     for (work, unit), value in large.figures().items():
-        yield growth(f"{sizes}: {work}", unit, value, small.figures()[work, unit], GROWTH)
+        yield growth(f"{sizes}: {work}", unit, value, small.figures()[work, unit])
     for name in ("caching", "training"):
         in_large, in_small = (getattr(costs, name).mapped_mb for costs in (large, small))
-        yield growth(f"{sizes}: {name}, peak resident pages of files", "MB", in_large, in_small, None)
-    yield gain(f"caching {large.samples:,} samples, CPU", "s", large.caching.cpu_s, None)
-    yield gain("the same, wall clock", "s", large.caching.wall_s, None)
-    yield gain("their cache", "MB", large.cache_bytes / 1e6, None)
-    yield at_most(
-        "the first `planner train` on it, to the end of one step, CPU", "s", large.one_step.cpu_s, 15
-    )
-    yield at_most("the same, wall clock", "s", large.one_step.wall_s, 15)
+        yield growth(f"{sizes}: {name}, peak resident pages of files", "MB", in_large, in_small)
+    yield gain(f"caching {large.samples:,} samples, CPU", "s", large.caching.cpu_s)
+    yield gain("the same, wall clock", "s", large.caching.wall_s)
+    yield gain("their cache", "MB", large.cache_bytes / 1e6)
+    yield gain("the first `planner train` on it, to the end of one step, CPU", "s", large.one_step.cpu_s)
+    yield gain("the same, wall clock", "s", large.one_step.wall_s)
     yield from _selection(bench, source)
 
 
@@ -92,6 +90,6 @@ def _selection(bench: Bench, source: NuPlan) -> Iterator[Row]:
         reader = NuPlan(dataset.roots, dataset.map_index, dataset.trim_scenes)
         select(reader, wanted, Needs.simulation(), workers=Workers(2))
 
-    yield gain(f"indexing {logs:,} logs, CPU", "s", cpu_seconds(choose), None)
+    yield gain(f"indexing {logs:,} logs, CPU", "s", cpu_seconds(choose))
     seconds = warm_median(choose, bench.repeats)
-    yield at_most(f"selecting {logs // 2:,} scenarios from them, CPU", "s", seconds, 2)
+    yield gain(f"selecting {logs // 2:,} scenarios from them, CPU", "s", seconds)

@@ -7,10 +7,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from benchmarks.bench import GROWTH, Bench, data_options, spread_tokens
+from benchmarks.bench import Bench, data_options, spread_tokens
 from benchmarks.meters import warm_median
 from benchmarks.peer import EXPERIMENTS
-from benchmarks.table import Row, at_most, gain, growth
+from benchmarks.table import Row, gain, growth
 from planner import NuPlan, ScenarioFilter, simulate
 from planner.datasets.selection.select import Needs
 from planner.scoring.rollout import Mode
@@ -20,20 +20,20 @@ _WORKER_SCENARIOS = {"idm": 100, "pdm_closed": 25}  # times `--scenarios`
 
 def rules(bench: Bench) -> Iterator[Row]:
     """log_future and idm."""
-    return _rows(bench, [("log_future", "nonreactive"), ("idm", "nonreactive"), ("idm", "reactive")], 100)
+    return _rows(bench, [("log_future", "nonreactive"), ("idm", "nonreactive"), ("idm", "reactive")])
 
 
 def pdm(bench: Bench) -> Iterator[Row]:
     """pdm_closed in both closed-loop modes."""
-    return _rows(bench, [("pdm_closed", "nonreactive"), ("pdm_closed", "reactive")], 50)
+    return _rows(bench, [("pdm_closed", "nonreactive"), ("pdm_closed", "reactive")])
 
 
 def ml(bench: Bench) -> Iterator[Row]:
     """The default model against the devkit's vector model, both untrained."""
-    return _rows(bench, [("ml", "nonreactive")], 20)
+    return _rows(bench, [("ml", "nonreactive")])
 
 
-def _rows(bench: Bench, runs: list[tuple[str, Mode]], target: float) -> Iterator[Row]:
+def _rows(bench: Bench, runs: list[tuple[str, Mode]]) -> Iterator[Row]:
     dataset = bench.ordinary
     tokens = spread_tokens(dataset, bench.scenarios, Needs.simulation())
     experiments = [(name, EXPERIMENTS[mode]) for name, mode in runs]
@@ -42,7 +42,7 @@ def _rows(bench: Bench, runs: list[tuple[str, Mode]], target: float) -> Iterator
         planner = untrained_planner(bench, "cpu") if name == "ml" else name
         seconds = warm_median(partial(simulate_anew, bench, planner, mode, tokens), bench.repeats)
         work = f"`{name}`, {mode}, a scenario of {len(tokens)}"
-        yield gain(work, "ms", 1e3 * seconds / len(tokens), 1e3 * theirs[index] if theirs else None, target)
+        yield gain(work, "ms", 1e3 * seconds / len(tokens), 1e3 * theirs[index] if theirs else None)
 
 
 def simulate_anew(bench: Bench, planner: Any, mode: Mode, tokens: tuple[str, ...]) -> None:
@@ -85,8 +85,8 @@ def commands(bench: Bench) -> Iterator[Row]:
     bench.command(*one)  # compiles the kernels, if this is a new install
     ours, theirs = bench.command(*one), bench.peer and bench.peer.simulation_command(dataset, "idm", token)
     work = "the whole command for one `idm` scenario"
-    yield gain(f"{work}, CPU", "s", ours.cpu_s, theirs.cpu_s if theirs else None, 10)
-    yield gain(f"{work}, wall clock", "s", ours.wall_s, theirs.wall_s if theirs else None, 10)
+    yield gain(f"{work}, CPU", "s", ours.cpu_s, theirs.cpu_s if theirs else None)
+    yield gain(f"{work}, wall clock", "s", ours.wall_s, theirs.wall_s if theirs else None)
     for planner, multiple in _WORKER_SCENARIOS.items():
         count = len(spread_tokens(dataset, multiple * bench.scenarios, Needs.simulation()))
         yield from two_workers(bench, planner, count)
@@ -99,15 +99,11 @@ def two_workers(bench: Bench, planner: str, count: int) -> Iterator[Row]:
         [[_on_one_and_two(bench, planner, size) for size in (count, 2)] for _ in range(bench.repeats)]
     )
     (wall, cpu), (start_up, _) = turns.transpose(1, 3, 0, 2)
-    for label, seconds, target in (
-        ("the whole command", wall, 1.8),
-        ("start-up left out", wall - start_up, 1.8),
-        ("CPU", cpu, None),
-    ):
+    for label, seconds in (("the whole command", wall), ("start-up left out", wall - start_up), ("CPU", cpu)):
         gains = seconds[:, 0] / seconds[:, 1]
         alone, together = seconds[gains.argsort()[len(gains) // 2]]
         work = f"two workers against one, {count:,} `{planner}` scenarios, {label}"
-        yield gain(f"{work} (turns: {gains.min():.2f} to {gains.max():.2f})", "s", together, alone, target)
+        yield gain(f"{work} (turns: {gains.min():.2f} to {gains.max():.2f})", "s", together, alone)
 
 
 def _on_one_and_two(bench: Bench, planner: str, count: int) -> list[tuple[float, float]]:
@@ -132,5 +128,5 @@ def memory(bench: Bench) -> Iterator[Row]:
     for planner in ("idm", "pdm_closed"):
         peak_mb(planner, 1)  # compiles the kernels, if this is a new install
     work = f"peak memory, {many:,} reactive `idm` scenarios against {few:,}"
-    yield growth(work, "MB", peak_mb("idm", many), peak_mb("idm", few), GROWTH)
-    yield at_most(f"peak memory, {few:,} of `pdm_closed`", "MB", peak_mb("pdm_closed", few), 1000)
+    yield growth(work, "MB", peak_mb("idm", many), peak_mb("idm", few))
+    yield gain(f"peak memory, {few:,} of `pdm_closed`", "MB", peak_mb("pdm_closed", few))

@@ -14,7 +14,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.bench import SAMPLE, Bench, spread_tokens
 from benchmarks.meters import cpu_seconds, step_cost
-from benchmarks.table import Row, at_least, figure, gain
+from benchmarks.table import Row, figure, gain
 from planner import (
     Cache,
     DevkitFeatures,
@@ -35,7 +35,7 @@ from planner.models import LOSSES
 from planner.trainer import TrainerConfig
 from planner.trainer.distributed import ProcessGroup
 from planner.trainer.loading import load_locally
-from planner.trainer.optimization import Updater
+from planner.trainer.optimization import OptimizerStep
 from planner.trainer.runtime import autocast, kernel_settings
 from planner.trainer.sampling import BatchPlan, draw_epoch
 
@@ -50,14 +50,14 @@ def training(bench: Bench) -> Iterator[Row]:
     if bench.real_batch:
         turns = [_real_batch_costs(bench, bench.real_batch) for _ in range(bench.repeats)]
         ours, theirs = map(_medians, zip(*turns, strict=True))
-        yield from _rows("`lanegcn_devkit`, the real batch", ours, theirs, peak, 2, 2)
+        yield from _rows("`lanegcn_devkit`, the real batch", ours, theirs, peak)
 
     tokens, cache = spread_tokens(bench.dense, bench.batch_size, SAMPLE), bench.folder()
     build_cache(bench.dense, cache, scenario_filter=ScenarioFilter(scenario_tokens=tokens))
     ours = _in_new_process(_default_model_cost, cache, bench.repeats)
     arguments = {"tokens": tokens, "repeats": bench.repeats}
     theirs = bench.peer.measure("step_on_scenes", bench.dense, **arguments) if bench.peer else {}
-    yield from _rows(f"the default model, {len(tokens)} scenes", ours, theirs, peak, 15, None)
+    yield from _rows(f"the default model, {len(tokens)} scenes", ours, theirs, peak)
 
 
 def _real_batch_costs(bench: Bench, batch: Path) -> tuple[dict[str, float], dict[str, float]]:
@@ -75,11 +75,9 @@ def _medians(costs: Sequence[dict[str, float]]) -> dict[str, float]:
     return {key: float(np.median([cost[key] for cost in costs])) for key in costs[0]}
 
 
-def _rows(
-    what: str, ours: dict, theirs: dict, peak: float, time_target: float, memory_target: float | None
-) -> Iterator[Row]:
-    yield gain(f"training step, {what}", "s", ours["seconds"], theirs.get("seconds"), time_target)
-    yield gain("its memory", "MB", ours["megabytes"], theirs.get("megabytes"), memory_target)
+def _rows(what: str, ours: dict, theirs: dict, peak: float) -> Iterator[Row]:
+    yield gain(f"training step, {what}", "s", ours["seconds"], theirs.get("seconds"))
+    yield gain("its memory", "MB", ours["megabytes"], theirs.get("megabytes"))
     share = figure(100 * ours["flop"] / ours["seconds"] / peak, "%")
     yield Row(f"its {figure(ours['flop'] / 1e9, 'GFLOP')}, as a share of the peak rate", share)
 
@@ -133,7 +131,7 @@ class Stepper:
     def __init__(self, model: Model, config: TrainerConfig) -> None:
         self.config, self.device = config, next(model.parameters()).device
         self.task = PlanningTask(model, {name: (w, LOSSES[name]) for name, w in model.loss_weights.items()})
-        self.updater = Updater(model, config, ProcessGroup(self.device))
+        self.updater = OptimizerStep(model, config, ProcessGroup(self.device))
         self.losses: list[torch.Tensor] = []
 
     def __call__(self, graph: SceneGraph) -> None:
@@ -163,7 +161,7 @@ def loader(bench: Bench) -> Iterator[Row]:
     """Shuffling, augmentation and collation."""
     for workers, where in enumerate(("in the trainer's process", "in a worker, both processes counted")):
         rate = loader_rate(Cache(bench.cache), bench.samples, workers)
-        yield at_least(f"loader, {where}", "samples/s", rate, 2000)
+        yield gain(f"loader, {where}", "samples/s", rate)
 
 
 def loader_rate(cache: Cache, batches: int, workers: int) -> float:

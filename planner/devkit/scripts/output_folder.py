@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from planner.devkit.read_results import AGGREGATES, METRICS, RUNNER_REPORT, written_here
-from planner.devkit.scripts.common import Translation
+from planner.devkit.scripts.shared_keys import Translation
 from planner.runs.run import MANIFEST, Run
 from planner.support.errors import InputError, some_of
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 from planner.devkit.read_results import MODES
 from planner.devkit.scripts.arguments import DOCS, Arguments, Options, Value, is_unset
-from planner.devkit.scripts.common import Translation, common_options, finished
 from planner.devkit.scripts.search_path import find_preset, read_preset
+from planner.devkit.scripts.shared_keys import Translation, common_options, finished
 from planner.support.errors import InputError, did_you_mean
 from planner.support.validation import require
 

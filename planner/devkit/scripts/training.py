@@ -8,7 +8,7 @@ from pathlib import Path
 
 from planner.datasets.selection.filter import read_filter
 from planner.devkit.scripts.arguments import Arguments, Options, Value
-from planner.devkit.scripts.common import Translation, common_options, finished, local_path
+from planner.devkit.scripts.shared_keys import Translation, common_options, finished, local_path
 from planner.support.errors import InputError
 from planner.support.settings import convert
 from planner.support.validation import Positive, check, require
