@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 from planner.datasets.dataset import Dataset
 from planner.datasets.selection.select import Selection
-from planner.evaluation.run_planner import LoadedPlanner, LoopSettings, run_episodes
+from planner.evaluation.run_planner import LoadedPlanner, LoopSettings, step_to_the_end
 from planner.runs.run import SCORING_CODE
 from planner.scoring.rollout import Mode
 from planner.scoring.score import score_rollout
-from planner.simulation import Episode
+from planner.simulation import Episode, Simulation
 from planner.simulation.controller import gains_of
 from planner.support.errors import InputError
 from planner.support.files import exists
@@ -50,7 +50,7 @@ class PlannerProvenance(NamedTuple):
 
 def code_settings(dataset: Dataset) -> dict[str, str]:
     reader = [dataset.code_of(method) for method in ("frames", "read", "parse_map")]
-    simulation = fingerprint(run_episodes, Episode, reader, getattr(dataset, "vehicle", None))
+    simulation = fingerprint(step_to_the_end, Simulation, Episode, reader, getattr(dataset, "vehicle", None))
     return {"simulation or reader code": simulation, SCORING_CODE: fingerprint(score_rollout)}
 
 

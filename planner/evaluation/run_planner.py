@@ -87,14 +87,14 @@ def run_episodes(
         try:
             with time_limit(settings.time_limit_s, may_exit=may_exit) as limited:
                 simulation = Simulation(batch, mode, settings.controller, settings.traffic)
-                outcomes = _step_to_the_end(simulation, planner, limited)
+                outcomes = step_to_the_end(simulation, planner, limited)
         except Exception as error:  # not the planner's: alone, each episode shows whether it is the cause
             outcomes = [error] if len(batch) == 1 else []
             waiting.extendleft([episode] for episode in reversed(batch) if len(batch) > 1)
         yield from outcomes
 
 
-def _step_to_the_end(
+def step_to_the_end(
     simulation: Simulation, planner: LoadedPlanner, limited: Limited
 ) -> list[Rollout | Exception]:
     instances: dict[int, Any] = {}

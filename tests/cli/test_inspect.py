@@ -108,14 +108,15 @@ def test_a_sample_is_drawn_by_index_or_token(inspect, town_cache, tmp_path):
 @pytest.mark.parametrize("features", [None, DevkitFeatures()], ids=["default", "devkit"])
 def test_a_picture_is_in_the_egos_frame_and_heeds_masks(town, tmp_path, features):
     build_cache(town, tmp_path, features=features, scenario_filter=ScenarioFilter(limit_total_scenarios=1))
-    sample, path = dict(Cache(tmp_path)[0]), tmp_path / "sample.png"
+    cache, path = Cache(tmp_path), tmp_path / "sample.png"
+    sample = cache[0]
     sample["target"] = np.linspace([1, 1, 0], [20, 20, 0], 16)[None]
-    draw_sample(sample, "a $\\name$", path)
+    draw_sample(cache.features, sample, "a $\\name$", path)
     right, up = pixels_of(path, RUNS[1]).mean(axis=0)
     assert right == pytest.approx(up, abs=3)
     assert up > 30
     empty = {name: sample[name][:0] for name in sample if name.startswith("lane_")}
-    draw_sample(sample | empty | {"target_valid": np.zeros((1, 16), bool)}, "", path)
+    draw_sample(cache.features, sample | empty | {"target_valid": np.zeros((1, 16), bool)}, "", path)
     assert len(pixels_of(path, RUNS[1])) == 0
     assert len(pixels_of(path, RUNS[0])) > 100
 

@@ -51,7 +51,7 @@ ade = number
         ("loss.imitation=nan", "finite"),
         ("model=faulty.py", "as file.py:Name"),
         ("model=faulty.py:Net", "'depth'"),
-        ("model.lane_blocks=1000000", "must be 1 to 256"),
+        ("model.lane_blocks=1000000", "from 1 to 256"),
         ("features.extra=faulty.py:Builder", "'radius_m'"),
         ("features.extra=faulty.py:Builder features.Builder=3", "expected keys and values"),
     ],
