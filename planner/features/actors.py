@@ -1,6 +1,7 @@
 """The ego and the agents around it, with their histories and futures."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +12,12 @@ from planner.support.kernels import kernel, leaf
 
 EGO_KIND = len(ObjectKind)
 STATE_WIDTH = 6  # x, y, the heading's cosine and sine, vx, vy
+
+
+class ActorSettings(NamedTuple):
+    radius_m: float
+    max_agents: int
+    history_step_s: float
 
 
 @kernel
@@ -82,12 +89,12 @@ def rows_in_use(
 
 @leaf
 def _write_state(
-    out: np.ndarray, x: float, y: float, heading: float, vx: float, vy: float, frame: tuple
+    out: np.ndarray, pose: tuple[float, float, float], vx: float, vy: float, origin: tuple
 ) -> None:
-    origin_x, origin_y, origin_heading, cos, sin = frame
-    x, y = x - origin_x, y - origin_y
+    origin_x, origin_y, origin_heading, cos, sin = origin
+    x, y, turn = pose[X] - origin_x, pose[Y] - origin_y, pose[HEADING] - origin_heading
     out[0], out[1] = cos * x + sin * y, cos * y - sin * x
-    out[2], out[3] = math.cos(heading - origin_heading), math.sin(heading - origin_heading)
+    out[2], out[3] = math.cos(turn), math.sin(turn)
     if math.isfinite(vx) and math.isfinite(vy):
         out[4], out[5] = cos * vx + sin * vy, cos * vy - sin * vx
 
@@ -113,18 +120,14 @@ def actor_states(
             continue
         x, y, heading, cos, sin = _frame_of(ego[frame])
         vx, vy = cos * ego[frame, VX] - sin * ego[frame, VY], sin * ego[frame, VX] + cos * ego[frame, VY]
-        _write_state(states[0, step], x, y, heading, vx, vy, seen_from)
+        _write_state(states[0, step], (x, y, heading), vx, vy, seen_from)
         valid[0, step] = True
         for agent, present_row in enumerate(rows):
             row = found[agent, step] if objects.kind[present_row] < FIRST_STATIC_KIND else present_row
             if row >= 0:
-                x, y, heading = (
-                    objects.position[row, 0],
-                    objects.position[row, 1],
-                    float(objects.heading[row]),
-                )
+                pose = objects.position[row, 0], objects.position[row, 1], float(objects.heading[row])
                 vx, vy = float(objects.velocity[row, 0]), float(objects.velocity[row, 1])
-                _write_state(states[1 + agent, step], x, y, heading, vx, vy, seen_from)
+                _write_state(states[1 + agent, step], pose, vx, vy, seen_from)
                 valid[1 + agent, step] = True
     return states, valid
 
@@ -159,13 +162,11 @@ def actor_arrays(
     past: np.ndarray,
     future: np.ndarray,
     origin: np.ndarray,
-    radius_m: float,
-    limit: int,
-    step_s: float,
+    settings: ActorSettings,
 ) -> tuple[np.ndarray, ...]:
     """The kernels above in one call. The ego's size is left for the caller to fill in."""
     x, y, heading = ego[past[-1], X], ego[past[-1], Y], ego[past[-1], HEADING]
-    rows = nearest_rows(objects, past[-1], x, y, radius_m, limit)
+    rows = nearest_rows(objects, past[-1], x, y, settings.radius_m, settings.max_agents)
     history, valid = actor_states(objects, rows, ego, past, origin)
     ahead, ahead_valid = actor_states(objects, rows, ego, future, origin)
     # The ego's past moves with it when it is seen from elsewhere.
@@ -175,12 +176,9 @@ def actor_arrays(
             history[0, step, column] = own[0, step, column]
     kind, size = np.full(len(history), EGO_KIND), np.zeros((len(history), 2), np.float32)
     for agent, row in enumerate(rows, 1):
-        kind[agent], size[agent, 0], size[agent, 1] = (
-            objects.kind[row],
-            objects.size[row, 0],
-            objects.size[row, 1],
-        )
-    motion, target = ego_motion(ego, past, step_s), local_poses(ego, future, origin)
+        kind[agent] = objects.kind[row]
+        size[agent, 0], size[agent, 1] = objects.size[row, 0], objects.size[row, 1]
+    motion, target = ego_motion(ego, past, settings.history_step_s), local_poses(ego, future, origin)
     return history, valid, kind, size, ahead, ahead_valid, motion, target
 
 
@@ -201,7 +199,7 @@ def pairs_within(sources: np.ndarray, destinations: np.ndarray, radii_m: np.ndar
 def actor_pairs(
     actors: np.ndarray, lanes: np.ndarray, actor_m: float, lane_m: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The actors and the lane nodes that each actor hears, the ego all of them; and the nodes near each."""
+    """Edges to each actor from the actors and lane nodes in range, all for the ego; and the nodes near each."""
     nodes_near = pairs_within(lanes, actors, np.full(len(actors), lane_m))
     of_ego = np.searchsorted(nodes_near[1], 1)
     of_lanes = np.zeros((2, len(lanes) + nodes_near.shape[1] - of_ego), np.int64)

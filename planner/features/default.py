@@ -6,9 +6,9 @@ from typing import Annotated, ClassVar
 
 import numpy as np
 
-from planner.features.actors import actor_arrays, actor_pairs, count_agents, rows_in_use
+from planner.features.actors import ActorSettings, actor_arrays, actor_pairs, count_agents, rows_in_use
 from planner.features.feature_set import FeatureSet, Hops, Moment, Sample, Sketch, Span
-from planner.features.lanes import ON_ROUTE, count_lane_nodes, lane_arrays
+from planner.features.lanes import ON_ROUTE, LaneSettings, count_lane_nodes, lane_arrays
 from planner.scene.frames import moved_ahead
 from planner.scene.lane_map import LaneMap
 from planner.scene.ragged import offsets_of
@@ -74,8 +74,13 @@ class DefaultFeatures(FeatureSet):
         return 2 * len(self.lane_scales) + 2
 
     @cached_property
-    def _scales(self) -> np.ndarray:
-        return np.array(self.lane_scales, np.int64)
+    def _actor_settings(self) -> ActorSettings:
+        return ActorSettings(float(self.agent_radius_m), self.max_agents, float(self.history_step_s))
+
+    @cached_property
+    def _lane_settings(self) -> LaneSettings:
+        scales = np.array(self.lane_scales, np.int64)
+        return LaneSettings(float(self.lane_radius_m), float(self.lane_node_m), scales, self.route_nodes)
 
     def offsets(self, step_s: float) -> tuple[np.ndarray, np.ndarray]:
         past = np.arange(1 - self.history_steps, 1) * round(self.history_step_s / step_s)
@@ -132,9 +137,8 @@ class DefaultFeatures(FeatureSet):
 
     def _actors(self, moment: Moment, origin: np.ndarray) -> Sample:
         scene, _, past, future = moment
-        settings = float(self.agent_radius_m), self.max_agents, float(self.history_step_s)
         history, valid, kind, size, ahead, ahead_valid, motion, target = actor_arrays(
-            scene.objects, scene.ego, past, future, origin, *settings
+            scene.objects, scene.ego, past, future, origin, self._actor_settings
         )
         size[0] = scene.vehicle[:2]
         return {
@@ -155,18 +159,12 @@ class DefaultFeatures(FeatureSet):
         lane_map, lights, present = moment.lane_map, moment.scene.lights, moment.present
         lit = slice(lights.offsets[present], lights.offsets[present + 1])
         position, direction, flags, limits, edges, relation, ahead = lane_arrays(
-            lane_map.lanes,
-            lane_map.blocks.id,
-            lane_map.areas,
+            (lane_map.lanes, lane_map.blocks.id, lane_map.areas),
             # Copies are writable wherever the scene is from, so the kernel is compiled once.
             moment.scene.route(present).copy(),
-            lights.lane_id[lit].copy(),
-            lights.status[lit].copy(),
+            (lights.lane_id[lit].copy(), lights.status[lit].copy()),
             origin,
-            float(self.lane_radius_m),
-            float(self.lane_node_m),
-            self._scales,
-            self.route_nodes,
+            self._lane_settings,
         )
         return {
             "lane_position": position,

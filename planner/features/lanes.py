@@ -1,6 +1,7 @@
 """Lane nodes and the graph over them."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,17 @@ _METRES_A_RADIAN = 5.0  # how a heading error weighs against distance
 _COST_TIE_M = 1e-3
 _SHARED_CUT_M = 10.0
 TIE_M = 1e-6  # settles ties that rounding would decide, so that moving the world changes nothing
+
+# These are made for every sample, and a plain tuple enters a kernel faster than a named one.
+MapArrays = tuple[Lanes, np.ndarray, Areas]  # the array holds the blocks' ids
+FrameLights = tuple[np.ndarray, np.ndarray]  # lane ids and statuses
+
+
+class LaneSettings(NamedTuple):
+    radius_m: float
+    node_m: float
+    scales: np.ndarray  # int64, the hop counts of `lane_relations`
+    route_nodes: int
 
 
 @leaf
@@ -89,10 +101,9 @@ def lane_nodes(
             j = position_of(close, lanes.left[lane] if side == 1 else lanes.right[lane])
             if j >= 0:
                 for piece in range(pieces):
+                    node = node_of_piece[starts[i] + piece]
                     abreast = starts[j] + (2 * piece + 1) * (starts[j + 1] - starts[j]) // (2 * pieces)
-                    count = _link(
-                        links, count, node_of_piece[starts[i] + piece], node_of_piece[abreast], side
-                    )
+                    count = _link(links, count, node, node_of_piece[abreast], side)
     return node_lane[:nodes], geometry[:nodes], links[:, :count].copy()
 
 
@@ -106,9 +117,8 @@ def count_lane_nodes(lanes: Lanes, points: np.ndarray, radius_m: float, node_m: 
         if math.hypot(x - cut_x, y - cut_y) > _SHARED_CUT_M - TIE_M:
             cut_x, cut_y, geometry = x, y, lane_nodes(lanes, x, y, radius_m + _SHARED_CUT_M, node_m)[1]
         for node in range(len(geometry)):
-            counts[point] += (geometry[node, 0] - x) ** 2 + (geometry[node, 1] - y) ** 2 <= (
-                radius_m + TIE_M
-            ) ** 2
+            squared = (geometry[node, 0] - x) ** 2 + (geometry[node, 1] - y) ** 2
+            counts[point] += squared <= (radius_m + TIE_M) ** 2
     return counts
 
 
@@ -180,15 +190,11 @@ def _walk(
 
 @kernel
 def lane_attributes(
-    lanes: Lanes,
-    block_ids: np.ndarray,
-    node_lane: np.ndarray,
-    route: np.ndarray,
-    light_lane_ids: np.ndarray,
-    light_statuses: np.ndarray,
+    lanes: Lanes, block_ids: np.ndarray, node_lane: np.ndarray, route: np.ndarray, lights: FrameLights
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each node's flags, without those of `mark_areas`, and its speed limit, which is 0 without one."""
     flags, limits = np.zeros((len(node_lane), LANE_FLAGS), np.bool_), np.zeros(len(node_lane), np.float32)
+    light_lane_ids, light_statuses = lights
     on_route, status = False, -1
     for node, lane in enumerate(node_lane):
         if node == 0 or lane != node_lane[node - 1]:
@@ -221,9 +227,8 @@ def mark_areas(
             gaps[node] = max(left - xs[node], xs[node] - right, bottom - ys[node], ys[node] - top)
         for node in range(len(geometry)):
             if gaps[node] <= reach[node] and not flags[node, column]:
-                flags[node, column] = (
-                    polygon_distance(areas.polygons, area, xs[node], ys[node]) <= reach[node]
-                )
+                distance_m = polygon_distance(areas.polygons, area, xs[node], ys[node])
+                flags[node, column] = distance_m <= reach[node]
 
 
 @kernel
@@ -232,12 +237,8 @@ def local_segments(geometry: np.ndarray, pose: np.ndarray) -> tuple[np.ndarray, 
     position, direction = np.empty((len(geometry), 2), np.float32), np.empty((len(geometry), 2), np.float32)
     cos, sin = math.cos(pose[2]), math.sin(pose[2])
     for node in range(len(geometry)):
-        x, y, dx, dy = (
-            geometry[node, 0] - pose[0],
-            geometry[node, 1] - pose[1],
-            geometry[node, 2],
-            geometry[node, 3],
-        )
+        x, y = geometry[node, 0] - pose[0], geometry[node, 1] - pose[1]
+        dx, dy = geometry[node, 2], geometry[node, 3]
         position[node, 0], position[node, 1] = cos * x + sin * y, cos * y - sin * x
         direction[node, 0], direction[node, 1] = cos * dx + sin * dy, cos * dy - sin * dx
     return position, direction
@@ -278,21 +279,12 @@ def route_ahead(
 
 @kernel
 def lane_arrays(
-    lanes: Lanes,
-    block_ids: np.ndarray,
-    areas: Areas,
-    route: np.ndarray,
-    light_lane_ids: np.ndarray,
-    light_statuses: np.ndarray,
-    origin: np.ndarray,
-    radius_m: float,
-    node_m: float,
-    scales: np.ndarray,
-    route_nodes: int,
+    lane_map: MapArrays, route: np.ndarray, lights: FrameLights, origin: np.ndarray, settings: LaneSettings
 ) -> tuple[np.ndarray, ...]:
     """The kernels above in one call, since handing a map to a kernel costs as much as most of them do."""
+    (lanes, block_ids, areas), (radius_m, node_m, scales, route_nodes) = lane_map, settings
     node_lane, geometry, links = lane_nodes(lanes, origin[0], origin[1], radius_m, node_m)
-    flags, limits = lane_attributes(lanes, block_ids, node_lane, route, light_lane_ids, light_statuses)
+    flags, limits = lane_attributes(lanes, block_ids, node_lane, route, lights)
     mark_areas(flags, areas, geometry, origin[0], origin[1], radius_m + node_m)
     position, direction = local_segments(geometry, origin)
     edges, relation = lane_relations(len(node_lane), links, scales)

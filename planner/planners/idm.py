@@ -64,36 +64,24 @@ class IDMPlanner:
     def plan(self, observation: Observation) -> Plan:
         if not self._started:
             self._start(observation)
-        red_lanes, step_s = observation.red_lanes, float(self.planned_trajectory_sample_interval)
         states = np.zeros((self.planned_trajectory_samples + 1, STATE_COLUMNS))
         _follow_path(
-            states,
-            step_s,
-            self._line,
-            self._path,
-            self._idm,
-            self._target_speed,
-            observation.ego,
-            observation.vehicle,
-            observation.objects,
-            float(self.occupancy_map_radius),
-            observation.lane_map.lanes.polygons,
-            red_lanes[self._on_route[red_lanes]],
+            states, self._route, self._driver, observation.ego, observation.objects, observation.red_lanes
         )
-        return Plan.from_poses(states, observation.time_us, step_s)
+        return Plan.from_poses(states, observation.time_us, self._driver.step_s)
 
     def _start(self, observation: Observation) -> None:
         lane_map, ego = observation.lane_map, observation.ego
-        self._on_route = np.zeros(len(lane_map.lanes.id), bool)
-        self._on_route[lane_map.route_lanes(observation.route)] = True
-        lanes = _lanes_along_route(observation, self._on_route) or lanes_ahead(observation)
-        self._on_route[lanes] = True
-        self._line = path_through(lane_map, lanes, ego)
-        self._path = thinned(self._line)
+        on_route = np.zeros(len(lane_map.lanes.id), bool)
+        on_route[lane_map.route_lanes(observation.route)] = True
+        lanes = _lanes_along_route(observation, on_route) or lanes_ahead(observation)
+        on_route[lanes] = True
+        line = path_through(lane_map, lanes, ego)
+        self._route = _Route(line, thinned(line), lane_map.lanes.polygons, on_route)
         limit = lane_map.lanes.speed_limit_mps[lanes[0]] if lanes else math.nan
-        self._target_speed = float(
-            max(limit if limit > 0 else self.target_velocity, math.hypot(ego[VX], ego[VY]))
-        )
+        speed = float(max(limit if limit > 0 else self.target_velocity, math.hypot(ego[VX], ego[VY])))
+        step_s, radius_m = float(self.planned_trajectory_sample_interval), float(self.occupancy_map_radius)
+        self._driver = _Driver(self._idm, speed, observation.vehicle, step_s, radius_m)
         self._started = True
 
 
@@ -119,6 +107,21 @@ def _lanes_along_route(observation: Observation, on_route: np.ndarray) -> list[i
     return level.chains[level.last]
 
 
+class _Route(NamedTuple):
+    centerline: np.ndarray  # a path with every vertex of the lanes
+    path: np.ndarray  # the same, thinned
+    lane_polygons: Shapes
+    on_route: np.ndarray  # bool [the map's lanes]
+
+
+class _Driver(NamedTuple):
+    idm: IDMParameters
+    target_speed: float
+    vehicle: Vehicle
+    step_s: float
+    radius_m: float  # objects further away are ignored
+
+
 class _Obstacle(NamedTuple):
     box: Box
     speed: float
@@ -128,21 +131,16 @@ class _Obstacle(NamedTuple):
 @kernel
 def _follow_path(
     states: np.ndarray,
-    step_s: float,
-    line: np.ndarray,
-    path: np.ndarray,
-    idm: IDMParameters,
-    target_speed: float,
+    route: _Route,
+    driver: _Driver,
     ego: np.ndarray,
-    vehicle: Vehicle,
     objects: Objects,
-    radius_m: float,
-    polygons: Shapes,
     red_lanes: np.ndarray,
 ) -> None:
     """Fills in `states`, whose boxes are centred on the path. Obstacles stay where they are now."""
-    box = ego_box(ego, vehicle)
-    progress, speed = project(line, box.x, box.y), ego[VX]
+    idm, target_speed, vehicle, step_s, radius_m = driver
+    path, box = route.path, ego_box(ego, vehicle)
+    progress, speed = project(route.centerline, box.x, box.y), ego[VX]
     reach_m = target_speed * step_s * (len(states) - 1)
     # One wide corridor holds those of all the steps, and spares most of them.
     top_speed = max(speed, target_speed + idm.accel_max * step_s)
@@ -155,37 +153,37 @@ def _follow_path(
         if math.hypot(objects.position[row, 0] - box.x, objects.position[row, 1] - box.y) < radius_m:
             other = object_box(objects, row)
             obstacles.append(_Obstacle(other, object_speed(objects, row), touches_box(wide, other)))
-    red_outlines = [polygon_outline(polygons, lane) for lane in red_lanes]
+    red_outlines = [polygon_outline(route.lane_polygons, lane) for lane in red_lanes if route.on_route[lane]]
     anything_near = False
     for outline in red_outlines:
         anything_near = anything_near or touches(wide, outline)
     for obstacle in obstacles:
         anything_near |= obstacle.is_near_path
 
-    way = outline_of(np.empty((0, 2)))
+    ahead = outline_of(np.empty((0, 2)))
     for step, state in enumerate(states):
         x, y, heading = pose_at(path, progress)
         planned = box_at(x, y, heading, vehicle.length_m, vehicle.width_m)
         axle = slid(planned, -vehicle.rear_axle_to_center_m)
         state[X], state[Y], state[HEADING], state[VX] = axle.x, axle.y, heading, speed
         if anything_near:
-            way = corridor(piece(path, progress, progress + reach_m), box.half_width, box.half_width)
-        lead = _lead(planned if step else box, way, obstacles, red_outlines)
+            ahead = corridor(piece(path, progress, progress + reach_m), box.half_width, box.half_width)
+        lead = _lead(planned if step else box, ahead, obstacles, red_outlines)
         gap_m = lead.gap_m if lead.gap_m < math.inf else path[-1, ARC] - progress - vehicle.length_m / 2
         progress += speed * step_s
         speed = max(speed + step_s * acceleration(idm, speed, target_speed, gap_m, lead.speed), 0.0)
 
 
 @kernel
-def _lead(box: Box, way: Outline, obstacles: list[_Obstacle], red_outlines: list[Outline]) -> Lead:
+def _lead(box: Box, ahead: Outline, obstacles: list[_Obstacle], red_outlines: list[Outline]) -> Lead:
     """The nearest of what touches the ego's box or the corridor ahead of it."""
     lead = no_lead()
     for other, speed, is_near_path in obstacles:
-        if boxes_touch(box, other) or (is_near_path and touches_box(way, other)):
+        if boxes_touch(box, other) or (is_near_path and touches_box(ahead, other)):
             lead = nearer(lead, box_distance(box, other), box_bounds(other), speed_along(box, other, speed))
     for outline in red_outlines:
         if gap(box_bounds(box), outline.bounds) <= lead.gap_m and (
-            touches_box(outline, box) or touches(way, outline)
+            touches_box(outline, box) or touches(ahead, outline)
         ):
             lead = nearer(lead, distance_to_box(outline, box, math.inf), outline.bounds, 0.0)
     return lead

@@ -20,6 +20,7 @@ _NO_JOIN = 1e-3  # a turn below this gets one vertex on either side
 _NOTCH = 1 / 81  # of the way to the line, where the two sides of a sharp inner corner are bridged
 
 Bounds = tuple[float, float, float, float]  # min x, min y, max x, max y
+_Ray = tuple[float, float, float, float]  # x, y, and the cosine and sine of a direction
 
 
 class Outline(NamedTuple):
@@ -80,12 +81,13 @@ def _trace(corners: np.ndarray, half_width_m: float, overhang_m: float, xy: np.n
             x, y, before, after = corners[at, 0], corners[at, 1], corners[max(at - 1, 0)], corners[at]
             if side == -1:
                 before, after = after, before
-            arriving, leaving = (side * before[2], side * before[3]), (side * after[2], side * after[3])
+            arriving = (x, y, side * before[2], side * before[3])
+            leaving = (x, y, side * after[2], side * after[3])
             if step == 0 or step == last:
-                filled = _add(xy, filled, x, y, arriving, overhang_m if step else -overhang_m, half_width_m)
+                filled = _add(xy, filled, arriving, overhang_m if step else -overhang_m, half_width_m)
             else:
                 shorter_m = min(before[4], after[4])
-                filled = _add_join(xy, filled, x, y, arriving, leaving, shorter_m, half_width_m)
+                filled = _add_join(xy, filled, arriving, leaving, shorter_m, half_width_m)
     xy[filled, 0], xy[filled, 1] = xy[0, 0], xy[0, 1]
     return filled + 1
 
@@ -121,43 +123,34 @@ def _set_corner(row: np.ndarray, vertex: np.ndarray, cos: float, sin: float, len
 
 
 @leaf
-def _add(
-    xy: np.ndarray, filled: int, x: float, y: float, direction: tuple[float, float], ahead: float, left: float
-) -> int:
-    cos, sin = direction
+def _add(xy: np.ndarray, filled: int, origin: _Ray, ahead: float, left: float) -> int:
+    x, y, cos, sin = origin
     xy[filled, 0], xy[filled, 1] = x + (ahead * cos - left * sin), y + (ahead * sin + left * cos)
     return filled + 1
 
 
 @leaf
 def _add_join(
-    xy: np.ndarray,
-    filled: int,
-    x: float,
-    y: float,
-    arriving: tuple[float, float],
-    leaving: tuple[float, float],
-    shorter_edge_m: float,
-    left_m: float,
+    xy: np.ndarray, filled: int, arriving: _Ray, leaving: _Ray, shorter_edge_m: float, left_m: float
 ) -> int:
     """Traces the left side of a turn."""
-    cos = arriving[0] * leaving[0] + arriving[1] * leaving[1]
-    sin = arriving[0] * leaving[1] - arriving[1] * leaving[0]
+    cos = arriving[2] * leaving[2] + arriving[3] * leaving[3]
+    sin = arriving[2] * leaving[3] - arriving[3] * leaving[2]
     if sin > 0 and left_m * sin <= shorter_edge_m * (1 + cos):  # the two edges' sides cross
-        return _add(xy, filled, x, y, arriving, -left_m * sin / (1 + cos), left_m)
-    filled = _add(xy, filled, x, y, arriving, 0.0, left_m)
+        return _add(xy, filled, arriving, -left_m * sin / (1 + cos), left_m)
+    filled = _add(xy, filled, arriving, 0.0, left_m)
     if cos > 0 and abs(sin) < _NO_JOIN:
         return filled
     if sin > 0:
-        filled = _add(xy, filled, x, y, arriving, 0.0, left_m * (1 - _NOTCH))
-        filled = _add(xy, filled, x, y, leaving, 0.0, left_m * (1 - _NOTCH))
+        filled = _add(xy, filled, arriving, 0.0, left_m * (1 - _NOTCH))
+        filled = _add(xy, filled, leaving, 0.0, left_m * (1 - _NOTCH))
     elif cos < 0.99:  # any gentler turn is a single chord
         turn = math.atan2(abs(sin), cos)
         chords = int(turn / _CHORD_ANGLE + 0.5)
         for chord in range(1, chords):
             angle = turn * chord / chords
-            filled = _add(xy, filled, x, y, arriving, left_m * math.sin(angle), left_m * math.cos(angle))
-    return _add(xy, filled, x, y, leaving, 0.0, left_m)
+            filled = _add(xy, filled, arriving, left_m * math.sin(angle), left_m * math.cos(angle))
+    return _add(xy, filled, leaving, 0.0, left_m)
 
 
 @leaf
@@ -222,9 +215,8 @@ def distance_to_box(outline: Outline, box: Box, limit_m: float) -> float:
         if gap(bounds_at(outline.runs, run), bounds) < limit_m:
             for i in _edges(outline, run):
                 if not math.isnan(xy[i, 0] + xy[i + 1, 0]):
-                    limit_m = min(
-                        limit_m, box_segment_distance(box, xy[i, 0], xy[i, 1], xy[i + 1, 0], xy[i + 1, 1])
-                    )
+                    edge_m = box_segment_distance(box, xy[i, 0], xy[i, 1], xy[i + 1, 0], xy[i + 1, 1])
+                    limit_m = min(limit_m, edge_m)
     return 0.0 if _encloses(outline, box.x, box.y) else limit_m
 
 

@@ -1,6 +1,7 @@
 """At-fault collisions and time to collision."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -32,6 +33,13 @@ _GROUPS = {
 _SAMPLE, _ROW, _KIND, _AT_FAULT = range(4)  # of a track's first contact
 
 
+class _EgoSamples(NamedTuple):
+    centers: np.ndarray
+    speed_mps: np.ndarray
+    in_one_lane: np.ndarray
+    exposed: np.ndarray  # astride lanes or in an intersection, where objects at its sides count too
+
+
 def collisions(rollout: Rollout, ego_track: EgoTrack) -> tuple[Metric, Metric]:
     """The collision metric and the time-to-collision metric."""
     in_one_lane = np.array([bool(lanes) for lanes in ego_track.shared_lanes])
@@ -41,27 +49,15 @@ def collisions(rollout: Rollout, ego_track: EgoTrack) -> tuple[Metric, Metric]:
     # One array type, so that the kernel is compiled once.
     objects = Objects(*(np.require(column, requirements=("C", "W")) for column in rollout.objects))
     vehicle = Vehicle(*map(float, rollout.vehicle))
-    _scan(
-        ego_track.centers,
-        ego_track.speed_mps,
-        in_one_lane,
-        exposed,
-        vehicle,
-        objects,
-        contacts,
-        ttc_s,
-        threat,
-    )
+    samples = _EgoSamples(ego_track.centers, ego_track.speed_mps, in_one_lane, exposed)
+    _scan(samples, vehicle, objects, contacts, ttc_s, threat)
     faults = sorted(contacts[contacts[:, _AT_FAULT] == 1, :_AT_FAULT].tolist())
     return _collision_metric(rollout, ego_track, faults), _ttc_metric(rollout, ttc_s, threat)
 
 
 @kernel
 def _scan(
-    centers: np.ndarray,
-    speed_mps: np.ndarray,
-    in_one_lane: np.ndarray,
-    exposed: np.ndarray,
+    samples: _EgoSamples,
     vehicle: Vehicle,
     objects: Objects,
     contacts: np.ndarray,
@@ -69,6 +65,7 @@ def _scan(
     threat: np.ndarray,
 ) -> None:
     """Fills in each track's first contact, and each sample's time to collision with the row that sets it."""
+    centers, speed_mps, in_one_lane, exposed = samples
     axle_m, ego_radius_m = vehicle.rear_axle_to_center_m, (vehicle.length_m + vehicle.width_m) / 2
     for i in range(len(centers)):
         ego = box_at(centers[i, 0], centers[i, 1], centers[i, 2], vehicle.length_m, vehicle.width_m)
@@ -116,9 +113,8 @@ def _collision_metric(rollout: Rollout, ego_track: EgoTrack, faults: list[list[i
     statistics: dict[str, float] = {_COLLISIONS: not faults, "number_of_all_at_fault_collisions": len(faults)}
     statistics |= {f"number_of_at_fault_collisions_with_{group}": len(hit) for group, hit in energies.items()}
     for group, hit in energies.items():
-        for name, value in (
-            (("max", max(hit)), ("min", min(hit)), ("mean", sum(hit) / len(hit))) if hit else ()
-        ):
+        summary = {"max": max(hit), "min": min(hit), "mean": sum(hit) / len(hit)} if hit else {}
+        for name, value in summary.items():
             statistics[f"{name}_collision_energy_with_{group}"] = value
     score = 0.0 if energies["VRUs"] or energies["vehicles"] else max(0.0, 1 - len(energies["objects"]) / 2)
     violations = tuple(
@@ -137,10 +133,8 @@ def _collision_metric(rollout: Rollout, ego_track: EgoTrack, faults: list[list[i
 
 def _energy(rollout: Rollout, ego_track: EgoTrack, sample: int, row: int) -> float:
     """The ego's change of speed if two equal masses stuck together."""
-    speed, turn = (
-        math.hypot(*rollout.objects.velocity[row]),
-        rollout.objects.heading[row] - rollout.ego[sample, HEADING],
-    )
+    speed = math.hypot(*rollout.objects.velocity[row])
+    turn = rollout.objects.heading[row] - rollout.ego[sample, HEADING]
     return math.hypot(ego_track.speed_mps[sample] - speed * math.cos(turn), speed * math.sin(turn)) / 2
 
 

@@ -14,6 +14,8 @@ _MOST_MISSES = 0.3
 _DISTANCE_BOUND_M, _HEADING_BOUND = 8.0, 0.8
 _MISS_RATE = "planner_miss_rate_within_bound"
 
+_Trajectory = tuple[np.ndarray, np.ndarray]  # times in microseconds, and the rear axle's poses
+
 
 def evaluated_samples(rollout: Rollout) -> range:
     """The samples whose plans are judged, one a second. Open-loop series follow these."""
@@ -56,6 +58,7 @@ def _errors(rollout: Rollout) -> np.ndarray:
     if len(time_us) < 2:
         raise ValueError("open loop needs at least 1 s of the expert's future")
     errors = np.full((2, len(evaluated), OPEN_LOOP_HORIZON_S), np.nan)
+    ahead_m = float(rollout.vehicle.rear_axle_to_center_m)
     for m, sample in enumerate(evaluated[: len(time_us) - 1]):
         plan_time_us, plan = map(np.array, plans.at(sample))
         needed_us = time_us[m + 1 : m + OPEN_LOOP_HORIZON_S]
@@ -65,16 +68,13 @@ def _errors(rollout: Rollout) -> np.ndarray:
                 f"the plan of step {sample} covers {start_s:.2f} s to {end_s:.2f} s, "
                 f"but open loop scores it up to {needed_s:.2f} s"
             )
-        _fill_errors(
-            plan_time_us, plan, time_us, poses, m, float(rollout.vehicle.rear_axle_to_center_m), errors
-        )
+        _fill_errors((plan_time_us, plan), (time_us, poses), m, ahead_m, errors)
     return errors
 
 
 @leaf
-def _center_at(
-    time_us: np.ndarray, poses: np.ndarray, at_us: int, ahead_m: float
-) -> tuple[float, float, float]:
+def _center_at(trajectory: _Trajectory, at_us: int, ahead_m: float) -> tuple[float, float, float]:
+    time_us, poses = trajectory
     i = 0
     while i < len(time_us) - 2 and time_us[i + 1] < at_us:
         i += 1
@@ -86,19 +86,12 @@ def _center_at(
 
 
 @kernel
-def _fill_errors(
-    plan_time_us: np.ndarray,
-    plan: np.ndarray,
-    time_us: np.ndarray,
-    poses: np.ndarray,
-    m: int,
-    ahead_m: float,
-    errors: np.ndarray,
-) -> None:
+def _fill_errors(plan: _Trajectory, expert: _Trajectory, m: int, ahead_m: float, errors: np.ndarray) -> None:
+    plan_time_us, time_us = plan[0], expert[0]
     for k in range(min(errors.shape[2], len(time_us) - m - 1)):
         at_us = min(time_us[m + 1 + k], plan_time_us[-1])
-        x, y, heading = _center_at(plan_time_us, plan, at_us, ahead_m)
-        expert_x, expert_y, expert_heading = _center_at(time_us, poses, at_us, ahead_m)
+        x, y, heading = _center_at(plan, at_us, ahead_m)
+        expert_x, expert_y, expert_heading = _center_at(expert, at_us, ahead_m)
         errors[0, m, k] = math.hypot(x - expert_x, y - expert_y)
         errors[1, m, k] = abs(wrap(heading - expert_heading))
 

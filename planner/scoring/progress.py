@@ -1,4 +1,4 @@
-"""Distance made good: along the lanes that the ego drove, and along the expert's route."""
+"""Progress: along the lanes that the ego drove, and along the expert's route."""
 
 import numpy as np
 
@@ -16,16 +16,19 @@ _WRONG_WAY_HALF_M, _WRONG_WAY_ZERO_M = 2.0, 6.0
 _LEAST_PROGRESS_M = 2.0
 _LEAST_PROGRESS_RATIO = 0.2
 
+_Centerlines = tuple[Shapes, np.ndarray]  # the `centerlines` and `arc_m` of a map's lanes
+
 
 @leaf
-def _project(lines: Shapes, arc_m: np.ndarray, lane: int, x: float, y: float) -> float:
+def _project(centerlines: _Centerlines, lane: int, x: float, y: float) -> float:
+    lines, arc_m = centerlines
     edge, share, _ = nearest_edge(lines, lane, x, y)
     return arc_m[edge] + share * (arc_m[edge + 1] - arc_m[edge]) if share > 0 else arc_m[edge]
 
 
 @kernel
 def _fill_direction_steps(
-    lines: Shapes, arc_m: np.ndarray, lanes: np.ndarray, centers: np.ndarray, steps_m: np.ndarray
+    centerlines: _Centerlines, lanes: np.ndarray, centers: np.ndarray, steps_m: np.ndarray
 ) -> None:
     lane, last_m = lanes[0], -1.0
     for i in range(len(lanes)):
@@ -34,7 +37,7 @@ def _fill_direction_steps(
         if lanes[i] != lane:
             lane, last_m = lanes[i], -1.0
             continue
-        along_m = _project(lines, arc_m, lane, centers[i, 0], centers[i, 1])
+        along_m = _project(centerlines, lane, centers[i, 0], centers[i, 1])
         if last_m >= 0 and along_m != 0:
             steps_m[i] = along_m - last_m
         last_m = along_m
@@ -43,7 +46,7 @@ def _fill_direction_steps(
 def driving_direction(rollout: Rollout, ego_track: EgoTrack) -> Metric:
     lanes, steps_m = rollout.lane_map.lanes, np.zeros(len(rollout))
     driven = np.array([listed[0] if listed else -1 for listed in ego_track.route], np.int64)
-    _fill_direction_steps(lanes.centerlines, lanes.arc_m, driven, ego_track.centers, steps_m)
+    _fill_direction_steps((lanes.centerlines, lanes.arc_m), driven, ego_track.centers, steps_m)
     series = np.convolve(steps_m, np.ones(int(1 / rollout.mean_step_s) + 1))[: len(rollout)]
     worst = np.argmin(series)
     against_m = abs(float(series[worst]))
@@ -59,14 +62,14 @@ def driving_direction(rollout: Rollout, ego_track: EgoTrack) -> Metric:
 
 
 @leaf
-def _project_vertex(lines: Shapes, arc_m: np.ndarray, lane: int, vertex: int) -> float:
-    return _project(lines, arc_m, lane, lines.xy[vertex, 0], lines.xy[vertex, 1])
+def _project_vertex(centerlines: _Centerlines, lane: int, vertex: int) -> float:
+    xy = centerlines[0].xy
+    return _project(centerlines, lane, xy[vertex, 0], xy[vertex, 1])
 
 
 @kernel
 def _fill_progress_steps(
-    lines: Shapes,
-    arc_m: np.ndarray,
+    centerlines: _Centerlines,
     lane_polygons: Shapes,
     block_polygons: Shapes,
     chain: np.ndarray,
@@ -74,7 +77,8 @@ def _fill_progress_steps(
     steps_m: np.ndarray,
 ) -> None:
     """`chain` is [links, 2]: a lane, and its block or -1."""
-    current, last_m = 0, _project(lines, arc_m, chain[0, 0], centers[0, 0], centers[0, 1])
+    lines, arc_m = centerlines
+    current, last_m = 0, _project(centerlines, chain[0, 0], centers[0, 0], centers[0, 1])
     for i in range(1, len(centers)):
         x, y = centers[i, 0], centers[i, 1]
         for link in range(current, len(chain)):
@@ -83,18 +87,16 @@ def _fill_progress_steps(
                 contains(block_polygons, block, x, y) if block >= 0 else contains(lane_polygons, lane, x, y)
             ):
                 continue
-            along_m = _project(lines, arc_m, lane, x, y)
+            along_m = _project(centerlines, lane, x, y)
             steps_m[i] = along_m - last_m
             if link > current:
                 end = lines.offsets[chain[current, 0] + 1] - 1
-                steps_m[i] += arc_m[end] - _project_vertex(lines, arc_m, lane, end)
+                steps_m[i] += arc_m[end] - _project_vertex(centerlines, lane, end)
             for skipped in range(current + 1, link):
-                entry, leaving = (
-                    lines.offsets[chain[skipped - 1, 0] + 1] - 1,
-                    lines.offsets[chain[skipped + 1, 0]],
-                )
-                steps_m[i] += _project_vertex(lines, arc_m, chain[skipped, 0], leaving)
-                steps_m[i] -= _project_vertex(lines, arc_m, chain[skipped, 0], entry)
+                entry = lines.offsets[chain[skipped - 1, 0] + 1] - 1
+                leaving = lines.offsets[chain[skipped + 1, 0]]
+                steps_m[i] += _project_vertex(centerlines, chain[skipped, 0], leaving)
+                steps_m[i] -= _project_vertex(centerlines, chain[skipped, 0], entry)
             current, last_m = link, along_m
             break
 
@@ -120,7 +122,7 @@ def progress(rollout: Rollout, ego_track: EgoTrack) -> tuple[Metric, Metric]:
     def steps_of(centers: np.ndarray) -> np.ndarray:
         steps_m = np.zeros(len(centers))
         _fill_progress_steps(
-            lanes.centerlines, lanes.arc_m, lanes.polygons, blocks.polygons, chain, centers, steps_m
+            (lanes.centerlines, lanes.arc_m), lanes.polygons, blocks.polygons, chain, centers, steps_m
         )
         return steps_m
 

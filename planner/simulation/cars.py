@@ -58,11 +58,25 @@ class Roads(NamedTuple):
     green_lanes: Ragged
 
 
+class World(NamedTuple):
+    """All that cars react to, but for each other and the ego's state."""
+
+    roads: Roads
+    replayed: Objects  # those that follow the log
+    ego_vehicle: Vehicle
+
+
+class DrivingRules(NamedTuple):
+    idm: IDMParameters
+    min_path_m: float  # lanes are added to a path with less than this, and the headway, ahead
+    radius_m: float  # a car further from the ego is removed
+
+
 class _Footprint(NamedTuple):
-    """A car's box, and the stretch of its path that it claims as headway."""
+    """A car's box, and the stretch of its path that it keeps as headway."""
 
     box: Box
-    claim: Outline
+    headway: Outline
     bounds: Bounds
     on_path: Box  # as the car is observed; before its first step, `box` is turned a little from this
 
@@ -89,10 +103,8 @@ def show_cars(cars: Cars, replayed: Objects, frame: int, shown: Objects) -> None
             speed = cars.state[car, _SPEED]
             shown.track[row], shown.kind[row], shown.heading[row] = cars.track[car], _VEHICLE, heading
             shown.position[row, 0], shown.position[row, 1] = x, y
-            shown.velocity[row, 0], shown.velocity[row, 1] = (
-                speed * math.cos(heading),
-                speed * math.sin(heading),
-            )
+            shown.velocity[row, 0] = speed * math.cos(heading)
+            shown.velocity[row, 1] = speed * math.sin(heading)
             shown.size[row, 0], shown.size[row, 1] = cars.size[car, 0], cars.size[car, 1]
             row += 1
     start, stop = replayed.offsets[frame], replayed.offsets[frame + 1]
@@ -108,18 +120,10 @@ def show_cars(cars: Cars, replayed: Objects, frame: int, shown: Objects) -> None
 
 @kernel
 def move_cars(
-    cars: Cars,
-    roads: Roads,
-    replayed: Objects,
-    frame: int,
-    ego_state: np.ndarray,
-    vehicle: Vehicle,
-    step_s: float,
-    idm: IDMParameters,
-    min_path_m: float,
-    radius_m: float,
+    cars: Cars, world: World, rules: DrivingRules, frame: int, ego_state: np.ndarray, step_s: float
 ) -> np.ndarray:
     """Moves the cars to `frame`, one by one. Returns `cars.paths`, or a roomier array to replace it."""
+    (roads, replayed, vehicle), (idm, min_path_m, radius_m) = world, rules
     ego, ego_speed, paths = ego_box(ego_state, vehicle), math.hypot(ego_state[VX], ego_state[VY]), cars.paths
     boxes = [object_box(replayed, row) for row in range(replayed.offsets[frame], replayed.offsets[frame + 1])]
     footprints = [_footprint(cars, paths, car, idm) for car in range(len(paths))]
@@ -133,18 +137,16 @@ def move_cars(
         state, own = cars.state[car], footprints[car]
         paths = _extended(cars, paths, car, roads, frame, min_path_m + state[_TARGET_SPEED] * idm.headway_s)
         path = paths[car, : cars.path_vertices[car]]
-        way = corridor(piece(path, state[_PROGRESS], math.inf), own.box.half_width, 0.0)
-        lead = _or_box(_stop_line(own, way, cars.route[car], roads, frame), own, way, ego, ego_speed)
+        ahead = corridor(piece(path, state[_PROGRESS], math.inf), own.box.half_width, 0.0)
+        lead = _stop_line(own, ahead, cars.route[car], roads, frame)
+        lead = _nearer_box(lead, own, ahead, ego, ego_speed)
         for box in boxes:
-            if gap(way.bounds, box_bounds(box)) <= 0:
-                lead = _or_box(lead, own, way, box, 0.0)
+            if gap(ahead.bounds, box_bounds(box)) <= 0:
+                lead = _nearer_box(lead, own, ahead, box, 0.0)
         for other in range(len(paths)):
-            if (
-                other != car
-                and cars.phase[other] != _REMOVED
-                and gap(way.bounds, footprints[other].bounds) <= 0
-            ):
-                lead = _or_car(lead, own, way, footprints[other], cars.state[other, _SPEED])
+            is_present = other != car and cars.phase[other] != _REMOVED
+            if is_present and gap(ahead.bounds, footprints[other].bounds) <= 0:
+                lead = _nearer_car(lead, own, ahead, footprints[other], cars.state[other, _SPEED])
         if roads.speed_limit_mps[cars.route[car, 0]] > 0:
             state[_TARGET_SPEED] = roads.speed_limit_mps[cars.route[car, 0]]
         _follow(lead, path, state, cars.size[car, 0], idm, step_s)
@@ -184,9 +186,8 @@ def _follow(
     gap_m = lead.gap_m if lead.gap_m < math.inf else path[-1, ARC] - state[_PROGRESS] - length_m / 2
     speed = state[_SPEED]
     state[_PROGRESS] += speed * step_s
-    state[_SPEED] = max(
-        speed + step_s * acceleration(idm, speed, state[_TARGET_SPEED], gap_m, lead.speed), 0.0
-    )
+    change = acceleration(idm, speed, state[_TARGET_SPEED], gap_m, lead.speed)
+    state[_SPEED] = max(speed + step_s * change, 0.0)
 
 
 @leaf
@@ -219,51 +220,49 @@ def _footprint(cars: Cars, paths: np.ndarray, car: int, idm: IDMParameters) -> _
     box = on_path = box_at(x, y, heading, length_m, width_m)
     if cars.phase[car] == _DRIVING:
         front_m = progress + length_m / 2 + state[_SPEED] * idm.headway_s
-        claim = corridor(piece(path, progress - length_m / 2, front_m), width_m / 2, 0.0)
+        headway = corridor(piece(path, progress - length_m / 2, front_m), width_m / 2, 0.0)
     else:
-        box, claim = (
-            box_at(state[X], state[Y], state[HEADING], length_m, width_m),
-            outline_of(np.empty((0, 2))),
-        )
-    return _Footprint(box, claim, merged(box_bounds(box), claim.bounds), on_path)
+        box = box_at(state[X], state[Y], state[HEADING], length_m, width_m)
+        headway = outline_of(np.empty((0, 2)))
+    return _Footprint(box, headway, merged(box_bounds(box), headway.bounds), on_path)
 
 
 @kernel
-def _stop_line(own: _Footprint, way: Outline, route: np.ndarray, roads: Roads, frame: int) -> Lead:
-    """The nearest line in a car's way that belongs to a red light on its route."""
+def _stop_line(own: _Footprint, ahead: Outline, route: np.ndarray, roads: Roads, frame: int) -> Lead:
+    """The nearest line across a car's corridor that belongs to a red light on its route."""
     lead = no_lead()
     for lane in route:
         if _listed(roads.red_lanes, frame, lane):
             for slot in range(roads.stop_lines.offsets[lane], roads.stop_lines.offsets[lane + 1]):
                 line = polygon_outline(roads.areas, roads.stop_lines.values[slot])
-                if touches(way, line):
+                if touches(ahead, line):
                     lead = nearer(lead, _gap_to_outline(own, line, math.inf), line.bounds, 0.0)
     return lead
 
 
 @leaf
 def _gap_to_box(own: _Footprint, box: Box) -> float:
-    return distance_to_box(own.claim, box, box_distance(own.box, box))
+    return distance_to_box(own.headway, box, box_distance(own.box, box))
 
 
 @leaf
 def _gap_to_outline(own: _Footprint, outline: Outline, limit_m: float) -> float:
-    return distance_to_box(outline, own.box, distance(own.claim, outline, limit_m))
+    return distance_to_box(outline, own.box, distance(own.headway, outline, limit_m))
 
 
 @leaf
-def _or_box(lead: Lead, own: _Footprint, way: Outline, box: Box, speed: float) -> Lead:
+def _nearer_box(lead: Lead, own: _Footprint, ahead: Outline, box: Box, speed: float) -> Lead:
     bounds = box_bounds(box)
-    if gap(own.bounds, bounds) > lead.gap_m or not touches_box(way, box):
+    if gap(own.bounds, bounds) > lead.gap_m or not touches_box(ahead, box):
         return lead
     return nearer(lead, _gap_to_box(own, box), bounds, speed_along(own.on_path, box, speed))
 
 
 @leaf
-def _or_car(lead: Lead, own: _Footprint, way: Outline, other: _Footprint, speed: float) -> Lead:
+def _nearer_car(lead: Lead, own: _Footprint, ahead: Outline, other: _Footprint, speed: float) -> Lead:
     if gap(own.bounds, other.bounds) > lead.gap_m:
         return lead
-    if not (touches_box(way, other.box) or touches(way, other.claim)):
+    if not (touches_box(ahead, other.box) or touches(ahead, other.headway)):
         return lead
-    gap_m = _gap_to_outline(own, other.claim, _gap_to_box(own, other.box))
+    gap_m = _gap_to_outline(own, other.headway, _gap_to_box(own, other.box))
     return nearer(lead, gap_m, other.bounds, speed_along(own.on_path, other.on_path, speed))

@@ -54,7 +54,7 @@ class EpisodeState:
             if step + 1 == self.episode.steps:
                 return False
             if self.mode != "open_loop":
-                self._follow(plan, now_us, next_us, ego[frame], ego[frame + 1])
+                self._follow(plan, now_us, next_us, ego[frame : frame + 2])
         except PlanError as error:
             self.error = PlanError(f"at step {step}, {error}")
             return False
@@ -62,14 +62,12 @@ class EpisodeState:
             self.traffic.advance(frame, ego[frame])
         return True
 
-    def _follow(self, plan: Plan, now_us: int, next_us: int, state: np.ndarray, after: np.ndarray) -> None:
+    def _follow(self, plan: Plan, now_us: int, next_us: int, ego: np.ndarray) -> None:
         if self.gains is None:
-            track_perfectly(plan, next_us, after)
+            track_perfectly(plan, next_us, ego[1])
             if not plan.states[:, VX].any() and np.ptp(plan.states[:, :2], axis=0).max() > _STANDING_M:
                 self.notes["plan moves but states a speed of 0, which perfect tracking copies"] += 1
-        elif not track(
-            plan.time_us, plan.states, now_us, next_us, state, after, self.gains, self.wheelbase_m
-        ):
+        elif not track(plan, now_us, next_us, ego, self.gains, self.wheelbase_m):
             raise PlanError("the plan's numbers are too large to track")
 
     def rollout(self, planner_name: str) -> Rollout:

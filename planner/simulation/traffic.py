@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from planner.scene.boxes import Box, box_at, boxes_touch, ego_box, object_box
+from planner.scene.boxes import box_at, boxes_touch, ego_box, object_box
 from planner.scene.lane_map import AreaKind, LaneMap
 from planner.scene.path import lane_path, nearest_pose, thinned
 from planner.scene.scene import VX, VY, ObjectKind, Objects
 from planner.scene.shapes import contains, near
-from planner.simulation.cars import Cars, Roads, move_cars, new_cars, show_cars
+from planner.simulation.cars import Cars, DrivingRules, Roads, World, move_cars, new_cars, show_cars
 from planner.simulation.episode import Episode
 from planner.simulation.idm import IDMParameters
 from planner.support.validation import (
@@ -48,7 +48,7 @@ class ReactiveTraffic:
             (logged.kind != ObjectKind.VEHICLE) & (logged.kind != ObjectKind.BICYCLE)
         )
         self._cars = self._place_cars(settings.target_velocity)
-        self._roads = Roads(
+        roads = Roads(
             lanes.centerlines,
             lanes.successors,
             lanes.has_lights,
@@ -58,11 +58,9 @@ class ReactiveTraffic:
             episode.red_lanes,
             episode.green_lanes,
         )
-        self._rules = (
-            IDMParameters.of(settings, exponent=4),
-            float(settings.minimum_path_length),
-            float(settings.radius),
-        )
+        self._world = World(roads, self._replayed, episode.scene.vehicle)
+        idm = IDMParameters.of(settings, exponent=4)
+        self._rules = DrivingRules(idm, float(settings.minimum_path_length), float(settings.radius))
 
         past = logged.offsets[episode.start]
         room = len(self._replayed.track) + len(self._cars.track) * episode.steps
@@ -74,21 +72,18 @@ class ReactiveTraffic:
 
     def advance(self, frame: int, ego: np.ndarray) -> None:
         """Makes the frame after `frame`. The cars react to the ego as it was, in the state `ego`."""
-        cars, vehicle = self._cars, self.episode.scene.vehicle
         now_us, next_us = self.episode.scene.time_us[frame : frame + 2].tolist()
         step_s = next_us * 1e-6 - now_us * 1e-6  # rounded as it officially is
-        paths = move_cars(cars, self._roads, self._replayed, frame + 1, ego, vehicle, step_s, *self._rules)
-        if paths is not cars.paths:
-            cars = self._cars = cars._replace(paths=paths)
-        show_cars(cars, self._replayed, frame + 1, self.objects)
+        paths = move_cars(self._cars, self._world, self._rules, frame + 1, ego, step_s)
+        if paths is not self._cars.paths:
+            self._cars = self._cars._replace(paths=paths)
+        show_cars(self._cars, self._replayed, frame + 1, self.objects)
 
     def _place_cars(self, target_speed: float) -> Cars:
         scene, start, lane_map = self.episode.scene, self.episode.start, self.episode.lane_map
         logged, ego = scene.objects, scene.ego[start]
-        taken: list[Box] = [ego_box(ego, scene.vehicle)]
-        taken += [
-            object_box(self._replayed, row) for row in range(*self._replayed.offsets[start : start + 2])
-        ]
+        replayed = range(*self._replayed.offsets[start : start + 2])
+        taken = [ego_box(ego, scene.vehicle), *(object_box(self._replayed, row) for row in replayed)]
         rows, lanes, paths, states = [], [], [], []
         for row in range(*logged.offsets[start : start + 2]):
             if logged.kind[row] == ObjectKind.BICYCLE:

@@ -3,6 +3,8 @@
 They take plain tables only, check every offset, and raise Declined at anything else, damage included.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from planner.support.kernels import kernel, leaf
@@ -16,6 +18,11 @@ _VARINT_BYTES = 9
 
 class Declined(Exception):
     """Leave this table to SQLite."""
+
+
+class PagedFile(NamedTuple):
+    data: np.ndarray  # uint8, the whole file
+    page_bytes: int
 
 
 @leaf
@@ -51,11 +58,12 @@ def _size(serial_type: int) -> int:
 
 
 @kernel
-def leaf_pages(data: np.ndarray, page_bytes: int, root: int, spans: np.ndarray) -> tuple[np.ndarray, int]:
+def leaf_pages(file: PagedFile, root: int, spans: np.ndarray) -> tuple[np.ndarray, int]:
     """The offsets of the leaves that may hold a rowid in one of some spans, and how many rows they hold.
 
     `spans` is [2, spans]: first and last rowids, in order and apart.
     """
+    data, page_bytes = file
     pages, visited, rows = len(data) // page_bytes, 0, 0
     leaves = []
     pending = [(root, -1, 1 << 62)]  # a page, the rowid before its first, and its last
@@ -87,8 +95,7 @@ def leaf_pages(data: np.ndarray, page_bytes: int, root: int, spans: np.ndarray) 
 
 @kernel
 def decode(
-    data: np.ndarray,
-    page_bytes: int,
+    file: PagedFile,
     leaves: np.ndarray,
     columns: np.ndarray,
     wanted: np.ndarray,
@@ -99,6 +106,7 @@ def decode(
 
     Unless the sorted `wanted` is empty, only rows whose first key is in it are taken.
     """
+    data, page_bytes = file
     types, offsets = np.empty((2, columns.max() + 1), np.int64)
     row, last_key, taken = 0, np.uint64(0), len(wanted) == 0 or wanted[0] == 0
     for start in leaves:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from planner.datasets.nuplan.pages import Declined, decode, leaf_pages
+from planner.datasets.nuplan.pages import Declined, PagedFile, decode, leaf_pages
 
 _ALL_ROWS = np.array([[0], [1 << 62]])
 _ROWS_WORTH_A_LOOKUP = 200  # scanning this many takes as long as asking an index about one key
@@ -81,10 +81,11 @@ class Tables:
         if reserved_bytes or not is_utf8:
             raise Declined
         listed = np.empty(0, np.uint64) if wanted is None else np.sort(wanted)
-        leaves, rows = leaf_pages(data, page_bytes, root[0], self._spans(table, keys[0], listed))
+        paged = PagedFile(data, page_bytes)
+        leaves, rows = leaf_pages(paged, root[0], self._spans(table, keys[0], listed))
         read_keys, read_numbers = np.empty((len(keys), rows), np.uint64), np.empty((rows, len(numbers)))
         columns = np.array([place[name] for name in keys + numbers])
-        rows = decode(data, page_bytes, leaves, columns, listed, read_keys, read_numbers)
+        rows = decode(paged, leaves, columns, listed, read_keys, read_numbers)
         return read_keys[:, :rows], read_numbers[:rows]
 
     def _spans(self, table: str, column: str, tokens: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""When each road user gets where: car following along fixed paths, under lights that answer demand.
+"""When each road user gets where: car following along fixed paths, under demand-actuated lights.
 
 A junction serves one approach at a time, or its pedestrians, and waits until it is empty before the
 next. So paths never cross, and the only conflicts left are following and merging.
@@ -56,7 +56,7 @@ class _State(NamedTuple):
     committed: np.ndarray  # to passing it
     waited_s: np.ndarray
     phase_age_s: np.ndarray  # [junctions]
-    claim: np.ndarray  # [junctions, phases]: the longest wait
+    demand_s: np.ndarray  # [junctions, phases]: the longest wait
     hold: np.ndarray  # [junctions]: 2 while a committed mover is before its line, 1 while one is past it
 
 
@@ -79,27 +79,24 @@ def simulate(movers: Movers, start_m: np.ndarray, junctions: int, step_s: np.nda
         committed=np.zeros(count, bool),
         waited_s=np.zeros(count),
         phase_age_s=np.zeros(junctions),
-        claim=np.zeros((junctions, WALK_PHASE + 1)),
+        demand_s=np.zeros((junctions, WALK_PHASE + 1)),
         hold=np.zeros(junctions, int),
     )
     for frame, dt in enumerate(step_s):
-        _move(movers, motion, state, frame, dt)
-        _switch_lights(motion.phase, motion.color, state.phase_age_s, state.claim, state.hold, frame, dt)
+        _step(movers, motion, state, frame, dt)
     return motion
 
 
 @leaf
-def _move(movers: Movers, motion: Motion, state: _State, frame: int, dt: float) -> None:
+def _step(movers: Movers, motion: Motion, state: _State, frame: int, dt: float) -> None:
     progress, speed = motion.progress_m[frame], motion.speed_mps[frame]
     for i in range(movers.wheeled):
         state.position[i] = movers.points[_index(movers.first_point, i, progress[i])]
     for i in range(len(progress)):
         v = speed[i]
         # Looking ahead makes up for the time that the speed takes to reach its cap.
-        here, soon = (
-            _index(movers.first_point, i, progress[i]),
-            _index(movers.first_point, i, progress[i] + v),
-        )
+        here = _index(movers.first_point, i, progress[i])
+        soon = _index(movers.first_point, i, progress[i] + v)
         wanted = min(ACCELERATION_MPS2, min(movers.speed_cap_mps[here], movers.speed_cap_mps[soon]) - v)
         wanted = min(wanted, _following(v, 0.0, _gap_to_light(movers, motion, state, frame, i, dt)))
         for j in range(movers.wheeled if i < movers.wheeled else 0):
@@ -112,6 +109,7 @@ def _move(movers: Movers, motion: Motion, state: _State, frame: int, dt: float) 
         state.acceleration[i] += (max(wanted, -HARD_BRAKING_MPS2) - state.acceleration[i]) * dt / PEDAL_LAG_S
         motion.speed_mps[frame + 1, i] = max(0.0, v + state.acceleration[i] * dt)
         motion.progress_m[frame + 1, i] = progress[i] + (v + motion.speed_mps[frame + 1, i]) / 2 * dt
+    _switch_lights(motion, state, frame, dt)
 
 
 @leaf
@@ -160,7 +158,7 @@ def _gap_to_mover(
 
 @leaf
 def _gap_to_light(movers: Movers, motion: Motion, state: _State, frame: int, i: int, dt: float) -> float:
-    """The room before a light that `i` must stop at, else infinity. Tells the junction what `i` needs."""
+    """The room before a light that `i` must stop at, else infinity. Records its wait at the junction."""
     progress, speed = motion.progress_m[frame, i], motion.speed_mps[frame, i]
     gate = state.gate[i]
     if gate == movers.first_gate[i + 1]:
@@ -177,32 +175,31 @@ def _gap_to_light(movers: Movers, motion: Motion, state: _State, frame: int, i: 
         state.hold[junction] = max(state.hold[junction], 2 if room > 0 else 1)
     if 0 < room < (SIGHT_M if i < movers.wheeled else 3.0):
         state.waited_s[i] += dt * (EGO_PRIORITY if i == 0 else 1.0)
-        state.claim[junction, phase] = max(state.claim[junction, phase], state.waited_s[i])
+        state.demand_s[junction, phase] = max(state.demand_s[junction, phase], state.waited_s[i])
     return math.inf if green or state.committed[i] else room + 1
 
 
 @leaf
-def _switch_lights(
-    phase: np.ndarray,
-    color: np.ndarray,
-    age_s: np.ndarray,
-    claim: np.ndarray,
-    hold: np.ndarray,
-    frame: int,
-    dt: float,
-) -> None:
+def _switch_lights(motion: Motion, state: _State, frame: int, dt: float) -> None:
+    phase, color, age_s, demand_s, hold = (
+        motion.phase,
+        motion.color,
+        state.phase_age_s,
+        state.demand_s,
+        state.hold,
+    )
     for junction in range(len(hold)):
         served, shown = phase[frame, junction], color[frame, junction]
-        neediest, need = served, claim[junction, served]
+        next_phase, longest_s = served, demand_s[junction, served]
         for other in range(WALK_PHASE + 1):
-            if claim[junction, other] > need:
-                neediest, need = other, claim[junction, other]
-            claim[junction, other] = 0.0
-        if shown == GREEN and age_s[junction] > MIN_GREEN_S and neediest != served:
+            if demand_s[junction, other] > longest_s:
+                next_phase, longest_s = other, demand_s[junction, other]
+            demand_s[junction, other] = 0.0
+        if shown == GREEN and age_s[junction] > MIN_GREEN_S and next_phase != served:
             shown = YELLOW
         elif shown == YELLOW and age_s[junction] > MIN_YELLOW_S and hold[junction] < 2:
             shown = RED
         elif shown == RED and hold[junction] == 0:
-            served, shown = neediest, GREEN
+            served, shown = next_phase, GREEN
         age_s[junction] = age_s[junction] + dt if shown == color[frame, junction] else 0.0
         phase[frame + 1, junction], color[frame + 1, junction], hold[junction] = served, shown, 0

@@ -9,6 +9,7 @@ import numpy as np
 from planner.planners.pdm.forecast import Forecast, forecast_box
 from planner.scene.boxes import Box, box_distance, ego_box, polygon_box_distance
 from planner.scene.corridor import (
+    Outline,
     bounds_at,
     box_bounds,
     box_outline,
@@ -43,6 +44,19 @@ class Proposals(NamedTuple):
         return self.states[..., : HEADING + 1]
 
 
+class _Driver(NamedTuple):
+    idm: IDMParameters
+    vehicle: Vehicle
+    reach_m: float  # how far along a path it looks for obstacles
+
+
+class _Obstacles(NamedTuple):
+    """Numbered as the forecast's objects, and then its red lanes."""
+
+    forecast: Forecast
+    lane_polygons: Shapes
+
+
 class Proposer:
     """Proposes `steps` of 0.1 s, and can continue any one proposal to `plan_steps`."""
 
@@ -60,10 +74,11 @@ class Proposer:
     def propose(self, observation: Observation, forecast: Forecast, target_speeds: np.ndarray) -> Proposals:
         """`target_speeds` go from slowest to fastest."""
         states = np.zeros((len(self.paths), len(target_speeds), self.steps + 1, _ALLOWANCE + 1))
-        ego = observation.ego
+        ego, driver = observation.ego, self._driver(observation.vehicle, target_speeds)
+        obstacles = _Obstacles(forecast, observation.lane_map.lanes.polygons)
         for path, on_path in zip(self.paths, states, strict=True):
             on_path[:, 0, PROGRESS], on_path[:, 0, SPEED] = project(path, ego[X], ego[Y]), ego[VX]
-            self._drive(observation, forecast, path, on_path, 0, target_speeds, target_speeds.max())
+            _follow(path, on_path, 0, target_speeds, driver, obstacles)
         return Proposals(states.reshape(-1, *states.shape[2:]), target_speeds)
 
     def extend(
@@ -74,23 +89,13 @@ class Proposer:
         path, speed = divmod(index, len(speeds))
         states = np.zeros((1, self.plan_steps + 1, _ALLOWANCE + 1))
         states[0, : self.steps + 1] = proposals.states[index]
-        self._drive(observation, forecast, self.paths[path], states, self.steps, speeds[speed:], speeds.max())
+        driver = self._driver(observation.vehicle, speeds)
+        obstacles = _Obstacles(forecast, observation.lane_map.lanes.polygons)
+        _follow(self.paths[path], states, self.steps, speeds[speed:], driver, obstacles)
         return states[0, :, : HEADING + 1]
 
-    def _drive(
-        self,
-        observation: Observation,
-        forecast: Forecast,
-        path: np.ndarray,
-        states: np.ndarray,
-        start: int,
-        target_speeds: np.ndarray,
-        top_speed: float,
-    ) -> None:
-        polygons, vehicle = observation.lane_map.lanes.polygons, observation.vehicle
-        line = _stretch(path, states[0, 0, PROGRESS], top_speed * self.plan_steps * STEP_S)
-        arcs_m = _obstacles(path, line, vehicle.width_m / 2, forecast, polygons, start, states.shape[1])
-        _follow(path, states, start, target_speeds, self.idm, vehicle, forecast, polygons, arcs_m)
+    def _driver(self, vehicle: Vehicle, target_speeds: np.ndarray) -> _Driver:
+        return _Driver(self.idm, vehicle, target_speeds.max() * self.plan_steps * STEP_S)
 
 
 def _beside(path: np.ndarray, left_m: float) -> np.ndarray:
@@ -111,17 +116,12 @@ def _stretch(path: np.ndarray, start_m: float, length_m: float) -> np.ndarray:
 
 
 @kernel
-def _obstacles(
-    path: np.ndarray,
-    line: np.ndarray,
-    half_width_m: float,
-    forecast: Forecast,
-    polygons: Shapes,
-    start: int,
-    stop: int,
+def _obstacle_arcs(
+    path: np.ndarray, ahead: Outline, obstacles: _Obstacles, start: int, stop: int
 ) -> np.ndarray:
-    """[steps, objects and then red lanes]: how far along the path each is; -1 unless it is in the way."""
-    way, objects = corridor(line, half_width_m, half_width_m), len(forecast.size)
+    """[steps, obstacles]: how far along the path each is; -1 unless it touches the corridor `ahead`."""
+    forecast, polygons = obstacles
+    objects = len(forecast.size)
     arcs_m = np.empty((stop, objects + len(forecast.red_lanes)))
     searches = range(start - start % _STEPS_A_SEARCH + _STEPS_A_SEARCH, stop, _STEPS_A_SEARCH)
     for index in range(objects):
@@ -129,13 +129,13 @@ def _obstacles(
         for step in searches:
             box = forecast_box(forecast, index, step)
             if box.x != before.x or box.y != before.y or box.sin != before.sin:
-                arc_m = project(path, box.x, box.y) if touches_box(way, box) else -1.0
+                arc_m = project(path, box.x, box.y) if touches_box(ahead, box) else -1.0
             before, arcs_m[step, index] = box, arc_m
     for index, lane in enumerate(forecast.red_lanes):
         arc_m = -1.0
-        if gap(way.bounds, bounds_at(polygons.bounds, lane)) <= 0:
+        if gap(ahead.bounds, bounds_at(polygons.bounds, lane)) <= 0:
             outline = polygon_outline(polygons, lane)
-            if touches(way, outline):
+            if touches(ahead, outline):
                 x, y = _centroid(outline.xy)
                 arc_m = project(path, x, y)
         for step in searches:
@@ -147,12 +147,8 @@ def _obstacles(
 def _centroid(xy: np.ndarray) -> tuple[float, float]:
     area = x = y = 0.0
     for i in range(len(xy) - 1):
-        ax, ay, bx, by = (
-            xy[i, 0] - xy[0, 0],
-            xy[i, 1] - xy[0, 1],
-            xy[i + 1, 0] - xy[0, 0],
-            xy[i + 1, 1] - xy[0, 1],
-        )
+        ax, ay = xy[i, 0] - xy[0, 0], xy[i, 1] - xy[0, 1]
+        bx, by = xy[i + 1, 0] - xy[0, 0], xy[i + 1, 1] - xy[0, 1]
         cross = ax * by - ay * bx
         if not math.isnan(cross):
             area, x, y = area + cross, x + cross * (ax + bx), y + cross * (ay + by)
@@ -165,17 +161,18 @@ def _follow(
     states: np.ndarray,
     start: int,
     target_speeds: np.ndarray,
-    idm: IDMParameters,
-    vehicle: Vehicle,
-    forecast: Forecast,
-    polygons: Shapes,
-    arcs_m: np.ndarray,
+    driver: _Driver,
+    obstacles: _Obstacles,
 ) -> None:
     """Fills in the states after `start` of the proposals on one path.
 
     Officially the lead's record starts as zeros, so every proposal begins by braking, and it is handed
     from each proposal to the next faster one without being cleared.
     """
+    idm, vehicle, reach_m = driver
+    line = _stretch(path, states[0, 0, PROGRESS], reach_m)
+    ahead = corridor(line, vehicle.width_m / 2, vehicle.width_m / 2)
+    arcs_m = _obstacle_arcs(path, ahead, obstacles, start, states.shape[1])
     for proposal in range(len(states)):
         _place(path, states[proposal, start])
     for step in range(start + 1, states.shape[1]):
@@ -186,13 +183,12 @@ def _follow(
             if step % _STEPS_A_SEARCH:
                 lead_at, lead_speed, allowance = before[_LEAD_AT], before[_LEAD_SPEED], before[_ALLOWANCE]
             else:
-                gap_m, lead_speed = _lead(before, lead_speed, vehicle, forecast, step, polygons, arcs_m[step])
+                gap_m, lead_speed = _lead(before, lead_speed, vehicle, obstacles, step, arcs_m[step])
                 lead_at = progress + gap_m
                 if gap_m == math.inf:
                     lead_at, allowance = path[-1, ARC], vehicle.length_m / 2
-            change = acceleration(
-                idm, speed, target_speeds[proposal], lead_at - progress - allowance, lead_speed
-            )
+            gap_m = lead_at - progress - allowance
+            change = acceleration(idm, speed, target_speeds[proposal], gap_m, lead_speed)
             state[PROGRESS], state[SPEED] = progress + speed * STEP_S, speed + change * STEP_S
             state[_LEAD_AT], state[_LEAD_SPEED], state[_ALLOWANCE] = lead_at, lead_speed, allowance
             _place(path, state)
@@ -208,12 +204,12 @@ def _lead(
     state: np.ndarray,
     inherited_speed: float,
     vehicle: Vehicle,
-    forecast: Forecast,
+    obstacles: _Obstacles,
     step: int,
-    polygons: Shapes,
     arcs_m: np.ndarray,
 ) -> tuple[float, float]:
     """The gap to the nearest obstacle further along, infinite without one, and the speed to follow."""
+    forecast, polygons = obstacles
     lead, nearest, ego, objects = no_lead(), -1, ego_box(state, vehicle), len(forecast.size)
     for index in range(len(arcs_m)):
         if arcs_m[index] < 0 or arcs_m[index] <= state[PROGRESS]:
