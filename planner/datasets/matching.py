@@ -1,9 +1,10 @@
-"""The route of a drive, for datasets that record none: the likeliest walk through the lane graph."""
+"""Map matching, for datasets that record no route: the likeliest walk through the lane graph."""
 
 import math
 
 import numpy as np
 
+from planner.scene.frames import wrap
 from planner.scene.lane_map import LaneMap
 from planner.scene.ragged import Ragged
 from planner.scene.scene import Routes
@@ -44,7 +45,7 @@ def _driven_blocks(lane_map: LaneMap, centers: np.ndarray) -> np.ndarray:
     marks_m = np.linspace(0.0, driven_m[-1], min(int(driven_m[-1] / _SPACING_M), 4 * len(centers)) + 1)
     poses = np.column_stack([centers[:, :2], np.unwrap(centers[:, 2])])
     samples = np.column_stack([np.interp(marks_m, driven_m, column) for column in poses.T])
-    costs = _misfit(lanes.centerlines, lanes.polygons, samples)
+    costs = _emission_costs(lanes.centerlines, lanes.polygons, samples)
     if not (costs < _UNMATCHED).any():
         return np.empty(0, np.int64)
     walk = _cheapest_walk(costs, lanes.successors, lanes.left, lanes.right).tolist()
@@ -55,7 +56,7 @@ def _driven_blocks(lane_map: LaneMap, centers: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _misfit(lines: Shapes, polygons: Shapes, poses: np.ndarray) -> np.ndarray:
+def _emission_costs(lines: Shapes, polygons: Shapes, poses: np.ndarray) -> np.ndarray:
     """[poses, lanes]: how badly each pose fits each lane."""
     costs = np.full((len(poses), len(lines.bounds)), _UNMATCHED)
     for i in range(len(poses)):
@@ -63,11 +64,10 @@ def _misfit(lines: Shapes, polygons: Shapes, poses: np.ndarray) -> np.ndarray:
         for lane in near(polygons, x, y, _REACH_M):
             edge, _, off_center_m = nearest_edge(lines, lane, x, y)
             dx, dy = lines.xy[edge + 1, 0] - lines.xy[edge, 0], lines.xy[edge + 1, 1] - lines.xy[edge, 1]
-            across = abs((math.atan2(dy, dx) - heading + math.pi) % (2 * math.pi) - math.pi)
+            across = abs(wrap(math.atan2(dy, dx) - heading))
             outside_m = 0.0 if contains(polygons, lane, x, y) else nearest_edge(polygons, lane, x, y)[2]
-            costs[i, lane] = min(
-                outside_m + _PER_M_OFF_CENTER * off_center_m + _PER_RADIAN * across, _UNMATCHED
-            )
+            cost = outside_m + _PER_M_OFF_CENTER * off_center_m + _PER_RADIAN * across
+            costs[i, lane] = min(cost, _UNMATCHED)
     return costs
 
 
@@ -81,11 +81,11 @@ def _cheapest_walk(costs: np.ndarray, successors: Ragged, left: np.ndarray, righ
         reached = np.full(lanes, total[best] + _JUMP)
         origin[i] = best
         for lane in range(lanes):
-            _offer(reached, origin[i], lane, lane, total[lane])
-            _offer(reached, origin[i], lane, left[lane], total[lane] + _LANE_CHANGE)
-            _offer(reached, origin[i], lane, right[lane], total[lane] + _LANE_CHANGE)
+            _relax(reached, origin[i], lane, lane, total[lane])
+            _relax(reached, origin[i], lane, left[lane], total[lane] + _LANE_CHANGE)
+            _relax(reached, origin[i], lane, right[lane], total[lane] + _LANE_CHANGE)
             for slot in range(successors.offsets[lane], successors.offsets[lane + 1]):
-                _offer(reached, origin[i], lane, successors.values[slot], total[lane] + _NEXT_LANE)
+                _relax(reached, origin[i], lane, successors.values[slot], total[lane] + _NEXT_LANE)
         total = reached + costs[i]
     walk = np.full(samples, np.argmin(total))
     for i in range(samples - 1, 0, -1):
@@ -94,6 +94,6 @@ def _cheapest_walk(costs: np.ndarray, successors: Ragged, left: np.ndarray, righ
 
 
 @leaf
-def _offer(reached: np.ndarray, origin: np.ndarray, source: int, target: int, cost: float) -> None:
+def _relax(reached: np.ndarray, origin: np.ndarray, source: int, target: int, cost: float) -> None:
     if target >= 0 and cost < reached[target]:
         reached[target], origin[target] = cost, source

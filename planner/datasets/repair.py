@@ -27,7 +27,7 @@ def sound_rows(frame: np.ndarray, track: np.ndarray, state: np.ndarray, repairs:
     An implausible velocity is made NaN, in place.
     """
     order = np.argsort(frame, kind="stable")
-    verdicts = _judge(order, frame, track.astype(np.int64, copy=False), state)
+    verdicts = _classify_rows(order, frame, track.astype(np.int64, copy=False), state)
     repairs["boxes without a finite pose or size dropped"] += int(np.count_nonzero(verdicts == _UNSOUND))
     repairs["repeated boxes dropped"] += int(np.count_nonzero(verdicts == _REPEATED))
     repairs["impossible box velocities set to unknown"] += int(np.count_nonzero(verdicts == _MENDED))
@@ -35,7 +35,7 @@ def sound_rows(frame: np.ndarray, track: np.ndarray, state: np.ndarray, repairs:
 
 
 @kernel
-def _judge(order: np.ndarray, frame: np.ndarray, track: np.ndarray, state: np.ndarray) -> np.ndarray:
+def _classify_rows(order: np.ndarray, frame: np.ndarray, track: np.ndarray, state: np.ndarray) -> np.ndarray:
     verdicts = np.full(len(order), _KEPT, np.int8)
     last_seen = np.full(track.max() + 1 if len(track) else 0, -1)
     for place, row in enumerate(order):

@@ -15,13 +15,7 @@ from planner.scene.ragged import offsets_of
 from planner.scene.scene import STEP_S, Scene
 from planner.scene.shapes import Shapes
 from planner.support.settings import option
-from planner.support.validation import (
-    NonNegative,
-    Positive,
-    between,
-    require,
-    whole,
-)
+from planner.support.validation import NonNegative, Positive, between, require, whole
 
 _PAIR_TIE_M = 1e-3  # float32 positions on a regular grid often lie at exactly a round radius
 
@@ -54,16 +48,11 @@ class DefaultFeatures(FeatureSet):
             ("future_s", self.future_s, self.future_poses * STEP_S),
         ):
             fits = abs(span / step - round(span / step)) < 1e-6 and (span == 0 or round(span / step) > 0)
-            require(
-                fits, f"features.{key}", span, f"must be a multiple of {step:g}, to fit a {STEP_S} s grid"
-            )
+            rule = f"must be a multiple of {step:g}, to fit a {STEP_S} s grid"
+            require(fits, f"features.{key}", span, rule)
         scales = list(self.lane_scales)
-        require(
-            bool(scales) and scales == sorted(set(scales)),
-            "features.lane_scales",
-            scales,
-            "must be increasing counts",
-        )
+        increasing = bool(scales) and scales == sorted(set(scales))
+        require(increasing, "features.lane_scales", scales, "must be increasing counts")
 
     @property
     def history_steps(self) -> int:
@@ -125,15 +114,8 @@ class DefaultFeatures(FeatureSet):
             np.where(sample[f"{name}_valid"][..., None], sample[name][..., :2], np.nan)
             for name in ("actor_history", "actor_future")
         )
-        return Sketch(
-            poses,
-            sample["actor_size"],
-            sample["actor_kind"],
-            past,
-            future,
-            flags[:, :ON_ROUTE],
-            flags[:, ON_ROUTE],
-        )
+        lights, on_route = flags[:, :ON_ROUTE], flags[:, ON_ROUTE]
+        return Sketch(poses, sample["actor_size"], sample["actor_kind"], past, future, lights, on_route)
 
     def _actors(self, moment: Moment, origin: np.ndarray) -> Sample:
         scene, _, past, future = moment

@@ -1,4 +1,4 @@
-"""Augmentation that knocks the ego off the logged drive and teaches it the way back."""
+"""Augmentation that perturbs the ego's state, with a target that recovers to the logged trajectory."""
 
 from dataclasses import dataclass
 
@@ -7,16 +7,11 @@ import numpy as np
 from planner.features.augmentation import Augmentation
 from planner.features.default import DefaultFeatures
 from planner.features.feature_set import FeatureSet, Moment, Sample
-from planner.features.recovery import Offset, displaced, way_back
+from planner.features.recovery import Offset, displaced, recovery_poses
 from planner.scene.scene import VX
 from planner.support.errors import InputError
 from planner.support.settings import option
-from planner.support.validation import (
-    Finite,
-    Positive,
-    Probability,
-    check_fields,
-)
+from planner.support.validation import Finite, Positive, Probability, check_fields
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,9 +42,8 @@ class Perturbation(Augmentation):
         speed = moment.scene.ego.item(moment.present, VX)
         faster = max(faster, -max(speed, 0.0))
         path = moment.scene.ego.take([moment.present, *moment.future[moment.future >= 0].tolist()], axis=0)
-        poses = way_back(
-            path, features.pose_step_s, Offset(along, across, turn, faster), float(self.return_s)
-        )
+        offset = Offset(along, across, turn, faster)
+        poses = recovery_poses(path, features.pose_step_s, offset, float(self.return_s))
         sample = displaced(features, moment, poses)
         sample["ego_motion"][0, 0] = sample["actor_history"][0, -1, 4] = speed + faster
         return sample

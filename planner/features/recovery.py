@@ -1,4 +1,4 @@
-"""Targets for an ego that is off the logged drive: a way back to it that a car can follow."""
+"""Recovery targets: for an ego that is off the logged trajectory, a drivable one that rejoins it."""
 
 import math
 from typing import NamedTuple
@@ -12,8 +12,8 @@ from planner.scene.path import ARC, copy_rows, measure, pose_at
 from planner.scene.scene import HEADING, VX, X, Y
 from planner.support.kernels import kernel, leaf
 
-_SHORTEST_RETURN_M = 10.0  # keeps the way back within a car's turning circle
-_MOST_MPS2 = 2.4  # that a way back adds to the logged acceleration
+_SHORTEST_RETURN_M = 10.0  # keeps a recovery within a car's turning circle
+_MAX_EXTRA_MPS2 = 2.4  # that a recovery adds to the logged acceleration
 
 
 class Offset(NamedTuple):
@@ -34,7 +34,7 @@ def displaced(features: DefaultFeatures, moment: Moment, poses: np.ndarray) -> S
 
 
 @leaf
-def _fading(value: float, slope: float, at: float, span: float) -> tuple[float, float]:
+def _decaying_cubic(value: float, slope: float, at: float, span: float) -> tuple[float, float]:
     """The cubic that starts with a value and slope and has neither at `span`; and its slope."""
     u = min(at / span, 1.0)
     level = (1 - u) ** 2 * (value * (1 + 2 * u) + slope * span * u)
@@ -42,8 +42,8 @@ def _fading(value: float, slope: float, at: float, span: float) -> tuple[float, 
 
 
 @kernel
-def way_back(path: np.ndarray, step_s: float, offset: Offset, return_s: float) -> np.ndarray:
-    """The poses of a drive that are `step_s` apart, as driven by a car that starts with an offset."""
+def recovery_poses(path: np.ndarray, step_s: float, offset: Offset, return_s: float) -> np.ndarray:
+    """Logged poses that are `step_s` apart, as driven by a car that starts with an offset."""
     measured = measured_path(path)
     arcs_m = progress_back(measured[:, ARC].copy(), step_s, offset, return_s)
     return poses_back(measured, arcs_m, offset, return_s * path[0, VX])
@@ -63,11 +63,10 @@ def progress_back(logged_m: np.ndarray, step_s: float, offset: Offset, return_s:
     arcs_m, least_m = np.empty(len(logged_m)), -math.inf
     # The cubic's acceleration is at most 6 * along / time² + 4 * speed / time.
     twice = 2 * abs(offset.speed_mps)
-    return_s = max(
-        return_s, (twice + math.sqrt(twice**2 + 6 * _MOST_MPS2 * abs(offset.along_m))) / _MOST_MPS2
-    )
+    least_s = (twice + math.sqrt(twice**2 + 6 * _MAX_EXTRA_MPS2 * abs(offset.along_m))) / _MAX_EXTRA_MPS2
+    return_s = max(return_s, least_s)
     for k in range(len(logged_m)):
-        lead_m = _fading(offset.along_m, offset.speed_mps, k * step_s, return_s)[0]
+        lead_m = _decaying_cubic(offset.along_m, offset.speed_mps, k * step_s, return_s)[0]
         arcs_m[k] = least_m = max(least_m, logged_m[k] + lead_m)
     return arcs_m
 
@@ -79,7 +78,9 @@ def poses_back(path: np.ndarray, arcs_m: np.ndarray, offset: Offset, return_m: f
     for k, arc_m in enumerate(arcs_m):
         x, y, heading = pose_at(path, arc_m) if len(path) > 1 else (path[0, X], path[0, Y], path[0, HEADING])
         beyond = arc_m - min(max(arc_m, 0.0), path[-1, ARC])
-        side, slope = _fading(offset.across_m, math.tan(offset.heading_rad), arc_m - arcs_m[0], return_m)
+        side, slope = _decaying_cubic(
+            offset.across_m, math.tan(offset.heading_rad), arc_m - arcs_m[0], return_m
+        )
         poses[k, X] = x + beyond * math.cos(heading) - side * math.sin(heading)
         poses[k, Y] = y + beyond * math.sin(heading) + side * math.cos(heading)
         poses[k, HEADING] = heading + math.atan(slope)

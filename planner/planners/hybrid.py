@@ -1,4 +1,4 @@
-"""A network proposes, and the rules choose."""
+"""A network's modes and PDM-Closed's proposals, ranked by PDM's scorer."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
@@ -12,10 +12,7 @@ from planner.planners.pdm import Forecast, PDMClosedPlanner, Scores, emergency_b
 from planner.scene.frames import rotate, to_world
 from planner.scene.scene import STEP_S, VX
 from planner.simulation import Observation, Plan
-from planner.support.validation import (
-    NonNegative,
-    check,
-)
+from planner.support.validation import NonNegative, check
 
 _LIMITS_MPS2 = np.array([0.0, -1.0, -2.0, -3.5])  # the likeliest mode is also tried within these
 _LEAST_PACE = 0.3  # of the furthest safe proposal; it gets a network going that stands for no reason
@@ -24,11 +21,11 @@ _SAME_OBJECT_M = 0.01
 _TURNS_FROM_MPS = 1.0  # a slower object's forecast says little about its heading
 
 
-class _Guess(NamedTuple):
-    """What the network expects in one scenario, in the world frame, from the present on."""
+class _WorldPrediction(NamedTuple):
+    """The network's prediction for one scenario, in the world frame, from the present on."""
 
     modes: np.ndarray  # [modes, poses + 1, 3]
-    chances: np.ndarray  # [modes]
+    probs: np.ndarray  # [modes]
     agents: np.ndarray | None  # [agents, poses + 1, 2]
 
 
@@ -53,12 +50,12 @@ class HybridPlanner(MLPlanner):
         check(NonNegative, "planner.trust", trust)
         super().__init__(checkpoint, device, plugins, features, accept_changed_code=accept_changed_code)
         self.trust, self.network_forecasts = trust, network_forecasts
-        self._rules: WeakKeyDictionary[Hashable, PDMClosedPlanner] = WeakKeyDictionary()
+        self._pdm: WeakKeyDictionary[Hashable, PDMClosedPlanner] = WeakKeyDictionary()
 
     def plan_batch(self, observations: Sequence[Observation]) -> list[Plan]:
         prediction, graph = self.predict(observations)
         modes = np.pad(prediction.trajectories.cpu().double().numpy(), ((0, 0), (0, 0), (1, 0), (0, 0)))
-        chances, starts = prediction.logits.softmax(dim=1).cpu().numpy(), graph.actor_ptr.tolist()
+        probs, starts = prediction.logits.softmax(dim=1).cpu().numpy(), graph.actor_ptr.tolist()
         tracks = None
         if self.network_forecasts and prediction.actor_futures is not None:
             parts = graph.actor_position[:, None].cpu(), prediction.actor_futures.cpu()
@@ -66,51 +63,41 @@ class HybridPlanner(MLPlanner):
         plans = []
         for index, observation in enumerate(observations):
             ego = observation.ego[:3]
-            agents = (
-                None
-                if tracks is None
-                else rotate(tracks[starts[index] + 1 : starts[index + 1]], ego[2]) + ego[:2]
-            )
-            plans.append(
-                self._choose(observation, _Guess(to_world(modes[index], ego), chances[index], agents))
-            )
+            rows = slice(starts[index] + 1, starts[index + 1])
+            agents = None if tracks is None else rotate(tracks[rows], ego[2]) + ego[:2]
+            expected = _WorldPrediction(to_world(modes[index], ego), probs[index], agents)
+            plans.append(self._choose(observation, expected))
         return plans
 
-    def _choose(self, observation: Observation, guess: _Guess) -> Plan:
-        rules = self._rules.get(observation.key) or self._rules.setdefault(
-            observation.key, PDMClosedPlanner()
-        )
-        ego, vehicle, steps = observation.ego, observation.vehicle, rules.proposal_steps + 1
-        if not all(part is None or np.isfinite(part).all() for part in guess):
+    def _choose(self, observation: Observation, prediction: _WorldPrediction) -> Plan:
+        if observation.key not in self._pdm:
+            self._pdm[observation.key] = PDMClosedPlanner()
+        pdm = self._pdm[observation.key]
+        ego, vehicle, steps = observation.ego, observation.vehicle, pdm.proposal_steps + 1
+        if not all(part is None or np.isfinite(part).all() for part in prediction):
             observation.note("the network's output was not finite, so PDM-Closed drove")
-            return Plan.from_poses(rules.decide(observation).poses, observation.time_us, STEP_S)
-        forecast = rules.forecast(observation)
-        if guess.agents is not None:
-            forecast = _with_tracks(forecast, guess.agents, self.step_s)
-        proposals = rules.propose(observation, forecast)
-        likeliest = int(guess.chances.argmax())
+            return Plan.from_poses(pdm.decide(observation).poses, observation.time_us, STEP_S)
+        forecast = pdm.forecast(observation)
+        if prediction.agents is not None:
+            forecast = _with_tracks(forecast, prediction.agents, self.step_s)
+        proposals = pdm.propose(observation, forecast)
+        likeliest = int(prediction.probs.argmax())
         times_s = STEP_S * np.arange(round(self.features.future_s / STEP_S) + 1)
-        slower = _slower_times(guess.modes[likeliest], self.step_s, ego[VX], times_s)
-        own = np.concatenate(
-            [
-                _at_times(guess.modes, self.step_s, times_s[None]),
-                _at_times(guess.modes[[likeliest] * len(slower)], self.step_s, slower),
-            ]
-        )
+        slower = _slower_times(prediction.modes[likeliest], self.step_s, ego[VX], times_s)
+        modes = _at_times(prediction.modes, self.step_s, times_s[None])
+        slowed = _at_times(prediction.modes[[likeliest] * len(slower)], self.step_s, slower)
+        own = np.concatenate([modes, slowed])
 
         held = own[:, np.minimum(np.arange(steps), own.shape[1] - 1)]
         rollouts = roll_out(np.concatenate([held, proposals.poses]), ego, vehicle)
-        scores = score_rollouts(rollouts, observation, rules.course, forecast, rules.map_radius)
-        value = _value(scores, rollouts, likeliest, len(own), rules.course.speed_limit_mps(observation))
-        value[: len(guess.chances)] += self.trust * guess.chances / guess.chances[likeliest]
+        scores = score_rollouts(rollouts, observation, pdm.course, forecast, pdm.map_radius)
+        value = _value(scores, rollouts, likeliest, len(own), pdm.course.speed_limit_mps(observation))
+        value[: len(prediction.probs)] += self.trust * prediction.probs / prediction.probs[likeliest]
         best = int(value.argmax())
         poses = emergency_brake(ego, vehicle, scores.collision_time_s[best])
         if poses is None:
-            poses = (
-                own[best]
-                if best < len(own)
-                else rules.extend(observation, forecast, proposals, best - len(own))
-            )
+            proposal = best - len(own)
+            poses = own[best] if proposal < 0 else pdm.extend(observation, forecast, proposals, proposal)
         return Plan.from_poses(poses, observation.time_us, STEP_S)
 
 
@@ -135,11 +122,8 @@ def _value(
     lawful = np.maximum(1 - overspeed / _OVERSPEED_MPS, 0)
     weighted = (5 * progress + 5 * scores.time_to_collision + 4 * lawful + 2 * scores.comfort) / 16
     soon = 1 / (1 + scores.collision_time_s / 2)  # a far collision rests on a less certain forecast
-    return (
-        weighted
-        - 2 * (1 - scores.no_collision) * soon
-        - 0.3 * (2 - scores.drivable_area - scores.driving_direction)
-    )
+    off_road = 2 - scores.drivable_area - scores.driving_direction
+    return weighted - 2 * (1 - scores.no_collision) * soon - 0.3 * off_road
 
 
 def _at_times(tracks: np.ndarray, step_s: float, times_s: np.ndarray) -> np.ndarray:

@@ -34,11 +34,7 @@ from planner.scene.shapes import Shapes
 from planner.simulation import Observation, Plan
 from planner.simulation.idm import IDMParameters, Lead, acceleration, nearer, no_lead, speed_along
 from planner.support.kernels import kernel
-from planner.support.validation import (
-    Positive,
-    PositiveInt,
-    check_fields,
-)
+from planner.support.validation import Positive, PositiveInt, check_fields
 
 _CAP_CORNER = 1.5  # half widths: no less than from a corridor's line to a corner of its square end
 

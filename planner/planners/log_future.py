@@ -1,13 +1,9 @@
-"""The expert's own drive, as a planner."""
+"""The expert's logged trajectory, as a planner."""
 
 from dataclasses import dataclass
 
 from planner.simulation import Episode, Observation, Plan
-from planner.support.validation import (
-    Positive,
-    PositiveInt,
-    check_fields,
-)
+from planner.support.validation import Positive, PositiveInt, check_fields
 
 
 @dataclass(kw_only=True)

@@ -68,16 +68,12 @@ def lanes_ahead(observation: Observation) -> list[int]:
         if box.cos * math.cos(heading) + box.sin * math.sin(heading) > math.cos(math.pi / 4):
             lanes = [lane]
             break
-    observation.note(
-        f"route is unusable, so the planner {'followed its lane' if lanes else 'drove straight on'}"
-    )
+    fallback = "followed its lane" if lanes else "drove straight on"
+    observation.note(f"route is unusable, so the planner {fallback}")
     length_m = 0.0
     while lanes and length_m < _FALLBACK_LENGTH_M:
-        paths = {
-            lane: lane_path(lines, lane)
-            for lane in lane_map.successors(lanes[-1]).tolist()
-            if lane not in lanes
-        }
+        onward = lane_map.successors(lanes[-1]).tolist()
+        paths = {lane: lane_path(lines, lane) for lane in onward if lane not in lanes}
         if not paths:
             break
         lanes.append(min(paths, key=lambda lane: initial_bend(paths[lane])))
@@ -90,11 +86,7 @@ def path_through(lane_map: LaneMap, lanes: Sequence[int], pose: np.ndarray) -> n
     if lanes:
         return reduce(joined, (lane_path(lane_map.lanes.centerlines, lane) for lane in lanes))
     x, y, heading = pose[:3]
-    path = np.array(
-        [
-            (x + s * math.cos(heading), y + s * math.sin(heading), heading, 0)
-            for s in np.linspace(0, _FALLBACK_LENGTH_M)
-        ]
-    )
+    arcs_m = np.linspace(0, _FALLBACK_LENGTH_M)
+    path = np.array([(x + s * math.cos(heading), y + s * math.sin(heading), heading, 0) for s in arcs_m])
     measure(path)
     return path

@@ -9,12 +9,7 @@ from planner.scene.scene import AX, AY, STATE_COLUMNS, STEERING, VX, VY
 from planner.simulation import Observation, Plan
 from planner.simulation.controller import drive
 from planner.support.kernels import kernel
-from planner.support.validation import (
-    Finite,
-    NonNegative,
-    Positive,
-    check_fields,
-)
+from planner.support.validation import Finite, NonNegative, Positive, check_fields
 
 
 @dataclass(kw_only=True)

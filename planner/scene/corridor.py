@@ -224,14 +224,11 @@ def distance_to_box(outline: Outline, box: Box, limit_m: float) -> float:
 def _edges_cross(a: np.ndarray, i: int, b: np.ndarray, j: int) -> bool:
     ux, uy = a[i + 1, 0] - a[i, 0], a[i + 1, 1] - a[i, 1]
     px, py, qx, qy = b[j, 0] - a[i, 0], b[j, 1] - a[i, 1], b[j + 1, 0] - a[i, 0], b[j + 1, 1] - a[i, 1]
+    bounds = (min(ux, 0.0), min(uy, 0.0), max(ux, 0.0), max(uy, 0.0))
     return (
         (ux * py - uy * px) * (ux * qy - uy * qx) <= 0
         and (px * qy - py * qx) * ((px - ux) * (qy - uy) - (py - uy) * (qx - ux)) <= 0
-        and gap(
-            (min(ux, 0.0), min(uy, 0.0), max(ux, 0.0), max(uy, 0.0)),
-            merged((px, py, px, py), (qx, qy, qx, qy)),
-        )
-        <= 0
+        and gap(bounds, merged((px, py, px, py), (qx, qy, qx, qy))) <= 0
     )
 
 

@@ -1,4 +1,4 @@
-"""The piece of a map that some drives need."""
+"""The piece of a map that some rollouts need."""
 
 import numpy as np
 
@@ -14,11 +14,8 @@ def crop(lane_map: LaneMap, regions: np.ndarray) -> LaneMap:
     """
     lanes, blocks, areas = lane_map.lanes, lane_map.blocks, lane_map.areas
     reached = np.flatnonzero(_reaches(lanes.polygons, regions))
-    lane = np.unique(
-        np.concatenate(
-            [reached, lanes.successors.take(reached).values, lanes.predecessors.take(reached).values]
-        )
-    )
+    linked = lanes.successors.take(reached).values, lanes.predecessors.take(reached).values
+    lane = np.unique(np.concatenate([reached, *linked]))
     block = np.union1d(np.flatnonzero(_reaches(blocks.polygons, regions)), lanes.block[lane])
     block = block[block >= 0]
     area = np.union1d(np.flatnonzero(_reaches(areas.polygons, regions)), lanes.stop_lines.take(lane).values)

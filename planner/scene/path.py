@@ -148,11 +148,9 @@ def nearest_pose(path: np.ndarray, x: float, y: float) -> tuple[float, float, fl
 def initial_bend(path: np.ndarray) -> float:
     """The unsigned curvature of the circle through the points at 0, 2 and 4 m, or over a shorter path."""
     span_m = min(path[-1, ARC], 4.0)
-    (x0, y0, _), (x1, y1, _), (x2, y2, _) = (
-        pose_at(path, 0.0),
-        pose_at(path, span_m / 2),
-        pose_at(path, span_m),
-    )
+    x0, y0, _ = pose_at(path, 0.0)
+    x1, y1, _ = pose_at(path, span_m / 2)
+    x2, y2, _ = pose_at(path, span_m)
     four_areas = 2 * abs((x1 - x0) * (y2 - y0) - (y1 - y0) * (x2 - x0))
     if four_areas < 1e-3:
         return 0.0

@@ -80,9 +80,8 @@ class Objects(NamedTuple):
         velocity = np.where(kind[:, None] >= FIRST_STATIC_KIND, 0.0, state[:, 3:5])
         offsets = np.searchsorted(np.asarray(frame)[order], np.arange(frames + 1))
         track = np.asarray(track, np.int32)[order]
-        return cls(
-            offsets, track, kind, state[:, :2].copy(), state[:, 2].copy(), velocity, state[:, 5:].copy()
-        )
+        position, heading, size = state[:, :2].copy(), state[:, 2].copy(), state[:, 5:].copy()
+        return cls(offsets, track, kind, position, heading, velocity, size)
 
 
 class Lights(NamedTuple):

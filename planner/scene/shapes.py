@@ -52,9 +52,8 @@ class Shapes(NamedTuple):
 def _bounds(xy: np.ndarray, starts: np.ndarray, filled: np.ndarray) -> np.ndarray:
     bounds = np.tile([np.inf, np.inf, -np.inf, -np.inf], (len(starts), 1))
     if filled.any():
-        bounds[filled] = np.hstack(
-            [np.fmin.reduceat(xy, starts[filled]), np.fmax.reduceat(xy, starts[filled])]
-        )
+        bounds[filled, :2] = np.fmin.reduceat(xy, starts[filled])
+        bounds[filled, 2:] = np.fmax.reduceat(xy, starts[filled])
     return bounds
 
 
@@ -153,10 +152,8 @@ def nearest_edge(shapes: Shapes, index: int, x: float, y: float) -> tuple[int, f
             limit = squared
     edge, share, best = start, 0.0, limit if start == stop else math.inf
     for run in range(start // RUN, (stop - 1) // RUN + 1):
-        gap_x, gap_y = (
-            max(runs[run, 0] - x, x - runs[run, 2], 0.0),
-            max(runs[run, 1] - y, y - runs[run, 3], 0.0),
-        )
+        gap_x = max(runs[run, 0] - x, x - runs[run, 2], 0.0)
+        gap_y = max(runs[run, 1] - y, y - runs[run, 3], 0.0)
         if gap_x * gap_x + gap_y * gap_y > limit:
             continue
         for i in range(max(start, run * RUN), min(stop, (run + 1) * RUN)):

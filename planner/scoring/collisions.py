@@ -102,14 +102,8 @@ def _time_to_touch(ego: Box, ego_speed_mps: float, other: Box, other_speed_mps: 
 
 def _collision_metric(rollout: Rollout, ego_track: EgoTrack, faults: list[list[int]]) -> Metric:
     objects = rollout.objects
-    energies = {
-        group: [
-            _energy(rollout, ego_track, sample, row)
-            for sample, row, _ in faults
-            if objects.kind[row] in kinds
-        ]
-        for group, kinds in _GROUPS.items()
-    }
+    hits = [(objects.kind[row], _energy(rollout, ego_track, sample, row)) for sample, row, _ in faults]
+    energies = {group: [energy for kind, energy in hits if kind in kinds] for group, kinds in _GROUPS.items()}
     statistics: dict[str, float] = {_COLLISIONS: not faults, "number_of_all_at_fault_collisions": len(faults)}
     statistics |= {f"number_of_at_fault_collisions_with_{group}": len(hit) for group, hit in energies.items()}
     for group, hit in energies.items():

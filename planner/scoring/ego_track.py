@@ -1,4 +1,4 @@
-"""What several closed-loop metrics need to know about the ego's drive, worked out once."""
+"""What several closed-loop metrics need to know about the ego's track, worked out once."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,7 @@ import numpy as np
 from planner.scene.boxes import box_at, corner
 from planner.scene.frames import moved_ahead
 from planner.scene.scene import VX, VY
-from planner.scoring.lanes import LaneList, corner_lanes, driven_route, shared_lanes
+from planner.scoring.lanes import CornerLanes, LaneList, corner_lanes, driven_route, shared_lanes
 from planner.scoring.rollout import Rollout
 from planner.support.kernels import kernel
 
@@ -20,7 +20,7 @@ class EgoTrack:
     corners: np.ndarray  # [samples, 4, 2]
     speed_mps: np.ndarray
     route: list[LaneList]  # the lanes that the centre was driving along
-    corner_lanes: list[tuple[LaneList, ...]]
+    corner_lanes: list[CornerLanes]
     shared_lanes: list[set[int] | None]
 
     @classmethod

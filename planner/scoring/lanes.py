@@ -1,4 +1,4 @@
-"""Which lanes a drive was in. Kernels do the geometry; what remains is a few small sets a sample."""
+"""Which lanes the ego was in. Kernels do the geometry; what remains is a few small sets a sample."""
 
 from collections.abc import Iterable, Sequence
 from functools import cache
@@ -11,6 +11,7 @@ from planner.scene.shapes import Shapes, candidates_at, contains, nearest_edge, 
 from planner.support.kernels import kernel
 
 LaneList = tuple[int, ...]
+CornerLanes = tuple[LaneList, ...]  # a list for each corner of a box
 
 _KEEP_CONNECTOR_M = 5.0
 
@@ -86,10 +87,8 @@ def driven_route(lane_map: LaneMap, centers: np.ndarray) -> list[LaneList]:
                 is_connector[lanes[0]] if lanes else in_intersection(lane_map, centers[i : i + 1])[0]
             ):
                 x, y = centers[i, :2]
-                close = (
-                    lane for lane in previous if polygon_distance(polygons, lane, x, y) < _KEEP_CONNECTOR_M
-                )
-                lanes = tuple(close) or lanes
+                gaps_m = {lane: polygon_distance(polygons, lane, x, y) for lane in previous}
+                lanes = tuple(lane for lane in previous if gaps_m[lane] < _KEEP_CONNECTOR_M) or lanes
         route.append(previous := lanes)
     _narrow_by_hindsight(lane_map, route)
     return route
@@ -119,13 +118,11 @@ def _narrow_by_hindsight(lane_map: LaneMap, route: list[LaneList]) -> None:
             route[i] = tuple(lane for lane in lanes if lane in leading_there) or route[i]
 
 
-def corner_lanes(lane_map: LaneMap, corners: np.ndarray) -> list[tuple[LaneList, ...]]:
+def corner_lanes(lane_map: LaneMap, corners: np.ndarray) -> list[CornerLanes]:
     """The lanes of the four corners at each sample, from [samples, 4, 2] points."""
 
     @cache
-    def assign(
-        previous: tuple[LaneList, ...], around: tuple[LaneList, ...], grow: bool
-    ) -> tuple[LaneList, ...]:
+    def assign(previous: CornerLanes, around: CornerLanes, grow: bool) -> CornerLanes:
         candidates = _union(previous)
         assigned = []
         for containing in around:
@@ -136,7 +133,7 @@ def corner_lanes(lane_map: LaneMap, corners: np.ndarray) -> list[tuple[LaneList,
         return tuple(assigned)
 
     around = _lanes_around(lane_map, corners.reshape(-1, 2))
-    result: list[tuple[LaneList, ...]] = [()]
+    result: list[CornerLanes] = [()]
     for sample in range(len(corners)):
         # The official scores let the candidates grow from corner to corner at the second sample only.
         result.append(assign(result[-1], tuple(around[4 * sample : 4 * sample + 4]), sample == 1))

@@ -55,9 +55,8 @@ def driving_direction(rollout: Rollout, ego_track: EgoTrack) -> Metric:
         f"{_DIRECTION}_score": score,
         "min_progress_along_driving_direction_in_1_second_interval": -against_m,
     }
-    violation = violation_at(
-        _DIRECTION, rollout.time_us, worst, f"drove {against_m:.1f} m against the lane in a second"
-    )
+    what = f"drove {against_m:.1f} m against the lane in a second"
+    violation = violation_at(_DIRECTION, rollout.time_us, worst, what)
     return Metric(_DIRECTION, score, statistics, series, (violation,) if score < 1 else ())
 
 
@@ -118,12 +117,11 @@ def progress(rollout: Rollout, ego_track: EgoTrack) -> tuple[Metric, Metric]:
     lanes, blocks = rollout.lane_map.lanes, rollout.lane_map.blocks
     expert = moved_ahead(rollout.expert.states, rollout.vehicle.rear_axle_to_center_m)
     chain = _chain(driven_route(rollout.lane_map, expert), lanes.block)
+    centerlines = lanes.centerlines, lanes.arc_m
 
     def steps_of(centers: np.ndarray) -> np.ndarray:
         steps_m = np.zeros(len(centers))
-        _fill_progress_steps(
-            (lanes.centerlines, lanes.arc_m), lanes.polygons, blocks.polygons, chain, centers, steps_m
-        )
+        _fill_progress_steps(centerlines, lanes.polygons, blocks.polygons, chain, centers, steps_m)
         return steps_m
 
     series = steps_of(ego_track.centers) if len(chain) else None

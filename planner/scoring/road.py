@@ -54,9 +54,8 @@ def speed_limit(rollout: Rollout, ego_track: EgoTrack) -> Metric:
     spells = [over_mps[start:stop] for start, stop in zip(starts, stops, strict=True)]
     durations_us = time_us[np.minimum(stops, len(time_us) - 1)] - time_us[starts]
     peaks = [float(spell.max()) for spell in spells]
-    mean = np.average(
-        [spell.mean() for spell in spells], weights=durations_us if durations_us.any() else None
-    )
+    weights = durations_us if durations_us.any() else None
+    mean = np.average([spell.mean() for spell in spells], weights=weights)
     statistics = {
         f"number_of_violations_of_{_SPEED}": len(spells),
         f"max_violation_of_{_SPEED}": max(peaks),
@@ -65,10 +64,8 @@ def speed_limit(rollout: Rollout, ego_track: EgoTrack) -> Metric:
         _SPEED: False,
     }
     violations = tuple(
-        violation_at(
-            _SPEED, time_us, start + spell.argmax(), f"was {spell.max():.2f} m/s over the speed limit"
-        )
-        for start, spell in zip(starts, spells, strict=True)
+        violation_at(_SPEED, time_us, start + spell.argmax(), f"was {peak:.2f} m/s over the speed limit")
+        for start, spell, peak in zip(starts, spells, peaks, strict=True)
     )
     loss = float(over_mps.sum()) / max(len(time_us) - 1, 1) / _OVERSPEED_FOR_ZERO_MPS
     return Metric(_SPEED, max(0.0, 1 - loss), statistics, over_mps, violations)

@@ -27,12 +27,7 @@ from planner.scene.scene import (
 )
 from planner.simulation.plan import Plan, PlanError, resampled
 from planner.support.kernels import kernel, leaf
-from planner.support.validation import (
-    NonNegative,
-    Positive,
-    check,
-    check_fields,
-)
+from planner.support.validation import NonNegative, Positive, check, check_fields
 
 HORIZON = 10  # steps that the tracker looks ahead
 _MAX_FITTED_STEPS = 1000  # bounds the work on a plan of any length

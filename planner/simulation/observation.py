@@ -64,6 +64,7 @@ class Observation:
         episode = self._state.episode
         start, stop = max(self._frame + 1 - episode.history_frames, 0), self._frame + 1
         route = self.route
+        block_ids = Ragged(np.array([0, len(route)]), route)
         return replace(
             episode.scene,
             time_us=episode.scene.time_us[start:stop].copy(),
@@ -71,9 +72,7 @@ class Observation:
             objects=Objects(*frames_of(self._state.objects, start, stop)),
             track_ids=episode.scene.track_ids[: episode.tracks_seen[self._frame]].copy(),
             lights=Lights(*frames_of(episode.scene.lights, start, stop)),
-            routes=Routes(
-                np.zeros(stop - start, np.int64), Ragged(np.array([0, len(route)]), route), self.goal[None]
-            ),
+            routes=Routes(np.zeros(stop - start, np.int64), block_ids, self.goal[None]),
         )
 
     def note(self, text: str) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from planner.scene.frames import wrap
+from planner.scene.path import copy_rows
 from planner.scene.scene import AX, HEADING, STATE_COLUMNS, VX, X
 from planner.support.errors import InputError
 from planner.support.kernels import kernel, leaf
@@ -78,9 +79,7 @@ def _completed(time_us: np.ndarray, given: np.ndarray) -> np.ndarray:
     """Adds the missing velocities and accelerations, by central differences."""
     poses, columns = given.shape
     states = np.empty((poses, STATE_COLUMNS))
-    for row in range(poses):
-        for column in range(columns):
-            states[row, column] = given[row, column]
+    copy_rows(given, states)
     for column, source in ((VX, X), (AX, VX)):
         if column < columns:
             continue

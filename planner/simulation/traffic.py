@@ -10,14 +10,11 @@ from planner.scene.boxes import box_at, boxes_touch, ego_box, object_box
 from planner.scene.lane_map import AreaKind, LaneMap
 from planner.scene.path import lane_path, nearest_pose, thinned
 from planner.scene.scene import VX, VY, ObjectKind, Objects
-from planner.scene.shapes import contains, near
+from planner.scoring.lanes import in_intersection
 from planner.simulation.cars import Cars, DrivingRules, Roads, World, move_cars, new_cars, show_cars
 from planner.simulation.episode import Episode
 from planner.simulation.idm import IDMParameters
-from planner.support.validation import (
-    Positive,
-    check_fields,
-)
+from planner.support.validation import Positive, check_fields
 
 _NOTABLE_SHIFT_M = 0.5
 
@@ -81,7 +78,7 @@ class ReactiveTraffic:
 
     def _place_cars(self, target_speed: float) -> Cars:
         scene, start, lane_map = self.episode.scene, self.episode.start, self.episode.lane_map
-        logged, ego = scene.objects, scene.ego[start]
+        logged, ego, lines = scene.objects, scene.ego[start], lane_map.lanes.centerlines
         replayed = range(*self._replayed.offsets[start : start + 2])
         taken = [ego_box(ego, scene.vehicle), *(object_box(self._replayed, row) for row in replayed)]
         rows, lanes, paths, states = [], [], [], []
@@ -91,9 +88,7 @@ class ReactiveTraffic:
             if logged.kind[row] != ObjectKind.VEHICLE:
                 continue
             x, y = logged.position[row]
-            options = {
-                lane: lane_path(lane_map.lanes.centerlines, lane) for lane in _lanes_under(lane_map, x, y)
-            }
+            options = {lane: lane_path(lines, lane) for lane in _lanes_under(lane_map, x, y)}
             if not options:
                 self.notes["cars removed at the start, as they are on no lane"] += 1
                 continue
@@ -119,12 +114,9 @@ class ReactiveTraffic:
 
 def _lanes_under(lane_map: LaneMap, x: float, y: float) -> list[int]:
     """The lanes at a point or else, within an intersection, the connectors."""
-    found, areas = lane_map.lanes_at(x, y), lane_map.areas
+    found = lane_map.lanes_at(x, y)
     lanes = [lane for lane in found if not lane_map.lanes.is_connector[lane]]
     if lanes or not found:
         return lanes
-    junctions = areas.kind == AreaKind.INTERSECTION
-    inside = any(
-        junctions[area] and contains(areas.polygons, area, x, y) for area in near(areas.polygons, x, y, 0.0)
-    )
-    return found if inside or not junctions.any() else []
+    has_junctions = (lane_map.areas.kind == AreaKind.INTERSECTION).any()
+    return found if not has_junctions or in_intersection(lane_map, np.array([[x, y]]))[0] else []

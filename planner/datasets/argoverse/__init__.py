@@ -58,9 +58,8 @@ class Argoverse(Dataset):
     def read(self, log: Log, ego: int = 0, frames: np.ndarray | None = None) -> Scene:
         tracks = read_tracks(log.path)
         count, name = len(tracks.time_us), _map_name(log, tracks)
-        routes = driven_route(
-            self.lane_map(log, name), moved_ahead(tracks.ego, VEHICLE.rear_axle_to_center_m)
-        )
+        centers = moved_ahead(tracks.ego, VEHICLE.rear_axle_to_center_m)
+        routes = driven_route(self.lane_map(log, name), centers)
         return Scene(
             log.name,
             name,

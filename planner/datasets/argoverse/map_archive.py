@@ -62,15 +62,8 @@ def _lane(segment: Any) -> Lane:
     neighbours = (segment["left_neighbor_id"], segment["right_neighbor_id"])
     left_id, right_id = (None if neighbour is None else _id(neighbour) for neighbour in neighbours)
     successors = list(map(_id, segment["successors"]))
-    return Lane(
-        _id(segment["id"]),
-        centerline,
-        polygon,
-        successors,
-        left_id,
-        right_id,
-        bool(segment["is_intersection"]),
-    )
+    in_junction = bool(segment["is_intersection"])
+    return Lane(_id(segment["id"]), centerline, polygon, successors, left_id, right_id, in_junction)
 
 
 def _same_way(lane: Lane, neighbour: Lane | None) -> int | None:
@@ -86,9 +79,8 @@ def _drivable_area(area: Any) -> Area:
 
 
 def _crosswalk(crossing: Any) -> Area:
-    return AreaKind.CROSSWALK, polygon_of(
-        np.vstack([_line(crossing["edge1"]), _line(crossing["edge2"])[::-1]])
-    )
+    ring = np.vstack([_line(crossing["edge1"]), _line(crossing["edge2"])[::-1]])
+    return AreaKind.CROSSWALK, polygon_of(ring)
 
 
 def _line(points: Any) -> np.ndarray:

@@ -77,9 +77,8 @@ class LogFile:
 
     def _read_frames(self, tables: Tables) -> None:
         lidars = tables.database.execute("SELECT token FROM lidar WHERE channel = 'MergedPointCloud'")
-        links, times = tables.read(
-            "lidar_pc", "lidar_token token scene_token next_token ego_pose_token", "timestamp"
-        )
+        keys = "lidar_token token scene_token next_token ego_pose_token"
+        links, times = tables.read("lidar_pc", keys, "timestamp")
         if np.count_nonzero(links[1] == 0) > 1:
             raise InputError(f"{self.path}: not a {_NOUN}; its tokens are not 8-byte blobs.")
         merged = np.isin(links[0], as_keys([row[0] for row in lidars]))
@@ -98,9 +97,8 @@ class LogFile:
         self.ego = np.column_stack([poses[keep], known_rates(numbers[keep, 6:], self.repairs)])
         self.repairs["frames without a finite ego pose dropped"] += len(token) - len(posed)
         self.repairs["frames with a repeated timestamp dropped"] += len(posed) - len(keep)
-        self.repairs["frames put in the order of their timestamps"] += _links_back(
-            self.token, following[keep]
-        )
+        reordered = _links_back(self.token, following[keep])
+        self.repairs["frames put in the order of their timestamps"] += reordered
 
     def _read_tracks(self, tables: Tables) -> None:
         categories = tables.database.execute("SELECT token, name FROM category").fetchall()
@@ -129,10 +127,8 @@ class LogFile:
 
     def _objects(self, tables: Tables, wanted: np.ndarray | None, repairs: Counter[str]) -> Objects:
         # Boxes keep the file's order within a frame, which decides who moves first in reactive traffic.
-        columns = "x y yaw vx vy length width"
-        (frame_token, track_token), state = tables.read(
-            "lidar_box", "lidar_pc_token track_token", columns, wanted
-        )
+        keys, columns = "lidar_pc_token track_token", "x y yaw vx vy length width"
+        (frame_token, track_token), state = tables.read("lidar_box", keys, columns, wanted)
         frame, track = self._frames_of(frame_token), index_of(self.track_token, track_token)
         repairs["boxes of an unknown track dropped"] += int((track < 0).sum())
         repairs["boxes of an unknown frame dropped"] += self._strays(frame_token[(frame < 0) & (track >= 0)])

@@ -53,9 +53,8 @@ _SPEED_LIMIT = "CASE WHEN speed_limit_mps != '' THEN CAST(speed_limit_mps AS REA
 
 def _baselines(package: GeoPackage) -> dict[Key, np.ndarray]:
     baselines: dict[Key, np.ndarray] = {}
-    for _, line, lane, connector in package.rows(
-        "baseline_paths", _integer("lane_fid"), _integer("lane_connector_fid")
-    ):
+    links = map(_integer, ("lane_fid", "lane_connector_fid"))
+    for _, line, lane, connector in package.rows("baseline_paths", *links):
         vertices = shapely.get_coordinates(line)
         for key in ((lane, False), (connector, True)):
             if key[0] is not None and len(vertices) >= 2:
@@ -66,9 +65,8 @@ def _baselines(package: GeoPackage) -> dict[Key, np.ndarray]:
 def _lanes(package: GeoPackage, baselines: dict[Key, np.ndarray]) -> dict[int, LaneSpec]:
     lanes: dict[int, LaneSpec] = {}
     by_place: dict[tuple[int, int], LaneSpec] = {}
-    for fid, polygon, group, place, limit in package.rows(
-        "lanes_polygons", _integer("lane_group_fid"), _integer("lane_index"), _SPEED_LIMIT
-    ):
+    links = map(_integer, ("lane_group_fid", "lane_index"))
+    for fid, polygon, group, place, limit in package.rows("lanes_polygons", *links, _SPEED_LIMIT):
         if (fid, False) not in baselines:
             package.repairs.append(f"lane {fid} has no baseline and was skipped")
             continue
@@ -106,6 +104,7 @@ def _connectors(
             for stop in listed
             if stop not in stop_lines
         ]
+        known = [stop_lines[stop] for stop in listed if stop in stop_lines]
         connectors.append(
             LaneSpec(
                 fid,
@@ -116,9 +115,7 @@ def _connectors(
                 successors=[] if target is None else [(target, False)],
                 speed_limit_mps=_or_nan(limit),
                 has_lights=bool(listed),
-                stop_lines=_governing(
-                    baselines[fid, True], [stop_lines[s] for s in listed if s in stop_lines]
-                ),
+                stop_lines=_governing(baselines[fid, True], known),
                 outline=line,
             )
         )
@@ -137,9 +134,8 @@ def _governing(baseline: np.ndarray, listed: list[tuple[int, shapely.Geometry]])
 def _blocks(package: GeoPackage) -> list[BlockSpec]:
     leaving: dict[int, list[Key]] = defaultdict(list)
     connectors = []
-    for fid, polygon, source, target in package.rows(
-        "lane_group_connectors", _integer("from_lane_group_fid"), _integer("to_lane_group_fid")
-    ):
+    links = map(_integer, ("from_lane_group_fid", "to_lane_group_fid"))
+    for fid, polygon, source, target in package.rows("lane_group_connectors", *links):
         leaving[source].append((fid, True))
         connectors.append(BlockSpec(fid, polygon, True, [] if target is None else [(target, False)]))
     groups = package.rows("lane_groups_polygons")

@@ -39,10 +39,10 @@ class EgoFrames(NamedTuple):
     time_us: np.ndarray
 
 
-class Passed(NamedTuple):
-    """The anchors of a drive that passed, in six bytes each, as there may be tens of millions."""
+class Candidates(NamedTuple):
+    """One ego's anchors that pass the filter, in six bytes each, as there may be tens of millions."""
 
-    drive: EgoFrames
+    source: EgoFrames
     frame: np.ndarray  # int32
     type: np.ndarray  # int16
 
@@ -64,12 +64,11 @@ class AnchorFilter:
         self.seen_maps: set[str] = set()
         self.skipped = 0
 
-    def apply(self, page: Page) -> list[Passed]:
+    def apply(self, page: Page) -> list[Candidates]:
         rows, wanted, dataset = page.rows, self.wanted, self.dataset
         lengths = np.diff(rows.offsets)
-        frame = np.arange(len(rows.token), dtype=np.int32) - rows.offsets[:-1].astype(np.int32).repeat(
-            lengths
-        )
+        starts = rows.offsets[:-1].astype(np.int32)
+        frame = np.arange(len(rows.token), dtype=np.int32) - starts.repeat(lengths)
         entries = [page.entries[index] for index in rows.log.tolist()]
         types = self._types(page)[rows.tag_set]
         keep = np.array([entry is not None for entry in entries], bool).repeat(lengths)
@@ -86,9 +85,8 @@ class AnchorFilter:
         trim = dataset.trim_scenes
         test(f"data.trim_scenes={trim}", rows.depth >= trim, "leaves no scene; use 0 for short logs")
         if wanted.map_names:
-            test(
-                "scenario_filter.map_names", np.array(list(map(self._on_map, entries)), bool).repeat(lengths)
-            )
+            on_map = np.array(list(map(self._on_map, entries)), bool)
+            test("scenario_filter.map_names", on_map.repeat(lengths))
         if wanted.scenario_types:
             test("scenario_filter.scenario_types", types > 0)
         if wanted.scenario_tokens:
@@ -97,15 +95,15 @@ class AnchorFilter:
         if wanted.remove_invalid_goals:
             test("scenario_filter.remove_invalid_goals", rows.has_goal)
         self.skipped += int(np.count_nonzero(keep))
-        test("no frame", self._has_needs(rows, frame, types), "has enough of its log before and after it")
+        test("no frame", self._fits_in_log(rows, frame, types), "has enough of its log before and after it")
         self.skipped -= int(np.count_nonzero(keep))
 
-        spans = (slice(*span) for span in pairwise(rows.offsets.tolist()))
-        return [
-            Passed(EgoFrames(entry, ego, rows.token[at], rows.time_us[at]), frame[at][kept], types[at][kept])
-            for entry, ego, at in zip(entries, rows.ego.tolist(), spans, strict=True)
-            if entry and (kept := keep[at]).any()
-        ]
+        candidates = []
+        for entry, ego, span in zip(entries, rows.ego.tolist(), pairwise(rows.offsets.tolist()), strict=True):
+            if entry and (kept := keep[at := slice(*span)]).any():
+                source = EgoFrames(entry, ego, rows.token[at], rows.time_us[at])
+                candidates.append(Candidates(source, frame[at][kept], types[at][kept]))
+        return candidates
 
     def require_some(self) -> None:
         known = {
@@ -134,7 +132,7 @@ class AnchorFilter:
     def _frames_in(self, seconds: float) -> int:
         return round(seconds / self.dataset.step_s)
 
-    def _has_needs(self, rows: Rows, frame: np.ndarray, types: np.ndarray) -> np.ndarray:
+    def _fits_in_log(self, rows: Rows, frame: np.ndarray, types: np.ndarray) -> np.ndarray:
         dataset, lengths = self.dataset, np.diff(rows.offsets)
         before = self._frames_in(self.needs.history_s)
         after = 0 if dataset.short_targets else self._frames_in(self.needs.future_s)

@@ -12,13 +12,7 @@ from planner.datasets.selection.tokens import clean_tokens, read_log_names, read
 from planner.support.errors import InputError
 from planner.support.settings import from_mapping, option
 from planner.support.text import by_lower_case_key, read_yaml
-from planner.support.validation import (
-    Positive,
-    PositiveInt,
-    between,
-    check_fields,
-    require,
-)
+from planner.support.validation import Positive, PositiveInt, between, check_fields, require
 
 _SIDE_REFERENCE = re.compile(r"\$\{splitter\.log_splits\.(train|val|test)\}")
 Threshold = Annotated[float, between(0, 1e9)]
@@ -64,9 +58,8 @@ class ScenarioFilter:
         check_fields(self, "scenario_filter.")
         limit = self.limit_total_scenarios
         cause = "a share must be below 1, and a count is written without a point"
-        require(
-            not isinstance(limit, float) or limit < 1, "scenario_filter.limit_total_scenarios", limit, cause
-        )
+        is_valid = not isinstance(limit, float) or limit < 1
+        require(is_valid, "scenario_filter.limit_total_scenarios", limit, cause)
         paired = (self.token_set_path is None) == (self.fraction_in_token_set_threshold is None)
         rule = "goes together with scenario_filter.fraction_in_token_set_threshold"
         require(paired, "scenario_filter.token_set_path", self.token_set_path, rule)

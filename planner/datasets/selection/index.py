@@ -25,11 +25,11 @@ _BYTES_WORTH_WORKERS = 200 << 20
 
 
 class Rows(NamedTuple):
-    """The frames of some logs, drive after drive. A drive is one ego's frames in one log."""
+    """The frames of some logs, log after log and, within a log, ego after ego."""
 
-    offsets: np.ndarray  # int64 [drives + 1]
-    log: np.ndarray  # int64 [drives], into the page's logs
-    ego: np.ndarray  # int64 [drives]
+    offsets: np.ndarray  # int64 [egos + 1]
+    log: np.ndarray  # int64 [egos], into the page's logs
+    ego: np.ndarray  # int64 [egos]
     token: np.ndarray  # uint64 [frames]
     time_us: np.ndarray  # int64 [frames]
     tag_set: np.ndarray  # int32 [frames], into the page's tag sets
@@ -130,15 +130,15 @@ def _index(dataset: Dataset, logs: list[Log]) -> tuple[Rows, Any, dict[str, str]
         except Exception as error:
             failures[log.name] = describe(error, log.path)
     tag_sets: dict[tuple[str, ...], int] = {}
-    drives = [np.unique(frames.ego, return_counts=True) for frames in tables]
+    ego_counts = [np.unique(frames.ego, return_counts=True) for frames in tables]
 
     def joined(parts: list[np.ndarray], dtype: type) -> np.ndarray:
         return np.concatenate([np.empty(0, dtype), *(part.astype(dtype) for part in parts)])
 
     rows = Rows(
-        offsets_of(joined([counts for _, counts in drives], np.int64)),
-        joined([np.full(len(egos), log) for log, (egos, _) in enumerate(drives)], np.int64),
-        joined([egos for egos, _ in drives], np.int64),
+        offsets_of(joined([counts for _, counts in ego_counts], np.int64)),
+        joined([np.full(len(egos), log) for log, (egos, _) in enumerate(ego_counts)], np.int64),
+        joined([egos for egos, _ in ego_counts], np.int64),
         joined([frames.token for frames in tables], np.uint64),
         joined([frames.time_us for frames in tables], np.int64),
         joined([_tag_set_of_frames(frames, tag_sets) for frames in tables], np.int32),

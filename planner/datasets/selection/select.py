@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from planner.datasets.dataset import Dataset, Scenario
-from planner.datasets.selection.anchor_filter import AnchorFilter, EgoFrames, Needs, Passed, require_some
+from planner.datasets.selection.anchor_filter import AnchorFilter, Candidates, EgoFrames, Needs, require_some
 from planner.datasets.selection.conditions import conditions
 from planner.datasets.selection.filter import ScenarioFilter
 from planner.datasets.selection.index import load_index
@@ -27,9 +28,9 @@ log = logging.getLogger(__name__)
 
 
 class Anchors(NamedTuple):
-    """A row a scenario, ordered by drive and time."""
+    """A row a scenario, ordered by ego and time."""
 
-    drive: np.ndarray  # int32
+    drive: np.ndarray  # int32, into `Selection.drives`
     frame: np.ndarray  # int32
     token: np.ndarray  # uint64
     time_us: np.ndarray  # int64
@@ -83,7 +84,7 @@ class Selection:
             )
 
     def by_drive(self) -> Iterator[tuple[EgoFrames, slice]]:
-        """Each drive that has scenarios, with their rows."""
+        """The frames of each ego that has scenarios, with the rows of those."""
         edges = np.searchsorted(self.anchors.drive, np.arange(len(self.drives) + 1)).tolist()
         for drive, start, stop in zip(self.drives, edges, edges[1:], strict=False):
             if stop > start:
@@ -106,7 +107,7 @@ def select(
     `decided` are the sides that a cache has stored. `learnt` are the training logs of the models to be scored.
     """
     needs, split = needs or Needs(), as_split(split)
-    hints = {found.name: found.split for found in dataset.logs}
+    hints = dataset.layout
     wanted = (scenario_filter or ScenarioFilter()).resolved(hints, split.splitter)
     if wanted.expand_scenarios and needs.window:
         raise InputError("scenario_filter.expand_scenarios: a single frame cannot be simulated. Turn it off.")
@@ -122,12 +123,12 @@ def select(
     logs = [found for found in dataset.logs if found.name in names]
     pages, failures = load_index(dataset, logs, workers or Workers())
     anchor_filter = AnchorFilter(dataset, wanted, needs)
-    passed = [drive for page in pages for drive in anchor_filter.apply(page)]
+    passed = [one for page in pages for one in anchor_filter.apply(page)]
     anchor_filter.require_some()
-    require_unseen({one.drive.entry.log.name for one in passed if len(one.frame)}, learnt)
-    passed.sort(key=lambda one: (str(one.drive.entry.log.path), one.drive.ego))
+    require_unseen({one.source.entry.log.name for one in passed if len(one.frame)}, learnt)
+    passed.sort(key=lambda one: (str(one.source.entry.log.path), one.source.ego))
     missing = _missing_tokens(wanted, passed), tuple(name for name in asked if name not in hints)
-    drives, anchors = [one.drive for one in passed], _limited(dataset, passed, wanted, seed)
+    drives, anchors = [one.source for one in passed], _limited(dataset, passed, wanted, seed)
     selection = Selection(
         dataset, drives, anchors, list(anchor_filter.type_codes), anchor_filter.skipped, *missing, failures
     )
@@ -155,40 +156,40 @@ def require_unseen(logs_of_tokens: set[str], learnt: Set[str]) -> None:
         )
 
 
-def _missing_tokens(wanted: ScenarioFilter, passed: list[Passed]) -> tuple[str, ...]:
+def _missing_tokens(wanted: ScenarioFilter, passed: list[Candidates]) -> tuple[str, ...]:
     if not wanted.scenario_tokens:
         return ()
-    found = np.concatenate([one.drive.token[one.frame] for one in passed])
+    found = np.concatenate([one.source.token[one.frame] for one in passed])
     absent = ~np.isin(token_numbers(wanted.scenario_tokens), found)
     return tuple(np.array(wanted.scenario_tokens)[absent].tolist())
 
 
 class _Column:
-    """A column over the passed anchors of all drives, of which only the rows asked for are made."""
+    """A column over the candidates of all egos, of which only the rows asked for are made."""
 
-    def __init__(self, passed: list[Passed], dtype: type, of: Callable[[int, np.ndarray], np.ndarray | int]):
-        self.passed, self.dtype, self.of = passed, dtype, of
-        self.offsets = offsets_of([len(one.frame) for one in passed])
+    def __init__(self, egos: list[Candidates], dtype: type, of: Callable[[int, np.ndarray], ArrayLike]):
+        self.egos, self.dtype, self.of = egos, dtype, of
+        self.offsets = offsets_of([len(one.frame) for one in egos])
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
         """`rows` ascend."""
         values: np.ndarray = np.empty(len(rows), self.dtype)
         edges = np.searchsorted(rows, self.offsets.astype(rows.dtype))
-        for drive in np.flatnonzero(np.diff(edges)).tolist():
-            span = slice(edges[drive], edges[drive + 1])
-            values[span] = self.of(drive, self.passed[drive].frame[rows[span] - self.offsets[drive]])
+        for ego in np.flatnonzero(np.diff(edges)).tolist():
+            span = slice(edges[ego], edges[ego + 1])
+            values[span] = self.of(ego, self.egos[ego].frame[rows[span] - self.offsets[ego]])
         return values
 
 
-def _limited(dataset: Dataset, passed: list[Passed], wanted: ScenarioFilter, seed: int) -> Anchors:
-    drive = _Column(passed, np.int32, lambda drive, _: drive)
+def _limited(dataset: Dataset, passed: list[Candidates], wanted: ScenarioFilter, seed: int) -> Anchors:
+    drive = _Column(passed, np.int32, lambda ego, _: ego)
     frame = _Column(passed, np.int32, lambda _, frames: frames)
-    token = _Column(passed, np.uint64, lambda drive, frames: passed[drive].drive.token[frames])
-    time_us = _Column(passed, np.int64, lambda drive, frames: passed[drive].drive.time_us[frames])
+    token = _Column(passed, np.uint64, lambda ego, frames: passed[ego].source.token[frames])
+    time_us = _Column(passed, np.int64, lambda ego, frames: passed[ego].source.time_us[frames])
 
-    def own_clock_us(drive: int, frames: np.ndarray) -> np.ndarray:
-        times = passed[drive].drive.time_us
-        return times[frames] - times[0] + drive * _DAY_US
+    def own_clock_us(ego: int, frames: np.ndarray) -> np.ndarray:
+        times = passed[ego].source.time_us
+        return times[frames] - times[0] + ego * _DAY_US
 
     # Tracked egos share no clock with other logs, and those of one log drive at the same time.
     clock_us = _Column(passed, np.int64, own_clock_us) if dataset.one_simulation_per_ego else time_us

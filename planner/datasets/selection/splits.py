@@ -9,10 +9,7 @@ from planner.support.errors import InputError
 from planner.support.hashing import short_hash
 from planner.support.settings import convert
 from planner.support.text import by_lower_case_key, read_yaml
-from planner.support.validation import (
-    NonNegativeInt,
-    check,
-)
+from planner.support.validation import NonNegativeInt, check
 
 SplitName = Literal["all", "train", "val", "test"]
 SIDES = ("train", "val", "test")
@@ -79,10 +76,8 @@ def sides_of(
     decided = decided or {}
     if split.splitter is not None:
         listed = read_splitter(split.splitter)
-        names = dict.fromkeys(logs) | {
-            name: side for side in reversed(SIDES) for name in sorted(listed[side])
-        }
-        return {name: Side(side, "splitter") for name, side in names.items()}
+        side_of = {name: side for side in reversed(SIDES) for name in sorted(listed[side])}
+        return {name: Side(side, "splitter") for name, side in (dict.fromkeys(logs) | side_of).items()}
     sides = {}
     for name, hint in logs.items():
         before = decided.get(name)
@@ -101,11 +96,11 @@ def sides_of(
 def draw(logs: Collection[str], seed: int, least: int = 1, spare: int = 1) -> set[str]:
     """The logs that validate: about a fifth, and `least` or more as long as `spare` others are left.
 
-    Each draws its own lot, so it stays on its side when others are added.
+    A hash of the seed and the log's name decides, so a log stays on its side when others are added.
     """
-    lots = {name: int(short_hash(seed, name), 16) / 2**64 for name in logs}
-    count = max(sum(lot < _VAL_SHARE for lot in lots.values()), least)
-    return set(sorted(lots, key=lots.__getitem__)[: max(min(count, len(lots) - spare), 0)])
+    hashes = {name: int(short_hash(seed, name), 16) / 2**64 for name in logs}
+    count = max(sum(value < _VAL_SHARE for value in hashes.values()), least)
+    return set(sorted(hashes, key=hashes.__getitem__)[: max(min(count, len(hashes) - spare), 0)])
 
 
 def logs_of(

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from planner.datasets.town.config import TownConfig
-from planner.datasets.town.generated_log import record_drive
+from planner.datasets.town.generated_log import simulate_log
 from planner.datasets.town.layout import build_town
 from planner.datasets.town.log_file import write_log
 from planner.datasets.town.map_file import write_map
@@ -34,7 +34,7 @@ def generate_log(root: Path, config: TownConfig, index: int) -> Path:
     """Write one log and return its path. Logs are independent, so processes can share the work."""
     _claim(root, config)
     rng = np.random.default_rng([config.seed, 1 + index])
-    return write_log(root / "logs", record_drive(build_town(config), config, rng), config.seed, index, rng)
+    return write_log(root / "logs", simulate_log(build_town(config), config, rng), config.seed, index, rng)
 
 
 def _claim(root: Path, config: TownConfig) -> None:

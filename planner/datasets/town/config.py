@@ -3,13 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated
 
-from planner.support.validation import (
-    NonNegativeInt,
-    PositiveInt,
-    between,
-    check_fields,
-    whole,
-)
+from planner.support.validation import NonNegativeInt, PositiveInt, between, check_fields, whole
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,9 +21,7 @@ class TownConfig:
     vertex_spacing_m: Annotated[float, between(0.1, 2)] = 1.0  # of centrelines; nuPlan's maps have about 0.25
     vehicle_density: Annotated[float, between(0, 4)] = 1.0  # a few of them are cyclists
     pedestrian_density: Annotated[float, between(0, 50)] = 0.7
-    parked_density: Annotated[float, between(0, 12)] = (
-        3.0  # cars and cones, on the roads that have a parking strip
-    )
+    parked_density: Annotated[float, between(0, 12)] = 3.0  # cars and cones, where there is a parking strip
 
     def __post_init__(self) -> None:
         check_fields(self, "")

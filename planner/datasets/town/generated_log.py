@@ -1,4 +1,4 @@
-"""One drive through the town: who is about, and what the ego's sensors record of them."""
+"""One generated log: the road users near the ego's route, and what its sensors record of them."""
 
 from typing import NamedTuple
 
@@ -62,7 +62,7 @@ class GeneratedLog(NamedTuple):
     lights: np.ndarray  # [rows, 3]: frame, lane connector id, colour
 
 
-def record_drive(town: Town, config: TownConfig, rng: np.random.Generator) -> GeneratedLog:
+def simulate_log(town: Town, config: TownConfig, rng: np.random.Generator) -> GeneratedLog:
     frames = WARM_UP_FRAMES + round(config.duration_s * 1e6 / FRAME_US)
     time_us = (np.arange(frames) - WARM_UP_FRAMES) * FRAME_US + rng.integers(JITTER_US, size=frames)
     roads, movers = _populate(town, config, frames * FRAME_US / 1e6, rng)

@@ -1,4 +1,4 @@
-"""Writes a drive as a nuPlan log database."""
+"""Writes a generated log as a nuPlan log database."""
 
 import math
 import sqlite3
@@ -55,11 +55,11 @@ TABLES = {
 }
 
 
-def write_log(folder: Path, drive: GeneratedLog, seed: int, index: int, rng: np.random.Generator) -> Path:
+def write_log(folder: Path, log: GeneratedLog, seed: int, index: int, rng: np.random.Generator) -> Path:
     start, vehicle = FIRST_LOG + timedelta(hours=index), f"veh-{seed}"
-    name = f"{start:%Y.%m.%d.%H.%M.%S}_{vehicle}_00000_{len(drive.time_us) // SECOND:05d}"
-    time_us = int(start.timestamp()) * 1_000_000 + drive.time_us
-    log, lidar = _tokens(rng, 2)
+    name = f"{start:%Y.%m.%d.%H.%M.%S}_{vehicle}_00000_{len(log.time_us) // SECOND:05d}"
+    time_us = int(start.timestamp()) * 1_000_000 + log.time_us
+    log_token, lidar = _tokens(rng, 2)
     frames, poses = _tokens(rng, len(time_us)), _tokens(rng, len(time_us))
     path = folder / f"{name}.db"
     with new_database(path) as database:
@@ -69,9 +69,13 @@ def write_log(folder: Path, drive: GeneratedLog, seed: int, index: int, rng: np.
             )
             database.execute(f"CREATE TABLE {table} (token BLOB NOT NULL PRIMARY KEY, {columns})")
         about = {"vehicle_name": vehicle, "date": f"{start:%Y-%m-%d}", "timestamp": int(time_us[0])}
-        insert(database, "log", token=log, logfile=name, location=MAP_NAME, map_version=MAP_NAME, **about)
-        insert(database, "lidar", token=lidar, log_token=log, channel="MergedPointCloud", model="generated")
-        _insert_poses(database, drive, poses, log, time_us)
+        insert(
+            database, "log", token=log_token, logfile=name, location=MAP_NAME, map_version=MAP_NAME, **about
+        )
+        insert(
+            database, "lidar", token=lidar, log_token=log_token, channel="MergedPointCloud", model="generated"
+        )
+        _insert_poses(database, log, poses, log_token, time_us)
         insert(
             database,
             "lidar_pc",
@@ -80,12 +84,12 @@ def write_log(folder: Path, drive: GeneratedLog, seed: int, index: int, rng: np.
             prev_token=[None, *frames[:-1]],
             ego_pose_token=poses,
             lidar_token=lidar,
-            scene_token=_insert_scenes(database, drive, poses, log, rng),
+            scene_token=_insert_scenes(database, log, poses, log_token, rng),
             filename=[f"{name}/MergedPointCloud/{token.hex()}.pcd" for token in frames],
             timestamp=time_us,
         )
-        _insert_objects(database, drive, frames, rng)
-        _insert_lights_and_tags(database, drive, frames, rng)
+        _insert_objects(database, log, frames, rng)
+        _insert_lights_and_tags(database, log, frames, rng)
         _index_links(database)
     return path
 
@@ -97,15 +101,16 @@ def _tokens(rng: np.random.Generator, count: int, *, ascending: bool = False) ->
 
 
 def _insert_poses(
-    database: sqlite3.Connection, drive: GeneratedLog, poses: np.ndarray, log: bytes, time_us: np.ndarray
+    database: sqlite3.Connection, log: GeneratedLog, poses: np.ndarray, log_token: bytes, time_us: np.ndarray
 ) -> None:
-    ego, time_s = drive.ego, drive.time_us / 1e6
+    ego, time_s = log.ego, log.time_us / 1e6
     yaw_rate = np.gradient(ego.heading, time_s)
+    zeros = ["z", "qx", "qy", "vy", "vz", "acceleration_z", "angular_rate_x", "angular_rate_y"]
     insert(
         database,
         "ego_pose",
         token=poses,
-        log_token=log,
+        log_token=log_token,
         timestamp=time_us,
         epsg=EPSG,
         x=ego.position.real,
@@ -116,14 +121,16 @@ def _insert_poses(
         acceleration_x=np.gradient(ego.speed_mps, time_s),
         acceleration_y=ego.speed_mps * yaw_rate,
         angular_rate_z=yaw_rate,
-        **dict.fromkeys(
-            ["z", "qx", "qy", "vy", "vz", "acceleration_z", "angular_rate_x", "angular_rate_y"], 0.0
-        ),
+        **dict.fromkeys(zeros, 0.0),
     )
 
 
 def _insert_scenes(
-    database: sqlite3.Connection, drive: GeneratedLog, poses: np.ndarray, log: bytes, rng: np.random.Generator
+    database: sqlite3.Connection,
+    log: GeneratedLog,
+    poses: np.ndarray,
+    log_token: bytes,
+    rng: np.random.Generator,
 ) -> np.ndarray:
     """Returns each frame's scene. Readers leave out two scenes at each end, so those are short."""
     frames, short = len(poses), 2 * SECOND
@@ -131,14 +138,14 @@ def _insert_scenes(
     bounds = np.array([0, short, *middle.astype(int), frames - short, frames])
     # A scenario may begin 3 s before its anchor, and end 20 s after it.
     first, last = np.maximum(bounds[:-1] - 3 * SECOND, 0), np.minimum(bounds[1:] + 20 * SECOND, frames - 1)
-    blocks = [str(block.id) for leg in drive.trip.legs for block in (leg.road, leg.turn)]
-    routes = [blocks[2 * a : 2 * b + 3] for a, b in zip(drive.leg[first], drive.leg[last], strict=True)]
+    blocks = [str(block.id) for leg in log.trip.legs for block in (leg.road, leg.turn)]
+    routes = [blocks[2 * a : 2 * b + 3] for a, b in zip(log.leg[first], log.leg[last], strict=True)]
     scenes = _tokens(rng, len(routes))
     insert(
         database,
         "scene",
         token=scenes,
-        log_token=log,
+        log_token=log_token,
         name=[f"scene-{k + 1:04d}" for k in range(len(scenes))],
         goal_ego_pose_token=poses[last],
         roadblock_ids=[" ".join(route) for route in routes],
@@ -147,13 +154,13 @@ def _insert_scenes(
 
 
 def _insert_objects(
-    database: sqlite3.Connection, drive: GeneratedLog, frames: np.ndarray, rng: np.random.Generator
+    database: sqlite3.Connection, log: GeneratedLog, frames: np.ndarray, rng: np.random.Generator
 ) -> None:
     categories = _tokens(rng, len(CATEGORIES))
     insert(database, "category", token=categories, name=CATEGORIES, description="")
-    if not drive.tracks:
+    if not log.tracks:
         return
-    bodies, *columns = zip(*drive.tracks, strict=True)
+    bodies, *columns = zip(*log.tracks, strict=True)
     tracks = _tokens(rng, len(bodies))
     length, width, height = np.array([body[1:] for body in bodies]).T
     category = categories[[CATEGORIES.index(body.category) for body in bodies]]
@@ -185,9 +192,9 @@ def _insert_objects(
 
 
 def _insert_lights_and_tags(
-    database: sqlite3.Connection, drive: GeneratedLog, frames: np.ndarray, rng: np.random.Generator
+    database: sqlite3.Connection, log: GeneratedLog, frames: np.ndarray, rng: np.random.Generator
 ) -> None:
-    frame, connector, color = drive.lights.T
+    frame, connector, color = log.lights.T
     insert(
         database,
         "traffic_light_status",
@@ -196,14 +203,9 @@ def _insert_lights_and_tags(
         lane_connector_id=connector,
         status=COLORS[color],
     )
-    for name, tagged in tag_frames(drive).items():
-        insert(
-            database,
-            "scenario_tag",
-            token=_tokens(rng, tagged.sum()),
-            lidar_pc_token=frames[tagged],
-            type=name,
-        )
+    for name, tagged in tag_frames(log).items():
+        tokens = _tokens(rng, tagged.sum())
+        insert(database, "scenario_tag", token=tokens, lidar_pc_token=frames[tagged], type=name)
 
 
 def _index_links(database: sqlite3.Connection) -> None:

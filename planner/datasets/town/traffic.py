@@ -181,13 +181,8 @@ def _gap_to_light(movers: Movers, motion: Motion, state: _State, frame: int, i: 
 
 @leaf
 def _switch_lights(motion: Motion, state: _State, frame: int, dt: float) -> None:
-    phase, color, age_s, demand_s, hold = (
-        motion.phase,
-        motion.color,
-        state.phase_age_s,
-        state.demand_s,
-        state.hold,
-    )
+    phase, color = motion.phase, motion.color
+    age_s, demand_s, hold = state.phase_age_s, state.demand_s, state.hold
     for junction in range(len(hold)):
         served, shown = phase[frame, junction], color[frame, junction]
         next_phase, longest_s = served, demand_s[junction, served]

@@ -35,11 +35,11 @@ def drive(road: Road, lane: int, length_m: float, top_speed_mps: float, rng: np.
     pieces, limits, visited = [], [], {road.origin}
     while length_m > 0:
         visited.add(road.junction)
-        ways = [(turn, min(turn.connectors, key=lambda c: abs(c.from_lane - lane))) for turn in road.turns]
+        options = [(turn, min(turn.connectors, key=lambda c: abs(c.from_lane - lane))) for turn in road.turns]
         if not legs:  # it may start too late on this road to change lanes
-            ways = [(turn, connector) for turn, connector in ways if connector.from_lane == lane]
-        appeal = [0.5 ** abs(c.from_lane - lane) * 0.01 ** (t.onto.junction in visited) for t, c in ways]
-        turn, connector = ways[np.argmax(appeal / rng.exponential(size=len(ways)))]
+            options = [(turn, connector) for turn, connector in options if connector.from_lane == lane]
+        odds = [0.5 ** abs(c.from_lane - lane) * 0.01 ** (t.onto.junction in visited) for t, c in options]
+        turn, connector = options[np.argmax(odds / rng.exponential(size=len(options)))]
         shift = connector.from_lane - lane
         share = (np.linspace(0, 1, len(road.axis)) - LANE_CHANGE[0]) / (LANE_CHANGE[1] - LANE_CHANGE[0])
         pieces += [road.lane_line(lane + shift * ease(share) if shift else lane), connector.centerline[1:-1]]

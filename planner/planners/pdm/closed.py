@@ -53,9 +53,8 @@ class PDMClosedPlanner:
         require(in_range, "planner.proposal_steps", steps, "must be from 2 to planner.trajectory_steps")
         self._idm = IDMParameters.of(self, exponent=10)
         self._fractions = np.array(fractions, np.float64)
-        self._forecaster = Forecaster(
-            max(self.trajectory_steps, self.proposal_steps + 10) + 1, self.map_radius
-        )
+        forecast_steps = max(self.trajectory_steps, self.proposal_steps + 10) + 1
+        self._forecaster = Forecaster(forecast_steps, self.map_radius)
         self._started = False
 
     def plan(self, observation: Observation) -> Plan:

@@ -48,9 +48,8 @@ class Course:
         """That of the route's lane where the ego is now."""
         if len(self.lanes) == 0:
             return None
-        limit = observation.lane_map.lanes.speed_limit_mps[
-            _current_lane(observation, self.lanes, self.on_route)
-        ]
+        lane = _current_lane(observation, self.lanes, self.on_route)
+        limit = observation.lane_map.lanes.speed_limit_mps[lane]
         return float(limit) if 0 < limit < math.inf else None
 
 

@@ -61,9 +61,8 @@ class Forecaster:
         red_lanes = [lane for lane in red[on_route[red]].tolist() if lane not in self._ignored_lanes]
         self._ignored_lanes.update(lane for lane in red_lanes if polygon_covers_box(polygons, lane, ego))
         red = np.array([lane for lane in red_lanes if lane not in self._ignored_lanes], np.int64)
-        return Forecast(
-            poses, objects.size[rows], speed_mps, objects.kind[rows] >= FIRST_STATIC_KIND, red
-        ), rows
+        is_static = objects.kind[rows] >= FIRST_STATIC_KIND
+        return Forecast(poses, objects.size[rows], speed_mps, is_static, red), rows
 
 
 @kernel

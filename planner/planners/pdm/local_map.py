@@ -30,12 +30,10 @@ class LocalMap(NamedTuple):
         in_reach = _touching_square(blocks.polygons, near(blocks.polygons, x, y, reach_m), x, y, reach_m)
         lanes = blocks.lanes.take(in_reach).values
         close = near(areas.polygons, x, y, reach_m)
-        car_parks = _touching_square(
-            areas.polygons, close[areas.kind[close] == int(AreaKind.CAR_PARK)], x, y, reach_m
-        )
-        return cls(
-            lane_map.lanes.polygons, areas.polygons, areas.kind, lanes, lanes[on_route[lanes]], car_parks
-        )
+        close = close[areas.kind[close] == int(AreaKind.CAR_PARK)]
+        car_parks = _touching_square(areas.polygons, close, x, y, reach_m)
+        route_lanes = lanes[on_route[lanes]]
+        return cls(lane_map.lanes.polygons, areas.polygons, areas.kind, lanes, route_lanes, car_parks)
 
 
 @kernel

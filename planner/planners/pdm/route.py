@@ -89,11 +89,8 @@ def _until_first_loop(lane_map: LaneMap, route: list[int]) -> list[int]:
         if lane_map.blocks.is_connector[block]:
             # Where junctions are made of several connectors in a row, the route is not back at one of them.
             in_a_row = place > 0 and lane_map.blocks.is_connector[route[place - 1]]
-            earlier = (
-                crossed[:-1]
-                if in_a_row and route[place - 1] in lane_map.blocks.predecessors.row(block)
-                else crossed
-            )
+            continues = in_a_row and route[place - 1] in lane_map.blocks.predecessors.row(block)
+            earlier = crossed[:-1] if continues else crossed
             if any(_overlap(lane_map.blocks.polygons, block, other) for other in earlier):
                 return route[:place]
             crossed.append(block)

@@ -16,7 +16,7 @@ from planner.planners.pdm.local_map import (
     is_out_of_lane,
 )
 from planner.scene.boxes import Box, boxes_touch, ego_box, slid
-from planner.scene.corridor import Bounds, box_bounds, gap, merged
+from planner.scene.corridor import Bounds, bounds_at, box_bounds, gap, merged
 from planner.scene.frames import wrap
 from planner.scene.path import project
 from planner.scene.scene import AX, AY, HEADING, STEP_S, VX, VY, Vehicle, X, Y
@@ -57,28 +57,19 @@ def score_rollouts(
     vehicle = observation.vehicle
     ego = ego_box(observation.ego, vehicle)
     road = LocalMap.around(observation.lane_map, course.on_route, ego.x, ego.y, float(map_radius_m))
-    terms = _judge(rollouts, vehicle, forecast, road, course.centerline)
+    terms = _score_terms(rollouts, vehicle, forecast, road, course.centerline)
     no_collision, collision_time_s, time_to_collision, drivable, direction, progress_m = terms
-    comfort = _comfort(rollouts, *_filters(rollouts.shape[1]))
+    comfort = _comfort(rollouts, _filters(rollouts.shape[1]))
     factor = no_collision * drivable * direction
     best_m = (progress_m * factor).max(initial=0.0)
     progress = progress_m * factor / best_m if best_m > _LEAST_PROGRESS_M else np.sign(factor)
     total = factor * ((5 * progress + 5 * time_to_collision + 2 * comfort) / 12)
-    return Scores(
-        total,
-        no_collision,
-        drivable,
-        direction,
-        progress,
-        time_to_collision,
-        comfort,
-        progress_m,
-        collision_time_s,
-    )
+    multipliers, weighted = (no_collision, drivable, direction), (progress, time_to_collision, comfort)
+    return Scores(total, *multipliers, *weighted, progress_m, collision_time_s)
 
 
 @kernel
-def _judge(
+def _score_terms(
     rollouts: np.ndarray, vehicle: Vehicle, forecast: Forecast, road: LocalMap, centerline: np.ndarray
 ) -> np.ndarray:
     count, steps, _ = rollouts.shape
@@ -93,7 +84,7 @@ def _judge(
         swept = _trace(states, vehicle, egos)
         no_collision, contact_s, time_to_collision = 1.0, math.inf, 1.0
         for index in range(len(reaches)):
-            if gap(swept, (reaches[index, 0], reaches[index, 1], reaches[index, 2], reaches[index, 3])) > 0:
+            if gap(swept, bounds_at(reaches, index)) > 0:
                 continue
             step = _first_fault(egos, vehicle, forecast, index, road)
             if step >= 0:
@@ -103,10 +94,8 @@ def _judge(
                 time_to_collision = 0.0
         terms[0, rollout], terms[1, rollout], terms[2, rollout] = no_collision, contact_s, time_to_collision
         terms[3, rollout], terms[4, rollout] = _keeping_to_road(egos, vehicle, road)
-        start_m, end_m = (
-            project(centerline, egos[0, X], egos[0, Y]),
-            project(centerline, egos[-1, X], egos[-1, Y]),
-        )
+        start_m = project(centerline, egos[0, X], egos[0, Y])
+        end_m = project(centerline, egos[-1, X], egos[-1, Y])
         terms[5, rollout] = max(end_m - start_m, 0.0)
     return terms
 
@@ -178,25 +167,18 @@ def _keeping_to_road(egos: np.ndarray, vehicle: Vehicle, road: LocalMap) -> tupl
 
 
 @cache
-def _filters(steps: int) -> list[np.ndarray]:
+def _filters(steps: int) -> tuple[np.ndarray, ...]:
     shapes = ((steps, 2, 0), (8, 2, 0), (steps, 2, 1), (5, 2, 1), (5, 3, 2))
-    return [savgol_weights(steps, *shape, STEP_S) for shape in shapes]
+    return tuple(savgol_weights(steps, *shape, STEP_S) for shape in shapes)
 
 
 @kernel
-def _comfort(
-    rollouts: np.ndarray,
-    parabola: np.ndarray,
-    smoothing: np.ndarray,
-    slope: np.ndarray,
-    yaw_rate: np.ndarray,
-    yaw_acceleration: np.ndarray,
-) -> np.ndarray:
+def _comfort(rollouts: np.ndarray, filters: tuple[np.ndarray, ...]) -> np.ndarray:
+    parabola, smoothing, slope, yaw_rate, yaw_acceleration = filters
     count, steps, _ = rollouts.shape
     comfort, work = np.empty(count), np.empty((7, steps))
-    along, across, magnitude, heading, smooth_along, smooth_magnitude, out = (
-        work[0], work[1], work[2], work[3], work[4], work[5], work[6]
-    )  # fmt: skip
+    along, across, magnitude, heading = work[0], work[1], work[2], work[3]
+    smooth_along, smooth_magnitude, out = work[4], work[5], work[6]
     for rollout in range(count):
         for step in range(steps):
             state = rollouts[rollout, step]
