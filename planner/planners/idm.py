@@ -38,6 +38,10 @@ from planner.support.validation import Positive, PositiveInt, check_fields
 
 _CAP_CORNER = 1.5  # half widths: no less than from a corridor's line to a corner of its square end
 
+# These enter a kernel at every step, which a plain tuple does faster than a named one.
+_Route = tuple[np.ndarray, np.ndarray, Shapes, np.ndarray]  # centreline, path, lane polygons, on-route mask
+_Driver = tuple[IDMParameters, float, Vehicle, float, float]  # the floats: target speed, step_s, radius_m
+
 
 @dataclass(kw_only=True)
 class IDMPlanner:
@@ -61,10 +65,9 @@ class IDMPlanner:
         if not self._started:
             self._start(observation)
         states = np.zeros((self.planned_trajectory_samples + 1, STATE_COLUMNS))
-        _follow_path(
-            states, self._route, self._driver, observation.ego, observation.objects, observation.red_lanes
-        )
-        return Plan.from_poses(states, observation.time_us, self._driver.step_s)
+        ego, objects, red_lanes = observation.ego, observation.objects, observation.red_lanes
+        _follow_path(states, self._route, self._driver, ego, objects, red_lanes)
+        return Plan.from_poses(states, observation.time_us, float(self.planned_trajectory_sample_interval))
 
     def _start(self, observation: Observation) -> None:
         lane_map, ego = observation.lane_map, observation.ego
@@ -73,11 +76,11 @@ class IDMPlanner:
         lanes = _lanes_along_route(observation, on_route) or lanes_ahead(observation)
         on_route[lanes] = True
         line = path_through(lane_map, lanes, ego)
-        self._route = _Route(line, thinned(line), lane_map.lanes.polygons, on_route)
+        self._route = (line, thinned(line), lane_map.lanes.polygons, on_route)
         limit = lane_map.lanes.speed_limit_mps[lanes[0]] if lanes else math.nan
         speed = float(max(limit if limit > 0 else self.target_velocity, math.hypot(ego[VX], ego[VY])))
         step_s, radius_m = float(self.planned_trajectory_sample_interval), float(self.occupancy_map_radius)
-        self._driver = _Driver(self._idm, speed, observation.vehicle, step_s, radius_m)
+        self._driver = (self._idm, speed, observation.vehicle, step_s, radius_m)
         self._started = True
 
 
@@ -103,21 +106,6 @@ def _lanes_along_route(observation: Observation, on_route: np.ndarray) -> list[i
     return level.chains[level.last]
 
 
-class _Route(NamedTuple):
-    centerline: np.ndarray  # a path with every vertex of the lanes
-    path: np.ndarray  # the same, thinned
-    lane_polygons: Shapes
-    on_route: np.ndarray  # bool [the map's lanes]
-
-
-class _Driver(NamedTuple):
-    idm: IDMParameters
-    target_speed: float
-    vehicle: Vehicle
-    step_s: float
-    radius_m: float  # objects further away are ignored
-
-
 class _Obstacle(NamedTuple):
     box: Box
     speed: float
@@ -135,8 +123,9 @@ def _follow_path(
 ) -> None:
     """Fills in `states`, whose boxes are centred on the path. Obstacles stay where they are now."""
     idm, target_speed, vehicle, step_s, radius_m = driver
-    path, box = route.path, ego_box(ego, vehicle)
-    progress, speed = project(route.centerline, box.x, box.y), ego[VX]
+    line, path, polygons, on_route = route
+    box = ego_box(ego, vehicle)
+    progress, speed = project(line, box.x, box.y), ego[VX]
     reach_m = target_speed * step_s * (len(states) - 1)
     # One wide corridor holds those of all the steps, and spares most of them.
     top_speed = max(speed, target_speed + idm.accel_max * step_s)
@@ -149,7 +138,7 @@ def _follow_path(
         if math.hypot(objects.position[row, 0] - box.x, objects.position[row, 1] - box.y) < radius_m:
             other = object_box(objects, row)
             obstacles.append(_Obstacle(other, object_speed(objects, row), touches_box(wide, other)))
-    red_outlines = [polygon_outline(route.lane_polygons, lane) for lane in red_lanes if route.on_route[lane]]
+    red_outlines = [polygon_outline(polygons, lane) for lane in red_lanes if on_route[lane]]
     anything_near = False
     for outline in red_outlines:
         anything_near = anything_near or touches(wide, outline)

@@ -58,18 +58,9 @@ class Roads(NamedTuple):
     green_lanes: Ragged
 
 
-class World(NamedTuple):
-    """All that cars react to, but for each other and the ego's state."""
-
-    roads: Roads
-    replayed: Objects  # those that follow the log
-    ego_vehicle: Vehicle
-
-
-class DrivingRules(NamedTuple):
-    idm: IDMParameters
-    min_path_m: float  # lanes are added to a path with less than this, and the headway, ahead
-    radius_m: float  # a car further from the ego is removed
+# These enter a kernel at every step, which a plain tuple does faster than a named one.
+World = tuple[Roads, Objects, Vehicle]  # the roads, the objects that replay the log, and the ego's dimensions
+DrivingRules = tuple[IDMParameters, float, float]  # the floats: `minimum_path_length` and `radius` of Traffic
 
 
 class _Footprint(NamedTuple):

@@ -71,17 +71,24 @@ def track_perfectly(plan: Plan, next_us: int, after: np.ndarray) -> None:
 
 
 @kernel
-def track(plan: Plan, now_us: int, next_us: int, ego: np.ndarray, gains: LQR, wheelbase_m: float) -> bool:
-    """From the state `ego[0]` at `now_us`, writes `ego[1]` at `next_us`, and says whether that is finite."""
-    time_us, state, after = plan.time_us, ego[0], ego[1]
+def track(
+    time_us: np.ndarray,
+    plan: np.ndarray,
+    span_us: tuple[int, int],
+    ego: np.ndarray,
+    gains: LQR,
+    wheelbase_m: float,
+) -> bool:
+    """From the state `ego[0]` at the span's start, writes `ego[1]` at its end, and says whether that is finite."""
+    (now_us, next_us), state, after = span_us, ego[0], ego[1]
     first_us = max(time_us[0], now_us - _MAX_FITTED_STEPS // 2 * STEP_US)
     steps = min(max((time_us[-1] - first_us) // STEP_US, 1), _MAX_FITTED_STEPS)
-    poses = resampled(time_us, plan.states, first_us, STEP_US, steps + 1, HEADING + 1)
+    poses = resampled(time_us, plan, first_us, STEP_US, steps + 1, HEADING + 1)
     speeds, curvatures = fit_profiles(poses, gains, steps - 2)
     target_speed, ahead = _profile_at(speeds, first_us, now_us, HORIZON * STEP_S), np.empty(HORIZON)
     for step in range(HORIZON):
         ahead[step] = _profile_at(curvatures, first_us, now_us, step * STEP_S)
-    reference = resampled(time_us, plan.states, now_us, STEP_US, 1, HEADING + 1)[0]
+    reference = resampled(time_us, plan, now_us, STEP_US, 1, HEADING + 1)[0]
     acceleration, steering_rate = command(state, reference, target_speed, ahead, gains, wheelbase_m)
     drive(state, acceleration, steering_rate, (next_us - now_us) * 1e-6, wheelbase_m, after)
     return math.isfinite(after[X] + after[Y] + after[VX] + after[YAW_ACCELERATION])

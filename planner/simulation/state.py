@@ -67,7 +67,7 @@ class EpisodeState:
             track_perfectly(plan, next_us, ego[1])
             if not plan.states[:, VX].any() and np.ptp(plan.states[:, :2], axis=0).max() > _STANDING_M:
                 self.notes["plan moves but states a speed of 0, which perfect tracking copies"] += 1
-        elif not track(plan, now_us, next_us, ego, self.gains, self.wheelbase_m):
+        elif not track(plan.time_us, plan.states, (now_us, next_us), ego, self.gains, self.wheelbase_m):
             raise PlanError("the plan's numbers are too large to track")
 
     def rollout(self, planner_name: str) -> Rollout:

@@ -11,7 +11,7 @@ from planner.scene.lane_map import AreaKind, LaneMap
 from planner.scene.path import lane_path, nearest_pose, thinned
 from planner.scene.scene import VX, VY, ObjectKind, Objects
 from planner.scoring.lanes import in_intersection
-from planner.simulation.cars import Cars, DrivingRules, Roads, World, move_cars, new_cars, show_cars
+from planner.simulation.cars import Cars, Roads, move_cars, new_cars, show_cars
 from planner.simulation.episode import Episode
 from planner.simulation.idm import IDMParameters
 from planner.support.validation import Positive, check_fields
@@ -55,9 +55,9 @@ class ReactiveTraffic:
             episode.red_lanes,
             episode.green_lanes,
         )
-        self._world = World(roads, self._replayed, episode.scene.vehicle)
+        self._world = (roads, self._replayed, episode.scene.vehicle)
         idm = IDMParameters.of(settings, exponent=4)
-        self._rules = DrivingRules(idm, float(settings.minimum_path_length), float(settings.radius))
+        self._rules = (idm, float(settings.minimum_path_length), float(settings.radius))
 
         past = logged.offsets[episode.start]
         room = len(self._replayed.track) + len(self._cars.track) * episode.steps
