@@ -9,7 +9,9 @@ from tests.simulation.worlds import episode, run_episodes, thing
 
 
 def reactive(things, traffic=None, **settings):
-    (rollout,) = run_episodes([episode(things, **settings)], LogFuturePlanner, "reactive", traffic=traffic or Traffic())
+    (rollout,) = run_episodes(
+        [episode(things, **settings)], LogFuturePlanner, "reactive", traffic=traffic or Traffic()
+    )
     return rollout
 
 
