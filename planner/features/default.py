@@ -6,22 +6,16 @@ from typing import Annotated, ClassVar
 
 import numpy as np
 
-from planner.features.actors import actor_arrays, actor_pairs, count_agents, rows_in_use
+from planner.features.actors import ActorSettings, actor_arrays, actor_pairs, count_agents, rows_in_use
 from planner.features.feature_set import FeatureSet, Hops, Moment, Sample, Sketch, Span
-from planner.features.lanes import ON_ROUTE, count_lane_nodes, lane_arrays
+from planner.features.lanes import ON_ROUTE, LaneSettings, count_lane_nodes, lane_arrays
 from planner.scene.frames import moved_ahead
 from planner.scene.lane_map import LaneMap
 from planner.scene.ragged import offsets_of
 from planner.scene.scene import STEP_S, Scene
 from planner.scene.shapes import Shapes
 from planner.support.settings import option
-from planner.support.validation import (
-    NonNegative,
-    Positive,
-    between,
-    require,
-    whole,
-)
+from planner.support.validation import NonNegative, Positive, between, require, whole
 
 _PAIR_TIE_M = 1e-3  # float32 positions on a regular grid often lie at exactly a round radius
 
@@ -54,16 +48,11 @@ class DefaultFeatures(FeatureSet):
             ("future_s", self.future_s, self.future_poses * STEP_S),
         ):
             fits = abs(span / step - round(span / step)) < 1e-6 and (span == 0 or round(span / step) > 0)
-            require(
-                fits, f"features.{key}", span, f"must be a multiple of {step:g}, to fit a {STEP_S} s grid"
-            )
+            rule = f"must be a multiple of {step:g}, to fit a {STEP_S} s grid"
+            require(fits, f"features.{key}", span, rule)
         scales = list(self.lane_scales)
-        require(
-            bool(scales) and scales == sorted(set(scales)),
-            "features.lane_scales",
-            scales,
-            "must be increasing counts",
-        )
+        increasing = bool(scales) and scales == sorted(set(scales))
+        require(increasing, "features.lane_scales", scales, "must be increasing counts")
 
     @property
     def history_steps(self) -> int:
@@ -74,8 +63,13 @@ class DefaultFeatures(FeatureSet):
         return 2 * len(self.lane_scales) + 2
 
     @cached_property
-    def _scales(self) -> np.ndarray:
-        return np.array(self.lane_scales, np.int64)
+    def _actor_settings(self) -> ActorSettings:
+        return ActorSettings(float(self.agent_radius_m), self.max_agents, float(self.history_step_s))
+
+    @cached_property
+    def _lane_settings(self) -> LaneSettings:
+        scales = np.array(self.lane_scales, np.int64)
+        return LaneSettings(float(self.lane_radius_m), float(self.lane_node_m), scales, self.route_nodes)
 
     def offsets(self, step_s: float) -> tuple[np.ndarray, np.ndarray]:
         past = np.arange(1 - self.history_steps, 1) * round(self.history_step_s / step_s)
@@ -120,21 +114,13 @@ class DefaultFeatures(FeatureSet):
             np.where(sample[f"{name}_valid"][..., None], sample[name][..., :2], np.nan)
             for name in ("actor_history", "actor_future")
         )
-        return Sketch(
-            poses,
-            sample["actor_size"],
-            sample["actor_kind"],
-            past,
-            future,
-            flags[:, :ON_ROUTE],
-            flags[:, ON_ROUTE],
-        )
+        lights, on_route = flags[:, :ON_ROUTE], flags[:, ON_ROUTE]
+        return Sketch(poses, sample["actor_size"], sample["actor_kind"], past, future, lights, on_route)
 
     def _actors(self, moment: Moment, origin: np.ndarray) -> Sample:
         scene, _, past, future = moment
-        settings = float(self.agent_radius_m), self.max_agents, float(self.history_step_s)
         history, valid, kind, size, ahead, ahead_valid, motion, target = actor_arrays(
-            scene.objects, scene.ego, past, future, origin, *settings
+            scene.objects, scene.ego, past, future, origin, self._actor_settings
         )
         size[0] = scene.vehicle[:2]
         return {
@@ -155,18 +141,12 @@ class DefaultFeatures(FeatureSet):
         lane_map, lights, present = moment.lane_map, moment.scene.lights, moment.present
         lit = slice(lights.offsets[present], lights.offsets[present + 1])
         position, direction, flags, limits, edges, relation, ahead = lane_arrays(
-            lane_map.lanes,
-            lane_map.blocks.id,
-            lane_map.areas,
+            (lane_map.lanes, lane_map.blocks.id, lane_map.areas),
             # Copies are writable wherever the scene is from, so the kernel is compiled once.
             moment.scene.route(present).copy(),
-            lights.lane_id[lit].copy(),
-            lights.status[lit].copy(),
+            (lights.lane_id[lit].copy(), lights.status[lit].copy()),
             origin,
-            float(self.lane_radius_m),
-            float(self.lane_node_m),
-            self._scales,
-            self.route_nodes,
+            self._lane_settings,
         )
         return {
             "lane_position": position,

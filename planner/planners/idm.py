@@ -34,13 +34,13 @@ from planner.scene.shapes import Shapes
 from planner.simulation import Observation, Plan
 from planner.simulation.idm import IDMParameters, Lead, acceleration, nearer, no_lead, speed_along
 from planner.support.kernels import kernel
-from planner.support.validation import (
-    Positive,
-    PositiveInt,
-    check_fields,
-)
+from planner.support.validation import Positive, PositiveInt, check_fields
 
 _CAP_CORNER = 1.5  # half widths: no less than from a corridor's line to a corner of its square end
+
+# These enter a kernel at every step, which a plain tuple does faster than a named one.
+_Route = tuple[np.ndarray, np.ndarray, Shapes, np.ndarray]  # centreline, path, lane polygons, on-route mask
+_Driver = tuple[IDMParameters, float, Vehicle, float, float]  # the floats: target speed, step_s, radius_m
 
 
 @dataclass(kw_only=True)
@@ -64,36 +64,23 @@ class IDMPlanner:
     def plan(self, observation: Observation) -> Plan:
         if not self._started:
             self._start(observation)
-        red_lanes, step_s = observation.red_lanes, float(self.planned_trajectory_sample_interval)
         states = np.zeros((self.planned_trajectory_samples + 1, STATE_COLUMNS))
-        _follow_path(
-            states,
-            step_s,
-            self._line,
-            self._path,
-            self._idm,
-            self._target_speed,
-            observation.ego,
-            observation.vehicle,
-            observation.objects,
-            float(self.occupancy_map_radius),
-            observation.lane_map.lanes.polygons,
-            red_lanes[self._on_route[red_lanes]],
-        )
-        return Plan.from_poses(states, observation.time_us, step_s)
+        ego, objects, red_lanes = observation.ego, observation.objects, observation.red_lanes
+        _follow_path(states, self._route, self._driver, ego, objects, red_lanes)
+        return Plan.from_poses(states, observation.time_us, float(self.planned_trajectory_sample_interval))
 
     def _start(self, observation: Observation) -> None:
         lane_map, ego = observation.lane_map, observation.ego
-        self._on_route = np.zeros(len(lane_map.lanes.id), bool)
-        self._on_route[lane_map.route_lanes(observation.route)] = True
-        lanes = _lanes_along_route(observation, self._on_route) or lanes_ahead(observation)
-        self._on_route[lanes] = True
-        self._line = path_through(lane_map, lanes, ego)
-        self._path = thinned(self._line)
+        on_route = np.zeros(len(lane_map.lanes.id), bool)
+        on_route[lane_map.route_lanes(observation.route)] = True
+        lanes = _lanes_along_route(observation, on_route) or lanes_ahead(observation)
+        on_route[lanes] = True
+        line = path_through(lane_map, lanes, ego)
+        self._route = (line, thinned(line), lane_map.lanes.polygons, on_route)
         limit = lane_map.lanes.speed_limit_mps[lanes[0]] if lanes else math.nan
-        self._target_speed = float(
-            max(limit if limit > 0 else self.target_velocity, math.hypot(ego[VX], ego[VY]))
-        )
+        speed = float(max(limit if limit > 0 else self.target_velocity, math.hypot(ego[VX], ego[VY])))
+        step_s, radius_m = float(self.planned_trajectory_sample_interval), float(self.occupancy_map_radius)
+        self._driver = (self._idm, speed, observation.vehicle, step_s, radius_m)
         self._started = True
 
 
@@ -128,19 +115,15 @@ class _Obstacle(NamedTuple):
 @kernel
 def _follow_path(
     states: np.ndarray,
-    step_s: float,
-    line: np.ndarray,
-    path: np.ndarray,
-    idm: IDMParameters,
-    target_speed: float,
+    route: _Route,
+    driver: _Driver,
     ego: np.ndarray,
-    vehicle: Vehicle,
     objects: Objects,
-    radius_m: float,
-    polygons: Shapes,
     red_lanes: np.ndarray,
 ) -> None:
     """Fills in `states`, whose boxes are centred on the path. Obstacles stay where they are now."""
+    idm, target_speed, vehicle, step_s, radius_m = driver
+    line, path, polygons, on_route = route
     box = ego_box(ego, vehicle)
     progress, speed = project(line, box.x, box.y), ego[VX]
     reach_m = target_speed * step_s * (len(states) - 1)
@@ -155,37 +138,37 @@ def _follow_path(
         if math.hypot(objects.position[row, 0] - box.x, objects.position[row, 1] - box.y) < radius_m:
             other = object_box(objects, row)
             obstacles.append(_Obstacle(other, object_speed(objects, row), touches_box(wide, other)))
-    red_outlines = [polygon_outline(polygons, lane) for lane in red_lanes]
+    red_outlines = [polygon_outline(polygons, lane) for lane in red_lanes if on_route[lane]]
     anything_near = False
     for outline in red_outlines:
         anything_near = anything_near or touches(wide, outline)
     for obstacle in obstacles:
         anything_near |= obstacle.is_near_path
 
-    way = outline_of(np.empty((0, 2)))
+    ahead = outline_of(np.empty((0, 2)))
     for step, state in enumerate(states):
         x, y, heading = pose_at(path, progress)
         planned = box_at(x, y, heading, vehicle.length_m, vehicle.width_m)
         axle = slid(planned, -vehicle.rear_axle_to_center_m)
         state[X], state[Y], state[HEADING], state[VX] = axle.x, axle.y, heading, speed
         if anything_near:
-            way = corridor(piece(path, progress, progress + reach_m), box.half_width, box.half_width)
-        lead = _lead(planned if step else box, way, obstacles, red_outlines)
+            ahead = corridor(piece(path, progress, progress + reach_m), box.half_width, box.half_width)
+        lead = _lead(planned if step else box, ahead, obstacles, red_outlines)
         gap_m = lead.gap_m if lead.gap_m < math.inf else path[-1, ARC] - progress - vehicle.length_m / 2
         progress += speed * step_s
         speed = max(speed + step_s * acceleration(idm, speed, target_speed, gap_m, lead.speed), 0.0)
 
 
 @kernel
-def _lead(box: Box, way: Outline, obstacles: list[_Obstacle], red_outlines: list[Outline]) -> Lead:
+def _lead(box: Box, ahead: Outline, obstacles: list[_Obstacle], red_outlines: list[Outline]) -> Lead:
     """The nearest of what touches the ego's box or the corridor ahead of it."""
     lead = no_lead()
     for other, speed, is_near_path in obstacles:
-        if boxes_touch(box, other) or (is_near_path and touches_box(way, other)):
+        if boxes_touch(box, other) or (is_near_path and touches_box(ahead, other)):
             lead = nearer(lead, box_distance(box, other), box_bounds(other), speed_along(box, other, speed))
     for outline in red_outlines:
         if gap(box_bounds(box), outline.bounds) <= lead.gap_m and (
-            touches_box(outline, box) or touches(way, outline)
+            touches_box(outline, box) or touches(ahead, outline)
         ):
             lead = nearer(lead, distance_to_box(outline, box, math.inf), outline.bounds, 0.0)
     return lead

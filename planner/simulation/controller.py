@@ -27,12 +27,7 @@ from planner.scene.scene import (
 )
 from planner.simulation.plan import Plan, PlanError, resampled
 from planner.support.kernels import kernel, leaf
-from planner.support.validation import (
-    NonNegative,
-    Positive,
-    check,
-    check_fields,
-)
+from planner.support.validation import NonNegative, Positive, check, check_fields
 
 HORIZON = 10  # steps that the tracker looks ahead
 _MAX_FITTED_STEPS = 1000  # bounds the work on a plan of any length
@@ -79,14 +74,13 @@ def track_perfectly(plan: Plan, next_us: int, after: np.ndarray) -> None:
 def track(
     time_us: np.ndarray,
     plan: np.ndarray,
-    now_us: int,
-    next_us: int,
-    state: np.ndarray,
-    after: np.ndarray,
+    span_us: tuple[int, int],
+    ego: np.ndarray,
     gains: LQR,
     wheelbase_m: float,
 ) -> bool:
-    """Writes the state at `next_us` into `after`, and says whether it is finite."""
+    """From the state `ego[0]` at the span's start, writes `ego[1]` at its end, and says whether that is finite."""
+    (now_us, next_us), state, after = span_us, ego[0], ego[1]
     first_us = max(time_us[0], now_us - _MAX_FITTED_STEPS // 2 * STEP_US)
     steps = min(max((time_us[-1] - first_us) // STEP_US, 1), _MAX_FITTED_STEPS)
     poses = resampled(time_us, plan, first_us, STEP_US, steps + 1, HEADING + 1)
