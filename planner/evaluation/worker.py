@@ -1,6 +1,7 @@
 """What a worker does with its share of the scenarios: reads, simulates, scores and saves them."""
 
 import atexit
+import signal
 import time
 import traceback
 import uuid
@@ -23,7 +24,6 @@ from planner.simulation.episode import read_episodes
 from planner.support.errors import InputError, describe
 from planner.support.processes import WorkerLost
 from planner.support.workers import Workers
-import signal
 
 _SAVE_EVERY_S = 2.0
 
@@ -63,7 +63,9 @@ def load_planners(
 
 def _try_loading(time_limit_s: float | None, planner: tuple[str, PlannerFactory]) -> None:
     """Loading may take any time, so long as Python code runs now and then."""
-    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGALRM])  # another thread takes it, so it ends no hang early
+    signal.pthread_sigmask(
+        signal.SIG_BLOCK, [signal.SIGALRM]
+    )  # another thread takes it, so it ends no hang early
     with time_limit(time_limit_s, may_exit=True):
         _load_planner(*planner)
 

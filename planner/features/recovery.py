@@ -45,8 +45,8 @@ def _decaying_cubic(value: float, slope: float, at: float, span: float) -> tuple
 def recovery_poses(path: np.ndarray, step_s: float, offset: Offset, return_s: float) -> np.ndarray:
     """Logged poses that are `step_s` apart, as driven by a car that starts with an offset."""
     measured = measured_path(path)
-    arcs_m = progress_back(measured[:, ARC].copy(), step_s, offset, return_s)
-    return poses_back(measured, arcs_m, offset, return_s * path[0, VX])
+    arcs_m = recovery_arcs(measured[:, ARC].copy(), step_s, offset, return_s)
+    return poses_at_arcs(measured, arcs_m, offset, return_s * path[0, VX])
 
 
 @kernel
@@ -58,7 +58,7 @@ def measured_path(states: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def progress_back(logged_m: np.ndarray, step_s: float, offset: Offset, return_s: float) -> np.ndarray:
+def recovery_arcs(logged_m: np.ndarray, step_s: float, offset: Offset, return_s: float) -> np.ndarray:
     """Arc lengths that start with an offset from the logged ones, and rejoin them without reversing."""
     arcs_m, least_m = np.empty(len(logged_m)), -math.inf
     # The cubic's acceleration is at most 6 * along / time² + 4 * speed / time.
@@ -72,7 +72,7 @@ def progress_back(logged_m: np.ndarray, step_s: float, offset: Offset, return_s:
 
 
 @kernel
-def poses_back(path: np.ndarray, arcs_m: np.ndarray, offset: Offset, return_m: float) -> np.ndarray:
+def poses_at_arcs(path: np.ndarray, arcs_m: np.ndarray, offset: Offset, return_m: float) -> np.ndarray:
     """Poses at arc lengths. Sideways offsets fade with distance, so a standing car is never asked to slide."""
     poses, return_m = np.empty((len(arcs_m), 3)), max(return_m, _SHORTEST_RETURN_M)
     for k, arc_m in enumerate(arcs_m):

@@ -115,6 +115,7 @@ def test_a_foreign_geopackage_is_refused_by_name(copy, statement, cause):
         map_of(copy(statement))
 
 
+@pytest.mark.slow
 def test_damaged_geometries_cost_only_themselves(copy):
     root, rng = copy(), np.random.default_rng(0)
     with closing(sqlite3.connect(root / FILE)) as database, database:

@@ -122,6 +122,7 @@ def test_centrelines_have_the_asked_spacing(tmp_path, spacing):
         assert steps == pytest.approx(spacing, rel=0.12)
 
 
+@pytest.mark.slow
 def test_connectors_join_lanes_end_to_start_across_a_stop_line(town):
     paths, connectors, stops = (
         layer(town, name) for name in ("baseline_paths", "lane_connectors", "stop_polygons")
@@ -202,6 +203,7 @@ def test_the_expert_waits_at_red_and_enters_junctions_on_green_or_yellow(town):
     assert seen["crossing", "green"] and seen["waiting", "red"]
 
 
+@pytest.mark.slow
 def test_nothing_touches_a_vehicle(town):
     kinds = set()
     for log in logs(town):

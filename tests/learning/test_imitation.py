@@ -13,6 +13,7 @@ STORED_CACHE = Path(__file__).parents[1] / "fixtures/cache-2/cache"
 LOSS_CURVE = Path(__file__).with_name("loss_curve.json")
 
 
+@pytest.mark.slow
 def test_it_overfits_a_few_samples(town, tmp_path):
     build_cache(town, tmp_path / "cache", scenario_filter=ScenarioFilter(limit_total_scenarios=12))
 

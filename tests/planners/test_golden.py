@@ -73,6 +73,7 @@ def assert_same_decisions(decisions, lane_map, recorded):
         assert_close(decision.rollouts[:, -1, :4], recorded["pdm_rollout_end"][index], 1e-3, heading=2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("name", ["log_future", "simple", "idm", "pdm_closed"])
 def test_runs_equal_the_official_ones(shared, episodes, name, mode):
@@ -109,6 +110,7 @@ def test_runs_equal_the_official_ones(shared, episodes, name, mode):
         assert result.score == pytest.approx(row["score"], abs=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["idm", "pdm_closed"])
 def test_results_do_not_depend_on_batch_mates_or_order(episodes, name):
     batch = list(episodes.values())[5:9]

@@ -31,6 +31,7 @@ def test_a_plan_starts_at_the_present_and_is_the_same_alone_or_in_a_batch(kind, 
         assert np.hypot(*(plan.states[0, :2] - observation.ego[:2])) < 2
 
 
+@pytest.mark.slow
 def test_the_rules_rescue_a_network_that_cannot_drive(checkpoint, episodes):
     def score(kind):
         return np.mean(

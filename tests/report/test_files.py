@@ -110,6 +110,10 @@ def test_a_run_leads_to_its_training_until_the_checkpoint_changes(cli, town_root
     moved = (tmp_path / "work").rename(tmp_path / "moved")
     (training,) = data_of(write_report(moved / "run", tmp_path))["trainings"]
     assert (training["name"], training["charts"][0]["title"]) == ("first", "loss")
+    manifest = json.loads((moved / "run/run.json").read_text())
+    del manifest["checkpoint"]  # as the first release wrote it
+    (moved / "run/run.json").write_text(json.dumps(manifest))
+    assert data_of(write_report(moved / "run", tmp_path))["trainings"] == [training]
     (moved / "first/checkpoints" / checkpoint.name).write_text("other weights")
     assert data_of(write_report(moved / "run", tmp_path))["trainings"] == []
 

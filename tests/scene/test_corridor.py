@@ -61,6 +61,7 @@ def test_corridors_meet_boxes_as_shapelys_buffers_do():
     assert 0.3 < np.mean(verdicts) < 0.7
 
 
+@pytest.mark.slow
 def test_corridors_meet_each_other_and_map_polygons_as_shapelys_buffers_do():
     rng, verdicts = np.random.default_rng(1), []
     for index in range(600):

@@ -3,7 +3,11 @@
 import json
 from pathlib import Path
 
+import pytest
+
 from tests.evaluation.helpers import Standin
+
+pytestmark = pytest.mark.slow
 
 
 def test_two_failures_of_ten_are_named_and_give_status_1(cli, shared):

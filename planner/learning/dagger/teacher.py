@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from planner.features.recovery import Offset, measured_path, poses_back, progress_back
+from planner.features.recovery import Offset, measured_path, poses_at_arcs, recovery_arcs
 from planner.scene.boxes import Box, boxes_touch, ego_box, object_box, object_speed, slid
 from planner.scene.frames import to_local
 from planner.scene.path import ARC, pose_at, project
@@ -45,10 +45,10 @@ class Teacher:
             return None
         offset = Offset(arc_m - arcs_m[row], across_m, heading_rad, ego[VX] - self.speeds[row])
         return_s = max(_RETURN_S, math.sqrt(6 * max(-offset.along_m, 0) / _CATCH_UP_MPS2))
-        wanted_m = progress_back(self._arcs_from(row), STEP_S, offset, return_s)
+        wanted_m = recovery_arcs(self._arcs_from(row), STEP_S, offset, return_s)
         best, least = ego[None, :3], math.inf
         for limit in _LIMITS_MPS2:
-            poses = poses_back(self.path, _limited(wanted_m, ego[VX], limit), offset, ego[VX] * _RETURN_S)
+            poses = poses_at_arcs(self.path, _limited(wanted_m, ego[VX], limit), offset, ego[VX] * _RETURN_S)
             poses[0] = ego[: HEADING + 1]
             if (danger := _steps_in_danger(poses, self.scene.vehicle, self.scene.objects, now)) < least:
                 best, least = poses, danger
