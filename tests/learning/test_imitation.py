@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from planner import ScenarioFilter, build_cache, evaluate, train
 from planner.trainer import OptimizerConfig, ScheduleConfig, TrainerConfig
