@@ -9,7 +9,7 @@ import numpy as np
 from planner.cache.reader import Contents
 from planner.datasets.dataset import Dataset
 from planner.datasets.selection.filter import ScenarioFilter
-from planner.datasets.selection.limits import UNKNOWN_TYPE, apply_limits
+from planner.datasets.selection.filter_by_count import UNKNOWN_TYPE, apply_limits
 from planner.datasets.selection.select import require_unseen, unseen
 from planner.datasets.selection.splits import Split, logs_of
 from planner.datasets.selection.tokens import token_numbers, token_text

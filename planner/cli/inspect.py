@@ -20,7 +20,7 @@ from planner.cli.options import DataOptions
 from planner.cli.output import record_unless_taken
 from planner.cli.scores import show_scores
 from planner.datasets.dataset import Dataset
-from planner.datasets.discovery import files_below, name_left_out
+from planner.datasets.find_files import files_below, name_left_out
 from planner.datasets.interaction.track_file import has_cases
 from planner.datasets.selection.index import Entry, load_index
 from planner.datasets.selection.select import select

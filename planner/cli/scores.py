@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from planner.report.comparison import comparisons
 from planner.report.run_scores import RunScores
-from planner.report.score_table import score_table
+from planner.report.terminal_tables import score_table
 from planner.runs.run import Run
 from planner.support.console import PlainConsole
 

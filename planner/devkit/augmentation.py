@@ -30,7 +30,7 @@ class _Step:
     probability: Probability = option(0.5, "the share of training samples that this step changes")
 
     def __post_init__(self) -> None:
-        check_fields(self, "augmentation.*.")
+        check_fields(self, type(self), "augmentation.*.")
 
 
 @dataclass(frozen=True, kw_only=True)

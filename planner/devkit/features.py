@@ -19,6 +19,7 @@ from planner.support.settings import option
 from planner.support.validation import (
     Positive,
     PositiveInt,
+    check_fields,
     require,
 )
 
@@ -44,7 +45,8 @@ class DevkitFeatures(FeatureSet):
 
     name: ClassVar[str] = "devkit"
     usual_augmentation: ClassVar[str] = "devkit"
-    further_metrics: ClassVar[tuple[str, ...]] = (
+    metrics: ClassVar[tuple[str, ...]] = (
+        *FeatureSet.metrics,
         "avg_displacement_error",
         "final_displacement_error",
         "avg_heading_error",
@@ -60,7 +62,7 @@ class DevkitFeatures(FeatureSet):
     actor_pair_m: Positive = option(20.0, "actors this near exchange messages")
 
     def __post_init__(self) -> None:
-        super().__post_init__()
+        check_fields(self, DevkitFeatures, "features.")
         for key, span_s, poses in (
             ("history", self.history_s, self.history_poses),
             ("future", self.future_s, self.future_poses),

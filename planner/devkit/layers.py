@@ -18,7 +18,7 @@ class SegmentConv(LaneConv):
 
 
 class SumAttention(nn.Module):
-    """A destination hears the plain sum of a two-layer network over its pairs.
+    """A destination receives the plain sum of a two-layer network over its pairs.
 
     That network's first layer is applied to each node, not to each pair, and its second after the sum, which
     leaves at most one matrix product for a pair where the devkit has four.
@@ -48,8 +48,8 @@ class SumAttention(nn.Module):
             destination,
         )
         # By way of the mean, as a sum over thousands of segments could overflow half precision.
-        heard = sum_into(ones, destination, destinations.size(0))
-        mixed = self.norm(torch.addcmul(own, heard, self.message(total / heard.clamp(min=1))))
+        pair_counts = sum_into(ones, destination, destinations.size(0))
+        mixed = self.norm(torch.addcmul(own, pair_counts, self.message(total / pair_counts.clamp(min=1))))
         return (destinations + self.out(mixed.relu_())).relu_()
 
 

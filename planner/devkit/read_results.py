@@ -9,7 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from planner.datasets.discovery import name_left_out, walk
+from planner.datasets.find_files import name_left_out, walk
 from planner.devkit.scripts.arguments import read_table
 from planner.runs.run import NAME_COLUMNS, REMARK_COLUMNS
 from planner.scoring.rollout import Mode

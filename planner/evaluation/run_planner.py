@@ -43,7 +43,7 @@ class LoopSettings:
     lockstep: PositiveInt = LOCKSTEP
 
     def __post_init__(self) -> None:
-        check_fields(self, "")
+        check_fields(self, LoopSettings, "")
         gains_of(self.controller)
 
 

@@ -32,7 +32,7 @@ def time_limit(limit_s: float | None, *, may_exit: bool = False) -> Iterator[Lim
     timer = signal.setitimer(signal.ITIMER_REAL, 0)
     handler = signal.signal(signal.SIGALRM, alarm.ring)
     try:
-        alarm.restart()
+        alarm.restart(in_call=False)
         with event.install_listener("numba:compiler_lock", alarm):
             yield alarm.call
     finally:
@@ -48,7 +48,10 @@ class _Overdue(BaseException):
 
 
 class _Alarm(event.Listener):
-    """Rings every `limit_s`. It does not count the time that Numba takes to compile or load kernels."""
+    """Rings when a call is overdue, and otherwise to show that Python still runs.
+
+    It does not count the time that Numba takes to compile or load kernels.
+    """
 
     def __init__(self, limit_s: float, may_exit: bool) -> None:
         self.limit_s, self.may_exit, self.postponed_at = limit_s, may_exit, -math.inf
@@ -56,7 +59,7 @@ class _Alarm(event.Listener):
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         self.has_rung = False
-        self.restart()
+        self.restart(in_call=True)
         try:
             try:
                 self.in_call = True
@@ -74,12 +77,13 @@ class _Alarm(event.Listener):
         if self.in_call and not self.compiling:
             self.has_rung = True
             raise _Overdue
-        self.restart()
+        self.restart(self.in_call)
 
-    def restart(self) -> None:
-        signal.setitimer(signal.ITIMER_REAL, self.limit_s, self.limit_s)
+    def restart(self, in_call: bool) -> None:
+        period_s = self.limit_s if in_call else min(self.limit_s, 1.0)
+        signal.setitimer(signal.ITIMER_REAL, period_s, period_s)
         # This timer needs no interpreter lock. Setting it starts a thread, so not at every call.
-        if self.may_exit and (now := time.monotonic()) - self.postponed_at > 1:
+        if self.may_exit and (now := time.monotonic()) - self.postponed_at > 0.5:
             self.postponed_at = now
             faulthandler.dump_traceback_later(2 * self.limit_s + _GRACE_S, file=_STDERR, exit=True)
 
@@ -87,5 +91,5 @@ class _Alarm(event.Listener):
         self.compiling += 1
 
     def on_end(self, _: event.Event) -> None:
-        self.restart()
+        self.restart(self.in_call)
         self.compiling -= 1

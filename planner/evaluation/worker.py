@@ -63,9 +63,8 @@ def load_planners(
 
 def _try_loading(time_limit_s: float | None, planner: tuple[str, PlannerFactory]) -> None:
     """Loading may take any time, so long as Python code runs now and then."""
-    signal.pthread_sigmask(
-        signal.SIG_BLOCK, [signal.SIGALRM]
-    )  # another thread takes it, so it ends no hang early
+    # The thread of `exit_with_parent` takes the signal instead, so that it cuts no native wait short.
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGALRM])
     with time_limit(time_limit_s, may_exit=True):
         _load_planner(*planner)
 

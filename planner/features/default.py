@@ -15,7 +15,7 @@ from planner.scene.ragged import offsets_of
 from planner.scene.scene import STEP_S, Scene
 from planner.scene.shapes import Shapes
 from planner.support.settings import option
-from planner.support.validation import NonNegative, Positive, between, require, whole
+from planner.support.validation import NonNegative, Positive, between, check_fields, require, whole
 
 _PAIR_TIE_M = 1e-3  # float32 positions on a regular grid often lie at exactly a round radius
 
@@ -26,7 +26,7 @@ class DefaultFeatures(FeatureSet):
 
     name: ClassVar[str] = "default"
     usual_augmentation: ClassVar[str] = "perturb"
-    further_metrics: ClassVar[tuple[str, ...]] = ("constant_velocity_ade",)
+    metrics: ClassVar[tuple[str, ...]] = (*FeatureSet.metrics, "constant_velocity_ade")
     history_s: Annotated[float, between(0, 600)] = option(2.0, "how far back the actors' histories reach")
     history_step_s: Span = option(0.1, "time between two states of a history")
     future_s: Span = option(8.0, "how far ahead the target reaches")
@@ -41,7 +41,7 @@ class DefaultFeatures(FeatureSet):
     actor_pair_m: NonNegative = option(15.0, "an agent attends to others this near; the ego, to all")
 
     def __post_init__(self) -> None:
-        super().__post_init__()
+        check_fields(self, DefaultFeatures, "features.")
         for key, span, step in (
             ("history_step_s", self.history_step_s, STEP_S),
             ("history_s", self.history_s, self.history_step_s),

@@ -15,7 +15,6 @@ from planner.scene.scene import STEP_S, Scene
 from planner.support.errors import InputError
 from planner.support.settings import from_mapping, option
 from planner.support.validation import (
-    check_fields,
     number,
     whole,
 )
@@ -65,13 +64,17 @@ class FeatureSet(ABC):
 
     name: ClassVar[str]
     usual_augmentation: ClassVar[str] = "none"
-    further_metrics: ClassVar[tuple[str, ...]] = ()  # names in `models.METRICS`
+    metrics: ClassVar[tuple[str, ...]] = (
+        "ade",
+        "fde",
+        "ahe",
+        "fhe",
+        "miss_rate",
+        "min_ade",
+    )  # in `models.METRICS`
     future_s: float = 8.0
     future_poses: int = 16
     extra: tuple[FeatureBuilder, ...] = option((), "builders of your own, each as file.py:Name")
-
-    def __post_init__(self) -> None:
-        check_fields(self, "features.")
 
     @abstractmethod
     def offsets(self, step_s: float) -> tuple[np.ndarray, np.ndarray]:

@@ -26,7 +26,7 @@ class Perturbation(Augmentation):
     return_s: Positive = option(3.0, "the least time in which the target rejoins the logged drive")
 
     def __post_init__(self) -> None:
-        check_fields(self, "augmentation.")
+        check_fields(self, Perturbation, "augmentation.")
 
     def encode(self, features: FeatureSet, moment: Moment, random: np.random.Generator) -> Sample:
         if not isinstance(features, DefaultFeatures):

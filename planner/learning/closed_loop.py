@@ -36,7 +36,7 @@ class ClosedLoop:
     mode: Literal["nonreactive", "reactive"] = option("nonreactive", "how other vehicles behave")
 
     def __post_init__(self) -> None:
-        check_fields(self, "closed_loop.")
+        check_fields(self, ClosedLoop, "closed_loop.")
 
 
 class ClosedLoopValidation:

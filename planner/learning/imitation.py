@@ -86,15 +86,15 @@ def train(
     begin with, or else to LaneGCN. `losses` reweigh the model's terms by name, or add your own, with a weight
     or without. Those and `metrics` take a Prediction and a SceneGraph, and return a value for each sample.
 
-    It learns from the training logs alone, unless `split` names another side. In place of a dataset, its class
+    It learns from the training logs alone, unless `split` names others. In place of a dataset, its class
     chooses among the samples of a cache that holds several.
     """
     split = as_split(split) if splitter is None else replace(as_split(split), splitter=Path(splitter))
     request = SampleRequest(Path(cache_path).expanduser().absolute(), dataset, scenario_filter, split, seed)
-    method = _Method(
+    regime = _Regime(
         augmentation, sampling or Sampling(), closed_loop or ClosedLoop(), rollouts or RolloutTraining()
     )
-    method.require_for_driving(request.dataset is not None, "needs data.root")
+    regime.require_for_driving(request.dataset is not None, "needs data.root")
     workers = workers or Workers()
     runner = make_trainer(trainer, output_dir, seed, workers)
 
@@ -108,16 +108,16 @@ def train(
             require_same_code(resumed, code, runner)
         selected = once(group, workers, request.path, partial(request.for_training, features))
 
-    data = _split_samples(selected, request, method, start, resumed)
-    network = _initial_network(choice, selected.cache, method, seed)
+    data = _split_samples(selected, request, regime, start, resumed)
+    network = _initial_network(choice, selected.cache, regime, seed)
     if start:
         load_weights(network, start.model.state_dict(), Path(str(start_from)))
-    task = PlanningTask(network, choice.terms, metrics, _metadata(choice, data, method, code))
-    return _fit(runner, task, data, method, workers)
+    task = PlanningTask(network, choice.terms, metrics, _metadata(choice, data, regime, code))
+    return _fit(runner, task, data, regime, workers)
 
 
 @dataclass(frozen=True)
-class _Method:
+class _Regime:
     """How the samples are varied and drawn, and whether the model drives while it trains."""
 
     augmentation: AugmentationChoice
@@ -170,11 +170,11 @@ def _choose_model(
 def _split_samples(
     selected: Selected,
     request: SampleRequest,
-    method: _Method,
+    regime: _Regime,
     start: Trained | None,
     resumed: dict[str, Any],
 ) -> _Data:
-    cache, contents, sampling = selected.cache, selected.cache.contents, method.sampling
+    cache, contents, sampling = selected.cache, selected.cache.contents, regime.sampling
     learnt, as_first_released = start.training_logs if start else (), resumed.get("as_first_released", False)
     split = (
         recover_split(selected, request, sampling, resumed["digests"])
@@ -184,9 +184,9 @@ def _split_samples(
     train_rows, val_rows = sampling.subsets(split.train, split.val, request.seed)
     sampling.warn_of_absent_types(contents)
     weights = sampling.draw_weights(contents, train_rows), sampling.weights_in_loss(contents, train_rows)
-    train = CachedSamples(cache, train_rows, _augmentation(method, cache, as_first_released), *weights)
+    train = CachedSamples(cache, train_rows, _augmentation(regime, cache, as_first_released), *weights)
     val = CachedSamples(cache, val_rows, loss_weights=sampling.weights_in_loss(contents, val_rows))
-    method.require_for_driving(
+    regime.require_for_driving(
         set(train.logs).isdisjoint(val.logs), "needs training and validation in separate logs"
     )
     is_drawn = split.is_drawn or bool(start and start.provenance.get("drawn_split"))
@@ -196,9 +196,9 @@ def _split_samples(
     return _Data(request, train, val, sorted({*train.logs, *learnt}), provenance, selected.built)
 
 
-def _augmentation(method: _Method, cache: Cache, as_first_released: bool) -> Augmentation | None:
+def _augmentation(regime: _Regime, cache: Cache, as_first_released: bool) -> Augmentation | None:
     """The arrays of the user's builders are cached as built, so they cannot follow a scene that is varied."""
-    given, rollouts = method.augmentation, method.rollouts
+    given, rollouts = regime.augmentation, regime.rollouts
     named = (given, {}) if isinstance(given, str) else given
     varied = augmentation_for(cache.features, *named) if isinstance(named, tuple) else named
     fixed = some_of(extra["name"] for extra in cache.settings["extra"] if not extra.get("ignores_ego"))
@@ -218,44 +218,44 @@ def _augmentation(method: _Method, cache: Cache, as_first_released: bool) -> Aug
     return None
 
 
-def _initial_network(choice: _ModelChoice, cache: Cache, method: _Method, seed: int) -> Model:
+def _initial_network(choice: _ModelChoice, cache: Cache, regime: _Regime, seed: int) -> Model:
     # Only a model that drives builds samples itself, and so needs the user's own builders.
-    features = stored_features(cache.settings, cache.path, with_extra=method.drives)
+    features = stored_features(cache.settings, cache.path, with_extra=regime.drives)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         return build_model(choice.kind, features, choice.description["settings"])
 
 
-def _metadata(choice: _ModelChoice, data: _Data, method: _Method, code: dict[str, str]) -> dict[str, Any]:
+def _metadata(choice: _ModelChoice, data: _Data, regime: _Regime, code: dict[str, str]) -> dict[str, Any]:
     """What checkpoints record. A training resumes only if all but its provenance is the same."""
     varied = data.train.augmentation
     return {
         "model": choice.description,
         "features": data.train.cache.settings,
         "training_logs": data.learnt,
-        "samples": {"train": data.train.digest(), "val": data.val.digest(), **asdict(method.sampling)},
+        "samples": {"train": data.train.digest(), "val": data.val.digest(), **asdict(regime.sampling)},
         "losses": {name: weight for name, (weight, _) in choice.terms.items()},
         "augmentation": asdict(varied) if is_dataclass(varied) else varied and type(varied).__name__,
         PROVENANCE: code | data.provenance,
-        **({"closed_loop": asdict(method.closed_loop)} if method.closed_loop.scenarios else {}),
-        **({"rollouts": asdict(method.rollouts)} if method.rollouts.at_steps else {}),
+        **({"closed_loop": asdict(regime.closed_loop)} if regime.closed_loop.scenarios else {}),
+        **({"rollouts": asdict(regime.rollouts)} if regime.rollouts.at_steps else {}),
     }
 
 
-def _fit(runner: Trainer, task: PlanningTask, data: _Data, method: _Method, workers: Workers) -> TrainResult:
+def _fit(runner: Trainer, task: PlanningTask, data: _Data, regime: _Regime, workers: Workers) -> TrainResult:
     request, samples, dagger = data.request, data.train, None
-    if request.dataset and method.closed_loop.scenarios and is_main_process():
+    if request.dataset and regime.closed_loop.scenarios and is_main_process():
         among, history_s = request.scenarios_in(data.val.logs), task.model.features.lookback_s
         task.closed_loop = ClosedLoopValidation(
-            request.dataset, among, method.closed_loop, history_s, request.seed
+            request.dataset, among, regime.closed_loop, history_s, request.seed
         )
-    if request.dataset and method.rollouts.at_steps:
+    if request.dataset and regime.rollouts.at_steps:
         among, folder = request.scenarios_in(data.train.logs), runner.output_dir.absolute() / "rollouts"
-        dagger = DAgger(method.rollouts, task.model, request.dataset, among, folder, workers, request.seed)
+        dagger = DAgger(regime.rollouts, task.model, request.dataset, among, folder, workers, request.seed)
         samples = dagger.mixed_into(samples)
     fitted = runner.fit(task, samples, data.val, hook=dagger)
     if not fitted.interrupted and (
-        missed := [step for step in method.rollouts.at_steps if step >= fitted.steps]
+        missed := [step for step in regime.rollouts.at_steps if step >= fitted.steps]
     ):
         log.warning("Training ended before step %d of rollouts.at_steps.", missed[0])
     best = runner.output_dir / "checkpoints" / BEST

@@ -34,7 +34,7 @@ class Sampling:
     val_fraction: Share = option(1.0, "the share of the validation samples to use, drawn once")
 
     def __post_init__(self) -> None:
-        check_fields(self, "sampling.")
+        check_fields(self, Sampling, "sampling.")
 
     def subsets(self, train: np.ndarray, val: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
         """The rows that `train_fraction` and `val_fraction` keep."""

@@ -11,7 +11,6 @@ from torchmetrics import Metric
 from planner.models import LOSSES, METRICS
 from planner.models.batch import SceneGraph, mark_counts
 from planner.models.losses import Term
-from planner.models.metrics import ERRORS
 from planner.models.model import Model, Prediction
 from planner.support.errors import InputError, did_you_mean
 from planner.support.validation import Finite, check, require
@@ -36,10 +35,8 @@ class PlanningTask(Task):
     ) -> None:
         self.model: Model = model
         self.losses, self.metadata = dict(losses), dict(metadata or {})
-        self.closed_loop: Callable[[Model], Mapping[str, Any]] | None = (
-            None  # scores the model at each validation
-        )
-        built_in = ERRORS | {name: METRICS[name] for name in model.features.further_metrics}
+        self.closed_loop: Callable[[Model], Mapping[str, Any]] | None = None
+        built_in = {name: METRICS[name] for name in model.features.metrics}
         self._on_whole_targets = _ON_WHOLE_TARGETS if _BASELINE in built_in else {}
         if taken := {*built_in, *self._on_whole_targets, "loss"}.intersection(metrics or {}):
             raise InputError(f"metrics: there is a built-in {min(taken)} already. Give yours another name.")

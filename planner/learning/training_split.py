@@ -36,7 +36,7 @@ def split_rows(selected: Selected, request: SampleRequest, learnt: Collection[st
     if not train:
         raise InputError(
             f"Every selected log is held out by {' and '.join(sorted(methods))} ({some_of(logs, 3)}). Select "
-            "others too. To train on these all the same, name their side, as in data.split=val."
+            "others too. To train on these all the same, name their split, as in data.split=val."
         )
     if seen := val & set(learnt):
         log.info(

@@ -16,8 +16,17 @@ LOSSES = Registry(
     collision="planner.models.safety_losses:collision",
 )
 
-# Validation metrics that only some feature sets allow. Each lists its own in `FeatureSet.further_metrics`.
-METRICS = Registry("metrics", constant_velocity_ade="planner.models.metrics:constant_velocity_ade")
+# Validation metrics. `FeatureSet.metrics` lists those that are measured.
+METRICS = Registry(
+    "metrics",
+    ade="planner.models.metrics:ade",
+    fde="planner.models.metrics:fde",
+    ahe="planner.models.metrics:ahe",
+    fhe="planner.models.metrics:fhe",
+    miss_rate="planner.models.metrics:miss_rate",
+    min_ade="planner.models.metrics:min_ade",
+    constant_velocity_ade="planner.models.metrics:constant_velocity_ade",
+)
 
 # Other programs' checkpoints. A reader takes a path and feature settings, and returns a Trained or None.
 CHECKPOINT_READERS = Registry("checkpoint")

@@ -90,12 +90,12 @@ class PairAttention(nn.Module):
         source, destination, count = pairs[0], pairs[1], destinations.size(0)
         shape = geometry.size(0), self.heads, self.head_width
         messages = self.message(self.source_norm(sources)).index_select(0, source).add_(geometry).relu_()
-        # The ego hears thousands of nodes. A GPU would add them up, and their gradients, in 8 bits under bf16.
+        # The ego attends to thousands of nodes. A GPU would add them up, and their gradients, in 8 bits under bf16.
         queries = self.query(self.destination_norm(destinations)).float() * self.head_width**-0.5
         scores = (queries.index_select(0, destination) * messages).view(shape).sum(dim=2)
         weights = _softmax(scores, destination, count)
-        heard = sum_into((messages.view(shape) * weights[..., None]).flatten(1), destination, count)
-        destinations = destinations + self.out(heard)
+        gathered = sum_into((messages.view(shape) * weights[..., None]).flatten(1), destination, count)
+        destinations = destinations + self.out(gathered)
         return destinations + self.feed_forward(destinations)
 
 

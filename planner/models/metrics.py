@@ -1,10 +1,13 @@
-"""Open-loop errors, measured in validation. Like a loss, each gives one value for each sample."""
+"""Open-loop errors, measured in validation. Like a loss, each gives one value for each sample.
+
+`METRICS`, in this package's `__init__`, names them, and a feature set lists those that suit it in its `metrics`.
+"""
 
 import torch
 from torch import Tensor
 
 from planner.models.batch import SceneGraph
-from planner.models.losses import Term, angle_between, masked_mean
+from planner.models.losses import angle_between, masked_mean
 from planner.models.model import Prediction
 
 _MISS_M = 16.0  # nuPlan's threshold at 8 s
@@ -34,10 +37,6 @@ def miss_rate(prediction: Prediction, graph: SceneGraph) -> Tensor:
 def min_ade(prediction: Prediction, graph: SceneGraph) -> Tensor:
     by_mode = (prediction.trajectories[..., :2] - graph.target[:, None, :, :2]).norm(dim=-1)
     return masked_mean(by_mode, graph.target_valid[:, None]).amin(dim=1)
-
-
-ERRORS: dict[str, Term] = {term.__name__: term for term in (ade, fde, ahe, fhe, miss_rate, min_ade)}
-"""Those that are measured for every model."""
 
 
 def constant_velocity_ade(prediction: Prediction, graph: SceneGraph) -> Tensor:

@@ -57,7 +57,7 @@ class IDMPlanner:
     occupancy_map_radius: Positive = 40.0
 
     def __post_init__(self) -> None:
-        check_fields(self, "planner.")
+        check_fields(self, IDMPlanner, "planner.")
         self._idm = IDMParameters.of(self, exponent=4)
         self._started = False
 

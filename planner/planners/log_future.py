@@ -14,7 +14,7 @@ class LogFuturePlanner:
     future_time_horizon: Positive = 8.0
 
     def __post_init__(self) -> None:
-        check_fields(self, "planner.")
+        check_fields(self, LogFuturePlanner, "planner.")
 
     def _read_log(self, episode: Episode) -> None:
         self._time_us, self._ego = episode.log_time_us, episode.log_ego

@@ -23,7 +23,7 @@ class SimplePlanner:
     steering_angle: Finite = 0.0
 
     def __post_init__(self) -> None:
-        check_fields(self, "planner.")
+        check_fields(self, SimplePlanner, "planner.")
 
     def plan(self, observation: Observation) -> Plan:
         start = observation.ego

@@ -124,7 +124,7 @@ class _RunView:
         }
 
     def _row(self, row: Row) -> dict[str, Any]:
-        """A row of the scenario table, whose columns are in assets/table.js."""
+        """A row of the scenario table, whose columns are in assets/scenario_table.js."""
         return {
             "token": row["scenario"],
             "log": row["log_name"],

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from planner.datasets.discovery import name_left_out, walk
+from planner.datasets.find_files import name_left_out, walk
 from planner.runs.run import HISTORY, MANIFEST, baselines_first
 
 

@@ -60,7 +60,7 @@ def gains_of(controller: Controller) -> LQR | None:
     if not isinstance(controller, LQR):
         check(Literal["lqr", "perfect"], "controller", controller)
         return LQR() if controller == "lqr" else None
-    check_fields(controller, "controller.")
+    check_fields(controller, LQR, "controller.")
     return LQR(*map(float, controller))
 
 

@@ -32,7 +32,7 @@ class Traffic:
     radius: Positive = 100.0  # a vehicle further from the ego is removed for good
 
     def __post_init__(self) -> None:
-        check_fields(self, "traffic.")
+        check_fields(self, Traffic, "traffic.")
 
 
 class ReactiveTraffic:

@@ -63,14 +63,13 @@ def check(kind: Any, key: str, value: Any) -> None:
         raise InputError(f"{key}={shown}: must be {rule.words}.{did_you_mean(str(value), choices)}")
 
 
-def check_fields(settings: Any, prefix: str) -> None:
-    """Checks each field of a dataclass or named tuple. `prefix` starts their keys, as in "trainer."."""
-    for name, kind in _field_types(settings.__class__).items():
+def check_fields(settings: Any, declared_by: type, prefix: str) -> None:
+    """Checks the fields that one class declares, and none that a user's subclass adds. `prefix` starts their keys."""
+    for name, kind in _field_types(declared_by).items():
         value = getattr(settings, name)
+        # Settings get stored, and NumPy's numbers cannot be.
         if hasattr(value, "item") and not isinstance(value, Collection) and is_dataclass(settings):
-            object.__setattr__(
-                settings, name, value := value.item()
-            )  # settings get stored, and NumPy's cannot be
+            object.__setattr__(settings, name, value := value.item())
         check(kind, prefix + name, value)
 
 
@@ -85,7 +84,7 @@ def _rule_of(kind: Any) -> Rule:
     if origin is Annotated:
         return arguments[1]
     if origin is Literal:
-        return Rule(f"one of {', '.join(arguments)}", arguments.__contains__)
+        return Rule(f"one of {', '.join(map(str, arguments))}", arguments.__contains__)
     if origin in (Union, UnionType):
         rules = [_rule_of(each) for each in arguments]
         return Rule(
@@ -103,7 +102,7 @@ def _rule_of(kind: Any) -> Rule:
             ),
         )
     if kind is bool:
-        return Rule("true or false", lambda value: value in (True, False))
+        return Rule("true or false", lambda value: isinstance(value, int) and value in (0, 1))
     if kind is NoneType:
         return Rule("null", lambda value: value is None)
     if isinstance(kind, type) and (kind is str or is_dataclass(kind)):

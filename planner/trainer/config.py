@@ -37,7 +37,7 @@ class OptimizerConfig:
     nesterov: bool = option(False, "Use Nesterov momentum in SGD.")
 
     def __post_init__(self) -> None:
-        check_fields(self, "trainer.optimizer.")
+        check_fields(self, OptimizerConfig, "trainer.optimizer.")
         if self.nesterov and not self.momentum:
             raise InputError("trainer.optimizer.nesterov=true needs trainer.optimizer.momentum above 0.")
 
@@ -64,7 +64,7 @@ class ScheduleConfig:
     patience: PositiveInt = option(3, "plateau: validations without improvement before a fall.")
 
     def __post_init__(self) -> None:
-        check_fields(self, "trainer.schedule.")
+        check_fields(self, ScheduleConfig, "trainer.schedule.")
         if self.name == "multi_step" and not self.milestones:
             raise InputError("trainer.schedule.name=multi_step needs trainer.schedule.milestones.")
 
@@ -133,7 +133,7 @@ class TrainerConfig:
     resume: bool = option(False, "Continue the run in output_dir.")
 
     def __post_init__(self) -> None:
-        check_fields(self, "trainer.")
+        check_fields(self, TrainerConfig, "trainer.")
 
     @property
     def epoch_limit(self) -> int | None:

@@ -13,7 +13,7 @@ from planner.trainer.config import TrainerConfig
 from planner.trainer.data_loaders import Loader
 from planner.trainer.distributed import ProcessGroup
 from planner.trainer.loading import prefetched
-from planner.trainer.metrics import MetricSet
+from planner.trainer.metric_sync import MetricSet
 from planner.trainer.runtime import autocast
 from planner.trainer.task import Step, Task
 

@@ -38,7 +38,7 @@ def test_the_real_batch_gives_the_devkits_outputs_and_gradients(shared, model):
     golden, graph = np.load(shared / "golden/model/real-batch.npz"), batch_of(real_vectors(shared))
     output = model(graph)
     assert_within(output, golden["prediction"], 1e-4)
-    measured = {name: METRICS[name](Prediction.of(output), graph) for name in DevkitFeatures.further_metrics}
+    measured = {name: METRICS[name](Prediction.of(output), graph) for name in DevkitFeatures.metrics[-4:]}
     for name in measured:
         assert_within(measured[name].mean(), golden[name], 1e-4, name)
 

@@ -18,7 +18,7 @@ from planner.datasets.nuplan import NuPlan
 from planner.datasets.selection.filter import ScenarioFilter
 from planner.evaluation.simulate import simulate
 from planner.planners.simple import SimplePlanner
-from planner.report.score_table import score_table
+from planner.report.terminal_tables import score_table
 from planner.runs.rescore import rescore
 from planner.runs.run import Run
 from planner.scoring.rollout import MODES

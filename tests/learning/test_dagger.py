@@ -29,7 +29,7 @@ def taught(things=(), x=0.0, y=0.0, speed=8.0):
     """The teacher's way from a state at iteration 0, where the logged driver passes the origin at 8 m/s."""
     run = episode(things)
     logged = np.vstack([run.scene.ego[: run.start], run.log_ego])
-    return Teacher(run.scene, logged, 80).way_from(np.array([x, y, 0, speed, 0, 0, 0]), run.start)
+    return Teacher(run.scene, logged, 80).label(np.array([x, y, 0, speed, 0, 0, 0]), run.start)
 
 
 def test_on_a_free_road_the_teacher_rejoins_the_driver():
@@ -128,6 +128,24 @@ def test_a_run_that_is_stopped_between_rounds_resumes_exactly(town, town_cache, 
     fit("without", at_steps=())
     weights = [saved(tmp_path / name)["model"]["norm.weight"] for name in ("whole", "without")]
     assert not weights[0].equal(weights[1])
+
+
+def test_earlier_rounds_stay_usable_after_the_readers_code_has_changed(town, tmp_path):
+    def fit(steps, cache, dataset):
+        return train(
+            tmp_path / cache,
+            tmp_path / "run",
+            dataset=dataset,
+            scenario_filter=ScenarioFilter(limit_total_scenarios=30),
+            model_settings={"width": 8, "lane_blocks": 1, "fusion_layers": 1},
+            rollouts=RolloutTraining(at_steps=(1, 3), scenarios=1, share=1.0),
+            trainer=TrainerConfig(max_steps=steps, batch_size=4, resume=True),
+        )
+
+    fit(2, "before", town)
+    edited = type("NuPlan", (type(town),), {"read": lambda self, *given: type(town).read(self, *given)})
+    assert fit(6, "after", edited(town.roots)).steps == 6
+    assert len(list(tmp_path.glob("run/rollouts/cache*"))) == 2
 
 
 def test_it_needs_the_dataset(town_cache, tmp_path):

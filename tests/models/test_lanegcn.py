@@ -7,8 +7,7 @@ from torch_geometric.data import Batch
 
 from planner import DefaultFeatures, InputError, LaneGCN, Prediction, SceneGraph, collate
 from planner.learning.task import PlanningTask
-from planner.models import LOSSES, layers
-from planner.models.metrics import ERRORS, constant_velocity_ade
+from planner.models import LOSSES, METRICS, layers
 from planner.scene.map_builder import build_map
 from planner.trainer import Trainer, TrainerConfig
 from tests.features.handmade import FRAMES, NOW, road, straight_drive
@@ -19,8 +18,7 @@ CARS = [(10, 0), (3, 4), (-20, 0)]
 
 def errors(prediction, graph, step_s):
     graph.pose_step_s = step_s
-    terms = ERRORS | {"constant_velocity_ade": constant_velocity_ade}
-    return {name: term(prediction, graph) for name, term in terms.items()}
+    return {name: METRICS[name](prediction, graph) for name in DefaultFeatures.metrics}
 
 
 @pytest.fixture(scope="module")

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from planner import InputError
+from planner.planners.pdm import PDMClosedPlanner
 from planner.support.validation import NonNegative, Positive, PositiveInt, Probability, Share, check_fields
 
 
@@ -19,7 +20,7 @@ class Settings:
     weights: dict[str, NonNegative] = field(default_factory=dict)
 
     def __post_init__(self):
-        check_fields(self, "mine.")
+        check_fields(self, Settings, "mine.")
 
 
 @pytest.mark.parametrize(
@@ -42,3 +43,13 @@ def test_a_value_outside_its_type_is_refused_by_key(given, message):
 def test_numpy_numbers_become_ones_that_can_be_stored():
     stored = json.loads(json.dumps(asdict(Settings(rate=np.float32(0.5), batches=np.int64(3)))))
     assert (stored["rate"], stored["batches"]) == (0.5, 3)
+
+
+def test_a_subclass_may_annotate_what_it_likes():
+    class Mine(PDMClosedPlanner):
+        network: "NotImported"  # noqa: F821
+        path: str = None
+
+    assert Mine(accel_max=2).accel_max == 2
+    with pytest.raises(InputError, match="accel_max"):
+        Mine(accel_max=0)

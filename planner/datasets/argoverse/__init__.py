@@ -6,7 +6,7 @@ import numpy as np
 
 from planner.datasets.argoverse.scenario import VEHICLE, Tracks, read_tracks
 from planner.datasets.dataset import Dataset, Frames, Log, Window, made_up_tokens
-from planner.datasets.discovery import Roots, as_paths, find_files, unique, without_maps
+from planner.datasets.find_files import Roots, as_paths, find_files, unique, without_maps
 from planner.datasets.layout import plain_side, side_of
 from planner.datasets.matching import driven_route
 from planner.datasets.tracked_ego import scenario_tags

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from planner.datasets.dataset import Dataset, Frames, Log, Window, made_up_tokens
-from planner.datasets.discovery import Roots, as_paths, without_maps
+from planner.datasets.find_files import Roots, as_paths, without_maps
 from planner.datasets.interaction.download import (
     case_of,
     find_maps,

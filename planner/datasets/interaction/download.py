@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from planner.datasets.dataset import Log
-from planner.datasets.discovery import as_paths, find_files, name_left_out, unique
+from planner.datasets.find_files import as_paths, find_files, name_left_out, unique
 from planner.datasets.interaction.track_file import has_cases, read_cases
 from planner.datasets.layout import most_held_out, plain_side, side_of
 from planner.support.errors import InputError, some_of

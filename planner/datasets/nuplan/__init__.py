@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from planner.datasets.dataset import Dataset, Frames, Log, Window
-from planner.datasets.discovery import Roots, as_paths, find_files, unique, without_maps
+from planner.datasets.find_files import Roots, as_paths, find_files, unique, without_maps
 from planner.datasets.layout import side_of
 from planner.datasets.nuplan.database import require_settled
 from planner.datasets.nuplan.log import FRAME_STEP_S, LogFile

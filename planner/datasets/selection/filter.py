@@ -55,7 +55,7 @@ class ScenarioFilter:
         if self.scenario_tokens is not None:
             tokens = clean_tokens(self.scenario_tokens, "scenario_filter.scenario_tokens")
             object.__setattr__(self, "scenario_tokens", tokens)
-        check_fields(self, "scenario_filter.")
+        check_fields(self, ScenarioFilter, "scenario_filter.")
         limit = self.limit_total_scenarios
         cause = "a share must be below 1, and a count is written without a point"
         is_valid = not isinstance(limit, float) or limit < 1
@@ -73,7 +73,7 @@ class ScenarioFilter:
         reference = merged.log_names and _SIDE_REFERENCE.fullmatch(merged.log_names[0])
         if not reference:
             return merged
-        rule = "a reference to a side must stand alone"
+        rule = "a reference to a split must stand alone"
         require(merged.log_names == (reference[0],), "scenario_filter.log_names", merged.log_names, rule)
         side = reference[1]
         if splitter is not None:

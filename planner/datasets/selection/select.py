@@ -10,11 +10,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from planner.datasets.dataset import Dataset, Scenario
-from planner.datasets.selection.anchor_filter import AnchorFilter, Candidates, EgoFrames, Needs, require_some
-from planner.datasets.selection.conditions import conditions
 from planner.datasets.selection.filter import ScenarioFilter
+from planner.datasets.selection.filter_by_content import conditions
+from planner.datasets.selection.filter_by_count import apply_limits
+from planner.datasets.selection.filter_by_index import (
+    AnchorFilter,
+    Candidates,
+    EgoFrames,
+    Needs,
+    require_some,
+)
 from planner.datasets.selection.index import load_index
-from planner.datasets.selection.limits import apply_limits
 from planner.datasets.selection.splits import Side, Split, SplitName, as_split, logs_of
 from planner.datasets.selection.tokens import token_numbers, token_text
 from planner.scene.ragged import offsets_of

@@ -58,7 +58,7 @@ def read_splitter(path: Path) -> dict[str, set[str]]:
     names: dict[str, set[str]] = {side: set() for side in SIDES}
     for side, given in by_lower_case_key(listed, path).items():
         if side not in SIDES:
-            raise InputError(f"{path}: log_splits.{side} is no side; they are train, val and test.")
+            raise InputError(f"{path}: log_splits.{side} is no split; they are train, val and test.")
         found = convert(tuple[str, ...] | None, given, f"{path}: log_splits.{side}")
         names[side] = {name.strip().removesuffix(".db") for name in found or ()}
     if both := names["train"] & (names["val"] | names["test"]):

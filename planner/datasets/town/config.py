@@ -24,4 +24,4 @@ class TownConfig:
     parked_density: Annotated[float, between(0, 12)] = 3.0  # cars and cones, where there is a parking strip
 
     def __post_init__(self) -> None:
-        check_fields(self, "")
+        check_fields(self, TownConfig, "")

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from torch.nn.utils import parameters_to_vector
 
+from planner.cache.compatibility import code_behind
 from planner.cache.fill import fill
 from planner.cache.folder import CacheFolder
 from planner.cache.reader import Cache
@@ -43,6 +44,7 @@ from planner.support.workers import Workers
 from planner.trainer import Pause
 
 _VERSION = 1
+_CACHE = "cache"
 _DRAWS = 1024  # the outcomes of the draw, from a sample's seed, of whether a reached state replaces it
 
 log = logging.getLogger(__name__)
@@ -59,7 +61,7 @@ class RolloutTraining:
     share: Share = option(0.5, "the share of later samples that are states which it has reached")
 
     def __post_init__(self) -> None:
-        check_fields(self, "rollouts.")
+        check_fields(self, RolloutTraining, "rollouts.")
         steps = list(self.at_steps)
         require(steps == sorted(set(steps)), "rollouts.at_steps", steps, "must be increasing steps")
 
@@ -77,7 +79,10 @@ class Round:
     def content(self) -> tuple[Cache, np.ndarray, States]:
         arrays, header = map_arrays(self.path, verify=True)
         check_version(self.path, header.get("version"), _VERSION)
-        cache, states = Cache(self.path.with_name("cache")), unflatten(States, arrays, "states")
+        cache, states = (
+            Cache(self.path.with_name(header.get("cache", _CACHE))),
+            unflatten(States, arrays, "states"),
+        )
         frames = np.split(states.frame, np.cumsum([count for *_, count in header["drives"]])[:-1])
         drives = zip(header["drives"], frames, strict=True)
         found = [cache.contents.find(log_name, ego, part) for (log_name, ego, _), part in drives]
@@ -163,15 +168,25 @@ class DAgger:
         selection.require_maps("rollouts.at_steps")
         reached = self._drive(model, selection, workers)
         moments = replace(selection, anchors=_anchors(selection, reached))
-        if failures := fill(
-            CacheFolder(self.folder / "cache"), moments, model.features, {}, workers
-        ).failures:
+        cache = self._cache_folder()
+        if failures := fill(cache, moments, model.features, {}, workers).failures:
             raise InputError(f"rollouts: {failures[0].log_name} cannot be cached: {failures[0].reason}")
         states = States(*map(np.concatenate, zip(*reached.values(), strict=True)))
         drives = [(selection[i].log.name, selection[i].ego, len(some.frame)) for i, some in reached.items()]
-        header = {"version": _VERSION, "driver": self._policy_hash(), "drives": drives}
+        header = {
+            "version": _VERSION,
+            "driver": self._policy_hash(),
+            "drives": drives,
+            "cache": cache.path.name,
+        }
         save_arrays(path, flatten(states, "states"), header)
         log.info(f"Step {step}: reached {len(states.frame):,} states in {len(reached):,} scenarios.")
+
+    def _cache_folder(self) -> CacheFolder:
+        """Earlier rounds keep their cache if the code that built it has changed since."""
+        usual, code = CacheFolder(self.folder / _CACHE), code_behind(self.dataset, self.model.features)
+        is_outdated = usual.has_manifest() and set(usual.read_manifest().code.values()) - {code}
+        return CacheFolder(self.folder / f"{_CACHE}-{code}") if is_outdated else usual
 
     def _drive(self, model: Model, selection: Selection, workers: Workers) -> dict[int, States]:
         """By row of the selection."""

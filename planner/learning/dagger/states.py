@@ -67,10 +67,10 @@ def states_of(episode: Episode, driven: np.ndarray, features: DefaultFeatures) -
     for now in range(episode.start + 1, len(driven) - future[0]):
         if now % _EVERY and not teacher.sees_danger(driven[now:], now):
             continue
-        if (way := teacher.way_from(driven[now], now)) is not None:
+        if (poses_ahead := teacher.label(driven[now], now)) is not None:
             kept.append(frames[now - episode.start])
             motion.append(ego_motion(driven, np.maximum(now + past, -1), float(features.history_step_s)))
-            poses.append(way[[0, *future]])
+            poses.append(poses_ahead[[0, *future]])
     return States(
         np.array(kept, np.int32),
         np.array(motion, np.float32).reshape(-1, 3),

@@ -1,4 +1,4 @@
-"""What to do in a state that no logged driver was in. The teacher knows the logged drive, and everyone's future."""
+"""Labels the states that a model reached with a target. The teacher knows the logged drive and everyone's future."""
 
 import math
 
@@ -12,12 +12,12 @@ from planner.scene.scene import HEADING, STEP_S, VX, Objects, Scene, Vehicle, X,
 from planner.scoring.contacts import STOPPED_MPS, is_behind
 from planner.support.kernels import kernel, leaf
 
-_AHEAD_M, _BEHIND_M = 4.0, 8.0  # within these, the ego should get back to where the driver is now
-_ASIDE_M, _ASKEW_RAD = 2.5, 0.6  # past these, the logged drive says nothing
+_AHEAD_M, _BEHIND_M = 4.0, 8.0  # within these, the target catches up with the logged driver's timing
+_ASIDE_M, _ASKEW_RAD = 2.5, 0.6  # a state further off the logged path than this gets no label
 _RETURN_S = 3.0
 _CATCH_UP_MPS2 = 1.0
-_LIMITS_MPS2 = (2.0, 0.5, 0.0, -0.5, -1.0, -1.5, -2.2, -3.0, -4.0)
-_WATCHED_STEPS = 30
+_LIMITS_MPS2 = (2.0, 0.5, 0.0, -0.5, -1.0, -1.5, -2.2, -3.0, -4.0)  # accelerations to try, until one is safe
+_WATCHED_STEPS = 30  # how far ahead collisions are checked
 _MARGIN_M = 0.5
 _LOOK_AHEAD_S = (0.0, 0.5, 1.0)
 
@@ -31,7 +31,7 @@ class Teacher:
     def __init__(self, scene: Scene, logged: np.ndarray, steps: int) -> None:
         self.scene, self.path, self.speeds, self.steps = scene, measured_path(logged), logged[:, VX], steps
 
-    def way_from(self, ego: np.ndarray, now: int) -> np.ndarray | None:
+    def label(self, ego: np.ndarray, now: int) -> np.ndarray | None:
         """[steps + 1, 3] world poses from the ego's on, or None if it has left the logged path."""
         arcs_m, arc_m = self.path[:, ARC], project(self.path, ego[X], ego[Y])
         beyond_m, across_m, heading_rad = to_local(ego[None, :3], np.array(pose_at(self.path, arc_m)))[0]

@@ -46,7 +46,7 @@ class PDMClosedPlanner:
     map_radius: Positive = 50.0
 
     def __post_init__(self) -> None:
-        check_fields(self, "planner.")
+        check_fields(self, PDMClosedPlanner, "planner.")
         fractions, steps = self.speed_limit_fraction, self.proposal_steps
         require(len(fractions) > 0, "planner.speed_limit_fraction", fractions, "needs at least one value")
         in_range = 2 <= steps <= self.trajectory_steps

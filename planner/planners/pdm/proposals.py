@@ -44,7 +44,7 @@ class Proposals(NamedTuple):
         return self.states[..., : HEADING + 1]
 
 
-class _Driver(NamedTuple):
+class _Follower(NamedTuple):
     idm: IDMParameters
     vehicle: Vehicle
     reach_m: float  # how far along a path it looks for obstacles
@@ -94,8 +94,8 @@ class Proposer:
         _follow(self.paths[path], states, self.steps, speeds[speed:], driver, obstacles)
         return states[0, :, : HEADING + 1]
 
-    def _driver(self, vehicle: Vehicle, target_speeds: np.ndarray) -> _Driver:
-        return _Driver(self.idm, vehicle, target_speeds.max() * self.plan_steps * STEP_S)
+    def _driver(self, vehicle: Vehicle, target_speeds: np.ndarray) -> _Follower:
+        return _Follower(self.idm, vehicle, target_speeds.max() * self.plan_steps * STEP_S)
 
 
 def _beside(path: np.ndarray, left_m: float) -> np.ndarray:
@@ -161,7 +161,7 @@ def _follow(
     states: np.ndarray,
     start: int,
     target_speeds: np.ndarray,
-    driver: _Driver,
+    driver: _Follower,
     obstacles: _Obstacles,
 ) -> None:
     """Fills in the states after `start` of the proposals on one path.

@@ -9,8 +9,8 @@ import numpy as np
 
 from planner.datasets.dataset import HISTORY_S, Dataset
 from planner.datasets.selection.filter import ScenarioFilter
+from planner.datasets.selection.filter_by_count import UNKNOWN_TYPE
 from planner.datasets.selection.index import Entry, Page, Rows
-from planner.datasets.selection.limits import UNKNOWN_TYPE
 from planner.datasets.selection.tokens import among, token_numbers
 from planner.support.errors import InputError, some_of
 
