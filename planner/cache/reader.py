@@ -13,7 +13,9 @@ from planner.cache.shard import SampleRows, Shard
 from planner.cache.verified import VerifiedFiles
 from planner.datasets.selection.tokens import token_text
 from planner.features.augmentation import Augmentation
-from planner.features.feature_set import Moment, Sample, stored_features
+from planner.features.feature_set import stored_features
+from planner.features.batching import Sample
+from planner.features.moment import Moment
 from planner.scene.lane_map import LaneMap
 from planner.scene.ragged import find_sorted, owners
 from planner.support.arrays import Damaged

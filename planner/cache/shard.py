@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from planner.features.feature_set import EXTRA, Sample
+from planner.features.builders import EXTRA
+from planner.features.batching import Sample
 from planner.scene.ragged import Ragged, find_sorted, offsets_of
 from planner.scene.scene import Lights, Objects, Routes, Scene, Vehicle
 from planner.support.arrays import Arrays, Damaged, flatten, map_arrays, save_arrays, unflatten

@@ -8,7 +8,9 @@ import numpy as np
 from planner.devkit.features import DevkitFeatures, Vectors
 from planner.devkit.smoother import smoothed
 from planner.features.augmentation import Augmentation
-from planner.features.feature_set import FeatureSet, Moment, Sample
+from planner.features.feature_set import FeatureSet
+from planner.features.batching import Sample
+from planner.features.moment import Moment
 from planner.support.errors import InputError
 from planner.support.settings import option
 from planner.support.validation import (
@@ -17,6 +19,7 @@ from planner.support.validation import (
     Probability,
     check_fields,
 )
+from typing import ClassVar
 
 Pose = tuple[float, float, float]
 StepName = Literal["kinematic", "dropout", "simple", "gaussian", "history"]
@@ -111,6 +114,7 @@ class HistoryNoise(KinematicNoise):
 class DevkitAugmentation(Augmentation):
     """For features=devkit. Each of `steps` has its own keys, under its name."""
 
+    moves_only_ego: ClassVar[bool] = True
     steps: tuple[StepName, ...] = option(("kinematic", "dropout"), "the steps to take, in order")
     kinematic: KinematicNoise = field(default_factory=KinematicNoise)
     dropout: AgentDropout = field(default_factory=AgentDropout)

@@ -9,7 +9,9 @@ import numpy as np
 from planner.devkit.lane_segments import ON_ROUTE, STATUS_WIDTH, lane_segments, segment_links, segment_status
 from planner.devkit.plan import devkit_plan
 from planner.features.actors import local_poses, pairs_within, track_rows
-from planner.features.feature_set import FeatureSet, Hops, Moment, Sample, Sketch, Span
+from planner.features.feature_set import FeatureSet, Hops, Sketch, Span
+from planner.features.batching import Sample
+from planner.features.moment import Moment
 from planner.features.lanes import lane_relations
 from planner.scene.frames import moved_ahead, wrap
 from planner.scene.lane_query import clipped_centerlines
@@ -44,6 +46,7 @@ class DevkitFeatures(FeatureSet):
     """For model=lanegcn_devkit. docs/from-devkit.md gives the devkit's name for each setting."""
 
     name: ClassVar[str] = "devkit"
+    is_compact: ClassVar[bool] = True
     usual_augmentation: ClassVar[str] = "devkit"
     metrics: ClassVar[tuple[str, ...]] = (
         *FeatureSet.metrics,
@@ -78,9 +81,9 @@ class DevkitFeatures(FeatureSet):
         in_history = np.isin(np.arange(len(scene)), past)
         return np.repeat(in_history, np.diff(scene.objects.offsets)) & (scene.objects.kind == _VEHICLE)
 
-    def counts(self, sample: Sample) -> tuple[int, int]:
-        agents, segments = sample["counts"][0].tolist()
-        return agents, segments
+    def count_each(self, scene: Scene, lane_map: LaneMap, past: np.ndarray, future: np.ndarray) -> np.ndarray:
+        each = (self.vectors(self.moment(scene, lane_map, frame)) for frame in past[:, -1].tolist())
+        return np.array([(len(one.agents), len(one.segments)) for one in each], np.int32).reshape(-1, 2)
 
     def encode(self, moment: Moment) -> Sample:
         return self.graph(self.vectors(moment))
@@ -95,7 +98,7 @@ class DevkitFeatures(FeatureSet):
         poses, size = histories[:, -1, :3].copy(), histories[:, -1, 6:]
         poses[0], size[0] = moved_ahead(poses[0], vehicle.rear_axle_to_center_m), vehicle[:2]
         kind, past = np.full(len(poses), _VEHICLE), histories[..., :2]
-        return Sketch(poses, size, kind, past, past[:, :0], status[:, :ON_ROUTE], status[:, ON_ROUTE])
+        return Sketch(poses, size, kind, past, past[:, :0], sample["lane_position"], sample["lane_direction"], status)
 
     def vectors(self, moment: Moment) -> Vectors:
         scene, lane_map, present = moment.scene, moment.lane_map, moment.present

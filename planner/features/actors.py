@@ -17,15 +17,28 @@ STATE_WIDTH = 6  # x, y, the heading's cosine and sine, vx, vy
 class ActorSettings(NamedTuple):
     radius_m: float
     max_agents: int
+    max_static: int  # -1 if objects that cannot move count among the agents
     history_step_s: float
 
 
 @kernel
-def nearest_rows(objects: Objects, frame: int, x: float, y: float, radius_m: float, limit: int) -> np.ndarray:
-    """The rows of a frame's nearest objects, nearest first."""
+def chosen_rows(objects: Objects, frame: int, x: float, y: float, settings: ActorSettings) -> np.ndarray:
+    """The rows of the objects that a sample holds: the nearest first, but static ones last if they count apart."""
+    start, stop = objects.offsets[frame], objects.offsets[frame + 1]
+    if settings.max_static < 0:
+        return _nearest_rows(objects, (start, stop), (x, y), settings.radius_m, settings.max_agents)
+    first_static = start + np.searchsorted(objects.kind[start:stop], FIRST_STATIC_KIND)
+    agents = _nearest_rows(objects, (start, first_static), (x, y), settings.radius_m, settings.max_agents)
+    static = _nearest_rows(objects, (first_static, stop), (x, y), settings.radius_m, settings.max_static)
+    return np.concatenate((agents, static))
+
+
+@kernel
+def _nearest_rows(objects: Objects, among: tuple[int, int], point: tuple[float, float], radius_m: float, limit: int) -> np.ndarray:
+    x, y = point
     rows, keys = np.empty(limit + 1, np.int64), np.empty(limit + 1, np.int64)
     count = 0
-    for row in range(objects.offsets[frame], objects.offsets[frame + 1]):
+    for row in range(among[0], among[1]):
         distance = math.sqrt((objects.position[row, 0] - x) ** 2 + (objects.position[row, 1] - y) ** 2)
         if distance <= radius_m + TIE_M:
             key, place = int(distance / TIE_M + 0.5), count
@@ -39,12 +52,12 @@ def nearest_rows(objects: Objects, frame: int, x: float, y: float, radius_m: flo
 
 @kernel
 def count_agents(
-    objects: Objects, frames: np.ndarray, points: np.ndarray, radius_m: float, limit: int
+    objects: Objects, frames: np.ndarray, points: np.ndarray, settings: ActorSettings
 ) -> np.ndarray:
-    """How many rows `nearest_rows` gives at each frame and point."""
+    """How many rows `chosen_rows` gives at each frame and point."""
     counts = np.empty(len(frames), np.int32)
     for i, frame in enumerate(frames):
-        counts[i] = len(nearest_rows(objects, frame, points[i, 0], points[i, 1], radius_m, limit))
+        counts[i] = len(chosen_rows(objects, frame, points[i, 0], points[i, 1], settings))
     return counts
 
 
@@ -70,13 +83,13 @@ def track_rows(objects: Objects, rows: np.ndarray, frames: np.ndarray) -> np.nda
 
 @kernel
 def rows_in_use(
-    objects: Objects, ego: np.ndarray, past: np.ndarray, future: np.ndarray, radius_m: float, limit: int
+    objects: Objects, ego: np.ndarray, past: np.ndarray, future: np.ndarray, settings: ActorSettings
 ) -> np.ndarray:
     """A mask of the rows that `actor_states` reads for any of these samples."""
     used = np.zeros(len(objects.track), np.bool_)
     for sample in range(len(past)):
         present = past[sample, -1]
-        rows = nearest_rows(objects, present, ego[present, X], ego[present, Y], radius_m, limit)
+        rows = chosen_rows(objects, present, ego[present, X], ego[present, Y], settings)
         for frames in (past[sample], future[sample]):
             found = track_rows(objects, rows, frames)
             for agent, row in enumerate(rows):
@@ -85,6 +98,41 @@ def rows_in_use(
                     if found[agent, step] >= 0:
                         used[found[agent, step]] = True
     return used
+
+
+@kernel
+def rows_of_sample(objects: Objects, frames: np.ndarray, present: int, ego: np.ndarray, settings: ActorSettings) -> tuple[np.ndarray, np.ndarray]:
+    """Offsets for the frames, and the rows in them of the tracks that the sample at `present` holds."""
+    found = track_rows(objects, np.sort(chosen_rows(objects, present, ego[X], ego[Y], settings)), frames)
+    offsets, rows = np.zeros(len(frames) + 1, np.int64), np.empty(found.size, np.int64)
+    for step in range(len(frames)):
+        count = offsets[step]
+        for row in found[:, step]:
+            if row >= 0:
+                rows[count] = row
+                count += 1
+        offsets[step + 1] = count
+    return offsets, rows[: offsets[-1]]
+
+
+def track_numbers(track_ids: np.ndarray, tracks: np.ndarray) -> np.ndarray:
+    """A positive int64 for each track's id, the same in a cache and in simulation; -1 if ids were not stored."""
+    if not len(track_ids):
+        return np.full(len(tracks), -1)
+    letters = track_ids[tracks].astype(str, copy=False)
+    return _hashed(letters.view(np.uint32).reshape(len(tracks), letters.itemsize // 4))
+
+
+@kernel
+def _hashed(letters: np.ndarray) -> np.ndarray:
+    """FNV-1a over each row, less its padding."""
+    hashes = np.empty(len(letters), np.int64)
+    for row in range(len(letters)):
+        value = np.uint64(0xCBF29CE484222325)
+        for letter in letters[row]:
+            value = (value ^ np.uint64(letter)) * np.uint64(0x100000001B3) if letter else value
+        hashes[row] = np.int64(value >> np.uint64(1)) | 1
+    return hashes
 
 
 @leaf
@@ -161,25 +209,19 @@ def actor_arrays(
     ego: np.ndarray,
     past: np.ndarray,
     future: np.ndarray,
-    origin: np.ndarray,
-    settings: ActorSettings,
+    settings: ActorSettings
 ) -> tuple[np.ndarray, ...]:
     """The kernels above in one call. The ego's size is left for the caller to fill in."""
-    x, y, heading = ego[past[-1], X], ego[past[-1], Y], ego[past[-1], HEADING]
-    rows = nearest_rows(objects, past[-1], x, y, settings.radius_m, settings.max_agents)
+    origin = ego[past[-1], : HEADING + 1].copy()
+    rows = chosen_rows(objects, past[-1], origin[X], origin[Y], settings)
     history, valid = actor_states(objects, rows, ego, past, origin)
     ahead, ahead_valid = actor_states(objects, rows, ego, future, origin)
-    # The ego's past moves with it when it is seen from elsewhere.
-    own = actor_states(objects, rows[:0], ego, past, np.array((x, y, heading)))[0]
-    for step in range(len(past)):
-        for column in range(STATE_WIDTH):
-            history[0, step, column] = own[0, step, column]
     kind, size = np.full(len(history), EGO_KIND), np.zeros((len(history), 2), np.float32)
     for agent, row in enumerate(rows, 1):
         kind[agent] = objects.kind[row]
         size[agent, 0], size[agent, 1] = objects.size[row, 0], objects.size[row, 1]
     motion, target = ego_motion(ego, past, settings.history_step_s), local_poses(ego, future, origin)
-    return history, valid, kind, size, ahead, ahead_valid, motion, target
+    return history, valid, kind, size, ahead, ahead_valid, motion, target, rows
 
 
 @kernel

@@ -14,13 +14,18 @@ from planner.scene.scene import Scene
 from planner.support.errors import InputError, describe
 from planner.support.fingerprint import fingerprint
 from planner.support.plugins import as_json, imported_subclass
+from collections.abc import Sequence
+from planner.features.batching import Sample
+from planner.scene.scene import STEP_S
+
+EXTRA = "extra."  # marks the arrays of the user's builders in a sample
 
 
 class FeatureBuilder(ABC):
     """The base of a user's own features. Its arguments and public attributes are its settings.
 
-    Set `ignores_ego` if its arrays stay right when the ego is moved or agents are dropped. Only then can its
-    samples be augmented.
+    A cache stores its arrays. For an augmented sample it runs again, on the varied scene, unless only the ego was
+    moved and `ignores_ego` says that its arrays do not depend on that.
     """
 
     ignores_ego: ClassVar[bool] = False
@@ -50,6 +55,28 @@ class FeatureBuilder(ABC):
 
         A batch joins each array along its first axis, and `<name>_batch` gives the sample of each row.
         """
+
+
+def run_builders(builders: Sequence[FeatureBuilder], scene: Scene, lane_map: LaneMap, frames: np.ndarray) -> Sample:
+    """Their arrays for a history of these frames. Negative ones are missing."""
+    history, sample = scene.take(frames[frames >= 0], STEP_S).with_own_tracks(), {}
+    for builder in builders:
+        owner, arrays = type(builder).__name__, builder.build(history, lane_map)
+        if not isinstance(arrays, Mapping):
+            raise InputError(f"{owner}: `build` must return arrays by name, not a {type(arrays).__name__}.")
+        for name, value in arrays.items():
+            if not name.isidentifier() or EXTRA + name in sample:
+                raise InputError(f"{owner}: {name!r} must be a new name for numbers.")
+            sample[EXTRA + name] = numbers(value, f"{owner}: {name!r}")
+    return sample
+
+
+def numbers(value: Any, owner: str) -> np.ndarray:
+    """A user's value as an array that a network can read."""
+    array = np.atleast_1d(value)
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"{owner} must hold numbers, not {array.dtype.name} values.")
+    return array.astype(np.float32) if array.dtype.kind == "f" else array
 
 
 def describe_builder(builder: FeatureBuilder, like: Mapping[str, Any] | None = None) -> dict[str, Any]:

@@ -1,46 +1,29 @@
-"""What a set of features provides."""
+"""What a feature set provides: from a moment of a log to a sample, and from samples to a batch."""
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Annotated, Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from planner.features import FEATURE_SETS
-from planner.features.builders import FeatureBuilder, describe_builder, stored_builder
+from planner.features.actors import local_poses
+from planner.features.batching import Sample, join_graphs
+from planner.features.builders import FeatureBuilder, describe_builder, numbers, run_builders, stored_builder
+from planner.features.moment import Moment
 from planner.scene.lane_map import LaneMap
-from planner.scene.scene import STEP_S, Scene
+from planner.scene.scene import STEP_S, Objects, Scene
 from planner.support.errors import InputError
+from planner.support.plugins import as_json, imported_subclass
 from planner.support.settings import from_mapping, option
-from planner.support.validation import (
-    number,
-    whole,
-)
-
-EXTRA = "extra."  # marks the arrays of the user's builders in a sample
-
-# One sample's arrays. Batching joins each along its first axis, except that `a_to_b` is a [2, edges] index
-# from the nodes `a_position` to the nodes `b_position`.
-Sample = dict[str, np.ndarray]
+from planner.support.validation import between, check_fields, number, require, whole
 
 # Far beyond any use. Arrays are sized by such settings before a log is read.
 Span = Annotated[float, number("a positive number, at most 600", lambda seconds: 0 < seconds <= 600)]
 Hops = Annotated[int, whole(1, 1000)]
-
-
-class Moment(NamedTuple):
-    """A frame of a scene, with the frames around it that features sample. -1 stands for one that is missing."""
-
-    scene: Scene
-    lane_map: LaneMap
-    past: np.ndarray  # int64, oldest first; the last is the present
-    future: np.ndarray  # int64
-
-    @property
-    def present(self) -> int:
-        return int(self.past[-1])
+Poses = Annotated[int, whole(1, 10**5)]
 
 
 class Sketch(NamedTuple):
@@ -51,49 +34,72 @@ class Sketch(NamedTuple):
     kind: np.ndarray  # [actors]
     past: np.ndarray  # [actors, steps, 2]
     future: np.ndarray  # [actors, steps, 2]
-    light: np.ndarray  # bool [lane nodes, 4], a column for each LightStatus
-    on_route: np.ndarray  # bool [lane nodes]
+    lane_position: np.ndarray  # [lane nodes, 2]
+    lane_direction: np.ndarray
+    lane_flags: np.ndarray  # bool [lane nodes, 5 or more]: a column for each LightStatus, then on the route
+    outlines: Sequence[np.ndarray] = ()  # lines, each [points, 2]
 
 
 @dataclass(frozen=True, kw_only=True)
 class FeatureSet(ABC):
-    """Settings, and the code that encodes a moment with them.
+    """The base of every feature set. A subclass is a frozen dataclass, whose fields are its settings.
 
-    A cache keeps only the rows of a log that `object_rows` asks for, and calls `encode` on them as it loads.
+    It defines `encode`, and may define `batch`. A cache holds the rows of the logs, and calls `encode` as it loads.
     """
 
     name: ClassVar[str]
-    usual_augmentation: ClassVar[str] = "none"
-    metrics: ClassVar[tuple[str, ...]] = (
-        "ade",
-        "fde",
-        "ahe",
-        "fhe",
-        "miss_rate",
-        "min_ade",
-    )  # in `models.METRICS`
-    future_s: float = 8.0
-    future_poses: int = 16
+    usual_augmentation: ClassVar[str] = "perturb"
+    # Names in `models.METRICS`.
+    metrics: ClassVar[tuple[str, ...]] = ("ade", "fde", "ahe", "fhe", "miss_rate", "min_ade")
+    # Whether `encode` reads only the present lights, and what `object_rows` and `map_to_store` keep.
+    is_compact: ClassVar[bool] = False
+
+    history_s: Annotated[float, between(0, 600)] = option(2.0, "how far back the history reaches")
+    future_s: Span = option(8.0, "how far ahead the target reaches")
+    future_poses: Poses = option(16, "poses in the target")
     extra: tuple[FeatureBuilder, ...] = option((), "builders of your own, each as file.py:Name")
 
-    @abstractmethod
-    def offsets(self, step_s: float) -> tuple[np.ndarray, np.ndarray]:
-        """The past (ending in 0) and the future, in frames from the present, for frames `step_s` apart."""
+    def __init_subclass__(cls) -> None:
+        own = vars(cls)
+        cls.name = own["name"] if own.get("name") in FEATURE_SETS else cls.__name__
+        cls.is_compact = own.get("is_compact", cls.is_compact and "encode" not in own)
+
+    def __post_init__(self) -> None:
+        if "__dataclass_fields__" not in vars(type(self)) and vars(type(self)).get("__annotations__"):
+            raise InputError(f"features={self.name}: to have settings, it needs @dataclass(frozen=True).")
+        check_fields(self, FeatureSet, "features.")
+        for key, span, step in (
+            ("history_step_s", self.history_spacing_s, STEP_S),
+            ("history_s", self.history_s, self.history_spacing_s),
+            ("future_s", self.future_s, self.future_poses * STEP_S),
+        ):
+            fits = abs(span / step - round(span / step)) < 1e-6 and (span == 0 or round(span / step) > 0)
+            require(fits, f"features.{key}", span, f"must be a multiple of {step:g}, to fit a {STEP_S} s grid")
 
     @abstractmethod
-    def object_rows(self, scene: Scene, past: np.ndarray, future: np.ndarray) -> np.ndarray:
-        """A mask of the object rows that `encode` reads, for [samples, frames] arrays of moments."""
+    def encode(self, moment: Moment) -> Mapping[str, np.ndarray]:
+        """One sample's arrays by name. `target` and `target_valid` are added to them."""
 
-    @abstractmethod
-    def encode(self, moment: Moment) -> Sample:
-        """Holds `actor_position`, `lane_position`, `target` and `target_valid`, among others."""
-
-    @abstractmethod
-    def sketch(self, sample: Sample) -> Sketch: ...
+    def batch(self, samples: Sequence[Sample]) -> Mapping[str, Any]:
+        """A batch's arrays or tensors by name. By default, each is joined along its first axis."""
+        return join_graphs(samples)
 
     def decode(self, history: Scene, poses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The times and states of a plan, from a model's poses in the world frame with the ego's before them."""
         return history.time_us[-1] + round(self.pose_step_s * 1e6) * np.arange(len(poses)), poses
+
+    def sketch(self, sample: Sample) -> Sketch:
+        raise InputError(f"sample: the arrays of features={self.name} cannot be drawn.")
+
+    # Which frames a sample has.
+
+    @property
+    def history_spacing_s(self) -> float:
+        return getattr(self, "history_step_s", STEP_S)
+
+    @property
+    def history_steps(self) -> int:
+        return round(self.history_s / self.history_spacing_s) + 1
 
     @property
     def pose_step_s(self) -> float:
@@ -104,60 +110,85 @@ class FeatureSet(ABC):
         """How much history a simulation must show."""
         return -STEP_S * float(self.offsets(STEP_S)[0][0])
 
-    def counts(self, sample: Sample) -> tuple[int, int]:
-        """How many agents and lane nodes of the scene a sample holds."""
-        return len(sample["actor_position"]) - 1, len(sample["lane_position"])
+    def offsets(self, step_s: float) -> tuple[np.ndarray, np.ndarray]:
+        """The past (ending in 0) and the future, in frames from the present, for frames `step_s` apart."""
+        past = np.arange(1 - self.history_steps, 1) * round(self.history_spacing_s / step_s)
+        return past, np.arange(1, self.future_poses + 1) * round(self.pose_step_s / step_s)
 
-    def count_each(self, scene: Scene, lane_map: LaneMap, past: np.ndarray, future: np.ndarray) -> np.ndarray:
-        """[samples, 2]: the `counts` for [samples, frames] arrays of moments."""
-        moments = (Moment(scene, lane_map, *frames) for frames in zip(past, future, strict=True))
-        return np.array([self.counts(self.encode(moment)) for moment in moments], np.int32).reshape(-1, 2)
-
-    def map_to_store(self, lane_map: LaneMap) -> LaneMap:
-        """The map without what `encode` does not read."""
-        return lane_map
+    def builder_offsets(self, step_s: float) -> np.ndarray:
+        """The frames that the user's builders see: the whole history, on the simulation's grid."""
+        return np.arange(self.offsets(STEP_S)[0][0], 1) * round(STEP_S / step_s)
 
     def frames(self, scene: Scene, present: np.ndarray | int) -> tuple[np.ndarray, np.ndarray]:
         """The past and future frames of one present frame, or of each of several."""
         past, future = (np.add.outer(present, offsets) for offsets in self.offsets(scene.step_s))
         return np.maximum(past, -1), np.where(future < len(scene), future, -1)
 
-    def build(self, scene: Scene, lane_map: LaneMap, frame: int) -> Sample:
-        """The features at a frame. Frames that the scene lacks are masked."""
-        moment = Moment(scene, lane_map, *self.frames(scene, frame))
-        return self.encode(moment) | self.build_extra(scene, lane_map, frame)
+    def moment(self, scene: Scene, lane_map: LaneMap, frame: int) -> Moment:
+        return Moment(scene, lane_map, *self.frames(scene, frame), self.pose_step_s)
 
-    def extra_offsets(self, step_s: float) -> np.ndarray:
-        """The frames that the user's builders see: the features' whole history, on the simulation's grid."""
-        return np.arange(self.offsets(STEP_S)[0][0], 1) * round(STEP_S / step_s)
+    # Making a sample.
+
+    def build(self, scene: Scene, lane_map: LaneMap, frame: int) -> Sample:
+        """The sample at a frame, with the arrays of the user's builders. Frames that the scene lacks are masked."""
+        return self.sample(self.moment(scene, lane_map, frame)) | self.build_extra(scene, lane_map, frame)
+
+    def sample(self, moment: Moment) -> Sample:
+        encoded: Any = self.encode(moment)
+        if self.is_compact:
+            return encoded
+        if not isinstance(encoded, Mapping):
+            raise InputError(f"features={self.name}: `encode` must return arrays by name, not a {type(encoded).__name__}.")
+        target = local_poses(moment.scene.ego, moment.future, moment.scene.ego[moment.present, :3].copy())
+        arrays = {name: numbers(value, f"features={self.name}: {name}") for name, value in encoded.items()}
+        return {"target": target, "target_valid": moment.future[None] >= 0} | arrays
 
     def build_extra(self, scene: Scene, lane_map: LaneMap, frame: int) -> Sample:
-        sample: Sample = {}
         if not self.extra:
-            return sample
-        frames = frame + self.extra_offsets(scene.step_s)
-        history = scene.take(frames[frames >= 0], STEP_S).with_own_tracks()
-        for builder in self.extra:
-            for name, value in builder.build(history, lane_map).items():
-                array = np.atleast_1d(value)
-                if array.dtype.kind not in "biuf" or not name.isidentifier() or EXTRA + name in sample:
-                    raise InputError(f"{type(builder).__name__}: {name!r} must be a new name for numbers.")
-                sample[EXTRA + name] = array.astype(np.float32) if array.dtype.kind == "f" else array
-        return sample
+            return {}
+        return run_builders(self.extra, scene, lane_map, frame + self.builder_offsets(scene.step_s))
+
+    # What a cache keeps of a compact feature set, and how large each sample is.
+
+    def object_rows(self, scene: Scene, past: np.ndarray, future: np.ndarray) -> np.ndarray:
+        """A mask of the object rows that `encode` reads, for [samples, frames] arrays of moments."""
+        return np.ones(len(scene.objects.track), bool)
+
+    def objects_of(self, moment: Moment, frames: np.ndarray) -> Objects:
+        """Some frames of a cached scene, without the objects that only other samples read."""
+        return moment.scene.objects.take(frames)
+
+    def map_to_store(self, lane_map: LaneMap) -> LaneMap:
+        return lane_map
+
+    def count_each(self, scene: Scene, lane_map: LaneMap, past: np.ndarray, future: np.ndarray) -> np.ndarray:
+        """[samples, 2]: each one's agents and lane nodes. Without knowing better, the map counts as one node."""
+        agents = np.diff(scene.objects.offsets)[past[:, -1]]
+        return np.column_stack([agents, np.full(len(past), min(len(lane_map.lanes.id), 1))]).astype(np.int32)
+
+    @property
+    def stores_all(self) -> bool:
+        """Whether a cache keeps every object and light of a sample's frames, and the whole map."""
+        return bool(self.extra) or not self.is_compact
+
+    def stored_map(self, lane_map: LaneMap) -> LaneMap:
+        return lane_map if self.stores_all else self.map_to_store(lane_map)
 
     def settings(self, like: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """Everything that decides the features, as JSON values. `like` are stored ones, to compare them with."""
         own = {field.name: getattr(self, field.name) for field in fields(self)}
         stored = next(iter((like or {}).get("extra") or ()), None)
         extra = [describe_builder(builder, stored) for builder in self.extra]
-        return dict(json.loads(json.dumps({"name": self.name, **own, "extra": extra})))
+        return as_json({"name": self.name, **own, "extra": extra}, f"features={self.name}")
 
 
 def stored_features(settings: Mapping[str, Any], source: object, *, with_extra: bool) -> FeatureSet:
     """The inverse of `FeatureSet.settings`. The user's builders are needed only to build new samples."""
+    name = str(settings.get("name")) if isinstance(settings, Mapping) else "default"
+    kind = FEATURE_SETS[name] if name in FEATURE_SETS else imported_subclass(FeatureSet, name, source)
     try:
         own = {key: value for key, value in settings.items() if key not in ("name", "extra")}
-        features = from_mapping(FEATURE_SETS[settings["name"]], own, "features.")
+        features = from_mapping(kind, own, "features.")
         listed = [
             dict(extra) | {"name": str(extra["name"]), "settings": dict(extra["settings"])}
             for extra in settings["extra"]

@@ -7,10 +7,13 @@ import numpy as np
 
 from planner.features.actors import local_poses
 from planner.features.default import DefaultFeatures
-from planner.features.feature_set import Moment, Sample
+from planner.features.batching import Sample
+from planner.features.moment import Moment
 from planner.scene.path import ARC, copy_rows, measure, pose_at
 from planner.scene.scene import HEADING, VX, X, Y
 from planner.support.kernels import kernel, leaf
+from dataclasses import replace
+from planner.scene.frames import wrap
 
 _SHORTEST_RETURN_M = 10.0  # keeps a recovery within a car's turning circle
 _MAX_EXTRA_MPS2 = 2.4  # that a recovery adds to the logged acceleration
@@ -25,12 +28,40 @@ class Offset(NamedTuple):
     speed_mps: float
 
 
-def displaced(features: DefaultFeatures, moment: Moment, poses: np.ndarray) -> Sample:
-    """The sample of an ego at the first of some world poses, with the others as its target."""
-    sample = features.encode(moment, poses[0])
-    target = local_poses(poses, np.arange(1, len(poses)), poses[0])
-    sample["target"][:, : len(poses) - 1] = target * sample["target_valid"][:, : len(poses) - 1, None]
-    return sample
+
+
+def displaced(moment: Moment, poses: np.ndarray, speed_mps: float) -> Moment:
+    """With the ego at the first of some world poses, and the others as its future. Its past moves with it."""
+    scene, future = moment.scene, moment.future[moment.future >= 0][: len(poses) - 1]
+    ego = scene.ego.copy()
+    _move_past(ego[: moment.present + 1], scene.time_us[: moment.present + 1], poses[0], speed_mps)
+    _set_future(ego, future, poses, moment.future_step_s)
+    return replace(moment, scene=replace(scene, ego=ego))
+
+
+@leaf
+def _move_past(ego: np.ndarray, time_us: np.ndarray, pose: np.ndarray, speed_mps: float) -> None:
+    """A slower ego's past shrinks in proportion, and a faster one's gains a constant speed, so neither reverses."""
+    x, y, heading, logged_mps = ego[-1, X], ego[-1, Y], ego[-1, HEADING], ego[-1, VX]
+    scale = speed_mps / logged_mps if 0 <= speed_mps < logged_mps else 1.0
+    gain_mps, turn = speed_mps - scale * logged_mps, pose[HEADING] - heading
+    for frame in range(len(ego)):
+        state, gained_m = ego[frame], gain_mps * (time_us[frame] - time_us[-1]) / 1e6
+        course = heading + wrap(state[HEADING] - heading) / 2
+        dx = scale * (state[X] - x) + gained_m * math.cos(course)
+        dy = scale * (state[Y] - y) + gained_m * math.sin(course)
+        state[X] = pose[X] + math.cos(turn) * dx - math.sin(turn) * dy
+        state[Y] = pose[Y] + math.sin(turn) * dx + math.cos(turn) * dy
+        state[HEADING], state[VX] = wrap(state[HEADING] + turn), scale * state[VX] + gain_mps
+
+
+@leaf
+def _set_future(ego: np.ndarray, frames: np.ndarray, poses: np.ndarray, step_s: float) -> None:
+    for row, frame in enumerate(frames, 1):
+        before, after = poses[row - 1], poses[min(row + 1, len(poses) - 1)]
+        span_s = step_s * (2 if row + 1 < len(poses) else 1)
+        ego[frame, X], ego[frame, Y], ego[frame, HEADING] = poses[row, X], poses[row, Y], wrap(poses[row, HEADING])
+        ego[frame, VX] = math.hypot(after[X] - before[X], after[Y] - before[Y]) / span_s
 
 
 @leaf

@@ -17,7 +17,8 @@ from planner.datasets.selection.filter import ScenarioFilter
 from planner.datasets.selection.splits import Side, Split, sides_of
 from planner.features.augmentation import Augmentation
 from planner.features.default import DefaultFeatures
-from planner.features.feature_set import FeatureSet, Sample, stored_features
+from planner.features.feature_set import FeatureSet, stored_features
+from planner.features.batching import Sample
 from planner.models.batch import SceneGraph, collate
 from planner.models.checkpoint import Trained
 from planner.support.hashing import short_hash

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from planner.features.feature_set import EXTRA, Sample
+from planner.features.builders import EXTRA
+from planner.features.batching import Sample
 from planner.scene.ragged import offsets_of, owners
 
 _NODE_SETS = ("actor", "lane")

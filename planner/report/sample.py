@@ -8,11 +8,13 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.lines import Line2D
 
-from planner.features.feature_set import FeatureSet, Sample, Sketch
+from planner.features.feature_set import FeatureSet, Sketch
+from planner.features.batching import Sample
 from planner.report.canvas import boxes, label, make_canvas
 from planner.report.palette import KINDS, LIGHTS, MAP, RUNS
 from planner.scene.scene import LightStatus, ObjectKind
 from planner.support.files import atomic_write
+from planner.features.lanes import ON_ROUTE
 
 _SIZE_PX = (1000, 1000)
 _LEAST_REACH_M = 30.0
@@ -24,9 +26,9 @@ def draw_sample(features: FeatureSet, sample: Sample, title: str, path: Path) ->
     """Saves a PNG in the ego's frame: x, which is forward, to the right."""
     sketch = features.sketch(sample)
     target = np.where(sample["target_valid"][0, :, None], sample["target"][0, :, :2], np.nan)
-    reach_m = np.nanmax(np.abs(np.vstack([sample["lane_position"], sketch.poses[:, :2], target])))
+    reach_m = np.nanmax(np.abs(np.vstack([sketch.lane_position, sketch.poses[:, :2], target])))
     canvas, axes = make_canvas(np.zeros(2), 2.2 * max(float(reach_m), _LEAST_REACH_M), _SIZE_PX)
-    _draw_lanes(axes, sample, sketch)
+    _draw_lanes(axes, sketch)
 
     colors = [_EGO, *(KINDS[kind] for kind in sketch.kind[1:])]
     outlines = boxes(sketch.poses[:, :2], sketch.poses[:, 2], sketch.size)
@@ -43,13 +45,14 @@ def draw_sample(features: FeatureSet, sample: Sample, title: str, path: Path) ->
         canvas.print_png(file)
 
 
-def _draw_lanes(axes: Axes, sample: Sample, sketch: Sketch) -> None:
+def _draw_lanes(axes: Axes, sketch: Sketch) -> None:
     """An arrow for each node."""
-    position, direction = sample["lane_position"], sample["lane_direction"]
-    colors = np.where(sketch.on_route, _ROUTE, MAP["marking"])
+    position, direction, on_route = sketch.lane_position, sketch.lane_direction, sketch.lane_flags[:, ON_ROUTE]
+    axes.add_collection(LineCollection(list(sketch.outlines), colors=MAP["marking"], linewidths=0.4, zorder=1))
+    colors = np.where(on_route, _ROUTE, MAP["marking"])
     for status in (LightStatus.GREEN, LightStatus.YELLOW, LightStatus.RED):
-        colors[sketch.light[:, status]] = LIGHTS[status]
-    route = np.stack([position - direction / 2, position + direction / 2], axis=1)[sketch.on_route]
+        colors[sketch.lane_flags[:, status]] = LIGHTS[status]
+    route = np.stack([position - direction / 2, position + direction / 2], axis=1)[on_route]
     axes.add_collection(
         LineCollection(list(route), colors=MAP["route"], linewidths=13, capstyle="round", zorder=0)
     )

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from planner import Cache, DevkitFeatures, InputError, NuPlan, ScenarioFilter, Workers, build_cache
-from planner.features.feature_set import Moment
+from planner.features.moment import Moment
 from tests.devkit.samples import vectors_of
 
 FEATURES = DevkitFeatures()

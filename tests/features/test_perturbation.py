@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from planner import DefaultFeatures, Perturbation
-from planner.features.feature_set import Moment
+from planner.features.moment import Moment
 from planner.scene.frames import to_world
 from tests.features.handmade import NOW, assert_same_sample, road, straight_drive
 

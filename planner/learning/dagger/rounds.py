@@ -21,7 +21,7 @@ from planner.datasets.selection.filter import ScenarioFilter
 from planner.datasets.selection.select import Anchors, Needs, Selection, select
 from planner.evaluation.run_planner import LOCKSTEP
 from planner.features.default import DefaultFeatures
-from planner.features.feature_set import Sample
+from planner.features.batching import Sample
 from planner.learning.dagger.states import AtState, States, reached_states
 from planner.learning.ranks import once
 from planner.learning.samples import CachedSamples
@@ -42,6 +42,7 @@ from planner.support.validation import (
 )
 from planner.support.workers import Workers
 from planner.trainer import Pause
+from planner.features.feature_set import FeatureSet
 
 _VERSION = 1
 _CACHE = "cache"
@@ -52,7 +53,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, kw_only=True)
 class RolloutTraining:
-    """Training on the model's own mistakes. It needs the dataset, and the default features."""
+    """Training on the model's own mistakes. It needs the dataset."""
 
     at_steps: tuple[NonNegativeInt, ...] = option(
         (), "steps at which the model drives scenarios of the training logs"
@@ -69,11 +70,11 @@ class RolloutTraining:
 class Round:
     """The stored states of one time that the model drove. Their moments are in the cache beside them."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, features: FeatureSet) -> None:
+        self.path, self.features = path, features
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"path": self.path}
+        return {"path": self.path, "features": self.features}
 
     @cached_property
     def content(self) -> tuple[Cache, np.ndarray, States]:
@@ -83,6 +84,7 @@ class Round:
             Cache(self.path.with_name(header.get("cache", _CACHE))),
             unflatten(States, arrays, "states"),
         )
+        cache.features = self.features  # with the user's builders, which follow the ego
         frames = np.split(states.frame, np.cumsum([count for *_, count in header["drives"]])[:-1])
         drives = zip(header["drives"], frames, strict=True)
         found = [cache.contents.find(log_name, ego, part) for (log_name, ego, _), part in drives]
@@ -126,10 +128,6 @@ class DAgger:
     rounds: list[Round] = field(default_factory=list)  # those with states, for MixedSamples to draw from
     reached_step: int = -1
 
-    def __post_init__(self) -> None:
-        if not isinstance(self.model.features, DefaultFeatures):
-            raise InputError(f"rollouts.at_steps: needs features=default, not {self.model.features.name}.")
-
     @property
     def steps(self) -> tuple[int, ...]:
         return self.settings.at_steps
@@ -143,7 +141,7 @@ class DAgger:
                 path = self.folder / f"step={step}.npz"
                 store = partial(self._store, step, step == pause.step, path)
                 once(pause.group, self.workers, self.folder, store, pause.should_stop)
-                if len((stored := Round(path)).content[1]):
+                if len((stored := Round(path, self.model.features)).content[1]):
                     self.rounds.append(stored)
         self.reached_step = pause.step
 

@@ -10,7 +10,9 @@ from planner.datasets.dataset import HISTORY_S, Dataset, Scenario
 from planner.features.actors import ego_motion
 from planner.features.augmentation import Augmentation
 from planner.features.default import DefaultFeatures
-from planner.features.feature_set import FeatureSet, Moment, Sample
+from planner.features.feature_set import FeatureSet
+from planner.features.batching import Sample
+from planner.features.moment import Moment
 from planner.features.recovery import displaced
 from planner.learning.closed_loop import drive
 from planner.learning.dagger.teacher import Teacher
@@ -18,6 +20,8 @@ from planner.models.model import Model
 from planner.scene.scene import STEP_S
 from planner.simulation import Episode
 from planner.simulation.episode import cut_episodes
+from typing import ClassVar
+from planner.scene.scene import AX, HEADING, VX
 
 _EVERY = 5  # of the steps that led into no danger, one in so many is kept
 
@@ -34,20 +38,26 @@ class States(NamedTuple):
 class AtState(Augmentation):
     """Puts the ego of a logged moment in a reached state."""
 
+    moves_only_ego: ClassVar[bool] = True
     motion: np.ndarray
     poses: np.ndarray
 
-    def encode(self, features: FeatureSet, moment: Moment, random: np.random.Generator) -> Sample:
-        assert isinstance(features, DefaultFeatures)
-        sample = displaced(features, moment, np.array(self.poses))
-        sample["ego_motion"][0], sample["actor_history"][0, -1, 4] = self.motion, self.motion[0]
-        return sample
+    def vary(self, moment: Moment, random: np.random.Generator) -> Moment:
+        """How it got there is not stored, so its past is that of a constant acceleration and yaw rate."""
+        speed_mps, acceleration, yaw_rate = self.motion.tolist()
+        moment = displaced(moment, np.array(self.poses), speed_mps)
+        past, time_us = (column[moment.present :: -1] for column in (moment.scene.ego, moment.scene.time_us))
+        time_s = (time_us - time_us[0]) / 1e6
+        past[1:, VX] = np.maximum(speed_mps + acceleration * time_s[1:], 0)
+        past[:, HEADING], past[:, AX] = past[0, HEADING] + yaw_rate * time_s, acceleration
+        velocity = past[:, VX, None] * np.column_stack([np.cos(past[:, HEADING]), np.sin(past[:, HEADING])])
+        past[1:, :2] = past[0, :2] + ((velocity[1:] + velocity[:-1]) / 2 * np.diff(time_s)[:, None]).cumsum(axis=0)
+        return moment
 
 
 def reached_states(dataset: Dataset, model: Model, scenarios: Sequence[Scenario]) -> list[States | Exception]:
     """Others replay their logs, so that the cached moment of a frame holds the traffic that the model met."""
     features = model.features
-    assert isinstance(features, DefaultFeatures)
     episodes = cut_episodes(dataset, scenarios, max(features.lookback_s, HISTORY_S))
     rollouts = drive(model, episodes, "nonreactive")
     return [
@@ -56,20 +66,21 @@ def reached_states(dataset: Dataset, model: Model, scenarios: Sequence[Scenario]
     ]
 
 
-def states_of(episode: Episode, driven: np.ndarray, features: DefaultFeatures) -> States:
+def states_of(episode: Episode, driven: np.ndarray, features: FeatureSet) -> States:
     """From the ego's state at each step of an episode. Those that led into danger count most."""
     (past, future), frames, scene = features.offsets(STEP_S), episode.scenario.frames, episode.scene
     before = scene.ego[: episode.start]
     logged = np.vstack([before, episode.log_ego[:: frames.step][: len(driven) + future[-1]]])
     driven = np.vstack([before, driven[:, : before.shape[1]]])
     teacher = Teacher(scene, logged, future[-1])
+    spacing_s = STEP_S * float(np.diff(past)[-1]) if len(past) > 1 else STEP_S
     kept, motion, poses = [], [], []
     for now in range(episode.start + 1, len(driven) - future[0]):
         if now % _EVERY and not teacher.sees_danger(driven[now:], now):
             continue
         if (poses_ahead := teacher.label(driven[now], now)) is not None:
             kept.append(frames[now - episode.start])
-            motion.append(ego_motion(driven, np.maximum(now + past, -1), float(features.history_step_s)))
+            motion.append(ego_motion(driven, np.maximum(now + past, -1), spacing_s))
             poses.append(poses_ahead[[0, *future]])
     return States(
         np.array(kept, np.int32),

@@ -1,0 +1,55 @@
+"""The two ways to join samples into a batch: as one graph, or padded."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from planner.scene.ragged import offsets_of, owners
+
+Sample = dict[str, np.ndarray]
+_NODE_SETS = ("actor", "lane")
+
+
+def edge_ends(key: str) -> tuple[str, ...]:
+    """The node sets that an index such as `lane_to_actor` runs from and to; nothing for any other array."""
+    ends = tuple(key.split("_to_"))
+    return ends if len(ends) == 2 and set(ends) <= set(_NODE_SETS) else ()
+
+
+def join_graphs(samples: Sequence[Sample]) -> Sample:
+    """Joins each array along its first axis, but [2, edges] indexes along their second, as PyTorch Geometric does."""
+    arrays = {}
+    for nodes in _NODE_SETS:
+        if f"{nodes}_position" in samples[0]:
+            arrays |= _node_index(nodes, [len(sample[f"{nodes}_position"]) for sample in samples])
+    for key in samples[0]:
+        parts = [sample[key] for sample in samples]
+        if ends := edge_ends(key):
+            shifts = np.stack([arrays[f"{end}_ptr"] for end in ends])
+            starts = offsets_of([part.shape[1] for part in parts]).tolist()
+            arrays[key] = np.empty((2, starts[-1]), np.int64)
+            for i, part in enumerate(parts):
+                np.add(part, shifts[:, i, None], out=arrays[key][:, starts[i] : starts[i + 1]])
+        else:
+            arrays[key] = np.concatenate(parts)
+    return arrays
+
+
+def join_padded(samples: Sequence[Sample], padded: tuple[str, ...]) -> Sample:
+    """Arrays whose names start with one of `padded` become [samples, most rows, ...], with at least one row."""
+    arrays = {}
+    for key in samples[0]:
+        parts = [sample[key] for sample in samples]
+        if key.startswith(padded):
+            arrays[key] = np.zeros((len(parts), max(1, *map(len, parts)), *parts[0].shape[1:]), parts[0].dtype)
+            for rows, part in zip(arrays[key], parts, strict=True):
+                rows[: len(part)] = part
+        else:
+            arrays[key] = np.concatenate(parts)
+    # Flattened, padded actors are those of a graph, and so the same losses serve both.
+    return arrays | _node_index("actor", [arrays["actor_position"].shape[1]] * len(samples))
+
+
+def _node_index(nodes: str, counts: list[int]) -> Sample:
+    offsets = offsets_of(counts)
+    return {f"{nodes}_ptr": offsets, f"{nodes}_batch": owners(offsets)}
