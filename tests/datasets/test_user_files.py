@@ -114,7 +114,7 @@ def test_a_splitter_may_have_upper_case_keys_and_a_lone_name(saved):
     [
         ("train: [a]", "not a splitter file"),
         (SPLITTER.replace("- c", "- a"), "a is listed for training and"),
-        (SPLITTER.replace("val:", "validation:"), "log_splits.validation is no side"),
+        (SPLITTER.replace("val:", "validation:"), "log_splits.validation is no split"),
         (SPLITTER.replace("- c", "c: d"), "log_splits.val=.*expected a list"),
         (SPLITTER + "  train: [d]\n", "not valid YAML .train is given twice"),
     ],
