@@ -15,8 +15,9 @@ from planner.support.arrays import Arrays, Damaged, flatten, map_arrays, save_ar
 from planner.support.errors import InputError
 from planner.support.files import check_version
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _EXTRA_OFFSETS = "extra_offsets."
+_NARROWED = ("heading", "velocity", "size", "height")
 
 
 class Origin(NamedTuple):
@@ -64,13 +65,16 @@ class Piece:
 
 def write_shard(path: Path, pieces: Sequence[Piece], type_names: Sequence[str]) -> None:
     scenes = [piece.excerpt for piece in pieces]
-    objects = _joined_frames([scene.objects for scene in scenes])
-    narrowed = {name: getattr(objects, name).astype(np.float32) for name in ("heading", "velocity", "size")}
+    boxes, track_ids = zip(*(scene.objects.renumbered(scene.track_ids) for scene in scenes), strict=True)
+    objects = _joined_frames(boxes)
+    narrowed = {name: getattr(objects, name).astype(np.float32) for name in _NARROWED}
     arrays = {
         "piece_offsets": offsets_of([len(piece.samples.frame) for piece in pieces]),
         "frame_key": np.concatenate([(i << 32) + piece.frames for i, piece in enumerate(pieces)]),
         "time_us": np.concatenate([scene.time_us for scene in scenes]),
         "ego": np.concatenate([scene.ego for scene in scenes]),
+        "track_offsets": offsets_of([len(ids) for ids in track_ids]),
+        "track_ids": np.concatenate([ids.astype(str) for ids in track_ids]),
         **flatten(SampleRows.join([piece.samples for piece in pieces]), "samples"),
         **flatten(objects._replace(**narrowed), "objects"),
         **flatten(_joined_frames([scene.lights for scene in scenes]), "lights"),
@@ -118,10 +122,19 @@ class Shard:
             self.type_names: list[str] = header["types"]
             self.samples: SampleRows = unflatten(SampleRows, self.arrays, "samples")
             self.piece_offsets = self.arrays["piece_offsets"]
+            if header["version"] == 1:
+                self.arrays |= self._lacking_in_version_1()
             if verify:
                 self._require_members()
         except (KeyError, TypeError) as error:
             raise Damaged(f"{path}: damaged, or not a shard of a cache ({error!r}).") from error
+
+    def _lacking_in_version_1(self) -> Arrays:
+        return {
+            "objects.height": np.broadcast_to(np.float32(np.nan), len(self.arrays["objects.track"])),
+            "track_offsets": np.zeros(len(self.origins) + 1, np.int64),
+            "track_ids": np.empty(0, str),
+        }
 
     def _require_members(self) -> None:
         """No checksum covers an archive's list of its members, so damage there renames or hides some."""
@@ -134,8 +147,14 @@ class Shard:
         """For each piece, the frames of all under its names. Only those that `find_frames` gives are its own."""
         arrays, parts = self.arrays, (("objects", Objects), ("lights", Lights), ("routes", Routes))
         objects, lights, routes = (unflatten(kind, arrays, name) for name, kind in parts)
-        shared = arrays["time_us"], arrays["ego"], objects, np.empty(0, str), lights, routes
-        return [Scene(origin.log_name, "", origin.step_s, *shared, origin.vehicle) for origin in self.origins]
+        shared = arrays["time_us"], arrays["ego"], objects
+        track_ids = Ragged(arrays["track_offsets"], arrays["track_ids"])
+        return [
+            Scene(
+                origin.log_name, "", origin.step_s, *shared, track_ids.row(i), lights, routes, origin.vehicle
+            )
+            for i, origin in enumerate(self.origins)
+        ]
 
     def find_frames(self, piece: int, log_frames: np.ndarray) -> np.ndarray:
         """Where frames of a piece's log are in its scene, or -1."""

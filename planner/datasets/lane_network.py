@@ -11,10 +11,8 @@ import numpy as np
 import shapely
 
 from planner.scene.lane_map import AreaKind, LaneMap
-from planner.scene.map_builder import BlockSpec, Key, LaneSpec, build_map
+from planner.scene.map_builder import AreaSpec, BlockSpec, Key, LaneSpec, build_map
 from planner.support.errors import InputError
-
-Area = tuple[AreaKind, shapely.Geometry]
 
 _OVERLAP_MARGIN_M = 0.25  # lanes drawn side by side stray into each other by less
 _SEAM_M = 0.05
@@ -35,6 +33,8 @@ class Lane:
     in_junction: bool = False
     speed_limit_mps: float = np.nan
     stop_lines: list[int] = field(default_factory=list)
+    left_boundary: np.ndarray | None = None  # in driving direction; derived, unless given
+    right_boundary: np.ndarray | None = None
 
 
 def polygon_of(ring: np.ndarray) -> shapely.Geometry:
@@ -73,7 +73,9 @@ def blaming(path: Path) -> Iterator[None]:
         raise InputError(f"{path}: damaged; its shapes cannot be joined ({error}).") from error
 
 
-def network_map(name: str, lanes: Sequence[Lane], areas: Sequence[Area], repairs: Sequence[str]) -> LaneMap:
+def network_map(
+    name: str, lanes: Sequence[Lane], areas: Sequence[AreaSpec], repairs: Sequence[str]
+) -> LaneMap:
     """Neighbours form a block. Lanes that overlap become connectors, as nuPlan's lanes never overlap."""
     crossing = {lane.id for lane in lanes if lane.in_junction} | _overlapping(lanes)
     groups = _side_by_side(lanes)
@@ -96,6 +98,8 @@ def network_map(name: str, lanes: Sequence[Lane], areas: Sequence[Area], repairs
             right=None if lane.right is None else key(lane.right),
             speed_limit_mps=lane.speed_limit_mps,
             stop_lines=lane.stop_lines,
+            left_boundary=lane.left_boundary,
+            right_boundary=lane.right_boundary,
         )
         for lane in lanes
     ]
@@ -109,7 +113,7 @@ def network_map(name: str, lanes: Sequence[Lane], areas: Sequence[Area], repairs
         for group in groups
     ]
     junctions = shapely.get_parts(merged([block.polygon for block in blocks if block.is_connector]))
-    derived = [(AreaKind.INTERSECTION, junction) for junction in junctions if not junction.is_empty]
+    derived = [AreaSpec(AreaKind.INTERSECTION, junction) for junction in junctions if not junction.is_empty]
     return build_map(name, lane_specs, blocks, [*areas, *derived], repairs)
 
 

@@ -14,7 +14,7 @@ from planner.scoring.rollout import Expert, Plans, Rollout
 from planner.support.arrays import Arrays, flatten, map_arrays, save_arrays, unflatten
 from planner.support.files import check_version
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _MAP_MARGIN_M = 100.0
 _NAMES = ("scenario", "log_name", "scenario_type", "planner", "mode", "step_s", "notes")
@@ -50,6 +50,9 @@ class RecordFile:
 
     def rollout(self, index: int, lane_map: LaneMap) -> Rollout:
         record, arrays = self.records[index], {name: self._array(index, name) for name in self._names}
+        arrays.setdefault(
+            "objects.height", np.full(len(arrays["objects.track"]), np.nan)
+        )  # version 1 has none
         plans = unflatten(Plans, arrays, "plans")
         return Rollout(
             **{name: record[name] for name in _NAMES},
@@ -103,9 +106,7 @@ def overlap_groups(paths: Iterable[Path]) -> dict[tuple[str, str], int]:
 
 def _arrays(scored: Scored) -> Arrays:
     rollout, plans = scored.rollout, scored.rollout.plans
-    seen = np.zeros(len(rollout.track_ids), bool)
-    seen[rollout.objects.track] = True
-    objects = rollout.objects._replace(track=(seen.cumsum(dtype=np.int32) - 1)[rollout.objects.track])
+    objects, track_ids = rollout.objects.renumbered(rollout.track_ids)
     if _is_compact(rollout.mode):
         offsets, time_us, states = _shifted(plans, rollout.time_us, rollout.ego, -1)
         fits = np.abs(time_us).max() <= np.iinfo(np.int32).max
@@ -118,7 +119,7 @@ def _arrays(scored: Scored) -> Arrays:
         | flatten(rollout.lights, "lights")
         | flatten(plans, "plans")
         | flatten(rollout.expert, "expert")
-        | {"track_ids": rollout.track_ids[seen], "series": np.concatenate(series)}
+        | {"track_ids": track_ids, "series": np.concatenate(series)}
     )
 
 

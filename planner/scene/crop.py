@@ -44,8 +44,11 @@ def crop(lane_map: LaneMap, regions: np.ndarray) -> LaneMap:
         _links(blocks.predecessors, block, new_block),
         blocks.polygons.take(block),
     )
-    kept_areas = Areas(areas.kind[area], areas.polygons.take(area))
-    return LaneMap(lane_map.name, kept_lanes, kept_blocks, kept_areas, lane_map.repairs)
+    kept_areas = Areas(
+        areas.kind[area], areas.polygons.take(area), areas.id[area], areas.stop_line_type[area]
+    )
+    boundaries = lane_map.boundaries.take((2 * lane[:, None] + [0, 1]).ravel())
+    return LaneMap(lane_map.name, kept_lanes, kept_blocks, kept_areas, boundaries, lane_map.repairs)
 
 
 def _reaches(shapes: Shapes, regions: np.ndarray) -> np.ndarray:

@@ -8,13 +8,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from planner.scene.boundaries import derived_boundaries
 from planner.scene.ragged import Ragged, index_of
-from planner.scene.shapes import Shapes, contains, near, nearest_edge
+from planner.scene.scene import LightStatus, Scene
+from planner.scene.shapes import Shapes, contains, near, nearest_edge, polygon_distance
 from planner.support.arrays import Arrays, flatten, map_arrays, save_arrays, unflatten
 from planner.support.errors import InputError
 from planner.support.files import check_version
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+
+_FLIP_Y = np.array([1.0, -1.0])
 
 
 class AreaKind(IntEnum):
@@ -24,9 +28,21 @@ class AreaKind(IntEnum):
     CAR_PARK = 3
     CROSSWALK = 4
     STOP_LINE = 5
+    WALKWAY = 6
 
 
 LAST_DRIVABLE_KIND = int(AreaKind.CAR_PARK)
+
+
+class StopLineType(IntEnum):
+    """Why traffic stops at a line, by nuPlan's names and numbers."""
+
+    PED_CROSSING = 0
+    STOP_SIGN = 1
+    TRAFFIC_LIGHT = 2
+    TURN_STOP = 3
+    YIELD = 4
+    UNKNOWN = 5
 
 
 class Lanes(NamedTuple):
@@ -64,6 +80,11 @@ class Areas(NamedTuple):
 
     kind: np.ndarray  # int64 [areas], an AreaKind
     polygons: Shapes
+    id: np.ndarray  # int64 [areas]; -1 for an area that the reader derived
+    stop_line_type: np.ndarray  # int64 [areas], a StopLineType; UNKNOWN for other kinds
+
+
+_PARTS = {"lanes": Lanes, "blocks": Blocks, "areas": Areas, "boundaries": Ragged}
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +95,9 @@ class LaneMap:
     lanes: Lanes
     blocks: Blocks
     areas: Areas
+    # float64 [vertices, 2]: row 2 * lane is its left boundary, and the next its right.
+    # Not in `lanes`, as each array of a tuple slows every kernel call that takes it.
+    boundaries: Ragged
     repairs: tuple[str, ...] = field(default=())  # what the reader skipped or mended, by id
 
     def __post_init__(self) -> None:
@@ -82,17 +106,37 @@ class LaneMap:
             array.flags.writeable = False
 
     def __reduce__(self) -> tuple:
-        return LaneMap, (self.name, self.lanes, self.blocks, self.areas, self.repairs)
+        return LaneMap, (self.name, self.lanes, self.blocks, self.areas, self.boundaries, self.repairs)
 
     def centerline(self, lane: int) -> np.ndarray:
         """[vertices, 2] in driving direction."""
         return self.lanes.centerlines.vertices(lane)
+
+    def left_boundary(self, lane: int) -> np.ndarray:
+        """[vertices, 2] in driving direction."""
+        return self.boundaries.row(2 * lane)
+
+    def right_boundary(self, lane: int) -> np.ndarray:
+        """[vertices, 2] in driving direction."""
+        return self.boundaries.row(2 * lane + 1)
 
     def successors(self, lane: int) -> np.ndarray:
         return self.lanes.successors.row(lane)
 
     def predecessors(self, lane: int) -> np.ndarray:
         return self.lanes.predecessors.row(lane)
+
+    def stop_lines(self, lane: int) -> np.ndarray:
+        """The areas at which a lane's traffic stops or gives way."""
+        return self.lanes.stop_lines.row(lane)
+
+    def intersection(self, lane: int) -> int | None:
+        """The area that a connector crosses: the intersection at its middle. Other lanes have none."""
+        if not self.lanes.is_connector[lane]:
+            return None
+        arc_m = Ragged(self.lanes.centerlines.offsets, self.lanes.arc_m).row(lane)
+        x, y = (float(np.interp(arc_m[-1] / 2, arc_m, axis)) for axis in self.centerline(lane).T)
+        return next(iter(self.areas_near(x, y, 0.0, AreaKind.INTERSECTION)), None)
 
     def lanes_at(self, x: float, y: float) -> list[int]:
         """The lanes and connectors whose polygon contains a point."""
@@ -113,6 +157,19 @@ class LaneMap:
                 return found[0]
         return None
 
+    def areas_near(self, x: float, y: float, radius_m: float, kind: AreaKind) -> list[int]:
+        """The areas of a kind within `radius_m` of a point, nearest first. At 0, those that cover it."""
+        polygons, x, y = self.areas.polygons, float(x), float(y)
+        close = near(polygons, x, y, float(radius_m))
+        close = close[self.areas.kind[close] == AreaKind(kind)]
+        ranked = sorted((polygon_distance(polygons, area, x, y), area) for area in close.tolist())
+        return [area for distance, area in ranked if distance <= radius_m]
+
+    def area_outline(self, area: int) -> np.ndarray:
+        """[vertices, 2], ending where it starts. Holes, and any parts but the first, are left out."""
+        rings = self.areas.polygons.vertices(area)
+        return np.split(rings, np.flatnonzero(np.isnan(rings[:, 0])))[0]
+
     def route_blocks(self, block_ids: np.ndarray) -> np.ndarray:
         """The block of each id of a route, or -1 for an id that this map lacks."""
         return np.array([self._block_of_id.get(block_id, -1) for block_id in block_ids.tolist()], np.int64)
@@ -127,12 +184,39 @@ class LaneMap:
         found = index_of(self.lanes.id[::-1], lane_ids)
         return np.where(found < 0, -1, len(self.lanes.id) - 1 - found)
 
+    def light_status(self, scene: Scene, frame: int = -1) -> np.ndarray:
+        """int8 [lanes]: the LightStatus of each lane at a frame, or UNKNOWN. The last frame is the default."""
+        lights = scene.lights.take(np.array([range(len(scene))[frame]]))
+        lanes = self.light_lanes(lights.lane_id)
+        status = np.full(len(self.lanes.id), LightStatus.UNKNOWN, np.int8)
+        status[lanes[lanes >= 0]] = lights.status[lanes >= 0]
+        return status
+
+    @cached_property
+    def mirrored(self) -> "LaneMap":
+        """The map under y -> -y, which swaps left and right. Indices and ids stay."""
+
+        def flipped(shapes: Shapes) -> Shapes:
+            return Shapes.from_flat(shapes.offsets, shapes.xy * _FLIP_Y)
+
+        lanes = self.lanes._replace(
+            left=self.lanes.right,
+            right=self.lanes.left,
+            centerlines=flipped(self.lanes.centerlines),
+            polygons=flipped(self.lanes.polygons),
+            outlines=flipped(self.lanes.outlines),
+        )
+        blocks = self.blocks._replace(polygons=flipped(self.blocks.polygons))
+        areas = self.areas._replace(polygons=flipped(self.areas.polygons))
+        offsets, xy = self.boundaries.take(np.arange(2 * len(lanes.id)) ^ 1)
+        return LaneMap(self.name, lanes, blocks, areas, Ragged(offsets, xy * _FLIP_Y), self.repairs)
+
     @cached_property
     def _block_of_id(self) -> dict[int, int]:
         return {block_id: block for block, block_id in reversed(list(enumerate(self.blocks.id.tolist())))}
 
     def arrays(self) -> Arrays:
-        return flatten(self.lanes, "lanes") | flatten(self.blocks, "blocks") | flatten(self.areas, "areas")
+        return {key: array for name in _PARTS for key, array in flatten(getattr(self, name), name).items()}
 
     def save(self, path: Path) -> None:
         save_arrays(
@@ -144,9 +228,19 @@ class LaneMap:
         """Memory-maps a saved map, so that all workers share one copy."""
         arrays, header = map_arrays(path, verify=verify)
         check_version(path, header.get("version"), FORMAT_VERSION)
-        parts = (("lanes", Lanes), ("blocks", Blocks), ("areas", Areas))
         try:
-            lanes, blocks, areas = (unflatten(kind, arrays, name) for name, kind in parts)
+            if header["version"] == 1:
+                arrays |= _lacking_in_version_1(arrays)
+            parts = {name: unflatten(kind, arrays, name) for name, kind in _PARTS.items()}
         except KeyError as error:
             raise InputError(f"{path}: damaged, or not a map; it lacks {error}.") from error
-        return cls(header["name"], lanes, blocks, areas, tuple(header["repairs"]))
+        return cls(header["name"], **parts, repairs=tuple(header["repairs"]))
+
+
+def _lacking_in_version_1(arrays: Arrays) -> Arrays:
+    lines, polygons = (unflatten(Shapes, arrays, f"lanes.{name}") for name in ("centerlines", "polygons"))
+    areas = len(arrays["areas.kind"])
+    return flatten(derived_boundaries(lines, polygons), "boundaries") | {
+        "areas.id": np.full(areas, -1, np.int64),
+        "areas.stop_line_type": np.full(areas, StopLineType.UNKNOWN, np.int64),
+    }

@@ -2,12 +2,14 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import shapely
 
-from planner.scene.lane_map import AreaKind, Areas, Blocks, LaneMap, Lanes
-from planner.scene.ragged import Ragged
+from planner.scene.boundaries import derived_boundaries
+from planner.scene.lane_map import AreaKind, Areas, Blocks, LaneMap, Lanes, StopLineType
+from planner.scene.ragged import Ragged, offsets_of
 from planner.scene.shapes import Shapes
 
 # A lane or block is named by its id and by whether it is a connector, since nuPlan numbers those apart.
@@ -28,6 +30,8 @@ class LaneSpec:
     has_lights: bool = False
     stop_lines: list[int] = field(default_factory=list)  # positions in the list of areas
     outline: shapely.Geometry | None = None  # the polygon, unless given
+    left_boundary: np.ndarray | None = None  # [vertices, 2] in driving direction; derived, unless given
+    right_boundary: np.ndarray | None = None
 
 
 @dataclass
@@ -38,11 +42,18 @@ class BlockSpec:
     successors: list[Key] = field(default_factory=list)
 
 
+class AreaSpec(NamedTuple):
+    kind: AreaKind
+    polygon: shapely.Geometry
+    id: int = -1
+    stop_line_type: StopLineType = StopLineType.UNKNOWN
+
+
 def build_map(
     name: str,
     lanes: Sequence[LaneSpec] = (),
     blocks: Sequence[BlockSpec] = (),
-    areas: Sequence[tuple[AreaKind, shapely.Geometry]] = (),
+    areas: Sequence[AreaSpec | tuple[AreaKind, shapely.Geometry]] = (),
     repairs: Sequence[str] = (),
 ) -> LaneMap:
     """Links to what is not in the map are dropped, and named in the map's `repairs`."""
@@ -76,8 +87,26 @@ def build_map(
         *block_of.links(),
         _shapes([block.polygon for block in blocks]),
     )
-    built_areas = Areas(np.array([kind for kind, _ in areas], np.int64), _shapes([area for _, area in areas]))
-    return LaneMap(name, built_lanes, built_blocks, built_areas, tuple(notes))
+    built_areas = _areas([AreaSpec(*area) for area in areas])
+    return LaneMap(
+        name, built_lanes, built_blocks, built_areas, _boundaries(lanes, built_lanes), tuple(notes)
+    )
+
+
+def _areas(areas: Sequence[AreaSpec]) -> Areas:
+    return Areas(
+        np.array([area.kind for area in areas], np.int64),
+        _shapes([area.polygon for area in areas]),
+        np.array([area.id for area in areas], np.int64),
+        np.array([area.stop_line_type for area in areas], np.int64),
+    )
+
+
+def _boundaries(specs: Sequence[LaneSpec], lanes: Lanes) -> Ragged:
+    derived = derived_boundaries(lanes.centerlines, lanes.polygons)
+    given = (line for lane in specs for line in (lane.left_boundary, lane.right_boundary))
+    lines = [derived.row(row) if line is None else line for row, line in enumerate(given)]
+    return Ragged(offsets_of([len(line) for line in lines]), np.concatenate([np.empty((0, 2)), *lines]))
 
 
 class _Finder:

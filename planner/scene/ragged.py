@@ -10,7 +10,7 @@ class Ragged(NamedTuple):
     """Row i is `values[offsets[i]:offsets[i + 1]]`."""
 
     offsets: np.ndarray  # int64 [rows + 1]
-    values: np.ndarray  # int64 [total]
+    values: np.ndarray  # [total, ...]; int64 unless its owner says otherwise
 
     def row(self, index: int) -> np.ndarray:
         return self.values[self.offsets[index] : self.offsets[index + 1]]

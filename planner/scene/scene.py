@@ -59,6 +59,7 @@ class Objects(NamedTuple):
     heading: np.ndarray  # [rows]
     velocity: np.ndarray  # [rows, 2], in the world frame; NaN where the log has none
     size: np.ndarray  # [rows, 2], length and width
+    height: np.ndarray  # [rows]; NaN where the log has none
 
     def take(self, frames: np.ndarray) -> "Objects":
         offsets, rows = take_rows(self.offsets, frames)
@@ -69,9 +70,21 @@ class Objects(NamedTuple):
         rows = np.flatnonzero(keep)
         return Objects(np.searchsorted(rows, self.offsets), *(column[rows] for column in self[1:]))
 
+    def renumbered(self, track_ids: np.ndarray) -> tuple["Objects", np.ndarray]:
+        """These boxes and their `track_ids`, without the tracks that have no box. The others keep their order."""
+        seen = np.zeros(len(track_ids), bool)
+        seen[self.track] = True
+        return self._replace(track=(seen.cumsum(dtype=np.int32) - 1)[self.track]), track_ids[seen]
+
     @classmethod
     def from_rows(
-        cls, frames: int, frame: np.ndarray, track: np.ndarray, kind: np.ndarray, state: np.ndarray
+        cls,
+        frames: int,
+        frame: np.ndarray,
+        track: np.ndarray,
+        kind: np.ndarray,
+        state: np.ndarray,
+        height: np.ndarray | None = None,
     ) -> "Objects":
         """From rows in any order. `state` is [rows, 7]: x, y, heading, vx, vy, length, width."""
         order = np.lexsort((kind, frame))
@@ -81,7 +94,8 @@ class Objects(NamedTuple):
         offsets = np.searchsorted(np.asarray(frame)[order], np.arange(frames + 1))
         track = np.asarray(track, np.int32)[order]
         position, heading, size = state[:, :2].copy(), state[:, 2].copy(), state[:, 5:].copy()
-        return cls(offsets, track, kind, position, heading, velocity, size)
+        height = np.full(len(order), np.nan) if height is None else np.asarray(height, np.float64)[order]
+        return cls(offsets, track, kind, position, heading, velocity, size, height)
 
 
 class Lights(NamedTuple):

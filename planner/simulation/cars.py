@@ -37,7 +37,7 @@ _VEHICLE = int(ObjectKind.VEHICLE)
 
 class Cars(NamedTuple):
     track: np.ndarray  # int32 [cars]
-    size: np.ndarray  # float64 [cars, 2]
+    size: np.ndarray  # float64 [cars, 3]: length, width, height
     state: np.ndarray  # float64 [cars, 6]: the centre's first pose, progress on the path, speed, target speed
     phase: np.ndarray  # int64 [cars]
     route: np.ndarray  # int64 [cars, _ROUTE_MEMORY], the lanes last added to the path, newest first; or -1
@@ -97,6 +97,7 @@ def show_cars(cars: Cars, replayed: Objects, frame: int, shown: Objects) -> None
             shown.velocity[row, 0] = speed * math.cos(heading)
             shown.velocity[row, 1] = speed * math.sin(heading)
             shown.size[row, 0], shown.size[row, 1] = cars.size[car, 0], cars.size[car, 1]
+            shown.height[row] = cars.size[car, 2]
             row += 1
     start, stop = replayed.offsets[frame], replayed.offsets[frame + 1]
     copy_rows(replayed.position[start:stop], shown.position[row:])
@@ -104,7 +105,7 @@ def show_cars(cars: Cars, replayed: Objects, frame: int, shown: Objects) -> None
     copy_rows(replayed.size[start:stop], shown.size[row:])
     for source in range(start, stop):
         shown.track[row], shown.kind[row] = replayed.track[source], replayed.kind[source]
-        shown.heading[row] = replayed.heading[source]
+        shown.heading[row], shown.height[row] = replayed.heading[source], replayed.height[source]
         row += 1
     shown.offsets[frame + 1] = row
 

@@ -109,7 +109,8 @@ class ReactiveTraffic:
             lanes.append(lane)
             paths.append(thinned(options[lane]))
             states.append((*poses[lane], speed, target_speed))
-        return new_cars(logged.track[rows], logged.size[rows], lanes, paths, np.reshape(states, (-1, 6)))
+        size = np.column_stack([logged.size[rows], logged.height[rows]])
+        return new_cars(logged.track[rows], size, lanes, paths, np.reshape(states, (-1, 6)))
 
 
 def _lanes_under(lane_map: LaneMap, x: float, y: float) -> list[int]:

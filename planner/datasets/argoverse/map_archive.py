@@ -7,8 +7,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from planner.datasets.lane_network import Area, Lane, blaming, midline, network_map, polygon_of
+from planner.datasets.lane_network import Lane, blaming, midline, network_map, polygon_of
 from planner.scene.lane_map import AreaKind, LaneMap
+from planner.scene.map_builder import AreaSpec
 from planner.support.errors import InputError
 from planner.support.text import read_json_text
 
@@ -63,7 +64,17 @@ def _lane(segment: Any) -> Lane:
     left_id, right_id = (None if neighbour is None else _id(neighbour) for neighbour in neighbours)
     successors = list(map(_id, segment["successors"]))
     in_junction = bool(segment["is_intersection"])
-    return Lane(_id(segment["id"]), centerline, polygon, successors, left_id, right_id, in_junction)
+    return Lane(
+        _id(segment["id"]),
+        centerline,
+        polygon,
+        successors,
+        left_id,
+        right_id,
+        in_junction,
+        left_boundary=left,
+        right_boundary=right,
+    )
 
 
 def _same_way(lane: Lane, neighbour: Lane | None) -> int | None:
@@ -74,13 +85,14 @@ def _same_way(lane: Lane, neighbour: Lane | None) -> int | None:
     return neighbour.id if chords[0] @ chords[1] > 0 else None
 
 
-def _drivable_area(area: Any) -> Area:
-    return AreaKind.GENERIC_DRIVABLE, polygon_of(_line(area["area_boundary"]))
+def _drivable_area(area: Any) -> AreaSpec:
+    polygon = polygon_of(_line(area["area_boundary"]))
+    return AreaSpec(AreaKind.GENERIC_DRIVABLE, polygon, _id(area.get("id", -1)))
 
 
-def _crosswalk(crossing: Any) -> Area:
+def _crosswalk(crossing: Any) -> AreaSpec:
     ring = np.vstack([_line(crossing["edge1"]), _line(crossing["edge2"])[::-1]])
-    return AreaKind.CROSSWALK, polygon_of(ring)
+    return AreaSpec(AreaKind.CROSSWALK, polygon_of(ring), _id(crossing.get("id", -1)))
 
 
 def _line(points: Any) -> np.ndarray:

@@ -11,8 +11,9 @@ import numpy as np
 import shapely
 
 from planner.datasets.interaction.osm import Osm, Relation, read_osm
-from planner.datasets.lane_network import Area, Lane, blaming, merged, midline, network_map, polygon_of
-from planner.scene.lane_map import AreaKind, LaneMap
+from planner.datasets.lane_network import Lane, blaming, merged, midline, network_map, polygon_of
+from planner.scene.lane_map import AreaKind, LaneMap, StopLineType
+from planner.scene.map_builder import AreaSpec
 from planner.support.errors import InputError, some_of
 
 _STOP_LINE_DEPTH_M = 0.5
@@ -23,6 +24,18 @@ _KERB_M = 0.1
 _BEYOND_THE_MAP_M = 10.0
 _ROADS = ("", "road", "highway", "play_street", "bus_lane", "exit")
 _NOT_FOR_CARS = re.compile(r"walk|pedestrian|stairs|bicycle|bike|rail|tram")
+_AREA_KINDS = {
+    "crosswalk": AreaKind.CROSSWALK,
+    "walkway": AreaKind.WALKWAY,
+    "shared_walkway": AreaKind.WALKWAY,
+}
+_STOP_SIGNS = ("usR1-1", "de206")
+_TYPE_OF_RULE = {
+    "traffic_light": StopLineType.TRAFFIC_LIGHT,
+    "all_way_stop": StopLineType.STOP_SIGN,
+    "right_of_way": StopLineType.YIELD,
+    "crosswalk": StopLineType.PED_CROSSING,
+}
 _RULES = ("speed_limit", "right_of_way", "all_way_stop")
 _MPS_OF_UNIT = {"mph": 0.44704, "kmh": 1 / 3.6, "km/h": 1 / 3.6, "": 1 / 3.6, "mps": 1.0, "m/s": 1.0}
 
@@ -46,11 +59,11 @@ def read_map(path: Path, name: str) -> LaneMap:
     repairs += _unused_relations(osm)
     lanes = _lanes(osm, roads, repairs)
     areas = _stop_lines(osm, lanes, repairs)
-    crosswalks = [_polygon(osm, one) for one in lanelets if _subtype(one.relation) == "crosswalk"]
-    areas += [(AreaKind.CROSSWALK, polygon) for polygon in [*crosswalks, *_painted_crosswalks(osm, repairs)]]
+    areas += _footways(osm, lanelets, repairs)
+    areas += [AreaSpec(AreaKind.CROSSWALK, polygon) for polygon in _painted_crosswalks(osm, repairs)]
     with blaming(path):
         surface = merged([_paving(osm, lanes), *_beyond_the_map(osm, roads, lanes)])
-        areas += [(AreaKind.ROAD_SEGMENT, part) for part in shapely.get_parts(surface)]
+        areas += [AreaSpec(AreaKind.ROAD_SEGMENT, part) for part in shapely.get_parts(surface)]
         return network_map(name, lanes, areas, repairs)
 
 
@@ -75,7 +88,7 @@ def _roads(osm: Osm, lanelets: list[Lanelet], repairs: list[str]) -> Iterator[La
     for lanelet in lanelets:
         relation, subtype = lanelet.relation, _subtype(lanelet.relation)
         if _NOT_FOR_CARS.search(subtype):
-            if subtype != "crosswalk":
+            if subtype not in _AREA_KINDS:
                 repairs.append(f"lanelet {relation.id} is a {subtype!r}, not for cars, and was left out")
             continue
         if subtype not in _ROADS:
@@ -88,9 +101,10 @@ def _roads(osm: Osm, lanelets: list[Lanelet], repairs: list[str]) -> Iterator[La
 
 
 def _unused_relations(osm: Osm) -> Iterator[str]:
+    used = {"regulatory_element": _RULES, "multipolygon": tuple(_AREA_KINDS)}
     for relation in osm.relations.values():
         kind, subtype = relation.tags.get("type", "")[:40], _subtype(relation)
-        if kind != "lanelet" and not (kind == "regulatory_element" and subtype in _RULES):
+        if kind != "lanelet" and subtype not in used.get(kind, ()):
             yield f"relation {relation.id}, a {f'{subtype} {kind}'.strip()!r}, was left out"
 
 
@@ -134,6 +148,8 @@ def _lanes(osm: Osm, lanelets: list[Lanelet], repairs: list[str]) -> list[Lane]:
             left_of.get(lanelet.left),
             right_of.get(lanelet.right),
             speed_limit_mps=_speed_limit_mps(osm, lanelet.relation, repairs),
+            left_boundary=osm.line(lanelet.left),
+            right_boundary=osm.line(lanelet.right),
         )
         for lanelet in lanelets
     ]
@@ -153,23 +169,47 @@ def _speed_limit_mps(osm: Osm, lanelet: Relation, repairs: list[str]) -> float:
     return np.nan
 
 
-def _stop_lines(osm: Osm, lanes: list[Lane], repairs: list[str]) -> list[Area]:
+def _stop_lines(osm: Osm, lanes: list[Lane], repairs: list[str]) -> list[AreaSpec]:
     """Lines at which to stop or give way. Each is also noted on the yielding lanes that it touches."""
     yielding: dict[int, set[int]] = {key: set() for key, kind in osm.way_types.items() if kind == "stop_line"}
     for rule in osm.of_type("regulatory_element"):
         for way in rule.role("ref_line") if rule.role("yield") else ():
             yielding.setdefault(way, set()).update(rule.role("yield"))
-    areas: list[Area] = []
+    areas: list[AreaSpec] = []
     for way in yielding:
         line = shapely.LineString(osm.line(osm.ways[way]) if way in osm.ways else None)
         if line.length > 0:
             for lane in lanes:
                 if lane.id in yielding[way] and line.distance(lane.polygon) < _STOP_LINE_REACH_M:
                     lane.stop_lines.append(len(areas))
-            areas.append((AreaKind.STOP_LINE, line.buffer(_STOP_LINE_DEPTH_M / 2, cap_style="flat")))
+            polygon = line.buffer(_STOP_LINE_DEPTH_M / 2, cap_style="flat")
+            areas.append(AreaSpec(AreaKind.STOP_LINE, polygon, way, _stop_line_type(osm, way)))
         else:
             repairs.append(f"stop line {way} has no length and was skipped")
     return areas
+
+
+def _stop_line_type(osm: Osm, way: int) -> StopLineType:
+    """By the rules that name the line. A light overrules a stop sign, and either a plain right of way."""
+    rules = [rule for rule in osm.of_type("regulatory_element") if way in rule.role("ref_line")]
+    found = {_TYPE_OF_RULE.get(_subtype(rule)) for rule in rules}
+    if any(osm.way_subtypes.get(sign) in _STOP_SIGNS for rule in rules for sign in rule.role("refers")):
+        found.add(StopLineType.STOP_SIGN)
+    return next((type_ for type_ in _TYPE_OF_RULE.values() if type_ in found), StopLineType.UNKNOWN)
+
+
+def _footways(osm: Osm, lanelets: list[Lanelet], repairs: list[str]) -> Iterator[AreaSpec]:
+    """Crosswalks and walkways, drawn as lanelets or as areas."""
+    for lanelet in lanelets:
+        if kind := _AREA_KINDS.get(_subtype(lanelet.relation)):
+            yield AreaSpec(kind, _polygon(osm, lanelet), lanelet.relation.id)
+    for area in osm.of_type("multipolygon"):
+        if kind := _AREA_KINDS.get(_subtype(area)):
+            polygon = polygon_of(osm.line(_border(osm, area.role("outer"))))
+            if polygon.is_empty:
+                repairs.append(f"{_subtype(area)} {area.id} has no outline and was skipped")
+            else:
+                yield AreaSpec(kind, polygon, area.id)
 
 
 def _lines_of(osm: Osm, *types: str) -> shapely.Geometry:

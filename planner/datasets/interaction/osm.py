@@ -29,6 +29,7 @@ class Osm:
     nodes: dict[int, np.ndarray]
     ways: dict[int, tuple[int, ...]]  # only those of two or more nodes, all of them placed
     way_types: dict[int, str]
+    way_subtypes: dict[int, str]
     relations: dict[int, Relation]
 
     def line(self, nodes: tuple[int, ...]) -> np.ndarray:
@@ -62,6 +63,7 @@ def read_osm(path: Path) -> Osm:
         nodes,
         {key: line for key, line in lines.items() if len(line) > 1 and all(node in nodes for node in line)},
         {key: _tags(way).get("type", "") for key, way in ways.items()},
+        {key: _tags(way).get("subtype", "") for key, way in ways.items()},
         {relation.id: relation for relation in relations},
     )
 

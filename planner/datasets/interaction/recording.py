@@ -30,7 +30,9 @@ class Recording:
     def track(self, ego: int) -> np.ndarray:
         """[frames, 7]: x, y, heading, vx, vy, length, width."""
         rows, objects = self.egos[ego], self.objects
-        return np.column_stack([column[rows] for column in objects[3:]])
+        return np.column_stack(
+            [column[rows] for column in (objects.position, objects.heading, objects.velocity, objects.size)]
+        )
 
     def repairs_for(self, ego: int) -> dict[str, int]:
         lost = int(np.count_nonzero(self.objects.track == ego)) - len(self.egos[ego])

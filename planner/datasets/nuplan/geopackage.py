@@ -51,6 +51,16 @@ class GeoPackage:
         self.repairs += [f"{layer} {rows[i][0]} has no readable geometry" for i in np.flatnonzero(~sound)]
         return [(rows[i][0], geometries[i], *rows[i][2:]) for i in np.flatnonzero(sound)]
 
+    def column_or_null(self, layer: str, column: str) -> str:
+        """What to ask `rows` for, where a map can be read without the column."""
+        if self.database.execute(
+            "SELECT 1 FROM pragma_table_info(?) WHERE name = ?", (layer, column)
+        ).fetchone():
+            return column
+        if layer in self.layers:
+            self.repairs.append(f"the layer {layer} has no column {column}")
+        return "NULL"
+
     def _transformer(self, crs: str) -> pyproj.Transformer:
         if crs not in self.transformers:
             try:

@@ -127,14 +127,18 @@ class LogFile:
 
     def _objects(self, tables: Tables, wanted: np.ndarray | None, repairs: Counter[str]) -> Objects:
         # Boxes keep the file's order within a frame, which decides who moves first in reactive traffic.
-        keys, columns = "lidar_pc_token track_token", "x y yaw vx vy length width"
-        (frame_token, track_token), state = tables.read("lidar_box", keys, columns, wanted)
+        keys, columns = "lidar_pc_token track_token", "x y yaw vx vy length width height"
+        (frame_token, track_token), numbers = tables.read("lidar_box", keys, columns, wanted)
+        state, height = numbers[:, :-1].copy(), numbers[:, -1]
         frame, track = self._frames_of(frame_token), index_of(self.track_token, track_token)
         repairs["boxes of an unknown track dropped"] += int((track < 0).sum())
         repairs["boxes of an unknown frame dropped"] += self._strays(frame_token[(frame < 0) & (track >= 0)])
         keep = sound_rows(frame, track, state, repairs)
-        track = track[keep]
-        return Objects.from_rows(len(self.token), frame[keep], track, self.track_kind[track], state[keep])
+        frame, track, height = frame[keep], track[keep], height[keep]
+        impossible = (height < 0) | ~(plausible(height) | np.isnan(height))
+        repairs["impossible box heights set to unknown"] += int(impossible.sum())
+        height[impossible] = np.nan
+        return Objects.from_rows(len(self.token), frame, track, self.track_kind[track], state[keep], height)
 
     def _lights(self, tables: Tables, wanted: np.ndarray | None, repairs: Counter[str]) -> Lights:
         keys, numbers = tables.read(

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,8 +10,8 @@ import shapely
 
 from planner.datasets.nuplan.database import open_database
 from planner.datasets.nuplan.geopackage import GeoPackage
-from planner.scene.lane_map import AreaKind, LaneMap
-from planner.scene.map_builder import BlockSpec, Key, LaneSpec, build_map
+from planner.scene.lane_map import AreaKind, LaneMap, StopLineType
+from planner.scene.map_builder import AreaSpec, BlockSpec, Key, LaneSpec, build_map
 
 _AREA_LAYERS = {
     "road_segments": AreaKind.ROAD_SEGMENT,
@@ -19,7 +20,10 @@ _AREA_LAYERS = {
     "carpark_areas": AreaKind.CAR_PARK,
     "crosswalks": AreaKind.CROSSWALK,
     "stop_polygons": AreaKind.STOP_LINE,
+    "walkways": AreaKind.WALKWAY,
 }
+_CONNECTOR_POLYGONS = "gen_lane_connectors_scaled_width_polygons"
+_STOP_LINE_TYPES = {int(member): member for member in StopLineType}
 
 StopLines = dict[int, tuple[int, shapely.Geometry]]  # by fid: the place among the areas, and the polygon
 
@@ -27,20 +31,15 @@ StopLines = dict[int, tuple[int, shapely.Geometry]]  # by fid: the place among t
 def read_map(path: Path, name: str) -> LaneMap:
     with open_database(path, "nuPlan map") as database:
         package = GeoPackage(path, database)
-        areas = [
-            (kind, fid, polygon)
-            for layer, kind in _AREA_LAYERS.items()
-            for fid, polygon in package.rows(layer, optional=True)
-        ]
+        areas = list(_areas(package))
         stop_lines = {
-            fid: (i, area) for i, (kind, fid, area) in enumerate(areas) if kind == AreaKind.STOP_LINE
+            area.id: (i, area.polygon) for i, area in enumerate(areas) if area.kind == AreaKind.STOP_LINE
         }
-        baselines = _baselines(package)
-        lanes = _lanes(package, baselines)
-        connectors = _connectors(package, baselines, lanes, stop_lines)
+        baselines, boundaries = _baselines(package), _Boundaries(package)
+        lanes = _lanes(package, baselines, boundaries)
+        connectors = _connectors(package, baselines, boundaries, lanes, stop_lines)
         blocks = _blocks(package)
-    polygons = [(kind, polygon) for kind, _, polygon in areas]
-    return build_map(name, [*lanes.values(), *connectors], blocks, polygons, package.repairs)
+    return build_map(name, [*lanes.values(), *connectors], blocks, areas, package.repairs)
 
 
 def _integer(column: str) -> str:
@@ -49,6 +48,48 @@ def _integer(column: str) -> str:
 
 
 _SPEED_LIMIT = "CASE WHEN speed_limit_mps != '' THEN CAST(speed_limit_mps AS REAL) END"
+
+
+def _areas(package: GeoPackage) -> Iterator[AreaSpec]:
+    for layer, kind in _AREA_LAYERS.items():
+        column = (
+            package.column_or_null(layer, "stop_polygon_type_fid") if kind == AreaKind.STOP_LINE else "NULL"
+        )
+        for fid, polygon, number in package.rows(layer, _integer(column), optional=True):
+            if number is not None and number not in _STOP_LINE_TYPES:
+                package.repairs.append(f"stop line {fid} has the unknown type {number}")
+            yield AreaSpec(kind, polygon, fid, _STOP_LINE_TYPES.get(number, StopLineType.UNKNOWN))
+
+
+class _Boundaries:
+    """The lines that lanes name as their boundaries."""
+
+    def __init__(self, package: GeoPackage) -> None:
+        self.package = package
+        lines = (
+            (fid, shapely.get_coordinates(line)) for fid, line in package.rows("boundaries", optional=True)
+        )
+        self.lines = {fid: vertices for fid, vertices in lines if len(vertices) >= 2}
+
+    def links(self, layer: str) -> list[str]:
+        return [
+            _integer(self.package.column_or_null(layer, f"{side}_boundary_fid")) for side in ("left", "right")
+        ]
+
+    def attach(self, lane: LaneSpec, fids: Sequence[int | None]) -> None:
+        left, right = (
+            _along(self.lines[fid], lane.centerline) if fid in self.lines else None for fid in fids
+        )
+        lane.left_boundary, lane.right_boundary = left, right
+        if self.lines and (left is None or right is None):
+            noun = "lane connector" if lane.is_connector else "lane"
+            self.package.repairs.append(f"{noun} {lane.id} lacks a boundary, which was derived")
+
+
+def _along(boundary: np.ndarray, baseline: np.ndarray) -> np.ndarray:
+    """A line that two opposed lanes share is stored backwards for one of them."""
+    backwards = (boundary[-1] - boundary[0]) @ (baseline[-1] - baseline[0]) < 0
+    return boundary[::-1] if backwards else boundary
 
 
 def _baselines(package: GeoPackage) -> dict[Key, np.ndarray]:
@@ -62,15 +103,19 @@ def _baselines(package: GeoPackage) -> dict[Key, np.ndarray]:
     return baselines
 
 
-def _lanes(package: GeoPackage, baselines: dict[Key, np.ndarray]) -> dict[int, LaneSpec]:
+def _lanes(
+    package: GeoPackage, baselines: dict[Key, np.ndarray], boundaries: _Boundaries
+) -> dict[int, LaneSpec]:
     lanes: dict[int, LaneSpec] = {}
     by_place: dict[tuple[int, int], LaneSpec] = {}
     links = map(_integer, ("lane_group_fid", "lane_index"))
-    for fid, polygon, group, place, limit in package.rows("lanes_polygons", *links, _SPEED_LIMIT):
+    rows = package.rows("lanes_polygons", *links, _SPEED_LIMIT, *boundaries.links("lanes_polygons"))
+    for fid, polygon, group, place, limit, *sides in rows:
         if (fid, False) not in baselines:
             package.repairs.append(f"lane {fid} has no baseline and was skipped")
             continue
         lanes[fid] = LaneSpec(fid, baselines[fid, False], polygon, speed_limit_mps=_or_nan(limit))
+        boundaries.attach(lanes[fid], sides)
         if group is not None:
             lanes[fid].block = (group, False)
             if place is not None:
@@ -82,10 +127,16 @@ def _lanes(package: GeoPackage, baselines: dict[Key, np.ndarray]) -> dict[int, L
 
 
 def _connectors(
-    package: GeoPackage, baselines: dict[Key, np.ndarray], lanes: dict[int, LaneSpec], stop_lines: StopLines
+    package: GeoPackage,
+    baselines: dict[Key, np.ndarray],
+    boundaries: _Boundaries,
+    lanes: dict[int, LaneSpec],
+    stop_lines: StopLines,
 ) -> list[LaneSpec]:
-    generated = package.rows("gen_lane_connectors_scaled_width_polygons", _integer("lane_connector_fid"))
-    polygons = {fid: polygon for _, polygon, fid in reversed(generated)}
+    generated = package.rows(
+        _CONNECTOR_POLYGONS, _integer("lane_connector_fid"), *boundaries.links(_CONNECTOR_POLYGONS)
+    )
+    polygons = {fid: (polygon, sides) for _, polygon, fid, *sides in reversed(generated)}
     links = map(_integer, ("exit_lane_fid", "entry_lane_fid", "lane_group_connector_fid"))
     connectors = []
     for fid, line, source, target, group, limit, lights in package.rows(
@@ -105,11 +156,12 @@ def _connectors(
             if stop not in stop_lines
         ]
         known = [stop_lines[stop] for stop in listed if stop in stop_lines]
+        polygon, sides = polygons[fid]
         connectors.append(
             LaneSpec(
                 fid,
                 baselines[fid, True],
-                polygons[fid],
+                polygon,
                 is_connector=True,
                 block=None if group is None else (group, True),
                 successors=[] if target is None else [(target, False)],
@@ -119,6 +171,7 @@ def _connectors(
                 outline=line,
             )
         )
+        boundaries.attach(connectors[-1], sides)
     return connectors
 
 

@@ -13,9 +13,8 @@ from planner.datasets.town.curves import directions
 from planner.datasets.town.database import new_database
 from planner.datasets.town.geopackage import write_layers
 from planner.datasets.town.layout import Road, Town, Turn
+from planner.scene.lane_map import StopLineType
 from planner.support.files import write_json
-
-TRAFFIC_LIGHT_STOP = 2  # nuPlan's type of stop line
 
 
 def write_map(folder: Path, town: Town) -> None:
@@ -85,7 +84,7 @@ class _Drawing:
         self.add("traffic_lights", shapely.Point(kerb.real, kerb.imag))
         self.add("crosswalks", _strip(road.line(-road.kerb_m)[-1] + crosswalk, kerb + crosswalk))
         stop_line = _strip(road.lane_line(-0.5)[-1] + line, kerb + line)
-        return self.add("stop_polygons", stop_line, stop_polygon_type_fid=TRAFFIC_LIGHT_STOP)
+        return self.add("stop_polygons", stop_line, stop_polygon_type_fid=StopLineType.TRAFFIC_LIGHT.value)
 
     def add_turn(self, road: Road, turn: Turn, junction_id: int, stop_line_id: int) -> shapely.Polygon:
         """Returns the ground that the turn covers."""
