@@ -9,7 +9,10 @@ import pytest
 import torch
 
 import planner
+from planner.cache.shard import Shard
+from planner.runs.records import RecordFile
 from planner.trainer import TrainerConfig
+from tests.scene.sides import assert_left_is_left
 
 
 @pytest.fixture(params=sorted((Path(__file__).parent / "fixtures").iterdir()), ids=lambda path: path.name)
@@ -28,6 +31,41 @@ def test_a_cache_and_a_checkpoint_give_what_they_gave(stored, expected):
     plans = planner.load_model(stored / "train/checkpoints/last.pt")(graph).likeliest.detach()
     np.testing.assert_allclose(graph.target[:, -1], expected["targets"], atol=1e-4)
     np.testing.assert_allclose(plans[:, -1], expected["plans"], atol=1e-3)
+
+
+def test_maps_have_boundaries(stored):
+    (path,) = (stored / "run/maps").iterdir()
+    assert_left_is_left(planner.LaneMap.load(path))
+
+
+@pytest.mark.parametrize("release", ["0.1.0", "cache-2"])
+def test_version_1_files_gain_what_they_lack(release):
+    folder = Path(__file__).parent / "fixtures" / release
+    (map_path,), (shard_path,) = folder.glob("cache/map-*"), folder.glob("cache/shard-*")
+    lane_map, scene = planner.LaneMap.load(map_path), Shard(shard_path, verify=True).scenes[0]
+    assert_left_is_left(lane_map)
+    assert set(lane_map.areas.id) == {-1} and len(scene.track_ids) == 0
+    for objects in (
+        scene.objects,
+        RecordFile(next(folder.glob("run/rollouts/*"))).rollout(0, lane_map).objects,
+    ):
+        assert len(objects.height) == len(objects.track) > 0 and np.isnan(objects.height).all()
+
+
+def test_a_shard_keeps_the_track_ids_and_heights_of_each_log(town, town_cache):
+    (path,) = town_cache.glob("shard-*")
+    shard, logs = Shard(path), {log.name: log for log in town.logs}
+    assert len(shard.scenes) > 1
+    for piece, scene in enumerate(shard.scenes):
+        logged = town.read(logs[scene.log_name])
+        frames = shard.find_frames(piece, np.arange(len(logged)))
+        kept, whole = scene.objects.take(frames[frames >= 0]), logged.objects
+        assert len(np.unique(kept.track)) == len(scene.track_ids) > 0
+        heights = [
+            set(zip(ids[boxes.track].tolist(), boxes.height.astype(np.float32).tolist(), strict=True))
+            for ids, boxes in ((scene.track_ids, kept), (logged.track_ids, whole))
+        ]
+        assert heights[0] <= heights[1]
 
 
 def test_training_resumes(stored, caplog):

@@ -14,6 +14,7 @@ from planner.scene.frames import moved_ahead
 from planner.scene.scene import AX, VX
 from planner.support.errors import InputError
 from tests.datasets.recordings import copy_scenario
+from tests.scene.sides import assert_left_is_left
 
 pytestmark = pytest.mark.usefixtures("home")
 
@@ -34,6 +35,24 @@ def test_every_step_with_history_is_a_sample_and_every_file_one_simulation(datas
     frames = [scenario.frames for scenario in select(dataset, needs=Needs.simulation(future_s=8.0))]
     assert frames == [range(22, 110)] * 4 + [range(22, 50)] * 2
     assert len(select(dataset, ScenarioFilter(map_names="dearborn"))) == 100
+
+
+def test_boundaries_and_area_ids_are_the_files_own(dataset):
+    for log in dataset.logs:
+        scene = dataset.read(log)
+        lane_map = dataset.lane_map(log, scene.map_name)
+        archive = json.loads(log.path.with_name(f"log_map_archive_{log.name}.json").read_text())
+        for lane, lane_id in enumerate(lane_map.lanes.id):
+            for side, line in (
+                ("left", lane_map.left_boundary(lane)),
+                ("right", lane_map.right_boundary(lane)),
+            ):
+                points = archive["lane_segments"][str(lane_id)][f"{side}_lane_boundary"]
+                assert line.tolist() == [[point["x"], point["y"]] for point in points]
+        listed = [*archive["drivable_areas"], *archive["pedestrian_crossings"]]
+        assert [str(area) for area in lane_map.areas.id if area != -1] == listed
+        assert np.isnan(scene.objects.height).all()
+        assert_left_is_left(lane_map)
 
 
 def test_the_ego_is_the_recording_car_with_its_ends_mended(dataset):

@@ -11,11 +11,12 @@ from planner.datasets.selection.splits import Split
 from planner.datasets.tracked_ego import ego_states
 from planner.evaluation.simulate import simulate
 from planner.scene.frames import moved_ahead
-from planner.scene.lane_map import LAST_DRIVABLE_KIND, AreaKind
+from planner.scene.lane_map import LAST_DRIVABLE_KIND, AreaKind, StopLineType
 from planner.scene.scene import ObjectKind
 from planner.scoring.lanes import in_area
 from planner.support.errors import InputError
 from tests.datasets.recordings import LEFT, ONCOMING, ONWARD, RIGHT, SITE, SLIP, VEHICLE_HEADER, car_rows
+from tests.scene.sides import assert_left_is_left
 
 TRACKS, MAP = f"recorded_trackfiles/{SITE}/vehicle_tracks_000.csv", f"maps/{SITE}.osm"
 
@@ -49,6 +50,53 @@ def test_lanelets_become_a_lane_graph(interaction_root):
     assert lane_map.areas.kind[lanes.stop_lines.row(right)].tolist() == [AreaKind.STOP_LINE]
     assert lanes.stop_lines.owners().tolist() == [right]
     assert lane_map.repairs == ()
+
+
+def test_borders_become_boundaries_in_driving_direction(interaction_root):
+    lane_map = map_of(interaction_root)
+    for key, (left, right) in {
+        RIGHT: ([(0, 4), (100, 4)], [(0, 0), (100, 0)]),
+        ONCOMING: ([(100, 8), (0, 8)], [(100, 12), (0, 12)]),
+    }.items():
+        lane = lane_map.lanes.id.tolist().index(key)
+        np.testing.assert_allclose(
+            [lane_map.left_boundary(lane), lane_map.right_boundary(lane)], [left, right], atol=1e-6
+        )
+    assert_left_is_left(lane_map)
+
+
+@pytest.mark.parametrize(
+    ("rule", "sign", "expected"),
+    [
+        ("right_of_way", "usR1-2", StopLineType.YIELD),
+        ("right_of_way", "usR1-1", StopLineType.STOP_SIGN),
+        ("all_way_stop", "", StopLineType.STOP_SIGN),
+        ("traffic_light", "", StopLineType.TRAFFIC_LIGHT),
+        ("other", "", StopLineType.UNKNOWN),
+    ],
+)
+def test_a_stop_line_has_the_type_of_its_rule(interaction_root, rule, sign, expected):
+    way = f'<way id="50"><tag k="subtype" v="{sign}"/></way></osm>'
+    refers = f'v="{rule}"/><member ref="50" role="refers"/>'
+    edit(
+        interaction_root / MAP, lambda text: text.replace('v="right_of_way"/>', refers).replace("</osm>", way)
+    )
+    areas = map_of(interaction_root).areas
+    assert areas.stop_line_type[areas.id == 9].tolist() == [expected]
+
+
+def test_walkways_are_areas_and_not_drivable(interaction_root):
+    tags = '<tag k="type" v="multipolygon"/><tag k="subtype" v="walkway"/>'
+    drawn = (
+        f'<relation id="300"><member ref="5" role="outer"/><member ref="8" role="outer"/>{tags}</relation>'
+    )
+    added = f'{drawn}<relation id="301">{tags}</relation></osm>'
+    walkway = '<tag k="subtype" v="walkway"/>'
+    edit(interaction_root / MAP, lambda text: with_subtype(text, ONWARD, walkway).replace("</osm>", added))
+    lane_map = map_of(interaction_root)
+    assert lane_map.areas.id[lane_map.areas_near(150, 2, 5, AreaKind.WALKWAY)].tolist() == [ONWARD, 300]
+    assert not in_area(lane_map, np.array([[150.0, 2]]), 0, LAST_DRIVABLE_KIND).any()
+    assert lane_map.repairs == ("walkway 301 has no outline and was skipped",)
 
 
 def test_the_road_reaches_its_kerb_and_no_further(interaction_root):
@@ -155,7 +203,7 @@ def with_subtype(text, lanelet, tags):
     ("subtype", "kept", "note"),
     [
         ("main_road", True, "taken as a road"),
-        ("walkway", False, "left out"),
+        ("stairs", False, "left out"),
         ("bicycle_lane", False, "left out"),
     ],
 )

@@ -1,5 +1,7 @@
 import json
 import os
+import sqlite3
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -51,11 +53,26 @@ def test_real_logs_read_as_the_devkit_reads_them(shared, real_logs, whole):
                 (box["track_token"], box["type"]) for box in expected["objects"]
             ]
             states = np.reshape([box["state"][:7] for box in expected["objects"]], (-1, 7))
-            np.testing.assert_array_equal(np.column_stack(now.objects[3:]), states)
+            np.testing.assert_array_equal(np.column_stack(now.objects[3:7]), states)
             lights = zip(now.lights.lane_id, now.lights.status, strict=True)
             assert [[lane, LightStatus(status).name] for lane, status in lights] == expected["traffic_lights"]
             assert scene.route(at).tolist() == [int(id) for id in expected["route_roadblock_ids"] if id]
             np.testing.assert_allclose(scene.goal(at), expected["mission_goal"] or np.nan, rtol=0, atol=1e-9)
+
+
+def test_boxes_keep_their_height_unless_it_is_impossible(edited):
+    path = edited(
+        f"UPDATE lidar_box SET height = NULL WHERE lidar_pc_token = {frame(1)}",
+        f"UPDATE lidar_box SET height = iif(rowid % 2, -1, 9e999) WHERE lidar_pc_token = {frame(2)}",
+    )
+    with closing(sqlite3.connect(path)) as database:
+        query = f"SELECT lower(hex(track_token)), height FROM lidar_box WHERE lidar_pc_token = {frame(0)}"
+        logged = dict(database.execute(query))
+    scene = read(path, np.arange(3))
+    first, lacking, impossible = (scene.objects.take(np.array([at])) for at in range(3))
+    assert dict(zip(scene.track_ids[first.track], first.height, strict=True)) == logged != {}
+    assert np.isnan([*lacking.height, *impossible.height]).all()
+    assert scene.repairs == {"impossible box heights set to unknown": len(impossible.track)}
 
 
 @pytest.mark.parametrize(

@@ -4,11 +4,15 @@ from contextlib import closing
 
 import numpy as np
 import pytest
+import shapely
 
 from planner.datasets.nuplan import NuPlan
+from planner.datasets.nuplan.geopackage import GeoPackage, well_known_binary
 from planner.datasets.selection.select import select
+from planner.scene.lane_map import AreaKind
 from planner.support.errors import InputError
 from tests.datasets.recordings import copy_log
+from tests.scene.sides import assert_left_is_left
 
 pytestmark = pytest.mark.usefixtures("home")
 
@@ -32,6 +36,44 @@ def copy(shared, tmp_path):
 def map_of(root, maps=None):
     dataset = NuPlan(root, maps)
     return dataset.lane_map(dataset.logs[0], NAME)
+
+
+def test_boundaries_ids_and_types_are_the_files_own(copy):
+    root = copy()
+    lane_map = map_of(root)
+    with closing(sqlite3.connect(root / FILE)) as database:
+        rows = GeoPackage(root / FILE, database).rows
+        lines = {fid: shapely.get_coordinates(line) for fid, line in rows("boundaries")}
+        sides = ("left_boundary_fid", "right_boundary_fid")
+        named = rows("lanes_polygons", "fid", *sides)
+        named += rows("gen_lane_connectors_scaled_width_polygons", "lane_connector_fid", *sides)
+        types = {fid: number for fid, _, number in rows("stop_polygons", "stop_polygon_type_fid")}
+        walkways = [fid for fid, _ in rows("walkways")]
+        crossed = {fid: junction for fid, _, junction in rows("lane_group_connectors", "intersection_fid")}
+    lanes, areas = lane_map.lanes, lane_map.areas
+    assert len(named) == len(lanes.id)
+    for *_, fid, left, right in named:
+        lane = lanes.id.tolist().index(int(fid))
+        np.testing.assert_equal(lane_map.left_boundary(lane), lines[int(left)])
+        np.testing.assert_equal(lane_map.right_boundary(lane), lines[int(right)])
+        if lanes.is_connector[lane]:
+            assert areas.id[lane_map.intersection(lane)] == crossed[lane_map.blocks.id[lanes.block[lane]]]
+    stops = areas.kind == AreaKind.STOP_LINE
+    assert dict(zip(areas.id[stops], areas.stop_line_type[stops], strict=True)) == types
+    assert areas.id[areas.kind == AreaKind.WALKWAY].tolist() == walkways != []
+    assert_left_is_left(lane_map)
+
+
+def test_a_boundary_that_is_stored_backwards_is_turned(copy):
+    root = copy()
+    forwards = map_of(root)
+    with closing(sqlite3.connect(root / FILE)) as database, database:
+        for fid, blob in database.execute("SELECT fid, geom FROM boundaries").fetchall():
+            line = well_known_binary(blob)
+            turned = blob.removesuffix(line) + shapely.from_wkb(line).reverse().wkb
+            database.execute("UPDATE boundaries SET geom = ? WHERE fid = ?", (turned, fid))
+    dataset = NuPlan(root)
+    np.testing.assert_equal(dataset.parse_map(dataset.logs[0], NAME).boundaries, forwards.boundaries)
 
 
 def test_wal_files_in_a_read_only_folder_are_read_and_nothing_is_created(copy):
@@ -90,12 +132,17 @@ def test_missing_maps_say_what_to_type(copy, monkeypatch):
         ("UPDATE lanes_polygons SET geom = substr(geom, 1, 60) WHERE fid % 2 = 0", "no readable geometry"),
         ("UPDATE lanes_polygons SET geom = NULL WHERE fid % 2 = 0", "no readable geometry"),
         ("DELETE FROM gpkg_geometry_columns WHERE table_name = 'crosswalks'", "crosswalks is missing"),
+        ("DELETE FROM gpkg_geometry_columns WHERE table_name = 'boundaries'", "boundaries is missing"),
+        ("DELETE FROM boundaries WHERE fid % 2 = 0", "lacks a boundary"),
+        ("ALTER TABLE lanes_polygons DROP COLUMN left_boundary_fid", "no column left_boundary_fid"),
+        ("UPDATE stop_polygons SET stop_polygon_type_fid = 9", "unknown type 9"),
     ],
 )
 def test_dangling_links_and_lost_shapes_are_named_and_the_rest_loads(copy, statement, repair):
     lane_map = map_of(copy(statement))
     assert any(repair in note for note in lane_map.repairs)
     assert lane_map.lanes.successors.values.max(initial=0) < len(lane_map.lanes.id) > 0
+    assert np.diff(lane_map.boundaries.offsets).min() >= 2
 
 
 @pytest.mark.parametrize(

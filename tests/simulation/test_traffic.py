@@ -41,6 +41,13 @@ def test_cars_moved_or_removed_at_the_start_are_counted():
     }
 
 
+def test_driven_and_replayed_objects_keep_their_height():
+    logged = episode([thing(30, 10), thing(30), thing(70, 10, kind=ObjectKind.PEDESTRIAN)], steps=3)
+    logged.scene.objects.height[:] = 1.0 + logged.scene.objects.track
+    (rollout,) = run_episodes([logged], LogFuturePlanner, "reactive")
+    assert rollout.objects.height.tolist() == [2.0, 3.0] * 3
+
+
 @pytest.mark.parametrize("light", [LightStatus.GREEN, LightStatus.YELLOW, LightStatus.RED])
 def test_a_car_enters_a_junction_only_on_green(light):
     rollout = reactive([thing(60, speed=8)], light=light, at=(50, 3.5), speed=2, steps=100)
