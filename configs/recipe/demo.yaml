@@ -24,5 +24,5 @@ trainer:
   val_check_interval: 350
   monitor: val/ade
   clip_grad_norm: 5.0
-  optimizer: {name: muon, lr: 0.004, weight_decay: 0.01}
+  optimizer: {name: muon, lr: 0.004, weight_decay: 0.01, matrices_only: true}
   schedule: {name: cosine, warmup_steps: 50}

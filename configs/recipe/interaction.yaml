@@ -47,5 +47,5 @@ trainer:
   monitor: val/closed_loop/score
   monitor_mode: max
   clip_grad_norm: 5.0
-  optimizer: {name: muon, lr: 0.004, weight_decay: 0.01}
+  optimizer: {name: muon, lr: 0.004, weight_decay: 0.01, matrices_only: true}
   schedule: {name: cosine, warmup_steps: 100}

@@ -37,5 +37,5 @@ trainer:
   monitor_mode: max
   save_top_k: 3
   clip_grad_norm: 5.0
-  optimizer: {name: muon, lr: 0.002, weight_decay: 0.01}
+  optimizer: {name: muon, lr: 0.002, weight_decay: 0.01, matrices_only: true}
   schedule: {name: cosine, warmup_steps: 500}

@@ -31,6 +31,9 @@ class OptimizerConfig:
     name: Literal["adam", "adamw", "sgd", "muon"] = option("adamw", "The optimiser.")
     lr: Positive = option(1e-3, "Peak learning rate; never rescaled by the process count.")
     weight_decay: NonNegative = option(0.0, "Weight decay, decoupled under adamw and muon.")
+    matrices_only: bool = option(
+        False, "Keep biases, norms, embeddings and free parameters out of weight decay and Muon."
+    )
     betas: tuple[BelowOne, BelowOne] = option((0.9, 0.999), "Adam's two decay rates.")
     eps: Positive = option(1e-8, "Adam's guard against division by zero.")
     momentum: BelowOne = option(0.9, "The momentum of SGD and of Muon.")

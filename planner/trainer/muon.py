@@ -6,7 +6,8 @@ PyTorch's own Muon takes only matrices, cannot skip a step on the device, and is
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
+from torch.optim.optimizer import ParamsT
 
 _NARROWEST = 16  # a thinner matrix is an input or output layer, or a table
 _QUINTIC = (3.4445, -4.7750, 2.0315)
@@ -17,15 +18,15 @@ _ADAM_RMS = 0.2  # updates get the usual size of AdamW's, so that both share a l
 class Muon(torch.optim.AdamW):
     found_inf: Tensor
 
-    def __init__(self, parameters: list[nn.Parameter], momentum: float, **settings: Any) -> None:
+    def __init__(self, parameters: ParamsT, momentum: float, **settings: Any) -> None:
         super().__init__(parameters, **settings)
         self.momentum = momentum
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
-        (group,), skipped = self.param_groups, self.found_inf.bool()
-        for weight in group["params"]:
-            if weight.dim() != 2 or min(weight.shape) < _NARROWEST:
+        skipped = self.found_inf.bool()
+        for group, weight in ((group, each) for group in self.param_groups for each in group["params"]):
+            if not group.get("muon", True) or weight.dim() != 2 or min(weight.shape) < _NARROWEST:
                 continue
             gradient, weight.grad = weight.grad, None  # hides it from AdamW
             state = self.state[weight]

@@ -1,4 +1,4 @@
-"""The optimisers and their step: accumulation, clipping and loss scaling, with no wait for the device."""
+"""The optimiser's step: accumulation, clipping and loss scaling, with no wait for the device."""
 
 from typing import Any, NamedTuple
 
@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from planner.support.errors import InputError
-from planner.trainer.config import OptimizerConfig, TrainerConfig
+from planner.trainer.config import TrainerConfig
 from planner.trainer.distributed import ProcessGroup
-from planner.trainer.muon import Muon
+from planner.trainer.optimizers import make_optimizer
 
 _ALIGNMENT = 16  # elements; fused kernels are fastest on aligned tensors
 _FIRST_LOSS_SCALE = 2.0**16
@@ -35,7 +35,7 @@ class OptimizerStep:
         self.config, self.group = config, group
         self.parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
         self.gradient, self._views = _gradient_buffer(self.parameters)
-        self.optimizer = _make_optimizer(self.parameters, config.optimizer)
+        self.optimizer = make_optimizer(model, config.optimizer)
         self.loss_scale = torch.tensor(
             _FIRST_LOSS_SCALE if config.precision == "fp16" else 1.0, device=group.device
         )
@@ -71,12 +71,12 @@ class OptimizerStep:
         if config.clip_grad_value:
             gradient.clamp_(-config.clip_grad_value, config.clip_grad_value)
 
-        settings = self.optimizer.param_groups[0]
-        settings["lr"] = lr
-        if momentum is not None and "betas" in settings:
-            settings["betas"] = momentum, settings["betas"][1]
-        elif momentum is not None:
-            settings["momentum"] = momentum
+        for settings in self.optimizer.param_groups:
+            settings["lr"] = lr
+            if momentum is not None and "betas" in settings:
+                settings["betas"] = momentum, settings["betas"][1]
+            elif momentum is not None:
+                settings["momentum"] = momentum
         # Fused optimisers read this flag on the device, and change nothing when it is set.
         self.optimizer.found_inf = skipped.float()  # type: ignore[attr-defined]
         self.optimizer.step()
@@ -131,17 +131,3 @@ def _gradient_buffer(parameters: list[nn.Parameter]) -> tuple[Tensor, list[Tenso
         for parameter, part in zip(parameters, buffer.split(lengths), strict=True)
     ]
     return buffer, views
-
-
-def _make_optimizer(parameters: list[nn.Parameter], config: OptimizerConfig) -> torch.optim.Optimizer:
-    common: dict[str, Any] = {"lr": config.lr, "weight_decay": config.weight_decay, "fused": True}
-    if config.name != "sgd":
-        common |= {"betas": (float(config.betas[0]), float(config.betas[1])), "eps": config.eps}
-        if config.name == "muon":
-            return Muon(parameters, config.momentum, **common)
-        return (torch.optim.AdamW if config.name == "adamw" else torch.optim.Adam)(parameters, **common)
-    sgd = torch.optim.SGD(parameters, momentum=config.momentum, nesterov=config.nesterov, **common)
-    # If its first step were skipped, fused SGD would go on with uninitialised momentum.
-    for parameter in parameters:
-        sgd.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
-    return sgd
