@@ -122,6 +122,7 @@ class TrainerConfig:
     )
     val_every_epochs: PositiveInt = option(1, "Validate only in every n-th epoch.")
     log_every_steps: PositiveInt = option(50, "Steps between training records.")
+    loggers: tuple[str, ...] = option((), "Also send records to wandb, mlflow, or your own file.py:Name.")
 
     monitor: MetricName = option("val/loss", "The validation metric that ranks checkpoints.")
     monitor_mode: Literal["min", "max"] = option("min", "Which way the monitored metric is better.")

@@ -78,6 +78,7 @@ class TrainingLoop:
         self.epoch_length = self.train.length if isinstance(self.train, SampleLoader) else None
         self.settings = describe_run(job.config, job.seed, group.size, self.epoch_length)
         self.updater = OptimizerStep(job.task.model, job.config, group)
+        self.settings |= self.updater.describe()
         self.step_log = StepLog(group, job.config.max_nonfinite_steps)
         self.state = TrainingState()
         self._restore()
@@ -185,7 +186,7 @@ class TrainingLoop:
         state, schedule = self.state, self.config.schedule
         factor = lr_factor(schedule, state.step, self.total_steps, state.epoch, state.plateau_falls)
         momentum = cycled_momentum(schedule, state.step, self.total_steps)
-        state.lr = self.config.optimizer.lr * factor
+        state.lr = self.updater.peak_lr * factor
         state.step += 1
         if samples:
             self.step_log.add(state.step, self.updater.finish_step(samples, state.lr, momentum), batch_logs)
@@ -326,7 +327,7 @@ class TrainingLoop:
             if saved["settings"]["samples an epoch"] != self.epoch_length and not self.state.epoch_done:
                 self._warn("The epoch's length changed, so epoch %d starts again.", self.state.epoch)
                 self.state.epoch_samples = 0
-        self.output.open(saved, self.state.step)
+        self.output.open(saved, self.state.step, self.settings)
         seed_generators(self.seed, group.rank, self.state.step, 1)
         if saved and len(saved["random"]) == group.size:
             set_random_state(saved["random"][group.rank], group.device)

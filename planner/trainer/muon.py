@@ -25,8 +25,14 @@ class Muon(torch.optim.AdamW):
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         skipped = self.found_inf.bool()
-        for group, weight in ((group, each) for group in self.param_groups for each in group["params"]):
-            if not group.get("muon", True) or weight.dim() != 2 or min(weight.shape) < _NARROWEST:
+        for group in self.param_groups:
+            if group.get("muon", True):
+                self._step_matrices(group, skipped)
+        super().step()
+
+    def _step_matrices(self, group: dict[str, Any], skipped: Tensor) -> None:
+        for weight in group["params"]:
+            if weight.dim() != 2 or min(weight.shape) < _NARROWEST:
                 continue
             gradient, weight.grad = weight.grad, None  # hides it from AdamW
             state = self.state[weight]
@@ -37,7 +43,6 @@ class Muon(torch.optim.AdamW):
             moved = weight - group["lr"] * (update + group["weight_decay"] * weight)
             state["average"] = torch.where(skipped, state["average"], average)
             weight.copy_(torch.where(skipped, weight, moved))
-        super().step()
 
 
 def _orthogonal(matrix: Tensor) -> Tensor:

@@ -1,16 +1,22 @@
 """The optimiser's step: accumulation, clipping and loss scaling, with no wait for the device."""
 
+import io
+from copy import deepcopy
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from planner.support.errors import InputError
+from planner.support.errors import InputError, some_of
+from planner.support.validation import require
 from planner.trainer.config import TrainerConfig
 from planner.trainer.distributed import ProcessGroup
-from planner.trainer.optimizers import make_optimizer
+from planner.trainer.optimizers import make_optimizer, own_method
+
+OWN_OPTIMIZER = "the model's optimiser"
 
 _ALIGNMENT = 16  # elements; fused kernels are fastest on aligned tensors
+_NOT_LEARNT = ("params", "param_names", "lr", "betas", "momentum")  # of a group's entries
 _FIRST_LOSS_SCALE = 2.0**16
 _LOSS_SCALE_GROWTH_STEPS = 2000
 
@@ -36,6 +42,19 @@ class OptimizerStep:
         self.parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
         self.gradient, self._views = _gradient_buffer(self.parameters)
         self.optimizer = make_optimizer(model, config.optimizer)
+        self._own_method = own_method(model)
+        self._has_stepped = False
+        groups, names = self.optimizer.param_groups, {each: name for name, each in model.named_parameters()}
+        self._names = [names[each] for settings in groups for each in settings["params"]]
+        self._as_built = [deepcopy(_entries(settings)) for settings in groups]
+        self.peak_lr = max(float(settings["lr"]) for settings in groups)
+        self._lr_shares = [float(settings["lr"]) / (self.peak_lr or 1) for settings in groups]
+        if config.schedule.name == "one_cycle" and config.schedule.momentum_range:
+            has_momentum = all(settings.keys() & {"betas", "momentum"} for settings in groups)
+            cause = f"{type(self.optimizer).__name__} has neither momentum nor betas"
+            require(
+                has_momentum, "trainer.schedule.momentum_range", list(config.schedule.momentum_range), cause
+            )
         self.loss_scale = torch.tensor(
             _FIRST_LOSS_SCALE if config.precision == "fp16" else 1.0, device=group.device
         )
@@ -44,6 +63,13 @@ class OptimizerStep:
         saved = model.state_dict().keys()
         self._buffer_names = [name for name, _ in model.named_buffers() if name in saved]
         self._buffers_before: list[Tensor] = []
+
+    def describe(self) -> dict[str, str]:
+        """What the model chose, which the saved state depends on."""
+        chosen = (
+            f"{type(self.optimizer).__name__} with {len(self._lr_shares)} group(s) from {self._own_method}()"
+        )
+        return {OWN_OPTIMIZER: chosen} if self._own_method else {}
 
     def start_step(self) -> None:
         self.gradient.zero_()
@@ -59,7 +85,7 @@ class OptimizerStep:
 
     @torch.no_grad()
     def finish_step(self, samples: int, lr: float, momentum: float | None) -> StepStatus:
-        """Apply the mean gradient of the `samples` that all processes ran."""
+        """Apply the mean gradient of the `samples` that all processes ran. `lr` is the fastest group's."""
         gradient, config = self.gradient, self.config
         culprit = ~torch.linalg.vector_norm(gradient).isfinite() if self.group.size > 1 else None
         self.group.all_reduce(gradient)
@@ -71,15 +97,16 @@ class OptimizerStep:
         if config.clip_grad_value:
             gradient.clamp_(-config.clip_grad_value, config.clip_grad_value)
 
-        for settings in self.optimizer.param_groups:
-            settings["lr"] = lr
-            if momentum is not None and "betas" in settings:
-                settings["betas"] = momentum, settings["betas"][1]
-            elif momentum is not None:
-                settings["momentum"] = momentum
-        # Fused optimisers read this flag on the device, and change nothing when it is set.
-        self.optimizer.found_inf = skipped.float()  # type: ignore[attr-defined]
-        self.optimizer.step()
+        self._set_rates(lr, momentum)
+        if self._own_method != "make_optimizer":
+            # Ours are fused: they read this flag on the device, and change nothing when it is set.
+            self.optimizer.found_inf = skipped.float()  # type: ignore[attr-defined]
+            self.optimizer.step()
+        elif not skipped:  # waits for the device
+            self.optimizer.step()
+            if not self._has_stepped:
+                self.state_dict()  # so that a state that cannot be stored shows at once
+            self._has_stepped = True
 
         # The forward pass has already written to running statistics.
         buffers = self._buffers()
@@ -92,6 +119,14 @@ class OptimizerStep:
             self._adapt_loss_scale(skipped)
         return StepStatus(skipped, skipped if culprit is None else culprit, rescaled, norm)
 
+    def _set_rates(self, lr: float, momentum: float | None) -> None:
+        for settings, share in zip(self.optimizer.param_groups, self._lr_shares, strict=True):
+            settings["lr"] = lr * share
+            if momentum is not None and "betas" in settings:
+                settings["betas"] = momentum, *settings["betas"][1:]
+            elif momentum is not None:
+                settings["momentum"] = momentum
+
     def _buffers(self) -> list[Tensor]:
         return [self._model.get_buffer(name) for name in self._buffer_names]
 
@@ -102,18 +137,56 @@ class OptimizerStep:
         self.loss_scale = (self.loss_scale * factor).clamp(1, 2.0**32)
 
     def state_dict(self) -> dict[str, Any]:
+        whole = self.optimizer.state_dict()
+        if self._own_method == "make_optimizer":
+            _require_loadable(whole, type(self.optimizer).__name__)
         return {
-            "optimizer": self.optimizer.state_dict()["state"],
+            "optimizer": whole["state"],
+            "names": self._names,
+            # Some optimisers keep a step count or an estimate in their groups, or beside them.
+            "groups": list(map(_learnt, whole["param_groups"], self._as_built)),
+            "other": {key: value for key, value in whole.items() if key not in ("state", "param_groups")},
             "loss_scale": self.loss_scale if self.config.precision == "fp16" else None,
             "good_steps": self.good_steps,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Restore what was learnt. Settings such as weight decay come from today's config."""
-        self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": state["optimizer"]})
+        groups = self.optimizer.state_dict()["param_groups"]
+        for settings, learnt in zip(groups, state.get("groups", ()), strict=False):
+            settings.update(learnt)
+        # By name, since a model that builds its groups from sets orders them anew in each process.
+        places = {name: place for place, name in enumerate(self._names)}
+        moved = {before: places.get(name) for before, name in enumerate(state.get("names", self._names))}
+        by_place = {moved.get(key, key): value for key, value in state["optimizer"].items()}
+        self.optimizer.load_state_dict({**state.get("other", {}), "state": by_place, "param_groups": groups})
         if self.config.precision == "fp16" and state["loss_scale"] is not None:
             self.loss_scale.copy_(state["loss_scale"])
             self.good_steps.copy_(state["good_steps"])
+
+
+def _require_loadable(state: dict[str, Any], optimizer: str) -> None:
+    """Loading runs no code, so one foreign object would make the whole checkpoint unreadable."""
+    torch.save(state, data := io.BytesIO())
+    data.seek(0)
+    if foreign := torch.serialization.get_unsafe_globals_in_checkpoint(data):
+        raise InputError(
+            f"{optimizer} keeps {some_of(sorted(foreign), 3)} in its state, "
+            "but a checkpoint holds only tensors and Python's plain values."
+        )
+
+
+def _entries(settings: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if key not in _NOT_LEARNT}
+
+
+def _learnt(settings: dict[str, Any], as_built: dict[str, Any]) -> dict[str, Any]:
+    """The entries of a group that the optimiser itself may have changed."""
+    return {
+        key: value
+        for key, value in _entries(settings).items()
+        if key not in as_built or isinstance(value, Tensor) or repr(value) != repr(as_built[key])
+    }
 
 
 def _gradient_buffer(parameters: list[nn.Parameter]) -> tuple[Tensor, list[Tensor]]:

@@ -12,6 +12,7 @@ from planner.trainer.checkpoints import LAST, CheckpointFolder
 from planner.trainer.distributed import ProcessGroup
 from planner.trainer.job import Job, RankCallbacks
 from planner.trainer.loggers import MetricsLog
+from planner.trainer.named_loggers import open_loggers, run_ids_of
 from planner.trainer.resume import find_checkpoint
 
 
@@ -21,6 +22,7 @@ class OutputFolder(ExitStack):
         self.job, self.group = job, group
         self.checkpoints = CheckpointFolder(job.output_dir / "checkpoints", job.config)
         self._metrics_log: MetricsLog | None = None
+        self._run_ids: dict[str, str] = {}
         self._frozen = [name for name, each in job.task.model.named_parameters() if not each.requires_grad]
 
     def find_checkpoint(
@@ -35,12 +37,15 @@ class OutputFolder(ExitStack):
             found = find_checkpoint(self.checkpoints, settings, metadata, self._frozen)
         return self.group.broadcast(found)
 
-    def open(self, state: Mapping[str, Any] | None, step: int) -> None:
+    def open(self, state: Mapping[str, Any] | None, step: int, settings: Mapping[str, Any]) -> None:
         """Bring the folder in line with the training state that the run starts from."""
         if self.group.is_main:
             self.checkpoints.recover(state["ranked"] if state else {})
             path, keep_bytes = self.job.output_dir / "metrics.jsonl", state["history_bytes"] if state else 0
-            self._metrics_log = MetricsLog(path, self.job.loggers, keep_bytes, step)
+            earlier = state.get("run_ids", {}) if state else {}
+            named = open_loggers(self.job, settings, earlier, self)
+            self._run_ids = earlier | run_ids_of(named)
+            self._metrics_log = MetricsLog(path, [*self.job.loggers, *named.values()], keep_bytes, step)
             self.callback(self._metrics_log.close)
 
     def record(self, step: int, epoch: int, metrics: Mapping[str, float]) -> None:
@@ -52,6 +57,7 @@ class OutputFolder(ExitStack):
         if self._metrics_log:
             state = checkpoint["training"]
             state |= {"history_bytes": self._metrics_log.mark(), "ranked": {}, "frozen": self._frozen}
+            state["run_ids"] = self._run_ids
             # This first: were `last.pt` ahead of it, a kill between the two would lose a best checkpoint.
             if compete:
                 self.checkpoints.offer(checkpoint)

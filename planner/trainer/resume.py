@@ -12,13 +12,15 @@ from planner.support.errors import InputError, some_of
 from planner.trainer.aggregation import flatten
 from planner.trainer.checkpoints import CheckpointFolder
 from planner.trainer.config import TrainerConfig
+from planner.trainer.optimization import OWN_OPTIMIZER
 
 log = logging.getLogger(__name__)
 
 _SHOWN = 60  # characters of a value
 _MATRICES_ONLY = "trainer.optimizer.matrices_only"
 _HARMLESS = [
-    f"trainer.{key}" for key in ("resume", "devices", "loader_workers", "checkpoint_every_steps", "max_time")
+    f"trainer.{key}"
+    for key in ("resume", "devices", "loader_workers", "checkpoint_every_steps", "max_time", "loggers")
 ]
 
 
@@ -48,7 +50,12 @@ def find_checkpoint(
         raise InputError(f"{path}: holds weights only, so the run cannot be resumed from it.")
     before = {_MATRICES_ONLY: False} | checkpoint["training"]["settings"]  # earlier releases lack the key
     changes = _changes(before, settings)
-    fixed = ["trainer.optimizer.name"]
+    if _MATRICES_ONLY in changes:
+        raise InputError(
+            f"{path}: {changes[_MATRICES_ONLY]}, so the optimiser's state no longer fits. "
+            f"Resume with {_MATRICES_ONLY}={str(before[_MATRICES_ONLY]).lower()}, or choose another output_dir."
+        )
+    fixed = ["trainer.optimizer.name", OWN_OPTIMIZER]
     if checkpoint["training"]["position"]["metrics"]:  # until then, a mistyped monitor can be corrected
         fixed += ["trainer.monitor", "trainer.monitor_mode"]
     misfits = [changes[name] for name in fixed if name in changes]
@@ -59,11 +66,6 @@ def find_checkpoint(
             "Resume with the same settings, or choose another output_dir."
         )
     # The optimiser's state is stored by position among the trained parameters.
-    if _MATRICES_ONLY in changes:
-        raise InputError(
-            f"{path}: {changes[_MATRICES_ONLY]}, so the optimiser's state no longer fits. "
-            f"Resume with {_MATRICES_ONLY}={str(before[_MATRICES_ONLY]).lower()}, or choose another output_dir."
-        )
     if switched := set(checkpoint["training"].get("frozen", frozen)) ^ set(frozen):
         raise InputError(
             f"{path}: requires_grad has changed for {some_of(sorted(switched), 5)}, so the optimiser's state "

@@ -1,7 +1,7 @@
 """The public entry point, which decides where a run's processes come from."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -26,8 +26,10 @@ from planner.trainer.job import Job, RankCallbacks
 from planner.trainer.launch import Work, launch
 from planner.trainer.loggers import Logger, MetricsLog
 from planner.trainer.loop import FitResult, TrainingLoop
+from planner.trainer.named_loggers import logger_factory, open_loggers
 from planner.trainer.output import OutputFolder, make_output_dir
 from planner.trainer.ray_train import inside_ray_train, launch_on_ray, ray_callbacks
+from planner.trainer.resume import describe_run
 from planner.trainer.runtime import kernel_settings, separate_randomness
 from planner.trainer.signals import stop_requests
 from planner.trainer.task import Data, Task
@@ -55,6 +57,8 @@ class Trainer:
     ) -> None:
         check(NonNegativeInt, "seed", seed)
         check(Literal["local", "ray"], "executor", executor)
+        for name in config.loggers:
+            logger_factory(name)  # to refuse a bad one before any work
         self.config, self.output_dir = config, Path(output_dir).expanduser()
         self._seed, self._loggers = int(seed), tuple(loggers)
         self._executor, self._ray_address = executor, ray_address
@@ -200,7 +204,16 @@ def _test(
         except Interrupted:
             return None
     if group.is_main:
-        with closing(MetricsLog(job.output_dir / "test-metrics.jsonl", job.loggers, None, step)) as history:
-            history.write(step, epoch, metrics)
+        _record_test(job, group, step, epoch, metrics)
     callbacks.report(metrics, None)
     return metrics
+
+
+def _record_test(job: Job, group: ProcessGroup, step: int, epoch: int, metrics: dict[str, float]) -> None:
+    with closing(MetricsLog(job.output_dir / "test-metrics.jsonl", job.loggers, None, step)) as history:
+        history.write(step, epoch, metrics)
+    with ExitStack() as stack:  # afterwards, so that a service that cannot be reached costs no result
+        for logger in open_loggers(
+            job, describe_run(job.config, job.seed, group.size, None), {}, stack
+        ).values():
+            logger.log(step, dict(metrics))

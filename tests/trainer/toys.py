@@ -75,9 +75,9 @@ class Logging(Regression):
         return replace(super().training_step(batch), logs=self.logs[self.model.training])
 
 
-def trainer(folder, loggers=(), executor="local", **settings):
+def trainer(folder, loggers=(), executor="local", named=(), **settings):
     """A trainer on the CPU. Unless told otherwise it runs one epoch, at batch size 4."""
-    defaults = {"batch_size": 4, "accelerator": "cpu"} | (
+    defaults = {"batch_size": 4, "accelerator": "cpu", "loggers": named} | (
         {} if "max_steps" in settings else {"max_epochs": 1}
     )
     return Trainer(TrainerConfig(**defaults | settings), folder, loggers=loggers, executor=executor)
