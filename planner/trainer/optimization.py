@@ -13,7 +13,7 @@ from planner.trainer.config import TrainerConfig
 from planner.trainer.distributed import ProcessGroup
 from planner.trainer.optimizers import make_optimizer, own_method
 
-OWN_OPTIMIZER = "the model's optimiser"
+OWN_OPTIMIZER = "custom optimiser"
 
 _ALIGNMENT = 16  # elements; fused kernels are fastest on aligned tensors
 _NOT_LEARNT = ("params", "param_names", "lr", "betas", "momentum")  # of a group's entries

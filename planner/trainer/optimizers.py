@@ -112,7 +112,10 @@ def _split(group: dict[str, Any], matrices: set[nn.Parameter]) -> list[dict[str,
 
 def _built_in(groups: list[dict[str, Any]], config: OptimizerConfig) -> Optimizer:
     common: dict[str, Any] = {"lr": config.lr, "weight_decay": config.weight_decay, "fused": True}
-    adam = common | {"betas": (float(config.betas[0]), float(config.betas[1])), "eps": config.eps}
+    adam: dict[str, Any] = common | {
+        "betas": (float(config.betas[0]), float(config.betas[1])),
+        "eps": config.eps,
+    }
     match config.name:
         case "adam":
             return torch.optim.Adam(groups, **adam)

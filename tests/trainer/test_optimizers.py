@@ -153,7 +153,7 @@ def test_a_models_own_choice_resumes_exactly_and_no_other_takes_its_state(tmp_pa
         fit_own(tmp_path / "paused", own, step)
     assert_same_run(tmp_path / "paused", tmp_path / "whole")
     for other in ({}, *(methods for name, methods in OWN.items() if name != own)):
-        with pytest.raises(InputError, match="the model's optimiser was"):
+        with pytest.raises(InputError, match="custom optimiser was"):
             trainer(tmp_path / "paused", resume=True).fit(having(**other), Points(24))
 
 
