@@ -6,7 +6,8 @@ PyTorch's own Muon takes only matrices, cannot skip a step on the device, and is
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
+from torch.optim.optimizer import ParamsT
 
 _NARROWEST = 16  # a thinner matrix is an input or output layer, or a table
 _QUINTIC = (3.4445, -4.7750, 2.0315)
@@ -17,13 +18,19 @@ _ADAM_RMS = 0.2  # updates get the usual size of AdamW's, so that both share a l
 class Muon(torch.optim.AdamW):
     found_inf: Tensor
 
-    def __init__(self, parameters: list[nn.Parameter], momentum: float, **settings: Any) -> None:
+    def __init__(self, parameters: ParamsT, momentum: float, **settings: Any) -> None:
         super().__init__(parameters, **settings)
         self.momentum = momentum
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
-        (group,), skipped = self.param_groups, self.found_inf.bool()
+        skipped = self.found_inf.bool()
+        for group in self.param_groups:
+            if group.get("muon", True):
+                self._step_matrices(group, skipped)
+        super().step()
+
+    def _step_matrices(self, group: dict[str, Any], skipped: Tensor) -> None:
         for weight in group["params"]:
             if weight.dim() != 2 or min(weight.shape) < _NARROWEST:
                 continue
@@ -36,7 +43,6 @@ class Muon(torch.optim.AdamW):
             moved = weight - group["lr"] * (update + group["weight_decay"] * weight)
             state["average"] = torch.where(skipped, state["average"], average)
             weight.copy_(torch.where(skipped, weight, moved))
-        super().step()
 
 
 def _orthogonal(matrix: Tensor) -> Tensor:
