@@ -8,9 +8,14 @@ from planner.datasets.selection.splits import Split as Split
 from planner.datasets.town import TownConfig as TownConfig, generate_town as generate_town
 from planner.devkit.features import DevkitFeatures as DevkitFeatures
 from planner.evaluation.simulate import simulate as simulate
+from planner.features.augmentation import Augmentation as Augmentation
 from planner.features.builders import FeatureBuilder as FeatureBuilder
 from planner.features.default import DefaultFeatures as DefaultFeatures
+from planner.features.feature_set import FeatureSet as FeatureSet
+from planner.features.mirror import Mirror as Mirror
+from planner.features.moment import Moment as Moment
 from planner.features.perturbation import Perturbation as Perturbation
+from planner.features.polylines import PolylineFeatures as PolylineFeatures
 from planner.learning.closed_loop import ClosedLoop as ClosedLoop
 from planner.learning.dagger.rounds import RolloutTraining as RolloutTraining
 from planner.learning.imitation import train as train
@@ -21,13 +26,13 @@ from planner.models.checkpoint import load_model as load_model
 from planner.models.lanegcn import LaneGCN as LaneGCN
 from planner.models.model import Model as Model, Prediction as Prediction
 from planner.planners.hybrid import HybridPlanner as HybridPlanner
-from planner.planners.ml import MLPlanner as MLPlanner
+from planner.planners.ml import MLPlanner as MLPlanner, model_input as model_input
 from planner.report import write_report as write_report
 from planner.report.gif import write_gif as write_gif
 from planner.runs.rescore import rescore as rescore
 from planner.runs.run import Run as Run
 from planner.scene.frames import to_local as to_local, to_world as to_world
-from planner.scene.lane_map import LaneMap as LaneMap
+from planner.scene.lane_map import AreaKind as AreaKind, LaneMap as LaneMap, StopLineType as StopLineType
 from planner.scene.scene import LightStatus as LightStatus, ObjectKind as ObjectKind, Scene as Scene
 from planner.scoring.rollout import Rollout as Rollout
 from planner.scoring.score import score_rollout as score_rollout

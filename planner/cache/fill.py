@@ -118,7 +118,7 @@ def _restore_map(
     """Stores a lost map again, if a selected log is on it."""
     if found := next((request.log for request in requests if request.map_file == name), None):
         entry = next(drive.entry for drive in selection.drives if drive.entry.log == found)
-        features.map_to_store(selection.dataset.lane_map(found, entry.map_name)).save(folder.path / name)
+        features.stored_map(selection.dataset.lane_map(found, entry.map_name)).save(folder.path / name)
         log.warning("%s was lost, and is stored again.", folder.path / name)
     return found is not None
 

@@ -12,14 +12,15 @@ from planner.cache.folder import CacheFolder, Manifest
 from planner.cache.shard import SampleRows, Shard
 from planner.cache.verified import VerifiedFiles
 from planner.datasets.selection.tokens import token_text
-from planner.features.augmentation import Augmentation
-from planner.features.feature_set import stored_features
+from planner.features.augmentation import Augmentation, varied
 from planner.features.batching import Sample
+from planner.features.builders import run_builders
+from planner.features.feature_set import FeatureSet, stored_features
 from planner.features.moment import Moment
 from planner.scene.lane_map import LaneMap
 from planner.scene.ragged import find_sorted, owners
 from planner.support.arrays import Damaged
-from planner.support.errors import InputError
+from planner.support.errors import InputError, some_of
 
 _MAPS_KEPT = 2048
 
@@ -46,6 +47,7 @@ class Contents:
         self.readers = {
             name: (manifest.datasets.get(name), origin.step_s) for (name, _), origin in live.items()
         }
+        self.is_whole = all(origin.is_whole for origin in live.values())
         self.map_files = {origin.map_file for origin in live.values()}
         self.type_names = sorted({name for shard in shards.values() for name in shard.type_names})
         drive_of = {drive: index for index, drive in enumerate(self.drives)}
@@ -93,7 +95,7 @@ class Cache:
         self.path = Path(path).expanduser().absolute()
         folder = CacheFolder(self.path)
         manifest = folder.read_manifest()
-        self.settings = manifest.features
+        self.settings, self.rebuilds_extra = manifest.features, True
         self.features = stored_features(self.settings, self.path, with_extra=False)
         if unlisted := set(folder.files("shard")) - set(manifest.shards):
             log.warning("%s: caching is unfinished, so %d shards are not used yet.", self.path, len(unlisted))
@@ -140,12 +142,56 @@ class Cache:
         origin, anchor = shard.origins[piece], int(shard.samples.frame[row])
         offsets, steps = self._offsets(origin.step_s)
         frames = shard.find_frames(piece, anchor + offsets)
-        moment = Moment(shard.scenes[piece], self._lane_map(origin.map_file), frames[:steps], frames[steps:])
+        features, lane_map = self.features, self._lane_map(origin.map_file)
+        moment = Moment(shard.scenes[piece], lane_map, frames[:steps], frames[steps:], features.pose_step_s)
         if augmentation is None:
-            return self.features.encode(moment) | shard.extra(row)
-        return augmentation.encode(self.features, moment, np.random.default_rng(seed)) | shard.extra(row)
+            return features.sample(moment) | shard.extra(row)
+        if not self.needs_builders(augmentation):
+            return _augmented(features, augmentation, moment, frames, seed)[1] | shard.extra(row)
+        if not features.extra:
+            self.load_builders(augmentation)
+        history = shard.find_frames(piece, anchor + features.builder_offsets(origin.step_s))
+        frames = np.append(frames, history)
+        moment, sample = _augmented(self.features, augmentation, moment, frames, seed)
+        history = np.unique(frames[frames >= 0]).searchsorted(history[history >= 0])
+        return sample | run_builders(self.features.extra, moment.scene, moment.lane_map, history)
+
+    def needs_builders(self, augmentation: Augmentation | type[Augmentation]) -> bool:
+        """Whether the stored arrays of the user's builders would be wrong for a scene that it has varied."""
+        return self.rebuilds_extra and any(
+            not (augmentation.moves_only_ego and extra.get("ignores_ego")) for extra in self.settings["extra"]
+        )
+
+    def load_builders(self, augmentation: Augmentation | None = None) -> None:
+        """Makes ready to run the user's builders on varied scenes, or says why they cannot be."""
+        names = some_of(extra["name"] for extra in self.settings["extra"])
+        if augmentation and augmentation.acts_on_arrays:
+            raise InputError(
+                f"augmentation: {type(augmentation).__name__} would move the ego but not the arrays of {names}. "
+                "If those do not depend on it, set `ignores_ego = True` in the class."
+            )
+        if not self.contents.is_whole:
+            raise InputError(
+                f"cache.path={self.path}: an earlier release built it, without the scenes from which to build "
+                f"{names} again for a moved ego. Replace it with `planner cache cache.overwrite=true`."
+            )
+        features = stored_features(self.settings, self.path, with_extra=True)
+        CacheFolder(self.path).require_features(self.settings, features.settings(like=self.settings))
+        self.features = features
 
     def name(self, index: int) -> str:
         """The sample's log and token."""
         log_name, _ = self.contents.drives[self.contents.place[index, 0]]
         return f"{log_name}/{token_text(self.contents.samples.token[index])}"
+
+
+def _augmented(
+    features: FeatureSet, augmentation: Augmentation, moment: Moment, frames: np.ndarray, seed: int
+) -> tuple[Moment, Sample]:
+    """The augmentation gets a scene of this sample alone, so that what else is cached changes nothing."""
+    frames, random = np.unique(frames[frames >= 0]), np.random.default_rng(seed)
+    objects = (
+        moment.scene.objects.take(frames) if features.stores_all else features.objects_of(moment, frames)
+    )
+    moment = varied(augmentation, moment.excerpt(frames, objects), random)
+    return moment, augmentation.encode(features, moment, random)

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from planner.features.builders import EXTRA
 from planner.features.batching import Sample
+from planner.features.builders import EXTRA
 from planner.scene.ragged import Ragged, find_sorted, offsets_of
 from planner.scene.scene import Lights, Objects, Routes, Scene, Vehicle
 from planner.support.arrays import Arrays, Damaged, flatten, map_arrays, save_arrays, unflatten
@@ -31,6 +31,7 @@ class Origin(NamedTuple):
     map_file: str
     step_s: float
     vehicle: Vehicle
+    is_whole: bool = False  # whether every object and light of its frames is stored, and all of its map
 
 
 class SampleRows(NamedTuple):

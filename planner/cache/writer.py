@@ -77,7 +77,7 @@ class ShardWriter:
 
     def _piece(self, request: Request, outcome: Outcome) -> tuple[Piece, LaneMap]:
         features, anchors, step_s = self.features, request.anchors, self.dataset.step_s
-        offsets = [*features.offsets(step_s), *([features.extra_offsets(step_s)] if features.extra else [])]
+        offsets = [*features.offsets(step_s), *([features.builder_offsets(step_s)] if features.extra else [])]
         needed = np.unique(np.add.outer(anchors.frame, np.concatenate(offsets)))
         scene = self.dataset.read(request.log, request.ego, needed[needed >= 0])
         if anchors.frame[-1] >= len(scene) or (scene.time_us[anchors.frame] != anchors.time_us).any():
@@ -106,20 +106,23 @@ class ShardWriter:
             request.map_file,
             step_s,
             scene.vehicle,
+            features.stores_all,
         )
         return Piece(origin, samples, *self._excerpt(scene, past, future), extra), lane_map
 
     def _excerpt(self, scene: Scene, past: np.ndarray, future: np.ndarray) -> tuple[Scene, np.ndarray]:
-        frames = np.unique(np.hstack([past, future]))
+        features, present = self.features, past[:, -1]
+        for_builders = (
+            [np.add.outer(present, features.builder_offsets(scene.step_s))] if features.extra else []
+        )
+        frames = np.unique(np.hstack([past, future, *for_builders]))
         frames = frames[frames >= 0]
-        objects = scene.objects.where(self.features.object_rows(scene, past, future))
-        # Only a sample's present lights are read.
-        lights = scene.lights.take(past[:, -1])
-        counts = np.zeros(len(scene) + 1, np.int64)
-        counts[past[:, -1] + 1] = np.diff(lights.offsets)
-        return replace(scene, objects=objects, lights=lights._replace(offsets=counts.cumsum())).take(
-            frames
-        ), frames
+        if not features.stores_all:
+            lights, counts = scene.lights.take(present), np.zeros(len(scene) + 1, np.int64)
+            counts[present + 1] = np.diff(lights.offsets)
+            objects = scene.objects.where(features.object_rows(scene, past, future))
+            scene = replace(scene, objects=objects, lights=lights._replace(offsets=counts.cumsum()))
+        return scene.take(frames), frames
 
     def _note_repairs(self, outcome: Outcome, scene: Scene, lane_map: LaneMap, frames: np.ndarray) -> None:
         repairs = Counter(scene.repairs)
@@ -138,7 +141,7 @@ class ShardWriter:
         if not (self.folder.path / name).exists():
             with self.folder.lock(name):
                 if not (self.folder.path / name).exists():
-                    self.features.map_to_store(lane_map).save(self.folder.path / name)
+                    self.features.stored_map(lane_map).save(self.folder.path / name)
 
     def _with_own_types(self, pieces: list[Piece]) -> tuple[list[Piece], list[str]]:
         """A shard lists only its own types, so that its bytes do not depend on what else was selected."""

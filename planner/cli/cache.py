@@ -47,8 +47,9 @@ def run(options: Options) -> int:
 
 
 def resolved_features(typed: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
-    """The feature keys with every default filled in. The user's builders stay as they were named."""
-    return typed | {key: value for key, value in settings.items() if key != "extra"}
+    """The feature keys with every default filled in. The user's own classes stay as they were named."""
+    named = {key: typed[key] for key in ("name", "extra") if key in typed}
+    return typed | {key: value for key, value in settings.items() if key != "extra"} | named
 
 
 def status_of(result: CacheResult, output: Path) -> int:

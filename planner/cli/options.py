@@ -1,5 +1,7 @@
 """The options that several commands share, and the objects that they stand for."""
 
+import inspect
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
@@ -11,7 +13,7 @@ from planner.datasets.selection.filter import ScenarioFilter
 from planner.datasets.selection.splits import Split, SplitName
 from planner.features import FEATURE_SETS
 from planner.support.errors import InputError
-from planner.support.plugins import build, load, load_module, typed_arguments
+from planner.support.plugins import build, imported_subclass, is_plugin, load, load_module, typed_arguments
 from planner.support.registry import Registry
 from planner.support.settings import convert, from_mapping, option
 from planner.support.validation import (
@@ -59,7 +61,7 @@ class CommandOptions:
 class DataOptions(CommandOptions):
     executor: Literal["local", "ray"] = option("local", "where the processes run")
     ray: RayOptions = field(default_factory=RayOptions)
-    plugins: tuple[str, ...] = option((), "files or modules that define your own model or feature builders")
+    plugins: tuple[str, ...] = option((), "files or modules that define your own model or features")
     data: dict[str, Any] = open_keys(
         "the dataset, nuplan if unset. All take data.root, data.split (all, train, val, test), "
         "data.splitter and data.split_seed",
@@ -107,7 +109,7 @@ class DataOptions(CommandOptions):
 
 
 FEATURES_HELP = (
-    "the feature set. Add your own builder with features.extra=file.py:Name and features.Name.key=value"
+    "or your own as file.py:Name. Add a builder with features.extra=file.py:Name and features.Name.key=value"
 )
 
 
@@ -116,13 +118,31 @@ def features_from(values: dict[str, Any]) -> Any:
     from planner.features.builders import FeatureBuilder
 
     own, builders = dict(values), []
-    feature_set = FEATURE_SETS.choose(str(own.pop("name", "default")))
+    feature_set = _feature_set(str(own.pop("name", "default")))
     for target in convert(tuple[str, ...], own.pop("extra", ()), "features.extra"):
         kind = load(target, "features.extra")
         is_builder = isinstance(kind, type) and issubclass(kind, FeatureBuilder)
         require(is_builder, "features.extra", target, "must be a subclass of planner.FeatureBuilder")
         builders.append(build(kind, own.pop(kind.__name__, {}), f"features.{kind.__name__}"))
     return replace(from_mapping(feature_set, own, "features."), extra=tuple(builders))
+
+
+def _feature_set(name: str) -> type:
+    from planner.features.feature_set import FeatureSet
+
+    if not is_plugin(name):
+        with suppress(InputError):  # the config.yaml of a training names the cache's own by its class
+            return FEATURE_SETS[name] if name in FEATURE_SETS else imported_subclass(FeatureSet, name, "")
+        return FEATURE_SETS.choose(name, "file.py:Name")
+    kind = load(name, "features")
+    require(
+        isinstance(kind, type) and issubclass(kind, FeatureSet),
+        "features",
+        name,
+        "must be a subclass of planner.FeatureSet",
+    )
+    require(not inspect.isabstract(kind), "features", name, "must define `encode`")
+    return kind
 
 
 def functions_from(targets: tuple[str, ...], key: str) -> dict[str, Any]:

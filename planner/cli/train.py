@@ -42,7 +42,9 @@ class Options(DataOptions):
     )
     loss: dict[str, Any] = open_keys("a term's weight; or your own, as file.py:name or [file.py:name,0.5]")
     metrics: tuple[str, ...] = option((), "validation metrics of your own, each as file.py:name")
-    augmentation: dict[str, Any] = open_keys("or none; if unset, the features' usual one", AUGMENTATIONS)
+    augmentation: dict[str, Any] = open_keys(
+        "none, your own as file.py:Name, or several; if unset, the features' usual one", AUGMENTATIONS
+    )
     sampling: Sampling = field(default_factory=Sampling)
     closed_loop: ClosedLoop = field(default_factory=ClosedLoop)
     rollouts: RolloutTraining = field(default_factory=RolloutTraining)
@@ -69,7 +71,7 @@ def train_with(options: Options, output: Path) -> TrainResult:
     require_no_run(output)
     features = features_from(options.features) if options.features else None
     model_settings, variation = dict(options.model), dict(options.augmentation)
-    model, augmentation = model_settings.pop("name", None), str(variation.pop("name", "auto"))
+    model, augmentation = model_settings.pop("name", None), variation.pop("name", None) or "auto"
     dataset = options.source()
     with recorded(output, options, write=is_main_process()):
         result = train(

@@ -1,15 +1,15 @@
 """The augmentations of nuplan-devkit's vector model. None re-centres the scene on the moved ego."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 
 from planner.devkit.features import DevkitFeatures, Vectors
 from planner.devkit.smoother import smoothed
 from planner.features.augmentation import Augmentation
-from planner.features.feature_set import FeatureSet
 from planner.features.batching import Sample
+from planner.features.feature_set import FeatureSet
 from planner.features.moment import Moment
 from planner.support.errors import InputError
 from planner.support.settings import option
@@ -19,7 +19,6 @@ from planner.support.validation import (
     Probability,
     check_fields,
 )
-from typing import ClassVar
 
 Pose = tuple[float, float, float]
 StepName = Literal["kinematic", "dropout", "simple", "gaussian", "history"]

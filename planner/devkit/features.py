@@ -6,13 +6,13 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from planner.devkit.lane_segments import ON_ROUTE, STATUS_WIDTH, lane_segments, segment_links, segment_status
+from planner.devkit.lane_segments import STATUS_WIDTH, lane_segments, segment_links, segment_status
 from planner.devkit.plan import devkit_plan
 from planner.features.actors import local_poses, pairs_within, track_rows
-from planner.features.feature_set import FeatureSet, Hops, Sketch, Span
 from planner.features.batching import Sample
-from planner.features.moment import Moment
+from planner.features.feature_set import FeatureSet, Hops, Sketch, Span
 from planner.features.lanes import lane_relations
+from planner.features.moment import Moment
 from planner.scene.frames import moved_ahead, wrap
 from planner.scene.lane_query import clipped_centerlines
 from planner.scene.scene import HEADING, STEP_S, VX, VY, ObjectKind, Objects, Scene, Vehicle, X, Y
@@ -98,7 +98,9 @@ class DevkitFeatures(FeatureSet):
         poses, size = histories[:, -1, :3].copy(), histories[:, -1, 6:]
         poses[0], size[0] = moved_ahead(poses[0], vehicle.rear_axle_to_center_m), vehicle[:2]
         kind, past = np.full(len(poses), _VEHICLE), histories[..., :2]
-        return Sketch(poses, size, kind, past, past[:, :0], sample["lane_position"], sample["lane_direction"], status)
+        return Sketch(
+            poses, size, kind, past, past[:, :0], sample["lane_position"], sample["lane_direction"], status
+        )
 
     def vectors(self, moment: Moment) -> Vectors:
         scene, lane_map, present = moment.scene, moment.lane_map, moment.present

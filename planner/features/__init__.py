@@ -2,5 +2,13 @@
 
 from planner.support.registry import Registry
 
-FEATURE_SETS = Registry("features", default="planner.features.default:DefaultFeatures", polylines="planner.features.polylines:PolylineFeatures")
-AUGMENTATIONS = Registry("augmentation", perturb="planner.features.perturbation:Perturbation", mirror="planner.features.mirror:Mirror")
+FEATURE_SETS = Registry(
+    "features",
+    default="planner.features.default:DefaultFeatures",
+    polylines="planner.features.polylines:PolylineFeatures",
+)
+AUGMENTATIONS = Registry(
+    "augmentation",
+    perturb="planner.features.perturbation:Perturbation",
+    mirror="planner.features.mirror:Mirror",
+)

@@ -6,7 +6,14 @@ from typing import Annotated, ClassVar
 
 import numpy as np
 
-from planner.features.actors import ActorSettings, actor_arrays, count_agents, rows_in_use, rows_of_sample, track_numbers
+from planner.features.actors import (
+    ActorSettings,
+    actor_arrays,
+    count_agents,
+    rows_in_use,
+    rows_of_sample,
+    track_numbers,
+)
 from planner.features.batching import Sample
 from planner.features.feature_set import FeatureSet, Span
 from planner.features.lanes import FrameLights
@@ -36,7 +43,9 @@ class ActorFeatures(FeatureSet):
     @cached_property
     def _actor_settings(self) -> ActorSettings:
         max_static = getattr(self, "max_static", -1)
-        return ActorSettings(float(self.agent_radius_m), self.max_agents, max_static, float(self.history_step_s))
+        return ActorSettings(
+            float(self.agent_radius_m), self.max_agents, max_static, float(self.history_step_s)
+        )
 
     def object_rows(self, scene: Scene, past: np.ndarray, future: np.ndarray) -> np.ndarray:
         return rows_in_use(scene.objects, scene.ego, past, future, self._actor_settings)

@@ -34,7 +34,9 @@ def chosen_rows(objects: Objects, frame: int, x: float, y: float, settings: Acto
 
 
 @kernel
-def _nearest_rows(objects: Objects, among: tuple[int, int], point: tuple[float, float], radius_m: float, limit: int) -> np.ndarray:
+def _nearest_rows(
+    objects: Objects, among: tuple[int, int], point: tuple[float, float], radius_m: float, limit: int
+) -> np.ndarray:
     x, y = point
     rows, keys = np.empty(limit + 1, np.int64), np.empty(limit + 1, np.int64)
     count = 0
@@ -101,7 +103,9 @@ def rows_in_use(
 
 
 @kernel
-def rows_of_sample(objects: Objects, frames: np.ndarray, present: int, ego: np.ndarray, settings: ActorSettings) -> tuple[np.ndarray, np.ndarray]:
+def rows_of_sample(
+    objects: Objects, frames: np.ndarray, present: int, ego: np.ndarray, settings: ActorSettings
+) -> tuple[np.ndarray, np.ndarray]:
     """Offsets for the frames, and the rows in them of the tracks that the sample at `present` holds."""
     found = track_rows(objects, np.sort(chosen_rows(objects, present, ego[X], ego[Y], settings)), frames)
     offsets, rows = np.zeros(len(frames) + 1, np.int64), np.empty(found.size, np.int64)
@@ -205,11 +209,7 @@ def local_poses(poses: np.ndarray, frames: np.ndarray, origin: np.ndarray) -> np
 
 @kernel
 def actor_arrays(
-    objects: Objects,
-    ego: np.ndarray,
-    past: np.ndarray,
-    future: np.ndarray,
-    settings: ActorSettings
+    objects: Objects, ego: np.ndarray, past: np.ndarray, future: np.ndarray, settings: ActorSettings
 ) -> tuple[np.ndarray, ...]:
     """The kernels above in one call. The ego's size is left for the caller to fill in."""
     origin = ego[past[-1], : HEADING + 1].copy()

@@ -45,7 +45,9 @@ class Chain(Augmentation):
 
     def __post_init__(self) -> None:
         for step in self.steps:
-            require(not step.acts_on_arrays, "augmentation", type(step).__name__, "cannot be combined with others")
+            require(
+                not step.acts_on_arrays, "augmentation", type(step).__name__, "cannot be combined with others"
+            )
 
     def vary(self, moment: Moment, random: np.random.Generator) -> Moment:
         for step in self.steps:
@@ -56,7 +58,9 @@ class Chain(Augmentation):
 def varied(augmentation: Augmentation, moment: Moment, random: np.random.Generator) -> Moment:
     result = augmentation.vary(moment, random)
     if not (isinstance(result, Moment) and len(result.scene) == len(moment.scene)):
-        raise InputError(f"augmentation={type(augmentation).__name__}: `vary` must return a Moment with the same frames.")
+        raise InputError(
+            f"augmentation={type(augmentation).__name__}: `vary` must return a Moment with the same frames."
+        )
     return result
 
 
@@ -71,12 +75,18 @@ def chosen_augmentation(choice: AugmentationChoice, usual: str) -> Augmentation 
         steps = list(listed)
     else:
         typed, settings = listed if isinstance(listed[-1], Mapping) else (choice, {})
-        targets = [usual if name == "auto" else name for name in convert(tuple[str, ...], typed, "augmentation")]
+        targets = [
+            usual if name == "auto" else name for name in convert(tuple[str, ...], typed, "augmentation")
+        ]
         names = {target.rpartition(":")[2]: target for target in targets if target != "none"}
         if len(names) > 1 and (stray := settings.keys() - names.keys()):
-            raise InputError(f"augmentation.{min(stray)}: among several, write augmentation.NAME.{min(stray)}.")
+            raise InputError(
+                f"augmentation.{min(stray)}: among several, write augmentation.NAME.{min(stray)}."
+            )
         steps = [
-            _build(target, settings.get(name, {}), f"augmentation.{name}") if len(names) > 1 else _build(target, settings, "augmentation")
+            _build(target, settings.get(name, {}), f"augmentation.{name}")
+            if len(names) > 1
+            else _build(target, settings, "augmentation")
             for name, target in names.items()
         ]
     return Chain(steps) if len(steps) > 1 else next(iter(steps), None)
@@ -97,8 +107,11 @@ def describe_augmentation(augmentation: Augmentation | None) -> Any:
         return [[type(step).__name__, describe_augmentation(step)] for step in augmentation.steps]
     if augmentation is None:
         return None
-    public = {name: value for name, value in vars(augmentation).items() if not name.startswith("_")}
-    return as_json(asdict(augmentation) if is_dataclass(augmentation) else public, type(augmentation).__name__)
+    name, public = (
+        type(augmentation).__name__,
+        {k: v for k, v in vars(augmentation).items() if not k.startswith("_")},
+    )
+    return as_json(asdict(augmentation) if is_dataclass(augmentation) else public, name)
 
 
 def own_classes(augmentation: Augmentation | None) -> list[type]:

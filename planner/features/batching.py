@@ -41,7 +41,9 @@ def join_padded(samples: Sequence[Sample], padded: tuple[str, ...]) -> Sample:
     for key in samples[0]:
         parts = [sample[key] for sample in samples]
         if key.startswith(padded):
-            arrays[key] = np.zeros((len(parts), max(1, *map(len, parts)), *parts[0].shape[1:]), parts[0].dtype)
+            arrays[key] = np.zeros(
+                (len(parts), max(1, *map(len, parts)), *parts[0].shape[1:]), parts[0].dtype
+            )
             for rows, part in zip(arrays[key], parts, strict=True):
                 rows[: len(part)] = part
         else:

@@ -3,20 +3,18 @@
 import hashlib
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from planner.features.batching import Sample
 from planner.scene.lane_map import LaneMap
-from planner.scene.scene import Scene
+from planner.scene.scene import STEP_S, Scene
 from planner.support.errors import InputError, describe
 from planner.support.fingerprint import fingerprint
 from planner.support.plugins import as_json, imported_subclass
-from collections.abc import Sequence
-from planner.features.batching import Sample
-from planner.scene.scene import STEP_S
 
 EXTRA = "extra."  # marks the arrays of the user's builders in a sample
 
@@ -57,7 +55,9 @@ class FeatureBuilder(ABC):
         """
 
 
-def run_builders(builders: Sequence[FeatureBuilder], scene: Scene, lane_map: LaneMap, frames: np.ndarray) -> Sample:
+def run_builders(
+    builders: Sequence[FeatureBuilder], scene: Scene, lane_map: LaneMap, frames: np.ndarray
+) -> Sample:
     """Their arrays for a history of these frames. Negative ones are missing."""
     history, sample = scene.take(frames[frames >= 0], STEP_S).with_own_tracks(), {}
     for builder in builders:

@@ -72,7 +72,9 @@ class DefaultFeatures(ActorFeatures):
         }
 
     def sketch(self, sample: Sample) -> Sketch:
-        return Sketch(*sketch_actors(sample), sample["lane_position"], sample["lane_direction"], sample["lane_flags"])
+        return Sketch(
+            *sketch_actors(sample), sample["lane_position"], sample["lane_direction"], sample["lane_flags"]
+        )
 
     def count_each(self, scene: Scene, lane_map: LaneMap, past: np.ndarray, future: np.ndarray) -> np.ndarray:
         points = scene.ego[past[:, -1], :2]

@@ -1,6 +1,5 @@
 """What a feature set provides: from a moment of a log to a sample, and from samples to a batch."""
 
-import json
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
@@ -74,7 +73,9 @@ class FeatureSet(ABC):
             ("future_s", self.future_s, self.future_poses * STEP_S),
         ):
             fits = abs(span / step - round(span / step)) < 1e-6 and (span == 0 or round(span / step) > 0)
-            require(fits, f"features.{key}", span, f"must be a multiple of {step:g}, to fit a {STEP_S} s grid")
+            require(
+                fits, f"features.{key}", span, f"must be a multiple of {step:g}, to fit a {STEP_S} s grid"
+            )
 
     @abstractmethod
     def encode(self, moment: Moment) -> Mapping[str, np.ndarray]:
@@ -138,7 +139,9 @@ class FeatureSet(ABC):
         if self.is_compact:
             return encoded
         if not isinstance(encoded, Mapping):
-            raise InputError(f"features={self.name}: `encode` must return arrays by name, not a {type(encoded).__name__}.")
+            raise InputError(
+                f"features={self.name}: `encode` must return arrays by name, not a {type(encoded).__name__}."
+            )
         target = local_poses(moment.scene.ego, moment.future, moment.scene.ego[moment.present, :3].copy())
         arrays = {name: numbers(value, f"features={self.name}: {name}") for name, value in encoded.items()}
         return {"target": target, "target_valid": moment.future[None] >= 0} | arrays

@@ -42,7 +42,10 @@ def _resampled(offsets: np.ndarray, xy: np.ndarray, pieces: int) -> np.ndarray:
         vertices = xy[offsets[line] : offsets[line + 1]]
         arcs_m = np.zeros(len(vertices))
         for vertex in range(1, len(vertices)):
-            dx, dy = vertices[vertex, 0] - vertices[vertex - 1, 0], vertices[vertex, 1] - vertices[vertex - 1, 1]
+            dx, dy = (
+                vertices[vertex, 0] - vertices[vertex - 1, 0],
+                vertices[vertex, 1] - vertices[vertex - 1, 1],
+            )
             arcs_m[vertex] = arcs_m[vertex - 1] + math.hypot(dx, dy)
         low = 0
         for point in range(pieces + 1):
@@ -50,9 +53,13 @@ def _resampled(offsets: np.ndarray, xy: np.ndarray, pieces: int) -> np.ndarray:
             while low + 2 < len(vertices) and arcs_m[low + 1] <= arc_m:
                 low += 1
             high = min(low + 1, len(vertices) - 1)
-            share = (arc_m - arcs_m[low]) / (arcs_m[high] - arcs_m[low]) if arcs_m[high] > arcs_m[low] else 0.0
+            share = (
+                (arc_m - arcs_m[low]) / (arcs_m[high] - arcs_m[low]) if arcs_m[high] > arcs_m[low] else 0.0
+            )
             for axis in range(2):
-                points[line, point, axis] = vertices[low, axis] + share * (vertices[high, axis] - vertices[low, axis])
+                points[line, point, axis] = vertices[low, axis] + share * (
+                    vertices[high, axis] - vertices[low, axis]
+                )
     return points
 
 
@@ -67,7 +74,9 @@ def _crosswalk_lines(vertices: np.ndarray, pieces: int) -> np.ndarray:
     areas = np.where(length >= width - TIE_M, length * width, np.inf)
     best = np.argmax(areas <= areas.min() + 1e-4)  # the first of equals, wherever the map lies
     along, (right, left) = local[best].real, np.sort(local[best].imag)[[0, -1]]
-    lines = np.linspace(along.min(), along.max(), pieces + 1) + 1j * np.array([[(left + right) / 2], [left], [right]])
+    lines = np.linspace(along.min(), along.max(), pieces + 1) + 1j * np.array(
+        [[(left + right) / 2], [left], [right]]
+    )
     world = corners[0] + lines * turns[best]
     return np.stack([world.real, world.imag], axis=-1)
 
@@ -107,5 +116,8 @@ def lines_near(lines: MapLines, origin: np.ndarray, radius_m: float) -> tuple[np
             points = lines.points[rows[index], side]
             for point in range(len(points)):
                 x, y = points[point, 0] - origin[0], points[point, 1] - origin[1]
-                local[index, side, point, 0], local[index, side, point, 1] = cos * x + sin * y, cos * y - sin * x
+                local[index, side, point, 0], local[index, side, point, 1] = (
+                    cos * x + sin * y,
+                    cos * y - sin * x,
+                )
     return rows[:count], local

@@ -25,7 +25,9 @@ class Mirror(Augmentation):
         if random.random() >= self.probability:
             return moment
         scene, objects = moment.scene, moment.scene.objects
-        position, velocity = (column * _EGO_SIGNS[:2].astype(column.dtype) for column in (objects.position, objects.velocity))
+        position, velocity = (
+            column * _EGO_SIGNS[:2].astype(column.dtype) for column in (objects.position, objects.velocity)
+        )
         objects = objects._replace(position=position, heading=-objects.heading, velocity=velocity)
         routes = scene.routes._replace(goal=scene.routes.goal * _EGO_SIGNS[:3])
         scene = replace(scene, ego=scene.ego * _EGO_SIGNS, objects=objects, routes=routes)

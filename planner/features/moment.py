@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from planner.scene.lane_map import LaneMap
-from planner.scene.scene import Objects, Scene
+from planner.scene.scene import STEP_S, STEP_US, Objects, Scene
 
 
 @dataclass(frozen=True)
@@ -29,12 +29,26 @@ class Moment:
     def history(self) -> Scene:
         """A scene of the past frames that there are. Its last frame is the present."""
         frames = self.past[self.past >= 0]
-        return self.scene.take(frames).with_own_tracks()
+        steps = round(float(np.diff(self.scene.time_us[frames]).mean()) / STEP_US) if len(frames) > 1 else 1
+        return replace(self.scene.take(frames, steps * STEP_S), map_name=self.lane_map.name).with_own_tracks()
 
     def excerpt(self, frames: np.ndarray, objects: Objects) -> "Moment":
         """With a scene of only these increasing frames, whose objects are given. Its arrays are its own."""
         scene = self.scene
-        lights, routes = scene.lights.take(frames), scene.routes._replace(of_frame=scene.routes.of_frame[frames])
-        scene = replace(scene, time_us=scene.time_us[frames], ego=scene.ego[frames], objects=objects, lights=lights, routes=routes)
-        past, future = (np.where(side < 0, -1, frames.searchsorted(side)) for side in (self.past, self.future))
+        lights, routes = (
+            scene.lights.take(frames),
+            scene.routes._replace(of_frame=scene.routes.of_frame[frames]),
+        )
+        scene = replace(
+            scene,
+            map_name=self.lane_map.name,
+            time_us=scene.time_us[frames],
+            ego=scene.ego[frames],
+            objects=objects,
+            lights=lights,
+            routes=routes,
+        )
+        past, future = (
+            np.where(side < 0, -1, frames.searchsorted(side)) for side in (self.past, self.future)
+        )
         return Moment(scene, self.lane_map, past, future, self.future_step_s)

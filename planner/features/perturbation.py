@@ -1,20 +1,16 @@
 """Augmentation that perturbs the ego's state, with a target that recovers to the logged trajectory."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
 from planner.features.augmentation import Augmentation
-from planner.features.default import DefaultFeatures
-from planner.features.feature_set import FeatureSet
-from planner.features.batching import Sample
 from planner.features.moment import Moment
 from planner.features.recovery import Offset, displaced, recovery_poses
 from planner.scene.scene import VX
-from planner.support.errors import InputError
 from planner.support.settings import option
 from planner.support.validation import Finite, Positive, Probability, check_fields
-from typing import ClassVar
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,7 +34,9 @@ class Perturbation(Augmentation):
         if chance >= self.probability:
             return moment
         limits = self.along_m, self.across_m, self.heading_rad, self.speed_mps
-        along, across, turn, faster = ((2 * draw - 1) * limit for draw, limit in zip(draws, limits, strict=True))
+        along, across, turn, faster = (
+            (2 * draw - 1) * limit for draw, limit in zip(draws, limits, strict=True)
+        )
         speed = moment.scene.ego.item(moment.present, VX)
         offset = Offset(along, across, turn, max(faster, -max(speed, 0.0)))
         path = moment.scene.ego.take([moment.present, *moment.future[moment.future >= 0].tolist()], axis=0)

@@ -53,19 +53,30 @@ class PolylineFeatures(ActorFeatures):
     def sketch(self, sample: Sample) -> Sketch:
         centres, sides = sample["map_lines"][:, 0], sample["map_lines"][:, 1:]
         position, direction = (centres[:, 1:] + centres[:, :-1]) / 2, np.diff(centres, axis=1)
-        flags, outlines = sample["map_flags"].repeat(self.line_pieces, axis=0), [line for pair in sides for line in pair]
-        return Sketch(*sketch_actors(sample), position.reshape(-1, 2), direction.reshape(-1, 2), flags, outlines)
+        flags, outlines = (
+            sample["map_flags"].repeat(self.line_pieces, axis=0),
+            [line for pair in sides for line in pair],
+        )
+        return Sketch(
+            *sketch_actors(sample), position.reshape(-1, 2), direction.reshape(-1, 2), flags, outlines
+        )
 
     def count_each(self, scene: Scene, lane_map: LaneMap, past: np.ndarray, future: np.ndarray) -> np.ndarray:
         lines, points = map_lines(lane_map, self.line_pieces), scene.ego[past[:, -1], :2]
-        return np.column_stack([self._count_agents(scene, past[:, -1]), count_lines(lines, points, float(self.map_radius_m))])
+        return np.column_stack(
+            [self._count_agents(scene, past[:, -1]), count_lines(lines, points, float(self.map_radius_m))]
+        )
 
     def _map(self, moment: Moment) -> Sample:
         lanes, lines = moment.lane_map.lanes, map_lines(moment.lane_map, self.line_pieces)
-        rows, points = lines_near(lines, moment.scene.ego[moment.present, :3].copy(), float(self.map_radius_m))
+        rows, points = lines_near(
+            lines, moment.scene.ego[moment.present, :3].copy(), float(self.map_radius_m)
+        )
         near = rows[: rows.searchsorted(len(lanes.id))]
         flags, limits = np.zeros((len(rows), LANE_FLAGS), bool), np.zeros(len(rows), np.float32)
-        flags[: len(near)], limits[: len(near)] = lane_attributes(lanes, moment.lane_map.blocks.id, near, *route_and_lights(moment))
+        flags[: len(near)], limits[: len(near)] = lane_attributes(
+            lanes, moment.lane_map.blocks.id, near, *route_and_lights(moment)
+        )
         flags[: len(near), STOP_LINE] = lanes.stop_lines.offsets[near + 1] > lanes.stop_lines.offsets[near]
         flags[len(near) :, CROSSWALK] = True
         return {

@@ -1,19 +1,16 @@
 """Recovery targets: for an ego that is off the logged trajectory, a drivable one that rejoins it."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from planner.features.actors import local_poses
-from planner.features.default import DefaultFeatures
-from planner.features.batching import Sample
 from planner.features.moment import Moment
+from planner.scene.frames import wrap
 from planner.scene.path import ARC, copy_rows, measure, pose_at
 from planner.scene.scene import HEADING, VX, X, Y
 from planner.support.kernels import kernel, leaf
-from dataclasses import replace
-from planner.scene.frames import wrap
 
 _SHORTEST_RETURN_M = 10.0  # keeps a recovery within a car's turning circle
 _MAX_EXTRA_MPS2 = 2.4  # that a recovery adds to the logged acceleration
@@ -26,8 +23,6 @@ class Offset(NamedTuple):
     across_m: float
     heading_rad: float
     speed_mps: float
-
-
 
 
 def displaced(moment: Moment, poses: np.ndarray, speed_mps: float) -> Moment:
@@ -60,7 +55,11 @@ def _set_future(ego: np.ndarray, frames: np.ndarray, poses: np.ndarray, step_s: 
     for row, frame in enumerate(frames, 1):
         before, after = poses[row - 1], poses[min(row + 1, len(poses) - 1)]
         span_s = step_s * (2 if row + 1 < len(poses) else 1)
-        ego[frame, X], ego[frame, Y], ego[frame, HEADING] = poses[row, X], poses[row, Y], wrap(poses[row, HEADING])
+        ego[frame, X], ego[frame, Y], ego[frame, HEADING] = (
+            poses[row, X],
+            poses[row, Y],
+            wrap(poses[row, HEADING]),
+        )
         ego[frame, VX] = math.hypot(after[X] - before[X], after[Y] - before[Y]) / span_s
 
 

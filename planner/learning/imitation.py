@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, is_dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,10 +13,16 @@ from planner.cache.build import CacheResult
 from planner.cache.reader import Cache
 from planner.datasets.selection.filter import ScenarioFilter
 from planner.datasets.selection.splits import Split, SplitName, as_split
-from planner.features.augmentation import Augmentation, augmentation_for
+from planner.features.augmentation import (
+    Augmentation,
+    AugmentationChoice,
+    chosen_augmentation,
+    describe_augmentation,
+)
 from planner.features.feature_set import FeatureSet, stored_features
 from planner.learning.closed_loop import ClosedLoop, ClosedLoopValidation
 from planner.learning.dagger.rounds import DAgger, RolloutTraining
+from planner.learning.dagger.states import AtState
 from planner.learning.first_release import recover_split
 from planner.learning.provenance import (
     require_same_code,
@@ -33,13 +39,11 @@ from planner.models.checkpoint import PROVENANCE, Trained, load_unchanged
 from planner.models.losses import Term
 from planner.models.model import Model, build_model, describe_model, model_class
 from planner.support.checkpoint_file import load_weights
-from planner.support.errors import some_of
+from planner.support.errors import InputError
 from planner.support.validation import require
 from planner.support.workers import Workers
 from planner.trainer import Trainer, TrainerConfig, is_main_process
 from planner.trainer.checkpoints import BEST, LAST
-
-AugmentationChoice = Augmentation | str | tuple[str, Mapping[str, Any]]
 
 log = logging.getLogger(__name__)
 
@@ -101,14 +105,14 @@ def train(
     start = None if start_from is None else load_unchanged(start_from, accept_changed_code)
     choice = _choose_model(model, model_settings or {}, losses or {}, start)
     features = features or (start.model.features if start else None)
-    code = training_code(choice.kind, choice.terms, augmentation)
     with runner.preparing() as group:
         resumed = group.broadcast(resumed_provenance(runner))
-        if not accept_changed_code:
-            require_same_code(resumed, code, runner)
         selected = once(group, workers, request.path, partial(request.for_training, features))
 
     data = _split_samples(selected, request, regime, start, resumed)
+    code = training_code(choice.kind, choice.terms, data.train)
+    if not accept_changed_code:
+        require_same_code(resumed, code, runner)
     network = _initial_network(choice, selected.cache, regime, seed)
     if start:
         load_weights(network, start.model.state_dict(), Path(str(start_from)))
@@ -197,25 +201,20 @@ def _split_samples(
 
 
 def _augmentation(regime: _Regime, cache: Cache, as_first_released: bool) -> Augmentation | None:
-    """The arrays of the user's builders are cached as built, so they cannot follow a scene that is varied."""
-    given, rollouts = regime.augmentation, regime.rollouts
-    named = (given, {}) if isinstance(given, str) else given
-    varied = augmentation_for(cache.features, *named) if isinstance(named, tuple) else named
-    fixed = some_of(extra["name"] for extra in cache.settings["extra"] if not extra.get("ignores_ego"))
-    if not fixed or as_first_released:
-        return varied
-    cause = (
-        f"would move the ego but not the arrays of {fixed}. "
-        "If those do not depend on it, set `ignores_ego = True` in the class"
-    )
-    require(not rollouts.at_steps, "rollouts.at_steps", list(rollouts.at_steps), cause)
-    if named == ("auto", {}):
-        log.info("Training without augmentation, which %s.", cause)
-        return None
-    require(
-        varied is None, "augmentation", named[0] if isinstance(named, tuple) else type(named).__name__, cause
-    )
-    return None
+    """Also makes the cache ready to run the user's builders on varied scenes."""
+    chosen = chosen_augmentation(regime.augmentation, cache.features.usual_augmentation)
+    cache.rebuilds_extra = not as_first_released  # that release kept the arrays of builders as they were
+    if regime.rollouts.at_steps and cache.needs_builders(AtState):
+        cache.load_builders()
+    if chosen and cache.needs_builders(chosen):
+        try:
+            cache.load_builders(chosen)
+        except InputError as error:
+            if regime.augmentation not in ("auto", ("auto", {})):
+                raise
+            log.warning("Training without augmentation. %s", error)
+            return None
+    return chosen
 
 
 def _initial_network(choice: _ModelChoice, cache: Cache, regime: _Regime, seed: int) -> Model:
@@ -228,14 +227,13 @@ def _initial_network(choice: _ModelChoice, cache: Cache, regime: _Regime, seed: 
 
 def _metadata(choice: _ModelChoice, data: _Data, regime: _Regime, code: dict[str, str]) -> dict[str, Any]:
     """What checkpoints record. A training resumes only if all but its provenance is the same."""
-    varied = data.train.augmentation
     return {
         "model": choice.description,
         "features": data.train.cache.settings,
         "training_logs": data.learnt,
         "samples": {"train": data.train.digest(), "val": data.val.digest(), **asdict(regime.sampling)},
         "losses": {name: weight for name, (weight, _) in choice.terms.items()},
-        "augmentation": asdict(varied) if is_dataclass(varied) else varied and type(varied).__name__,
+        "augmentation": describe_augmentation(data.train.augmentation),
         PROVENANCE: code | data.provenance,
         **({"closed_loop": asdict(regime.closed_loop)} if regime.closed_loop.scenarios else {}),
         **({"rollouts": asdict(regime.rollouts)} if regime.rollouts.at_steps else {}),
@@ -251,7 +249,9 @@ def _fit(runner: Trainer, task: PlanningTask, data: _Data, regime: _Regime, work
         )
     if request.dataset and regime.rollouts.at_steps:
         among, folder = request.scenarios_in(data.train.logs), runner.output_dir.absolute() / "rollouts"
-        dagger = DAgger(regime.rollouts, task.model, request.dataset, among, folder, workers, request.seed)
+        dagger = DAgger(
+            regime.rollouts, task.model, samples.cache, request.dataset, among, folder, workers, request.seed
+        )
         samples = dagger.mixed_into(samples)
     fitted = runner.fit(task, samples, data.val, hook=dagger)
     if not fitted.interrupted and (

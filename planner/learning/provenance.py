@@ -5,9 +5,10 @@ from contextlib import suppress
 from typing import Any
 
 from planner.cache.reader import Cache
-from planner.features import AUGMENTATIONS
+from planner.features.augmentation import own_classes
 from planner.features.feature_set import stored_features
-from planner.models.checkpoint import PROVENANCE, builder_code, model_code
+from planner.learning.samples import CachedSamples
+from planner.models.checkpoint import PROVENANCE, builder_code, class_code
 from planner.models.losses import Term
 from planner.models.model import Model
 from planner.support.checkpoint_file import load_checkpoint
@@ -19,14 +20,14 @@ from planner.trainer.checkpoints import LAST, PREVIOUS
 
 
 def training_code(
-    kind: type[Model], terms: Mapping[str, tuple[float, Term]], augmentation: object
+    kind: type[Model], terms: Mapping[str, tuple[float, Term]], samples: CachedSamples
 ) -> dict[str, str]:
-    """Fingerprints of the user's code that a training runs. That of the features is recorded by the cache."""
-    is_own = not (isinstance(augmentation, str | tuple | None) or AUGMENTATIONS.name_of(type(augmentation)))
+    """Fingerprints of the user's code that a training runs. That of their builders is recorded by the cache."""
     return {
-        "model": model_code(kind),
+        "model": class_code(kind),
+        "features": class_code(type(samples.cache.features)),
         "losses": fingerprint({name: terms[name][1] for name in sorted(terms)}, with_ours=False),
-        "augmentation": fingerprint(type(augmentation) if is_own else None, with_ours=False),
+        "augmentation": fingerprint(*own_classes(samples.augmentation) or [None], with_ours=False),
     }
 
 

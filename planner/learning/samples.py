@@ -16,9 +16,9 @@ from planner.datasets.dataset import Dataset
 from planner.datasets.selection.filter import ScenarioFilter
 from planner.datasets.selection.splits import Side, Split, sides_of
 from planner.features.augmentation import Augmentation
+from planner.features.batching import Sample
 from planner.features.default import DefaultFeatures
 from planner.features.feature_set import FeatureSet, stored_features
-from planner.features.batching import Sample
 from planner.models.batch import SceneGraph, collate
 from planner.models.checkpoint import Trained
 from planner.support.hashing import short_hash
@@ -134,7 +134,7 @@ class CachedSamples:
         names, samples = zip(
             *map(self.named_sample, self.rows[indices].tolist(), seeds.tolist()), strict=True
         )
-        graph = collate(samples)
+        graph = collate(samples, self.cache.features)
         graph.names = np.array(names)
         if self.loss_weights is not None:
             graph.loss_weight = torch.from_numpy(self.loss_weights[indices].astype(np.float32))

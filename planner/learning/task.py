@@ -1,5 +1,6 @@
 """Imitation of logged driving, as a task for the trainer: its losses and its validation metrics."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -11,7 +12,7 @@ from torchmetrics import Metric
 from planner.models import LOSSES, METRICS
 from planner.models.batch import SceneGraph, mark_counts
 from planner.models.losses import Term
-from planner.models.model import Model, Prediction
+from planner.models.model import Model, Prediction, predict
 from planner.support.errors import InputError, did_you_mean
 from planner.support.validation import Finite, check, require
 from planner.trainer import Step, Task
@@ -56,7 +57,7 @@ class PlanningTask(Task):
         batch.pose_step_s = self.model.features.pose_step_s
         with torch.autocast(batch.target.device.type, enabled=False):
             values = {
-                name: _for_each_sample(term(prediction, batch), batch, f"metrics: {name}")
+                name: _for_each_sample(term, prediction, batch, f"metrics: {name}")
                 for name, term in self._metric_terms.items()
             }
         # A sample at the very end of its log has no target, so it has no error either.
@@ -76,26 +77,25 @@ class PlanningTask(Task):
 
     def _predict_and_lose(self, batch: SceneGraph) -> tuple[Prediction, Tensor, dict[str, Tensor]]:
         """Only the loss carries a gradient."""
-        prediction = Prediction.of(self.model(batch))
-        shape = prediction.trajectories.shape
-        if (shape[0], *shape[2:]) != batch.target.shape:
-            wanted = list(batch.target.shape)
-            raise InputError(
-                f"model={type(self.model).__name__}: a trajectory tensor must have the shape {wanted}."
-            )
+        prediction = predict(self.model, batch)
         scale = batch.loss_weight if "loss_weight" in batch else 1.0
         terms = {
-            name: (_for_each_sample(term(prediction, batch), batch, f"loss.{name}") * scale).mean()
+            name: (_for_each_sample(term, prediction, batch, f"loss.{name}") * scale).mean()
             for name, (_, term) in self.losses.items()
         }
         loss = torch.stack([weight * terms[name] for name, (weight, _) in self.losses.items()]).sum()
-        detached: Any = [None if part is None else part.detach() for part in prediction]
-        return Prediction(*detached), loss, {name: value.detach() for name, value in terms.items()}
+        return prediction.map(Tensor.detach), loss, {name: value.detach() for name, value in terms.items()}
 
 
-def _for_each_sample(value: Any, batch: SceneGraph, owner: str) -> Tensor:
+def _for_each_sample(term: Term, prediction: Prediction, batch: SceneGraph, owner: str) -> Tensor:
     """Any other shape would broadcast against the samples' weights, and so lose them."""
     samples = batch.target.size(0)
+    try:
+        value: Any = term(prediction, batch)
+    except AttributeError as error:
+        if not (missing := re.fullmatch(r"'GlobalStorage' object has no attribute '(\w+)'", str(error))):
+            raise
+        raise InputError(f"{owner} reads {missing[1]}, which these features do not have.") from error
     if not isinstance(value, Tensor) or not any(
         value.shape == shape for shape in ((), (samples,), (samples, 1))
     ):

@@ -1,6 +1,6 @@
-"""Samples as PyTorch Geometric graphs. A batch is one graph."""
+"""A batch of samples as tensors."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,61 +8,64 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
+from planner.features.batching import Sample, edge_ends, join_graphs
 from planner.features.builders import EXTRA
-from planner.features.batching import Sample
+from planner.features.feature_set import FeatureSet
 from planner.scene.ragged import offsets_of, owners
-
-_NODE_SETS = ("actor", "lane")
+from planner.support.errors import InputError
 
 
 class SceneGraph(Data):
-    """The arrays of some samples as tensors, joined as PyTorch Geometric joins graphs.
+    """The arrays of some samples as tensors. By default they are joined as PyTorch Geometric joins graphs.
 
     `actor_batch` and `lane_batch` give each node's sample; `actor_ptr` and `lane_ptr` each sample's first node.
     """
 
     @property
     def num_nodes(self) -> int:
-        return self.actor_position.size(0) + self.lane_position.size(0)
+        return sum(self[key].size(0) for key in ("actor_position", "lane_position") if key in self)
 
     @property
     def num_graphs(self) -> int:
         return self.target.size(0)
 
     def __cat_dim__(self, key: str, value: Any, *args: Any, **kwargs: Any) -> int:
-        return 1 if _ends(key) else 0
+        return 1 if edge_ends(key) else 0
 
     def __inc__(self, key: str, value: Any, *args: Any, **kwargs: Any) -> Any:
-        return torch.tensor([[len(self[f"{end}_position"])] for end in _ends(key)]) if _ends(key) else 0
+        return (
+            torch.tensor([[len(self[f"{end}_position"])] for end in edge_ends(key)]) if edge_ends(key) else 0
+        )
 
 
-def _ends(key: str) -> tuple[str, ...]:
-    """The node sets that an edge index runs from and to; nothing for any other array."""
-    ends = tuple(key.split("_to_"))
-    return ends if len(ends) == 2 and set(ends) <= set(_NODE_SETS) else ()
+def collate(samples: Sequence[Sample], features: FeatureSet | None = None) -> SceneGraph:
+    """One batch, joined as `features` join their samples. Without them, as one graph."""
+    extras = [key for key in samples[0] if key.startswith(EXTRA)]
+    own = (
+        [{key: sample[key] for key in sample if key not in extras} for sample in samples]
+        if extras
+        else samples
+    )
+    arrays = dict(_batch_of(own, features) if features else join_graphs(own))
+    for key in extras:
+        name, parts = key.removeprefix(EXTRA), [sample[key] for sample in samples]
+        arrays |= {name: np.concatenate(parts), f"{name}_batch": owners(offsets_of(list(map(len, parts))))}
+    return SceneGraph(**{key: torch.as_tensor(array) for key, array in arrays.items()})
 
 
-def collate(samples: Sequence[Sample]) -> SceneGraph:
-    """What `Batch.from_data_list` gives with `follow_batch`, without a tensor for every array of every sample."""
-    arrays = {}
-    for nodes in _NODE_SETS:
-        arrays[f"{nodes}_ptr"] = offsets_of([len(sample[f"{nodes}_position"]) for sample in samples])
-        arrays[f"{nodes}_batch"] = owners(arrays[f"{nodes}_ptr"])
-    for key in samples[0]:
-        parts = [sample[key] for sample in samples]
-        if ends := _ends(key):
-            shifts = np.stack([arrays[f"{end}_ptr"] for end in ends])
-            starts = offsets_of([part.shape[1] for part in parts]).tolist()
-            arrays[key] = np.empty((2, starts[-1]), np.int64)
-            for i, part in enumerate(parts):
-                np.add(part, shifts[:, i, None], out=arrays[key][:, starts[i] : starts[i + 1]])
-        elif key.startswith(EXTRA):
-            name = key.removeprefix(EXTRA)
-            arrays[name] = np.concatenate(parts)
-            arrays[f"{name}_batch"] = owners(offsets_of(list(map(len, parts))))
-        else:
-            arrays[key] = np.concatenate(parts)
-    return SceneGraph(**{key: torch.from_numpy(array) for key, array in arrays.items()})
+def _batch_of(samples: Sequence[Sample], features: FeatureSet) -> Mapping[str, Any]:
+    arrays = features.batch(samples)
+    if not (
+        isinstance(arrays, Mapping)
+        and all(isinstance(value, np.ndarray | Tensor) for value in arrays.values())
+    ):
+        raise InputError(f"features={features.name}: `batch` must return arrays or tensors by name.")
+    if features.is_compact:
+        return arrays
+    return {
+        **arrays,
+        **{key: np.concatenate([sample[key] for sample in samples]) for key in ("target", "target_valid")},
+    }
 
 
 def mark_counts(graph: SceneGraph) -> bool:

@@ -43,6 +43,8 @@ class Trained:
             changed = [one["name"] for one in now]
         if self.provenance.get("model", self.model_code) != self.model_code:
             changed.append(self.description["name"])
+        if self.provenance.get("features", now_code := class_code(type(self.model.features))) != now_code:
+            changed.append(self.model.features.name)
         if changed:
             raise InputError(
                 f"{path}: the code of {some_of(changed)} has changed since it was trained. "
@@ -55,7 +57,7 @@ def builder_code(features: FeatureSet) -> list[str]:
     return [builder["code"] for builder in features.settings()["extra"]]
 
 
-def model_code(kind: type[Model]) -> str:
+def class_code(kind: type) -> str:
     """Ours counts by name alone: every release gives a stored model the same meaning."""
     return fingerprint(kind, with_ours=False)
 
@@ -96,7 +98,7 @@ def _read(path: Path, feature_settings: Mapping[str, Any]) -> Trained:
         raise InputError(f"{path}: a checkpoint, but not of a planning model ({error!r}).") from error
     kind = MODELS[name] if name in MODELS else imported_subclass(Model, name, path)
     features = stored_features(stored, path, with_extra=True)
-    code = model_code(kind)  # before building it fills any memo
+    code = class_code(kind)  # before building it fills any memo
     try:
         model = build_model(kind, features, settings)
     except InputError as error:

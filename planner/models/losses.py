@@ -105,7 +105,7 @@ def forecast(prediction: Prediction, graph: SceneGraph) -> Tensor:
     samples = graph.target.size(0)
     if prediction.actor_futures is None:
         return graph.target.new_zeros(samples)
-    errors = _huber(prediction.actor_futures - graph.actor_future[..., :2], 1.0).sum(dim=-1)
-    valid = graph.actor_future_valid
+    errors = _huber(prediction.actor_futures - graph.actor_future[..., :2], 1.0).sum(dim=-1).flatten(0, -2)
+    valid = graph.actor_future_valid.flatten(0, -2)  # padded actors become those of a graph
     total = sum_into(torch.where(valid, errors, 0).sum(dim=1), graph.actor_batch, samples)
     return total / sum_into(valid.sum(dim=1), graph.actor_batch, samples).clamp(min=1)

@@ -42,7 +42,7 @@ def min_ade(prediction: Prediction, graph: SceneGraph) -> Tensor:
 def constant_velocity_ade(prediction: Prediction, graph: SceneGraph) -> Tensor:
     """The baseline that a model's ADE should beat."""
     times_s = torch.arange(1, graph.target.size(1) + 1, device=graph.target.device) * graph.pose_step_s
-    coasting = graph.actor_history[graph.actor_ptr[:-1], -1, None, 4:] * times_s[:, None]
+    coasting = graph.actor_history.flatten(0, -3)[graph.actor_ptr[:-1], -1, None, 4:] * times_s[:, None]
     return masked_mean((coasting - graph.target[..., :2]).norm(dim=-1), graph.target_valid)
 
 

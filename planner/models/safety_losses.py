@@ -46,14 +46,15 @@ def off_road(prediction: Prediction, graph: SceneGraph) -> Tensor:
 
 def collision(prediction: Prediction, graph: SceneGraph) -> Tensor:
     """How much nearer than the expert the plan comes to others, within a clearance. A box is three discs."""
-    egos, batch = graph.actor_ptr[:-1], graph.actor_batch
-    own_x, own_y = _discs(_plans_and_target(prediction, graph), graph.actor_size[egos])
-    x, y = _discs(graph.actor_future[:, None, :_HORIZON_POSES].unbind(-1), graph.actor_size)
+    egos, batch, size = graph.actor_ptr[:-1], graph.actor_batch, graph.actor_size.flatten(0, -2)
+    future, valid = graph.actor_future.flatten(0, -3), graph.actor_future_valid.flatten(0, -2)
+    own_x, own_y = _discs(_plans_and_target(prediction, graph), size[egos])
+    x, y = _discs(future[:, None, :_HORIZON_POSES].unbind(-1), size)
     gap_x, gap_y = own_x.index_select(1, batch)[:, None] - x, own_y.index_select(1, batch)[:, None] - y
-    radii = (graph.actor_size[:, 1] + graph.actor_size[egos[batch], 1]) / 2
+    radii = (size[:, 1] + size[egos[batch], 1]) / 2
     planned, expert = (_length(gap_x, gap_y).amin(dim=(0, 1)) - radii[:, None, None]).unbind(dim=1)
     is_other = torch.arange(batch.size(0), device=egos.device) != egos[batch]
-    counted = (graph.actor_future_valid & graph.target_valid[batch])[:, :_HORIZON_POSES] & is_other[:, None]
+    counted = (valid & graph.target_valid[batch])[:, :_HORIZON_POSES] & is_other[:, None]
     depth = (expert.detach().clamp(max=_CLEARANCE_M) - planned).relu() * counted
     return sum_into(depth.mean(dim=1), batch, egos.size(0))
 

@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from planner.features.actors import track_numbers
 from planner.planners.ml import MLPlanner
 from planner.planners.pdm import Forecast, PDMClosedPlanner, Scores, emergency_brake, roll_out, score_rollouts
 from planner.scene.frames import rotate, to_world
@@ -17,7 +18,6 @@ from planner.support.validation import NonNegative, check
 _LIMITS_MPS2 = np.array([0.0, -1.0, -2.0, -3.5])  # the likeliest mode is also tried within these
 _LEAST_PACE = 0.3  # of the furthest safe proposal; it gets a network going that stands for no reason
 _OVERSPEED_MPS = 2.23  # the mean overspeed that costs the whole of the official term
-_SAME_OBJECT_M = 0.01
 _TURNS_FROM_MPS = 1.0  # a slower object's forecast says little about its heading
 
 
@@ -27,6 +27,7 @@ class _WorldPrediction(NamedTuple):
     modes: np.ndarray  # [modes, poses + 1, 3]
     probs: np.ndarray  # [modes]
     agents: np.ndarray | None  # [agents, poses + 1, 2]
+    tracks: np.ndarray  # [agents], as in `actor_track`
 
 
 class HybridPlanner(MLPlanner):
@@ -55,17 +56,17 @@ class HybridPlanner(MLPlanner):
     def plan_batch(self, observations: Sequence[Observation]) -> list[Plan]:
         prediction, graph = self.predict(observations)
         modes = np.pad(prediction.trajectories.cpu().double().numpy(), ((0, 0), (0, 0), (1, 0), (0, 0)))
-        probs, starts = prediction.logits.softmax(dim=1).cpu().numpy(), graph.actor_ptr.tolist()
-        tracks = None
-        if self.network_forecasts and prediction.actor_futures is not None:
-            parts = graph.actor_position[:, None].cpu(), prediction.actor_futures.cpu()
-            tracks = np.hstack(parts, dtype=float)
-        plans = []
+        probs, plans = prediction.logits.softmax(dim=1).cpu().numpy(), []
+        futures = prediction.actor_futures if self.network_forecasts and "actor_track" in graph else None
         for index, observation in enumerate(observations):
-            ego = observation.ego[:3]
-            rows = slice(starts[index] + 1, starts[index + 1])
-            agents = None if tracks is None else rotate(tracks[rows], ego[2]) + ego[:2]
-            expected = _WorldPrediction(to_world(modes[index], ego), probs[index], agents)
+            ego, agents, tracks = observation.ego[:3], None, np.empty(0, np.int64)
+            if futures is not None:
+                rows = slice(*graph.actor_ptr[index : index + 2].tolist())
+                now, ahead = graph.actor_position.flatten(0, -2)[rows, None], futures.flatten(0, -3)[rows]
+                agents = rotate(np.hstack([now.cpu(), ahead.cpu()], dtype=float), ego[2]) + ego[:2]
+                tracks = graph.actor_track.flatten()[rows].cpu().numpy()
+                agents, tracks = agents[tracks > 0], tracks[tracks > 0]  # not the ego, nor padding
+            expected = _WorldPrediction(to_world(modes[index], ego), probs[index], agents, tracks)
             plans.append(self._choose(observation, expected))
         return plans
 
@@ -79,7 +80,13 @@ class HybridPlanner(MLPlanner):
             return Plan.from_poses(pdm.decide(observation).poses, observation.time_us, STEP_S)
         forecast = pdm.forecast(observation)
         if prediction.agents is not None:
-            forecast = _with_tracks(forecast, prediction.agents, self.step_s)
+            tracks = track_numbers(
+                observation.history.track_ids, observation.objects.track[pdm.forecast_rows]
+            )
+            objects, agents = np.nonzero(
+                (tracks[:, None] == prediction.tracks) & ~forecast.is_static[:, None]
+            )
+            forecast = _with_paths(forecast, objects, prediction.agents[agents], self.step_s)
         proposals = pdm.propose(observation, forecast)
         likeliest = int(prediction.probs.argmax())
         times_s = STEP_S * np.arange(round(self.features.future_s / STEP_S) + 1)
@@ -136,11 +143,9 @@ def _at_times(tracks: np.ndarray, step_s: float, times_s: np.ndarray) -> np.ndar
     return (1 - share) * tracks[rows, before] + share * tracks[rows, before + 1]
 
 
-def _with_tracks(forecast: Forecast, tracks: np.ndarray, step_s: float) -> Forecast:
-    """The forecast with the network's tracks for the moving objects that both know, told by where they are now."""
-    gaps = np.abs(forecast.poses[:, None, 0, :2] - tracks[None, :, 0]).sum(axis=2)
-    objects, agents = np.nonzero((gaps < _SAME_OBJECT_M) & ~forecast.is_static[:, None])
-    xy = _at_times(tracks[agents], step_s, STEP_S * np.arange(forecast.poses.shape[1])[None])
+def _with_paths(forecast: Forecast, objects: np.ndarray, paths: np.ndarray, step_s: float) -> Forecast:
+    """The forecast with some of its objects moving along the network's paths."""
+    xy = _at_times(paths, step_s, STEP_S * np.arange(forecast.poses.shape[1])[None])
     moves = np.diff(xy, axis=1, prepend=xy[:, :1])
     heading = np.arctan2(moves[..., 1], moves[..., 0])
     heading[:, 0] = np.arctan2(forecast.poses[objects, 0, 3], forecast.poses[objects, 0, 2])

@@ -7,13 +7,29 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
+from planner.features.feature_set import FeatureSet
 from planner.models.batch import SceneGraph, collate
 from planner.models.checkpoint import load_trained
-from planner.models.model import Model, Prediction
+from planner.models.model import Model, Prediction, predict
 from planner.scene.frames import to_world
 from planner.simulation import Observation, Plan
 from planner.support.errors import InputError
 from planner.support.plugins import load_module
+
+
+def model_input(features: FeatureSet, observations: Observation | Sequence[Observation]) -> SceneGraph:
+    """The batch that a model with these features reads, for one observation or several."""
+    samples = []
+    for observation in [observations] if isinstance(observations, Observation) else observations:
+        if features.lookback_s > observation.history_s + 1e-6:
+            raise InputError(
+                f"features={features.name}: needs {features.lookback_s:g} s of history. "
+                "Set the planner's `history_s`, or that of `load_episodes`, to at least that."
+            )
+        samples.append(
+            features.build(observation.history, observation.lane_map, len(observation.history) - 1)
+        )
+    return collate(samples, features)
 
 
 class NetworkPlanner:
@@ -25,13 +41,10 @@ class NetworkPlanner:
         self.step_s = self.features.pose_step_s
 
     def predict(self, observations: Sequence[Observation]) -> tuple[Prediction, SceneGraph]:
-        histories = [(observation.history, observation.lane_map) for observation in observations]
-        graph = collate(
-            [self.features.build(scene, lane_map, len(scene) - 1) for scene, lane_map in histories]
-        )
+        graph = model_input(self.features, observations)
         with torch.inference_mode():
             graph = graph.to(next(self.model.parameters()).device)
-            return Prediction.of(self.model(graph)), graph
+            return predict(self.model, graph), graph
 
     def plan_batch(self, observations: Sequence[Observation]) -> list[Plan]:
         local = self.predict(observations)[0].likeliest.cpu().double().numpy()

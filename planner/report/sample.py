@@ -8,13 +8,13 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.lines import Line2D
 
-from planner.features.feature_set import FeatureSet, Sketch
 from planner.features.batching import Sample
+from planner.features.feature_set import FeatureSet, Sketch
+from planner.features.lanes import ON_ROUTE
 from planner.report.canvas import boxes, label, make_canvas
 from planner.report.palette import KINDS, LIGHTS, MAP, RUNS
 from planner.scene.scene import LightStatus, ObjectKind
 from planner.support.files import atomic_write
-from planner.features.lanes import ON_ROUTE
 
 _SIZE_PX = (1000, 1000)
 _LEAST_REACH_M = 30.0
@@ -47,8 +47,14 @@ def draw_sample(features: FeatureSet, sample: Sample, title: str, path: Path) ->
 
 def _draw_lanes(axes: Axes, sketch: Sketch) -> None:
     """An arrow for each node."""
-    position, direction, on_route = sketch.lane_position, sketch.lane_direction, sketch.lane_flags[:, ON_ROUTE]
-    axes.add_collection(LineCollection(list(sketch.outlines), colors=MAP["marking"], linewidths=0.4, zorder=1))
+    position, direction, on_route = (
+        sketch.lane_position,
+        sketch.lane_direction,
+        sketch.lane_flags[:, ON_ROUTE],
+    )
+    axes.add_collection(
+        LineCollection(list(sketch.outlines), colors=MAP["marking"], linewidths=0.4, zorder=1)
+    )
     colors = np.where(on_route, _ROUTE, MAP["marking"])
     for status in (LightStatus.GREEN, LightStatus.YELLOW, LightStatus.RED):
         colors[sketch.lane_flags[:, status]] = LIGHTS[status]

@@ -49,6 +49,11 @@ class Observation:
         return self._state.episode.scene.goal(0).copy()
 
     @property
+    def history_s(self) -> float:
+        """How far back `history` reaches, if the log does."""
+        return (self._state.episode.history_frames - 1) * self._state.episode.scene.step_s
+
+    @property
     def red_lanes(self) -> np.ndarray:
         """The lanes of the map whose light is red now."""
         return self._state.episode.red_lanes.row(self._frame).copy()

@@ -20,7 +20,6 @@ from planner.datasets.dataset import HISTORY_S, Dataset
 from planner.datasets.selection.filter import ScenarioFilter
 from planner.datasets.selection.select import Anchors, Needs, Selection, select
 from planner.evaluation.run_planner import LOCKSTEP
-from planner.features.default import DefaultFeatures
 from planner.features.batching import Sample
 from planner.learning.dagger.states import AtState, States, reached_states
 from planner.learning.ranks import once
@@ -42,7 +41,6 @@ from planner.support.validation import (
 )
 from planner.support.workers import Workers
 from planner.trainer import Pause
-from planner.features.feature_set import FeatureSet
 
 _VERSION = 1
 _CACHE = "cache"
@@ -70,11 +68,11 @@ class RolloutTraining:
 class Round:
     """The stored states of one time that the model drove. Their moments are in the cache beside them."""
 
-    def __init__(self, path: Path, features: FeatureSet) -> None:
-        self.path, self.features = path, features
+    def __init__(self, path: Path, like: Cache) -> None:
+        self.path, self.like = path, (like.features, like.rebuilds_extra)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"path": self.path, "features": self.features}
+        return {"path": self.path, "like": self.like}
 
     @cached_property
     def content(self) -> tuple[Cache, np.ndarray, States]:
@@ -84,7 +82,9 @@ class Round:
             Cache(self.path.with_name(header.get("cache", _CACHE))),
             unflatten(States, arrays, "states"),
         )
-        cache.features = self.features  # with the user's builders, which follow the ego
+        cache.features, cache.rebuilds_extra = (
+            self.like
+        )  # so the user's builders run as for the other samples
         frames = np.split(states.frame, np.cumsum([count for *_, count in header["drives"]])[:-1])
         drives = zip(header["drives"], frames, strict=True)
         found = [cache.contents.find(log_name, ego, part) for (log_name, ego, _), part in drives]
@@ -120,6 +120,7 @@ class DAgger:
 
     settings: RolloutTraining
     model: Model
+    cache: Cache  # of the training
     dataset: Dataset
     among: ScenarioFilter
     folder: Path
@@ -141,7 +142,7 @@ class DAgger:
                 path = self.folder / f"step={step}.npz"
                 store = partial(self._store, step, step == pause.step, path)
                 once(pause.group, self.workers, self.folder, store, pause.should_stop)
-                if len((stored := Round(path, self.model.features)).content[1]):
+                if len((stored := Round(path, self.cache)).content[1]):
                     self.rounds.append(stored)
         self.reached_step = pause.step
 

@@ -2,26 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from planner.datasets.dataset import HISTORY_S, Dataset, Scenario
 from planner.features.actors import ego_motion
 from planner.features.augmentation import Augmentation
-from planner.features.default import DefaultFeatures
 from planner.features.feature_set import FeatureSet
-from planner.features.batching import Sample
 from planner.features.moment import Moment
 from planner.features.recovery import displaced
 from planner.learning.closed_loop import drive
 from planner.learning.dagger.teacher import Teacher
 from planner.models.model import Model
-from planner.scene.scene import STEP_S
+from planner.scene.scene import AX, HEADING, STEP_S, VX
 from planner.simulation import Episode
 from planner.simulation.episode import cut_episodes
-from typing import ClassVar
-from planner.scene.scene import AX, HEADING, VX
 
 _EVERY = 5  # of the steps that led into no danger, one in so many is kept
 
@@ -51,7 +47,9 @@ class AtState(Augmentation):
         past[1:, VX] = np.maximum(speed_mps + acceleration * time_s[1:], 0)
         past[:, HEADING], past[:, AX] = past[0, HEADING] + yaw_rate * time_s, acceleration
         velocity = past[:, VX, None] * np.column_stack([np.cos(past[:, HEADING]), np.sin(past[:, HEADING])])
-        past[1:, :2] = past[0, :2] + ((velocity[1:] + velocity[:-1]) / 2 * np.diff(time_s)[:, None]).cumsum(axis=0)
+        past[1:, :2] = past[0, :2] + ((velocity[1:] + velocity[:-1]) / 2 * np.diff(time_s)[:, None]).cumsum(
+            axis=0
+        )
         return moment
 
 

@@ -80,7 +80,8 @@ class PDMClosedPlanner:
             self.course, self._started = Course.of(observation), True
             steps = self.proposal_steps, self.trajectory_steps
             self._proposer = Proposer(self.course.centerline, self._idm, self.lateral_offsets, *steps)
-        return self._forecaster(observation, self.course.on_route)[0]
+        forecast, self.forecast_rows = self._forecaster(observation, self.course.on_route)
+        return forecast
 
     def propose(self, observation: Observation, forecast: Forecast) -> Proposals:
         limit = self.course.speed_limit_mps(observation) or self.fallback_target_velocity
