@@ -16,6 +16,7 @@ SECTIONS = {
     "commands": "simulation",
     "memory": "simulation",
     "caching": "caching",
+    "polylines": "polylines",
     "training": "training",
     "loader": "training",
     "cuda": "cuda",

@@ -14,6 +14,7 @@ from planner.features.feature_set import FeatureSet, Hops, Sketch, Span
 from planner.features.lanes import lane_relations
 from planner.features.moment import Moment
 from planner.scene.frames import moved_ahead, wrap
+from planner.scene.lane_map import LaneMap
 from planner.scene.lane_query import clipped_centerlines
 from planner.scene.scene import HEADING, STEP_S, VX, VY, ObjectKind, Objects, Scene, Vehicle, X, Y
 from planner.support.kernels import kernel, leaf

@@ -74,6 +74,7 @@ def chosen_augmentation(choice: AugmentationChoice, usual: str) -> Augmentation 
     if all(isinstance(step, Augmentation) for step in listed):
         steps = list(listed)
     else:
+        settings: Mapping[str, Any]
         typed, settings = listed if isinstance(listed[-1], Mapping) else (choice, {})
         targets = [
             usual if name == "auto" else name for name in convert(tuple[str, ...], typed, "augmentation")

@@ -18,7 +18,7 @@ def edge_ends(key: str) -> tuple[str, ...]:
 
 def join_graphs(samples: Sequence[Sample]) -> Sample:
     """Joins each array along its first axis, but [2, edges] indexes along their second, as PyTorch Geometric does."""
-    arrays = {}
+    arrays: Sample = {}
     for nodes in _NODE_SETS:
         if f"{nodes}_position" in samples[0]:
             arrays |= _node_index(nodes, [len(sample[f"{nodes}_position"]) for sample in samples])

@@ -28,7 +28,7 @@ def map_lines(lane_map: LaneMap, pieces: int) -> MapLines:
     points = np.empty((len(lanes.id) + len(crosswalks), 3, pieces + 1, 2))
     points[: len(lanes.id), 0] = _resampled(centres.offsets, centres.xy, pieces)
     points[: len(lanes.id), 1:] = _resampled(*lane_map.boundaries, pieces).reshape(-1, 2, pieces + 1, 2)
-    for row, area in enumerate(crosswalks, len(lanes.id)):
+    for row, area in enumerate(crosswalks.tolist(), len(lanes.id)):
         points[row] = _crosswalk_lines(areas.polygons.vertices(area), pieces)
     reach_m = np.linalg.norm(points[:, 0] - points[:, 0, :1], axis=-1).max(axis=1)
     return MapLines(points, reach_m, np.append(lanes.id, areas.id[crosswalks]))

@@ -27,7 +27,7 @@ def training_code(
         "model": class_code(kind),
         "features": class_code(type(samples.cache.features)),
         "losses": fingerprint({name: terms[name][1] for name in sorted(terms)}, with_ours=False),
-        "augmentation": fingerprint(*own_classes(samples.augmentation) or [None], with_ours=False),
+        "augmentation": fingerprint(*own_classes(samples.augmentation) or (None,), with_ours=False),
     }
 
 

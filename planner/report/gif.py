@@ -14,7 +14,7 @@ from planner.report.canvas import boxes, label, make_canvas
 from planner.report.palette import KINDS, LIGHTS, MAP, RUNS
 from planner.runs.run import Run
 from planner.scene.frames import moved_ahead
-from planner.scene.lane_map import LAST_DRIVABLE_KIND
+from planner.scene.lane_map import LAST_DRIVABLE_KIND, AreaKind
 from planner.scene.shapes import Shapes
 from planner.scoring.result import ScenarioScore
 from planner.scoring.rollout import Rollout
@@ -110,7 +110,7 @@ def _draw_map(axes: Axes, rollout: Rollout) -> None:
         draw(lanes.polygons, every_lane, color, color, width)
     draw(lanes.polygons, on_route, MAP["route"], MAP["route"], 0.6)
     draw(lanes.polygons, ~lanes.is_connector, "none", MAP["lane"], 0.6)
-    draw(areas.polygons, ~drivable, MAP["lane"], "none", 0)
+    draw(areas.polygons, ~drivable & (areas.kind != AreaKind.WALKWAY), MAP["lane"], "none", 0)
 
 
 def _outline(vertices: np.ndarray) -> Outline:

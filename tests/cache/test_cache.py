@@ -15,6 +15,7 @@ from planner import (
     FeatureBuilder,
     InputError,
     NuPlan,
+    PolylineFeatures,
     ScenarioFilter,
     Simulation,
     build_cache,
@@ -250,12 +251,19 @@ def test_another_programs_manifest_is_never_overwritten(town, tmp_path):
     assert (tmp_path / "manifest.json").read_text() == '{"name": "web app"}'
 
 
-@pytest.mark.parametrize("features", [DefaultFeatures(), DefaultFeatures(lane_radius_m=7.0, max_agents=3)])
+@pytest.mark.parametrize(
+    "features",
+    [DefaultFeatures(), DefaultFeatures(lane_radius_m=7.0, max_agents=3), PolylineFeatures(map_radius_m=30)],
+)
 def test_the_stored_counts_are_those_of_the_loaded_samples(town, tmp_path, features):
     build_cache(town, tmp_path, features=features, scenario_filter=ScenarioFilter(limit_total_scenarios=400))
     cache = Cache(tmp_path)
     stored = np.column_stack([cache.contents.samples.agents, cache.contents.samples.lane_nodes])
-    np.testing.assert_array_equal(stored, [features.counts(cache[row]) for row in range(len(cache))])
+    samples, lanes = (
+        (cache[row] for row in range(len(cache))),
+        "map_id" if features.name == "polylines" else "lane_flags",
+    )
+    np.testing.assert_array_equal(stored, [(len(one["actor_kind"]) - 1, len(one[lanes])) for one in samples])
 
 
 def test_files_are_read_through_only_when_they_are_not_known_to_be_sound(town, tmp_path):

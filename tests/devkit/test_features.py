@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from planner import Cache, DevkitFeatures, InputError, NuPlan, ScenarioFilter, Workers, build_cache
-from planner.features.moment import Moment
 from tests.devkit.samples import vectors_of
 
 FEATURES = DevkitFeatures()
@@ -69,7 +68,7 @@ def test_real_logs_equal_the_devkits(shared):
         scene = dataset.read(log)
         lane_map = dataset.lane_map(log, scene.map_name)
         for frame in json.loads((shared / f"golden/real-logs/{log.name}.json").read_text())["frames"]:
-            moment = Moment(scene, lane_map, *FEATURES.frames(scene, frame["frame_index"]))
+            moment = FEATURES.moment(scene, lane_map, frame["frame_index"])
             vectors = FEATURES.vectors(moment)
             assert all(np.isfinite(array).all() for array in vectors)
             if frame["target_trajectory"] is not None:

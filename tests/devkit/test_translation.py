@@ -13,7 +13,7 @@ from planner.cli.options import features_from
 from planner.cli.overrides import parse
 from planner.datasets.nuplan import SCENARIO_TYPES
 from planner.devkit.scripts.arguments import read_table
-from planner.features.augmentation import augmentation_for
+from planner.features.augmentation import chosen_augmentation
 from planner.support.checkpoint_file import make_checkpoint, save_checkpoint
 
 SIMULATE = "+simulation=closed_loop_nonreactive_agents"
@@ -63,7 +63,7 @@ def test_training_keys(translated):
     assert options.loss == {"devkit_imitation": "0.0", "devkit_decay": "1.0"}
     assert options.sampling.loss_weights == {"stationary": 3}
     features = features_from(options.features)
-    augmentation = augmentation_for(features, "auto", options.augmentation)
+    augmentation = chosen_augmentation(("auto", options.augmentation), features.usual_augmentation)
     assert features.lane_radius_m == 60
     assert (augmentation.steps, augmentation.history.probability, augmentation.history.uniform) == (
         ("history",),

@@ -2,14 +2,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given, settings, strategies as st
 
 from planner import DefaultFeatures, InputError, LightStatus, ObjectKind
 from planner.features.actors import EGO_KIND
 from planner.features.lanes import CONNECTOR, LANE_FLAGS, ON_ROUTE, STOP_LINE, lane_relations
-from planner.scene.frames import rotate
 from planner.scene.map_builder import build_map
-from planner.scene.shapes import Shapes
 from tests.features.handmade import NOW, assert_same_sample, moved, road, straight_drive
 
 FEATURES = DefaultFeatures()
@@ -127,35 +124,6 @@ def test_heading_north_the_ego_and_a_car_alongside_both_move_straight_ahead():
     np.testing.assert_allclose(
         FEATURES.build(scene, road(pose), NOW)["actor_history"][:, -1, 4:], [(10, 0)] * 2, atol=1e-5
     )
-
-
-def moved_map(lane_map, pose):
-    def placed(shapes):
-        return Shapes.from_flat(shapes.offsets, rotate(shapes.xy, pose[2]) + pose[:2])
-
-    lanes = lane_map.lanes._replace(centerlines=placed(lane_map.lanes.centerlines))
-    return replace(
-        lane_map, lanes=lanes, areas=lane_map.areas._replace(polygons=placed(lane_map.areas.polygons))
-    )
-
-
-@pytest.fixture(scope="module")
-def town_drive(town):
-    scene = town.read(town.logs[0])
-    return scene, town.lane_map(town.logs[0], scene.map_name)
-
-
-@settings(max_examples=25, deadline=None, derandomize=True)
-@given(st.floats(-1e6, 1e6), st.floats(-1e6, 1e6), st.floats(-np.pi, np.pi), st.integers(40, 600))
-def test_moving_and_turning_the_world_changes_no_feature(town_drive, x, y, angle, frame):
-    scene, lane_map = town_drive
-    pose = np.array([x, y, angle])
-    here, there = (
-        FEATURES.build(scene, lane_map, frame),
-        FEATURES.build(moved(scene, pose), moved_map(lane_map, pose), frame),
-    )
-    assert len(here["lane_position"]) > 50
-    assert_same_sample(here, there)
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 from planner import DefaultFeatures, Perturbation
-from planner.features.moment import Moment
 from planner.scene.frames import to_world
 from tests.features.handmade import NOW, assert_same_sample, road, straight_drive
 
@@ -10,9 +9,9 @@ FEATURES = DefaultFeatures()
 
 
 def perturbed(scene, seed, **settings):
-    moment = Moment(scene, road(), *FEATURES.frames(scene, NOW))
-    return Perturbation(**{"probability": 1.0} | settings).encode(
-        FEATURES, moment, np.random.default_rng(seed)
+    perturbation = Perturbation(**{"probability": 1.0} | settings)
+    return FEATURES.sample(
+        perturbation.vary(FEATURES.moment(scene, road(), NOW), np.random.default_rng(seed))
     )
 
 

@@ -4,6 +4,7 @@ import json
 import os
 import sys
 import tempfile
+import time
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -68,6 +69,28 @@ def caching(tokens: list[str]) -> dict[str, float]:
         preprocessor.compute_features(scenarios[0])  # loads the map's layers
         seconds = sum(cpu_seconds(partial(preprocessor.compute_features, s)) for s in scenarios)
         return {"seconds": seconds / len(scenarios), "bytes": folder_bytes(Path(folder)) / len(scenarios)}
+
+
+def polylines(tokens: list[str], saved: str) -> float:
+    """Seconds a sample in planTF's feature builder. Its arrays are saved as `TOKEN.npz`."""
+    from src.feature_builders.nuplan_feature_builder import NuplanFeatureBuilder
+
+    builder, scenarios, seconds = (
+        NuplanFeatureBuilder(max_agents=32),
+        _scenarios(tokens, single_frames=True),
+        0.0,
+    )
+    builder.get_features_from_scenario(scenarios[0])  # loads the map's layers
+    build, calls = builder._build_feature, []
+    builder._build_feature = lambda **arguments: calls.append(arguments)  # reading the log is not timed
+    for scenario in scenarios:
+        builder.get_features_from_scenario(scenario)
+        started = time.process_time()
+        data = build(**calls.pop()).data
+        seconds += time.process_time() - started
+        arrays = {f"{part}_{key}": value for part in ("agent", "map") for key, value in data[part].items()}
+        np.savez(Path(saved, scenario.token), current_state=data["current_state"], **arrays)
+    return seconds / len(scenarios)
 
 
 def step_on_scenes(tokens: list[str], repeats: int) -> dict[str, float]:
