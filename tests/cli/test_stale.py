@@ -154,13 +154,13 @@ def test_a_builders_arrays_are_never_left_behind_by_augmentation(cli, own, train
 
         return load_checkpoint(Path(folder, "checkpoints/last.pt"))["metadata"]["augmentation"]
 
-    assert augmentation("trained") is None
-    for key in ("augmentation=perturb", "rollouts.at_steps=[1]"):
-        status, printed = cli(*trained, key, "output_dir=moved")
-        assert status == 2 and "would move the ego but not the arrays of Near" in printed
-    own.edit("mine.py", "(FeatureBuilder):\n", "(FeatureBuilder):\n    ignores_ego = True\n")
-    assert cli(*trained, "cache.path=other", "output_dir=moved")[0] == 0
-    assert augmentation("moved")["probability"] > 0
+    assert augmentation("trained")["probability"] > 0
+    devkit = [*trained, "features=devkit", "cache.path=other", "output_dir=moved"]
+    status, printed = cli(*devkit, "augmentation=devkit")
+    assert status == 2 and "would move the ego but not the arrays of Near" in printed
+    own.edit("mine.py", "/ 20]", "/ 10]")
+    status, printed = cli("train", f"model={own / 'Small'}", "augmentation=perturb", "output_dir=edited")
+    assert status == 2 and "the code of Near" in printed
 
 
 def test_the_losses_in_use_are_shown_and_a_model_that_names_its_own_gets_no_others(cli, own, trained):

@@ -40,7 +40,7 @@ def test_cached_samples_equal_the_devkits(shared, cached):
     for token, sample in cached[1].items():
         arrays = np.load(shared / f"golden/features/{token}.npz")
         golden = vectors_of(arrays)
-        assert FEATURES.counts(sample) == (len(golden.agents), len(golden.segments))
+        assert tuple(sample["counts"][0]) == (len(golden.agents), len(golden.segments))
         assert_close(sample["ego_history"][0], golden.ego)
         assert_close(sample["agent_history"][1 : 1 + len(golden.agents)], golden.agents)
         assert_close(sample["target"][0], golden.target)

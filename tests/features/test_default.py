@@ -98,7 +98,7 @@ def test_an_unknown_velocity_gives_finite_features():
 @pytest.mark.parametrize("lane_map", [build_map("none"), road((900.0, 0.0, 0.0))], ids=["no map", "far away"])
 def test_an_empty_scene_gives_empty_arrays_of_the_right_width(lane_map):
     sample = FEATURES.build(straight_drive(route=()), lane_map, NOW)
-    assert FEATURES.counts(sample) == (0, 0)
+    assert (len(sample["actor_position"]) - 1, len(sample["lane_position"])) == (0, 0)
     assert sample["lane_position"].shape == sample["lane_direction"].shape == (0, 2)
     assert sample["lane_flags"].shape == (0, LANE_FLAGS)
     assert (

@@ -61,7 +61,7 @@ def cache_of(town, episodes, tmp_path_factory):
     return build
 
 
-def assert_alike(first, second, skipped=(), atol=2e-3):
+def assert_alike(first, second, skipped=(), atol=1e-4):
     assert set(first.keys()) == set(second.keys())
     for key in set(first.keys()) - set(skipped):
         np.testing.assert_allclose(first[key], second[key], rtol=0, atol=atol, err_msg=key)
@@ -96,6 +96,7 @@ def test_moving_and_turning_the_world_changes_nothing(name, drive, x, y, angle, 
     (scene, lane_map), features, pose = drive, SETS[name][0], np.array([x, y, angle])
     there = features.build(moved(scene, pose), moved_map(lane_map, pose), frame)
     assert_alike(features.build(scene, lane_map, frame), there)
+    assert name == "own" or max(map(len, there.values())) > 5
 
 
 class Recording(planner.Augmentation):
