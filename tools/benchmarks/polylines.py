@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,8 @@ _EGO_KIND = len(ObjectKind)
 
 def polylines(bench: Bench) -> Iterator[Row]:
     """Neither side's time includes reading the log. The peer needs planTF's folder among its sources."""
-    tokens, path, saved = spread_tokens(bench.dense, bench.scenarios, SAMPLE), bench.folder(), bench.folder()
+    needs = replace(SAMPLE, future_s=SAMPLE.future_s + 0.1)  # the devkit cannot read a log's last frame
+    tokens, path, saved = spread_tokens(bench.dense, bench.scenarios, needs), bench.folder(), bench.folder()
     build_cache(
         bench.dense, path, features=PolylineFeatures(), scenario_filter=ScenarioFilter(scenario_tokens=tokens)
     )
