@@ -50,7 +50,9 @@ def polylines(bench: Bench) -> Iterator[Row]:
 def _matches(ours: np.ndarray, theirs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The rows of each side that lie at the same points."""
     ours, theirs = (side.reshape(len(side), np.prod(side.shape[1:])) for side in (ours, theirs))
-    return np.nonzero(np.abs(ours[:, None] - theirs).max(axis=2) < _SAME_M)  # type: ignore[return-value]
+    gaps = np.abs(ours[:, None] - theirs).max(axis=2)
+    own = np.flatnonzero(gaps.min(axis=1, initial=np.inf) < _SAME_M)
+    return own, gaps[own].argmin(axis=1) if len(own) else own
 
 
 def _compare_actors(sample: Any, theirs: Any, errors: dict[str, list[float]], counts: Counter[str]) -> None:
