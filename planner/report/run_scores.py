@@ -33,6 +33,7 @@ class RunScores:
     custom_metrics: Sequence[str] = ()
     notes: Sequence[Note] = ()
     partial: bool = False
+    planner_time: str | None = None
     seed: int = 0
     run: Run | None = None
 
@@ -46,6 +47,7 @@ class RunScores:
             custom_metrics=list(run.summary["custom_metrics"]),
             notes=list(_notes(run.summary)),
             partial=run.summary["partial"],
+            planner_time=planner_time_in(run.summary),
             seed=run.settings["seed"],
             run=run,
         )
@@ -82,6 +84,21 @@ def is_number(value: float | None) -> TypeGuard[float]:
 
 def key_of(row: Row) -> Key:
     return row["log_name"], row["scenario"]
+
+
+def planner_time_in(summary: dict[str, Any]) -> str | None:
+    if summary["planner_time_s"] is None:
+        return None
+    ms = {key: _milliseconds(seconds) for key, seconds in summary["planner_time_s"].items()}
+    return (
+        f"Planner time for a call: median {ms['median']}, 95th percentile {ms['p95']}, maximum {ms['max']}. "
+        f"First calls are left out, and took up to {ms['first_call_max']}. "
+        "A batch's time is shared among its scenarios."
+    )
+
+
+def _milliseconds(seconds: float) -> str:
+    return f"{1e3 * seconds:{'.2g' if seconds < 0.01 else ',.0f'}} ms"
 
 
 def warnings_in(summary: dict[str, Any]) -> Iterator[Note]:

@@ -7,7 +7,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from planner.report.run_scores import warnings_in
+from planner.report.run_scores import planner_time_in, warnings_in
 from planner.runs.run import FAILURES, SCORES, Run
 from planner.scoring.score import metric_weights
 from planner.support.errors import some_of
@@ -43,6 +43,8 @@ def _sections(run: Run) -> Iterator[RenderableType]:
 
 def _remarks(run: Run) -> Iterator[str]:
     summary = run.summary
+    if planner_time := planner_time_in(summary):
+        yield planner_time
     if summary["skipped"]:
         yield f"Skipped {summary['skipped']:,} frames that lack the history or future to be a scenario."
     for note, tally in list(summary["notes"].items())[: 2 * _LISTED]:

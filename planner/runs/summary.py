@@ -11,6 +11,7 @@ from planner.support.files import read_json
 # A shape is a type, a tuple of shapes, a list of any length, or a table. The key `str` stands for any key.
 _NUMBER = int | float
 _ESTIMATE = {"score": _NUMBER, "score_interval": (_NUMBER, _NUMBER)}
+_TIMES = dict.fromkeys(("median", "p95", "max", "first_call_max"), _NUMBER)
 _SHAPE = {
     **dict.fromkeys(("planner", "mode"), str),
     **dict.fromkeys(("scenarios", "scored", "failed", "skipped"), int),
@@ -32,6 +33,8 @@ def read_summary(path: Path, mode: Mode) -> dict[str, Any]:
         raise InputError(f"{path}: not a run's summary.")
     score = _ESTIMATE if summary.get("scored") else dict.fromkeys(_ESTIMATE, type(None))
     shapes = _SHAPE | score | {"metrics": dict.fromkeys(metric_weights(mode), _NUMBER | None)}
+    if summary.setdefault("planner_time_s", None) is not None:  # older runs lack it
+        shapes["planner_time_s"] = _TIMES
     for key, shape in shapes.items():
         if not _fits(summary, {key: shape}):
             raise InputError(

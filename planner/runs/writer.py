@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from planner.runs.planner_time import planner_times
 from planner.runs.records import Record, RecordFile, Scored, overlap_groups, save_records
 from planner.runs.run import (
     FAILURES,
@@ -197,6 +198,7 @@ class RunWriter:
                 name: {"scored": count, "score": mean, "score_interval": [low, high]}
                 for name, (mean, low, high, count) in types.items()
             },
+            "planner_time_s": planner_times(self.files()),
         }
 
 

@@ -36,6 +36,11 @@ def results(run):
     return run.scores.drop_columns("file").to_pylist()
 
 
+def totals(run):
+    """The summary, less the times that no two runs share."""
+    return run.summary | {"planner_time_s": None}
+
+
 class Faulty(SimplePlanner):
     """Fails in the scenarios whose start times `faults` lists, until a file `spare/spare` exists."""
 

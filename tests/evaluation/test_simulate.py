@@ -25,7 +25,7 @@ from planner.scoring.rollout import MODES
 from planner.scoring.score import score_rollout
 from planner.support.errors import InputError
 from planner.support.workers import Workers
-from tests.evaluation.helpers import Batched, Checkpointed, Faulty, Standin, results
+from tests.evaluation.helpers import Batched, Checkpointed, Faulty, Standin, results, totals
 from tests.scoring.devkit_runs import assert_equals_devkit, assert_same_scores
 
 
@@ -67,10 +67,10 @@ def test_several_runs_read_each_log_once_and_equal_single_runs(standin, tmp_path
     runs = standin.simulate(["simple", "log_future"], tmp_path / "all", modes=["open_loop", "reactive"])
     assert len(reads) == len(set(reads)) == len(set(runs[0].scores["log_name"].to_pylist()))
     (alone,) = standin.simulate(SimplePlanner, tmp_path / "one", modes="reactive")
-    assert (alone.path, results(alone), alone.summary) == (
+    assert (alone.path, results(alone), totals(alone)) == (
         tmp_path / "one",
         results(runs[1]),
-        runs[1].summary,
+        totals(runs[1]),
     )
     listed = json.loads((tmp_path / "all/summary.json").read_text())["runs"]
     assert {entry["path"]: entry["score"] for entry in listed} == {
@@ -97,7 +97,7 @@ def test_results_do_not_depend_on_workers_order_or_batch_mates(standin, tmp_path
     apart, journals = run("apart", standin.tokens[::-1], workers=Workers(2), lockstep=3)
     assert [journal.count("built") for journal in journals] == [1, 1, 1]
     assert max(int(line) for journal in journals for line in journal[1:]) == 3
-    assert (results(apart), apart.summary) == (results(together), together.summary)
+    assert (results(apart), totals(apart)) == (results(together), totals(together))
     for rollout, _ in apart:
         np.testing.assert_array_equal(rollout.ego, together.rollout(rollout.scenario).ego)
     assert together.summary["training_logs"] == [Batched.training_logs[0]]

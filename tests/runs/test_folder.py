@@ -21,7 +21,7 @@ from planner.scoring.rollout import MODES
 from planner.simulation import Traffic
 from planner.support.errors import InputError
 from planner.support.locks import claim_output_dir
-from tests.evaluation.helpers import Checkpointed, Faulty, Standin, results
+from tests.evaluation.helpers import Checkpointed, Faulty, Standin, results, totals
 
 
 @pytest.fixture(scope="module")
@@ -52,7 +52,7 @@ def test_a_killed_run_continues_where_it_stopped(shared, standin, tmp_path):
     assert (len(saved), len(list(folder.glob("rollouts/*")))) == (3, 4)
     assert saved == {path: path.stat().st_ino for path in saved}
     (unbroken,) = standin.simulate(planner, tmp_path / "unbroken")
-    assert (results(continued), continued.summary) == (results(unbroken), unbroken.summary)
+    assert (results(continued), totals(continued)) == (results(unbroken), totals(unbroken))
 
 
 def test_running_again_retries_what_failed_and_what_is_damaged(standin, tmp_path):
