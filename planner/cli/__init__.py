@@ -21,7 +21,7 @@ COMMANDS = {
     "simulate": "run and score planners",
     "rescore": "score a run's saved rollouts again",
     "report": "write the HTML report of one run, or a comparison of several",
-    "export": "convert a checkpoint to nuplan-devkit's format, or from it",
+    "export": "write a network as ONNX or .pt2, or convert a nuplan-devkit checkpoint",
 }
 
 SOME_FAILED, BAD_INPUT, INTERRUPTED, PIPE_CLOSED = 1, 2, 130, 141

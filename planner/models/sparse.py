@@ -36,12 +36,19 @@ class Adjacency:
 
     def __init__(self, edges: Tensor, relation: Tensor, nodes: int, relations: int) -> None:
         source, destination, count = edges[0], edges[1], nodes * relations
-        self.incoming = self.outgoing = Slots.of(source, destination * relations + relation, count)
+        self.source, self.slot, self.count = source, destination * relations + relation, count
+        if torch.compiler.is_exporting():
+            return
+        self.incoming = self.outgoing = Slots.of(source, self.slot, count)
         if torch.is_grad_enabled():
             self.outgoing = Slots.of(destination, source * relations + relation, count)
 
     def convolve(self, nodes: Tensor, weight: Tensor) -> Tensor:
         """Applies a [width, relations * width] weight to the sums of each node's sources, relation by relation."""
+        if torch.compiler.is_exporting():  # the file must run without our operators
+            sums = nodes.new_zeros(self.count, nodes.size(1))
+            sums.index_add_(0, self.slot, nodes.index_select(0, self.source))
+            return sums.view(nodes.size(0), weight.size(1)) @ weight.T
         return _convolve(nodes, weight, *self.incoming, *self.outgoing)
 
 

@@ -1,0 +1,223 @@
+"""A network as a file that runs without this package, on batches of any size."""
+
+import copy
+import io
+import json
+import logging
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stderr
+from inspect import Parameter, Signature
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import torch.fx.experimental._config as shape_config
+from torch import Tensor, nn
+from torch.export import Dim, ExportedProgram
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
+
+from planner.models import onnx_file
+from planner.models.batch import SceneGraph, collate
+from planner.models.example_scenes import Size, example_sample
+from planner.models.model import Model, Prediction
+from planner.support.errors import InputError, describe
+from planner.support.files import atomic_write
+
+Tensors = dict[str, Tensor]
+
+_TOLERANCE = 1e-3  # far above float32's rounding of a plan 100 m long, and far below what a wrong graph gives
+_EMPTY = Size(0, 0, 0)
+_TRACED = (Size(9, 2, 3), Size(4, 3, 2), Size(6, 1, 4))
+_CHECKED = {
+    "larger scenes": (Size(40, 4, 5), _EMPTY, Size(17, 2, 4), Size(0, 2, 2), Size(5, 0, 0)),
+    "a small scene": (Size(1, 1, 1),),
+    "an empty scene": (_EMPTY,),
+}
+
+
+def export_model(model: Model, path: Path) -> float:
+    """Writes a .onnx or .pt2 file, and returns how far it was from the model on scenes of other sizes."""
+    is_onnx = path.suffix == ".onnx"
+    if is_onnx:
+        onnx_file.require_packages()
+    with _quiet(), _without_fast_path():
+        with _explained(model, "it fails on made-up scenes"):
+            traced = _batch(model, _TRACED)
+            checked = {name: _batch(model, sizes) for name, sizes in _CHECKED.items()}
+            names = _arrays_read(model, traced)
+        network, expected = _Network(model, traced, names), {}
+        for name, batch in checked.items():
+            with _explained(model, f"it fails on {name}"), torch.no_grad():
+                expected[name] = _named(model(copy.copy(batch)))
+        outputs = list(expected[name])
+        with _explained(model, "PyTorch cannot trace it for all sizes"):
+            program = _trace(network, names, [traced, *checked.values()])
+        metadata = {"features": model.features.settings(), "inputs": names, "outputs": outputs}
+        texts = {key: json.dumps(value) for key, value in metadata.items()}
+        with _explained(model, f"it has no {path.suffix} form"):
+            content = onnx_file.dump(program, names, outputs, texts) if is_onnx else _dump(program, texts)
+            run = onnx_file.load(content) if is_onnx else _load(content)
+        largest = 0.0
+        for name, batch in checked.items():
+            with _explained(model, f"the file would be wrong on {name}"), torch.no_grad():
+                largest = max(largest, _difference(run({key: batch[key] for key in names}), expected[name]))
+    with atomic_write(path) as file:
+        file.write(content)
+    return largest
+
+
+class _Network(nn.Module):
+    """A model with named tensors going in and coming out."""
+
+    def __init__(self, model: Model, example: SceneGraph, names: Sequence[str]) -> None:
+        super().__init__()
+        self.model = model
+
+        def forward(**inputs: Tensor) -> Tensors:
+            batch = copy.copy(example)
+            for name, value in inputs.items():
+                batch[name] = value
+            return _named(self.model(batch))
+
+        # The exporter matches variable axes to arguments by the signature.
+        parameters = [Parameter(name, Parameter.KEYWORD_ONLY) for name in names]
+        vars(forward)["__signature__"], self.forward = Signature(parameters), forward
+
+
+def _named(output: Tensor | Prediction) -> Tensors:
+    parts = Prediction.of(output)._asdict()
+    extras = parts.pop("extras", None) or {}
+    if taken := extras.keys() & parts.keys():
+        raise ValueError(f"its extras need other names than {', '.join(sorted(taken))}")
+    return {name: part for name, part in (parts | dict(extras)).items() if part is not None}
+
+
+def _batch(model: Model, sizes: Sequence[Size]) -> SceneGraph:
+    return collate([example_sample(model.features, size) for size in sizes])
+
+
+class _Reads(TorchFunctionMode):
+    """Notes every tensor that an operation is given."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.ids: set[int] = set()
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.ids.update(map(id, tree_leaves((args, kwargs))))
+        return func(*args, **(kwargs or {}))
+
+
+def _arrays_read(model: Model, batch: SceneGraph) -> list[str]:
+    with torch.no_grad(), _Reads() as reads:
+        _named(model(copy.copy(batch)))
+    return sorted(
+        name for name, value in batch.items() if isinstance(value, Tensor) and id(value) in reads.ids
+    )
+
+
+def _trace(network: _Network, names: Sequence[str], batches: Sequence[SceneGraph]) -> ExportedProgram:
+    """On the first batch. An axis is variable if its length differs among the batches."""
+    inputs, shapes = {name: batches[0][name].clone() for name in names}, {}
+    for name in names:
+        lengths = zip(*(batch[name].shape for batch in batches), strict=True)
+        shapes[name] = {axis: Dim.DYNAMIC for axis, seen in enumerate(lengths) if len(set(seen)) > 1}
+    any_length = shape_config.patch(backed_size_oblivious=True)  # or lengths are taken to be 2 or more
+    with any_length, _variable_len(network.model):
+        program = torch.export.export(network, (), inputs, dynamic_shapes=shapes, strict=False)
+    # ONNX would keep one side of such a branch, and forget the condition.
+    for name, node in zip(names, _input_nodes(program), strict=True):
+        for length in node.meta["val"].shape:
+            bounds = (
+                program.range_constraints.get(length.node.expr) if isinstance(length, torch.SymInt) else None
+            )
+            if bounds is not None and bounds.upper < 2**31 - 2:
+                raise ValueError(f"its code takes another branch when {name} is longer than {bounds.upper}")
+    return program
+
+
+def _input_nodes(program: ExportedProgram) -> list[torch.fx.Node]:
+    return [node for node in program.graph.nodes if node.name in program.graph_signature.user_inputs]
+
+
+def _dump(program: ExportedProgram, metadata: Mapping[str, str]) -> bytes:
+    content = io.BytesIO()
+    torch.export.save(program, content, extra_files=dict(metadata))
+    return content.getvalue()
+
+
+def _load(content: bytes) -> Callable[[Tensors], Tensors]:
+    module = torch.export.load(io.BytesIO(content)).module()
+    return lambda inputs: module(**inputs)
+
+
+def _difference(found: Tensors, expected: Tensors) -> float:
+    largest = 0.0
+    for name, value in expected.items():
+        if found[name].shape != value.shape:
+            raise ValueError(f"{name} has the shape {list(found[name].shape)}, not {list(value.shape)}")
+        ours, theirs = value.double(), found[name].double()
+        same = (ours == theirs) | (ours.isnan() & theirs.isnan())
+        gaps = (ours - theirs).abs().masked_fill(same, 0).numpy()
+        if not (gaps <= _TOLERANCE * np.maximum(1, ours.nan_to_num(0, 0, 0).abs().numpy() / 100)).all():
+            raise ValueError(f"{name} is off by {gaps.max():.2g}")
+        largest = max(largest, float(gaps.max(initial=0)))
+    return largest
+
+
+@contextmanager
+def _explained(model: Model, problem: str) -> Iterator[None]:
+    """The exporters' errors run to pages, of which the first lines of the first cause say the most."""
+    try:
+        yield
+    except Exception as error:
+        cause: BaseException = error
+        while cause.__cause__ is not None:
+            cause = cause.__cause__
+        text = " ".join(describe(cause).strip().split("\n\n")[0].split())[:400].removeprefix("ValueError: ")
+        raise InputError(
+            f"{type(model).__name__} cannot be exported: {problem} ({text}). "
+            "docs/export.md says what a model must avoid."
+        ) from error
+
+
+@contextmanager
+def _variable_len(model: Model) -> Iterator[None]:
+    """Python's `len` must give a plain number, which a trace would keep. The model's files get one that need not."""
+    names = {kind.__module__ for layer in model.modules() for kind in type(layer).__mro__}
+    files = [vars(sys.modules[name]) for name in names & sys.modules.keys() if not name.startswith("torch.")]
+    files = [file for file in files if "len" not in file]
+    for file in files:
+        file["len"] = lambda value: value.size(0) if isinstance(value, Tensor) else len(value)
+    try:
+        yield
+    finally:
+        for file in files:
+            del file["len"]
+
+
+@contextmanager
+def _without_fast_path() -> Iterator[None]:
+    """That of nn.Transformer's layers looks into the padding mask, which a trace cannot do."""
+    before = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(before)
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The exporters warn of their own insides, and print whole graphs when they fail."""
+    before = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
+            yield
+    finally:
+        logging.disable(before)

@@ -1,0 +1,166 @@
+"""Exported files, run on scenes of the generated town that the export never saw."""
+
+import os
+import pickle
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from planner import DefaultFeatures, InputError, Model, Prediction, collate, load_model
+from planner.devkit.features import DevkitFeatures
+from planner.devkit.network import DevkitLaneGCN
+from planner.models.export import export_model
+from planner.scene.map_builder import build_map
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+pytestmark = pytest.mark.slow
+
+RUN_ALONE = """
+import json, pickle, sys
+sys.modules["planner"] = None  # importing it would fail
+path, batches = sys.argv[1], pickle.load(sys.stdin.buffer)
+if path.endswith(".onnx"):
+    sys.modules["torch"] = None
+    import onnxruntime
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 4
+    session = onnxruntime.InferenceSession(path, options)
+    stored, names = session.get_modelmeta().custom_metadata_map, [one.name for one in session.get_outputs()]
+    run = lambda inputs: dict(zip(names, session.run(None, inputs)))
+else:
+    import torch
+    stored = {"features": "", "inputs": "", "outputs": ""}
+    module = torch.export.load(path, extra_files=stored).module()
+    def run(inputs):
+        outputs = module(**{name: torch.from_numpy(inputs[name]) for name in sorted(inputs, reverse=True)})
+        return {name: value.detach().numpy() for name, value in outputs.items()}
+stored = {key: json.loads(stored[key]) for key in ("features", "inputs", "outputs")}
+pickle.dump((stored, [run({name: batch[name] for name in stored["inputs"]}) for batch in batches]), sys.stdout.buffer)
+"""
+
+
+@pytest.fixture(scope="module")
+def moments(town):
+    """Batches of (scene, map, frame): busy ones, and those without objects, lanes or either."""
+    log = town.logs[0]
+    scene = town.read(log)
+    lane_map, nowhere = town.lane_map(log, scene.map_name), build_map("nowhere")
+    alone = replace(scene, objects=scene.objects.where(np.zeros(len(scene.objects.track), bool)))
+    busy = [(scene, lane_map, frame) for frame in range(50, len(scene), len(scene) // 8)]
+    sparse = [(alone, lane_map, 90), (scene, nowhere, 120), (alone, nowhere, 150)]
+    return [busy, busy[:1], busy[2:4], *([one] for one in sparse), sparse[2:] * 2, sparse + busy[-1:]]
+
+
+def assert_agrees(path, model, moments):
+    """Runs the file in a process that cannot import planner, and returns what is stored in it."""
+    batches = [collate([model.features.build(*one) for one in batch]) for batch in moments]
+    arrays = [{name: value.numpy() for name, value in batch.items()} for batch in batches]
+    done = subprocess.run(
+        [sys.executable, "-c", RUN_ALONE, path],
+        input=pickle.dumps(arrays),
+        stdout=subprocess.PIPE,
+        env=os.environ | {"ORT_DISABLE_TELEMETRY": "1"},
+        check=True,
+    )
+    stored, results = pickle.loads(done.stdout)
+    assert stored["features"] == model.features.settings()
+    for batch, found in zip(batches, results, strict=True):
+        parts = Prediction.of(model(batch))._asdict()
+        parts |= parts.pop("extras", None) or {}
+        expected = {name: part.detach().numpy() for name, part in parts.items() if part is not None}
+        assert list(found) == list(expected) == stored["outputs"]
+        for name in expected:
+            np.testing.assert_allclose(found[name], expected[name], 0, 1e-4, False, name, strict=True)
+            print(
+                "DIFF", type(model).__name__, Path(path).suffix, name, abs(found[name] - expected[name]).max()
+            )
+    return stored
+
+
+def test_lanegcn_runs_in_onnx_runtime(cli, checkpoint, moments):
+    status, printed = cli("export", f"checkpoint={checkpoint}", "to=model.onnx")
+    assert (status, len(printed.splitlines())) == (0, 1)
+    stored = assert_agrees("model.onnx", load_model(checkpoint), moments)
+    assert stored["outputs"] == ["trajectories", "logits", "actor_futures"]
+    assert "lane_to_lane" in stored["inputs"] and not {"target", "actor_future"} & set(stored["inputs"])
+    written = Path("model.onnx").read_bytes()
+    assert b"lanegcn.py" not in written
+    assert cli("export", f"checkpoint={checkpoint}", "to=model.onnx")[0] == 2
+    assert Path("model.onnx").read_bytes() == written
+
+
+def test_the_devkits_network_runs_with_torch_alone(tmp_path, moments):
+    model = DevkitLaneGCN(DevkitFeatures(lane_radius_m=30), width=8, lane_blocks=1, attention_layers=1).eval()
+    export_model(model, tmp_path / "model.pt2")
+    assert_agrees(tmp_path / "model.pt2", model, moments)
+
+
+def test_a_model_and_a_builder_of_ones_own_are_named_as_plugins(cli, town_root, moments):
+    own = Path("exported_model.py")
+    own.write_text((EXAMPLES / "own_model.py").read_text())
+    data = (
+        f"data.root={town_root}",
+        "scenario_filter.limit_total_scenarios=12",
+        "workers=1",
+        "cache.path=cache",
+    )
+    mine = f"features.extra={own}:Crowding", f"model={own}:SmallMLP", "augmentation=none"
+    assert cli("train", *data, *mine, "trainer.max_steps=1", "trainer.batch_size=2", "output_dir=run")[0] == 0
+    model = load_model("run/checkpoints/last.pt")
+    own.write_text(own.read_text().replace("inputs / 10", "inputs * 0.1"))
+    command = "export", "checkpoint=run/checkpoints/last.pt", f"plugins={own}", "to=model.onnx"
+    refused = subprocess.run([sys.executable, "-m", "planner", *command], capture_output=True, text=True)
+    assert refused.returncode == 2 and "accept_changed_code=true" in refused.stderr
+    assert cli(*command, "accept_changed_code=true")[0] == 0
+    assert assert_agrees("model.onnx", model, moments)["inputs"] == ["crowding", "ego_motion"]
+
+
+class Made(Model):
+    """Every number of its plan is that of a function of the batch."""
+
+    def __init__(self, function):
+        super().__init__(DefaultFeatures())
+        self.function = function
+
+    def forward(self, graph):
+        return graph.ego_motion[:, None].expand(-1, 16, 3) * 0 + self.function(graph)
+
+
+def test_sums_into_repeated_indices_need_no_scatter_that_races(tmp_path, moments):
+    def counts(graph):
+        ones, (lane, actor) = torch.ones_like(graph.lane_to_actor[0]).float(), graph.lane_to_actor
+        table = torch.zeros(3, 16).index_put((lane % 3, actor % 16 - 16), ones, accumulate=True)
+        return table.index_add(0, actor % 3, ones[:, None].expand(-1, 16)).T
+
+    export_model(Made(counts), tmp_path / "model.onnx")
+    assert_agrees(tmp_path / "model.onnx", Made(counts), moments)
+    import onnx
+
+    assert "ScatterND" not in {node.op_type for node in onnx.load(tmp_path / "model.onnx").graph.node}
+
+
+@pytest.mark.parametrize(
+    ("function", "cause"),
+    [
+        (lambda graph: 1 if graph.ego_motion.sum() > 0 else 2, "cannot trace it"),
+        (lambda graph: sum(row.sum() for row in graph.actor_size), "cannot trace it"),
+        (lambda graph: 1 if graph.lane_position.size(0) > 5000 else 2, "lane_position is longer than 5000"),
+        (lambda graph: 1 if graph.lane_position.size(0) > 0 else 2, "wrong on an empty scene"),
+        (lambda graph: graph.lane_position.max(), "fails on an empty scene"),
+    ],
+)
+def test_a_model_that_would_be_exported_wrongly_is_refused(tmp_path, function, cause):
+    with pytest.raises(InputError, match=f"^Made cannot be exported: .*{cause}") as refusal:
+        export_model(Made(function), tmp_path / "model.onnx")
+    assert len(str(refusal.value)) < 600 and not list(tmp_path.iterdir())
+
+
+def test_the_missing_extra_is_named(cli, checkpoint, monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnxscript", None)
+    status, printed = cli("export", f"checkpoint={checkpoint}", "to=model.onnx")
+    assert status == 2 and 'pip install ".[onnx]"' in printed
