@@ -126,7 +126,8 @@ def _trace(network: _Network, names: Sequence[str], batches: Sequence[SceneGraph
     for name in names:
         lengths = zip(*(batch[name].shape for batch in batches), strict=True)
         shapes[name] = {axis: Dim.DYNAMIC for axis, seen in enumerate(lengths) if len(set(seen)) > 1}
-    any_length = shape_config.patch(backed_size_oblivious=True)  # or lengths are taken to be 2 or more
+    # Otherwise every length is taken to be 2 or more.
+    any_length = shape_config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
     with any_length, _variable_len(network.model):
         program = torch.export.export(network, (), inputs, dynamic_shapes=shapes, strict=False)
     # ONNX would keep one side of such a branch, and forget the condition.
@@ -145,7 +146,8 @@ def _input_nodes(program: ExportedProgram) -> list[torch.fx.Node]:
 
 
 def _dump(program: ExportedProgram, metadata: Mapping[str, str]) -> bytes:
-    content = io.BytesIO()
+    # With examples, loading would add guards against a length of 1, which attention's strides leave behind.
+    content, program.example_inputs = io.BytesIO(), None
     torch.export.save(program, content, extra_files=dict(metadata))
     return content.getvalue()
 

@@ -43,6 +43,7 @@ def dump(
     optimizer.remove_unused_nodes(converted.model)
     for node in converted.model.graph.all_nodes():
         node.metadata_props.clear()  # paths and lines of source code
+    converted.model.metadata_props.clear()
     converted.model.metadata_props.update(metadata)
     return bytes(converted.model_proto.SerializeToString())
 

@@ -10,38 +10,31 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from torch import nn
 
 from planner import DefaultFeatures, InputError, Model, Prediction, collate, load_model
 from planner.devkit.features import DevkitFeatures
 from planner.devkit.network import DevkitLaneGCN
 from planner.models.export import export_model
 from planner.scene.map_builder import build_map
+from tests.conftest import ROOT
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
 pytestmark = pytest.mark.slow
 
 RUN_ALONE = """
-import json, pickle, sys
-sys.modules["planner"] = None  # importing it would fail
-path, batches = sys.argv[1], pickle.load(sys.stdin.buffer)
-if path.endswith(".onnx"):
-    sys.modules["torch"] = None
-    import onnxruntime
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 4
-    session = onnxruntime.InferenceSession(path, options)
-    stored, names = session.get_modelmeta().custom_metadata_map, [one.name for one in session.get_outputs()]
-    run = lambda inputs: dict(zip(names, session.run(None, inputs)))
-else:
-    import torch
-    stored = {"features": "", "inputs": "", "outputs": ""}
-    module = torch.export.load(path, extra_files=stored).module()
-    def run(inputs):
-        outputs = module(**{name: torch.from_numpy(inputs[name]) for name in sorted(inputs, reverse=True)})
-        return {name: value.detach().numpy() for name, value in outputs.items()}
-stored = {key: json.loads(stored[key]) for key in ("features", "inputs", "outputs")}
-pickle.dump((stored, [run({name: batch[name] for name in stored["inputs"]}) for batch in batches]), sys.stdout.buffer)
+import pickle, sys
+sys.modules.update(dict.fromkeys({absent}))  # importing these fails
+{loader}
+stored, run = load(sys.argv[1])
+pickle.dump((stored, list(map(run, pickle.load(sys.stdin.buffer)))), sys.stdout.buffer)
 """
+
+
+def code_that_runs(path):
+    """The manual's own, in a Python that has only the file's runtime."""
+    kind, page = Path(path).suffix[1:], (ROOT / "docs/export.md").read_text()
+    loader = page.split(f"# run_{kind}.py")[1].split("```")[0]
+    return RUN_ALONE.format(absent=["planner", "torch" if kind == "onnx" else "onnxruntime"], loader=loader)
 
 
 @pytest.fixture(scope="module")
@@ -61,7 +54,7 @@ def assert_agrees(path, model, moments):
     batches = [collate([model.features.build(*one) for one in batch]) for batch in moments]
     arrays = [{name: value.numpy() for name, value in batch.items()} for batch in batches]
     done = subprocess.run(
-        [sys.executable, "-c", RUN_ALONE, path],
+        [sys.executable, "-c", code_that_runs(path), path],
         input=pickle.dumps(arrays),
         stdout=subprocess.PIPE,
         env=os.environ | {"ORT_DISABLE_TELEMETRY": "1"},
@@ -102,7 +95,7 @@ def test_the_devkits_network_runs_with_torch_alone(tmp_path, moments):
 
 def test_a_model_and_a_builder_of_ones_own_are_named_as_plugins(cli, town_root, moments):
     own = Path("exported_model.py")
-    own.write_text((EXAMPLES / "own_model.py").read_text())
+    own.write_text((ROOT / "examples/own_model.py").read_text())
     data = (
         f"data.root={town_root}",
         "scenario_filter.limit_total_scenarios=12",
@@ -118,6 +111,27 @@ def test_a_model_and_a_builder_of_ones_own_are_named_as_plugins(cli, town_root, 
     assert refused.returncode == 2 and "accept_changed_code=true" in refused.stderr
     assert cli(*command, "accept_changed_code=true")[0] == 0
     assert assert_agrees("model.onnx", model, moments)["inputs"] == ["crowding", "ego_motion"]
+
+
+class Attending(Model):
+    """PyTorch's own transformer, with a padding mask."""
+
+    def __init__(self):
+        super().__init__(DefaultFeatures())
+        self.embed, self.head = nn.Linear(2, 8), nn.Linear(8, 16 * 3)
+        self.encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 8, batch_first=True), 1)
+
+    def forward(self, graph):
+        samples = torch.arange(len(graph.ego_motion))
+        tokens = self.embed(graph.actor_position / 10).expand(len(samples), -1, -1)
+        tokens = self.encoder(tokens, src_key_padding_mask=graph.actor_batch != samples[:, None])
+        return self.head(tokens[samples, graph.actor_ptr[:-1]]).view(-1, 16, 3)
+
+
+def test_attention_takes_a_batch_of_one(tmp_path, moments):
+    model = Attending().eval()
+    export_model(model, tmp_path / "model.pt2")
+    assert_agrees(tmp_path / "model.pt2", model, moments)
 
 
 class Made(Model):
