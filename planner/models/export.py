@@ -23,7 +23,7 @@ from torch.utils._pytree import tree_leaves
 from planner.models import onnx_file
 from planner.models.batch import SceneGraph, collate
 from planner.models.example_scenes import Size, example_sample
-from planner.models.model import Model, Prediction
+from planner.models.model import Model, Prediction, predict
 from planner.support.errors import InputError, describe
 from planner.support.files import atomic_write
 
@@ -45,59 +45,67 @@ def export_model(model: Model, path: Path) -> float:
     if is_onnx:
         onnx_file.require_packages()
     with _quiet(), _without_fast_path():
-        with _explained(model, "it fails on made-up scenes"):
-            traced = _batch(model, _TRACED)
-            checked = {name: _batch(model, sizes) for name, sizes in _CHECKED.items()}
-            names = _arrays_read(model, traced)
-        network, expected = _Network(model, traced, names), {}
-        for name, batch in checked.items():
-            with _explained(model, f"it fails on {name}"), torch.no_grad():
-                expected[name] = _named(model(copy.copy(batch)))
-        outputs = list(expected[name])
+        batches, expected = {}, {}
+        for scenes, sizes in ({"generated scenes": _TRACED} | _CHECKED).items():
+            with _explained(model, f"it fails on {scenes}"), torch.no_grad():
+                batches[scenes] = collate(
+                    [example_sample(model.features, size) for size in sizes], model.features
+                )
+                expected[scenes] = _named(predict(model, copy.copy(batches[scenes])))
         with _explained(model, "PyTorch cannot trace it for all sizes"):
-            program = _trace(network, names, [traced, *checked.values()])
-        metadata = {"features": model.features.settings(), "inputs": names, "outputs": outputs}
+            network = _Network(model, list(batches.values()))
+            program = _trace(network, list(batches.values()))
+        inputs, outputs = network.inputs, list(expected[scenes])
+        metadata = {"features": model.features.settings(), "inputs": inputs, "outputs": outputs}
         texts = {key: json.dumps(value) for key, value in metadata.items()}
         with _explained(model, f"it has no {path.suffix} form"):
-            content = onnx_file.dump(program, names, outputs, texts) if is_onnx else _dump(program, texts)
+            content = onnx_file.dump(program, inputs, outputs, texts) if is_onnx else _dump(program, texts)
             run = onnx_file.load(content) if is_onnx else _load(content)
         largest = 0.0
-        for name, batch in checked.items():
-            with _explained(model, f"the file would be wrong on {name}"), torch.no_grad():
-                largest = max(largest, _difference(run({key: batch[key] for key in names}), expected[name]))
+        for scenes, batch in batches.items():
+            with _explained(model, f"the file would be wrong on {scenes}"), torch.no_grad():
+                found = run({name: batch[name] for name in inputs})
+                largest = max(largest, _difference(found, expected[scenes]))
     with atomic_write(path) as file:
         file.write(content)
     return largest
 
 
 class _Network(nn.Module):
-    """A model with named tensors going in and coming out."""
+    """A model with named tensors coming out, and with those that it reads going in."""
 
-    def __init__(self, model: Model, example: SceneGraph, names: Sequence[str]) -> None:
+    def __init__(self, model: Model, batches: Sequence[SceneGraph]) -> None:
         super().__init__()
-        self.model = model
+        self.model, example = model, batches[0].to_dict()
+        # A batch counts its samples by the target, which a deployed network should not be asked for.
+        read = _arrays_read(model, _counted(example, lambda _: len(_TRACED)))
+        by_sample = (
+            name for name in read if all(one[name].shape[:1] == (one.num_graphs,) for one in batches)
+        )
+        counted = next(by_sample, "target")
+
+        def count(batch: SceneGraph) -> int:
+            return batch[counted].size(0)
 
         def forward(**inputs: Tensor) -> Tensors:
-            batch = copy.copy(example)
-            for name, value in inputs.items():
-                batch[name] = value
-            return _named(self.model(batch))
+            return _named(Prediction.of(self.model(_counted(example | inputs, count))))
 
+        self.inputs = _arrays_read(model, _counted(example, count))
         # The exporter matches variable axes to arguments by the signature.
-        parameters = [Parameter(name, Parameter.KEYWORD_ONLY) for name in names]
+        parameters = [Parameter(name, Parameter.KEYWORD_ONLY) for name in self.inputs]
         vars(forward)["__signature__"], self.forward = Signature(parameters), forward
 
 
-def _named(output: Tensor | Prediction) -> Tensors:
-    parts = Prediction.of(output)._asdict()
-    extras = parts.pop("extras", None) or {}
+def _counted(arrays: Tensors, count: Callable[[SceneGraph], int]) -> SceneGraph:
+    return type("SceneGraph", (SceneGraph,), {"num_graphs": property(count)})(**arrays)
+
+
+def _named(prediction: Prediction) -> Tensors:
+    parts = prediction._asdict()
+    extras = parts.pop("extras") or {}
     if taken := extras.keys() & parts.keys():
         raise ValueError(f"its extras need other names than {', '.join(sorted(taken))}")
-    return {name: part for name, part in (parts | dict(extras)).items() if part is not None}
-
-
-def _batch(model: Model, sizes: Sequence[Size]) -> SceneGraph:
-    return collate([example_sample(model.features, size) for size in sizes])
+    return {name: part for name, part in (parts | extras).items() if part is not None}
 
 
 class _Reads(TorchFunctionMode):
@@ -113,15 +121,15 @@ class _Reads(TorchFunctionMode):
 
 
 def _arrays_read(model: Model, batch: SceneGraph) -> list[str]:
+    arrays = batch.to_dict()
     with torch.no_grad(), _Reads() as reads:
-        _named(model(copy.copy(batch)))
-    return sorted(
-        name for name, value in batch.items() if isinstance(value, Tensor) and id(value) in reads.ids
-    )
+        Prediction.of(model(batch))
+    return sorted(name for name, value in arrays.items() if id(value) in reads.ids)
 
 
-def _trace(network: _Network, names: Sequence[str], batches: Sequence[SceneGraph]) -> ExportedProgram:
+def _trace(network: _Network, batches: Sequence[SceneGraph]) -> ExportedProgram:
     """On the first batch. An axis is variable if its length differs among the batches."""
+    names = network.inputs
     inputs, shapes = {name: batches[0][name].clone() for name in names}, {}
     for name in names:
         lengths = zip(*(batch[name].shape for batch in batches), strict=True)

@@ -15,6 +15,7 @@ from torch import nn
 from planner import DefaultFeatures, InputError, Model, Prediction, collate, load_model
 from planner.devkit.features import DevkitFeatures
 from planner.devkit.network import DevkitLaneGCN
+from planner.features.polylines import PolylineFeatures
 from planner.models.export import export_model
 from planner.scene.map_builder import build_map
 from tests.conftest import ROOT
@@ -51,7 +52,7 @@ def moments(town):
 
 def assert_agrees(path, model, moments):
     """Runs the file in a process that cannot import planner, and returns what is stored in it."""
-    batches = [collate([model.features.build(*one) for one in batch]) for batch in moments]
+    batches = [collate([model.features.build(*one) for one in batch], model.features) for batch in moments]
     arrays = [{name: value.numpy() for name, value in batch.items()} for batch in batches]
     done = subprocess.run(
         [sys.executable, "-c", code_that_runs(path), path],
@@ -64,7 +65,7 @@ def assert_agrees(path, model, moments):
     assert stored["features"] == model.features.settings()
     for batch, found in zip(batches, results, strict=True):
         parts = Prediction.of(model(batch))._asdict()
-        parts |= parts.pop("extras", None) or {}
+        parts |= parts.pop("extras") or {}
         expected = {name: part.detach().numpy() for name, part in parts.items() if part is not None}
         assert list(found) == list(expected) == stored["outputs"]
         for name in expected:
@@ -114,24 +115,28 @@ def test_a_model_and_a_builder_of_ones_own_are_named_as_plugins(cli, town_root, 
 
 
 class Attending(Model):
-    """PyTorch's own transformer, with a padding mask."""
+    """PyTorch's own transformer on padded arrays, with a further output."""
 
     def __init__(self):
-        super().__init__(DefaultFeatures())
-        self.embed, self.head = nn.Linear(2, 8), nn.Linear(8, 16 * 3)
+        super().__init__(PolylineFeatures(future_poses=4))
+        self.embed, self.head = nn.Linear(2, 8), nn.Linear(8, 4 * 3)
         self.encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 8, batch_first=True), 1)
 
-    def forward(self, graph):
-        samples = torch.arange(len(graph.ego_motion))
-        tokens = self.embed(graph.actor_position / 10).expand(len(samples), -1, -1)
-        tokens = self.encoder(tokens, src_key_padding_mask=graph.actor_batch != samples[:, None])
-        return self.head(tokens[samples, graph.actor_ptr[:-1]]).view(-1, 16, 3)
+    def forward(self, batch):
+        points = torch.cat([batch.actor_position, batch.map_lines[:, :, 0].mean(dim=2)], dim=1)
+        valid = torch.cat([batch.actor_valid, batch.map_valid], dim=1)
+        tokens = self.encoder(self.embed(points / 10), src_key_padding_mask=~valid)
+        plans = self.head(tokens[:, 0]).view(batch.num_graphs, 1, 4, 3)
+        return Prediction(plans, plans.new_zeros(len(plans), 1), extras={"tokens": tokens * valid[..., None]})
 
 
-def test_attention_takes_a_batch_of_one(tmp_path, moments):
+@pytest.mark.parametrize("name", ["model.onnx", "model.pt2"])
+def test_a_transformer_takes_any_padding_and_keeps_its_extras(tmp_path, moments, name):
     model = Attending().eval()
-    export_model(model, tmp_path / "model.pt2")
-    assert_agrees(tmp_path / "model.pt2", model, moments)
+    export_model(model, tmp_path / name)
+    stored = assert_agrees(tmp_path / name, model, moments)
+    assert stored["inputs"] == ["actor_position", "actor_valid", "map_lines", "map_valid"]
+    assert stored["outputs"] == ["trajectories", "logits", "tokens"]
 
 
 class Made(Model):
