@@ -18,7 +18,7 @@ def edge_ends(key: str) -> tuple[str, ...]:
 
 def join_graphs(samples: Sequence[Sample]) -> Sample:
     """Joins each array along its first axis, but [2, edges] indexes along their second, as PyTorch Geometric does."""
-    arrays = {}
+    arrays: Sample = {}
     for nodes in _NODE_SETS:
         if f"{nodes}_position" in samples[0]:
             arrays |= _node_index(nodes, [len(sample[f"{nodes}_position"]) for sample in samples])
@@ -41,7 +41,9 @@ def join_padded(samples: Sequence[Sample], padded: tuple[str, ...]) -> Sample:
     for key in samples[0]:
         parts = [sample[key] for sample in samples]
         if key.startswith(padded):
-            arrays[key] = np.zeros((len(parts), max(1, *map(len, parts)), *parts[0].shape[1:]), parts[0].dtype)
+            arrays[key] = np.zeros(
+                (len(parts), max(1, *map(len, parts)), *parts[0].shape[1:]), parts[0].dtype
+            )
             for rows, part in zip(arrays[key], parts, strict=True):
                 rows[: len(part)] = part
         else:

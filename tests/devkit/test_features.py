@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from planner import Cache, DevkitFeatures, InputError, NuPlan, ScenarioFilter, Workers, build_cache
-from planner.features.moment import Moment
 from tests.devkit.samples import vectors_of
 
 FEATURES = DevkitFeatures()
@@ -41,7 +40,7 @@ def test_cached_samples_equal_the_devkits(shared, cached):
     for token, sample in cached[1].items():
         arrays = np.load(shared / f"golden/features/{token}.npz")
         golden = vectors_of(arrays)
-        assert FEATURES.counts(sample) == (len(golden.agents), len(golden.segments))
+        assert tuple(sample["counts"][0]) == (len(golden.agents), len(golden.segments))
         assert_close(sample["ego_history"][0], golden.ego)
         assert_close(sample["agent_history"][1 : 1 + len(golden.agents)], golden.agents)
         assert_close(sample["target"][0], golden.target)
@@ -69,7 +68,7 @@ def test_real_logs_equal_the_devkits(shared):
         scene = dataset.read(log)
         lane_map = dataset.lane_map(log, scene.map_name)
         for frame in json.loads((shared / f"golden/real-logs/{log.name}.json").read_text())["frames"]:
-            moment = Moment(scene, lane_map, *FEATURES.frames(scene, frame["frame_index"]))
+            moment = FEATURES.moment(scene, lane_map, frame["frame_index"])
             vectors = FEATURES.vectors(moment)
             assert all(np.isfinite(array).all() for array in vectors)
             if frame["target_trajectory"] is not None:
