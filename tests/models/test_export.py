@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import runpy
 import subprocess
 import sys
 from dataclasses import replace
@@ -70,9 +71,6 @@ def assert_agrees(path, model, moments):
         assert list(found) == list(expected) == stored["outputs"]
         for name in expected:
             np.testing.assert_allclose(found[name], expected[name], 0, 1e-4, False, name, strict=True)
-            print(
-                "DIFF", type(model).__name__, Path(path).suffix, name, abs(found[name] - expected[name]).max()
-            )
     return stored
 
 
@@ -130,13 +128,22 @@ class Attending(Model):
         return Prediction(plans, plans.new_zeros(len(plans), 1), extras={"tokens": tokens * valid[..., None]})
 
 
-@pytest.mark.parametrize("name", ["model.onnx", "model.pt2"])
-def test_a_transformer_takes_any_padding_and_keeps_its_extras(tmp_path, moments, name):
+def test_a_transformer_takes_any_padding_and_keeps_its_extras(tmp_path, moments):
     model = Attending().eval()
-    export_model(model, tmp_path / name)
-    stored = assert_agrees(tmp_path / name, model, moments)
+    export_model(model, tmp_path / "model.pt2")
+    stored = assert_agrees(tmp_path / "model.pt2", model, moments)
     assert stored["inputs"] == ["actor_position", "actor_valid", "map_lines", "map_valid"]
     assert stored["outputs"] == ["trajectories", "logits", "tokens"]
+
+
+def test_the_example_transformer_runs_in_onnx_runtime(tmp_path, moments):
+    kind = runpy.run_path(ROOT / "examples/transformer.py")["Transformer"]
+    model = kind(PolylineFeatures(future_poses=16), width=8, layers=1, heads=2).eval()
+    export_model(model, tmp_path / "model.onnx")
+    assert assert_agrees(tmp_path / "model.onnx", model, moments)["outputs"][2:] == [
+        "actor_futures",
+        "waypoint",
+    ]
 
 
 class Made(Model):
