@@ -17,6 +17,7 @@ def pytest_configure(config):
     if kernels is not None:
         (home / "kernels").symlink_to(kernels.resolve())
     os.environ["PLANNER_HOME"] = str(home)
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     os.environ.setdefault("OMP_NUM_THREADS", "1")
     config.add_cleanup(lambda: shutil.rmtree(home, ignore_errors=True))
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from planner import (
+    Cache,
     DefaultFeatures,
     InputError,
     RolloutTraining,
@@ -75,12 +76,14 @@ def test_the_steps_that_led_into_danger_are_all_kept():
 
 
 @pytest.mark.slow
-def test_a_stored_state_is_what_the_model_saw_there(town, checkpoint, tmp_path):
+def test_a_stored_state_is_what_the_model_saw_there(town, town_cache, checkpoint, tmp_path):
     model, logs = load_model(checkpoint), [town.logs[0].name]
     wanted = ScenarioFilter(log_names=logs, limit_total_scenarios=1, shuffle=True)
-    dagger = DAgger(RolloutTraining(scenarios=1), model, town, wanted, tmp_path, Workers(), 0)
+    dagger = DAgger(
+        RolloutTraining(scenarios=1), model, Cache(town_cache), town, wanted, tmp_path, Workers(), 0
+    )
     dagger._collect(0, tmp_path / "0.npz", Workers())
-    stored = Round(tmp_path / "0.npz")
+    stored = Round(tmp_path / "0.npz", dagger.cache)
     (scenario,) = select(town, wanted, Needs.simulation())
     simulation, planner = Simulation(cut_episodes(town, [scenario], 2.2)), NetworkPlanner(model)
     seen = simulation.reset()
