@@ -45,7 +45,7 @@ def step(path: str, weights: str, size: int, compile: bool) -> Turns:
 def loader(path: str, batches: int) -> Turns:
     cache = Cache(path)
     graph = collate([cache.sample(row, Perturbation(), seed=row) for row in range(4)])
-    sums = [graph[key].double().sum().item() for key in sorted(graph.keys())]
+    sums = [graph[key].double().sum().item() for key in ("target", "lane_position", "lane_to_lane")]
     while True:
         yield 1 / loader_rate(cache, batches, 1), sums
 
