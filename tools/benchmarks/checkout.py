@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -34,7 +33,10 @@ def checkout(bench: Bench) -> Iterator[Row]:
         return
     sides, weights, cache = (_HERE, bench.checkout), untrained_checkpoint(bench), bench.folder()
     first_logs = ",".join(log.name for log in bench.dense.logs[: DENSE_TOWN.logs])
-    _cache(bench, cache, *data_options(bench.dense), f"scenario_filter.log_names={first_logs}")
+    # By the earlier checkout, whose files both can read.
+    _cache(
+        bench, bench.checkout, cache, *data_options(bench.dense), f"scenario_filter.log_names={first_logs}"
+    )
 
     def in_turns(*served: tuple[Any, ...]) -> list[float]:
         with ExitStack() as stack:
@@ -87,17 +89,18 @@ def _importing(root: Path) -> dict[str, str]:
     return {"PYTHONPATH": os.pathsep.join([str(root), str(root / "tools")])}
 
 
-def _cache(bench: Bench, path: Path, *keys: str) -> None:
-    """By the earlier checkout, whose files both can read."""
+def _cache(bench: Bench, root: Path, path: Path, *keys: str) -> None:
     command = *_PLANNER, "cache", *keys, f"cache.path={path}", f"output_dir={bench.folder()}"
-    run(command, _importing(bench.checkout or _HERE))
+    run(command, _importing(root))
 
 
 def _start_up(bench: Bench, sides: Sequence[Path]) -> Row:
-    path, source = bench.folder(), NuPlan(bench.dense.roots, bench.dense.map_index, trim_scenes=0)
-    _cache(bench, path, *(options := keys_of_links(bench, source, bench.scale)))
-    # Each side has a manifest of its own, as ours may raise its version.
-    paths = shutil.copytree(path, bench.folder() / "ours", copy_function=os.link), path
+    options = keys_of_links(
+        bench, NuPlan(bench.dense.roots, bench.dense.map_index, trim_scenes=0), bench.scale
+    )
+    paths = [bench.folder() for _ in sides]  # a cache is completed only by the code that began it
+    for root, path in zip(sides, paths, strict=True):
+        _cache(bench, root, path, *options)
     trainer = "max_steps=1", "limit_val_batches=1", "accelerator=cpu", f"batch_size={bench.batch_size}"
     command = *_PLANNER, "train", *options, *(f"trainer.{key}" for key in trainer)
 
@@ -105,10 +108,13 @@ def _start_up(bench: Bench, sides: Sequence[Path]) -> Row:
         output = bench.folder()
         seconds = run([*command, f"cache.path={cache}", f"output_dir={output}"], _importing(root)).wall_s
         summary = json.loads((output / "summary.json").read_text())
-        return {"seconds": seconds, "outcome": [summary["cache"]["built"], summary["metrics"]["val/loss"]]}
+        return {
+            "seconds": seconds,
+            "outcome": [summary["cache"]["built"], summary["metrics"]["val/constant_velocity_ade"]],
+        }
 
     ours, theirs = _median_turn(
         [partial(turn, *each) for each in zip(sides, paths, strict=True)], bench.repeats
     )
-    work = f"`train data.root=…` on {len(Cache(path)):,} cached samples, one step, wall clock"
+    work = f"`train data.root=…` on {len(Cache(paths[0])):,} cached samples, one step, wall clock"
     return gain(work, "s", ours, theirs)
