@@ -19,7 +19,7 @@ from planner.datasets.selection.filter import ScenarioFilter
 from planner.datasets.selection.select import Needs, Selection, select
 from planner.datasets.selection.splits import Side, Split, SplitName, as_split, sides_of
 from planner.features.default import DefaultFeatures
-from planner.features.feature_set import FeatureSet
+from planner.features.feature_set import FeatureSet, require_feature_set
 from planner.support.errors import InputError, some_of
 from planner.support.workers import Workers
 
@@ -70,6 +70,7 @@ def build_cache(
     overwrite: bool = False,
 ) -> CacheResult:
     """Adds to the cache at `path` the selected samples that it lacks. `overwrite` empties it first."""
+    require_feature_set(features)
     features, workers, split = features or DefaultFeatures(), workers or Workers(), as_split(split)
     folder = CacheFolder(Path(path).expanduser().absolute())
     decided = {}

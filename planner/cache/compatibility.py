@@ -79,7 +79,7 @@ def require_compatible(
 
 def code_behind(dataset: Dataset, features: FeatureSet) -> str:
     """The fingerprint of all that decides what a shard holds. Encoding it is the loader's work, and is not stored."""
-    storing = methods_behind(type(features), "object_rows", "count_each", "stored_map", "build_extra")
+    storing = methods_behind(type(features), "object_rows", "count_each", "build_extra")
     reading = dataset.code_of("frames"), dataset.code_of("read"), dataset.code_of("parse_map")
     return fingerprint(reading, getattr(dataset, "vehicle", None), storing, features.settings()["extra"])
 

@@ -53,7 +53,7 @@ def fill(
     cached_sources = folder.read_manifest().sources if folder.has_manifest() and not overwrite else {}
     requests = _requests(selection, cached_sources, total)
     require_compatible(folder, selection.dataset, features, requests, sides, overwrite)
-    restore_map = partial(_restore_map, folder, selection, features, requests)
+    restore_map = partial(_restore_map, folder, selection, requests)
     contents, named_maps = reconcile(folder, "all" if recheck else "new", restore_map)
     rows = _rows(contents, requests)
     before = len(rows)
@@ -112,13 +112,11 @@ def _map_fault(dataset: Dataset, found: Log, map_name: str) -> str | None:
     return None
 
 
-def _restore_map(
-    folder: CacheFolder, selection: Selection, features: FeatureSet, requests: list[Request], name: str
-) -> bool:
+def _restore_map(folder: CacheFolder, selection: Selection, requests: list[Request], name: str) -> bool:
     """Stores a lost map again, if a selected log is on it."""
     if found := next((request.log for request in requests if request.map_file == name), None):
         entry = next(drive.entry for drive in selection.drives if drive.entry.log == found)
-        features.stored_map(selection.dataset.lane_map(found, entry.map_name)).save(folder.path / name)
+        selection.dataset.lane_map(found, entry.map_name).save(folder.path / name)
         log.warning("%s was lost, and is stored again.", folder.path / name)
     return found is not None
 

@@ -48,6 +48,7 @@ class Contents:
             name: (manifest.datasets.get(name), origin.step_s) for (name, _), origin in live.items()
         }
         self.is_whole = all(origin.is_whole for origin in live.values())
+        self.has_whole_maps = all(shard.version > 1 for shard in shards.values())
         self.map_files = {origin.map_file for origin in live.values()}
         self.type_names = sorted({name for shard in shards.values() for name in shard.type_names})
         drive_of = {drive: index for index, drive in enumerate(self.drives)}
@@ -147,13 +148,13 @@ class Cache:
         if augmentation is None:
             return features.sample(moment) | shard.extra(row)
         if not self.needs_builders(augmentation):
-            return _augmented(features, augmentation, moment, frames, seed)[1] | shard.extra(row)
+            return _augmented(features, augmentation, moment, frames[frames >= 0], seed)[1] | shard.extra(row)
         if not features.extra:
-            self.load_builders(augmentation)
+            self.use_builders(self.with_builders(augmentation))
         history = shard.find_frames(piece, anchor + features.builder_offsets(origin.step_s))
-        frames = np.append(frames, history)
+        frames = np.union1d(frames[frames >= 0], history[history >= 0])
         moment, sample = _augmented(self.features, augmentation, moment, frames, seed)
-        history = np.unique(frames[frames >= 0]).searchsorted(history[history >= 0])
+        history = frames.searchsorted(history[history >= 0])
         return sample | run_builders(self.features.extra, moment.scene, moment.lane_map, history)
 
     def needs_builders(self, augmentation: Augmentation | type[Augmentation]) -> bool:
@@ -162,8 +163,8 @@ class Cache:
             not (augmentation.moves_only_ego and extra.get("ignores_ego")) for extra in self.settings["extra"]
         )
 
-    def load_builders(self, augmentation: Augmentation | None = None) -> None:
-        """Makes ready to run the user's builders on varied scenes, or says why they cannot be."""
+    def with_builders(self, augmentation: Augmentation | None = None) -> FeatureSet:
+        """The features with the user's builders, to run on varied scenes. It says why if they cannot be."""
         names = some_of(extra["name"] for extra in self.settings["extra"])
         if augmentation and augmentation.acts_on_arrays:
             raise InputError(
@@ -175,7 +176,10 @@ class Cache:
                 f"cache.path={self.path}: an earlier release built it, without the scenes from which to build "
                 f"{names} again for a moved ego. Replace it with `planner cache cache.overwrite=true`."
             )
-        features = stored_features(self.settings, self.path, with_extra=True)
+        return stored_features(self.settings, self.path, with_extra=True)
+
+    def use_builders(self, features: FeatureSet) -> None:
+        """Refuses builders that are not those which the cache was built with."""
         CacheFolder(self.path).require_features(self.settings, features.settings(like=self.settings))
         self.features = features
 
@@ -189,7 +193,7 @@ def _augmented(
     features: FeatureSet, augmentation: Augmentation, moment: Moment, frames: np.ndarray, seed: int
 ) -> tuple[Moment, Sample]:
     """The augmentation gets a scene of this sample alone, so that what else is cached changes nothing."""
-    frames, random = np.unique(frames[frames >= 0]), np.random.default_rng(seed)
+    random = np.random.default_rng(seed)
     objects = (
         moment.scene.objects.take(frames) if features.stores_all else features.objects_of(moment, frames)
     )

@@ -31,7 +31,7 @@ class Origin(NamedTuple):
     map_file: str
     step_s: float
     vehicle: Vehicle
-    is_whole: bool = False  # whether every object and light of its frames is stored, and all of its map
+    is_whole: bool = False  # whether every object and light of its frames is stored
 
 
 class SampleRows(NamedTuple):
@@ -124,7 +124,8 @@ class Shard:
             self.type_names: list[str] = header["types"]
             self.samples: SampleRows = unflatten(SampleRows, self.arrays, "samples")
             self.piece_offsets = self.arrays["piece_offsets"]
-            if header["version"] == 1:
+            self.version = header["version"]
+            if self.version == 1:
                 self.arrays |= self._lacking_in_version_1()
             if verify:
                 self._require_members()

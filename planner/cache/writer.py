@@ -141,7 +141,7 @@ class ShardWriter:
         if not (self.folder.path / name).exists():
             with self.folder.lock(name):
                 if not (self.folder.path / name).exists():
-                    self.features.stored_map(lane_map).save(self.folder.path / name)
+                    lane_map.save(self.folder.path / name)
 
     def _with_own_types(self, pieces: list[Piece]) -> tuple[list[Piece], list[str]]:
         """A shard lists only its own types, so that its bytes do not depend on what else was selected."""

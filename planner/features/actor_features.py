@@ -1,6 +1,6 @@
 """What the default and the polyline features share: the ego and the nearest objects, in the ego's frame."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, ClassVar
 
@@ -19,10 +19,7 @@ from planner.features.feature_set import FeatureSet, Span
 from planner.features.lanes import FrameLights
 from planner.features.moment import Moment
 from planner.scene.frames import moved_ahead
-from planner.scene.lane_map import LaneMap
-from planner.scene.ragged import offsets_of
 from planner.scene.scene import Objects, Scene
-from planner.scene.shapes import Shapes
 from planner.support.settings import option
 from planner.support.validation import Positive, check_fields, whole
 
@@ -54,14 +51,6 @@ class ActorFeatures(FeatureSet):
         objects, ego = moment.scene.objects, moment.scene.ego[moment.present]
         offsets, rows = rows_of_sample(objects, frames, moment.present, ego, self._actor_settings)
         return Objects(offsets, *(column.take(rows, axis=0) for column in objects[1:]))
-
-    def map_to_store(self, lane_map: LaneMap) -> LaneMap:
-        def blank(count: int) -> Shapes:
-            return Shapes.from_flat(offsets_of(np.zeros(count, np.int64)), np.empty((0, 2)))
-
-        no_lanes, no_blocks = blank(len(lane_map.lanes.id)), blank(len(lane_map.blocks.id))
-        lanes = lane_map.lanes._replace(polygons=no_lanes, outlines=no_lanes)
-        return replace(lane_map, lanes=lanes, blocks=lane_map.blocks._replace(polygons=no_blocks))
 
     def _count_agents(self, scene: Scene, frames: np.ndarray) -> np.ndarray:
         return count_agents(scene.objects, frames.copy(), scene.ego[frames, :2], self._actor_settings)

@@ -1,8 +1,9 @@
 """What an augmentation provides, and choosing one by name."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, is_dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 
@@ -12,17 +13,20 @@ from planner.features.feature_set import FeatureSet
 from planner.features.moment import Moment
 from planner.support.errors import InputError
 from planner.support.plugins import as_json, build, is_plugin, load
-from planner.support.settings import convert, from_mapping
+from planner.support.settings import from_mapping
 from planner.support.validation import require
 
 
 class Augmentation:
     """Varies a training sample's scene each time that it is loaded, before any feature is built from it.
 
-    A subclass defines `vary`. Its arguments are its settings.
+    A subclass defines `vary`. Its arguments are its `augmentation.*` keys.
     """
 
     moves_only_ego: ClassVar[bool] = False  # if so, builders that set `ignores_ego` need not run again
+
+    def __init_subclass__(cls) -> None:
+        cls.moves_only_ego = vars(cls).get("moves_only_ego", False)
 
     def vary(self, moment: Moment, random: np.random.Generator) -> Moment:
         """The moment, changed. It keeps its frames. The ego's and objects' arrays may be changed in place."""
@@ -64,32 +68,40 @@ def varied(augmentation: Augmentation, moment: Moment, random: np.random.Generat
     return result
 
 
-AugmentationChoice = Augmentation | Sequence[Augmentation] | str | tuple[Any, Mapping[str, Any]]
+AugmentationChoice = Augmentation | str | Sequence[Augmentation | str] | tuple[Any, Mapping[str, Any]] | None
 """Objects; or names such as "mirror,perturb" or "file.py:Name", perhaps paired with their settings."""
 
 
 def chosen_augmentation(choice: AugmentationChoice, usual: str) -> Augmentation | None:
     """The name "auto" stands for `usual`, and "none" for none. Among several, settings are under each one's name."""
-    listed: Any = choice if isinstance(choice, list | tuple) else [choice]
-    if all(isinstance(step, Augmentation) for step in listed):
-        steps = list(listed)
-    else:
-        settings: Mapping[str, Any]
-        typed, settings = listed if isinstance(listed[-1], Mapping) else (choice, {})
-        targets = [
-            usual if name == "auto" else name for name in convert(tuple[str, ...], typed, "augmentation")
-        ]
-        names = {target.rpartition(":")[2]: target for target in targets if target != "none"}
-        if len(names) > 1 and (stray := settings.keys() - names.keys()):
-            raise InputError(
-                f"augmentation.{min(stray)}: among several, write augmentation.NAME.{min(stray)}."
+    is_paired = isinstance(choice, tuple) and len(choice) == 2 and isinstance(choice[1], Mapping)
+    given, settings = cast(tuple[Any, Mapping[str, Any]], choice if is_paired else (choice, {}))
+    listed = (
+        given.split(",") if isinstance(given, str) else given if isinstance(given, list | tuple) else [given]
+    )
+    named = (usual if entry == "auto" else entry for entry in listed)
+    entries: list[Any] = [entry for entry in named if entry not in ("none", None)]
+    names = [entry.rpartition(":")[2] for entry in entries if isinstance(entry, str)]
+    require(len(set(names)) == len(names), "augmentation", ",".join(names), "two have the same name")
+    if len(entries) > 1 and (stray := settings.keys() - set(names)):
+        raise InputError(f"augmentation.{min(stray)}: among several, write augmentation.NAME.{min(stray)}.")
+    steps = []
+    for entry in entries:
+        if isinstance(entry, str):
+            name = entry.rpartition(":")[2]
+            own = (
+                (settings.get(name, {}), f"augmentation.{name}")
+                if len(entries) > 1
+                else (settings, "augmentation")
             )
-        steps = [
-            _build(target, settings.get(name, {}), f"augmentation.{name}")
-            if len(names) > 1
-            else _build(target, settings, "augmentation")
-            for name, target in names.items()
-        ]
+            entry = _build(entry, *own)
+        require(
+            isinstance(entry, Augmentation),
+            "augmentation",
+            entry,
+            "pass a name, or an instance of Augmentation",
+        )
+        steps.append(entry)
     return Chain(steps) if len(steps) > 1 else next(iter(steps), None)
 
 
@@ -108,11 +120,11 @@ def describe_augmentation(augmentation: Augmentation | None) -> Any:
         return [[type(step).__name__, describe_augmentation(step)] for step in augmentation.steps]
     if augmentation is None:
         return None
-    name, public = (
-        type(augmentation).__name__,
-        {k: v for k, v in vars(augmentation).items() if not k.startswith("_")},
-    )
-    return as_json(asdict(augmentation) if is_dataclass(augmentation) else public, name)
+    described: dict[str, Any] = {}
+    for name, value in (asdict(augmentation) if is_dataclass(augmentation) else vars(augmentation)).items():
+        with suppress(InputError):  # such as a helper object, which is no setting
+            described |= as_json({name: value}, "")
+    return described
 
 
 def own_classes(augmentation: Augmentation | None) -> list[type]:

@@ -52,6 +52,11 @@ def join_padded(samples: Sequence[Sample], padded: tuple[str, ...]) -> Sample:
     return arrays | _node_index("actor", [arrays["actor_position"].shape[1]] * len(samples))
 
 
+def row_owners(samples: Sequence[Sample], key: str) -> np.ndarray:
+    """The sample of each row of an array that is joined along its first axis."""
+    return owners(offsets_of([len(sample[key]) for sample in samples]))
+
+
 def _node_index(nodes: str, counts: list[int]) -> Sample:
     offsets = offsets_of(counts)
     return {f"{nodes}_ptr": offsets, f"{nodes}_batch": owners(offsets)}

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from planner.features.batching import Sample
+from planner.features.moment import history_of
 from planner.scene.lane_map import LaneMap
 from planner.scene.scene import STEP_S, Scene
 from planner.support.errors import InputError, describe
@@ -59,7 +60,7 @@ def run_builders(
     builders: Sequence[FeatureBuilder], scene: Scene, lane_map: LaneMap, frames: np.ndarray
 ) -> Sample:
     """Their arrays for a history of these frames. Negative ones are missing."""
-    history, sample = scene.take(frames[frames >= 0], STEP_S).with_own_tracks(), {}
+    history, sample = history_of(scene, lane_map, frames[frames >= 0], STEP_S), {}
     for builder in builders:
         owner, arrays = type(builder).__name__, builder.build(history, lane_map)
         if not isinstance(arrays, Mapping):

@@ -1,6 +1,6 @@
 """The default features: actor histories with masks, and a graph of short lane pieces."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, ClassVar
 
@@ -13,7 +13,6 @@ from planner.features.feature_set import Hops, Sketch
 from planner.features.lanes import LaneSettings, count_lane_nodes, lane_arrays
 from planner.features.moment import Moment
 from planner.scene.lane_map import LaneMap
-from planner.scene.ragged import Ragged
 from planner.scene.scene import Scene
 from planner.support.settings import option
 from planner.support.validation import NonNegative, Positive, between, check_fields, require, whole
@@ -80,7 +79,3 @@ class DefaultFeatures(ActorFeatures):
         points = scene.ego[past[:, -1], :2]
         nodes = count_lane_nodes(lane_map.lanes, points, float(self.lane_radius_m), float(self.lane_node_m))
         return np.column_stack([self._count_agents(scene, past[:, -1]), nodes])
-
-    def map_to_store(self, lane_map: LaneMap) -> LaneMap:
-        no_boundaries = Ragged(np.zeros(2 * len(lane_map.lanes.id) + 1, np.int64), np.empty((0, 2)))
-        return replace(super().map_to_store(lane_map), boundaries=no_boundaries)

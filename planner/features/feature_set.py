@@ -9,7 +9,7 @@ import numpy as np
 
 from planner.features import FEATURE_SETS
 from planner.features.actors import local_poses
-from planner.features.batching import Sample, join_graphs
+from planner.features.batching import Sample, edge_ends, join_graphs, row_owners
 from planner.features.builders import FeatureBuilder, describe_builder, numbers, run_builders, stored_builder
 from planner.features.moment import Moment
 from planner.scene.lane_map import LaneMap
@@ -50,7 +50,7 @@ class FeatureSet(ABC):
     usual_augmentation: ClassVar[str] = "perturb"
     # Names in `models.METRICS`.
     metrics: ClassVar[tuple[str, ...]] = ("ade", "fde", "ahe", "fhe", "miss_rate", "min_ade")
-    # Whether `encode` reads only the present lights, and what `object_rows` and `map_to_store` keep.
+    # Whether `encode` reads only the present lights, and the rows of `object_rows`. It is not inherited.
     is_compact: ClassVar[bool] = False
 
     history_s: Annotated[float, between(0, 600)] = option(2.0, "how far back the history reaches")
@@ -61,7 +61,17 @@ class FeatureSet(ABC):
     def __init_subclass__(cls) -> None:
         own = vars(cls)
         cls.name = own["name"] if own.get("name") in FEATURE_SETS else cls.__name__
-        cls.is_compact = own.get("is_compact", cls.is_compact and "encode" not in own)
+        cls.is_compact = own.get("is_compact", False)
+        if "__init__" in own:
+            raise InputError(
+                f"features={cls.name}: must be a frozen dataclass, with fields in place of __init__."
+            )
+        if ignored := {field.name for field in fields(cls)} & (
+            own.keys() - own.get("__annotations__", {}).keys()
+        ):
+            raise InputError(
+                f"features={cls.name}: {min(ignored)} needs a type, as in `{min(ignored)}: float = ...`."
+            )
 
     def __post_init__(self) -> None:
         if "__dataclass_fields__" not in vars(type(self)) and vars(type(self)).get("__annotations__"):
@@ -82,8 +92,12 @@ class FeatureSet(ABC):
         """One sample's arrays by name. `target` and `target_valid` are added to them."""
 
     def batch(self, samples: Sequence[Sample]) -> Mapping[str, Any]:
-        """A batch's arrays or tensors by name. By default, each is joined along its first axis."""
-        return join_graphs(samples)
+        """A batch's arrays or tensors by name. By default, each is joined along its first axis.
+
+        `<name>_batch` then gives the sample of each row.
+        """
+        own = () if self.is_compact else (key for key in samples[0] if not edge_ends(key))
+        return {f"{key}_batch": row_owners(samples, key) for key in own} | join_graphs(samples)
 
     def decode(self, history: Scene, poses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The times and states of a plan, from a model's poses in the world frame with the ego's before them."""
@@ -161,9 +175,6 @@ class FeatureSet(ABC):
         """Some frames of a cached scene, without the objects that only other samples read."""
         return moment.scene.objects.take(frames)
 
-    def map_to_store(self, lane_map: LaneMap) -> LaneMap:
-        return lane_map
-
     def count_each(self, scene: Scene, lane_map: LaneMap, past: np.ndarray, future: np.ndarray) -> np.ndarray:
         """[samples, 2]: each one's agents and lane nodes. Without knowing better, the map counts as one node."""
         agents = np.diff(scene.objects.offsets)[past[:, -1]]
@@ -171,11 +182,8 @@ class FeatureSet(ABC):
 
     @property
     def stores_all(self) -> bool:
-        """Whether a cache keeps every object and light of a sample's frames, and the whole map."""
+        """Whether a cache keeps every object and light of a sample's frames."""
         return bool(self.extra) or not self.is_compact
-
-    def stored_map(self, lane_map: LaneMap) -> LaneMap:
-        return lane_map if self.stores_all else self.map_to_store(lane_map)
 
     def settings(self, like: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """Everything that decides the features, as JSON values. `like` are stored ones, to compare them with."""
@@ -199,3 +207,8 @@ def stored_features(settings: Mapping[str, Any], source: object, *, with_extra: 
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"{source}: its feature settings cannot be read ({error}).") from error
     return replace(features, extra=tuple(stored_builder(extra, source) for extra in listed if with_extra))
+
+
+def require_feature_set(features: object) -> None:
+    is_one = features is None or isinstance(features, FeatureSet)
+    require(is_one, "features", features, "pass an instance of a FeatureSet")

@@ -1,7 +1,6 @@
 """Recovery targets: for an ego that is off the logged trajectory, a drivable one that rejoins it."""
 
 import math
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -26,12 +25,12 @@ class Offset(NamedTuple):
 
 
 def displaced(moment: Moment, poses: np.ndarray, speed_mps: float) -> Moment:
-    """With the ego at the first of some world poses, and the others as its future. Its past moves with it."""
+    """Puts the ego at the first of some world poses, in place, with the others as its future. Its past follows."""
     scene, future = moment.scene, moment.future[moment.future >= 0][: len(poses) - 1]
-    ego = scene.ego.copy()
+    ego = scene.ego
     _move_past(ego[: moment.present + 1], scene.time_us[: moment.present + 1], poses[0], speed_mps)
     _set_future(ego, future, poses, moment.future_step_s)
-    return replace(moment, scene=replace(scene, ego=ego))
+    return moment
 
 
 @leaf

@@ -18,8 +18,9 @@ from planner.features.augmentation import (
     AugmentationChoice,
     chosen_augmentation,
     describe_augmentation,
+    own_classes,
 )
-from planner.features.feature_set import FeatureSet, stored_features
+from planner.features.feature_set import FeatureSet, require_feature_set, stored_features
 from planner.learning.closed_loop import ClosedLoop, ClosedLoopValidation
 from planner.learning.dagger.rounds import DAgger, RolloutTraining
 from planner.learning.dagger.states import AtState
@@ -104,6 +105,7 @@ def train(
 
     start = None if start_from is None else load_unchanged(start_from, accept_changed_code)
     choice = _choose_model(model, model_settings or {}, losses or {}, start)
+    require_feature_set(features)
     features = features or (start.model.features if start else None)
     with runner.preparing() as group:
         resumed = group.broadcast(resumed_provenance(runner))
@@ -205,15 +207,21 @@ def _augmentation(regime: _Regime, cache: Cache, as_first_released: bool) -> Aug
     chosen = chosen_augmentation(regime.augmentation, cache.features.usual_augmentation)
     cache.rebuilds_extra = not as_first_released  # that release kept the arrays of builders as they were
     if regime.rollouts.at_steps and cache.needs_builders(AtState):
-        cache.load_builders()
+        cache.use_builders(cache.with_builders())
+    if own_classes(chosen) and not cache.contents.has_whole_maps:
+        raise InputError(
+            f"cache.path={cache.path}: an earlier release built it, without the whole map that an augmentation of "
+            "your own may read. Replace it with `planner cache cache.overwrite=true`."
+        )
     if chosen and cache.needs_builders(chosen):
         try:
-            cache.load_builders(chosen)
+            features = cache.with_builders(chosen)
         except InputError as error:
             if regime.augmentation not in ("auto", ("auto", {})):
                 raise
             log.warning("Training without augmentation. %s", error)
             return None
+        cache.use_builders(features)
     return chosen
 
 

@@ -8,10 +8,9 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from planner.features.batching import Sample, edge_ends, join_graphs
+from planner.features.batching import Sample, edge_ends, join_graphs, row_owners
 from planner.features.builders import EXTRA
 from planner.features.feature_set import FeatureSet
-from planner.scene.ragged import offsets_of, owners
 from planner.support.errors import InputError
 
 
@@ -48,8 +47,14 @@ def collate(samples: Sequence[Sample], features: FeatureSet | None = None) -> Sc
     )
     arrays = dict(_batch_of(own, features) if features else join_graphs(own))
     for key in extras:
-        name, parts = key.removeprefix(EXTRA), [sample[key] for sample in samples]
-        arrays |= {name: np.concatenate(parts), f"{name}_batch": owners(offsets_of(list(map(len, parts))))}
+        if (name := key.removeprefix(EXTRA)) in arrays:
+            raise InputError(
+                f"features.extra: the features already have an array {name}. Give yours another name."
+            )
+        arrays |= {
+            name: np.concatenate([one[key] for one in samples]),
+            f"{name}_batch": row_owners(samples, key),
+        }
     return SceneGraph(**{key: torch.as_tensor(array) for key, array in arrays.items()})
 
 

@@ -85,7 +85,7 @@ def _convert(kind: Any, value: Any, key: str) -> Any:
         kinds = arguments if origin is tuple and ... not in arguments else arguments[:1] * len(items)
         return tuple(_convert(item_kind, item, key) for item_kind, item in zip(kinds, items, strict=True))
     if kind not in (bool, int, float, str, Path):
-        return value
+        return tuple(value) if kind is tuple and isinstance(value, list) else value
     if value is None or isinstance(value, list | tuple | Mapping):
         raise TypeError
     if kind is Path:

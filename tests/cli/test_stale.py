@@ -159,7 +159,7 @@ def test_a_builders_arrays_are_never_left_behind_by_augmentation(cli, own, train
     status, printed = cli(*devkit, "augmentation=devkit")
     assert status == 2 and "would move the ego but not the arrays of Near" in printed
     own.edit("mine.py", "/ 20]", "/ 10]")
-    status, printed = cli("train", f"model={own / 'Small'}", "augmentation=perturb", "output_dir=edited")
+    status, printed = cli("train", f"model={own / 'Small'}", "output_dir=edited")
     assert status == 2 and "the code of Near" in printed
 
 

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -11,7 +13,9 @@ FEATURES = DefaultFeatures()
 def perturbed(scene, seed, **settings):
     perturbation = Perturbation(**{"probability": 1.0} | settings)
     return FEATURES.sample(
-        perturbation.vary(FEATURES.moment(scene, road(), NOW), np.random.default_rng(seed))
+        perturbation.vary(
+            FEATURES.moment(replace(scene, ego=scene.ego.copy()), road(), NOW), np.random.default_rng(seed)
+        )
     )
 
 

@@ -1,8 +1,10 @@
 """A researcher's feature set, augmentation and model outputs, from one file."""
 
 import json
+from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
@@ -107,6 +109,7 @@ def test_a_wrong_output_gets_a_plain_message(town_cache, tmp_path, what, message
             ["augmentation=mirror,perturb", "augmentation.probability=1"],
             "write augmentation.NAME.probability",
         ),
+        (["augmentation=perturb,perturb"], "two have the same name"),
         (["augmentation=mirror,devkit"], "cannot be combined"),
         ([f"features={OWN}:Neighbours", f"model={OWN}:DeepSet", "loss.off_road=1"], "loss.off_road reads"),
     ],
@@ -120,3 +123,49 @@ def test_a_planner_that_sees_too_little_history_for_its_features_is_told(town):
     episodes = planner.load_episodes(town, planner.ScenarioFilter(limit_total_scenarios=1))
     with pytest.raises(planner.InputError, match="needs 3 s of history"):
         planner.model_input(planner.PolylineFeatures(history_s=3.0), planner.Simulation(episodes).reset()[0])
+
+
+@dataclass(frozen=True)
+class Peeking(planner.PolylineFeatures):
+    """Reads more than its base class stores."""
+
+    def _map(self, moment):
+        history, lane_map = moment.history, moment.lane_map
+        seen = (
+            len(lane_map.lanes_at(*history.ego[-1, :2])),
+            len(history.lights.status),
+            len(history.routes.goal),
+        )
+        return super()._map(moment) | {"seen": np.array([seen])}
+
+
+def test_a_subclass_of_a_built_in_set_sees_in_the_cache_what_it_sees_in_the_log(town, tmp_path):
+    log, features = town.logs[0], Peeking(max_agents=2)
+    wanted = planner.ScenarioFilter(log_names=[log.name], limit_total_scenarios=1)
+    planner.build_cache(town, tmp_path, features=features, scenario_filter=wanted)
+    cache, scene = planner.Cache(tmp_path), town.read(log)
+    logged = features.build(scene, town.lane_map(log, scene.map_name), int(cache.contents.samples.frame[0]))
+    assert cache[0]["seen"].tolist() == logged["seen"].tolist()
+    assert logged["seen"].min() == logged["seen"][0, 2] == 1
+
+
+def test_an_augmentation_gets_the_whole_map_and_makes_its_own_promises(town_cache):
+    class Looking(planner.Perturbation):
+        def vary(self, moment, random):
+            lanes.extend(moment.lane_map.lanes_at(*moment.scene.ego[moment.present, :2]))
+            return moment
+
+    lanes = []
+    planner.Cache(town_cache).sample(0, Looking())
+    assert lanes and planner.Perturbation.moves_only_ego and not Looking.moves_only_ego
+
+
+def test_a_builder_cannot_replace_a_built_in_array(town_cache):
+    sample = planner.Cache(town_cache)[0] | {"extra.ego_motion": np.zeros((1, 3), np.float32)}
+    with pytest.raises(planner.InputError, match="already have an array ego_motion"):
+        planner.collate([sample])
+
+
+def test_a_setting_without_a_type_is_refused_as_it_would_be_ignored():
+    with pytest.raises(planner.InputError, match="max_agents needs a type"):
+        type("Few", (planner.PolylineFeatures,), {"max_agents": 5})
