@@ -38,6 +38,8 @@ _CHECKED = {
     "an empty scene": (_EMPTY,),
 }
 
+log = logging.getLogger(__name__)
+
 
 def export_model(model: Model, path: Path) -> float:
     """Writes a .onnx or .pt2 file, and returns how far it was from the model on scenes of other sizes."""
@@ -68,6 +70,12 @@ def export_model(model: Model, path: Path) -> float:
                 largest = max(largest, _difference(found, expected[scenes]))
     with atomic_write(path) as file:
         file.write(content)
+    if labels := [name for name in inputs if name.startswith(("target", "actor_future"))]:
+        log.warning(
+            "%s takes %s as input, which only a log can fill in. When driving, pass zeros.",
+            path.name,
+            ", ".join(labels),
+        )
     return largest
 
 

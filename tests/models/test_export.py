@@ -186,6 +186,11 @@ def test_a_model_that_would_be_exported_wrongly_is_refused(tmp_path, function, c
     assert len(str(refusal.value)) < 600 and not list(tmp_path.iterdir())
 
 
+def test_a_network_that_reads_its_labels_is_pointed_out(tmp_path, caplog):
+    export_model(Made(lambda graph: graph.target), tmp_path / "model.pt2")
+    assert "model.pt2 takes target as input" in caplog.text
+
+
 def test_the_missing_extra_is_named(cli, checkpoint, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxscript", None)
     status, printed = cli("export", f"checkpoint={checkpoint}", "to=model.onnx")
