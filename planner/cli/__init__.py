@@ -20,6 +20,7 @@ COMMANDS = {
     "test": "measure a checkpoint's open-loop errors on cached samples",
     "simulate": "run and score planners",
     "rescore": "score a run's saved rollouts again",
+    "verify": "repeat a nuplan-devkit run, and compare every metric",
     "report": "write the HTML report of one run, or a comparison of several",
     "export": "write a network as ONNX or .pt2, or convert a nuplan-devkit checkpoint",
 }

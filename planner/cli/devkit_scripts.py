@@ -3,7 +3,7 @@
 import logging
 import re
 import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
 from importlib import import_module
 from typing import Any
@@ -12,6 +12,7 @@ from planner.cli import INTERRUPTED, guarded
 from planner.cli.overrides import options_from, parse_value
 from planner.devkit.scripts.arguments import DOCS, Value
 from planner.devkit.scripts.output_folder import export_best_model, require_own_folder
+from planner.devkit.scripts.project import FOLDER_KEY, NAME_KEY
 from planner.devkit.scripts.shared_keys import Translation
 from planner.devkit.scripts.simulation import translate_simulation
 from planner.devkit.scripts.training import translate_training
@@ -22,6 +23,7 @@ from planner.support.errors import InputError
 _HELP = f"""\
 Takes nuplan-devkit's arguments and NUPLAN_* variables, prints the equivalent `planner` command, and runs it.
 With --dry-run it only prints. {DOCS}"""
+_FLAGS = {"--config-path": FOLDER_KEY, "-cp": FOLDER_KEY, "--config-name": NAME_KEY, "-cn": NAME_KEY}
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +41,7 @@ def _run(arguments: Sequence[str], translate: Callable[[Mapping[str, Value]], Tr
         print(_HELP)
         return 0
     started = datetime.now()
-    typed = dict(_override(argument) for argument in arguments if argument != "--dry-run")
+    typed = dict(map(_override, _as_keys(arguments, _FLAGS if translate is translate_simulation else {})))
     command, options, ignored, notes = translation = translate(typed)
     print(
         shlex.join(["planner", command, *(f"{key}={_spelled(value)}" for key, value in options.items())]),
@@ -60,6 +62,13 @@ def _run(arguments: Sequence[str], translate: Callable[[Mapping[str, Value]], Tr
     elif command == "train" and status != INTERRUPTED:
         export_best_model(output)
     return status
+
+
+def _as_keys(arguments: Sequence[str], flags: Mapping[str, str]) -> Iterator[str]:
+    rest = (argument for argument in arguments if argument != "--dry-run")
+    for argument in rest:
+        flag, _, value = argument.partition("=")
+        yield f"{flags[flag]}={value or next(rest, '')}" if flag in flags else argument
 
 
 def _override(argument: str) -> tuple[str, Value]:

@@ -3,16 +3,15 @@
 Several planners or modes, as in planner=idm,pdm_closed, write a run each under output_dir/PLANNER/MODE.
 """
 
-import inspect
 import shlex
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 from planner.cli import SOME_FAILED
 from planner.cli.options import DataOptions, functions_from, open_keys
 from planner.cli.output import recorded
+from planner.cli.planners import chosen_planners
 from planner.cli.scores import show_scores
 from planner.evaluation.run_planner import LOCKSTEP, TIME_LIMIT_S
 from planner.evaluation.simulate import simulate
@@ -20,10 +19,7 @@ from planner.planners import PLANNERS
 from planner.runs.run import Run
 from planner.scoring.rollout import Mode
 from planner.simulation import LQR, Traffic
-from planner.support.errors import InputError
-from planner.support.files import exists
-from planner.support.plugins import is_plugin, load, typed_arguments
-from planner.support.settings import convert, option
+from planner.support.settings import option
 
 EXAMPLE = """\
 planner simulate data.root=~/nuplan/dataset planner=ml,idm mode=reactive \\
@@ -33,7 +29,8 @@ planner simulate data.root=~/nuplan/dataset planner=ml,idm mode=reactive \\
 @dataclass(frozen=True, kw_only=True)
 class Options(DataOptions):
     planner: dict[str, Any] = open_keys(
-        "or your own as file.py:Name. Among several, planner.key sets all that have it and planner.NAME.key one",
+        "or your own as file.py:Name or preset.yaml. Among several, "
+        "planner.key sets all that have it and planner.NAME.key one",
         PLANNERS,
     )
     resume: bool = option(
@@ -61,15 +58,13 @@ def conclude(runs: list[Run], output: Path, *, reported: bool = False) -> int:
 
 
 def simulate_with(options: Options, output: Path) -> list[Run]:
-    planners, dataset = _planners(options.planner, options.plugins), options.dataset()
-    resolved = {"name": options.planner["name"]} | {
-        name: _settings(factory) for name, factory in planners.items()
-    }
-    runs_own_code = bool(options.plugins or options.metrics) or is_plugin(str(options.planner["name"]))
+    planners, dataset = chosen_planners(options.planner, options.plugins), options.dataset()
+    resolved = {"name": options.planner["name"]} | {name: one.settings for name, one in planners.items()}
+    runs_own_code = bool(options.plugins or options.metrics) or any(one.is_own for one in planners.values())
     with recorded(output, replace(options, planner=resolved)):
         return simulate(
             dataset,
-            planners,
+            {name: one.factory for name, one in planners.items()},
             output,
             modes=options.mode,
             scenario_filter=options.scenario_filter,
@@ -83,43 +78,3 @@ def simulate_with(options: Options, output: Path) -> list[Run]:
             lockstep=options.lockstep,
             resume=options.resume,
         )
-
-
-def _planners(values: dict[str, Any], plugins: tuple[str, ...]) -> dict[str, partial]:
-    shared = dict(values)
-    chosen = shared.pop("name", None)
-    if not chosen:
-        raise InputError(f"planner: choose one of {', '.join(PLANNERS)}, or your own as file.py:Name.")
-    file, _, name = str(chosen).rpartition(":")
-    is_one_file = (
-        name.isidentifier() and file.endswith(".py") and exists(file)
-    )  # even with a comma in its path
-    targets = (chosen,) if is_one_file else convert(tuple[str, ...], chosen, "planner")
-    kinds = {
-        target.rpartition(":")[2]: load(target, "planner") if is_plugin(target) else PLANNERS.choose(target)
-        for target in targets
-    }
-    if len(kinds) < len(targets):
-        raise InputError(f"planner={','.join(targets)}: two have the same name.")
-    own: dict[str, Any] = {
-        name: shared.pop(name) if isinstance(shared.get(name), dict) else {} for name in kinds
-    }
-    takes = {name: inspect.signature(kind).parameters for name, kind in kinds.items()}
-    factories = {}
-    for name, kind in kinds.items():
-        # A key that no planner has goes to each, for the error to name it.
-        settings = {
-            k: v for k, v in shared.items() if k in takes[name] or not any(k in t for t in takes.values())
-        }
-        if plugins and "plugins" in takes[name]:
-            settings["plugins"] = plugins
-        factories[name] = partial(
-            kind, **_settings(partial(kind, **typed_arguments(kind, settings | own[name], "planner")))
-        )
-    return factories
-
-
-def _settings(factory: partial) -> dict[str, Any]:
-    """Those given, and the defaults that a config file can hold."""
-    defaults = {name: p.default for name, p in inspect.signature(factory.func).parameters.items()}
-    return {k: v for k, v in defaults.items() if isinstance(v, int | float | str | tuple)} | factory.keywords

@@ -1,11 +1,13 @@
-"""All that exists for nuplan-devkit: its features, network, checkpoints, result files and scripts.
+"""All that exists for nuplan-devkit: its features, network, checkpoints, planners, result files and scripts.
 
 Importing this package registers them. No package below it knows of them in any other way.
 """
 
 from planner.features import AUGMENTATIONS, FEATURE_SETS
 from planner.models import CHECKPOINT_READERS, LOSSES, METRICS, MODELS
+from planner.planners import ADAPTERS
 
+ADAPTERS.register(devkit="planner.devkit.planners:adapter_for")
 FEATURE_SETS.register(devkit="planner.devkit.features:DevkitFeatures")
 AUGMENTATIONS.register(devkit="planner.devkit.augmentation:DevkitAugmentation")
 MODELS.register(lanegcn_devkit="planner.devkit.network:DevkitLaneGCN")

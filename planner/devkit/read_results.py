@@ -45,6 +45,11 @@ class DevkitResult:
     metrics: dict[str, float | None]
     lacking: tuple[str, ...] = ()  # the metrics without which some scenario has no score
 
+    @property
+    def folder(self) -> Path:
+        """The output folder of its run."""
+        return self.path if self.path.is_dir() else self.path.parent.parent
+
 
 def read_devkit_results(path: str | Path) -> list[DevkitResult]:
     """Each planner and mode of an aggregator's file, or of the output folders at or below a path."""

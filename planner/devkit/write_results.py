@@ -25,12 +25,12 @@ _RUNTIMES: dict[str, Callable[[np.ndarray], Any]] = {"mean": np.mean, "median": 
 
 
 def write_devkit_results(runs: Sequence[Run], folder: Path, started: datetime) -> None:
-    """For built-in planners in one mode, which a command began to run at `started`."""
+    """For runs in one mode, which a command began to run at `started`."""
     labels, span = read_table("metrics"), (started.timestamp(), datetime.now().timestamp())
     by_metric: dict[str, list[Row]] = defaultdict(list)
     aggregated, reports = [], []
     for run in runs:
-        planner, scores = PLANNERS.choose(run.planner).__name__, []
+        planner, scores = run.summary.get("own_name") or PLANNERS.choose(run.planner).__name__, []
         for rollout, result in run:
             names = {"log_name": rollout.log_name, "scenario_name": rollout.scenario}
             names |= {"scenario_type": rollout.scenario_type, "planner_name": planner}

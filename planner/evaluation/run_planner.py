@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 from planner.datasets.dataset import HISTORY_S
 from planner.evaluation.time_limit import Limited, time_limit
-from planner.planners import PLANNERS
+from planner.planners import ADAPTERS, PLANNERS
 from planner.scoring.rollout import Mode, Rollout
 from planner.simulation.controller import Controller, gains_of
 from planner.simulation.episode import Episode
@@ -53,9 +53,8 @@ class LoadedPlanner:
     Making it shows bad settings before any scenario starts.
     """
 
-    def __init__(self, factory: PlannerFactory, name: str | None = None) -> None:
-        self.factory = factory
-        self.instance: Any = factory()
+    def __init__(self, factory: PlannerFactory, name: str | None = None, seed: int = 0) -> None:
+        self.factory, self.instance = _adapted(factory, seed)
         self.name = type(self.instance).__name__ if name is None else name
         self.is_built_in = bool(PLANNERS.name_of(factory.func if isinstance(factory, partial) else factory))
         self.is_batched = hasattr(self.instance, "plan_batch")
@@ -65,6 +64,17 @@ class LoadedPlanner:
         check(NonNegative, f"planner={self.name}: its history_s", wanted_s)
         self.history_s = max(float(wanted_s), HISTORY_S)  # what to cut its episodes with
         self.has_failed_as_batch = False
+
+
+def _adapted(factory: PlannerFactory, seed: int) -> tuple[PlannerFactory, Any]:
+    """A factory of planners that we can call, and one of them. What a function builds shows only once it has."""
+
+    def adapter_for(given: object) -> Any:
+        return next(filter(None, (ADAPTERS[name](given) for name in ADAPTERS)), None)
+
+    if not (adapter := adapter_for(factory)) and not (adapter := adapter_for(instance := factory())):
+        return factory, instance
+    return partial(adapter, factory, seed), adapter(factory, seed)
 
 
 def run_episodes(
@@ -102,7 +112,7 @@ def step_to_the_end(
     def plan_one(index: int, observation: Observation) -> Plan:
         if index not in instances:
             instances[index] = planner.factory()
-            if hasattr(instances[index], "_read_log"):  # log_future, which alone may know the future
+            if hasattr(instances[index], "_read_log"):  # one that drives by it must set `sees_future`
                 instances[index]._read_log(simulation.episodes[index])
         return instances[index].plan(observation)
 

@@ -57,9 +57,9 @@ def simulate(
 ) -> list[Run]:
     """Makes a run for each planner in each mode: in `output_dir`, or if several, in `<planner>/<mode>` below.
 
-    A planner is a built-in's name, a class, or anything else that builds one when called; a mapping also
-    names them. `metrics` take a Rollout and add columns to the scores. `time_limit_s` is for one call of a
-    planner, and `lockstep` is the most scenarios that a batch planner or a built-in one drives at once.
+    A planner is a built-in's name, a class (nuplan-devkit's kind too), or anything else that builds one when
+    called; a mapping also names them. `metrics` take a Rollout and add columns to the scores. `time_limit_s`
+    is for one call of a planner, and `lockstep` is the most scenarios that a batch or built-in one drives at once.
 
     Logs that any of the planners was trained on are left out, unless `split` is "all" or "train".
 
@@ -125,8 +125,10 @@ class _PlannedRun:
     def _coverage(self) -> Coverage:
         chosen, (_, _, learnt, is_drawn) = self.selection, self.provenance
         both = sorted(learnt & {drive.entry.log.name for drive, _ in chosen.by_drive()})
+        left_out = chosen.skipped, chosen.missing_tokens, chosen.missing_logs, chosen.failures
+        sees_future = bool(getattr(self.planner.instance, "sees_future", False))
         return Coverage(
-            chosen.skipped, chosen.missing_tokens, chosen.missing_logs, chosen.failures, both, is_drawn
+            *left_out, both, is_drawn, sees_future, getattr(self.planner.instance, "_own_name", None)
         )
 
 
@@ -136,7 +138,7 @@ def _plan_runs(
     """Loads the planners, and selects the scenarios of each in each mode. It writes nothing."""
     dataset, seed = request.dataset, request.seed
     codes = {name: fingerprint(factory) for name, factory in factories.items()}
-    planners = load_planners(factories, workers, request.loop.time_limit_s)
+    planners = load_planners(factories, workers, request.loop.time_limit_s, seed)
     provenances = {name: PlannerProvenance.of(planner, codes[name]) for name, planner in planners.items()}
     learnt = set().union(*(provenance.training_logs for provenance in provenances.values()))
     common = code_settings(dataset) | {"metrics": fingerprint(request.metrics), "seed": seed}

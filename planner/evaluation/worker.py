@@ -49,7 +49,7 @@ def failure_of(scenario: Scenario, error: BaseException | str) -> ScenarioFailur
 
 
 def load_planners(
-    factories: Mapping[str, PlannerFactory], workers: Workers, time_limit_s: float | None
+    factories: Mapping[str, PlannerFactory], workers: Workers, time_limit_s: float | None, seed: int
 ) -> dict[str, LoadedPlanner]:
     """With `workers.isolate`, a planner is built here only after another process has survived building it."""
     if workers.isolate:
@@ -58,7 +58,7 @@ def load_planners(
         ):
             if isinstance(outcome, WorkerLost):
                 raise InputError(f"planner={name}: cannot be built in a worker: {outcome}.")
-    return {name: _load_planner(name, factory) for name, factory in factories.items()}
+    return {name: _load_planner(name, factory, seed) for name, factory in factories.items()}
 
 
 def _try_loading(time_limit_s: float | None, planner: tuple[str, PlannerFactory]) -> None:
@@ -69,9 +69,9 @@ def _try_loading(time_limit_s: float | None, planner: tuple[str, PlannerFactory]
         _load_planner(*planner)
 
 
-def _load_planner(name: str, factory: PlannerFactory, where: str = "") -> LoadedPlanner:
+def _load_planner(name: str, factory: PlannerFactory, seed: int = 0, where: str = "") -> LoadedPlanner:
     try:
-        return LoadedPlanner(factory, name)
+        return LoadedPlanner(factory, name, seed)
     except Exception as error:
         if isinstance(error, InputError) and not where:
             raise
@@ -116,7 +116,7 @@ class ScenarioWorker:
     def _load_planners(self, task: Task) -> None:
         names = {self.writers[run].planner for pending in task for run in pending.runs}
         for name in sorted(names - self.planners.keys()):
-            self.planners[name] = _load_planner(name, self.factories[name], " in a worker")
+            self.planners[name] = _load_planner(name, self.factories[name], where=" in a worker")
         self.sign_of_life.touch()
 
     def _run(self, task: Task) -> Failures:

@@ -12,3 +12,7 @@ PLANNERS = Registry(
     ml="planner.planners.ml:MLPlanner",
     hybrid="planner.planners.hybrid:HybridPlanner",
 )
+
+# For planners written against another interface. Each takes a factory or an instance, and gives None or a class
+# that is built from the factory and a seed, and has `plan`.
+ADAPTERS = Registry("adapter")

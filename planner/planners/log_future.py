@@ -1,6 +1,7 @@
 """The expert's logged trajectory, as a planner."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from planner.simulation import Episode, Observation, Plan
 from planner.support.validation import Positive, PositiveInt, check_fields
@@ -9,6 +10,8 @@ from planner.support.validation import Positive, PositiveInt, check_fields
 @dataclass(kw_only=True)
 class LogFuturePlanner:
     """Plans what the logged driver did next, wherever the simulated ego is."""
+
+    sees_future: ClassVar[bool] = True
 
     num_poses: PositiveInt = 16
     future_time_horizon: Positive = 8.0

@@ -111,6 +111,8 @@ def warnings_in(summary: dict[str, Any]) -> Iterator[Note]:
     ):
         if items:
             yield Note(title, list(items), is_warning=True)
+    if summary["sees_future"]:
+        yield Note("The planner was given the log, so it could see the future", is_warning=True)
     if summary.get("drawn_split"):
         yield Note(DRAWN_SPLIT)
 

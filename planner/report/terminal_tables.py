@@ -7,6 +7,8 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from planner.devkit.agreement import TOLERANCE, Agreement
+from planner.devkit.read_results import DevkitResult
 from planner.report.run_scores import planner_time_in, warnings_in
 from planner.runs.run import FAILURES, SCORES, Run
 from planner.scoring.score import metric_weights
@@ -21,6 +23,29 @@ def score_table(runs: Run | Sequence[Run]) -> RenderableType:
     runs = [runs] if isinstance(runs, Run) else runs
     parts = [part for run in runs for part in _sections(run)]
     return Group(*parts, *([_overview(runs)] if len(runs) > 1 else []))
+
+
+def agreement_table(result: DevkitResult, run: Run, agreed: Agreement) -> RenderableType:
+    """How a run of ours agrees with the devkit's, and the scenarios that differ most."""
+    rows = []
+    for metric, count in agreed.compared.items():
+        gaps = [abs(one.ours - one.devkit) for one in agreed.differences if one.metric == metric]
+        rows.append((metric, f"{count - len(gaps):,} of {count:,}", f"{max(gaps):.2g}" if gaps else "-"))
+    differing = list(dict.fromkeys(one[:2] for one in agreed.differences))
+    lines = [
+        f"{one.scenario} of {one.log_name}: {one.metric} is {one.ours:.7g} here and {one.devkit:.7g} in the devkit."
+        for key in differing[: 2 * _LISTED]
+        for one in agreed.differences
+        if one[:2] == key
+    ]
+    count = max(agreed.compared.values())
+    verdict = f"{count - len(differing):,} of {count:,} scenarios agree in every metric within {TOLERANCE:g}"
+    return Group(
+        Text(printable(f"\n{result.planner}, {result.mode}, in {result.folder}"), "bold"),
+        _table(("Metric", "Agree", "Largest difference"), rows),
+        *(Text(printable(line), "yellow") for line in (*lines, *_warnings(run))),
+        Text(f"{verdict}. The devkit ran {len(result.scores):,}.", "bold"),
+    )
 
 
 def _sections(run: Run) -> Iterator[RenderableType]:

@@ -20,6 +20,7 @@ _SHAPE = {
     "custom_metrics": {str: _NUMBER | None},
     "scenario_types": {str: {"scored": int, **_ESTIMATE}},
     "partial": bool,
+    "sees_future": bool,
     "failed_logs": {str: str},
     "notes": {str: {"scenarios": int, "count": int}},
     "log_repairs": {str: {str: int}},
@@ -35,6 +36,7 @@ def read_summary(path: Path, mode: Mode) -> dict[str, Any]:
     shapes = _SHAPE | score | {"metrics": dict.fromkeys(metric_weights(mode), _NUMBER | None)}
     if summary.setdefault("planner_time_s", None) is not None:  # older runs lack it
         shapes["planner_time_s"] = _TIMES
+    summary.setdefault("sees_future", summary.get("planner") == "log_future")  # older runs lack it
     for key, shape in shapes.items():
         if not _fits(summary, {key: shape}):
             raise InputError(

@@ -56,6 +56,8 @@ class Coverage:
     failed_logs: Mapping[str, str]
     training_logs: Sequence[str]  # those that the planner both trained on and is scored on
     drawn_split: bool = False  # whether a draw chose the planner's training logs
+    sees_future: bool = False
+    own_name: str | None = None  # what an adapted planner calls itself
 
 
 @dataclass(frozen=True)

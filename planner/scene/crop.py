@@ -20,17 +20,19 @@ def crop(lane_map: LaneMap, regions: np.ndarray) -> LaneMap:
     block = block[block >= 0]
     area = np.union1d(np.flatnonzero(_reaches(areas.polygons, regions)), lanes.stop_lines.take(lane).values)
     new_lane, new_block = _renumbering(lane, len(lanes.id)), _renumbering(block, len(blocks.id))
+    new_area = _renumbering(area, len(areas.kind))
     kept_lanes = Lanes(
         lanes.id[lane],
         lanes.is_connector[lane],
         new_block[lanes.block[lane]],
+        lanes.number[lane],
         lanes.speed_limit_mps[lane],
         lanes.has_lights[lane],
         new_lane[lanes.left[lane]],
         new_lane[lanes.right[lane]],
         _links(lanes.successors, lane, new_lane),
         _links(lanes.predecessors, lane, new_lane),
-        _links(lanes.stop_lines, lane, _renumbering(area, len(areas.kind))),
+        _links(lanes.stop_lines, lane, new_area),
         lanes.centerlines.take(lane),
         lanes.arc_m[take_rows(lanes.centerlines.offsets, lane)[1]],
         lanes.polygons.take(lane),
@@ -43,6 +45,7 @@ def crop(lane_map: LaneMap, regions: np.ndarray) -> LaneMap:
         _links(blocks.successors, block, new_block),
         _links(blocks.predecessors, block, new_block),
         blocks.polygons.take(block),
+        new_area[blocks.intersection[block]],
     )
     kept_areas = Areas(
         areas.kind[area], areas.polygons.take(area), areas.id[area], areas.stop_line_type[area]

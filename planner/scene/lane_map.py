@@ -51,6 +51,7 @@ class Lanes(NamedTuple):
     id: np.ndarray  # int64 [lanes]
     is_connector: np.ndarray  # bool [lanes]
     block: np.ndarray  # int64 [lanes], or -1
+    number: np.ndarray  # int64 [lanes]: the source's number for its place in the block, from the left; or -1
     speed_limit_mps: np.ndarray  # float64 [lanes]; NaN without one
     has_lights: np.ndarray  # bool [lanes]
     left: np.ndarray  # int64 [lanes], the neighbour that runs the same way, or -1
@@ -73,6 +74,7 @@ class Blocks(NamedTuple):
     successors: Ragged
     predecessors: Ragged
     polygons: Shapes
+    intersection: np.ndarray  # int64 [blocks]: the area that the source names for a connector, or -1
 
 
 class Areas(NamedTuple):
@@ -241,6 +243,8 @@ def _lacking_in_version_1(arrays: Arrays) -> Arrays:
     lines, polygons = (unflatten(Shapes, arrays, f"lanes.{name}") for name in ("centerlines", "polygons"))
     areas = len(arrays["areas.kind"])
     return flatten(derived_boundaries(lines, polygons), "boundaries") | {
+        "lanes.number": np.full_like(arrays["lanes.id"], -1),
+        "blocks.intersection": np.full_like(arrays["blocks.id"], -1),
         "areas.id": np.full(areas, -1, np.int64),
         "areas.stop_line_type": np.full(areas, StopLineType.UNKNOWN, np.int64),
     }

@@ -32,6 +32,7 @@ class LaneSpec:
     outline: shapely.Geometry | None = None  # the polygon, unless given
     left_boundary: np.ndarray | None = None  # [vertices, 2] in driving direction; derived, unless given
     right_boundary: np.ndarray | None = None
+    number: int = -1
 
 
 @dataclass
@@ -40,6 +41,7 @@ class BlockSpec:
     polygon: shapely.Geometry
     is_connector: bool = False
     successors: list[Key] = field(default_factory=list)
+    intersection: int = -1  # a position in the list of areas
 
 
 class AreaSpec(NamedTuple):
@@ -69,6 +71,7 @@ def build_map(
         np.array([lane.id for lane in lanes], np.int64),
         np.array([lane.is_connector for lane in lanes], bool),
         block,
+        np.array([lane.number for lane in lanes], np.int64),
         np.array([lane.speed_limit_mps for lane in lanes], np.float64),
         np.array([lane.has_lights for lane in lanes], bool),
         np.array([lane_of(lane.left, f"lane {lane.id}") for lane in lanes], np.int64),
@@ -86,6 +89,7 @@ def build_map(
         Ragged.from_pairs(block[block >= 0], np.flatnonzero(block >= 0), len(blocks)),
         *block_of.links(),
         _shapes([block.polygon for block in blocks]),
+        np.array([block.intersection for block in blocks], np.int64),
     )
     built_areas = _areas([AreaSpec(*area) for area in areas])
     return LaneMap(

@@ -33,6 +33,7 @@ class Episode:
     log_step_s: float
     log_time_us: np.ndarray  # int64, every frame of the log from iteration 0 on
     log_ego: np.ndarray  # float64 [those frames, 7]
+    dataset: Dataset | None = None  # to read more of the log from
 
     @staticmethod
     def frames_needed(scenario: Scenario, step_s: float, history_s: float = HISTORY_S) -> np.ndarray:
@@ -147,7 +148,7 @@ def read_episodes(
             continue
         for scenario, history_s in pairs:
             try:
-                yield Episode.cut(scene, lane_map, scenario, history_s)
+                yield replace(Episode.cut(scene, lane_map, scenario, history_s), dataset=dataset)
             except InputError as error:
                 yield error
 

@@ -38,7 +38,7 @@ def read_map(path: Path, name: str) -> LaneMap:
         baselines, boundaries = _baselines(package), _Boundaries(package)
         lanes = _lanes(package, baselines, boundaries)
         connectors = _connectors(package, baselines, boundaries, lanes, stop_lines)
-        blocks = _blocks(package)
+        blocks = _blocks(package, areas)
     return build_map(name, [*lanes.values(), *connectors], blocks, areas, package.repairs)
 
 
@@ -116,6 +116,7 @@ def _lanes(
             continue
         lanes[fid] = LaneSpec(fid, baselines[fid, False], polygon, speed_limit_mps=_or_nan(limit))
         boundaries.attach(lanes[fid], sides)
+        lanes[fid].number = -1 if place is None else place
         if group is not None:
             lanes[fid].block = (group, False)
             if place is not None:
@@ -184,13 +185,16 @@ def _governing(baseline: np.ndarray, listed: list[tuple[int, shapely.Geometry]])
     return touching or [min(listed, key=lambda stop: stop[1].distance(start))[0]]
 
 
-def _blocks(package: GeoPackage) -> list[BlockSpec]:
+def _blocks(package: GeoPackage, areas: Sequence[AreaSpec]) -> list[BlockSpec]:
+    intersections = {area.id: i for i, area in enumerate(areas) if area.kind == AreaKind.INTERSECTION}
     leaving: dict[int, list[Key]] = defaultdict(list)
     connectors = []
-    links = map(_integer, ("from_lane_group_fid", "to_lane_group_fid"))
-    for fid, polygon, source, target in package.rows("lane_group_connectors", *links):
+    crossed = package.column_or_null("lane_group_connectors", "intersection_fid")
+    links = map(_integer, ("from_lane_group_fid", "to_lane_group_fid", crossed))
+    for fid, polygon, source, target, intersection in package.rows("lane_group_connectors", *links):
         leaving[source].append((fid, True))
-        connectors.append(BlockSpec(fid, polygon, True, [] if target is None else [(target, False)]))
+        successors = [] if target is None else [(target, False)]
+        connectors.append(BlockSpec(fid, polygon, True, successors, intersections.get(intersection, -1)))
     groups = package.rows("lane_groups_polygons")
     known = {fid for fid, _ in groups}
     package.repairs += [

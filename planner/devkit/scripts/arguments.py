@@ -84,13 +84,29 @@ class Arguments:
         """
         defaults = self.table["defaults"]
         for name, value in content.items():
-            key = f"{prefix}.{name}"
+            key = f"{prefix}.{name}".removeprefix(".")
             if isinstance(value, dict):
                 self.add_preset(key, value)
             elif key in defaults and _same(value, defaults[key]):
                 continue
             elif not (name.startswith("_") or value == "???" or key in self.given):
                 self.given[key], self._unread[key] = value, None
+
+    def add_project_keys(self, content: Mapping[str, Any]) -> None:
+        """Those of a project's main file, which may add keys of its own as `+key=` does."""
+        self._added |= content.keys() - self.given.keys()
+        self.add_preset("", content)
+
+    def take(self, prefix: str) -> dict[str, Value]:
+        """The given keys that start with `prefix`, with their references unresolved. They count as read."""
+        taken = {key: value for key, value in self.given.items() if key.startswith(prefix)}
+        for key in taken:
+            self._unread.pop(key, None)
+        return taken
+
+    def referred(self, key: str) -> Value | None:
+        """What `${key}` stands for."""
+        return self._referred(key, 0)
 
     def ignore(self, *patterns: str) -> None:
         for key in [key for key in self._unread if any(fnmatchcase(key, pattern) for pattern in patterns)]:
@@ -170,7 +186,8 @@ class Arguments:
         if resolver in ("oc.env", "env"):
             name, _, default = argument.partition(",")
             return os.environ.get(name.strip()) or default.strip() or None
-        unread = reference in self._unread and reference not in self._added
+        is_own = reference in self._added and reference not in self.table["renamed"]
+        unread = reference in self._unread and not is_own
         found = self._look_up(reference, depth)
         if unread:  # being referred to does not translate a key
             self._unread[reference] = None

@@ -26,10 +26,20 @@ def on_search_path(arguments: Arguments, group: str, name: str) -> Path | None:
     return _first([*searched, *_own_tree()], group, name)
 
 
+def in_devkit(group: str, name: str) -> Path | None:
+    """One of the installed devkit's own presets."""
+    folders = _folders("pkg://nuplan.planning.script.config")
+    return _first([folder / part for folder in folders for part in ("common", "simulation")], group, name)
+
+
+def is_searchable(entry: str) -> bool:
+    return any(map(Path.is_dir, _folders(entry)))
+
+
 def check_unread_presets(arguments: Arguments) -> None:
     """Refuses or names each preset file that the devkit would read for this line, and that is not read here."""
     entries = [entry for entry in arguments.names("hydra.searchpath") if not _DEVKITS.search(entry)]
-    if absent := [entry for entry in entries if not any(map(Path.is_dir, _folders(entry)))]:
+    if absent := [entry for entry in entries if not is_searchable(entry)]:
         arguments.notes.append(f"Not found, so no preset comes from there: {', '.join(absent)}.")
     own = [folder for entry in entries for folder in _folders(entry)]
     passed_over = [path for folder in _own_tree() for path in sorted(folder.glob("default_*.yaml"))]

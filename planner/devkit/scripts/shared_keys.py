@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 from planner.datasets.nuplan import SCENARIO_TYPES
 from planner.datasets.selection.filter import ScenarioFilter
-from planner.devkit.scripts.arguments import DOCS, Arguments, Options, read_table, refusal
+from planner.devkit.scripts.arguments import DOCS, Arguments, Options, is_unset, read_table, refusal
 from planner.devkit.scripts.search_path import check_unread_presets, find_preset, on_search_path, read_preset
 from planner.support.errors import InputError, did_you_mean
 from planner.support.settings import convert
 from planner.support.validation import require
 
-_VECTOR_MODEL = "nuplan.planning.training.modeling.models.lanegcn_model.LaneGCN"
+VECTOR_MODEL = "nuplan.planning.training.modeling.models.lanegcn_model.LaneGCN"
 _BUILDER = "nuplan.planning.scenario_builder.nuplan_db.nuplan_scenario_builder.NuPlanScenarioBuilder"
 
 
@@ -125,14 +125,24 @@ def _cluster(arguments: Arguments) -> Options:
     return {"executor": "ray", "ray.address": f"ray://{head}:10001" if head else "auto"}
 
 
+def is_vector_model(arguments: Arguments) -> bool:
+    name, path = _model(arguments)
+    return read_preset(path).get("_target_") == VECTOR_MODEL if path else name == "vector_model"
+
+
+def _model(arguments: Arguments) -> tuple[str, Path | None]:
+    name = str(arguments.referred("model"))
+    name = "vector_model" if is_unset(name) else name
+    return name, find_preset(arguments, "model", name)
+
+
 def _read_model(arguments: Arguments) -> None:
-    name = arguments.get("model", str | None) or "vector_model"
-    path = find_preset(arguments, "model", name)
-    preset = read_preset(path) if path else {}
-    if preset.get("_target_") == _VECTOR_MODEL:
-        arguments.add_preset("model", preset)
-    elif path or name != "vector_model":
-        raise refusal(f"model={name}", "of the devkit's models only vector_model is here")
+    arguments.get("model", str | None)
+    name, path = _model(arguments)
+    if not is_vector_model(arguments):
+        raise refusal(f"model={name}", "of the devkit's models only vector_model is trained here")
+    if path:
+        arguments.add_preset("model", read_preset(path))
 
 
 def _check_model(arguments: Arguments) -> None:

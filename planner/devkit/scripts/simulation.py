@@ -1,24 +1,39 @@
 """run_simulation.py's arguments as those of `planner simulate`."""
 
 from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
 
 from planner.devkit.read_results import MODES
 from planner.devkit.scripts.arguments import DOCS, Arguments, Options, Value, is_unset
-from planner.devkit.scripts.search_path import find_preset, read_preset
-from planner.devkit.scripts.shared_keys import Translation, common_options, finished
+from planner.devkit.scripts.project import read_project
+from planner.devkit.scripts.search_path import find_preset, in_devkit, read_preset
+from planner.devkit.scripts.shared_keys import Translation, common_options, finished, is_vector_model
 from planner.support.errors import InputError, did_you_mean
 from planner.support.validation import require
 
 
 def translate_simulation(typed: Mapping[str, Value]) -> Translation:
     arguments = Arguments(typed, "simulation")
+    read_project(arguments)
+    return simulation_of(arguments)
+
+
+def simulation_of(arguments: Arguments) -> Translation:
     experiment = _experiment(arguments)
     is_open = MODES[experiment] == "open_loop"
     presets = arguments.names("planner") or ("log_future_planner" if is_open else "simple_planner",)
     planners = [name for preset in presets for name in _planners(arguments, preset)]
+    options: Options = {"planner": ",".join(map(str, planners)), "mode": MODES[experiment]}
+    if files := [path for path in planners if isinstance(path, Path)]:
+        from planner.devkit.scripts.own_planners import own_planner_options
+
+        options |= {
+            key: value for path in files for key, value in own_planner_options(arguments, path).items()
+        }
     _ignore_idle_keys(arguments, planners, experiment)
-    _check_ml_planner(arguments, "ml" in planners)
-    options: Options = {"planner": ",".join(planners), "mode": MODES[experiment]}
+    if "ml" in planners:
+        _check_ml_planner(arguments)
     options |= common_options(arguments, uses_model="ml" in planners)
     if is_open:
         options["mode"] = "open_loop"
@@ -43,15 +58,15 @@ def _experiment(arguments: Arguments) -> str:
     return str(experiment)
 
 
-def _check_ml_planner(arguments: Arguments, drives: bool) -> None:
+def _check_ml_planner(arguments: Arguments) -> None:
     config = arguments.get(key := "planner.ml_planner.model_config", str | None)
     config = config and config.removeprefix("\\")  # many scripts write the reference as \${model}
     require(config in (None, arguments.get("model")), key, config, "cannot be honoured; only ${model} can")
-    if drives and is_unset(arguments.given.get(key := "planner.ml_planner.checkpoint_path")):
+    if is_unset(arguments.given.get(key := "planner.ml_planner.checkpoint_path")):
         raise InputError(f"{key}: name the checkpoint to drive with.")
 
 
-def _ignore_idle_keys(arguments: Arguments, planners: list[str], experiment: str) -> None:
+def _ignore_idle_keys(arguments: Arguments, planners: list[str | Path], experiment: str) -> None:
     """Those of a planner, a model, a tracker or a kind of traffic that takes no part."""
     for preset, (ours, _) in arguments.table["planners"].items():
         if ours not in planners:
@@ -65,22 +80,26 @@ def _ignore_idle_keys(arguments: Arguments, planners: list[str], experiment: str
         arguments.ignore("observation.*")
 
 
-def _planners(arguments: Arguments, preset: str) -> list[str]:
-    """Our names for a preset's planners. A file on the search path may give known classes new settings."""
+def _planners(arguments: Arguments, preset: str) -> list[str | Path]:
+    """Our names for a preset's planners, which may give known classes new settings. Or its file, if we lack one."""
     known = arguments.table["planners"]
     path = find_preset(arguments, "planner", preset)
-    if path is None and preset in known:
-        return [known[preset][0]]
-    by_class = {target: name for name, (_, target) in known.items()}
-    entries = read_preset(path) if path else {}
-    names = [
-        by_class.get(str(isinstance(entry, dict) and entry.get("_target_"))) for entry in entries.values()
-    ]
-    if path is None or None in names:
+    if path is None and preset not in known:
         raise InputError(
-            f"planner={preset}: the presets here are {', '.join(known)}.{did_you_mean(preset, known)} A class that "
-            "was written against the devkit has to be ported: see 'Porting a planner' in docs/from-devkit.md."
+            f"planner={preset}: neither one of {', '.join(known)}, nor a file in a planner/ folder on "
+            f"hydra.searchpath or in the project's config/.{did_you_mean(preset, known)} {DOCS}"
         )
+    if path is None:
+        return [
+            known[preset][0]
+            if preset != "ml_planner" or is_vector_model(arguments)
+            else _ml_preset(arguments)
+        ]
+    by_class = {target: name for name, (_, target) in known.items()}
+    entries = read_preset(path)
+    names = [_our_preset(arguments, entry, by_class) for entry in entries.values()]
+    if None in names:
+        return [path]
     for name, (own_name, settings) in zip(names, entries.items(), strict=True):
         changes = {key: value or "null" for key, value in arguments.under(f"planner.{own_name}.").items()}
         for key in changes:
@@ -88,6 +107,24 @@ def _planners(arguments: Arguments, preset: str) -> list[str]:
         arguments.add_preset(f"planner.{name}", changes)
         arguments.add_preset(f"planner.{name}", settings)
     return [known[name][0] for name in names]
+
+
+def _our_preset(arguments: Arguments, entry: Any, by_class: Mapping[str, str]) -> str | None:
+    name = by_class.get(str(entry.get("_target_"))) if isinstance(entry, dict) else None
+    if name == "ml_planner" and (
+        isinstance(entry.get("model_config"), dict) or not is_vector_model(arguments)
+    ):
+        return None
+    return name
+
+
+def _ml_preset(arguments: Arguments) -> Path:
+    if path := in_devkit("planner", "ml_planner"):
+        return path
+    raise InputError(
+        f"model={arguments.get('model')}: needs the module nuplan. Install nuplan-devkit, or put its folder on "
+        "PYTHONPATH. Only vector_model runs without it."
+    )
 
 
 def _check_loop(arguments: Arguments, experiment: str, is_open: bool) -> None:

@@ -15,6 +15,7 @@ defaults:
   scenario_builder: nuplan_mini
   scenario_builder.map_root: ${oc.env:NUPLAN_MAPS_ROOT,null}
   scenario_filter: one_continuous_log
+  seed: 0
   splitter: nuplan
   worker: ray_distributed
   model: vector_model

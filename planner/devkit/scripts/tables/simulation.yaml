@@ -14,6 +14,8 @@ presets:
 
 renamed:
   data.split: data.split  # ours, which the devkit has no key for
+  resume: resume
+  time_limit_s: time_limit_s
   planner.idm_planner.*: planner.idm.*
   planner.log_future_planner.*: planner.log_future.*
   planner.simple_planner.acceleration: [planner.simple.acceleration, null]
@@ -80,6 +82,29 @@ unread_groups:
   simulation_time_controller: step_simulation_time_controller
   simulation_metric: ["simulation_${simulation}", common_metrics]
   metric_aggregator: ${simulation}_weighted_average
+
+# The `defaults` of the devkit's default_simulation.yaml, which projects copy.
+usual_defaults:
+  - _self_
+  - default_experiment
+  - default_common
+  - default_submission
+  - simulation_metric: [default_metrics]
+  - metric_aggregator: [default_weighted_average]
+  - observation: null
+  - ego_controller: null
+  - planner: null
+
+# The groups that `+simulation` chooses, whatever a project's main file says.
+set_by_experiment: [observation, ego_controller, planner, simulation_metric, metric_aggregator]
+
+preset_of_class:
+  TwoStageController: two_stage_controller
+  PerfectTrackingController: perfect_tracking_controller
+  LogPlaybackController: log_play_back_controller
+  LQRTracker: lqr_tracker
+  TracksObservation: box_observation
+  IDMAgents: idm_agents_observation
 
 # By preset: our planner, and the class that the preset builds.
 planners:

@@ -1,0 +1,98 @@
+"""Drives an `AbstractPlanner` as nuplan-devkit's simulation does."""
+
+import inspect
+import random
+import sys
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from nuplan.common.actor_state.state_representation import TimePoint
+from nuplan.planning.simulation.history.simulation_history_buffer import SimulationHistoryBuffer
+from nuplan.planning.simulation.observation.observation_type import DetectionsTracks
+from nuplan.planning.simulation.planner.abstract_planner import PlannerInitialization, PlannerInput
+from nuplan.planning.simulation.simulation_time_controller.simulation_iteration import SimulationIteration
+
+from planner.devkit.planners import class_behind, states
+from planner.devkit.planners.map_api import MapApi
+from planner.devkit.planners.scenario import LoggedScenario
+from planner.simulation import Episode, Observation, Plan
+from planner.support.errors import InputError
+from planner.support.fingerprint import reachable
+
+_BUFFER_FRAMES = 22
+
+
+class DevkitAdapter:
+    """One scenario's planner. One that requires the scenario is built only when that is known."""
+
+    def __init__(self, factory: Callable[..., Any], seed: int) -> None:
+        self._factory, self._seed, kind = factory, seed, class_behind(factory)
+        self.sees_future = bool(getattr(kind, "requires_scenario", False))
+        self._planner: Any = None if self.sees_future else self._build()
+        self._own_name = kind.__name__ if self.sees_future else str(self._planner.name())
+        if self.sees_future:
+            inspect.signature(factory).bind(scenario=None)
+        else:  # a function may have built it with a scenario of its own
+            self.sees_future = bool(self._planner.requires_scenario)
+
+    @cached_property
+    def device(self) -> str:
+        """Planners pick `cuda` by themselves. Workers for one that has a network each get a GPU, if there are any."""
+        if (torch := sys.modules.get("torch")) is None:
+            return "cpu"
+        if self._planner is None:
+            kinds = [class_behind(part) for part in reachable(self._factory)]
+        else:
+            kinds = [type(part) for part in reachable(self._planner)]
+        return "auto" if any(issubclass(kind, torch.nn.Module) for kind in kinds) else "cpu"
+
+    def _build(self, **scenario: LoggedScenario) -> Any:
+        """Every scenario starts from the same random state, so its result depends on no other."""
+        random.seed(self._seed)
+        np.random.seed(self._seed % 2**32)  # noqa: NPY002
+        if torch := sys.modules.get("torch"):
+            torch.manual_seed(self._seed)
+        planner = self._factory(**scenario)
+        if (wanted := planner.observation_type()) is not DetectionsTracks:
+            raise InputError(
+                f"planner={type(planner).__name__}: observes {getattr(wanted, '__name__', wanted)}, "
+                "and only tracked boxes (DetectionsTracks) are served, no sensors."
+            )
+        return planner
+
+    def _read_log(self, episode: Episode) -> None:
+        scene, map_api, self._steps = episode.scene, MapApi(episode.lane_map), episode.steps
+        if self._planner is None:
+            self._planner = self._build(scenario=LoggedScenario(episode, map_api))
+        self._vehicle = states.vehicle_parameters(scene.vehicle)
+        route, goal = states.route_ids(scene.route(0)), states.mission_goal(scene.goal(0))
+        self._planner.initialize(PlannerInitialization(route, goal, map_api))
+
+    def plan(self, observation: Observation) -> Plan:
+        history = observation.history
+        now = len(history) - 1
+        present = (
+            states.ego_state(observation.ego, observation.time_us, self._vehicle),
+            states.detections(history, now),
+        )
+        if observation.step == 0:
+            past = range(now)[1 - _BUFFER_FRAMES :]
+            self._buffer = SimulationHistoryBuffer.initialize_from_list(
+                _BUFFER_FRAMES,
+                [
+                    *(states.ego_state(history.ego[i], history.time_us[i], self._vehicle) for i in past),
+                    present[0],
+                ],
+                [*(states.detections(history, i) for i in past), present[1]],
+                history.step_s,
+            )
+        else:
+            self._buffer.append(*present)
+        iteration = SimulationIteration(TimePoint(observation.time_us), observation.step)
+        inputs = PlannerInput(iteration, self._buffer, states.traffic_lights(history, now))
+        plan = states.as_plan(self._planner.compute_trajectory(inputs))
+        if observation.step + 1 == self._steps:
+            self._planner.generate_planner_report()  # some planners save their videos in it
+        return plan

@@ -1,0 +1,171 @@
+"""Hydra presets of planners: YAML files of nested `_target_`s."""
+
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import hydra
+from hydra.core.config_store import ConfigStore
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.utils import setup_globals
+from hydra.errors import HydraException, InstantiationException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
+
+from planner.devkit.planners import first_cause, naming_missing_modules
+from planner.support.errors import InputError, describe, did_you_mean, some_of
+from planner.support.settings import is_null
+from planner.support.text import read_text, read_yaml
+
+ML_PLANNER = "nuplan.planning.simulation.planner.ml_planner.ml_planner.MLPlanner"
+
+
+def read_config(path: Path) -> DictConfig:
+    """With its `defaults` composed, and its references not yet resolved."""
+    if not isinstance(read_yaml(path), dict):  # that also refuses what would take unbounded time
+        raise InputError(f"{path}: expected keys and values.")
+    setup_globals()
+    with blaming(path):
+        config: Any = OmegaConf.create(read_text(path))
+        if "defaults" in config:
+            folder = path.absolute().parent
+            config.hydra = {"searchpath": [f"file://{folder}", f"file://{folder.parent}"]}
+            ConfigStore.instance().store("_preset", config)
+            with hydra.initialize(None, version_base=None):
+                config = OmegaConf.create(OmegaConf.to_container(hydra.compose("_preset")))
+    return config
+
+
+def read_planners(path: Path) -> DictConfig:
+    """A config whose `planner` holds a preset's planners. The file may also be a whole run's config.yaml."""
+    config = read_config(path)
+    if "planner" not in config or "_target_" in config.planner:
+        config = OmegaConf.create({"planner": config})
+    entries: Any = OmegaConf.to_container(config.planner)
+    if not entries or not all(isinstance(entry, dict) and "_target_" in entry for entry in entries.values()):
+        raise InputError(f"{path}: not a planner's preset, in which each name has a `_target_` below it.")
+    return config
+
+
+def leaves(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
+    """By dotted key. A list is one value."""
+    if isinstance(value, Mapping) and value:
+        for name, part in value.items():
+            yield from leaves(part, f"{key}.{name}".removeprefix("."))
+    elif key:
+        yield key, value
+
+
+def override(config: DictConfig, key: str, value: Any) -> None:
+    """Text gets the type that Hydra would give it. A new key is refused unless a constructor will check it."""
+    node: Any = OmegaConf.to_container(config)
+    *parents, name = key.split(".")
+    for parent in parents:
+        node = node.get(parent) if isinstance(node, dict) else None
+    if isinstance(node, dict) and name not in node and "_target_" not in node and key.startswith("planner."):
+        raise InputError(f"{key}: no such key.{did_you_mean(name, map(str, node))}")
+    old = node.get(name) if isinstance(node, dict) else None
+    stays_text = isinstance(old, str) and old != "???" and "${" not in old and not is_null(value)
+    if isinstance(node, str):  # it is missing, or refers elsewhere
+        OmegaConf.update(config, ".".join(parents), {}, merge=False)
+    OmegaConf.update(config, key, value if stays_text else typed(value), merge=False)
+
+
+def typed(value: Any) -> Any:
+    is_texts = isinstance(value, list) and all(isinstance(item, str) for item in value)
+    if not (is_texts or isinstance(value, str)):
+        return value
+    with suppress(HydraException):  # as for a path with = in it
+        parsed = OverridesParser.create().parse_override(
+            f"key=[{','.join(value)}]" if is_texts else f"key={value}"
+        )
+        if not parsed.is_sweep_override():
+            return parsed.value()
+    return value
+
+
+def resolved(config: DictConfig, name: str, path: Path) -> dict[str, Any]:
+    with blaming(path):
+        entry: Any = OmegaConf.to_container(config.planner[name], resolve=True, throw_on_missing=True)
+    return dict(entry)
+
+
+@contextmanager
+def blaming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except MissingMandatoryValue as error:
+        raise InputError(f"{error.full_key}: give it a value; {path} leaves it open.") from error
+    except (OmegaConfBaseException, HydraException) as error:
+        raise InputError(f"{path}: {str(error).splitlines()[0].rstrip('.')}.") from error
+
+
+@dataclass(frozen=True)
+class Preset:
+    """Called, it builds a planner and all its parts anew."""
+
+    config: dict[str, Any]
+    targets: tuple[Any, ...]  # imported early, so that their code is in the run's fingerprint
+
+    @classmethod
+    def of(cls, path: Path, name: str, changes: Mapping[str, Any]) -> "Preset":
+        config = read_planners(path)
+        with blaming(path):
+            for key, value in leaves(changes, f"planner.{name}") if changes else ():
+                override(config, key, value)
+        entry = resolved(config, name, path)
+        if str(Path.cwd()) not in sys.path:  # where a project's own script would be
+            sys.path.append(str(Path.cwd()))
+        nested = [target for key, target in leaves(entry) if key.endswith("._target_")]
+        return cls(entry, tuple(_imported(target, path) for target in (entry["_target_"], *nested)))
+
+    @property
+    def _builds(self) -> Any:
+        return self.targets[0]
+
+    def __call__(self, **scenario: Any) -> Any:
+        config = dict(self.config)
+        if config["_target_"] == ML_PLANNER:
+            scenario["model"] = _trained_model(
+                config.pop("model_config"), Path(config.pop("checkpoint_path"))
+            )
+        return _instantiate(config, **scenario)
+
+
+def _imported(target: str, path: Path) -> Any:
+    try:
+        with naming_missing_modules(f"{path}: {target}"):
+            return hydra.utils.get_object(target)
+    except InputError:
+        raise
+    except (ImportError, ValueError) as error:
+        raise InputError(f"{path}: importing {target} failed with {describe(first_cause(error))}") from error
+
+
+def _instantiate(config: Any, **arguments: Any) -> Any:
+    try:
+        return hydra.utils.instantiate(config, **arguments)
+    except InstantiationException as error:
+        raise error.__cause__ or error from None
+
+
+def _trained_model(config: Any, checkpoint: Path) -> Any:
+    """What `ml_planner` drives with. Unlike Lightning, this runs none of the checkpoint's pickled code."""
+    from planner.devkit.lightning_pickle import lightning_weights
+
+    if not checkpoint.expanduser().is_file():
+        raise InputError(f"checkpoint_path={checkpoint}: there is no such file.")
+    if (weights := lightning_weights(checkpoint.expanduser())) is None:
+        raise InputError(f"checkpoint_path={checkpoint}: not a Lightning checkpoint in PyTorch's zip format.")
+    model = _instantiate(config)
+    own = {name.removeprefix("model."): value for name, value in weights.items() if name.startswith("model.")}
+    if differing := sorted(own.keys() ^ model.state_dict().keys()):
+        raise InputError(
+            f"checkpoint_path={checkpoint}: is not of this {type(model).__name__}. "
+            f"Only one of the two has {some_of(differing, 3)}."
+        )
+    model.load_state_dict(own)
+    return model
