@@ -1,6 +1,7 @@
 import os
 import shutil
 import tempfile
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -20,6 +21,11 @@ def pytest_configure(config):
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     os.environ.setdefault("OMP_NUM_THREADS", "1")
     config.add_cleanup(lambda: shutil.rmtree(home, ignore_errors=True))
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("devkit") and not find_spec("nuplan"):
+        pytest.skip("needs nuplan-devkit")
 
 
 @pytest.fixture(scope="session")

@@ -30,7 +30,8 @@ def write_devkit_results(runs: Sequence[Run], folder: Path, started: datetime) -
     by_metric: dict[str, list[Row]] = defaultdict(list)
     aggregated, reports = [], []
     for run in runs:
-        planner, scores = run.summary.get("own_name") or PLANNERS.choose(run.planner).__name__, []
+        usual = PLANNERS[run.planner].__name__ if run.planner in PLANNERS else run.planner
+        planner, scores = run.summary.get("own_name") or usual, []
         for rollout, result in run:
             names = {"log_name": rollout.log_name, "scenario_name": rollout.scenario}
             names |= {"scenario_type": rollout.scenario_type, "planner_name": planner}

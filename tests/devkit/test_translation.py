@@ -239,7 +239,7 @@ def test_null_turns_off_a_field_of_a_preset_or_a_file(translated):
     assert (wanted.scenario_tokens, wanted.timestamp_threshold_s) == (("1e00123456789012",), None)
 
 
-def test_a_users_preset_of_a_known_planner_is_read_and_of_their_own_class_refused(translated, capsys):
+def test_a_users_preset_of_a_known_planner_is_read_and_of_their_own_class_passed_on(translated, capsys):
     Path("config/planner").mkdir(parents=True)
     target = "nuplan.planning.simulation.planner.idm_planner.IDMPlanner"
     Path("config/planner/slow.yaml").write_text(
@@ -249,8 +249,7 @@ def test_a_users_preset_of_a_known_planner_is_read_and_of_their_own_class_refuse
     line = f"{SIMULATE} hydra.searchpath=[file://config]"
     options = translated(f"{line} planner=slow planner.slow.accel_max=2")
     assert options.planner == {"name": "idm", "idm": {"target_velocity": "3", "accel_max": "2"}}
-    assert run(f"{line} planner=idm_planner") == 2
-    assert "Porting a planner" in capsys.readouterr().err
+    assert translated(f"{line} planner=idm_planner").planner == {"name": "config/planner/idm_planner.yaml"}
 
     both = f"slow: {{_target_: {target}}}\nother: {{_target_: %s}}"
     Path("config/planner/both.yaml").write_text(
@@ -258,7 +257,7 @@ def test_a_users_preset_of_a_known_planner_is_read_and_of_their_own_class_refuse
     )
     assert translated(f"{line} planner=both").planner["name"] == "idm,simple"
     Path("config/planner/both.yaml").write_text(both % "mine.Planner")
-    assert run(f"{line} planner=both") == 2
+    assert translated(f"{line} planner=both").planner["name"] == "config/planner/both.yaml"
 
 
 def test_presets_that_are_not_read_do_not_pass_in_silence(translated, capsys, monkeypatch):
@@ -391,7 +390,7 @@ def test_keys_without_meaning_are_named(translated):
         (TRAIN, "warm_up_lr_scheduler=linear_warm_up"),
         (TRAIN, "output_dir=~no-such-user/run"),
         ("py_func=test +checkpoint=a.ckpt", "data_loader.datamodule.test_fraction=0.5"),
-        (SIMULATE, "planner.ml_planner.model_config=raster_model"),
+        (f"{SIMULATE} planner=ml_planner", "planner.ml_planner.model_config=raster_model"),
         (TRAIN, "cache.cache_path=s3://bucket/cache"),
         (TRAIN, "lightning.trainer.params.auto_lr_find=true"),
         (TRAIN, "lightning.trainer.params.max_epoch=3"),

@@ -59,19 +59,20 @@ def leaves(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
         yield key, value
 
 
-def override(config: DictConfig, key: str, value: Any) -> None:
-    """Text gets the type that Hydra would give it. A new key is refused unless a constructor will check it."""
-    node: Any = OmegaConf.to_container(config)
-    *parents, name = key.split(".")
-    for parent in parents:
-        node = node.get(parent) if isinstance(node, dict) else None
-    if isinstance(node, dict) and name not in node and "_target_" not in node and key.startswith("planner."):
-        raise InputError(f"{key}: no such key.{did_you_mean(name, map(str, node))}")
-    old = node.get(name) if isinstance(node, dict) else None
-    stays_text = isinstance(old, str) and old != "???" and "${" not in old and not is_null(value)
-    if isinstance(node, str):  # it is missing, or refers elsewhere
-        OmegaConf.update(config, ".".join(parents), {}, merge=False)
-    OmegaConf.update(config, key, value if stays_text else typed(value), merge=False)
+def override(config: DictConfig, changes: Mapping[str, Any]) -> None:
+    """By dotted key. Text gets the type that Hydra would give it, unless it replaces text."""
+    before = OmegaConf.to_container(config)
+    for key, value in changes.items():
+        node: Any = before
+        *parents, name = key.split(".")
+        for parent in parents:
+            node = node.get(parent) if isinstance(node, dict) else None
+        table = node if isinstance(node, dict) else {}
+        if table and name not in table and "_target_" not in table:  # else a constructor checks the key
+            raise InputError(f"{key}: no such key.{did_you_mean(name, map(str, table))}")
+        old = table.get(name)
+        stays_text = isinstance(old, str) and old != "???" and "${" not in old and not is_null(value)
+        OmegaConf.update(config, key, value if stays_text else typed(value), merge=False)
 
 
 def typed(value: Any) -> Any:
@@ -114,8 +115,7 @@ class Preset:
     def of(cls, path: Path, name: str, changes: Mapping[str, Any]) -> "Preset":
         config = read_planners(path)
         with blaming(path):
-            for key, value in leaves(changes, f"planner.{name}") if changes else ():
-                override(config, key, value)
+            override(config, {f"planner.{name}.{key}": value for key, value in leaves(changes)})
         entry = resolved(config, name, path)
         if str(Path.cwd()) not in sys.path:  # where a project's own script would be
             sys.path.append(str(Path.cwd()))

@@ -15,7 +15,7 @@ from planner.devkit.planners.presets import (
     resolved,
     typed,
 )
-from planner.devkit.scripts.arguments import Arguments, Options
+from planner.devkit.scripts.arguments import Arguments, Options, Value
 from planner.devkit.scripts.search_path import find_preset, in_devkit
 from planner.support.errors import InputError
 
@@ -28,12 +28,16 @@ def own_planner_options(arguments: Arguments, path: Path) -> Options:
     in_file = dict(leaves(OmegaConf.to_container(config.planner), "planner"))
     with blaming(path):
         for name in config.planner:
-            for key, value in arguments.take(f"planner.{name}.").items():
-                # Many scripts write a reference as \${model}.
-                override(config, key, value.replace("\\${", "${") if isinstance(value, str) else value)
+            given = arguments.take(f"planner.{name}.")
+            override(config, {key: _unescaped(value) for key, value in given.items()})
         _add_referred(arguments, config)
     now = leaves({name: resolved(config, name, path) for name in config.planner}, "planner")
     return {key: value for key, value in now if key not in in_file or in_file[key] != value}
+
+
+def _unescaped(value: Value) -> Value:
+    """Many scripts put a backslash before ${model}, even where no shell takes it away."""
+    return value.replace("\\${", "${") if isinstance(value, str) else value
 
 
 def _add_referred(arguments: Arguments, config: DictConfig) -> None:
@@ -42,8 +46,7 @@ def _add_referred(arguments: Arguments, config: DictConfig) -> None:
 
     if "model" not in config and any(key.partition(".")[0] == "model" for key in referred()):
         config.model = read_config(_model_preset(arguments))
-        for key, value in arguments.take("model.").items():
-            override(config, key, value)
+        override(config, arguments.take("model."))
     for key in referred():
         value: Any = (
             None if key.startswith(("model.", "planner.")) or key in config else arguments.referred(key)
