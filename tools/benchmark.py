@@ -13,6 +13,7 @@ SECTIONS = {
     "rules": "simulation",
     "pdm": "simulation",
     "ml": "simulation",
+    "adapter": "adapter",
     "commands": "simulation",
     "memory": "simulation",
     "caching": "caching",

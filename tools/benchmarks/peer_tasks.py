@@ -28,6 +28,7 @@ from nuplan.planning.utils.multithreading.worker_sequential import Sequential
 from omegaconf import OmegaConf
 
 from benchmarks.meters import cpu_seconds, folder_bytes, step_cost
+from benchmarks.own_time import OwnTime
 
 _CONFIGS = Path(next(iter(script.__path__)), "config")
 
@@ -39,12 +40,25 @@ def simulation(tokens: list[str], runs: list[tuple[str, str]]) -> list[float]:
     return [_simulate(_config(*run), run[0], scenarios) / len(scenarios) for run in runs]
 
 
-def _simulate(config: Any, name: str, scenarios: list[Any]) -> float:
+def outside_planner(tokens: list[str], settings: dict[str, Any]) -> tuple[float, float]:
+    """Seconds outside a planner's own code, and inside it."""
+    scenarios = _scenarios(tokens)
+    _simulate(_config("idm"), "idm", scenarios[:1])  # loads the map's layers
+    instantiate(settings)  # imports its classes
+    own = OwnTime()
+    return own.split(
+        partial(_simulate, _config(), "", scenarios, own.counting(partial(instantiate, settings)))
+    )
+
+
+def _simulate(config: Any, name: str, scenarios: list[Any], build: Any = None) -> float:
     engines, model = build_metrics_engines(config, scenarios), _vector_model() if name == "ml" else None
 
     def drive(scenario: Any) -> None:
         (settings,) = config.planner.values()
-        if name == "ml":
+        if build:
+            planner = build()
+        elif name == "ml":
             planner = instantiate({"_target_": settings._target_}, model=model)
         else:
             planner = instantiate(settings, **({"scenario": scenario} if name == "log_future" else {}))
