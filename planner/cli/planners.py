@@ -34,7 +34,9 @@ def chosen_planners(values: dict[str, Any], plugins: tuple[str, ...]) -> dict[st
     named = [one for target in targets for one in _named_by(target, plugins)]
     if len({one.name for one in named}) < len(named):
         raise InputError(f"planner={','.join(targets)}: two have the same name.")
-    own = {one.name: shared.pop(one.name) if isinstance(shared.get(one.name), dict) else {} for one in named}
+    own: dict[str, Any] = {
+        one.name: shared.pop(one.name) if isinstance(shared.get(one.name), dict) else {} for one in named
+    }
     # A key that no planner has goes to each, for the error to name it.
     unknown = shared.keys() - {key for one in named for key in one.keys}
     return {

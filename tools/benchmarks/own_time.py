@@ -56,7 +56,7 @@ def _family(base: type) -> set[type]:
 
     def below(kind: type) -> Iterator[type]:
         yield kind
-        for subclass in kind.__subclasses__():
+        for subclass in type.__subclasses__(kind):
             yield from below(subclass)
 
     return {

@@ -29,13 +29,14 @@ class DevkitAdapter:
 
     def __init__(self, factory: Callable[..., Any], seed: int) -> None:
         self._factory, self._seed, kind = factory, seed, class_behind(factory)
-        self.sees_future = bool(getattr(kind, "requires_scenario", False))
-        self._planner: Any = None if self.sees_future else self._build()
-        self._own_name = kind.__name__ if self.sees_future else str(self._planner.name())
-        if self.sees_future:
+        self._planner: Any = None
+        if getattr(kind, "requires_scenario", False):
             inspect.signature(factory).bind(scenario=None)
-        else:  # a function may have built it with a scenario of its own
-            self.sees_future = bool(self._planner.requires_scenario)
+            self._own_name, self.sees_future = kind.__name__, True
+        else:
+            self._planner = planner = self._build()
+            # A function may have built it with a scenario of its own.
+            self._own_name, self.sees_future = str(planner.name()), bool(planner.requires_scenario)
 
     @cached_property
     def device(self) -> str:

@@ -101,7 +101,11 @@ class LoggedScenario(AbstractScenario):
         _refuse_forecasts(future_trajectory_sampling)
         from_now_us = self._log.time_us - self._log.time_us[self._frames[iteration]]
         within = (from_now_us >= -past_time_horizon * 1e6) & (from_now_us <= future_time_horizon * 1e6)
-        found = [box for frame in np.flatnonzero(within) for box in states.tracked_objects(self._log, frame)]
+        found = [
+            box
+            for frame in np.flatnonzero(within).tolist()
+            for box in states.tracked_objects(self._log, frame)
+        ]
         wanted = [
             box for box in found if filter_track_tokens is None or box.track_token in filter_track_tokens
         ]

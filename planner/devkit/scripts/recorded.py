@@ -37,7 +37,7 @@ def _class_of(entry: Any) -> str:
 
 def _add_loop(arguments: Arguments, config: dict[str, Any]) -> None:
     controller = config.get("ego_controller") or {}
-    parts = {
+    parts: dict[str, Any] = {
         "ego_controller": controller,
         "ego_controller/tracker": controller.get("tracker"),
         "observation": config.get("observation"),
