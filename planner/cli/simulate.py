@@ -57,14 +57,15 @@ def conclude(runs: list[Run], output: Path, *, reported: bool = False) -> int:
     return SOME_FAILED if any(run.has_failures for run in runs) else 0
 
 
-def simulate_with(options: Options, output: Path) -> list[Run]:
+def simulate_with(options: Options, output: Path, only: str | None = None) -> list[Run]:
+    """`only` names the one of the chosen planners to run."""
     planners, dataset = chosen_planners(options.planner, options.plugins), options.dataset()
     resolved = {"name": options.planner["name"]} | {name: one.settings for name, one in planners.items()}
     runs_own_code = bool(options.plugins or options.metrics) or any(one.is_own for one in planners.values())
     with recorded(output, replace(options, planner=resolved)):
         return simulate(
             dataset,
-            {name: one.factory for name, one in planners.items()},
+            {name: one.factory for name, one in planners.items() if only in (None, name)},
             output,
             modes=options.mode,
             scenario_filter=options.scenario_filter,

@@ -7,7 +7,7 @@ from planner.datasets.selection.filter import ScenarioFilter
 from planner.devkit.read_results import DevkitResult, Row
 from planner.runs.run import Run
 from planner.scoring.score import metric_weights
-from planner.support.errors import InputError
+from planner.support.errors import InputError, some_of
 
 TOLERANCE = 1e-6
 
@@ -24,6 +24,11 @@ class Difference(NamedTuple):
 class Agreement:
     compared: dict[str, int]  # by metric: the scenarios for which both have a value
     differences: list[Difference]  # the largest first
+    unchecked: list[str]  # what was asked for and could not be compared
+
+    @property
+    def is_whole(self) -> bool:
+        return not (self.differences or self.unchecked)
 
 
 def scenarios_of(result: DevkitResult, wanted: ScenarioFilter) -> ScenarioFilter:
@@ -58,7 +63,15 @@ def agreement(result: DevkitResult, run: Run) -> Agreement:
                     differences.append(
                         Difference(row["scenario"], row["log_name"], metric, theirs[metric], row[metric])
                     )
-    return Agreement(compared, sorted(differences, key=lambda one: -abs(one.ours - one.devkit)))
+    summary, lacking = run.summary, [metric for metric, count in compared.items() if count < len(ours)]
+    gaps = {
+        "scenarios that failed here": summary["failed"],
+        "scenarios that the data lacks": len(summary["missing_tokens"]),
+        "logs that could not be read": len(summary["failed_logs"]),
+        "metrics that the devkit's files lack for some scenario": some_of(lacking),
+    }
+    unchecked = [f"{what}: {which}" for what, which in gaps.items() if which]
+    return Agreement(compared, sorted(differences, key=lambda one: -abs(one.ours - one.devkit)), unchecked)
 
 
 def _scored(result: DevkitResult) -> list[Row]:

@@ -123,7 +123,11 @@ def step_to_the_end(
         else:
             answers = _ask_each(limited, plan_one, simulation.running, observations)
         observations = simulation.step(*answers)
-    return simulation.results(planner.name)
+    results = simulation.results(planner.name)
+    for index, instance in instances.items():
+        if hasattr(type(instance), "_finish") and isinstance(results[index], Rollout):
+            instance._finish()  # no planning, so neither timed nor limited
+    return results
 
 
 def _ask_each(limited: Limited, plan: Callable[..., Plan], *arguments: Sequence) -> _Answers:

@@ -39,12 +39,13 @@ def agreement_table(result: DevkitResult, run: Run, agreed: Agreement) -> Render
         if one[:2] == key
     ]
     count = max(agreed.compared.values())
-    verdict = f"{count - len(differing):,} of {count:,} scenarios agree in every metric within {TOLERANCE:g}"
+    verdict = f"{count - len(differing):,} of {count:,} scenarios agree within {TOLERANCE:g}"
     return Group(
         Text(printable(f"\n{result.planner}, {result.mode}, in {result.folder}"), "bold"),
         _table(("Metric", "Agree", "Largest difference"), rows),
         *(Text(printable(line), "yellow") for line in (*lines, *_warnings(run))),
         Text(f"{verdict}. The devkit ran {len(result.scores):,}.", "bold"),
+        *(Text(printable(f"Not checked: {what}."), "bold yellow") for what in agreed.unchecked),
     )
 
 

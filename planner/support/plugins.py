@@ -52,7 +52,8 @@ def load_module(source: str, key: str) -> ModuleType:
         found = importlib.util.find_spec(name) if "." not in name or path is None else None
         if path and (found is None or Path(found.origin or "").resolve() != path):
             raise InputError(
-                f"{key}: {path} cannot be imported as {name!r}, a name that is taken. Rename it."
+                f"{key}: {path} cannot be imported as {name!r}, a name that is taken. "
+                "Rename it, or name it with its folders as package.module:Name."
             )
         return importlib.import_module(name)
     except InputError:

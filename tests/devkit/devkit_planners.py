@@ -6,6 +6,7 @@ import numpy as np
 from nuplan.common.actor_state.agent import Agent
 from nuplan.planning.simulation.observation.observation_type import Sensors
 from nuplan.planning.simulation.planner.simple_planner import SimplePlanner
+from torch.nn import Linear
 
 
 def box_values(box):
@@ -68,3 +69,8 @@ class Fussy(Gambler):
     def initialize(self, initialization):
         if "boston" in initialization.map_api.map_name:
             initialization.map_api.get_raster_map([])
+
+
+class Late(Gambler):
+    def initialize(self, initialization):
+        self.network = Linear(1, 1)

@@ -10,7 +10,8 @@ import pytest
 import planner
 from planner.cli.devkit_scripts import run_simulation
 from planner.devkit.planners.presets import Preset
-from planner.devkit.scripts.search_path import in_devkit
+from planner.devkit.scripts.search_path import shipped_preset
+from planner.evaluation.run_planner import LoadedPlanner
 from planner.scoring.rollout import MODES
 from planner.scoring.score import score_rollout
 from planner.support.errors import InputError
@@ -24,7 +25,7 @@ BOSTON, VEGAS = "ca3acaeefbed061c", "6051ea403934c397"
 
 def preset(name):
     if name != "pdm_closed":
-        return in_devkit("planner", f"{name}_planner")
+        return shipped_preset("planner", f"{name}_planner")
     (home,) = pytest.importorskip("tuplan_garage").__path__
     return Path(home, "planning/script/config/simulation/planner/pdm_closed_planner.yaml")
 
@@ -140,7 +141,7 @@ def test_ml_planner_drives_any_model_of_the_devkit(devkit_home, standin_episodes
 
     from tests.devkit import peer
 
-    config = OmegaConf.load(in_devkit("model", "urban_driver_open_loop_model"))
+    config = OmegaConf.load(shipped_preset("model", "urban_driver_open_loop_model"))
     config.model_params.local_embedding_size = config.model_params.global_embedding_size = 16
     torch.manual_seed(1)
     model = hydra.utils.instantiate(config)
@@ -169,3 +170,22 @@ def test_another_dataset(shared, tmp_path):
         dataset, planners, tmp_path, scenario_filter=wanted, workers=planner.Workers(1)
     )
     assert not theirs.failures and theirs.score == pytest.approx(ours.score, abs=0.05)
+
+
+def test_the_published_code_runs_as_ours(devkit_home, capsys):
+    line = "+simulation=open_loop_boxes planner.ml_planner.checkpoint_path=a.ckpt --dry-run"
+    presets = "planner=[simple_planner,idm_planner,log_future_planner,ml_planner,pdm_closed_planner]"
+    assert run_simulation([*line.split(), presets]) == 0
+    assert "planner=simple,idm,log_future,ml,pdm_closed " in capsys.readouterr().out
+
+
+def test_a_mistyped_key_is_refused_before_there_is_a_scenario():
+    with pytest.raises(InputError, match="unexpected keyword argument 'num_pose'"):
+        Preset.of(preset("log_future"), "log_future_planner", {"num_pose": "3"})
+
+
+def test_only_planners_with_a_network_ask_for_a_gpu():
+    from tests.devkit.devkit_planners import Gambler, Late
+
+    assert LoadedPlanner(Late).instance.device == "auto" and LoadedPlanner(Gambler).instance.device == "cpu"
+    assert LoadedPlanner(Preset.of(preset("pdm_closed"), "pdm_closed_planner", {})).instance.device == "cpu"

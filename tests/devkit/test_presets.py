@@ -8,12 +8,14 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
+import yaml
 
 from planner import Run
 from planner.cli.devkit_scripts import run_simulation
 from planner.cli.overrides import parse
 from planner.cli.planners import chosen_planners
 from planner.cli.simulate import Options
+from planner.devkit.scripts.arguments import read_table
 from planner.support.errors import InputError
 
 CODE = """
@@ -159,14 +161,52 @@ def test_the_folder_may_be_named(translated):
     assert "other.yaml: there is no such file" in translated(f"--config-path=elsewhere -cn other {LINE}")
 
 
-def test_a_model_preset_is_spelled_out(translated):
+def test_a_model_preset_arrives_as_it_was_written(translated):
+    gears = {0: "1.10", "a.b": ["true", "c,d"], "none": {}}
     write("config/planner/cruise.yaml", PRESET.partition("  engine:")[0] + "  engine: ???")
-    write(
-        "config/model/v8.yaml",
-        "_target_: preset_project.code.Engine\n_convert_: all\nspeed: 1\nlabel: ${model.speed}\ngears: {a: 1, b: 2}",
-    )
+    engine = {
+        "_target_": "preset_project.code.Engine",
+        "_convert_": "all",
+        "speed": 1,
+        "label": "${model.speed}",
+    }
+    write("config/model/v8.yaml", yaml.safe_dump(engine | {"gears": gears}, sort_keys=False))
     planner = built(*translated(f"{LINE} model=v8 model.speed=2 'planner.cruise.engine=\\${{model}}'"))
-    assert (planner.engine.speed, planner.engine.label, planner.engine.gears) == (2, 2, {"a": 1, "b": 2})
+    assert vars(planner.engine) == {"speed": 2, "label": 2, "gears": gears}
+
+
+def test_the_projects_modules_come_before_installed_ones_from_any_folder(project, tmp_path, monkeypatch):
+    write("installed/preset_project/code.py", "raise SystemExit('the wrong one')")
+    sys.path.insert(0, str(tmp_path / "installed"))
+    Path("elsewhere").mkdir()
+    monkeypatch.chdir("elsewhere")
+    assert built(f"planner={tmp_path}/config/planner/cruise.yaml", "planner.weights=w").engine.speed == 3
+
+
+def test_a_package_with_our_name_is_refused(project):
+    Path("preset_project").rename("planner")
+    write("config/planner/cruise.yaml", PRESET.replace("preset_project", "planner"))
+    with pytest.raises(InputError, match="called planner, as ours is"):
+        built("planner=config/planner/cruise.yaml", "planner.weights=w")
+
+
+def test_an_edited_copy_of_a_built_in_planner_runs_in_its_place(translated):
+    line, home = "+simulation=open_loop_boxes planner=pdm_closed_planner", "tuplan_garage/planning"
+    assert translated(line)[0] == "planner=pdm_closed"
+    preset = f"{home}/script/config/simulation/planner/pdm_closed_planner.yaml"
+    write(
+        preset,
+        f"pdm_closed_planner: {{_target_: {read_table('simulation')['planners']['pdm_closed_planner'][1]}}}",
+    )
+    write(f"{home}/simulation/planner/pdm_planner/scoring/pdm_scorer.py", "WEIGHT = 2")
+    assert translated(line)[0] == f"planner={preset}"
+
+
+def test_a_share_of_a_gpu_limits_the_workers(translated, monkeypatch):
+    monkeypatch.setattr("planner.devkit.scripts.simulation.local_gpus", lambda: 2)
+    assert "workers=13" in translated(
+        f"{LINE} worker.threads_per_node=128 number_of_gpus_allocated_per_simulation=0.15"
+    )
 
 
 @pytest.mark.parametrize(

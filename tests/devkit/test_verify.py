@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 import yaml
 
+from planner import Run
 from planner.cli.devkit_scripts import run_simulation
 
 pytestmark = pytest.mark.slow
@@ -78,8 +79,35 @@ def test_a_planted_difference_is_found(verify, results):
 def test_a_sample_and_scenarios_that_the_data_lacks(verify, results):
     assert verify(results, "scenario_filter.limit_total_scenarios=2")[2][0]["compared"]["score"] == 2
     edit(results, lambda rows: rows[0].update(scenario="0123456789abcdef"))
-    _, printed, (found,) = verify(results)
-    assert (found["compared"]["score"], found["not_found"]) == (3, 1) and "0123456789abcdef" in printed
+    status, printed, (found,) = verify(results)
+    assert (status, found["compared"]["score"], found["unchecked"]) == (
+        1,
+        3,
+        ["scenarios that the data lacks: 1"],
+    )
+    assert "0123456789abcdef" in printed
+
+
+def test_a_metric_that_the_devkit_left_out_is_not_said_to_agree(verify, results):
+    edit(results, lambda rows: rows[0].update(drivable_area_compliance=None))
+    status, printed, (found,) = verify(results)
+    assert (
+        status == 1
+        and "Not checked" in printed
+        and found["unchecked"][0].endswith(": drivable_area_compliance")
+    )
+
+
+def test_a_folder_of_several_planners(verify, results):
+    edit(results, lambda rows: rows.extend([row | {"planner_name": "Mine"} for row in rows]))
+    few = "scenario_filter.limit_total_scenarios=1"
+    status, printed, found = verify(results, few)
+    assert (status, len(found)) == (1, 1) and "Not checked: Mine is not a built-in planner" in printed
+    _, _, found = verify(results, few, "planner=simple")
+    assert {one["planner"]: Run.open(one["run"]).planner for one in found} == {
+        "IDMPlanner": "idm",
+        "Mine": "simple",
+    }
 
 
 @pytest.mark.parametrize(

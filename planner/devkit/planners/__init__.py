@@ -33,18 +33,11 @@ def adapter_for(given: Any) -> type | None:
 
 @contextmanager
 def naming_missing_modules(subject: object) -> Iterator[None]:
-    """The devkit declares no dependencies, and Hydra buries the name of one that is missing."""
+    """The devkit declares no dependencies."""
     try:
         yield
-    except ImportError as error:
-        cause = first_cause(error)
-        if not isinstance(cause, ModuleNotFoundError):
-            raise
+    except ModuleNotFoundError as error:
         raise InputError(
-            f"{subject}: needs the module {cause.name}. Install it, or put its folder on PYTHONPATH. "
+            f"{subject}: needs the module {error.name}. Install it, or put its folder on PYTHONPATH. "
             "docs/devkit-planners.md lists what nuplan-devkit needs."
         ) from error
-
-
-def first_cause(error: BaseException) -> BaseException:
-    return error if error.__cause__ is None else first_cause(error.__cause__)

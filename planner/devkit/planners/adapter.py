@@ -4,6 +4,7 @@ import inspect
 import random
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -33,6 +34,8 @@ class DevkitAdapter:
         if getattr(kind, "requires_scenario", False):
             inspect.signature(factory).bind(scenario=None)
             self._own_name, self.sees_future = kind.__name__, True
+            with suppress(Exception):  # few names depend on what a planner is built with
+                self._own_name = str(kind.name(kind.__new__(kind)))
         else:
             self._planner = planner = self._build()
             # A function may have built it with a scenario of its own.
@@ -43,11 +46,11 @@ class DevkitAdapter:
         """Planners pick `cuda` by themselves. Workers for one that has a network each get a GPU, if there are any."""
         if (torch := sys.modules.get("torch")) is None:
             return "cpu"
-        if self._planner is None:
-            kinds = [class_behind(part) for part in reachable(self._factory)]
-        else:
-            kinds = [type(part) for part in reachable(self._planner)]
-        return "auto" if any(issubclass(kind, torch.nn.Module) for kind in kinds) else "cpu"
+        # Its code counts too, since some planners build their network only in `initialize`.
+        kinds = {
+            part if isinstance(part, type) else type(part) for part in reachable(self._factory, self._planner)
+        }
+        return "auto" if any(issubclass(kind, torch.nn.Module | torch.device) for kind in kinds) else "cpu"
 
     def _build(self, **scenario: LoggedScenario) -> Any:
         """Every scenario starts from the same random state, so its result depends on no other."""
@@ -64,7 +67,7 @@ class DevkitAdapter:
         return planner
 
     def _read_log(self, episode: Episode) -> None:
-        scene, map_api, self._steps = episode.scene, MapApi(episode.lane_map), episode.steps
+        scene, map_api = episode.scene, MapApi(episode.lane_map)
         if self._planner is None:
             self._planner = self._build(scenario=LoggedScenario(episode, map_api))
         self._vehicle = states.vehicle_parameters(scene.vehicle)
@@ -93,7 +96,7 @@ class DevkitAdapter:
             self._buffer.append(*present)
         iteration = SimulationIteration(TimePoint(observation.time_us), observation.step)
         inputs = PlannerInput(iteration, self._buffer, states.traffic_lights(history, now))
-        plan = states.as_plan(self._planner.compute_trajectory(inputs))
-        if observation.step + 1 == self._steps:
-            self._planner.generate_planner_report()  # some planners save their videos in it
-        return plan
+        return states.as_plan(self._planner.compute_trajectory(inputs))
+
+    def _finish(self) -> None:
+        self._planner.generate_planner_report()  # some planners save their videos in it

@@ -1,9 +1,11 @@
 """Hydra presets of planners: YAML files of nested `_target_`s."""
 
+import inspect
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +17,14 @@ from hydra.errors import HydraException, InstantiationException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
-from planner.devkit.planners import first_cause, naming_missing_modules
+import planner
+from planner.devkit.planners import naming_missing_modules
 from planner.support.errors import InputError, describe, did_you_mean, some_of
-from planner.support.settings import is_null
+from planner.support.settings import convert, is_null
 from planner.support.text import read_text, read_yaml
 
 ML_PLANNER = "nuplan.planning.simulation.planner.ml_planner.ml_planner.MLPlanner"
+FILE_KEY = "._file_"  # puts a YAML file's content in its parent's place
 
 
 def read_config(path: Path) -> DictConfig:
@@ -113,14 +117,25 @@ class Preset:
 
     @classmethod
     def of(cls, path: Path, name: str, changes: Mapping[str, Any]) -> "Preset":
-        config = read_planners(path)
+        config, given = (
+            read_planners(path),
+            {f"planner.{name}.{key}": value for key, value in leaves(changes)},
+        )
         with blaming(path):
-            override(config, {f"planner.{name}.{key}": value for key, value in leaves(changes)})
+            for key in [key for key in given if key.endswith(FILE_KEY)]:
+                part = read_config(convert(Path, given.pop(key), key))
+                OmegaConf.update(config, key.removesuffix(FILE_KEY), part, merge=False)
+            override(config, given)
         entry = resolved(config, name, path)
-        if str(Path.cwd()) not in sys.path:  # where a project's own script would be
-            sys.path.append(str(Path.cwd()))
+        _put_project_first(path, entry["_target_"].partition(".")[0])
         nested = [target for key, target in leaves(entry) if key.endswith("._target_")]
-        return cls(entry, tuple(_imported(target, path) for target in (entry["_target_"], *nested)))
+        kind, *parts = (_imported(target, path) for target in (entry["_target_"], *nested))
+        if getattr(kind, "requires_scenario", False):  # it is not built until a scenario starts
+            try:
+                inspect.signature(kind).bind(**{key: None for key in [*entry, "scenario"] if key[0] != "_"})
+            except TypeError as error:
+                raise InputError(f"planner={name}: cannot be built: {error}.") from error
+        return cls(entry, (kind, *parts))
 
     @property
     def _builds(self) -> Any:
@@ -135,14 +150,38 @@ class Preset:
         return _instantiate(config, **scenario)
 
 
+def _put_project_first(preset: Path, package: str) -> None:
+    """As under its own script, a project's modules win over installed ones, such as an edited copy of a library."""
+    above = (folder for folder in preset.absolute().parents if _has_module(folder, package))
+    project = Path.cwd() if _has_module(Path.cwd(), package) else next(above, Path.cwd())
+    ours = Path(planner.__file__).parents[1]
+    if package == "planner" and project != ours and _has_module(project, package):
+        raise InputError(
+            f"{preset}: its package is called planner, as ours is. Rename it, here and in its imports."
+        )
+    if project == Path.cwd() or str(project) not in sys.path:
+        # Workers inherit the path, and must find our package.
+        hides_ours = _has_module(project, "planner") and project != ours
+        sys.path[:] = dict.fromkeys([*sys.path, str(project)] if hides_ours else [str(project), *sys.path])
+
+
+def _has_module(folder: Path, name: str) -> bool:
+    return (folder / f"{name}.py").is_file() or any((folder / name).glob("**/*.py"))
+
+
 def _imported(target: str, path: Path) -> Any:
+    first, *names = target.split(".")
     try:
         with naming_missing_modules(f"{path}: {target}"):
-            return hydra.utils.get_object(target)
+            found = import_module(first)
+            for name in names:
+                is_module = hasattr(found, "__path__") and not hasattr(found, name)
+                found = import_module(f"{found.__name__}.{name}") if is_module else getattr(found, name)
     except InputError:
         raise
-    except (ImportError, ValueError) as error:
-        raise InputError(f"{path}: importing {target} failed with {describe(first_cause(error))}") from error
+    except Exception as error:
+        raise InputError(f"{path}: importing {target} failed with {describe(error)}") from error
+    return found
 
 
 def _instantiate(config: Any, **arguments: Any) -> Any:

@@ -14,6 +14,10 @@ RECORD = Path("code", "hydra", "config.yaml")
 _LOOP = ("mode", "controller", "lqr", "traffic")
 
 
+class NotBuiltIn(InputError):
+    """Repeating the run would take code that the user has not named."""
+
+
 def recorded_options(result: DevkitResult, *, with_planner: bool) -> Options:
     """Those of the loop, and of the planner if it is wanted. Without a record, the devkit's defaults."""
     path = result.folder / RECORD
@@ -24,7 +28,9 @@ def recorded_options(result: DevkitResult, *, with_planner: bool) -> Options:
         _add_loop(arguments, config)
         if with_planner:
             _add_planner(arguments, config, result.planner, path)
-        options = simulation_of(arguments).options
+        options = simulation_of(arguments, may_run_code=False).options
+    except NotBuiltIn:
+        raise
     except InputError as error:
         raise InputError(f"{path if config else result.path}: {error}") from error
     wanted = (*_LOOP, "planner") if with_planner else _LOOP
@@ -66,7 +72,7 @@ def _add_planner(arguments: Arguments, config: dict[str, Any], name: str, path: 
     model = config.get("model") or {}
     if not presets or (presets == ["ml_planner"] and model.get("_target_") != VECTOR_MODEL):
         how = f"planner={path}" if config else "planner=, and its settings as planner.key="
-        raise InputError(f"{name} is not a built-in planner. To run its code, name it with {how}.")
+        raise NotBuiltIn(f"{name} is not a built-in planner. To run its code, name it with {how}.")
     arguments.add_preset("", {"planner": presets[0], "model": "vector_model"})
     arguments.add_preset(f"planner.{presets[0]}", entry or {})
     arguments.add_preset("model", model)

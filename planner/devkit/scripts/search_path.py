@@ -26,10 +26,14 @@ def on_search_path(arguments: Arguments, group: str, name: str) -> Path | None:
     return _first([*searched, *_own_tree()], group, name)
 
 
-def in_devkit(group: str, name: str) -> Path | None:
-    """One of the installed devkit's own presets."""
-    folders = _folders("pkg://nuplan.planning.script.config")
+def shipped_preset(group: str, name: str, package: str = "nuplan") -> Path | None:
+    """One that comes with the user's copy of the devkit, or of a package laid out like it."""
+    folders = _folders(f"pkg://{package}.planning.script.config")
     return _first([folder / part for folder in folders for part in ("common", "simulation")], group, name)
+
+
+def package_folder(package: str) -> Path | None:
+    return next((folder for folder in _folders(f"pkg://{package}") if (folder / "planning").is_dir()), None)
 
 
 def is_searchable(entry: str) -> bool:
@@ -80,4 +84,4 @@ def _folders(entry: str) -> list[Path]:
     package, *inner = entry.removeprefix("pkg://").replace("/", ".").split(".")
     spec = find_spec(package) if package.isidentifier() else None
     installed = (spec and spec.submodule_search_locations) or ()
-    return [Path(home, *inner) for home in (*installed, package)]  # or a checkout in the working folder
+    return [Path(home, *inner) for home in (package, *installed)]  # a copy in the working folder comes first

@@ -6,24 +6,28 @@ from typing import Any
 
 from planner.devkit.read_results import MODES
 from planner.devkit.scripts.arguments import DOCS, Arguments, Options, Value, is_unset
+from planner.devkit.scripts.built_in import edited_source
 from planner.devkit.scripts.project import read_project
-from planner.devkit.scripts.search_path import find_preset, in_devkit, read_preset
+from planner.devkit.scripts.search_path import find_preset, read_preset, shipped_preset
 from planner.devkit.scripts.shared_keys import Translation, common_options, finished, is_vector_model
 from planner.support.errors import InputError, did_you_mean
+from planner.support.gpus import local_gpus
+from planner.support.settings import convert
 from planner.support.validation import require
+from planner.support.workers import usable_cores
 
 
 def translate_simulation(typed: Mapping[str, Value]) -> Translation:
     arguments = Arguments(typed, "simulation")
     read_project(arguments)
-    return simulation_of(arguments)
+    return simulation_of(arguments, may_run_code=True)
 
 
-def simulation_of(arguments: Arguments) -> Translation:
+def simulation_of(arguments: Arguments, *, may_run_code: bool) -> Translation:
     experiment = _experiment(arguments)
     is_open = MODES[experiment] == "open_loop"
     presets = arguments.names("planner") or ("log_future_planner" if is_open else "simple_planner",)
-    planners = [name for preset in presets for name in _planners(arguments, preset)]
+    planners = [name for preset in presets for name in _planners(arguments, preset, may_run_code)]
     options: Options = {"planner": ",".join(map(str, planners)), "mode": MODES[experiment]}
     if files := [path for path in planners if isinstance(path, Path)]:
         from planner.devkit.scripts.own_planners import own_planner_options
@@ -35,6 +39,7 @@ def simulation_of(arguments: Arguments) -> Translation:
     if "ml" in planners:
         _check_ml_planner(arguments)
     options |= common_options(arguments, uses_model="ml" in planners)
+    options |= _workers_for_gpus(arguments, options) if files else {}
     if is_open:
         options["mode"] = "open_loop"
     _check_loop(arguments, experiment, is_open)
@@ -80,26 +85,27 @@ def _ignore_idle_keys(arguments: Arguments, planners: list[str | Path], experime
         arguments.ignore("observation.*")
 
 
-def _planners(arguments: Arguments, preset: str) -> list[str | Path]:
+def _planners(arguments: Arguments, preset: str, may_run_code: bool) -> list[str | Path]:
     """Our names for a preset's planners, which may give known classes new settings. Or its file, if we lack one."""
     known = arguments.table["planners"]
     path = find_preset(arguments, "planner", preset)
     if path is None and preset not in known:
         raise InputError(
-            f"planner={preset}: neither one of {', '.join(known)}, nor a file in a planner/ folder on "
-            f"hydra.searchpath or in the project's config/.{did_you_mean(preset, known)} {DOCS}"
+            f"planner={preset}: neither one of {', '.join(known)}, nor a file in a planner/ folder on hydra.searchpath "
+            f"or beside config/default_simulation.yaml.{did_you_mean(preset, known)} {DOCS}"
         )
-    if path is None:
-        return [
-            known[preset][0]
-            if preset != "ml_planner" or is_vector_model(arguments)
-            else _ml_preset(arguments)
-        ]
     by_class = {target: name for name, (_, target) in known.items()}
-    entries = read_preset(path)
+    entries = read_preset(path) if path else {preset: {"_target_": known[preset][1]}}
     names = [_our_preset(arguments, entry, by_class) for entry in entries.values()]
-    if None in names:
-        return [path]
+    edited = [
+        folder for name in names if name and may_run_code and (folder := edited_source(arguments, name))
+    ]
+    if edited:
+        arguments.notes.append(
+            f"The code of {preset} in {edited[0]} is not the published one, so it runs in place of ours."
+        )
+    if edited or None in names:
+        return [path or _shipped(preset, known[preset][1].partition(".")[0])]
     for name, (own_name, settings) in zip(names, entries.items(), strict=True):
         changes = {key: value or "null" for key, value in arguments.under(f"planner.{own_name}.").items()}
         for key in changes:
@@ -118,13 +124,22 @@ def _our_preset(arguments: Arguments, entry: Any, by_class: Mapping[str, str]) -
     return name
 
 
-def _ml_preset(arguments: Arguments) -> Path:
-    if path := in_devkit("planner", "ml_planner"):
+def _shipped(preset: str, package: str) -> Path:
+    if path := shipped_preset("planner", preset, package):
         return path
     raise InputError(
-        f"model={arguments.get('model')}: needs the module nuplan. Install nuplan-devkit, or put its folder on "
-        "PYTHONPATH. Only vector_model runs without it."
+        f"planner={preset}: needs the module {package} with its presets, for any but the published code and "
+        "vector_model. Install it, or put its folder on PYTHONPATH."
     )
+
+
+def _workers_for_gpus(arguments: Arguments, options: Options) -> Options:
+    """Under Ray, the share of a GPU that each simulation is given limits how many run at once."""
+    share = arguments.get("number_of_gpus_allocated_per_simulation", float | None)
+    if not share or arguments.get("worker") != "ray_distributed" or "executor" in options:
+        return {}
+    asked = convert(int | None, options.get("workers"), "worker.threads_per_node") or usable_cores()
+    return {"workers": min(asked, max(int(gpus / share), 1))} if (gpus := local_gpus()) else {}
 
 
 def _check_loop(arguments: Arguments, experiment: str, is_open: bool) -> None:

@@ -114,3 +114,32 @@ planners:
   ml_planner: [ml, nuplan.planning.simulation.planner.ml_planner.ml_planner.MLPlanner]
   pdm_closed_planner:
     [pdm_closed, tuplan_garage.planning.simulation.planner.pdm_planner.pdm_closed_planner.PDMClosedPlanner]
+
+# The code that ours follow, that of nuplan-devkit 1.2.2 and tuplan_garage b51d5d0: its package, checksum and files.
+followed:
+  simple_planner:
+    - nuplan
+    - 9a74688f31b54b4a
+    - planning/simulation/planner/simple_planner.py
+  idm_planner:
+    - nuplan
+    - 6e0fc02b497e5d35
+    - planning/simulation/planner/*idm_planner.py
+    - planning/simulation/observation/idm/idm_policy.py
+  log_future_planner:
+    - nuplan
+    - 53cc882acae522dc
+    - planning/simulation/planner/log_future_planner.py
+  ml_planner:
+    - nuplan
+    - 12136f63db68d35b
+    - planning/simulation/planner/ml_planner/*.py
+    - planning/training/modeling/models/lanegcn_*.py
+    - planning/training/preprocessing/feature_builders/agents_feature_builder.py
+    - planning/training/preprocessing/feature_builders/vector_map_feature_builder.py
+  pdm_closed_planner:
+    - tuplan_garage
+    - 7f48ace9b43e1ce4
+    - planning/simulation/planner/pdm_planner/*closed_planner.py
+    - planning/simulation/planner/pdm_planner/abstract_pdm_planner.py
+    - planning/simulation/planner/pdm_planner/*/*.py
