@@ -6,6 +6,7 @@ import numpy as np
 from nuplan.common.actor_state.agent import Agent
 from nuplan.planning.simulation.observation.observation_type import Sensors
 from nuplan.planning.simulation.planner.simple_planner import SimplePlanner
+from shapely import Polygon
 from torch.nn import Linear
 
 
@@ -74,3 +75,12 @@ class Fussy(Gambler):
 class Late(Gambler):
     def initialize(self, initialization):
         self.network = Linear(1, 1)
+
+
+class Surveyor(Gambler):
+    corners = None
+
+    def compute_planner_trajectory(self, current_input):
+        slanted = Polygon([(0, 0), (4, 1), (3.5, 3), (-0.5, 2.1)])
+        Surveyor.corners = slanted.minimum_rotated_rectangle.exterior.coords[:3]
+        return super().compute_planner_trajectory(current_input)

@@ -189,3 +189,10 @@ def test_only_planners_with_a_network_ask_for_a_gpu():
 
     assert LoadedPlanner(Late).instance.device == "auto" and LoadedPlanner(Gambler).instance.device == "cpu"
     assert LoadedPlanner(Preset.of(preset("pdm_closed"), "pdm_closed_planner", {})).instance.device == "cpu"
+
+
+def test_a_rotated_rectangle_has_the_corners_that_shapely_2_0_gave(standin_episodes):
+    from tests.devkit.devkit_planners import Surveyor
+
+    run_episodes([standin_episodes["left_turn_empty"]], Surveyor)
+    np.testing.assert_allclose(Surveyor.corners, [(-0.5235294, 2.0941176), (0, 0), (4, 1)], atol=1e-6)

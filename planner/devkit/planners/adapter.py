@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 from nuplan.common.actor_state.state_representation import TimePoint
@@ -14,6 +15,7 @@ from nuplan.planning.simulation.history.simulation_history_buffer import Simulat
 from nuplan.planning.simulation.observation.observation_type import DetectionsTracks
 from nuplan.planning.simulation.planner.abstract_planner import PlannerInitialization, PlannerInput
 from nuplan.planning.simulation.simulation_time_controller.simulation_iteration import SimulationIteration
+from shapely.algorithms._oriented_envelope import _oriented_envelope_min_area_vectorized
 
 from planner.devkit.planners import class_behind, states
 from planner.devkit.planners.map_api import MapApi
@@ -23,6 +25,12 @@ from planner.support.errors import InputError
 from planner.support.fingerprint import reachable
 
 _BUFFER_FRAMES = 22
+
+# Shapely 2.1 starts a minimum rotated rectangle at another corner, and runs round it the other way. planTF and its
+# successors read crosswalks from those corners, so their weights need the order of Shapely 2.0.
+_as_in_old_shapely = patch(
+    "shapely.constructive._oriented_envelope_geos", _oriented_envelope_min_area_vectorized
+)
 
 
 class DevkitAdapter:
@@ -66,6 +74,7 @@ class DevkitAdapter:
             )
         return planner
 
+    @_as_in_old_shapely
     def _read_log(self, episode: Episode) -> None:
         scene, map_api = episode.scene, MapApi(episode.lane_map)
         if self._planner is None:
@@ -74,6 +83,7 @@ class DevkitAdapter:
         route, goal = states.route_ids(scene.route(0)), states.mission_goal(scene.goal(0))
         self._planner.initialize(PlannerInitialization(route, goal, map_api))
 
+    @_as_in_old_shapely
     def plan(self, observation: Observation) -> Plan:
         history = observation.history
         now = len(history) - 1
