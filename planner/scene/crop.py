@@ -26,6 +26,7 @@ def crop(lane_map: LaneMap, regions: np.ndarray) -> LaneMap:
         lanes.is_connector[lane],
         new_block[lanes.block[lane]],
         lanes.number[lane],
+        lanes.line_id[lane],
         lanes.speed_limit_mps[lane],
         lanes.has_lights[lane],
         new_lane[lanes.left[lane]],

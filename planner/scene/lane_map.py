@@ -52,6 +52,9 @@ class Lanes(NamedTuple):
     is_connector: np.ndarray  # bool [lanes]
     block: np.ndarray  # int64 [lanes], or -1
     number: np.ndarray  # int64 [lanes]: the source's number for its place in the block, from the left; or -1
+    line_id: (
+        np.ndarray
+    )  # int64 [lanes, 3]: the source's ids of its centreline, left and right boundary; or -1
     speed_limit_mps: np.ndarray  # float64 [lanes]; NaN without one
     has_lights: np.ndarray  # bool [lanes]
     left: np.ndarray  # int64 [lanes], the neighbour that runs the same way, or -1
@@ -244,6 +247,7 @@ def _lacking_in_version_1(arrays: Arrays) -> Arrays:
     areas = len(arrays["areas.kind"])
     return flatten(derived_boundaries(lines, polygons), "boundaries") | {
         "lanes.number": np.full_like(arrays["lanes.id"], -1),
+        "lanes.line_id": np.full((len(arrays["lanes.id"]), 3), -1, np.int64),
         "blocks.intersection": np.full_like(arrays["blocks.id"], -1),
         "areas.id": np.full(areas, -1, np.int64),
         "areas.stop_line_type": np.full(areas, StopLineType.UNKNOWN, np.int64),

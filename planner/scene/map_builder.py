@@ -33,6 +33,7 @@ class LaneSpec:
     left_boundary: np.ndarray | None = None  # [vertices, 2] in driving direction; derived, unless given
     right_boundary: np.ndarray | None = None
     number: int = -1
+    line_ids: tuple[int, ...] = (-1, -1, -1)  # of the centreline, and the left and right boundary
 
 
 @dataclass
@@ -72,6 +73,7 @@ def build_map(
         np.array([lane.is_connector for lane in lanes], bool),
         block,
         np.array([lane.number for lane in lanes], np.int64),
+        np.array([lane.line_ids for lane in lanes], np.int64).reshape(-1, 3),
         np.array([lane.speed_limit_mps for lane in lanes], np.float64),
         np.array([lane.has_lights for lane in lanes], bool),
         np.array([lane_of(lane.left, f"lane {lane.id}") for lane in lanes], np.int64),

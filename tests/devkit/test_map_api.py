@@ -67,14 +67,16 @@ def test_queries_at_250_points_of_each_map(maps):
         for layer in [*layers, Layer.DRIVABLE_AREA, Layer.TURN_STOP]:
             assert ours.is_in_layer(point, layer) == theirs.is_in_layer(point, layer)
             if layer != Layer.TURN_STOP and len(ours.layers[layer.name].members):
-                (our_id, distance), (their_id, expected) = (
-                    m.get_distance_to_nearest_map_object(point, layer) for m in maps
+                our_id, distance = ours.get_distance_to_nearest_map_object(point, layer)
+                assert distance == pytest.approx(
+                    theirs.get_distance_to_nearest_map_object(point, layer)[1], abs=1e-8
                 )
-                assert distance == pytest.approx(expected, abs=1e-8)
-                if our_id != their_id:  # shapes that share an edge are equally near, but for rounding
-                    layer = ours.layers[layer.name]
-                    tied = layer.members[layer.distances(point.x, point.y) < distance + 1e-8]
-                    assert distance > 0 and their_id in map(layer.id_of, tied)
+                # Its choice among ties, as under its own NumPy. test_map_layers.py checks that this is that sort.
+                table = theirs._get_vector_map_layer(layer)
+                assert (
+                    our_id
+                    == table["fid"].iloc[np.argsort(table["distance_to_point"].to_numpy(np.longdouble))[0]]
+                )
         for lane, other in list(zip(near[0][Layer.LANE], near[1][Layer.LANE], strict=True))[:2]:
             assert lane.contains_point(point) == other.contains_point(point)
             for query in ("get_nearest_arc_length_from_position", "get_nearest_curvature_from_position"):
@@ -93,7 +95,8 @@ def test_every_object(maps):
         assert ours.get_map_object("987654321", layer) is theirs.get_map_object("987654321", layer) is None
         for object_id in map(ours.layers[layer.name].id_of, ours.layers[layer.name].members):
             one, other = (map_api.get_map_object(object_id, layer) for map_api in maps)
-            assert isinstance(one, type(other)) and one is ours.get_map_object(object_id, layer)
+            assert isinstance(one, type(other)) and type(one).__name__ == type(other).__name__
+            assert one is ours.get_map_object(object_id, layer)
             assert shapely.equals_exact(one.polygon, other.polygon, 1e-8)
             links = ["intersection"] * (layer.name == "ROADBLOCK_CONNECTOR") + LINKS * (
                 "EDGE" in str(type(other).__mro__).upper()
@@ -115,7 +118,7 @@ def assert_same_lane(one, other):
         np.testing.assert_allclose(
             *([list(pose) for pose in line.discrete_path] for line in lines), rtol=0, atol=1e-8
         )
-        assert lines[0].length == pytest.approx(lines[1].length)
+        assert (lines[0].id, lines[0].length) == (lines[1].id, pytest.approx(lines[1].length))
     for mates in zip(one.parent.interior_edges, other.parent.interior_edges, strict=True):
         for name in ("is_left_of", "is_right_of", "is_adjacent_to"):
             assert getattr(one, name)(mates[0]) == getattr(other, name)(mates[1]), name

@@ -5,9 +5,17 @@ import pytest
 import shapely
 
 from planner import Argoverse
-from planner.devkit.planners.map_layers import block_intersection, lane_number, layers_of, vertex_poses
+from planner.devkit.planners.map_layers import (
+    block_intersection,
+    lane_number,
+    layers_of,
+    line_id,
+    vertex_poses,
+)
 from planner.scene.lane_map import AreaKind, StopLineType
 from planner.scene.map_builder import AreaSpec, build_map
+
+SIDES = "left_boundary", "right_boundary"
 
 
 def map_of(dataset):
@@ -69,6 +77,13 @@ def test_lanes_are_numbered_from_the_left_and_connectors_know_their_intersection
         assert area is None or intersections.polygon(area).intersects(outline)
 
 
+def test_neighbours_share_the_id_of_a_boundary_that_has_none(shared):
+    lane_map = map_of(Argoverse(shared / "argoverse/forecasting"))
+    lane = np.flatnonzero(lane_map.lanes.left >= 0)[0]
+    ids = [line_id(lane_map, one, side) for one in (lane_map.lanes.left[lane], lane) for side in SIDES]
+    assert ids[1] == ids[2] and len(set(ids)) == 3
+
+
 def test_polygons_keep_their_holes_and_parts():
     ring = shapely.box(0, 0, 9, 9) - shapely.box(2, 2, 7, 7)
     shapes = [ring, shapely.MultiPolygon([ring, shapely.box(3, 3, 4, 4), shapely.box(20, 0, 21, 1)])]
@@ -100,3 +115,9 @@ def test_an_empty_map_has_nothing():
 def test_a_vertex_heads_for_the_next():
     poses = vertex_poses(np.array([[0.0, 0], [1, 0], [1, 1]]))
     np.testing.assert_allclose(poses[:, 2], [0, np.pi / 2, np.pi / 2])
+
+
+def test_of_equally_near_shapes_the_choice_is_that_of_numpy_1_23():
+    gaps = np.random.RandomState(3).randint(1, 4, 300)
+    areas = [(AreaKind.CROSSWALK, shapely.box(gap, -1, gap + 1, 1)) for gap in gaps]
+    assert layers_of(build_map("", areas=areas))["CROSSWALK"].nearest(0, 0) == (117, 1)

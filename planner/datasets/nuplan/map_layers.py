@@ -25,6 +25,7 @@ _AREA_LAYERS = {
 _CONNECTOR_POLYGONS = "gen_lane_connectors_scaled_width_polygons"
 _STOP_LINE_TYPES = {int(member): member for member in StopLineType}
 
+Baselines = dict[Key, tuple[int, np.ndarray]]  # by lane: the line's fid, and its vertices
 StopLines = dict[int, tuple[int, shapely.Geometry]]  # by fid: the place among the areas, and the polygon
 
 
@@ -76,11 +77,12 @@ class _Boundaries:
             _integer(self.package.column_or_null(layer, f"{side}_boundary_fid")) for side in ("left", "right")
         ]
 
-    def attach(self, lane: LaneSpec, fids: Sequence[int | None]) -> None:
+    def attach(self, lane: LaneSpec, baseline_fid: int, fids: Sequence[int | None]) -> None:
         left, right = (
             _along(self.lines[fid], lane.centerline) if fid in self.lines else None for fid in fids
         )
         lane.left_boundary, lane.right_boundary = left, right
+        lane.line_ids = (baseline_fid, *(-1 if fid is None else fid for fid in fids))
         if self.lines and (left is None or right is None):
             noun = "lane connector" if lane.is_connector else "lane"
             self.package.repairs.append(f"{noun} {lane.id} lacks a boundary, which was derived")
@@ -92,20 +94,18 @@ def _along(boundary: np.ndarray, baseline: np.ndarray) -> np.ndarray:
     return boundary[::-1] if backwards else boundary
 
 
-def _baselines(package: GeoPackage) -> dict[Key, np.ndarray]:
-    baselines: dict[Key, np.ndarray] = {}
+def _baselines(package: GeoPackage) -> Baselines:
+    baselines: Baselines = {}
     links = map(_integer, ("lane_fid", "lane_connector_fid"))
-    for _, line, lane, connector in package.rows("baseline_paths", *links):
+    for fid, line, lane, connector in package.rows("baseline_paths", *links):
         vertices = shapely.get_coordinates(line)
         for key in ((lane, False), (connector, True)):
             if key[0] is not None and len(vertices) >= 2:
-                baselines.setdefault(key, vertices)
+                baselines.setdefault(key, (fid, vertices))
     return baselines
 
 
-def _lanes(
-    package: GeoPackage, baselines: dict[Key, np.ndarray], boundaries: _Boundaries
-) -> dict[int, LaneSpec]:
+def _lanes(package: GeoPackage, baselines: Baselines, boundaries: _Boundaries) -> dict[int, LaneSpec]:
     lanes: dict[int, LaneSpec] = {}
     by_place: dict[tuple[int, int], LaneSpec] = {}
     links = map(_integer, ("lane_group_fid", "lane_index"))
@@ -114,8 +114,9 @@ def _lanes(
         if (fid, False) not in baselines:
             package.repairs.append(f"lane {fid} has no baseline and was skipped")
             continue
-        lanes[fid] = LaneSpec(fid, baselines[fid, False], polygon, speed_limit_mps=_or_nan(limit))
-        boundaries.attach(lanes[fid], sides)
+        baseline_fid, baseline = baselines[fid, False]
+        lanes[fid] = LaneSpec(fid, baseline, polygon, speed_limit_mps=_or_nan(limit))
+        boundaries.attach(lanes[fid], baseline_fid, sides)
         lanes[fid].number = -1 if place is None else place
         if group is not None:
             lanes[fid].block = (group, False)
@@ -129,7 +130,7 @@ def _lanes(
 
 def _connectors(
     package: GeoPackage,
-    baselines: dict[Key, np.ndarray],
+    baselines: Baselines,
     boundaries: _Boundaries,
     lanes: dict[int, LaneSpec],
     stop_lines: StopLines,
@@ -157,22 +158,22 @@ def _connectors(
             if stop not in stop_lines
         ]
         known = [stop_lines[stop] for stop in listed if stop in stop_lines]
-        polygon, sides = polygons[fid]
+        (polygon, sides), (baseline_fid, baseline) = polygons[fid], baselines[fid, True]
         connectors.append(
             LaneSpec(
                 fid,
-                baselines[fid, True],
+                baseline,
                 polygon,
                 is_connector=True,
                 block=None if group is None else (group, True),
                 successors=[] if target is None else [(target, False)],
                 speed_limit_mps=_or_nan(limit),
                 has_lights=bool(listed),
-                stop_lines=_governing(baselines[fid, True], known),
+                stop_lines=_governing(baseline, known),
                 outline=line,
             )
         )
-        boundaries.attach(connectors[-1], sides)
+        boundaries.attach(connectors[-1], baseline_fid, sides)
     return connectors
 
 

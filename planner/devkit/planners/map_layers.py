@@ -1,5 +1,6 @@
 """nuplan-devkit's map queries, on a LaneMap's arrays. Results are indices, in the order of the devkit's."""
 
+import math
 from functools import cached_property
 
 import numpy as np
@@ -10,12 +11,12 @@ from planner.scene.shapes import (
     Shapes,
     contains,
     line_touches_square,
+    locate,
     near,
     nearest_edge,
-    polygon_distance,
     polygon_touches_square,
 )
-from planner.support.kernels import kernel
+from planner.support.kernels import kernel, leaf
 
 _AREA_LAYERS = {
     "INTERSECTION": AreaKind.INTERSECTION,
@@ -73,7 +74,9 @@ class Layer:
         distances = self.distances(x, y)
         if not len(distances):
             return None
-        first = np.argsort(distances)[0]  # the devkit sorts, which breaks ties otherwise than argmin
+        # Shapes that share a corner tie, and the devkit takes the first after NumPy 1.23's unstable sort.
+        # Later versions keep that sort for long doubles alone.
+        first = np.argsort(distances.astype(np.longdouble))[0]
         return int(self.members[first]), float(distances[first])
 
     def polygon(self, index: int) -> shapely.Geometry:
@@ -121,6 +124,16 @@ def lane_number(lane_map: LaneMap, lane: int) -> int:
     return len(passed)
 
 
+def line_id(lane_map: LaneMap, lane: int, line: str) -> str:
+    """The map's own, or else one that neighbours share, which is how the devkit tells that they are."""
+    lanes = lane_map.lanes
+    if (own := lanes.line_id[lane, ("centerline", "left_boundary", "right_boundary").index(line)]) >= 0:
+        return str(own)
+    if line == "left_boundary" and lanes.left[lane] >= 0:
+        lane, line = lanes.left[lane], "right_boundary"
+    return f"{lanes.id[lane]}/{line}"
+
+
 def block_intersection(lane_map: LaneMap, block: int) -> int | None:
     """The area that the map names for a roadblock connector, or else the one that its lanes cross."""
     if (named := int(lane_map.blocks.intersection[block])) >= 0:
@@ -163,7 +176,18 @@ def _touching(
 def _distances(shapes: Shapes, members: np.ndarray, is_lines: bool, x: float, y: float) -> np.ndarray:
     distances = np.empty(len(members))
     for slot, index in enumerate(members):
-        distances[slot] = (
-            nearest_edge(shapes, index, x, y)[2] if is_lines else polygon_distance(shapes, index, x, y)
-        )
+        is_inside = not is_lines and locate(shapes, index, x, y) >= 0
+        distances[slot] = 0.0 if is_inside else _outline_distance(shapes, index, x, y)
     return distances
+
+
+@leaf
+def _outline_distance(shapes: Shapes, index: int, x: float, y: float) -> float:
+    """Rounded as Shapely rounds it, so that the same shapes tie."""
+    edge, share, distance = nearest_edge(shapes, index, x, y)
+    if not 0 < share < 1:
+        return distance
+    xy = shapes.xy
+    dx, dy = xy[edge + 1, 0] - xy[edge, 0], xy[edge + 1, 1] - xy[edge, 1]
+    squared = dx * dx + dy * dy
+    return abs(((xy[edge, 1] - y) * dx - (xy[edge, 0] - x) * dy) / squared) * math.sqrt(squared)

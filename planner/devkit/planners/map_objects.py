@@ -1,4 +1,4 @@
-"""Lanes, blocks and areas of a LaneMap as nuplan-devkit's classes, which planners test for with isinstance.
+"""Lanes, blocks and areas of a LaneMap as nuplan-devkit's classes. Planners test for those, even by their names.
 
 As in the devkit, following a link makes new objects, so they compare unequal to those that a query gave.
 """
@@ -20,7 +20,7 @@ from nuplan.common.maps.nuplan_map.roadblock import NuPlanRoadBlock
 from nuplan.common.maps.nuplan_map.roadblock_connector import NuPlanRoadBlockConnector
 from nuplan.common.maps.nuplan_map.stop_line import NuPlanStopLine
 
-from planner.devkit.planners.map_layers import block_intersection, lane_number, vertex_poses
+from planner.devkit.planners.map_layers import block_intersection, lane_number, line_id, vertex_poses
 
 if TYPE_CHECKING:
     from planner.devkit.planners.map_api import MapApi
@@ -92,7 +92,9 @@ class _AnyLane(_MapObject):
 
     def _polyline(self, name: str) -> Polyline:
         vertices = getattr(self._map, name)(self._index)
-        return Polyline(self._api.once((name, self._index), Line, f"{self.id}/{name}", vertices))
+        return Polyline(
+            self._api.once((name, self._index), Line, line_id(self._map, self._index, name), vertices)
+        )
 
     @cached_property
     def speed_limit_mps(self) -> float | None:
@@ -107,15 +109,6 @@ class _AnyLane(_MapObject):
     def parent(self) -> Any:
         layer = SemanticMapLayer["ROADBLOCK" if self._layer == "LANE" else "ROADBLOCK_CONNECTOR"]
         return self._api.get_map_object(self.get_roadblock_id(), layer)
-
-    def is_adjacent_to(self, other: "_AnyLane") -> bool:
-        """The devkit asks whether they share a boundary's id, which a LaneMap does not keep."""
-        lanes, pairs = self._map, ((self._index, other._index), (other._index, self._index))
-        return self.get_roadblock_id() == other.get_roadblock_id() and any(
-            lanes.lanes.right[left] == right
-            or np.array_equal(lanes.right_boundary(left), lanes.left_boundary(right))
-            for left, right in pairs
-        )
 
 
 class Lane(_AnyLane, NuPlanLane):
@@ -206,3 +199,6 @@ CLASSES: dict[str, type] = {
     "WALKWAYS": Area,
     "CARPARK_AREA": Area,
 }
+
+for _kind in (Polyline, *CLASSES.values()):
+    _kind.__name__ = _kind.__bases__[-1].__name__
