@@ -54,9 +54,9 @@ class OwnTime:
 def _family(base: type) -> set[type]:
     """Its subclasses, and the mix-ins of those."""
 
-    def below(kind: type) -> Iterator[type]:
+    def below(kind: Any) -> Iterator[type]:
         yield kind
-        for subclass in type.__subclasses__(kind):
+        for subclass in kind.__subclasses__():
             yield from below(subclass)
 
     return {
