@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: setup demo test test-fast lint
+.PHONY: setup demo test test-all test-fast lint
 
 setup: $(VENV)/.installed
 
@@ -15,10 +15,13 @@ demo: setup
 	$(BIN)/planner demo
 
 test: setup
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m "not long"
+
+test-all: setup
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 test-fast: setup
-	$(BIN)/pytest --numprocesses 2 -m "not slow"
+	$(BIN)/pytest --numprocesses 2 -m "not slow and not long"
 
 lint: setup
 	$(BIN)/ruff check .

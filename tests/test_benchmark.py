@@ -49,6 +49,7 @@ def test_without_a_peer_every_row_has_our_own_figure(town_root, tmp_path, sectio
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_two_workers_are_timed_for_both_planners(town_root, tmp_path):
     done = benchmark("commands", *TINY, f"--logs={town_root}", f"--work={tmp_path}")
     assert done.returncode == 0, done.stderr
@@ -102,6 +103,7 @@ def test_bad_arguments_are_named(argument, named):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_checkout_is_timed_against_this_one(town_root, tmp_path):
     options = f"--checkout={SCRIPT.parents[1]}", "--no-compile", f"--logs={town_root}", f"--work={tmp_path}"
     done = benchmark(*options, *TINY)
@@ -112,6 +114,7 @@ def test_a_checkout_is_timed_against_this_one(town_root, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_gpu_sections_work_on_two_cpu_processes(town_cache, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(SCRIPT.parent)
     from benchmarks.cuda import exchange, throughput

@@ -55,9 +55,14 @@ class _Loader(getattr(yaml, "CBaseLoader", yaml.BaseLoader)):  # type: ignore[mi
         return mapping
 
 
+def yaml_text(path: Path) -> str:
+    """Text that is pasted from a web page may have a no-break space after its colons."""
+    return read_text(path).replace(":\N{NO-BREAK SPACE}", ": ")
+
+
 def read_yaml(path: Path) -> Any:
     """Every scalar stays text, so that a token such as 1e00123456789012 is not taken for a number."""
-    text = read_text(path).replace(":\N{NO-BREAK SPACE}", ": ")
+    text = yaml_text(path)
     try:
         _check_structure(text)
         return yaml.load(text, _Loader)

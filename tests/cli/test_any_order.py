@@ -22,7 +22,7 @@ def outcome(command, folder):
     return [summary.get(key) for key in ("cached", "samples", "metrics", "train_logs", "val_logs")]
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.long)])
 def test_each_result_equals_that_of_fresh_folders_or_is_refused(cli, town_root, own, seed):  # noqa: F811
     draw, values, seen = random.Random(seed), {"SCALE": 1.0, "GAIN": 1.0, "SPEED": 3.0}, Counter()
     builder, plugins = f"features.extra={own / 'Near'}", f"plugins={own.folder / 'mine.py'}"

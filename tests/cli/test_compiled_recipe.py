@@ -27,7 +27,9 @@ SIZES = [
 PATIENCE_S = 1200
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+@pytest.mark.parametrize(
+    "device", [pytest.param("cpu", marks=pytest.mark.long), pytest.param("cuda", marks=pytest.mark.cuda)]
+)
 def test_it_compiles_twice_stops_resumes_on_two_ranks_and_drives(shared, tmp_path, cli, device):
     """One process does the compiling, since two would each do the same."""
     if not (ranks := 2 if device == "cpu" else min(torch.cuda.device_count(), 2)):

@@ -140,6 +140,7 @@ def test_a_single_log_is_split_by_time(cli, town):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_two_ray_workers_report_what_one_process_computes_from_their_checkpoint(cli, town_cache):
     pytest.importorskip("ray")
     keys = [f"cache.path={town_cache}", *TINY, "trainer.max_steps=3", "trainer.devices=2", "executor=ray"]

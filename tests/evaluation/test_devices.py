@@ -77,6 +77,7 @@ def test_local_workers_take_turns_at_the_gpus_that_the_job_was_given(town, tmp_p
 
 @pytest.mark.slow
 @pytest.mark.xdist_group("ray")
+@pytest.mark.long
 def test_ray_workers_ask_for_gpus_and_are_spread_over_them(town, tmp_path, monkeypatch):
     pytest.importorskip("ray")
     monkeypatch.setenv("RAY_OVERRIDE_RESOURCES", '{"GPU": 2}')

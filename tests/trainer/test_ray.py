@@ -58,6 +58,7 @@ def test_a_local_ray_is_on_loopback_and_its_processes_find_the_bootstrap_file(cl
     assert ray.get(ray.remote(look).remote()) == ("127.0.0.1", True)
 
 
+@pytest.mark.long
 def test_a_stretch_of_a_run_on_ray_changes_nothing(cluster, tmp_path):
     """Steps 3 to 13 run on Ray: from mid-epoch, through the validation at step 11, until SIGTERM."""
     folder = tmp_path / "mixed"

@@ -16,12 +16,13 @@ from hydra.core.utils import setup_globals
 from hydra.errors import HydraException, InstantiationException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
+from yaml import YAMLError
 
 import planner
 from planner.devkit.planners import naming_missing_modules
 from planner.support.errors import InputError, describe, did_you_mean, some_of
 from planner.support.settings import convert, is_null
-from planner.support.text import read_text, read_yaml
+from planner.support.text import read_yaml, yaml_text
 
 ML_PLANNER = "nuplan.planning.simulation.planner.ml_planner.ml_planner.MLPlanner"
 FILE_KEY = "._file_"  # puts a YAML file's content in its parent's place
@@ -33,7 +34,7 @@ def read_config(path: Path) -> DictConfig:
         raise InputError(f"{path}: expected keys and values.")
     setup_globals()
     with blaming(path):
-        config: Any = OmegaConf.create(read_text(path))
+        config: Any = OmegaConf.create(yaml_text(path))
         if "defaults" in config:
             folder = path.absolute().parent
             config.hydra = {"searchpath": [f"file://{folder}", f"file://{folder.parent}"]}
@@ -104,7 +105,7 @@ def blaming(path: Path) -> Iterator[None]:
         yield
     except MissingMandatoryValue as error:
         raise InputError(f"{error.full_key}: give it a value; {path} leaves it open.") from error
-    except (OmegaConfBaseException, HydraException) as error:
+    except (OmegaConfBaseException, HydraException, YAMLError) as error:
         raise InputError(f"{path}: {str(error).splitlines()[0].rstrip('.')}.") from error
 
 
