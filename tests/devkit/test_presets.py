@@ -115,7 +115,7 @@ def test_each_scenario_gets_parts_of_its_own(project):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_preset_may_build_on_another_and_be_saved_by_any_editor(project, encoding):
-    text = "defaults:\N{NO-BREAK SPACE}[cruise, _self_]\r\ncruise: {weights: '${.engine.speed}', engine: {speed: 9}}\r\n"
+    text = "defaults:\xa0[cruise, _self_]\r\ncruise: {weights: '${.engine.speed}', engine: {speed: 9}}\r\n"
     Path("config/planner/fast.yaml").write_text(text, encoding)
     planner = built("planner=config/planner/fast.yaml")
     assert (planner.weights, planner.engine.speed, planner.engine.label) == (9, 9, "007")
