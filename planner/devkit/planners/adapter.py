@@ -91,6 +91,8 @@ class DevkitAdapter:
             states.ego_state(observation.ego, observation.time_us, self._vehicle),
             states.detections(history, now),
         )
+        if observation._state.mode == "reactive":
+            states.put_in_reactive_order(present[1])
         if observation.step == 0:
             past = range(now)[1 - _BUFFER_FRAMES :]
             self._buffer = SimulationHistoryBuffer.initialize_from_list(

@@ -71,6 +71,12 @@ def detections(scene: Scene, frame: int) -> DetectionsTracks:
     return DetectionsTracks(TrackedObjects(tracked_objects(scene, frame)))
 
 
+def put_in_reactive_order(seen: DetectionsTracks) -> None:
+    """The devkit's reactive traffic lists cones after barriers and signs, and order can decide a planner's ties."""
+    late = TrackedObjectType.TRAFFIC_CONE, TrackedObjectType.GENERIC_OBJECT
+    seen.tracked_objects.tracked_objects.sort(key=lambda box: box.tracked_object_type in late)
+
+
 def tracked_objects(scene: Scene, frame: int) -> list[Agent | StaticObject]:
     objects, time_us = scene.objects, int(scene.time_us[frame])
     rows = slice(*objects.offsets[frame : frame + 2])
