@@ -3,8 +3,8 @@
 import inspect
 import random
 import sys
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
 from unittest.mock import patch
@@ -16,6 +16,7 @@ from nuplan.planning.simulation.observation.observation_type import DetectionsTr
 from nuplan.planning.simulation.planner.abstract_planner import PlannerInitialization, PlannerInput
 from nuplan.planning.simulation.simulation_time_controller.simulation_iteration import SimulationIteration
 from shapely.algorithms._oriented_envelope import _oriented_envelope_min_area_vectorized
+from shapely.geometry.base import BaseGeometry
 
 from planner.devkit.planners import class_behind, states
 from planner.devkit.planners.map_api import MapApi
@@ -28,9 +29,17 @@ _BUFFER_FRAMES = 22
 
 # Shapely 2.1 starts a minimum rotated rectangle at another corner, and runs round it the other way. planTF and its
 # successors read crosswalks from those corners, so their weights need the order of Shapely 2.0.
-_as_in_old_shapely = patch(
-    "shapely.constructive._oriented_envelope_geos", _oriented_envelope_min_area_vectorized
-)
+_old_envelope = _oriented_envelope_min_area_vectorized
+
+
+@contextmanager
+def _as_in_old_shapely() -> Iterator[None]:
+    method = property(_old_envelope)
+    with (
+        patch("shapely.constructive._oriented_envelope_geos", _old_envelope),
+        patch.multiple(BaseGeometry, minimum_rotated_rectangle=method, oriented_envelope=method),
+    ):
+        yield
 
 
 class DevkitAdapter:
@@ -74,7 +83,7 @@ class DevkitAdapter:
             )
         return planner
 
-    @_as_in_old_shapely
+    @_as_in_old_shapely()
     def _read_log(self, episode: Episode) -> None:
         scene, map_api = episode.scene, MapApi(episode.lane_map)
         if self._planner is None:
@@ -83,7 +92,7 @@ class DevkitAdapter:
         route, goal = states.route_ids(scene.route(0)), states.mission_goal(scene.goal(0))
         self._planner.initialize(PlannerInitialization(route, goal, map_api))
 
-    @_as_in_old_shapely
+    @_as_in_old_shapely()
     def plan(self, observation: Observation) -> Plan:
         history = observation.history
         now = len(history) - 1
