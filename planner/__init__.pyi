@@ -7,6 +7,7 @@ from planner.datasets.selection.filter import ScenarioFilter as ScenarioFilter
 from planner.datasets.selection.splits import Split as Split
 from planner.datasets.town import TownConfig as TownConfig, generate_town as generate_town
 from planner.devkit.features import DevkitFeatures as DevkitFeatures
+from planner.envs.driving_env import DrivingEnv as DrivingEnv
 from planner.evaluation.simulate import simulate as simulate
 from planner.features.augmentation import Augmentation as Augmentation
 from planner.features.builders import FeatureBuilder as FeatureBuilder
@@ -25,6 +26,7 @@ from planner.models.batch import SceneGraph as SceneGraph, collate as collate
 from planner.models.checkpoint import load_model as load_model
 from planner.models.lanegcn import LaneGCN as LaneGCN
 from planner.models.model import Model as Model, Prediction as Prediction
+from planner.planners.actions import ActionPlanner as ActionPlanner
 from planner.planners.hybrid import HybridPlanner as HybridPlanner
 from planner.planners.ml import MLPlanner as MLPlanner, model_input as model_input
 from planner.report import write_report as write_report

@@ -12,9 +12,9 @@ from planner.cli.options import open_keys
 from planner.devkit.checkpoint import save_for_devkit
 from planner.devkit.features import DevkitFeatures
 from planner.devkit.network import DevkitLaneGCN
-from planner.models.checkpoint import PROVENANCE, Trained, load_trained
+from planner.models.checkpoint import Trained, load_trained
 from planner.models.export import export_model
-from planner.support.checkpoint_file import make_checkpoint, save_checkpoint
+from planner.support.checkpoint_file import PROVENANCE, make_checkpoint, save_checkpoint
 from planner.support.errors import InputError
 from planner.support.plugins import load_module
 from planner.support.settings import option

@@ -18,7 +18,7 @@ _KEY_COLUMN, _WIDTH = 46, 120
 def command_help(command: str, module: ModuleType) -> str:
     paths = " PATH..." if "paths" in get_type_hints(module.Options) else ""
     general = [("config=FILE", "read keys from a YAML file, such as an earlier command's config.yaml")]
-    if command == "train":
+    if command in ("train", "reinforce"):
         general.append((f"recipe={'|'.join(recipes())}", "a set of keys that work well together"))
     lines = "\n".join(_line(*row) for row in [*general, *_rows(module.Options, "")])
     example = textwrap.indent(module.EXAMPLE, "  ")
@@ -28,7 +28,7 @@ def command_help(command: str, module: ModuleType) -> str:
     )
 
 
-def _rows(kind: Any, prefix: str) -> Iterator[tuple[str, str]]:
+def _rows(kind: Any, prefix: str, base: Any = None) -> Iterator[tuple[str, str]]:
     if not is_dataclass(kind):
         for name, parameter in inspect.signature(kind).parameters.items():
             if parameter.default is not parameter.empty:
@@ -37,8 +37,9 @@ def _rows(kind: Any, prefix: str) -> Iterator[tuple[str, str]]:
     hints = get_type_hints(kind)
     for field in fields(kind):
         key, text, hint = prefix + field.name, field.metadata.get("help", ""), hints[field.name]
+        default = getattr(base, field.name, field.default)
         if has_keys(hint):
-            yield from _rows(hint, key + ".")
+            yield from _rows(hint, key + ".", default)
         elif kinds := field.metadata.get("kinds"):
             yield f"{key}={'|'.join(kinds)}", text
             for name in kinds:
@@ -47,7 +48,7 @@ def _rows(kind: Any, prefix: str) -> Iterator[tuple[str, str]]:
         elif field.default is MISSING:
             yield f"{key}.NAME=", text
         elif field.name != "paths":
-            yield f"{key}={_shown(field.default)}", f"{text} {_choices(hint)}"
+            yield f"{key}={_shown(default)}", f"{text} {_choices(hint)}"
 
 
 def _choices(hint: Any) -> str:

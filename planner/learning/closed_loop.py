@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -12,11 +12,9 @@ from planner.datasets.dataset import HISTORY_S, Dataset
 from planner.datasets.selection.filter import ScenarioFilter
 from planner.datasets.selection.select import Needs, select
 from planner.evaluation.run_planner import LoopSettings, run_episodes
-from planner.models.model import Model
-from planner.planners.ml import NetworkPlanner
 from planner.scoring.rollout import Mode, Rollout
 from planner.scoring.score import score_rollout
-from planner.simulation import Episode
+from planner.simulation import Episode, PlannerFactory
 from planner.simulation.episode import cut_episodes
 from planner.support.errors import describe
 from planner.support.settings import option
@@ -55,9 +53,9 @@ class ClosedLoopValidation:
     def _episodes(self) -> list[Episode]:
         return cut_episodes(self.dataset, self.scenarios, self.history_s)
 
-    def __call__(self, model: Model) -> dict[str, Any]:
+    def __call__(self, planner: PlannerFactory) -> dict[str, Any]:
         scores, errors = [], []
-        for rollout in drive(model, self._episodes, self.mode):
+        for rollout in drive(planner, self._episodes, self.mode):
             if isinstance(rollout, Exception):
                 errors.append(describe(rollout))
             scores.append(0.0 if isinstance(rollout, Exception) else score_rollout(rollout).score)
@@ -66,6 +64,6 @@ class ClosedLoopValidation:
         return {"closed_loop": {"score": float(np.mean(scores)), "failed": len(errors)}}
 
 
-def drive(model: Model, episodes: Sequence[Episode], mode: Mode) -> Iterator[Rollout | Exception]:
+def drive(planner: PlannerFactory, episodes: Sequence[Episode], mode: Mode) -> Iterator[Rollout | Exception]:
     """With no time limit, so that a busy machine cannot change what a training does."""
-    return run_episodes(episodes, partial(NetworkPlanner, model), mode, LoopSettings(time_limit_s=None))
+    return run_episodes(episodes, planner, mode, LoopSettings(time_limit_s=None))

@@ -36,10 +36,10 @@ from planner.learning.samples import CachedSamples, SampleRequest, Selected, Sou
 from planner.learning.sampling import Sampling
 from planner.learning.task import Losses, PlanningTask, loss_terms
 from planner.learning.training_split import split_rows
-from planner.models.checkpoint import PROVENANCE, Trained, load_unchanged
+from planner.models.checkpoint import Trained, load_unchanged
 from planner.models.losses import Term
 from planner.models.model import Model, build_model, describe_model, model_class
-from planner.support.checkpoint_file import load_weights
+from planner.support.checkpoint_file import PROVENANCE, load_weights
 from planner.support.errors import InputError
 from planner.support.validation import require
 from planner.support.workers import Workers

@@ -8,10 +8,10 @@ from planner.cache.reader import Cache
 from planner.features.augmentation import own_classes
 from planner.features.feature_set import stored_features
 from planner.learning.samples import CachedSamples
-from planner.models.checkpoint import PROVENANCE, builder_code, class_code
+from planner.models.checkpoint import builder_code, class_code
 from planner.models.losses import Term
 from planner.models.model import Model
-from planner.support.checkpoint_file import load_checkpoint
+from planner.support.checkpoint_file import PROVENANCE, load_checkpoint
 from planner.support.errors import InputError
 from planner.support.fingerprint import fingerprint
 from planner.support.launcher import is_requeued

@@ -36,7 +36,7 @@ def once(
 
     Where each machine has a `folder` of its own, every rank does all the work.
     """
-    member = _Member(group, _own_share(group, workers), should_stop)
+    member = _Member(group, own_share(group, workers), should_stop)
     if not _all_see(group, folder):
         return work(member.workers)
     total = sum(group.all_gather(member.workers.size)) if workers.executor == "local" else workers.size
@@ -87,7 +87,7 @@ class _AllRanks(Workers):
         return ((items[index], result) for index, result in self.member.take_part(task, items))
 
 
-def _own_share(group: ProcessGroup, workers: Workers) -> Workers:
+def own_share(group: ProcessGroup, workers: Workers) -> Workers:
     """`workers` is for a machine. Ranks divide its cores, unless a launcher has given each its own."""
     if group.size == 1 or workers.executor == "ray":
         return workers

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,6 +14,8 @@ from planner.models import LOSSES, METRICS
 from planner.models.batch import SceneGraph, mark_counts
 from planner.models.losses import Term
 from planner.models.model import Model, Prediction, predict
+from planner.planners.ml import NetworkPlanner
+from planner.simulation import PlannerFactory
 from planner.support.errors import InputError, did_you_mean
 from planner.support.validation import Finite, check, require
 from planner.trainer import Step, Task
@@ -36,7 +39,7 @@ class PlanningTask(Task):
     ) -> None:
         self.model: Model = model
         self.losses, self.metadata = dict(losses), dict(metadata or {})
-        self.closed_loop: Callable[[Model], Mapping[str, Any]] | None = None
+        self.closed_loop: Callable[[PlannerFactory], Mapping[str, Any]] | None = None
         built_in = {name: METRICS[name] for name in model.features.metrics}
         self._on_whole_targets = _ON_WHOLE_TARGETS if _BASELINE in built_in else {}
         if taken := {*built_in, *self._on_whole_targets, "loss"}.intersection(metrics or {}):
@@ -67,7 +70,7 @@ class PlanningTask(Task):
         return replace(step, metric_inputs=inputs)
 
     def evaluate(self) -> Mapping[str, Any]:
-        return self.closed_loop(self.model) if self.closed_loop else {}
+        return self.closed_loop(partial(NetworkPlanner, self.model)) if self.closed_loop else {}
 
     def _step(self, batch: SceneGraph) -> tuple[Prediction, Step]:
         run = self._compiled if self._compiled and mark_counts(batch) else self._predict_and_lose

@@ -8,12 +8,11 @@ from typing import Any
 from planner.features.feature_set import FeatureSet, stored_features
 from planner.models import CHECKPOINT_READERS, MODELS
 from planner.models.model import Model, build_model
-from planner.support.checkpoint_file import load_checkpoint, load_weights
+from planner.models.policy import is_policy
+from planner.support.checkpoint_file import PROVENANCE, load_checkpoint, load_weights
 from planner.support.errors import InputError, describe, some_of
 from planner.support.fingerprint import fingerprint
 from planner.support.plugins import imported_subclass
-
-PROVENANCE = "_provenance"  # the key in a checkpoint's metadata; a resumed run need not share it
 
 
 @dataclass(frozen=True)
@@ -88,6 +87,8 @@ def _read(path: Path, feature_settings: Mapping[str, Any]) -> Trained:
         raise InputError(f"{path}: carries its own features, so they cannot be set.")
 
     checkpoint = load_checkpoint(path)
+    if is_policy(checkpoint):
+        raise InputError(f"{path}: holds a policy of `planner reinforce`, which only planner=policy drives.")
     try:
         metadata = dict(checkpoint["metadata"])
         description, stored = dict(metadata["model"]), metadata["features"]

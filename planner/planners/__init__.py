@@ -10,6 +10,7 @@ PLANNERS = Registry(
     idm="planner.planners.idm:IDMPlanner",
     pdm_closed="planner.planners.pdm:PDMClosedPlanner",
     ml="planner.planners.ml:MLPlanner",
+    policy="planner.planners.policy:PolicyPlanner",
     hybrid="planner.planners.hybrid:HybridPlanner",
 )
 

@@ -10,7 +10,10 @@ from planner.support.kernels import leaf
 @leaf
 def wrap(angle: float) -> float:
     """The same direction within [-pi, pi). For use in kernels; `wrapped` takes arrays."""
-    return (angle + math.pi) % (2 * math.pi) - math.pi
+    turned = angle + math.pi
+    return (
+        turned if 0 <= turned < 2 * math.pi else turned % (2 * math.pi)
+    ) - math.pi  # the remainder is slow
 
 
 def wrapped(angles: np.ndarray) -> np.ndarray:

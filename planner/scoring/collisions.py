@@ -30,21 +30,31 @@ _GROUPS = {
     "vehicles": (ObjectKind.VEHICLE,),
     "objects": tuple(ObjectKind)[FIRST_STATIC_KIND:],
 }
-_SAMPLE, _ROW, _KIND, _AT_FAULT = range(4)  # of a track's first contact
+TOO_CLOSE_STEPS = int(_LEAST_TTC_S / _TTC_STEP_S)
+CONTACT_COLUMNS = 4
+_SAMPLE, _ROW, _KIND, _AT_FAULT = range(CONTACT_COLUMNS)  # of a track's first contact
+
+
+class Ego(NamedTuple):
+    box: Box
+    rear_axle_to_center_m: float
+    speed_mps: float
+    in_one_lane: bool
+    exposed: bool  # astride lanes or in an intersection, where objects at its sides count too
 
 
 class _EgoSamples(NamedTuple):
     centers: np.ndarray
     speed_mps: np.ndarray
     in_one_lane: np.ndarray
-    exposed: np.ndarray  # astride lanes or in an intersection, where objects at its sides count too
+    exposed: np.ndarray
 
 
 def collisions(rollout: Rollout, ego_track: EgoTrack) -> tuple[Metric, Metric]:
     """The collision metric and the time-to-collision metric."""
     in_one_lane = np.array([bool(lanes) for lanes in ego_track.shared_lanes])
     exposed = ~in_one_lane | in_intersection(rollout.lane_map, rollout.ego)
-    contacts = np.full((len(rollout.track_ids), 4), -1)
+    contacts = np.full((len(rollout.track_ids), CONTACT_COLUMNS), -1)
     ttc_s, threat = np.full(len(rollout), np.inf), np.full(len(rollout), -1)
     # One array type, so that the kernel is compiled once.
     objects = Objects(*(np.require(column, requirements=("C", "W")) for column in rollout.objects))
@@ -66,34 +76,46 @@ def _scan(
 ) -> None:
     """Fills in each track's first contact, and each sample's time to collision with the row that sets it."""
     centers, speed_mps, in_one_lane, exposed = samples
-    axle_m, ego_radius_m = vehicle.rear_axle_to_center_m, (vehicle.length_m + vehicle.width_m) / 2
     for i in range(len(centers)):
-        ego = box_at(centers[i, 0], centers[i, 1], centers[i, 2], vehicle.length_m, vehicle.width_m)
-        for row in range(objects.offsets[i], objects.offsets[i + 1]):
-            track, x, y = objects.track[row], objects.position[row, 0], objects.position[row, 1]
-            length, width = objects.size[row, 0], objects.size[row, 1]
-            speed = math.sqrt(objects.velocity[row, 0] ** 2 + objects.velocity[row, 1] ** 2)
-            reach = ego_radius_m + (length + width) / 2 + (speed_mps[i] + speed) * _TTC_STEPS * _TTC_STEP_S
-            if contacts[track, _SAMPLE] >= 0 or (x - ego.x) ** 2 + (y - ego.y) ** 2 > reach * reach:
-                continue
-            other = box_at(x, y, objects.heading[row], length, width)
-            time_s = math.inf
-            if boxes_touch(ego, other):
-                kind = collision_kind(ego, axle_m, speed_mps[i], other, speed)
-                contacts[track, _SAMPLE], contacts[track, _ROW], contacts[track, _KIND] = i, row, kind
-                if is_at_fault(kind, in_one_lane[i]):
-                    contacts[track, _AT_FAULT], time_s = 1, 0.0
-            elif speed_mps[i] > TTC_STOPPED_MPS and (
-                is_ahead(ego, axle_m, x, y) or (exposed[i] and not is_behind(ego, axle_m, x, y))
-            ):
-                time_s = _time_to_touch(ego, speed_mps[i], other, speed)
-            if time_s < ttc_s[i]:
-                ttc_s[i], threat[i] = time_s, row
+        box = box_at(centers[i, 0], centers[i, 1], centers[i, 2], vehicle.length_m, vehicle.width_m)
+        ego = Ego(box, vehicle.rear_axle_to_center_m, speed_mps[i], in_one_lane[i], exposed[i])
+        ttc_s[i], threat[i] = scan_frame(ego, objects, i, contacts, _TTC_STEPS)
 
 
 @leaf
-def _time_to_touch(ego: Box, ego_speed_mps: float, other: Box, other_speed_mps: float) -> float:
-    for step in range(1, _TTC_STEPS + 1):
+def scan_frame(ego: Ego, objects: Objects, frame: int, contacts: np.ndarray, steps: int) -> tuple[float, int]:
+    """Notes new contacts. Returns the time to collision within some steps, and the row that sets it.
+
+    That time is 0 only for a collision that is the ego's fault. `contacts` start as -1.
+    """
+    box, axle_m, least_s, threat = ego.box, ego.rear_axle_to_center_m, math.inf, -1
+    for row in range(objects.offsets[frame], objects.offsets[frame + 1]):
+        track, x, y = objects.track[row], objects.position[row, 0], objects.position[row, 1]
+        length, width = objects.size[row, 0], objects.size[row, 1]
+        speed = math.sqrt(objects.velocity[row, 0] ** 2 + objects.velocity[row, 1] ** 2)
+        reach = box.half_length + box.half_width + (length + width) / 2
+        reach += (ego.speed_mps + speed) * steps * _TTC_STEP_S
+        if contacts[track, _SAMPLE] >= 0 or (x - box.x) ** 2 + (y - box.y) ** 2 > reach * reach:
+            continue
+        other = box_at(x, y, objects.heading[row], length, width)
+        time_s = math.inf
+        if boxes_touch(box, other):
+            kind = collision_kind(box, axle_m, ego.speed_mps, other, speed)
+            contacts[track, _SAMPLE], contacts[track, _ROW], contacts[track, _KIND] = frame, row, kind
+            if is_at_fault(kind, ego.in_one_lane):
+                contacts[track, _AT_FAULT], time_s = 1, 0.0
+        elif ego.speed_mps > TTC_STOPPED_MPS and (
+            is_ahead(box, axle_m, x, y) or (ego.exposed and not is_behind(box, axle_m, x, y))
+        ):
+            time_s = time_to_touch(box, ego.speed_mps, other, speed, steps)
+        if time_s < least_s:
+            least_s, threat = time_s, row
+    return least_s, threat
+
+
+@leaf
+def time_to_touch(ego: Box, ego_speed_mps: float, other: Box, other_speed_mps: float, steps: int) -> float:
+    for step in range(1, steps + 1):
         time_s = step * _TTC_STEP_S
         if boxes_touch(slid(ego, ego_speed_mps * time_s), slid(other, other_speed_mps * time_s)):
             return time_s

@@ -1,13 +1,15 @@
 """Accelerations, jerks and yaw terms against the bounds of a comfortable ride."""
 
 import math
+from functools import lru_cache
 
 import numpy as np
 
 from planner.scene.scene import AX, AY, HEADING, YAW_ACCELERATION, YAW_RATE
 from planner.scoring.result import Metric, violation_at
 from planner.scoring.rollout import Rollout
-from planner.scoring.smoothing import savgol_weights, smooth
+from planner.scoring.smoothing import savgol_weights, smoothed_at, window_at
+from planner.support.kernels import leaf
 
 # Each series must lie strictly between its two bounds.
 COMFORT_BOUNDS = {
@@ -27,6 +29,23 @@ _WORDS = {
     "ego_yaw_acceleration": "had a yaw acceleration of {:.2f} rad/s²",
 }
 _NAME = "ego_is_comfortable"
+
+# The series: four that are measured, and then one for each filter. The last six are those of COMFORT_BOUNDS.
+_MEASURED = 4
+_ALONG, _ACROSS, _TOTAL, _YAW, _SMOOTH_TOTAL, _SMOOTH_ALONG = range(_MEASURED + 2)
+_FILTERS = (  # source, window, order, derivative
+    (_TOTAL, 8, 2, 0),
+    (_ALONG, 8, 2, 0),
+    (_ACROSS, 8, 2, 0),
+    (_SMOOTH_ALONG, 15, 2, 1),
+    (_SMOOTH_TOTAL, 15, 2, 1),
+    (_YAW, 5, 2, 1),
+    (_YAW, 5, 3, 2),
+)
+_BOUNDS = ((-math.inf, math.inf), *COMFORT_BOUNDS.values())
+SERIES = _MEASURED + len(_FILTERS)
+
+Filters = tuple[np.ndarray, ...]
 
 
 def comfort(rollout: Rollout) -> list[Metric]:
@@ -51,26 +70,47 @@ def comfort(rollout: Rollout) -> list[Metric]:
     return [Metric(_NAME, float(not violations), {_NAME: not violations}, None, tuple(violations)), *parts]
 
 
-def _series(rollout: Rollout) -> list[np.ndarray]:
-    ego, step_s = rollout.ego, rollout.mean_step_s
+def _series(rollout: Rollout) -> np.ndarray:
+    series, known = np.empty((SERIES, len(rollout))), np.zeros(SERIES, np.int64)
+    filters = comfort_filters(len(rollout), rollout.mean_step_s)
+    _ride(np.array(rollout.ego), float(rollout.vehicle.rear_axle_to_center_m), filters, series, known)
+    return series[-len(COMFORT_BOUNDS) :]
 
-    def filtered(values: np.ndarray, window: int, order: int, derivative: int) -> np.ndarray:
-        out = np.empty(len(values))
-        smooth(savgol_weights(len(values), window, order, derivative, step_s), np.array(values), out)
-        return out
 
+@lru_cache(maxsize=64)
+def comfort_filters(samples: int, step_s: float) -> Filters:
+    return tuple(savgol_weights(samples, *shape, step_s) for _, *shape in _FILTERS)  # type: ignore[call-arg]
+
+
+@leaf
+def _ride(ego: np.ndarray, axle_m: float, filters: Filters, series: np.ndarray, known: np.ndarray) -> None:
+    for state in ego:
+        feel(state, axle_m, filters, series, known)
+
+
+@leaf
+def feel(state: np.ndarray, axle_m: float, filters: Filters, series: np.ndarray, known: np.ndarray) -> bool:
+    """Adds a sample to [SERIES, samples] `series`, of which `known` counts the values so far.
+
+    The filters look ahead, so a value becomes known up to 2 s late. Says whether the new ones are within bounds.
+    """
+    sample, within = known[_ALONG], True
     # Not the rigid-body formula for the centre's acceleration, but the one that official scores use.
-    turning = rollout.vehicle.rear_axle_to_center_m * (ego[:, YAW_RATE] ** 2 + ego[:, YAW_ACCELERATION])
-    longitudinal = filtered(ego[:, AX] + turning, 8, 2, 0)
-    heading = np.unwrap(ego[:, HEADING])
-    return [
-        longitudinal,
-        filtered(ego[:, AY], 8, 2, 0),
-        filtered(longitudinal, 15, 2, 1),
-        filtered(filtered(np.hypot(ego[:, AX], ego[:, AY]), 8, 2, 0), 15, 2, 1),
-        filtered(heading, 5, 2, 1),
-        filtered(heading, 5, 3, 2),
-    ]
+    series[_ALONG, sample] = state[AX] + axle_m * (state[YAW_RATE] ** 2 + state[YAW_ACCELERATION])
+    series[_ACROSS, sample], series[_TOTAL, sample] = state[AY], math.hypot(state[AX], state[AY])
+    turns = np.rint((series[_YAW, sample - 1] - state[HEADING]) / math.tau) if sample else 0.0
+    series[_YAW, sample] = state[HEADING] + turns * math.tau
+    for row in range(_MEASURED):
+        known[row] += 1
+    for index in range(len(filters)):
+        weights, source, row = filters[index], _FILTERS[index][0], _MEASURED + index
+        while known[row] < series.shape[1]:
+            if window_at(weights, series.shape[1], known[row])[1] + weights.shape[1] > known[source]:
+                break
+            value = series[row, known[row]] = smoothed_at(weights, series[source], known[row])
+            within &= _BOUNDS[index][0] < value < _BOUNDS[index][1]
+            known[row] += 1
+    return within
 
 
 def _p90_rank(count: int) -> int:

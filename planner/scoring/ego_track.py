@@ -6,8 +6,10 @@ import numpy as np
 
 from planner.scene.boxes import box_at, corner
 from planner.scene.frames import moved_ahead
-from planner.scene.scene import VX, VY
-from planner.scoring.lanes import CornerLanes, LaneList, corner_lanes, driven_route, shared_lanes
+from planner.scene.path import copy_rows
+from planner.scene.scene import VX, VY, Vehicle
+from planner.scoring.corners import SETS_SHAPE, SHARED, LaneGraph, follow_corners
+from planner.scoring.lanes import LaneList, driven_route
 from planner.scoring.rollout import Rollout
 from planner.support.kernels import kernel
 
@@ -20,25 +22,33 @@ class EgoTrack:
     corners: np.ndarray  # [samples, 4, 2]
     speed_mps: np.ndarray
     route: list[LaneList]  # the lanes that the centre was driving along
-    corner_lanes: list[CornerLanes]
-    shared_lanes: list[set[int] | None]
+    on_lanes: np.ndarray  # bool [samples, 4]: whether each corner is on a lane
+    shared_lanes: list[set[int] | None]  # those that hold the whole box; empty off all, None astride several
 
     @classmethod
     def of(cls, rollout: Rollout) -> "EgoTrack":
-        lane_map, vehicle = rollout.lane_map, rollout.vehicle
+        lane_map, vehicle = rollout.lane_map, Vehicle(*map(float, rollout.vehicle))
         centers = moved_ahead(rollout.ego, vehicle.rear_axle_to_center_m)
-        corners = np.empty((len(centers), 4, 2))
-        _fill_corners(centers, float(vehicle.length_m), float(vehicle.width_m), corners)
-        at_corners = corner_lanes(lane_map, corners)
-        shared = {lanes: shared_lanes(lane_map, lanes) for lanes in set(at_corners)}
+        corners, sets, astride = _follow(LaneGraph.of(lane_map), centers, vehicle)
+        held = sets[:, SHARED, : sets[:, SHARED, 0].max() + 1].tolist()
+        shared = [
+            None if split else set(row[1 : row[0] + 1]) for row, split in zip(held, astride, strict=True)
+        ]
         speed_mps = np.hypot(rollout.ego[:, VX], rollout.ego[:, VY])
-        route = driven_route(lane_map, centers)
-        return cls(centers, corners, speed_mps, route, at_corners, [shared[lanes] for lanes in at_corners])
+        return cls(centers, corners, speed_mps, driven_route(lane_map, centers), sets[:, :4, 0] > 0, shared)
 
 
 @kernel
-def _fill_corners(centers: np.ndarray, length_m: float, width_m: float, corners: np.ndarray) -> None:
-    for i in range(len(centers)):
-        box = box_at(centers[i, 0], centers[i, 1], centers[i, 2], length_m, width_m)
+def _follow(
+    graph: LaneGraph, centers: np.ndarray, vehicle: Vehicle
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    samples = len(centers)
+    corners, astride = np.empty((samples, 4, 2)), np.empty(samples, np.bool_)
+    sets, now = np.empty((samples, *SETS_SHAPE), np.int64), np.zeros(SETS_SHAPE, np.int64)
+    for i in range(samples):
+        box = box_at(centers[i, 0], centers[i, 1], centers[i, 2], vehicle.length_m, vehicle.width_m)
         for k in range(4):
             corners[i, k, 0], corners[i, k, 1] = corner(box, k)
+        astride[i] = follow_corners(graph, box, i, now)
+        copy_rows(now[:, : now[:, 0].max() + 1], sets[i])
+    return corners, sets, astride

@@ -1,17 +1,16 @@
 """Which lanes the ego was in. Kernels do the geometry; what remains is a few small sets a sample."""
 
-from collections.abc import Iterable, Sequence
-from functools import cache
+from collections.abc import Iterable
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from planner.scene.lane_map import AreaKind, LaneMap
 from planner.scene.shapes import Shapes, candidates_at, contains, nearest_edge, polygon_distance
-from planner.support.kernels import kernel
+from planner.support.kernels import kernel, leaf
 
 LaneList = tuple[int, ...]
-CornerLanes = tuple[LaneList, ...]  # a list for each corner of a box
 
 _KEEP_CONNECTOR_M = 5.0
 
@@ -45,12 +44,35 @@ def _lanes_around(lane_map: LaneMap, points: np.ndarray) -> list[LaneList]:
     return [lanes[start:stop] for start, stop in pairwise(offsets.tolist())]
 
 
+class AreaShapes(NamedTuple):
+    polygons: Shapes
+    kind: np.ndarray
+
+    @classmethod
+    def of(cls, lane_map: LaneMap) -> "AreaShapes":
+        return cls(lane_map.areas.polygons, lane_map.areas.kind)
+
+
+@leaf
+def point_in_area(areas: AreaShapes, x: float, y: float, first: int, last: int) -> bool:
+    """Whether a point lies in an area whose kind is `first` to `last`."""
+    start, stop = candidates_at(areas.polygons, x, y)
+    found = False
+    for area in areas.polygons.cells.values[start:stop]:
+        found = found or (first <= areas.kind[area] <= last and contains(areas.polygons, area, x, y))
+    return found
+
+
+@leaf
+def _fill_in_area(areas: AreaShapes, points: np.ndarray, first: int, last: int, inside: np.ndarray) -> None:
+    for i in range(len(points)):
+        inside[i] = point_in_area(areas, points[i, 0], points[i, 1], first, last)
+
+
 def in_area(lane_map: LaneMap, points: np.ndarray, first: int, last: int) -> np.ndarray:
-    """Whether each point lies in an area whose kind is `first` to `last`."""
-    offsets, found = _polygons_around(lane_map.areas.polygons, points)
-    kind = lane_map.areas.kind[found]
-    so_far = np.concatenate([[0], np.cumsum((first <= kind) & (kind <= last))])
-    return so_far[offsets[1:]] > so_far[offsets[:-1]]
+    inside = np.empty(len(points), bool)
+    _fill_in_area(AreaShapes.of(lane_map), np.array(points[:, :2], order="C"), int(first), int(last), inside)
+    return inside
 
 
 def in_intersection(lane_map: LaneMap, points: np.ndarray) -> np.ndarray:
@@ -118,49 +140,5 @@ def _narrow_by_hindsight(lane_map: LaneMap, route: list[LaneList]) -> None:
             route[i] = tuple(lane for lane in lanes if lane in leading_there) or route[i]
 
 
-def corner_lanes(lane_map: LaneMap, corners: np.ndarray) -> list[CornerLanes]:
-    """The lanes of the four corners at each sample, from [samples, 4, 2] points."""
-
-    @cache
-    def assign(previous: CornerLanes, around: CornerLanes, grow: bool) -> CornerLanes:
-        candidates = _union(previous)
-        assigned = []
-        for containing in around:
-            lanes = _follow(lane_map, candidates, containing) or _look_up(lane_map, containing)
-            if grow and not _follow(lane_map, candidates, containing):
-                candidates = _union([candidates, lanes])
-            assigned.append(lanes)
-        return tuple(assigned)
-
-    around = _lanes_around(lane_map, corners.reshape(-1, 2))
-    result: list[CornerLanes] = [()]
-    for sample in range(len(corners)):
-        # The official scores let the candidates grow from corner to corner at the second sample only.
-        result.append(assign(result[-1], tuple(around[4 * sample : 4 * sample + 4]), sample == 1))
-    return result[1:]
-
-
-def _union(lists: Iterable[LaneList]) -> LaneList:
-    return tuple(dict.fromkeys(lane for lanes in lists for lane in lanes))
-
-
 def with_successors(lane_map: LaneMap, lanes: Iterable[int]) -> set[int]:
     return {linked for lane in lanes for linked in (lane, *lane_map.successors(lane).tolist())}
-
-
-def _with_predecessors(lane_map: LaneMap, lanes: Iterable[int]) -> set[int]:
-    return {linked for lane in lanes for linked in (lane, *lane_map.predecessors(lane).tolist())}
-
-
-def shared_lanes(lane_map: LaneMap, corners: Sequence[LaneList]) -> set[int] | None:
-    """The lanes that hold the whole box, links included; empty off all lanes, None astride several."""
-    if not all(corners):
-        return None if any(corners) else set()
-    front_left, rear_left, rear_right, front_right = map(set, corners)
-    if common := front_left & rear_left & rear_right & front_right:
-        return common
-    left_on, right_on = with_successors(lane_map, rear_left), with_successors(lane_map, rear_right)
-    if not (rear_left & right_on or rear_right & left_on):
-        return None
-    behind_front = _with_predecessors(lane_map, front_left) & _with_predecessors(lane_map, front_right)
-    return (behind_front & left_on & right_on) or None

@@ -1,8 +1,11 @@
 """Progress: along the lanes that the ego drove, and along the expert's route."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from planner.scene.frames import moved_ahead
+from planner.scene.lane_map import LaneMap
 from planner.scene.shapes import Shapes, contains, nearest_edge
 from planner.scoring.ego_track import EgoTrack
 from planner.scoring.lanes import LaneList, driven_route
@@ -14,7 +17,7 @@ _DIRECTION = "driving_direction_compliance"
 _PROGRESS, _MAKING_PROGRESS = "ego_progress_along_expert_route", "ego_is_making_progress"
 _WRONG_WAY_HALF_M, _WRONG_WAY_ZERO_M = 2.0, 6.0
 _LEAST_PROGRESS_M = 2.0
-_LEAST_PROGRESS_RATIO = 0.2
+LEAST_PROGRESS_RATIO = 0.2
 
 _Centerlines = tuple[Shapes, np.ndarray]  # the `centerlines` and `arc_m` of a map's lanes
 
@@ -43,6 +46,12 @@ def _fill_direction_steps(
         last_m = along_m
 
 
+@leaf
+def direction_score(against_m: float) -> float:
+    """For the most that was driven against the lane in a second."""
+    return 1.0 if against_m < _WRONG_WAY_HALF_M else 0.5 if against_m < _WRONG_WAY_ZERO_M else 0.0
+
+
 def driving_direction(rollout: Rollout, ego_track: EgoTrack) -> Metric:
     lanes, steps_m = rollout.lane_map.lanes, np.zeros(len(rollout))
     driven = np.array([listed[0] if listed else -1 for listed in ego_track.route], np.int64)
@@ -50,7 +59,7 @@ def driving_direction(rollout: Rollout, ego_track: EgoTrack) -> Metric:
     series = np.convolve(steps_m, np.ones(int(1 / rollout.mean_step_s) + 1))[: len(rollout)]
     worst = np.argmin(series)
     against_m = abs(float(series[worst]))
-    score = 1.0 if against_m < _WRONG_WAY_HALF_M else 0.5 if against_m < _WRONG_WAY_ZERO_M else 0.0
+    score = direction_score(against_m)
     statistics = {
         f"{_DIRECTION}_score": score,
         "min_progress_along_driving_direction_in_1_second_interval": -against_m,
@@ -66,38 +75,65 @@ def _project_vertex(centerlines: _Centerlines, lane: int, vertex: int) -> float:
     return _project(centerlines, lane, xy[vertex, 0], xy[vertex, 1])
 
 
-@kernel
-def _fill_progress_steps(
-    centerlines: _Centerlines,
-    lane_polygons: Shapes,
-    block_polygons: Shapes,
-    chain: np.ndarray,
-    centers: np.ndarray,
-    steps_m: np.ndarray,
-) -> None:
-    """`chain` is [links, 2]: a lane, and its block or -1."""
+class Course(NamedTuple):
+    """What progress is measured along."""
+
+    centerlines: _Centerlines
+    lane_polygons: Shapes
+    block_polygons: Shapes
+    chain: np.ndarray  # [links, 2]: a lane that the expert drove, and its block or -1
+
+    @classmethod
+    def of(cls, lane_map: LaneMap, expert_centers: np.ndarray) -> "Course":
+        lanes = lane_map.lanes
+        chain = _chain(driven_route(lane_map, expert_centers), lanes.block).reshape(-1, 2)
+        return cls((lanes.centerlines, lanes.arc_m), lanes.polygons, lane_map.blocks.polygons, chain)
+
+    def steps_m(self, centers: np.ndarray) -> np.ndarray:
+        steps_m = np.zeros(len(centers))
+        _fill_progress_steps(self, centers, steps_m)
+        return steps_m
+
+
+@leaf
+def _fill_progress_steps(course: Course, centers: np.ndarray, steps_m: np.ndarray) -> None:
+    link, along_m = -1, 0.0
+    for i in range(len(centers)):
+        steps_m[i], link, along_m = progress_step(course, link, along_m, centers[i, 0], centers[i, 1])
+
+
+@leaf
+def progress_step(
+    course: Course, current: int, last_m: float, x: float, y: float
+) -> tuple[float, int, float]:
+    """The progress to a point from a place on a link, and the new link and place. The link starts as -1."""
+    centerlines, lane_polygons, block_polygons, chain = course
     lines, arc_m = centerlines
-    current, last_m = 0, _project(centerlines, chain[0, 0], centers[0, 0], centers[0, 1])
-    for i in range(1, len(centers)):
-        x, y = centers[i, 0], centers[i, 1]
-        for link in range(current, len(chain)):
-            lane, block = chain[link, 0], chain[link, 1]
-            if not (
-                contains(block_polygons, block, x, y) if block >= 0 else contains(lane_polygons, lane, x, y)
-            ):
-                continue
-            along_m = _project(centerlines, lane, x, y)
-            steps_m[i] = along_m - last_m
-            if link > current:
-                end = lines.offsets[chain[current, 0] + 1] - 1
-                steps_m[i] += arc_m[end] - _project_vertex(centerlines, lane, end)
-            for skipped in range(current + 1, link):
-                entry = lines.offsets[chain[skipped - 1, 0] + 1] - 1
-                leaving = lines.offsets[chain[skipped + 1, 0]]
-                steps_m[i] += _project_vertex(centerlines, chain[skipped, 0], leaving)
-                steps_m[i] -= _project_vertex(centerlines, chain[skipped, 0], entry)
-            current, last_m = link, along_m
-            break
+    if current < 0:
+        return 0.0, 0, _project(centerlines, chain[0, 0], x, y) if len(chain) else 0.0
+    for link in range(current, len(chain)):
+        lane, block = chain[link, 0], chain[link, 1]
+        if not (contains(block_polygons, block, x, y) if block >= 0 else contains(lane_polygons, lane, x, y)):
+            continue
+        along_m = _project(centerlines, lane, x, y)
+        step_m = along_m - last_m
+        if link > current:
+            end = lines.offsets[chain[current, 0] + 1] - 1
+            step_m += arc_m[end] - _project_vertex(centerlines, lane, end)
+        for skipped in range(current + 1, link):
+            entry = lines.offsets[chain[skipped - 1, 0] + 1] - 1
+            leaving = lines.offsets[chain[skipped + 1, 0]]
+            step_m += _project_vertex(centerlines, chain[skipped, 0], leaving)
+            step_m -= _project_vertex(centerlines, chain[skipped, 0], entry)
+        return step_m, link, along_m
+    return 0.0, current, last_m
+
+
+@leaf
+def progress_ratio(ego_m: float, expert_m: float) -> float:
+    if ego_m < -_LEAST_PROGRESS_M:
+        return 0.0
+    return min(1.0, max(ego_m, _LEAST_PROGRESS_M) / max(expert_m, _LEAST_PROGRESS_M))
 
 
 def _chain(route: list[LaneList], block_of: np.ndarray) -> np.ndarray:
@@ -114,20 +150,11 @@ def _chain(route: list[LaneList], block_of: np.ndarray) -> np.ndarray:
 
 def progress(rollout: Rollout, ego_track: EgoTrack) -> tuple[Metric, Metric]:
     """Whether the ego made any progress, and how much of the expert's it made."""
-    lanes, blocks = rollout.lane_map.lanes, rollout.lane_map.blocks
     expert = moved_ahead(rollout.expert.states, rollout.vehicle.rear_axle_to_center_m)
-    chain = _chain(driven_route(rollout.lane_map, expert), lanes.block)
-    centerlines = lanes.centerlines, lanes.arc_m
-
-    def steps_of(centers: np.ndarray) -> np.ndarray:
-        steps_m = np.zeros(len(centers))
-        _fill_progress_steps(centerlines, lanes.polygons, blocks.polygons, chain, centers, steps_m)
-        return steps_m
-
-    series = steps_of(ego_track.centers) if len(chain) else None
-    ego_m, expert_m = (0.0, 0.0) if series is None else (float(series.sum()), float(steps_of(expert).sum()))
-    ratio = min(1.0, max(ego_m, _LEAST_PROGRESS_M) / max(expert_m, _LEAST_PROGRESS_M))
-    ratio = 0.0 if ego_m < -_LEAST_PROGRESS_M else ratio
+    course = Course.of(rollout.lane_map, expert)
+    series = course.steps_m(ego_track.centers) if len(course.chain) else None
+    ego_m, expert_m = 0.0 if series is None else float(series.sum()), float(course.steps_m(expert).sum())
+    ratio = progress_ratio(ego_m, expert_m)
     statistics = {"expert_total_progress_along_route": expert_m}
     if series is not None:
         statistics["ego_total_progress_along_route"] = ego_m
@@ -136,7 +163,7 @@ def progress(rollout: Rollout, ego_track: EgoTrack) -> tuple[Metric, Metric]:
     def lost(metric: str, score: float, what: str) -> tuple[Violation, ...]:
         return (violation_at(metric, rollout.time_us, len(rollout) - 1, what),) if score < 1 else ()
 
-    moving = ratio >= _LEAST_PROGRESS_RATIO
+    moving = ratio >= LEAST_PROGRESS_RATIO
     stuck = lost(_MAKING_PROGRESS, moving, "had made under a fifth of the expert's progress")
     behind = lost(_PROGRESS, ratio, f"had covered {ego_m:.1f} m of the expert's {expert_m:.1f} m")
     return (

@@ -5,27 +5,33 @@ from itertools import pairwise
 import numpy as np
 
 from planner.scene.lane_map import LAST_DRIVABLE_KIND, LaneMap
-from planner.scene.shapes import near, polygon_distance
+from planner.scene.shapes import Shapes, candidates_at, polygon_distance
 from planner.scoring.ego_track import EgoTrack
-from planner.scoring.lanes import LaneList, in_area, with_successors
+from planner.scoring.lanes import AreaShapes, LaneList, in_area, with_successors
 from planner.scoring.result import Metric, violation_at
 from planner.scoring.rollout import Rollout
+from planner.support.kernels import leaf
 
 _DRIVABLE, _CORNERS = "drivable_area_compliance", "corners_in_drivable_area"
 _SPEED, _LANE_CHANGE = "speed_limit_compliance", "ego_lane_change"
 _OFF_ROAD_M = 0.3
-_OVERSPEED_FOR_ZERO_MPS = 2.23
+OVERSPEED_FOR_ZERO_MPS = 2.23
 _MOST_FAILED_LANE_CHANGES = 0.3
 _CORNER_NAMES = ("front left", "rear left", "rear right", "front right")
 
 
 def drivable_area(rollout: Rollout, ego_track: EgoTrack) -> tuple[Metric, Metric]:
     """The score, which forgives 0.3 m, and the unscored series that forgives nothing."""
-    outside = np.array([not lanes for corners in ego_track.corner_lanes for lanes in corners]).reshape(-1, 4)
+    outside, lanes, areas = (
+        ~ego_track.on_lanes,
+        rollout.lane_map.lanes.polygons,
+        AreaShapes.of(rollout.lane_map),
+    )
     outside[outside] = ~in_area(rollout.lane_map, ego_track.corners[outside], 0, LAST_DRIVABLE_KIND)
     violations = []
     for sample, corner in np.argwhere(outside).tolist():
-        if not _close_to_road(rollout.lane_map, ego_track.route[sample], *ego_track.corners[sample, corner]):
+        driven = np.array(ego_track.route[sample], np.int64)
+        if not close_to_road(lanes, areas, driven, *ego_track.corners[sample, corner]):
             what = f"left the road with its {_CORNER_NAMES[corner]} corner"
             violations.append(violation_at(_DRIVABLE, rollout.time_us, sample, what))
             break
@@ -36,17 +42,24 @@ def drivable_area(rollout: Rollout, ego_track: EgoTrack) -> tuple[Metric, Metric
     )
 
 
-def _close_to_road(lane_map: LaneMap, driven: LaneList, x: float, y: float) -> bool:
-    lanes, areas = lane_map.lanes, lane_map.areas
-    return any(polygon_distance(lanes.polygons, lane, x, y) < _OFF_ROAD_M for lane in driven) or any(
-        areas.kind[area] <= LAST_DRIVABLE_KIND and polygon_distance(areas.polygons, area, x, y) < _OFF_ROAD_M
-        for area in near(areas.polygons, x, y, _OFF_ROAD_M).tolist()
-    )
+@leaf
+def close_to_road(lanes: Shapes, areas: AreaShapes, driven: np.ndarray, x: float, y: float) -> bool:
+    """Whether a point is within the margin of a lane that the ego drives along, or of the drivable area."""
+    close = False
+    for lane in driven:
+        close = close or polygon_distance(lanes, lane, x, y) < _OFF_ROAD_M
+    for dx in (-_OFF_ROAD_M, _OFF_ROAD_M):
+        for dy in (-_OFF_ROAD_M, _OFF_ROAD_M):  # every cell of the index that the margin reaches
+            first, stop = candidates_at(areas.polygons, x + dx, y + dy)
+            for area in areas.polygons.cells.values[first:stop]:
+                if not close and areas.kind[area] <= LAST_DRIVABLE_KIND:
+                    close = polygon_distance(areas.polygons, area, x, y) < _OFF_ROAD_M
+    return close
 
 
 def speed_limit(rollout: Rollout, ego_track: EgoTrack) -> Metric:
     time_us = rollout.time_us
-    limit_of = {lanes: _limit_mps(rollout.lane_map, lanes) for lanes in set(ego_track.route)}
+    limit_of = {lanes: limit_mps(rollout.lane_map, lanes) for lanes in set(ego_track.route)}
     over_mps = np.maximum(ego_track.speed_mps - [limit_of[lanes] for lanes in ego_track.route], 0.0)
     if not over_mps.any():
         return Metric(_SPEED, 1.0, {_SPEED: True}, over_mps)
@@ -67,11 +80,11 @@ def speed_limit(rollout: Rollout, ego_track: EgoTrack) -> Metric:
         violation_at(_SPEED, time_us, start + spell.argmax(), f"was {peak:.2f} m/s over the speed limit")
         for start, spell, peak in zip(starts, spells, peaks, strict=True)
     )
-    loss = float(over_mps.sum()) / max(len(time_us) - 1, 1) / _OVERSPEED_FOR_ZERO_MPS
+    loss = float(over_mps.sum()) / max(len(time_us) - 1, 1) / OVERSPEED_FOR_ZERO_MPS
     return Metric(_SPEED, max(0.0, 1 - loss), statistics, over_mps, violations)
 
 
-def _limit_mps(lane_map: LaneMap, lanes: LaneList) -> float:
+def limit_mps(lane_map: LaneMap, lanes: LaneList) -> float:
     """Infinite where there is none. A connector takes its limit from the lanes that it links."""
     if lanes and lane_map.lanes.is_connector[lanes[0]]:
         lanes = tuple(n for lane in lanes for n in (*lane_map.successors(lane), *lane_map.predecessors(lane)))

@@ -30,17 +30,28 @@ def savgol_weights(length: int, window: int, order: int, derivative: int, step_s
 
 
 @leaf
+def window_at(weights: np.ndarray, length: int, index: int) -> tuple[int, int]:
+    """The row of `weights` that gives a value of a series, and the first of the values that it reads."""
+    window = weights.shape[1]
+    if index < window // 2:
+        return index, 0
+    if index >= length - window // 2:
+        return index - (length - window), length - window
+    return window, index - (window - 1) // 2
+
+
+@leaf
+def smoothed_at(weights: np.ndarray, values: np.ndarray, index: int) -> float:
+    """Rounded to 8 decimals, as the official scores are."""
+    row, start = window_at(weights, len(values), index)
+    total = 0.0
+    for k in range(weights.shape[1]):
+        total += weights[row, k] * values[start + k]
+    return np.rint(total * 1e8) / 1e8
+
+
+@leaf
 def smooth(weights: np.ndarray, values: np.ndarray, out: np.ndarray) -> None:
-    """Filters `values` into `out`, another array, rounding to 8 decimals as the official scores do."""
-    length, window = len(values), weights.shape[1]
-    for i in range(length):
-        if i < window // 2:
-            row, start = i, 0
-        elif i >= length - window // 2:
-            row, start = i - (length - window), length - window
-        else:
-            row, start = window, i - (window - 1) // 2
-        total = 0.0
-        for k in range(window):
-            total += weights[row, k] * values[start + k]
-        out[i] = np.rint(total * 1e8) / 1e8
+    """Filters `values` into `out`, another array."""
+    for index in range(len(values)):
+        out[index] = smoothed_at(weights, values, index)

@@ -84,8 +84,44 @@ def new_cars(
     return Cars(track, size, state, np.full(len(track), _PLACED), route, padded, vertices)
 
 
+@kernel
+def first_frames(cars: Cars, replayed: Objects, logged: Objects, start: int) -> Objects:
+    """The logged past and the frame `start`, with room for the frames to come."""
+    past = logged.offsets[start]
+    rows = past + len(replayed.track) + len(cars.track) * (len(logged.offsets) - 1 - start)
+    shown = Objects(
+        logged.offsets.copy(),
+        np.zeros(rows, np.int32),
+        np.zeros(rows, np.int8),
+        np.zeros((rows, 2)),
+        np.zeros(rows),
+        np.zeros((rows, 2)),
+        np.zeros((rows, 2)),
+        np.zeros(rows),
+    )
+    _copy_objects(logged, 0, past, shown, 0)
+    _show_cars(cars, replayed, start, shown)
+    return shown
+
+
 @leaf
-def show_cars(cars: Cars, replayed: Objects, frame: int, shown: Objects) -> None:
+def _copy_objects(source: Objects, start: int, stop: int, shown: Objects, first: int) -> None:
+    copy_rows(source.position[start:stop], shown.position[first:])
+    copy_rows(source.velocity[start:stop], shown.velocity[first:])
+    copy_rows(source.size[start:stop], shown.size[first:])
+    for row in range(start, stop):
+        to = first + row - start
+        shown.track[to], shown.kind[to] = source.track[row], source.kind[row]
+        shown.heading[to], shown.height[to] = source.heading[row], source.height[row]
+
+
+@kernel
+def with_paths(cars: Cars, paths: np.ndarray) -> Cars:
+    return Cars(cars.track, cars.size, cars.state, cars.phase, cars.route, paths, cars.path_vertices)
+
+
+@leaf
+def _show_cars(cars: Cars, replayed: Objects, frame: int, shown: Objects) -> None:
     """Appends a frame to `shown`: the cars, then the objects that replay the log."""
     row = shown.offsets[frame]
     for car in range(len(cars.track)):
@@ -100,22 +136,26 @@ def show_cars(cars: Cars, replayed: Objects, frame: int, shown: Objects) -> None
             shown.height[row] = cars.size[car, 2]
             row += 1
     start, stop = replayed.offsets[frame], replayed.offsets[frame + 1]
-    copy_rows(replayed.position[start:stop], shown.position[row:])
-    copy_rows(replayed.velocity[start:stop], shown.velocity[row:])
-    copy_rows(replayed.size[start:stop], shown.size[row:])
-    for source in range(start, stop):
-        shown.track[row], shown.kind[row] = replayed.track[source], replayed.kind[source]
-        shown.heading[row], shown.height[row] = replayed.heading[source], replayed.height[source]
-        row += 1
-    shown.offsets[frame + 1] = row
+    _copy_objects(replayed, start, stop, shown, row)
+    shown.offsets[frame + 1] = row + stop - start
 
 
 @kernel
-def move_cars(
-    cars: Cars, world: World, rules: DrivingRules, frame: int, ego_state: np.ndarray, step_s: float
+def advance_cars(
+    cars: Cars,
+    world: World,
+    rules: DrivingRules,
+    time_us: np.ndarray,
+    now: int,
+    ego_state: np.ndarray,
+    shown: Objects,
 ) -> np.ndarray:
-    """Moves the cars to `frame`, one by one. Returns `cars.paths`, or a roomier array to replace it."""
-    (roads, replayed, vehicle), (idm, min_path_m, radius_m) = world, rules
+    """Moves the cars on from a frame, one by one, and appends the next frame to `shown`.
+
+    Returns `cars.paths`, or a roomier array to replace it.
+    """
+    (roads, replayed, vehicle), (idm, min_path_m, radius_m), frame = world, rules, now + 1
+    step_s = time_us[frame] * 1e-6 - time_us[now] * 1e-6  # rounded as it officially is
     ego, ego_speed, paths = ego_box(ego_state, vehicle), math.hypot(ego_state[VX], ego_state[VY]), cars.paths
     boxes = [object_box(replayed, row) for row in range(replayed.offsets[frame], replayed.offsets[frame + 1])]
     footprints = [_footprint(cars, paths, car, idm) for car in range(len(paths))]
@@ -144,6 +184,7 @@ def move_cars(
         _follow(lead, path, state, cars.size[car, 0], idm, step_s)
         cars.phase[car] = _DRIVING
         footprints[car] = _footprint(cars, paths, car, idm)
+    _show_cars(with_paths(cars, paths), replayed, frame, shown)
     return paths
 
 

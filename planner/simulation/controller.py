@@ -53,6 +53,9 @@ class LQR(NamedTuple):
 
 
 Controller = Literal["lqr", "perfect"] | LQR
+Profiles = tuple[
+    int, np.ndarray, np.ndarray
+]  # a first time, and the speeds and curvatures fitted from then on
 
 
 def gains_of(controller: Controller) -> LQR | None:
@@ -80,11 +83,32 @@ def track(
     wheelbase_m: float,
 ) -> bool:
     """From the state `ego[0]` at the span's start, writes `ego[1]` at its end, and says whether that is finite."""
-    (now_us, next_us), state, after = span_us, ego[0], ego[1]
+    return follow(
+        time_us, plan, profiles_of(time_us, plan, span_us[0], gains), span_us, ego, gains, wheelbase_m
+    )
+
+
+@kernel
+def profiles_of(time_us: np.ndarray, plan: np.ndarray, now_us: int, gains: LQR) -> Profiles:
+    """They serve for as long as the plan is followed, unless it began 50 s ago."""
     first_us = max(time_us[0], now_us - _MAX_FITTED_STEPS // 2 * STEP_US)
     steps = min(max((time_us[-1] - first_us) // STEP_US, 1), _MAX_FITTED_STEPS)
     poses = resampled(time_us, plan, first_us, STEP_US, steps + 1, HEADING + 1)
     speeds, curvatures = fit_profiles(poses, gains, steps - 2)
+    return first_us, speeds, curvatures
+
+
+@kernel
+def follow(
+    time_us: np.ndarray,
+    plan: np.ndarray,
+    profiles: Profiles,
+    span_us: tuple[int, int],
+    ego: np.ndarray,
+    gains: LQR,
+    wheelbase_m: float,
+) -> bool:
+    (first_us, speeds, curvatures), (now_us, next_us), state, after = profiles, span_us, ego[0], ego[1]
     target_speed, ahead = _profile_at(speeds, first_us, now_us, HORIZON * STEP_S), np.empty(HORIZON)
     for step in range(HORIZON):
         ahead[step] = _profile_at(curvatures, first_us, now_us, step * STEP_S)

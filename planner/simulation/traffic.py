@@ -9,9 +9,9 @@ import numpy as np
 from planner.scene.boxes import box_at, boxes_touch, ego_box, object_box
 from planner.scene.lane_map import AreaKind, LaneMap
 from planner.scene.path import lane_path, nearest_pose, thinned
-from planner.scene.scene import VX, VY, ObjectKind, Objects
+from planner.scene.scene import VX, VY, ObjectKind
 from planner.scoring.lanes import in_intersection
-from planner.simulation.cars import Cars, Roads, move_cars, new_cars, show_cars
+from planner.simulation.cars import Cars, Roads, advance_cars, first_frames, new_cars
 from planner.simulation.episode import Episode
 from planner.simulation.idm import IDMParameters
 from planner.support.validation import Positive, check_fields
@@ -44,7 +44,7 @@ class ReactiveTraffic:
         self._replayed = logged.where(
             (logged.kind != ObjectKind.VEHICLE) & (logged.kind != ObjectKind.BICYCLE)
         )
-        self._cars = self._place_cars(settings.target_velocity)
+        self.cars = self._place_cars(settings.target_velocity)
         roads = Roads(
             lanes.centerlines,
             lanes.successors,
@@ -55,26 +55,17 @@ class ReactiveTraffic:
             episode.red_lanes,
             episode.green_lanes,
         )
-        self._world = (roads, self._replayed, episode.scene.vehicle)
+        self.world = (roads, self._replayed, episode.scene.vehicle)
         idm = IDMParameters.of(settings, exponent=4)
-        self._rules = (idm, float(settings.minimum_path_length), float(settings.radius))
-
-        past = logged.offsets[episode.start]
-        room = len(self._replayed.track) + len(self._cars.track) * episode.steps
-        columns = (
-            np.concatenate([old[:past], np.zeros((room, *old.shape[1:]), old.dtype)]) for old in logged[1:]
-        )
-        self.objects = Objects(logged.offsets.copy(), *columns)
-        show_cars(self._cars, self._replayed, episode.start, self.objects)
+        self.rules = (idm, float(settings.minimum_path_length), float(settings.radius))
+        self.objects = first_frames(self.cars, self._replayed, logged, episode.start)
 
     def advance(self, frame: int, ego: np.ndarray) -> None:
         """Makes the frame after `frame`. The cars react to the ego as it was, in the state `ego`."""
-        now_us, next_us = self.episode.scene.time_us[frame : frame + 2].tolist()
-        step_s = next_us * 1e-6 - now_us * 1e-6  # rounded as it officially is
-        paths = move_cars(self._cars, self._world, self._rules, frame + 1, ego, step_s)
-        if paths is not self._cars.paths:
-            self._cars = self._cars._replace(paths=paths)
-        show_cars(self._cars, self._replayed, frame + 1, self.objects)
+        time_us = self.episode.scene.time_us
+        paths = advance_cars(self.cars, self.world, self.rules, time_us, frame, ego, self.objects)
+        if paths is not self.cars.paths:
+            self.cars = self.cars._replace(paths=paths)
 
     def _place_cars(self, target_speed: float) -> Cars:
         scene, start, lane_map = self.episode.scene, self.episode.start, self.episode.lane_map

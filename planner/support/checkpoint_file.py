@@ -15,6 +15,7 @@ from planner.support.files import atomic_write, check_version
 
 FORMAT = "planner.checkpoint"
 VERSION = 1
+PROVENANCE = "_provenance"  # a key of the metadata that a resumed run need not share
 
 Checkpoint = dict[str, Any]
 

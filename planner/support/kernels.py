@@ -31,7 +31,12 @@ def leaf(function: Function) -> Function:
     return _compile(function, _nrt=False)
 
 
-def _compile(function: Function, **options: bool) -> Function:
+def inlined(function: Function) -> Function:
+    """A small function that is written into its callers. Unlike a leaf, it may return a view of an array."""
+    return _compile(function, inline="always")
+
+
+def _compile(function: Function, **options: bool | str) -> Function:
     folder = _kernel_dir()
     previous = numba.config.CACHE_DIR  # type: ignore[attr-defined]
     if folder is not None:

@@ -35,8 +35,11 @@ def table_of(values: Any, key: str) -> Mapping[str, Any]:
     return values
 
 
-def from_mapping(kind: type[Settings], values: Any, prefix: str = "") -> Settings:
-    """Builds a dataclass, converting text to each field's type. An unknown key is an error."""
+def from_mapping(kind: type[Settings], values: Any, prefix: str = "", base: Any = None) -> Settings:
+    """Builds a dataclass, converting text to each field's type. An unknown key is an error.
+
+    What is not given is as in `base`. A field whose default is a dataclass has that as its base.
+    """
     values = table_of(values, prefix.rstrip("."))
     hints = get_type_hints(kind)
     known = inspect.signature(kind).parameters
@@ -51,7 +54,14 @@ def from_mapping(kind: type[Settings], values: Any, prefix: str = "") -> Setting
         k for k, p in known.items() if p.default is not p.empty and type(None) not in get_args(hints.get(k))
     }
     given = {name: value for name, value in values.items() if not (name in unset and is_null(value))}
-    return kind(**{name: convert(hints[name], value, prefix + name) for name, value in given.items()})
+    arguments = dict(vars(base)) if base else {}
+    for name, value in given.items():
+        default = arguments.get(name, known[name].default)
+        if dataclasses.is_dataclass(default) and not isinstance(value, type(default)):
+            arguments[name] = from_mapping(hints[name], value, f"{prefix}{name}.", default)
+        else:
+            arguments[name] = convert(hints[name], value, prefix + name)
+    return kind(**arguments)
 
 
 def is_null(value: Any) -> bool:

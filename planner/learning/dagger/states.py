@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from planner.features.recovery import displaced
 from planner.learning.closed_loop import drive
 from planner.learning.dagger.teacher import Teacher
 from planner.models.model import Model
+from planner.planners.ml import NetworkPlanner
 from planner.scene.scene import AX, HEADING, STEP_S, VX
 from planner.simulation import Episode
 from planner.simulation.episode import cut_episodes
@@ -57,7 +59,7 @@ def reached_states(dataset: Dataset, model: Model, scenarios: Sequence[Scenario]
     """Others replay their logs, so that the cached moment of a frame holds the traffic that the model met."""
     features = model.features
     episodes = cut_episodes(dataset, scenarios, max(features.lookback_s, HISTORY_S))
-    rollouts = drive(model, episodes, "nonreactive")
+    rollouts = drive(partial(NetworkPlanner, model), episodes, "nonreactive")
     return [
         rollout if isinstance(rollout, Exception) else states_of(episode, rollout.ego, features)
         for episode, rollout in zip(episodes, rollouts, strict=True)

@@ -1,0 +1,7 @@
+# @package _global_
+# For `planner reinforce`. docs/results.md has what it scores.
+defaults:
+  - /sites: interaction
+  - _self_
+env:
+  scenarios_in_memory: 8192

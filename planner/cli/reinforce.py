@@ -1,0 +1,53 @@
+"""Trains a policy by reinforcement, in the simulator. Run again into its folder, it continues."""
+
+from dataclasses import dataclass, field
+
+from planner.cli import INTERRUPTED
+from planner.cli.options import DataOptions
+from planner.cli.output import recorded, require_no_run, write_summary
+from planner.cli.ranks import joint_output
+from planner.learning.closed_loop import ClosedLoop
+from planner.learning.ppo import PPO
+from planner.learning.reinforcement import TRAINER, Environment, reinforce
+from planner.models.policy import PolicyShape
+from planner.trainer import TrainerConfig, is_main_process
+from planner.trainer.checkpoints import LAST
+
+EXAMPLE = "planner reinforce data=interaction data.root=~/interaction output_dir=runs/policy"
+
+_VALIDATION = ClosedLoop(scenarios=64)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(DataOptions):
+    env: Environment = field(default_factory=Environment)
+    ppo: PPO = field(default_factory=PPO)
+    policy: PolicyShape = field(default_factory=PolicyShape)
+    closed_loop: ClosedLoop = _VALIDATION
+    trainer: TrainerConfig = TRAINER
+
+
+def run(options: Options) -> int:
+    output, dataset = joint_output(options, options.trainer, "reinforce"), options.dataset()
+    require_no_run(output)
+    with recorded(output, options, write=is_main_process()):
+        result = reinforce(
+            dataset,
+            output,
+            scenario_filter=options.scenario_filter,
+            split=options.split(),
+            env=options.env,
+            ppo=options.ppo,
+            shape=options.policy,
+            closed_loop=options.closed_loop,
+            trainer=options.trainer,
+            workers=options.pool(),
+            seed=options.seed,
+        )
+    if is_main_process():
+        checkpoint = output / "checkpoints" / LAST
+        write_summary(output, vars(result) | {"checkpoint": checkpoint})
+        print(
+            f"Trained for {result.epochs:,} rounds. Drive with planner=policy planner.checkpoint={checkpoint}."
+        )
+    return INTERRUPTED if result.interrupted else 0

@@ -1,0 +1,78 @@
+"""How an action becomes a plan. Its two numbers, from -1 to 1, are an acceleration and an offset from the guide."""
+
+import math
+from functools import cache
+from typing import Annotated
+
+import numpy as np
+
+from planner.envs.guide import nearest_row, point_at, relative_to
+from planner.scene.scene import HEADING, STEP_S, VX, X, Y
+from planner.support.kernels import leaf
+from planner.support.validation import whole
+
+ACTION_SIZE = 2
+PLAN_POSES = 17  # STEP_S apart, from the present on
+
+# The tracker looks a second ahead, and must not look past the plan's end.
+ActionRepeat = Annotated[int, whole(1, 5)]
+
+# Each number's effect is linear around 0, and grows with its cube to give hard braking and wide offsets.
+_ACCELERATION_MPS2, _BRAKING_MPS2 = 2.6, 2.2  # the tracker gives ten elevenths of these
+_NEAR_M, _FAR_M = 1.0, 2.5
+_PURSUIT_M, _PURSUIT_S = 4.0, 0.5
+# The tracker only creeps up to a plan that stands. To stop it, a plan backs up at this many times the ego's speed.
+_BACKING = 1.5
+_SHARPEST = 0.35  # 1/m
+
+
+@leaf
+def _acceleration_mps2(accelerate: float) -> float:
+    return _ACCELERATION_MPS2 * accelerate + _BRAKING_MPS2 * min(accelerate, 0.0) ** 3
+
+
+@leaf
+def _offset_m(left: float) -> float:
+    return _NEAR_M * left + _FAR_M * left**3
+
+
+@cache
+def _effects() -> tuple[np.ndarray, ...]:
+    numbers = np.linspace(-1, 1, 101)
+    return numbers, *(
+        np.array([effect(one) for one in numbers]) for effect in (_acceleration_mps2, _offset_m)
+    )
+
+
+def actions_for(acceleration_mps2: np.ndarray, offset_m: np.ndarray) -> np.ndarray:
+    """The nearest [count, 2] actions."""
+    numbers, accelerations, offsets = _effects()
+    return np.column_stack(
+        [np.interp(acceleration_mps2, accelerations, numbers), np.interp(offset_m, offsets, numbers)]
+    )
+
+
+@leaf
+def aimed_at(place: float, speed_mps: float) -> float:
+    return place + _PURSUIT_M + _PURSUIT_S * max(speed_mps, 0.0)
+
+
+@leaf
+def write_plan(
+    guide: np.ndarray, place: float, ego: np.ndarray, accelerate: float, left: float, poses: np.ndarray
+) -> None:
+    """Fills [poses, 3] with an even acceleration, steered by pure pursuit."""
+    accelerate, left = min(max(accelerate, -1.0), 1.0), min(max(left, -1.0), 1.0)
+    gain_mps, left_m = STEP_S * _acceleration_mps2(accelerate), _offset_m(left)
+    x, y, heading, speed = ego[X], ego[Y], ego[HEADING], max(ego[VX], 0.0)
+    slowest = -_BACKING * speed
+    for pose in poses:
+        pose[X], pose[Y], pose[HEADING] = x, y, heading
+        cos, sin, moved_m = math.cos(heading), math.sin(heading), speed * STEP_S
+        aim_x, aim_y = point_at(guide, aimed_at(place, speed), left_m)
+        dx, dy = aim_x - x, aim_y - y
+        curvature = 2 * (dy * cos - dx * sin) / (dx * dx + dy * dy + 1e-6)
+        x, y = x + moved_m * cos, y + moved_m * sin
+        heading += moved_m * min(max(curvature, -_SHARPEST), _SHARPEST)
+        speed = max(speed + gain_mps, slowest)
+        place = relative_to(guide, nearest_row(guide, place + moved_m), x, y)[0]

@@ -1,0 +1,242 @@
+"""The environment's Gymnasium face."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import Any, ClassVar, Literal
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Box
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+from numpy.typing import ArrayLike
+
+from planner.datasets.dataset import Dataset, Scenario
+from planner.datasets.selection.filter import ScenarioFilter
+from planner.datasets.selection.select import Needs, select
+from planner.datasets.selection.splits import Split, SplitName, as_split
+from planner.envs.action import ACTION_SIZE, ActionRepeat, actions_for
+from planner.envs.observation import BOUND, OBSERVATION_SIZE
+from planner.envs.pool import Pool
+from planner.envs.referee import METRICS, SCORE, new_sheet
+from planner.envs.slots import Slots, begin, deal, look, make_plans, move_egos, move_traffic, place_cars
+from planner.envs.stage import blank, repeated
+from planner.simulation import LQR, Episode, Traffic
+from planner.support.errors import InputError
+from planner.support.validation import NonNegativeInt, PositiveInt, Probability, check, require
+
+ClosedLoopMode = Literal["nonreactive", "reactive"]
+
+_LARGEST_MOVE = np.array([4.0, 0.6, 0.1, 2.0])  # of a perturbed start: m ahead, m left, radians, m/s
+
+
+class DrivingEnv(VectorEnv):
+    """Many scenarios at once, under the official tracker and metrics. docs/reinforcement.md describes it.
+
+    `dataset` may also be a list of episodes. With several modes, the slots take them in turn.
+    """
+
+    metadata: ClassVar[dict[str, Any]] = {"autoreset_mode": AutoresetMode.NEXT_STEP}  # type: ignore[misc]
+
+    def __init__(
+        self,
+        dataset: Dataset | Sequence[Episode],
+        num_envs: int = 64,
+        *,
+        split: Split | SplitName = "train",
+        mode: ClosedLoopMode | Sequence[ClosedLoopMode] = "nonreactive",
+        seed: int = 0,
+        scenario_filter: ScenarioFilter | None = None,
+        action_repeat: int = 1,
+        perturb: float = 0.5,
+        mirror: float = 0.5,
+        scenarios_in_memory: int = 512,
+        threads: int = 1,
+        shard: tuple[int, int] = (0, 1),
+    ) -> None:
+        modes = [mode] if isinstance(mode, str) else list(mode)
+        for one in modes or [None]:
+            check(ClosedLoopMode, "mode", one)
+        for key, count in {
+            "num_envs": num_envs,
+            "scenarios_in_memory": scenarios_in_memory,
+            "threads": threads,
+        }.items():
+            check(PositiveInt, key, count)
+        check(NonNegativeInt, "seed", seed)
+        check(ActionRepeat, "action_repeat", action_repeat)
+        check(Probability, "perturb", perturb)
+        check(Probability, "mirror", mirror)
+        require(
+            0 <= shard[0] < shard[1], "shard", shard, "must be a process's rank and the number of processes"
+        )
+        self.num_envs, self.action_repeat, self._perturb, self._mirror = (
+            num_envs,
+            action_repeat,
+            perturb,
+            mirror,
+        )
+        self.single_observation_space = Box(-BOUND, BOUND, (OBSERVATION_SIZE,), np.float32)
+        self.single_action_space = Box(-1.0, 1.0, (ACTION_SIZE,), np.float32)
+        self.observation_space = batch_space(self.single_observation_space, num_envs)
+        self.action_space = batch_space(self.single_action_space, num_envs)
+
+        self.scenarios, source = _scenarios(dataset, scenario_filter, split, seed, shard)
+        self._is_reactive = np.resize(np.array(modes) == "reactive", num_envs)
+        traffic = Traffic() if self._is_reactive.any() else None
+        self._pool = Pool(self.scenarios, source, scenarios_in_memory, traffic, seed)
+        self._slots = Slots.empty(num_envs, OBSERVATION_SIZE)
+        self._stages, self._rules, self._fleets = (
+            None if items is None else blank(items, num_envs) for items in self._pool.lists
+        )
+        self._sheets = repeated(new_sheet(1, 0, np.empty(0)), num_envs)
+        self._threads, self._executor = threads, ThreadPoolExecutor(threads)
+        self._seed: int | None = seed  # for the first reset
+        self._steps, self._queue = 0, np.empty(0, np.int64)
+        self._has_ended: np.ndarray | None = None
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        """A seed also rewinds the stream of scenarios: to its start, or to where it is after `options["steps"]`."""
+        seed, self._seed = self._seed if seed is None else seed, None
+        super().reset(seed=seed)
+        if seed is not None:
+            self._steps, self._queue = (options or {}).get("steps", 0), np.empty(0, np.int64)
+        self._has_ended = np.zeros(self.num_envs, bool)
+        self._restart(np.arange(self.num_envs))
+        look(self._slots, self._stages, np.arange(self.num_envs))
+        return self._slots.observations.copy(), self._info()
+
+    def step(
+        self, actions: ArrayLike
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
+        """A slot whose episode has just ended ignores its action, and starts the next one."""
+        if (restarts := self._has_ended) is None:
+            raise InputError("step() needs a reset() first.")
+        actions, slots = np.array(actions, np.float64, order="C"), self._slots
+        if actions.shape != self.action_space.shape:
+            raise InputError(f"step() got actions of shape {actions.shape}, not {self.action_space.shape}.")
+        if not np.isfinite(actions).all():
+            raise InputError("step() got an action that is NaN or infinite.")
+        self._steps += self.num_envs * self.action_repeat
+        self._restart(np.flatnonzero(restarts))
+        before = slots.metrics[:, SCORE].copy()
+        if self._threads == 1:
+            self._drive(np.arange(self.num_envs), actions, restarts)
+        else:
+            parts = np.array_split(np.arange(self.num_envs), self._threads)
+            list(self._executor.map(lambda which: self._drive(which, actions, restarts), parts))
+        terminated = slots.status["terminated"].copy()
+        truncated = (slots.status["steps_left"] == 0) & ~terminated
+        self._has_ended = terminated | truncated
+        return (
+            slots.observations.copy(),
+            slots.metrics[:, SCORE] - before,
+            terminated,
+            truncated,
+            self._info(),
+        )
+
+    def close_extras(self, **_: Any) -> None:
+        self._executor.shutdown()
+
+    @classmethod
+    def single(cls, dataset: Dataset | Sequence[Episode], **settings: Any) -> gymnasium.Env:
+        """One scenario at a time, for libraries that want a plain environment."""
+        return _SingleEnv(cls(dataset, 1, **settings))
+
+    def _restart(self, which: np.ndarray) -> None:
+        slots, pool, random = self._slots, self._pool, self.np_random
+        if not len(which):
+            return
+        if pool.move_to(self._steps):
+            self._queue = self._queue[pool.scenario_at[self._queue] >= 0]
+        while len(self._queue) < len(which):
+            self._queue = np.append(self._queue, random.permutation(np.flatnonzero(pool.scenario_at >= 0)))
+        places, self._queue = np.split(self._queue, [len(which)])
+        stages, rules, fleets = pool.lists
+        deal(self._stages, stages, which, places)
+        deal(self._rules, rules, which, places)
+        if (reactive := self._is_reactive[which]).any():
+            deal(self._fleets, fleets, which[reactive], places[reactive])
+            place_cars(self._stages, self._fleets, which[reactive])
+        slots.status["scenario"][which] = pool.scenario_at[places]
+        slots.status["side"][which] = np.where(random.random(len(which)) < self._mirror, -1, 1)
+        moves = random.uniform(-_LARGEST_MOVE, _LARGEST_MOVE, (len(which), 4))
+        moves[random.random(len(which)) >= self._perturb] = 0
+        begin(slots, self._stages, self._rules, self._sheets, which, moves)
+
+    def _drive(self, part: np.ndarray, actions: np.ndarray, restarts: np.ndarray) -> None:
+        slots, stages, moving = self._slots, self._stages, part[~restarts[part]]
+        replayed, reactive = moving[~self._is_reactive[moving]], moving[self._is_reactive[moving]]
+        make_plans(slots, stages, moving, actions)
+        move_egos(slots, stages, self._rules, self._sheets, replayed, LQR(), self.action_repeat)
+        for _ in range(self.action_repeat if len(reactive) else 0):
+            move_traffic(slots, stages, self._fleets, reactive)
+            move_egos(slots, stages, self._rules, self._sheets, reactive, LQR(), 1)
+        look(slots, stages, part)
+
+    def _info(self) -> dict[str, Any]:
+        status = self._slots.status.copy()
+        info = dict(zip(METRICS, self._slots.metrics.T.copy(), strict=True)) | {
+            "scenario": status["scenario"],
+            "steps_left": status["steps_left"],
+            "expert_progress_m": status["expert_m"],
+            "expert_action": actions_for(status["advised_mps2"], status["side"] * status["advised_left_m"]),
+            "ahead_of_expert_m": status["ahead_m"],
+            "reactive": self._is_reactive.copy(),
+            "mirrored": status["side"] < 0,
+            "ego": self._slots.ego[:, 0].copy(),
+        }
+        # Gymnasium's vector environments say which slots have each key.
+        return info | dict.fromkeys((f"_{key}" for key in info), np.ones(self.num_envs, bool))
+
+
+def _scenarios(
+    source: Dataset | Sequence[Episode],
+    wanted: ScenarioFilter | None,
+    split: Split | SplitName,
+    seed: int,
+    shard: tuple[int, int],
+) -> tuple[Sequence[Scenario], Dataset | Sequence[Episode]]:
+    rank, processes = shard
+    if not isinstance(source, Dataset):
+        if not (isinstance(source, Sequence) and source and all(isinstance(one, Episode) for one in source)):
+            raise InputError("dataset: must be a dataset, such as Interaction(root), or a list of episodes.")
+        episodes = source[rank::processes] or source
+        return [episode.scenario for episode in episodes], episodes
+    side = replace(as_split(split), name=as_split(split).name or "train")
+    selection = select(source, wanted, Needs.simulation(), split=side, seed=seed)
+    selection.require_maps("dataset")
+    if len(selection) >= processes:
+        selection = replace(selection, anchors=selection.anchors.take(slice(rank, None, processes)))
+    return selection, source  # type: ignore[return-value]
+
+
+class _SingleEnv(gymnasium.Env):
+    def __init__(self, vector: DrivingEnv) -> None:
+        self._vector, self.scenarios = vector, vector.scenarios
+        self.observation_space, self.action_space = (
+            vector.single_observation_space,
+            vector.single_action_space,
+        )
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
+        observations, info = self._vector.reset(seed=seed, options=options)
+        return observations[0], _first(info)
+
+    def step(self, action: ArrayLike) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        observations, rewards, terminated, truncated, info = self._vector.step(np.asarray(action)[None])
+        return observations[0], float(rewards[0]), bool(terminated[0]), bool(truncated[0]), _first(info)
+
+    def close(self) -> None:
+        self._vector.close()
+
+
+def _first(info: dict[str, Any]) -> dict[str, Any]:
+    return {key: values[0] for key, values in info.items() if not key.startswith("_")}

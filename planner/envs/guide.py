@@ -1,0 +1,172 @@
+"""The guide: a line along the route, which observations and actions are measured from.
+
+It is a float64 table with a row for every metre. It comes from the map, the route and the ego's first pose alone.
+"""
+
+import math
+
+import numpy as np
+
+from planner.envs.route import REACH_M, Leg, lanes_beyond, legs_along
+from planner.scene.lane_map import LAST_DRIVABLE_KIND, LaneMap, StopLineType
+from planner.scene.path import ARC, lane_path, piece, project
+from planner.scene.scene import HEADING, X, Y
+from planner.scene.shapes import Shapes, candidates_at, contains
+from planner.scoring.lanes import AreaShapes, in_intersection, point_in_area
+from planner.scoring.road import limit_mps
+from planner.support.kernels import leaf
+
+# After X, Y and the unwrapped HEADING. The distances are to the next such place, and infinite without one.
+COS, SIN, FREE_LEFT, FREE_RIGHT, IN_JUNCTION, LIMIT, TO_END, TO_STOP, IS_STOP_SIGN, TO_LIGHT, LIGHT = range(
+    3, 14
+)
+START = 25  # the row of the ego's first pose; those before it place the traffic behind
+AHEAD_M = 80  # how far the guide runs on past the route's end
+WIDEST_M = 5.0
+
+_CHANGE_M = 20.0  # the length of a lane change
+_SMOOTHING = np.array([1, 4, 6, 4, 1]) / 16
+_STRIDE = 7
+
+
+def make_guide(lane_map: LaneMap, block_ids: np.ndarray, pose: np.ndarray) -> np.ndarray:
+    """Without a usable route it follows the ego's lane, or off all lanes its heading."""
+    legs = legs_along(lane_map, block_ids, pose)
+    beyond = lanes_beyond(lane_map, legs[-1].lane, AHEAD_M) if legs else []
+    xy, lanes = _line(lane_map, [*legs, *(Leg(lane, False) for lane in beyond)], pose)
+    guide = np.zeros((len(xy), LIGHT + 1))
+    guide[:, : Y + 1] = xy
+    guide[:, HEADING] = np.unwrap(np.arctan2(*np.gradient(xy, axis=0).T[::-1]))
+    guide[:, COS], guide[:, SIN] = np.cos(guide[:, HEADING]), np.sin(guide[:, HEADING])
+    guide[:, IN_JUNCTION] = in_intersection(lane_map, xy)
+    guide[:, LIMIT] = np.inf
+    guide[:, TO_END] = len(xy) - 1 - AHEAD_M - np.arange(len(xy))
+    guide[:, TO_STOP] = guide[:, TO_LIGHT] = np.inf
+    _measure_widths(lane_map.lanes.polygons, AreaShapes.of(lane_map), guide)
+    for first in np.flatnonzero(np.diff(lanes, prepend=-1) * (lanes >= 0))[::-1].tolist():
+        _mark_lane(lane_map, int(lanes[first]), first, guide)
+    for lane in set(lanes.tolist()) - {-1}:
+        guide[lanes == lane, LIMIT] = limit_mps(lane_map, (lane,))
+    return guide
+
+
+def _line(lane_map: LaneMap, legs: list[Leg], pose: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Points a metre apart, and the lane of each or -1."""
+    paths: list[tuple[int, np.ndarray]] = []
+    entries = []  # where each path would have begun without a lane change
+    for lane, is_change in legs:
+        path = lane_path(lane_map.lanes.centerlines, lane)
+        if is_change:
+            paths.pop()
+        if is_change or not paths:
+            path = piece(path, project(path, *(entries[-1] if is_change else pose[:2])), math.inf)
+        if not is_change:
+            entries.append(path[0, :2])
+        paths.append((lane, path))
+    if not paths:
+        paths, entries = [(-1, np.array([[*pose[:3], 0.0]]))], [pose[:2]]
+
+    xy = np.concatenate([path[:, :2] for _, path in paths])
+    starts_m = np.cumsum([0.0, *(path[-1, ARC] - path[0, ARC] for _, path in paths)])
+    arcs_m = np.concatenate(
+        [path[:, ARC] - path[0, ARC] + at for (_, path), at in zip(paths, starts_m, strict=False)]
+    )
+    owner = np.repeat(np.arange(len(paths)), [len(path) for _, path in paths])
+    for index, ((_, path), entry) in enumerate(zip(paths, entries, strict=True)):
+        left = np.clip(1 - (arcs_m - starts_m[index]) / _CHANGE_M, 0, 1) * (owner >= index)
+        xy += (left * left * (3 - 2 * left))[:, None] * (entry - path[0, :2])
+
+    first, last = (
+        np.array([math.cos(angle), math.sin(angle)]) for angle in (paths[0][1][0, 2], paths[-1][1][-1, 2])
+    )
+    margin = len(_SMOOTHING)
+    xy = np.vstack([xy[0] - (START + margin) * first, xy, xy[-1] + (AHEAD_M + margin) * last])
+    arcs_m = np.cumsum([-START - margin, *np.hypot(*np.diff(xy, axis=0).T)])
+    marks_m = np.arange(-START - margin // 2, min(int(arcs_m[-2]), REACH_M) + AHEAD_M + margin // 2 + 1)
+    points = [np.convolve(np.interp(marks_m, arcs_m, axis), _SMOOTHING, "valid") for axis in xy.T]
+    lanes = np.array([*(lane for lane, _ in paths), -1])[[0, *owner, -1]]
+    return np.column_stack(points), lanes[arcs_m.searchsorted(marks_m[margin // 2 : -(margin // 2)])]
+
+
+def _mark_lane(lane_map: LaneMap, lane: int, first: int, guide: np.ndarray) -> None:
+    """Notes the light and the stop lines of the lane that starts at a row."""
+    rows = np.arange(len(guide))
+    if lane_map.lanes.has_lights[lane] and first:
+        guide[:first, TO_LIGHT], guide[:first, LIGHT] = first - rows[:first], lane
+    for area in lane_map.stop_lines(lane).tolist():
+        middle = np.nanmean(lane_map.areas.polygons.vertices(area), axis=0)
+        ahead_m = locate(guide, *middle, max(first - START, 0), first + AHEAD_M)[0] - rows
+        nearest = (ahead_m >= 0) & (ahead_m < guide[:, TO_STOP])
+        guide[nearest, TO_STOP] = ahead_m[nearest]
+        guide[nearest, IS_STOP_SIGN] = lane_map.areas.stop_line_type[area] == StopLineType.STOP_SIGN
+
+
+@leaf
+def _is_road(lanes: Shapes, areas: AreaShapes, x: float, y: float) -> bool:
+    found = point_in_area(areas, x, y, 0, LAST_DRIVABLE_KIND)
+    first, stop = candidates_at(lanes, x, y)
+    for lane in lanes.cells.values[first:stop]:
+        found = found or contains(lanes, lane, x, y)
+    return found
+
+
+@leaf
+def _measure_widths(lanes: Shapes, areas: AreaShapes, guide: np.ndarray) -> None:
+    """How far the road reaches to each side, to 10 cm. Both are 0 where the guide is off it."""
+    for row in guide:
+        if not _is_road(lanes, areas, row[X], row[Y]):
+            continue
+        for column, side in ((FREE_LEFT, 1.0), (FREE_RIGHT, -1.0)):
+            for step_m in (0.5, 0.1):
+                while row[column] + step_m <= WIDEST_M:
+                    left_m = side * (row[column] + step_m)
+                    if not _is_road(lanes, areas, row[X] - left_m * row[SIN], row[Y] + left_m * row[COS]):
+                        break
+                    row[column] += step_m
+
+
+@leaf
+def locate(guide: np.ndarray, x: float, y: float, first: int, stop: int) -> tuple[float, float, int]:
+    """A point's place along some rows of the guide, how far it is to the left, and the nearest of them."""
+    stop = min(stop, len(guide))
+    first = min(max(first, 0), stop - 1)
+    best, least = first, math.inf
+    for row in range(first, stop, _STRIDE):
+        squared = (guide[row, X] - x) ** 2 + (guide[row, Y] - y) ** 2
+        best, least = row if squared < least else best, min(squared, least)
+    ahead_m = (x - guide[best, X]) * guide[best, COS] + (y - guide[best, Y]) * guide[best, SIN]
+    row = int(best + min(max(ahead_m, -_STRIDE / 2), _STRIDE / 2) + 0.5)
+    return relative_to(guide, min(max(row, first), stop - 1), x, y)
+
+
+@leaf
+def locate_ego(guide: np.ndarray, state: np.ndarray, last_place: float) -> tuple[float, float, int]:
+    """It is looked for near its last place, as a guide may pass the same spot twice."""
+    return locate(guide, state[X], state[Y], int(last_place) - 10, int(last_place) + 30)
+
+
+@leaf
+def relative_to(guide: np.ndarray, row: int, x: float, y: float) -> tuple[float, float, int]:
+    """What `locate` gives, if the nearest row is known."""
+    dx, dy, cos, sin = x - guide[row, X], y - guide[row, Y], guide[row, COS], guide[row, SIN]
+    return row + dx * cos + dy * sin, dy * cos - dx * sin, row
+
+
+@leaf
+def value_at(guide: np.ndarray, place: float, column: int) -> float:
+    place = min(max(place, 0.0), len(guide) - 1.0)
+    row = min(int(place), len(guide) - 2)
+    return guide[row, column] + (place - row) * (guide[row + 1, column] - guide[row, column])
+
+
+@leaf
+def point_at(guide: np.ndarray, place: float, left_m: float) -> tuple[float, float]:
+    """The inverse of `locate`. Past its ends the guide runs straight on."""
+    row = nearest_row(guide, place)
+    ahead_m, cos, sin = place - row, guide[row, COS], guide[row, SIN]
+    return guide[row, X] + ahead_m * cos - left_m * sin, guide[row, Y] + ahead_m * sin + left_m * cos
+
+
+@leaf
+def nearest_row(guide: np.ndarray, place: float) -> int:
+    return min(max(int(place + 0.5), 0), len(guide) - 1)

@@ -1,0 +1,200 @@
+"""What a policy is shown: the ego, the road along its guide, and the road users nearest to that.
+
+The values are scaled to about -1 to 1. In a mirrored scene, `side` is -1 and left and right change places.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from planner.envs.guide import (
+    AHEAD_M,
+    COS,
+    FREE_LEFT,
+    FREE_RIGHT,
+    IN_JUNCTION,
+    IS_STOP_SIGN,
+    LIGHT,
+    LIMIT,
+    SIN,
+    START,
+    TO_END,
+    TO_LIGHT,
+    TO_STOP,
+    WIDEST_M,
+    locate,
+    locate_ego,
+    relative_to,
+    value_at,
+)
+from planner.scene.boxes import Box, box_at, box_distance, ego_box, object_box, object_speed
+from planner.scene.frames import wrap
+from planner.scene.scene import AX, HEADING, STEERING, STEP_S, VX, ObjectKind, Objects, Vehicle
+from planner.scoring.collisions import time_to_touch
+from planner.support.kernels import leaf
+
+_AHEAD_M = (0.0, 3.0, 6.0, 9.0, 13.0, 18.0, 24.0, 32.0, 42.0, 56.0)
+_EGO_SIZE, _POINT_SIZE = 16, 4
+ROAD_SIZE = _EGO_SIZE + _POINT_SIZE * len(_AHEAD_M)
+AGENTS, AGENT_SIZE = 8, 24
+OBSERVATION_SIZE = ROAD_SIZE + AGENTS * AGENT_SIZE
+BOUND = 5.0  # no value lies further from 0
+
+_RADIUS_M = 60.0
+_PAST_STEPS = 5
+_FORECAST_S = 2.0
+_TTC_STEPS = 20
+_FASTEST_MPS = 30.0  # stands for no limit
+_VEHICLE = int(ObjectKind.VEHICLE)
+
+
+class View(NamedTuple):
+    """A moment, as far as a planner may know it."""
+
+    guide: np.ndarray
+    ego: np.ndarray
+    vehicle: Vehicle
+    objects: Objects
+    frame: int  # the present, in `objects`
+    red_lanes: np.ndarray
+    side: float
+
+
+@leaf
+def observe(view: View, last_place: float, out: np.ndarray) -> float:
+    """Writes the observation, and returns the rear axle's place on the guide, which was `last_place` before."""
+    guide = view.guide
+    place, left_m, row = locate_ego(guide, view.ego, last_place)
+    for index in range(len(out)):
+        out[index] = 0.0
+    _write_ego(view, place, left_m, row, out)
+    for index in range(len(_AHEAD_M)):
+        at, point = place + _AHEAD_M[index], out[_EGO_SIZE + _POINT_SIZE * index :]
+        half_m, (near_side, far_side) = view.vehicle.width_m / 2, _sides(view.side)
+        point[0] = view.side * (value_at(guide, at + 3, HEADING) - value_at(guide, at, HEADING)) * 3
+        point[1] = (value_at(guide, at, near_side) - half_m) / WIDEST_M * 2 - 0.5
+        point[2] = (value_at(guide, at, far_side) - half_m) / WIDEST_M * 2 - 0.5
+        point[3] = value_at(guide, at, IN_JUNCTION)
+    _write_agents(view, place, out[ROAD_SIZE:])
+    for index in range(len(out)):
+        out[index] = min(max(out[index], -BOUND), BOUND)
+    return place
+
+
+@leaf
+def _sides(side: float) -> tuple[int, int]:
+    return (FREE_LEFT, FREE_RIGHT) if side > 0 else (FREE_RIGHT, FREE_LEFT)
+
+
+@leaf
+def _nearness(distance_m: float, scale_m: float) -> float:
+    """1 at no distance, and 0 at an infinite one."""
+    return scale_m / (scale_m + max(distance_m, 0.0))
+
+
+@leaf
+def _squashed(value: float) -> float:
+    return value / math.sqrt(1 + value * value)
+
+
+@leaf
+def red_light_m(guide: np.ndarray, front: float, red_lanes: np.ndarray) -> float:
+    """How far a place is from the next light, if that is red."""
+    row = min(max(int(front), 0), len(guide) - 1)
+    for lane in red_lanes:
+        if lane == guide[row, LIGHT]:
+            return guide[row, TO_LIGHT] - (front - row)
+    return math.inf
+
+
+@leaf
+def _write_ego(view: View, place: float, left_m: float, row: int, out: np.ndarray) -> None:
+    guide, ego, vehicle, side = view.guide, view.ego, view.vehicle, view.side
+    front = place + vehicle.rear_axle_to_center_m + vehicle.length_m / 2
+    limit = min(guide[row, LIMIT], guide[min(row + 10, len(guide) - 1), LIMIT], _FASTEST_MPS)
+    out[0], out[1], out[2] = ego[VX] / 5, _nearness(ego[VX], 0.5), ego[AX] / 2
+    out[3] = side * ego[STEERING] / vehicle.wheelbase_m * 10
+    out[4], out[5] = side * left_m, side * wrap(ego[HEADING] - value_at(guide, place, HEADING)) * 4
+    out[6], out[7] = (vehicle.length_m - 4.6) / 2, vehicle.width_m - 1.9
+    out[8], out[9] = limit / 10, _squashed((ego[VX] - limit) / 2)
+    out[10] = _nearness(guide[row, TO_END] + row - front, 10.0)
+    out[11] = _nearness(guide[row, TO_STOP] + row - place, 10.0)
+    out[12] = out[11] * guide[row, IS_STOP_SIGN]
+    out[13] = _nearness(guide[row, TO_LIGHT] + row - front, 10.0)
+    # A light holds until the rear axle is past it.
+    red_m = red_light_m(guide, place, view.red_lanes) + place - front
+    out[14], out[15] = _nearness(red_m, 20.0), 2 * _nearness(red_m, 3.0)
+
+
+@leaf
+def _write_agents(view: View, place: float, out: np.ndarray) -> None:
+    """Ranks them in `out` itself: until an agent is written, its first values are its rank, its row and the guide's."""
+    objects, ego, near = view.objects, ego_box(view.ego, view.vehicle), int(place)
+    first, count = objects.offsets[view.frame], 0
+    for row in range(first, objects.offsets[view.frame + 1]):
+        x, y = objects.position[row, 0], objects.position[row, 1]
+        distance_m = math.sqrt((x - ego.x) ** 2 + (y - ego.y) ** 2)
+        if not distance_m < _RADIUS_M:
+            continue
+        along, left_m, at = locate(view.guide, x, y, near - START, near + AHEAD_M)
+        aside_m = max(abs(left_m) - _FORECAST_S * object_speed(objects, row), abs(left_m) / 3)
+        rank = distance_m / 3 + 2 * aside_m + max(place - along, 0.0) / 2
+        slot = min(count, AGENTS - 1)
+        if count == AGENTS and rank >= out[slot * AGENT_SIZE]:
+            continue
+        while slot and out[(slot - 1) * AGENT_SIZE] > rank:
+            for column in range(3):
+                out[slot * AGENT_SIZE + column] = out[(slot - 1) * AGENT_SIZE + column]
+            slot -= 1
+        agent = out[slot * AGENT_SIZE :]
+        agent[0], agent[1], agent[2] = rank, row - first, at
+        count = min(count + 1, AGENTS)
+    for slot in range(count):
+        agent = out[slot * AGENT_SIZE :]
+        _write_agent(view, ego, place, first + int(agent[1]), agent)
+
+
+@leaf
+def _write_agent(view: View, ego: Box, place: float, row: int, out: np.ndarray) -> None:
+    guide, objects, side, near = view.guide, view.objects, view.side, int(place)
+    box, speed = object_box(objects, row), object_speed(objects, row)
+    gain_mps2, turn_rate = _rates(objects, view.frame, row)
+    dx, dy = box.x - ego.x, box.y - ego.y
+    along, left_m, at = relative_to(guide, int(out[2]), box.x, box.y)
+    cos, sin = (
+        box.cos * guide[at, COS] + box.sin * guide[at, SIN],
+        box.sin * guide[at, COS] - box.cos * guide[at, SIN],
+    )
+    chord = box_at(box.x, box.y, objects.heading[row] + turn_rate * _FORECAST_S / 2, 0.0, 0.0)
+    moved_m = max(speed + gain_mps2 * _FORECAST_S / 2, speed / 3) * _FORECAST_S
+    later, later_left_m, _ = locate(
+        guide, box.x + moved_m * chord.cos, box.y + moved_m * chord.sin, near - START, near + AHEAD_M
+    )
+    center, gap_m = place + view.vehicle.rear_axle_to_center_m, box_distance(ego, box)
+    is_close = gap_m < (abs(view.ego[VX]) + speed) * _TTC_STEPS * STEP_S
+    touch_s = time_to_touch(ego, view.ego[VX], box, speed, _TTC_STEPS) if is_close else math.inf
+    clear_m = abs(left_m) - ego.half_width - abs(cos) * box.half_width - abs(sin) * box.half_length
+
+    out[0], out[1], out[2] = 1.0, (dx * ego.cos + dy * ego.sin) / 15, side * (dy * ego.cos - dx * ego.sin) / 8
+    out[3], out[4] = box.cos * ego.cos + box.sin * ego.sin, side * (box.sin * ego.cos - box.cos * ego.sin)
+    out[5], out[6], out[7] = (along - center) / 15, side * left_m / 8, _squashed(side * left_m / 2)
+    out[8], out[9] = cos, side * sin
+    out[10], out[11], out[12] = speed / 5, (speed * cos - view.ego[VX]) / 4, view.ego[VX] / 5
+    out[13], out[14] = gain_mps2 / 2, side * turn_rate * 3
+    out[15], out[16] = (later - center) / 15, _squashed(side * later_left_m / 4)
+    out[17], out[18], out[19] = box.half_length / 2 - 1, box.half_width * 2 - 2, objects.kind[row] != _VEHICLE
+    out[20], out[21] = 2 * _nearness(gap_m, 2.0), 2 * _nearness(touch_s, 1.0)
+    out[22], out[23] = _nearness(clear_m, 1.0), -_squashed(left_m * sin * speed / (abs(left_m) + 0.5) / 2)
+
+
+@leaf
+def _rates(objects: Objects, frame: int, row: int) -> tuple[float, float]:
+    """An object's acceleration and rate of turn over the last half second; 0 if it was not seen then."""
+    steps = min(_PAST_STEPS, frame)
+    for past in range(objects.offsets[frame - steps], objects.offsets[frame - steps + 1] if steps else 0):
+        if objects.track[past] == objects.track[row]:
+            gain_mps = object_speed(objects, row) - object_speed(objects, past)
+            turn_rate = wrap(objects.heading[row] - objects.heading[past]) / (steps * STEP_S)
+            return gain_mps / (steps * STEP_S), min(max(turn_rate, -1.0), 1.0)
+    return 0.0, 0.0

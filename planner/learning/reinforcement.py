@@ -1,0 +1,143 @@
+"""Trains a policy by reinforcement, in the environment."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from planner.datasets.dataset import HISTORY_S, Dataset
+from planner.datasets.selection.filter import ScenarioFilter
+from planner.datasets.selection.select import Needs, select
+from planner.datasets.selection.splits import Split, logs_of, sides_of
+from planner.envs.action import ACTION_SIZE, ActionRepeat
+from planner.envs.driving_env import ClosedLoopMode, DrivingEnv
+from planner.envs.observation import AGENT_SIZE, ROAD_SIZE
+from planner.learning.closed_loop import ClosedLoop, ClosedLoopValidation
+from planner.learning.ppo import PPO, PRIVILEGED_SIZE, PPOTask
+from planner.learning.ranks import make_trainer, own_share
+from planner.models.policy import Policy, PolicyShape
+from planner.planners.policy import NetworkActions
+from planner.support.checkpoint_file import PROVENANCE
+from planner.support.hashing import short_hash
+from planner.support.settings import option
+from planner.support.validation import PositiveInt, Probability, check_fields, require
+from planner.support.workers import Workers
+from planner.trainer import FitResult, OptimizerConfig, ScheduleConfig, TrainerConfig
+
+TRAINER = TrainerConfig(
+    optimizer=OptimizerConfig(name="muon", lr=0.002, weight_decay=0.05, matrices_only=True),
+    schedule=ScheduleConfig(name="cosine"),
+    clip_grad_norm=0.5,
+    val_every_epochs=50,
+    monitor="val/closed_loop/score",
+    monitor_mode="max",
+    resume=True,
+)
+# A round's samples are made and dealt out by PPO, in the process that learns from them.
+_SET_BY_PPO = (
+    "max_epochs",
+    "batch_size",
+    "max_batch_weight",
+    "accumulate_batches",
+    "shuffle",
+    "drop_last",
+    "loader_workers",
+    "limit_train_batches",
+)
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Environment:
+    """The `env.*` keys."""
+
+    mode: tuple[ClosedLoopMode, ...] = option(("nonreactive",), "how others drive; slots take these in turn")
+    action_repeat: ActionRepeat = option(4, "steps of 0.1 s for which an action holds")
+    perturb: Probability = option(0.5, "the share of episodes whose start is moved")
+    mirror: Probability = option(0.5, "the share of episodes that are mirrored")
+    scenarios_in_memory: PositiveInt = option(2048, "for each process; the others stream through")
+
+    def __post_init__(self) -> None:
+        check_fields(self, Environment, "env.")
+        require(bool(self.mode), "env.mode", "[]", "must name a mode")
+
+
+class _ValidatedTask(PPOTask):
+    closed_loop: ClosedLoopValidation | None = None
+
+    def evaluate(self) -> dict[str, Any]:
+        planner = partial(NetworkActions, self.model.policy, self.metadata["env"]["action_repeat"])
+        return self.closed_loop(planner) if self.closed_loop else {}
+
+
+def reinforce(
+    dataset: Dataset,
+    output_dir: Path,
+    *,
+    scenario_filter: ScenarioFilter,
+    split: Split,
+    env: Environment,
+    ppo: PPO,
+    shape: PolicyShape,
+    closed_loop: ClosedLoop,
+    trainer: TrainerConfig,
+    workers: Workers,
+    seed: int,
+) -> FitResult:
+    """It learns from the training logs alone, unless `split` names others. `workers` are threads."""
+    for key in _SET_BY_PPO:
+        value = getattr(trainer, key)
+        require(value == getattr(TRAINER, key), f"trainer.{key}", value, "follows from the ppo.* keys")
+    split = replace(split, name=split.name or "train")
+    with make_trainer(trainer, output_dir, seed, workers).preparing() as group:
+        processes = max(group.size, trainer.devices)
+        threads = max(own_share(group, workers).size * group.size // processes, 1)
+    selection = select(dataset, scenario_filter, Needs.simulation(), split=split, seed=seed)
+    selection.require_maps("data.root")
+    logs = {drive.entry.log.name for drive, _ in selection.by_drive()}
+    sides = sides_of(dataset.layout, split)
+
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        policy = Policy(shape, (ROAD_SIZE, AGENT_SIZE, ACTION_SIZE, PRIVILEGED_SIZE))
+    settings = {"split": split, "seed": seed, "scenario_filter": scenario_filter, "threads": threads}
+    task = _ValidatedTask(
+        policy, ppo, partial(DrivingEnv, dataset, **asdict(env), **settings), processes, seed
+    )
+    task.metadata = {
+        "policy": asdict(shape),
+        "sizes": policy.sizes,
+        "env": asdict(env),
+        "ppo": {key: value for key, value in asdict(ppo).items() if key != "samples"},
+        "closed_loop": asdict(closed_loop),
+        "scenarios": short_hash(selection.anchors.token.tolist()),
+        "training_logs": sorted(logs),
+        PROVENANCE: {"drawn_split": any(sides[name].by == "draw" for name in logs)},
+    }
+    if closed_loop.scenarios:
+        others = logs_of(replace(split, name="val"), dataset.layout) - logs
+        cause = "no validation log is left to drive. Set it to 0"
+        require(bool(others), "closed_loop.scenarios", closed_loop.scenarios, cause)
+        among = replace(scenario_filter, log_names=tuple(sorted(others)))
+        task.closed_loop = ClosedLoopValidation(dataset, among, closed_loop, HISTORY_S, seed)
+
+    log.info(f"Learning from {len(selection):,} scenarios of {len(logs):,} logs, in {task.rounds:,} rounds.")
+    config = replace(trainer, max_epochs=task.rounds, batch_size=task.batch_size, shuffle=False)
+    with _torch_threads(threads * (processes // group.size)):  # processes that the trainer starts share these
+        return make_trainer(config, output_dir, seed, workers).fit(task, task, hook=task)
+
+
+@contextmanager
+def _torch_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
