@@ -29,6 +29,7 @@ from planner.models.model import Model as Model, Prediction as Prediction
 from planner.planners.actions import ActionPlanner as ActionPlanner
 from planner.planners.hybrid import HybridPlanner as HybridPlanner
 from planner.planners.ml import MLPlanner as MLPlanner, model_input as model_input
+from planner.planners.policy import PolicyPlanner as PolicyPlanner
 from planner.report import write_report as write_report
 from planner.report.gif import write_gif as write_gif
 from planner.runs.rescore import rescore as rescore

@@ -78,6 +78,17 @@ def checkpoint(town_cache, tmp_path_factory):
     ).checkpoint
 
 
+@pytest.fixture(scope="session")
+def policy(town_root, tmp_path_factory):
+    """A checkpoint of `planner reinforce`, after three short rounds."""
+    from planner.cli import main
+    from tests.learning.reinforcing import small
+
+    folder = tmp_path_factory.mktemp("reinforce")
+    assert main(small(town_root, folder)) == 0
+    return folder / "checkpoints/last.pt"
+
+
 @pytest.fixture
 def cli(capsys, tmp_path, monkeypatch):
     """Runs `planner` in this process, in an empty folder. Returns its exit status and all that it printed."""

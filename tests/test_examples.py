@@ -2,15 +2,20 @@ import json
 import runpy
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
+from planner import LightStatus
 from tests.conftest import ROOT
+from tests.simulation.worlds import StraightOn, episode, run_episodes
 
 pytestmark = pytest.mark.slow
 
+RED, GREEN = LightStatus.RED, LightStatus.GREEN
 PLANNERS, MODEL = ROOT / "examples/own_planner.py", ROOT / "examples/own_model.py"
 
 
@@ -88,3 +93,14 @@ def test_the_road_from_logs_to_scores_in_plain_python(tmp_path, monkeypatch):
     names = runpy.run_path(str(ROOT / "examples/logs_to_scores.py"))
     assert names["mine"].summary["scored"] == names["idm"].summary["scored"] == 2
     assert Path("runs/example/report/index.html").exists()
+
+
+def test_habits_are_measured():
+    habits = runpy.run_path(str(ROOT / "examples/habits.py"))
+    scenes = [
+        episode(at=(x, 0.0), light=light) for x, light in ((80, RED), (80, GREEN), (105, RED), (0, RED))
+    ]
+    rollouts = run_episodes(scenes, StraightOn)
+    assert [habits["red_lights_run"](rollout) for rollout in rollouts] == [1, 0, 0, 0]
+    aside = replace(rollouts[0], ego=rollouts[0].ego + np.eye(11)[0] * 4 + np.eye(11)[1] * 3)
+    assert habits["from_human_m"](aside) == pytest.approx({"same_time": 5, "path": 3}, abs=0.05)

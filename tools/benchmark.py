@@ -21,6 +21,8 @@ SECTIONS = {
     "training": "training",
     "loader": "training",
     "cuda": "cuda",
+    "agreement": "environment",
+    "environment": "environment",
     "scale": "scale",
     "checkout": "checkout",
 }
@@ -45,7 +47,7 @@ def parse_arguments() -> argparse.Namespace:
     add(
         "sections",
         nargs="*",
-        help=f"any of {', '.join(SECTIONS)}; by default all but the last two, or checkout if one is given",
+        help=f"any of {', '.join(SECTIONS)}; by default all but the last four, or checkout if one is given",
     )
     add("--peer-python", type=existing, help="an interpreter that imports nuplan, and tuplan_garage for pdm")
     add(
@@ -60,6 +62,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     add("--logs", type=existing, help="a folder of nuPlan logs to use in place of the generated towns")
     add("--maps", type=existing, help="their map folder")
+    add("--interaction", type=existing, help="INTERACTION's folder, for environment in place of the town")
     add("--real-batch", type=existing, help="a batch of the devkit's features, as .npz, for lanegcn_devkit")
     add("--work", type=Path, help="a folder for scratch files, which also keeps the generated towns")
     for name, default, text in (
@@ -84,7 +87,7 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> int:
     options = vars(parse_arguments())
-    sections = options.pop("sections") or (["checkout"] if options["checkout"] else list(SECTIONS)[:-2])
+    sections = options.pop("sections") or (["checkout"] if options["checkout"] else list(SECTIONS)[:-4])
     python, sources, work = (options.pop(key) for key in ("peer_python", "peer_source", "work"))
     # One core. The numerical libraries read these as they are imported, and child processes inherit them.
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")

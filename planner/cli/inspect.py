@@ -218,17 +218,22 @@ def _draw(cache: Cache, wanted: str, output: Path) -> Path:
 
 def _checkpoint(path: Path) -> Facts:
     from planner.models.checkpoint import load_trained
+    from planner.models.policy import HoldsAPolicy, load_policy
     from planner.support.checkpoint_file import load_checkpoint
 
-    trained = load_trained(path)
-    facts = {
-        "kind": "checkpoint",
-        "path": path,
-        "model": {"name": trained.description["name"]} | trained.description["settings"],
-        "parameters": sum(parameter.numel() for parameter in trained.model.parameters()),
-        "features": trained.model.features.settings(),
-        "training_logs": list(trained.training_logs),
-        "drawn_split": trained.provenance.get("drawn_split"),
+    facts: Facts = {"kind": "checkpoint", "path": path}
+    try:
+        trained = load_trained(path)
+        facts["model"] = {"name": trained.description["name"]} | trained.description["settings"]
+        facts["features"] = trained.model.features.settings()
+        network: Any = trained.model
+    except HoldsAPolicy:
+        network = load_policy(path)
+        facts["policy"] = vars(network.shape) | {"action_repeat": network.action_repeat}
+    facts |= {
+        "parameters": sum(parameter.numel() for parameter in network.parameters()),
+        "training_logs": list(network.training_logs),
+        "drawn_split": network.drawn_split,
     }
     with suppress(InputError):  # one of nuplan-devkit's has none of these
         stored = load_checkpoint(path)

@@ -27,7 +27,7 @@ _SHARPEST = 0.35  # 1/m
 
 
 @leaf
-def _acceleration_mps2(accelerate: float) -> float:
+def acceleration_mps2(accelerate: float) -> float:
     return _ACCELERATION_MPS2 * accelerate + _BRAKING_MPS2 * min(accelerate, 0.0) ** 3
 
 
@@ -39,16 +39,14 @@ def _offset_m(left: float) -> float:
 @cache
 def _effects() -> tuple[np.ndarray, ...]:
     numbers = np.linspace(-1, 1, 101)
-    return numbers, *(
-        np.array([effect(one) for one in numbers]) for effect in (_acceleration_mps2, _offset_m)
-    )
+    return numbers, *(np.array([effect(one) for one in numbers]) for effect in (acceleration_mps2, _offset_m))
 
 
-def actions_for(acceleration_mps2: np.ndarray, offset_m: np.ndarray) -> np.ndarray:
+def actions_for(wanted_mps2: np.ndarray, offset_m: np.ndarray) -> np.ndarray:
     """The nearest [count, 2] actions."""
     numbers, accelerations, offsets = _effects()
     return np.column_stack(
-        [np.interp(acceleration_mps2, accelerations, numbers), np.interp(offset_m, offsets, numbers)]
+        [np.interp(wanted_mps2, accelerations, numbers), np.interp(offset_m, offsets, numbers)]
     )
 
 
@@ -63,7 +61,7 @@ def write_plan(
 ) -> None:
     """Fills [poses, 3] with an even acceleration, steered by pure pursuit."""
     accelerate, left = min(max(accelerate, -1.0), 1.0), min(max(left, -1.0), 1.0)
-    gain_mps, left_m = STEP_S * _acceleration_mps2(accelerate), _offset_m(left)
+    gain_mps, left_m = STEP_S * acceleration_mps2(accelerate), _offset_m(left)
     x, y, heading, speed = ego[X], ego[Y], ego[HEADING], max(ego[VX], 0.0)
     slowest = -_BACKING * speed
     for pose in poses:

@@ -104,6 +104,7 @@ def train(
     runner = make_trainer(trainer, output_dir, seed, workers)
 
     start = None if start_from is None else load_unchanged(start_from, accept_changed_code)
+    sources = [source for source in (start and start.model, regime.rollouts.policy()) if source is not None]
     choice = _choose_model(model, model_settings or {}, losses or {}, start)
     require_feature_set(features)
     features = features or (start.model.features if start else None)
@@ -111,7 +112,7 @@ def train(
         resumed = group.broadcast(resumed_provenance(runner))
         selected = once(group, workers, request.path, partial(request.for_training, features))
 
-    data = _split_samples(selected, request, regime, start, resumed)
+    data = _split_samples(selected, request, regime, sources, resumed)
     code = training_code(choice.kind, choice.terms, data.train)
     if not accept_changed_code:
         require_same_code(resumed, code, runner)
@@ -177,11 +178,13 @@ def _split_samples(
     selected: Selected,
     request: SampleRequest,
     regime: _Regime,
-    start: Trained | None,
+    sources: list[Any],
     resumed: dict[str, Any],
 ) -> _Data:
+    """`sources` are the networks whose knowledge the model takes over."""
     cache, contents, sampling = selected.cache, selected.cache.contents, regime.sampling
-    learnt, as_first_released = start.training_logs if start else (), resumed.get("as_first_released", False)
+    learnt = {name for source in sources for name in source.training_logs}
+    as_first_released = resumed.get("as_first_released", False)
     split = (
         recover_split(selected, request, sampling, resumed["digests"])
         if as_first_released
@@ -195,7 +198,7 @@ def _split_samples(
     regime.require_for_driving(
         set(train.logs).isdisjoint(val.logs), "needs training and validation in separate logs"
     )
-    is_drawn = split.is_drawn or bool(start and start.provenance.get("drawn_split"))
+    is_drawn = split.is_drawn or any(source.drawn_split for source in sources)
     provenance = {"drawn_split": is_drawn, "as_first_released": as_first_released} | unrecorded_builders(
         cache
     )
@@ -244,7 +247,7 @@ def _metadata(choice: _ModelChoice, data: _Data, regime: _Regime, code: dict[str
         "augmentation": describe_augmentation(data.train.augmentation),
         PROVENANCE: code | data.provenance,
         **({"closed_loop": asdict(regime.closed_loop)} if regime.closed_loop.scenarios else {}),
-        **({"rollouts": asdict(regime.rollouts)} if regime.rollouts.at_steps else {}),
+        **({"rollouts": regime.rollouts.describe()} if regime.rollouts.at_steps else {}),
     }
 
 

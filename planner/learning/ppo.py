@@ -143,7 +143,10 @@ class PPOTask(Task):
         advantages = (advantages - advantages.mean()) / (advantages.std(correction=0) + 1e-8)
         finished = np.concatenate(endings)
         means = dict(zip(METRICS, finished.mean(axis=0).tolist(), strict=True)) if len(finished) else {}
-        return Experience(*(part[acted] for part in taken), advantages, returns), means  # type: ignore[call-arg]
+        # On the CPU, as the trainer moves batches to the GPU itself.
+        return Experience(
+            *(part.cpu() for part in (*(one[acted] for one in taken), advantages, returns))
+        ), means
 
     def _advantages(self, rewards: Tensor, values: Tensor, goes_on: Tensor) -> Tensor:
         """Generalised advantage estimation."""
@@ -158,7 +161,7 @@ class PPOTask(Task):
 
     def batch(self, indices: np.ndarray, seeds: np.ndarray) -> Experience:
         rows = torch.from_numpy(self.minibatches[indices[0] // (self.batch_size * self.processes)])
-        return Experience(*(part.index_select(0, rows.to(part.device)) for part in self.experience))
+        return Experience(*(part.index_select(0, rows) for part in self.experience))
 
     def training_step(self, batch: Experience) -> Step:
         settings = self.settings

@@ -72,8 +72,7 @@ class _ValidatedTask(PPOTask):
     closed_loop: ClosedLoopValidation | None = None
 
     def evaluate(self) -> dict[str, Any]:
-        planner = partial(NetworkActions, self.model.policy, self.metadata["env"]["action_repeat"])
-        return self.closed_loop(planner) if self.closed_loop else {}
+        return self.closed_loop(partial(NetworkActions, self.model.policy)) if self.closed_loop else {}
 
 
 def reinforce(
@@ -105,7 +104,7 @@ def reinforce(
 
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
-        policy = Policy(shape, (ROAD_SIZE, AGENT_SIZE, ACTION_SIZE, PRIVILEGED_SIZE))
+        policy = Policy(shape, (ROAD_SIZE, AGENT_SIZE, ACTION_SIZE, PRIVILEGED_SIZE), env.action_repeat)
     settings = {"split": split, "seed": seed, "scenario_filter": scenario_filter, "threads": threads}
     task = _ValidatedTask(
         policy, ppo, partial(DrivingEnv, dataset, **asdict(env), **settings), processes, seed

@@ -40,7 +40,7 @@ def split_rows(selected: Selected, request: SampleRequest, learnt: Collection[st
         )
     if seen := val & set(learnt):
         log.info(
-            "%d validation logs are left out, as the model of start_from was trained on them.", len(seen)
+            "%d validation logs are left out, as start_from or rollouts.teacher learnt from them.", len(seen)
         )
     if not (val := val - set(learnt)):
         if split.splitter and split.name not in ("val", "test") and not seen:
@@ -48,7 +48,9 @@ def split_rows(selected: Selected, request: SampleRequest, learnt: Collection[st
                 f"{split.splitter}: lists none of the selected logs ({some_of(logs, 3)}) under `val`."
             )
         if not (unseen := train - set(learnt)):
-            raise InputError("start_from: its model was trained on every selected log, so none can validate.")
+            raise InputError(
+                "start_from or rollouts.teacher was trained on every selected log, so none can validate."
+            )
         val = draw(unseen, split.seed or 0, spare=int(unseen == train))
         train -= val
         methods.add("a draw among the training logs" if val else "time, as there is only one log")

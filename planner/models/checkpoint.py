@@ -8,7 +8,7 @@ from typing import Any
 from planner.features.feature_set import FeatureSet, stored_features
 from planner.models import CHECKPOINT_READERS, MODELS
 from planner.models.model import Model, build_model
-from planner.models.policy import is_policy
+from planner.models.policy import HoldsAPolicy, is_policy
 from planner.support.checkpoint_file import PROVENANCE, load_checkpoint, load_weights
 from planner.support.errors import InputError, describe, some_of
 from planner.support.fingerprint import fingerprint
@@ -88,7 +88,9 @@ def _read(path: Path, feature_settings: Mapping[str, Any]) -> Trained:
 
     checkpoint = load_checkpoint(path)
     if is_policy(checkpoint):
-        raise InputError(f"{path}: holds a policy of `planner reinforce`, which only planner=policy drives.")
+        raise HoldsAPolicy(
+            f"{path}: holds a policy of `planner reinforce`, which only planner=policy drives."
+        )
     try:
         metadata = dict(checkpoint["metadata"])
         description, stored = dict(metadata["model"]), metadata["features"]

@@ -1,9 +1,9 @@
 """The network that `planner reinforce` trains: from an observation to an action and a value."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -35,9 +35,12 @@ class Policy(nn.Module):
     `sizes` are those of the road, of one road user, of an action, and of what only the critic is told.
     """
 
-    def __init__(self, shape: PolicyShape, sizes: tuple[int, int, int, int]) -> None:
+    training_logs: Sequence[str] = ()
+    drawn_split = False
+
+    def __init__(self, shape: PolicyShape, sizes: tuple[int, int, int, int], action_repeat: int) -> None:
         super().__init__()
-        self.sizes = sizes
+        self.shape, self.sizes, self.action_repeat = shape, sizes, action_repeat
         self.road_size, self.agent_size, action_size, privileged_size = sizes
         self.agent = _layers(self.agent_size, shape.agent_width, shape.agent_width)[:-1]
         self.scene = _layers(self.road_size + shape.agent_width, *[shape.width] * shape.depth)
@@ -72,35 +75,32 @@ class Policy(nn.Module):
         return actions, self.critic(torch.cat([scene, privileged], dim=1)).squeeze(1).float()
 
 
-class TrainedPolicy(NamedTuple):
-    network: Policy
-    shape: PolicyShape
-    action_repeat: int
-    training_logs: list[str]
-    drawn_split: bool
+class HoldsAPolicy(InputError):
+    """A checkpoint that was expected to hold a model."""
 
 
 def is_policy(checkpoint: Checkpoint) -> bool:
     return isinstance(checkpoint["metadata"], dict) and {"policy", "env"} <= checkpoint["metadata"].keys()
 
 
-def load_policy(path: Path) -> TrainedPolicy:
+def load_policy(path: Path) -> Policy:
     checkpoint = load_checkpoint(path)
     if not is_policy(checkpoint):
         raise InputError(f"{path}: not a checkpoint of `planner reinforce`. For a model, use planner=ml.")
     try:
-        metadata = checkpoint["metadata"]
-        shape = PolicyShape(**metadata["policy"])
-        network = Policy(shape, tuple(metadata["sizes"]))
-        logs, is_drawn = list(metadata["training_logs"]), metadata[PROVENANCE]["drawn_split"]
-        trained = TrainedPolicy(network.eval(), shape, metadata["env"]["action_repeat"], logs, is_drawn)
+        metadata, stored = checkpoint["metadata"], checkpoint["model"].items()
+        policy = Policy(
+            PolicyShape(**metadata["policy"]), tuple(metadata["sizes"]), metadata["env"]["action_repeat"]
+        )
+        policy.training_logs = list(metadata["training_logs"])
+        policy.drawn_split = metadata[PROVENANCE]["drawn_split"]
         weights = {
-            k.removeprefix("policy."): v for k, v in checkpoint["model"].items() if k.startswith("policy.")
+            name.removeprefix("policy."): value for name, value in stored if name.startswith("policy.")
         }
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path}: damaged, as its policy cannot be built ({describe(error)}).") from error
-    load_weights(network, weights, path)
-    return trained
+    load_weights(policy, weights, path)
+    return policy.eval()
 
 
 def _layers(*widths: int) -> nn.Sequential:

@@ -22,6 +22,7 @@ class _Drive:
     place: float = float(START)
     action: tuple[float, float] = (0.0, 0.0)
     plan: Plan | None = None
+    made_at: int = 0  # the step
 
 
 class ActionPlanner:
@@ -36,21 +37,20 @@ class ActionPlanner:
         self._drives: WeakKeyDictionary[Hashable, _Drive] = WeakKeyDictionary()
 
     def plan_batch(self, observations: Sequence[Observation]) -> list[Plan]:
-        if due := [one for one in observations if one.step % self.action_repeat == 0]:
+        if due := [one for one in observations if self._is_due(one)]:
             actions = np.asarray(self.act(np.stack([self._observe(one) for one in due])), np.float64)
             if actions.shape != (len(due), ACTION_SIZE) or not np.isfinite(actions).all():
                 raise InputError(f"the policy must give finite actions of shape {(len(due), ACTION_SIZE)}.")
             for observation, (accelerate, left) in zip(due, actions.tolist(), strict=True):
-                drive = self._drives[observation.key]
-                drive.action = accelerate, left
-                drive.plan = Plan.from_poses(self.poses(observation, PLAN_POSES), observation.time_us, STEP_S)
+                drive, poses = self._drives[observation.key], np.empty((PLAN_POSES, 3))
+                write_plan(drive.guide, drive.place, observation.ego, accelerate, left, poses)
+                drive.plan = Plan.from_poses(poses, observation.time_us, STEP_S)
+                drive.action, drive.made_at = (accelerate, left), observation.step
         return [self._drives[one.key].plan for one in observations]  # type: ignore[misc]
 
-    def poses(self, observation: Observation, count: int) -> np.ndarray:
-        """[count, 3] poses from the present on, if the latest action were kept up."""
-        drive, poses = self._drives[observation.key], np.empty((count, 3))
-        write_plan(drive.guide, drive.place, observation.ego, *drive.action, poses)
-        return poses
+    def _is_due(self, observation: Observation) -> bool:
+        drive = self._drives.get(observation.key)
+        return not (drive and drive.plan) or observation.step - drive.made_at >= self.action_repeat
 
     def _observe(self, observation: Observation) -> np.ndarray:
         ego, past, values = observation.ego, observation.history, np.empty(OBSERVATION_SIZE, np.float32)

@@ -1,4 +1,4 @@
-"""A network's modes and PDM-Closed's proposals, ranked by PDM's scorer."""
+"""A network's modes, PDM-Closed's proposals and a policy's plan, ranked by PDM's scorer."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
@@ -10,6 +10,7 @@ import numpy as np
 from planner.features.actors import track_numbers
 from planner.planners.ml import MLPlanner
 from planner.planners.pdm import Forecast, PDMClosedPlanner, Scores, emergency_brake, roll_out, score_rollouts
+from planner.planners.policy import PolicyPlanner
 from planner.scene.frames import rotate, to_world
 from planner.scene.scene import STEP_S, VX
 from planner.simulation import Observation, Plan
@@ -34,7 +35,8 @@ class HybridPlanner(MLPlanner):
     """Drives the network's modes and PDM-Closed's proposals on a copy of the controller, and takes the best.
 
     A candidate's value is a quick version of the official score, plus `trust` times its probability. With
-    `network_forecasts`, others move as the network expects and not at constant velocity.
+    `network_forecasts`, others move as the network expects and not at constant velocity. `policy` is a
+    checkpoint of `planner reinforce`, whose plan is one more candidate and gains `policy_trust`.
     """
 
     def __init__(
@@ -46,11 +48,15 @@ class HybridPlanner(MLPlanner):
         trust: float = 0.1,
         network_forecasts: bool = True,
         *,
+        policy: Path | None = None,
+        policy_trust: float = 0.3,
         accept_changed_code: bool = False,
     ) -> None:
+        check(NonNegative, "planner.policy_trust", policy_trust)
         check(NonNegative, "planner.trust", trust)
         super().__init__(checkpoint, device, plugins, features, accept_changed_code=accept_changed_code)
         self.trust, self.network_forecasts = trust, network_forecasts
+        self.policy, self.policy_trust = PolicyPlanner(policy) if policy else None, policy_trust
         self._pdm: WeakKeyDictionary[Hashable, PDMClosedPlanner] = WeakKeyDictionary()
 
     def plan_batch(self, observations: Sequence[Observation]) -> list[Plan]:
@@ -58,6 +64,7 @@ class HybridPlanner(MLPlanner):
         modes = np.pad(prediction.trajectories.cpu().double().numpy(), ((0, 0), (0, 0), (1, 0), (0, 0)))
         probs, plans = prediction.logits.softmax(dim=1).cpu().numpy(), []
         futures = prediction.actor_futures if self.network_forecasts and "actor_track" in graph else None
+        advised = self.policy.plan_batch(observations) if self.policy else []
         for index, observation in enumerate(observations):
             ego, agents, tracks = observation.ego[:3], None, np.empty(0, np.int64)
             if futures is not None:
@@ -67,10 +74,11 @@ class HybridPlanner(MLPlanner):
                 tracks = graph.actor_track.flatten()[rows].cpu().numpy()
                 agents, tracks = agents[tracks > 0], tracks[tracks > 0]  # not the ego, nor padding
             expected = _WorldPrediction(to_world(modes[index], ego), probs[index], agents, tracks)
-            plans.append(self._choose(observation, expected))
+            plans.append(self._choose(observation, expected) or advised[index])
         return plans
 
-    def _choose(self, observation: Observation, prediction: _WorldPrediction) -> Plan:
+    def _choose(self, observation: Observation, prediction: _WorldPrediction) -> Plan | None:
+        """None if the policy's plan is best."""
         if observation.key not in self._pdm:
             self._pdm[observation.key] = PDMClosedPlanner()
         pdm = self._pdm[observation.key]
@@ -93,14 +101,21 @@ class HybridPlanner(MLPlanner):
         slower = _slower_times(prediction.modes[likeliest], self.step_s, ego[VX], times_s)
         modes = _at_times(prediction.modes, self.step_s, times_s[None])
         slowed = _at_times(prediction.modes[[likeliest] * len(slower)], self.step_s, slower)
-        own = np.concatenate([modes, slowed])
+        advised = [self.policy.outlook(observation, len(times_s))[None]] if self.policy else []
+        own = np.concatenate([modes, slowed, *advised])
 
         held = own[:, np.minimum(np.arange(steps), own.shape[1] - 1)]
         rollouts = roll_out(np.concatenate([held, proposals.poses]), ego, vehicle)
         scores = score_rollouts(rollouts, observation, pdm.course, forecast, pdm.map_radius)
         value = _value(scores, rollouts, likeliest, len(own), pdm.course.speed_limit_mps(observation))
         value[: len(prediction.probs)] += self.trust * prediction.probs / prediction.probs[likeliest]
+        if self.policy:
+            value[len(own) - 1] += self.policy_trust
         best = int(value.argmax())
+        if self.policy and best == len(own) - 1:
+            return None
+        if self.policy:
+            self.policy.overruled(observation)
         poses = emergency_brake(ego, vehicle, scores.collision_time_s[best])
         if poses is None:
             proposal = best - len(own)

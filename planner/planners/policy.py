@@ -5,15 +5,19 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from planner.envs.action import acceleration_mps2, write_plan
+from planner.envs.guide import locate_ego
 from planner.models.policy import Policy, load_policy
 from planner.planners.actions import ActionPlanner
+from planner.scene.scene import STEP_S, VX
+from planner.simulation import Observation
 
 _SHIPPED = Path(__file__).with_name("policy.pt")
 
 
 class NetworkActions(ActionPlanner):
-    def __init__(self, policy: Policy, action_repeat: int) -> None:
-        super().__init__(self._act, action_repeat)
+    def __init__(self, policy: Policy) -> None:
+        super().__init__(self._act, policy.action_repeat)
         self.policy = policy
 
     @torch.inference_mode()
@@ -26,6 +30,20 @@ class PolicyPlanner(NetworkActions):
 
     def __init__(self, checkpoint: Path | None = None) -> None:
         self.checkpoint = Path(checkpoint or _SHIPPED).expanduser()
-        trained = load_policy(self.checkpoint)
-        super().__init__(trained.network, trained.action_repeat)
-        self.training_logs, self.drawn_split = trained.training_logs, trained.drawn_split
+        super().__init__(load_policy(self.checkpoint))
+        self.training_logs, self.drawn_split = self.policy.training_logs, self.policy.drawn_split
+
+    def outlook(self, observation: Observation, count: int) -> np.ndarray:
+        """[count, 3] poses from the present on: the latest action for a second, and then an even speed."""
+        drive, ego, path = self._drives[observation.key], observation.ego, np.empty((count, 3))
+        (accelerate, left), time_s = drive.action, STEP_S * np.arange(count - 1)
+        place = locate_ego(drive.guide, ego, drive.place)[0]
+        write_plan(drive.guide, place, ego, max(accelerate, 0.0), left, path)
+        speeds = ego[VX] + acceleration_mps2(np.clip(accelerate, -1, 1)) * np.minimum(time_s, 1)
+        wanted_m = np.cumsum([0, *np.maximum(speeds, 0) * STEP_S])
+        arcs_m = np.cumsum([0, *np.hypot(*np.diff(path[:, :2], axis=0).T) + 1e-9])
+        return np.column_stack([np.interp(wanted_m, arcs_m, column) for column in path.T])
+
+    def overruled(self, observation: Observation) -> None:
+        """The ego will not follow the latest plan, so the next step needs a new one."""
+        self._drives[observation.key].plan = None

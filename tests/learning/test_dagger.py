@@ -2,8 +2,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 
 from planner import (
+    ActionPlanner,
     Cache,
     DefaultFeatures,
     InputError,
@@ -73,6 +75,40 @@ def test_the_steps_that_led_into_danger_are_all_kept():
 
     assert set(np.diff(frames([]))) == {5}
     assert np.count_nonzero(np.diff(frames([thing(45)])) == 1) > 25
+
+
+def test_a_policy_teaches_what_it_would_do_from_each_state():
+    run, braking = episode(steps=100), ActionPlanner(lambda seen: np.tile([-0.5, 0.0], (len(seen), 1)))
+    driven = run.log_ego[: run.steps] + np.array([0, 1.0, 0, 0, 0, 0, 0])
+    states = states_of(run, driven, DefaultFeatures(), braking)
+    first = states.frame - run.scenario.frames[0]
+    assert (first.min(), first.max()) == (3, 68)  # later, too little traffic is left
+    np.testing.assert_array_equal(states.poses[:, 0], driven[first, :3])
+    assert states.poses[0, -1, 0] - states.poses[0, 0, 0] == pytest.approx(8**2 / 2 / 1.43, abs=2)
+    assert np.abs(states.poses[:, 6, 1]).max() < 0.3
+
+
+@pytest.mark.slow
+def test_a_model_inherits_its_teachers_logs_and_resumes_only_with_that_teacher(
+    town, town_cache, policy, tmp_path
+):
+    def fit(name, teacher):
+        return train(
+            town_cache,
+            tmp_path / name,
+            dataset=town,
+            scenario_filter=ScenarioFilter(limit_total_scenarios=120),
+            model_settings={"width": 8, "lane_blocks": 1, "fusion_layers": 1},
+            rollouts=RolloutTraining(at_steps=(1,), scenarios=1, teacher=teacher),
+            trainer=TrainerConfig(max_steps=2, batch_size=4, resume=True),
+        )
+
+    travelled = saved(policy.parents[1])
+    travelled["metadata"]["training_logs"].append("elsewhere")
+    torch.save(travelled, tmp_path / "teacher.pt")
+    assert "elsewhere" in load_model(fit("run", tmp_path / "teacher.pt").checkpoint).training_logs
+    with pytest.raises(InputError, match="rollouts/teacher"):
+        fit("run", policy)
 
 
 @pytest.mark.slow

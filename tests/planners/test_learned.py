@@ -7,6 +7,7 @@ import torch
 from planner import (
     HybridPlanner,
     MLPlanner,
+    PolicyPlanner,
     Prediction,
     ScenarioFilter,
     Simulation,
@@ -85,6 +86,21 @@ def test_the_hybrid_slows_for_what_only_the_network_foresees(checkpoint):
 
 def test_the_hybrid_brakes_when_every_candidate_collides(checkpoint):
     assert metres_in_3_s(scripted(checkpoint, 4.0), episode([thing(7)], speed=4.0)) <= 0
+
+
+def test_the_hybrid_drives_as_its_policy_does_until_that_would_collide(checkpoint, policy):
+    free, blocked = episode(steps=20), episode([thing(26)])
+    ((alone,), (advised,)) = (
+        run_episodes([free], make)
+        for make in (lambda: PolicyPlanner(policy), lambda: scripted(checkpoint, 7, policy=policy))
+    )
+    np.testing.assert_array_equal(alone.ego, advised.ego)
+    for make, safe in (
+        (lambda: PolicyPlanner(policy), 0),
+        (lambda: scripted(checkpoint, 7, policy=policy), 1),
+    ):
+        (rollout,) = run_episodes([blocked], make)
+        assert score_rollout(rollout).metrics["no_ego_at_fault_collisions"].score == safe
 
 
 def test_pdm_closed_drives_when_the_network_gives_nan(checkpoint):

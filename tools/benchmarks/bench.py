@@ -30,6 +30,7 @@ class Bench:
     scratch: Path  # removed when the run ends
     logs: Path | None  # the user's own, in place of the towns
     maps: Path | None
+    interaction: Path | None  # for the environment
     peer: Peer | None
     checkout: Path | None  # an earlier one, to compare with
     compiled: bool

@@ -20,7 +20,7 @@ from benchmarks.table import Row, gain
 from planner import Cache, NuPlan
 from planner.datasets.selection.select import Needs
 
-_HERE = Path(__file__).parents[2]
+HERE = Path(__file__).parents[2]
 _PLANNER = sys.executable, "-P", "-m", "planner"
 
 Turn = Callable[[], dict[str, Any]]
@@ -31,32 +31,34 @@ def checkout(bench: Bench) -> Iterator[Row]:
     if bench.checkout is None:
         yield Row("an earlier checkout", "not run: give --checkout")
         return
-    sides, weights, cache = (_HERE, bench.checkout), untrained_checkpoint(bench), bench.folder()
+    sides, weights, cache = (HERE, bench.checkout), untrained_checkpoint(bench), bench.folder()
     first_logs = ",".join(log.name for log in bench.dense.logs[: DENSE_TOWN.logs])
     # By the earlier checkout, whose files both can read.
     _cache(
         bench, bench.checkout, cache, *data_options(bench.dense), f"scenario_filter.log_names={first_logs}"
     )
 
-    def in_turns(*served: tuple[Any, ...]) -> list[float]:
-        with ExitStack() as stack:
-            return _median_turn([stack.enter_context(_serving(*each)) for each in served], bench.repeats)
-
     step = "step", cache, weights, bench.batch_size
-    ours, theirs = in_turns(*((side, *step, False) for side in sides))
+    ours, theirs = in_turns(bench, *((side, *step, False) for side in sides))
     yield gain(f"training step, default model, {bench.batch_size} scenes", "ms", 1e3 * ours, 1e3 * theirs)
     if bench.compiled:
-        ours, eager = in_turns((_HERE, *step, True), (_HERE, *step, False))
+        ours, eager = in_turns(bench, (HERE, *step, True), (HERE, *step, False))
         yield gain("the same, compiled, against our eager step", "ms", 1e3 * ours, 1e3 * eager)
 
-    ours, theirs = in_turns(*((side, "loader", cache, bench.samples) for side in sides))
+    ours, theirs = in_turns(bench, *((side, "loader", cache, bench.samples) for side in sides))
     yield gain("loader through a worker, both processes, a sample", "µs", 1e6 * ours, 1e6 * theirs)
 
     town, tokens = bench.ordinary, spread_tokens(bench.ordinary, bench.scenarios, Needs.simulation())
     driving = "ml", town.roots[0], town.map_index, tokens, weights, bench.folder()
-    ours, theirs = in_turns(*((side, *driving) for side in sides))
+    ours, theirs = in_turns(bench, *((side, *driving) for side in sides))
     yield gain(f"`ml`, a scenario of {len(tokens)}", "ms", 1e3 * ours, 1e3 * theirs)
     yield _start_up(bench, sides)
+
+
+def in_turns(bench: Bench, *served: tuple[Any, ...]) -> list[float]:
+    """The seconds of two tasks of `checkout_tasks`, each given as a checkout, a name and arguments."""
+    with ExitStack() as stack:
+        return _median_turn([stack.enter_context(_serving(*each)) for each in served], bench.repeats)
 
 
 def _median_turn(sides: Sequence[Turn], repeats: int) -> list[float]:

@@ -1,4 +1,4 @@
-"""The work that `checkout` times. It imports `planner` and `benchmarks` from either checkout.
+"""The work that `checkout` and `environment` time. It imports `planner` and `benchmarks` from either checkout.
 
 For each line on standard input it takes one turn, and prints the result as a line of JSON.
 """
@@ -6,6 +6,7 @@ For each line on standard input it takes one turn, and prints the result as a li
 import json
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import partial
@@ -14,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+import planner
 from benchmarks.meters import cpu_seconds
 from benchmarks.training import Stepper, loader_rate
 from planner import Cache, MLPlanner, NuPlan, Perturbation, ScenarioFilter, collate, load_model, simulate
@@ -64,8 +66,64 @@ def ml(root: str, maps: str, tokens: list[str], weights: str, scratch: str) -> T
         yield seconds / len(tokens), [runs[0].summary[key] for key in ("scored", "score")]
 
 
+def _dataset(data: list[str]) -> Any:
+    return getattr(planner, data[0])(*data[1:])
+
+
+def _episodes(data: list[str], count: int) -> list[Any]:
+    wanted = ScenarioFilter(limit_total_scenarios=count, shuffle=True)
+    return planner.load_episodes(_dataset(data), wanted, split="train")
+
+
+def simulation(data: list[str], count: int, mode: str) -> Turns:
+    """It replays the log, so that planning costs next to nothing. No reward is computed."""
+    episodes, features = _episodes(data, count), planner.DefaultFeatures()
+
+    def drive(some: list[Any]) -> None:
+        plans = [planner.Plan(one.log_time_us, one.log_ego[:, :3]) for one in some]
+        loop = planner.Simulation(some, mode)
+        observations = loop.reset()
+        for step in range(min(one.steps for one in some) - 1):
+            for seen in observations:
+                features.build(seen.history, seen.lane_map, len(seen.history) - 1)
+            ahead = slice(step, step + 17)
+            observations = loop.step([planner.Plan(one.time_us[ahead], one.states[ahead]) for one in plans])
+
+    some = episodes[:: max(count // 32, 1)]
+    steps = len(some) * (min(one.steps for one in some) - 1)
+    while True:
+        yield cpu_seconds(partial(drive, some)) / steps, len(episodes)
+
+
+def environment(data: list[str], count: int, mode: str, repeat: int) -> Turns:
+    """It keeps with the logged driver. The time includes restarts, and only steps that are driven count."""
+    episodes = _episodes(data, count)
+    env = planner.DrivingEnv(episodes, count, mode=mode, action_repeat=repeat, scenarios_in_memory=count)
+    info = env.reset()[1]
+    while True:
+        steps, start = 0, time.process_time()
+        for _ in range(300 // repeat):
+            left, info = info["steps_left"], env.step(info["expert_action"])[4]
+            steps += np.maximum(left - info["steps_left"], 0).sum()
+        yield (time.process_time() - start) / steps, len(episodes)
+
+
+def streaming(data: list[str], count: int) -> None:
+    """Brings every scenario through memory."""
+    from planner.envs.pool import STEPS_A_SCENARIO
+
+    wanted = ScenarioFilter(limit_total_scenarios=count, shuffle=True)
+    env = planner.DrivingEnv(_dataset(data), split="all", scenario_filter=wanted)
+    if len(env.scenarios) < count:
+        sys.exit(f"There are only {len(env.scenarios):,} scenarios. Lower --scale.")
+    for read in range(0, count, 256):
+        info = env.reset(seed=read, options={"steps": read * STEPS_A_SCENARIO})[1]
+        for _ in range(150):
+            info = env.step(info["expert_action"])[4]
+
+
 if __name__ == "__main__":
     name, *arguments = json.loads(sys.argv[1])
-    tasks: dict[str, Any] = {"step": step, "loader": loader, "ml": ml}
-    for _, (seconds, outcome) in zip(sys.stdin, tasks[name](*arguments), strict=False):
-        print(json.dumps({"seconds": seconds, "outcome": outcome}), flush=True)
+    if turns := globals()[name](*arguments):
+        for _, (seconds, outcome) in zip(sys.stdin, turns, strict=False):
+            print(json.dumps({"seconds": seconds, "outcome": outcome}), flush=True)

@@ -4,7 +4,7 @@ import hashlib
 import logging
 from collections.abc import Sequence
 from copy import deepcopy
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -25,10 +25,11 @@ from planner.learning.dagger.states import AtState, States, reached_states
 from planner.learning.ranks import once
 from planner.learning.samples import CachedSamples
 from planner.models.model import Model
+from planner.planners.policy import PolicyPlanner
 from planner.support.arrays import flatten, map_arrays, save_arrays, unflatten
 from planner.support.errors import InputError, describe
 from planner.support.files import check_version
-from planner.support.hashing import short_hash
+from planner.support.hashing import file_digest, short_hash
 from planner.support.locks import file_lock
 from planner.support.progress import progress
 from planner.support.settings import option
@@ -58,11 +59,22 @@ class RolloutTraining:
     )
     scenarios: PositiveInt = option(500, "how many it drives each time")
     share: Share = option(0.5, "the share of later samples that are states which it has reached")
+    teacher: Path | None = option(
+        None, "a checkpoint of `planner reinforce` whose drives are the targets, in place of the log's"
+    )
 
     def __post_init__(self) -> None:
         check_fields(self, RolloutTraining, "rollouts.")
         steps = list(self.at_steps)
         require(steps == sorted(set(steps)), "rollouts.at_steps", steps, "must be increasing steps")
+        require(bool(steps or not self.teacher), "rollouts.teacher", self.teacher, "needs rollouts.at_steps")
+
+    def policy(self) -> PolicyPlanner | None:
+        return PolicyPlanner(self.teacher) if self.teacher else None
+
+    def describe(self) -> dict[str, Any]:
+        """The teacher is known by its content."""
+        return asdict(self) | {"teacher": self.teacher and file_digest(Path(self.teacher).expanduser())}
 
 
 class Round:
@@ -155,9 +167,8 @@ class DAgger:
     def _policy_hash(self) -> str:
         """Tells the weights and settings that drove from any others."""
         weights = parameters_to_vector(self.model.parameters()).detach().cpu().numpy()
-        return short_hash(
-            hashlib.sha256(weights.data).hexdigest(), self.settings.scenarios, repr(self.among), self.seed
-        )
+        driver = hashlib.sha256(weights.data).hexdigest() + (self.settings.describe()["teacher"] or "")
+        return short_hash(driver, self.settings.scenarios, repr(self.among), self.seed)
 
     def _collect(self, step: int, path: Path, workers: Workers) -> None:
         model = deepcopy(self.model).cpu().eval()
@@ -192,8 +203,9 @@ class DAgger:
         scenarios, reached, errors = list(selection), {}, []
         row_of = {scenario: row for row, scenario in enumerate(scenarios)}
         groups = [scenarios[start : start + LOCKSTEP] for start in range(0, len(scenarios), LOCKSTEP)]
+        reach = partial(reached_states, self.dataset, model, self.settings.policy())
         with progress("Driving", len(scenarios)) as advance:
-            for batch, outcomes in workers.run(partial(reached_states, self.dataset, model), groups):
+            for batch, outcomes in workers.run(reach, groups):
                 advance(len(batch))
                 for index, scenario in enumerate(batch):
                     outcome = outcomes if isinstance(outcomes, Exception) else outcomes[index]

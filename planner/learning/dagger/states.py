@@ -1,4 +1,4 @@
-"""The states that a model reaches when it drives, each with a target that leads back to the logged drive."""
+"""The states that a model reaches when it drives, each with a teacher's target."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,9 +14,11 @@ from planner.features.feature_set import FeatureSet
 from planner.features.moment import Moment
 from planner.features.recovery import displaced
 from planner.learning.closed_loop import drive
+from planner.learning.dagger.driving_teacher import taken_over
 from planner.learning.dagger.teacher import Teacher
 from planner.models.model import Model
 from planner.planners.ml import NetworkPlanner
+from planner.planners.policy import PolicyPlanner
 from planner.scene.scene import AX, HEADING, STEP_S, VX
 from planner.simulation import Episode
 from planner.simulation.episode import cut_episodes
@@ -55,18 +57,22 @@ class AtState(Augmentation):
         return moment
 
 
-def reached_states(dataset: Dataset, model: Model, scenarios: Sequence[Scenario]) -> list[States | Exception]:
+def reached_states(
+    dataset: Dataset, model: Model, policy: PolicyPlanner | None, scenarios: Sequence[Scenario]
+) -> list[States | Exception]:
     """Others replay their logs, so that the cached moment of a frame holds the traffic that the model met."""
     features = model.features
     episodes = cut_episodes(dataset, scenarios, max(features.lookback_s, HISTORY_S))
     rollouts = drive(partial(NetworkPlanner, model), episodes, "nonreactive")
     return [
-        rollout if isinstance(rollout, Exception) else states_of(episode, rollout.ego, features)
+        rollout if isinstance(rollout, Exception) else states_of(episode, rollout.ego, features, policy)
         for episode, rollout in zip(episodes, rollouts, strict=True)
     ]
 
 
-def states_of(episode: Episode, driven: np.ndarray, features: FeatureSet) -> States:
+def states_of(
+    episode: Episode, driven: np.ndarray, features: FeatureSet, policy: PolicyPlanner | None = None
+) -> States:
     """From the ego's state at each step of an episode. Those that led into danger count most."""
     (past, future), frames, scene = features.offsets(STEP_S), episode.scenario.frames, episode.scene
     before = scene.ego[: episode.start]
@@ -74,11 +80,18 @@ def states_of(episode: Episode, driven: np.ndarray, features: FeatureSet) -> Sta
     driven = np.vstack([before, driven[:, : before.shape[1]]])
     teacher = Teacher(scene, logged, future[-1])
     spacing_s = STEP_S * float(np.diff(past)[-1]) if len(past) > 1 else STEP_S
+    chosen = [
+        now
+        for now in range(episode.start + 1, len(driven) - future[0])
+        if not now % _EVERY or teacher.sees_danger(driven[now:], now)
+    ]
+    if policy is None:
+        labels = [teacher.label(driven[now], now) for now in chosen]
+    else:
+        labels = taken_over(lambda: policy, episode, driven, chosen, future[-1])
     kept, motion, poses = [], [], []
-    for now in range(episode.start + 1, len(driven) - future[0]):
-        if now % _EVERY and not teacher.sees_danger(driven[now:], now):
-            continue
-        if (poses_ahead := teacher.label(driven[now], now)) is not None:
+    for now, poses_ahead in zip(chosen, labels, strict=True):
+        if poses_ahead is not None:
             kept.append(frames[now - episode.start])
             motion.append(ego_motion(driven, np.maximum(now + past, -1), spacing_s))
             poses.append(poses_ahead[[0, *future]])

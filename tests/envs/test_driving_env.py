@@ -1,0 +1,237 @@
+import gc
+import shutil
+import weakref
+
+import numpy as np
+import pytest
+from gymnasium.utils.env_checker import check_env
+from gymnasium.wrappers.vector import RecordEpisodeStatistics
+
+from planner import DrivingEnv, InputError, LightStatus, NuPlan, ScenarioFilter
+from planner.datasets.selection.splits import Split, logs_of
+from planner.envs import pool
+from planner.envs.observation import AGENT_SIZE, AGENTS, ROAD_SIZE
+from planner.scene.map_builder import build_map
+from tests.simulation.worlds import episode, thing
+
+FEW = ScenarioFilter(limit_total_scenarios=12, shuffle=True)
+PLAIN = {"perturb": 0, "mirror": 0}
+
+
+def to_the_end(scene, action, **settings):
+    """The last step's outcome."""
+    env = DrivingEnv.single([scene], **PLAIN | settings)
+    env.reset()
+    while not any((outcome := env.step(action))[2:4]):
+        pass
+    return outcome
+
+
+def trace(env, steps=200, seed=None):
+    """All the observations and rewards under seeded random actions."""
+    random, rows = np.random.default_rng(0), [env.reset(seed=seed)[0]]
+    for _ in range(steps):
+        seen, rewards, *_ = env.step(random.normal(0, 0.3, env.action_space.shape))
+        rows += [seen, rewards]
+    return np.concatenate([row.ravel() for row in rows])
+
+
+@pytest.mark.parametrize("mode", ["nonreactive", "reactive"])
+def test_gymnasiums_checker_passes(town, mode):
+    check_env(DrivingEnv.single(town, scenario_filter=FEW, mode=mode), skip_render_check=True)
+
+
+def test_gymnasiums_vector_wrappers_see_whole_episodes():
+    env = RecordEpisodeStatistics(DrivingEnv([episode(steps=20)], 3, **PLAIN))
+    env.reset()
+    infos = [env.step(np.zeros((3, 2)))[4] for _ in range(39)]
+    assert [step for step, info in enumerate(infos) if "episode" in info] == [18, 38]
+    assert infos[38]["episode"]["l"].tolist() == [19] * 3
+
+
+@pytest.mark.parametrize(
+    ("things", "action", "broken"),
+    [([thing(30)], [0, 0], "no_ego_at_fault_collisions"), ([], [0, -1], "drivable_area_compliance")],
+)
+def test_a_collision_or_leaving_the_road_terminates(things, action, broken):
+    _, reward, terminated, truncated, info = to_the_end(episode(things), action)
+    assert (terminated, truncated, info[broken], info["score"]) == (True, False, 0, 0)
+    assert reward < 0 < info["steps_left"]
+
+
+def test_being_hit_from_behind_is_no_fault_and_time_truncates():
+    _, _, terminated, truncated, info = to_the_end(episode([thing(-15, speed=14.0)]), [0, 0])
+    assert (terminated, truncated, info["steps_left"]) == (False, True, 0)
+
+
+@pytest.mark.parametrize("repeat", [1, 4])
+def test_braking_stops_the_car_and_does_not_back_it(repeat):
+    ego = to_the_end(episode(steps=100), [-1, 0], action_repeat=repeat)[4]["ego"]
+    assert abs(ego[3]) < 0.01
+    assert 7 < ego[0] < 13
+
+
+def test_reactive_cars_brake_for_the_ego():
+    scene = episode([thing(-30, speed=8.0)], steps=150)
+    gaps = [to_the_end(scene, [-1, 0], mode=mode)[0][ROAD_SIZE + 1] for mode in ("nonreactive", "reactive")]
+    assert gaps[1] < 0 <= gaps[0]
+
+
+@pytest.mark.parametrize("mode", ["nonreactive", "reactive"])
+@pytest.mark.parametrize(
+    "scene",
+    [{}, {"route": ()}, {"route": (77,)}, {"at": (0.0, 500.0)}, {"lane_map": build_map("empty", [], [], [])}],
+    ids=["no agents", "no route", "unknown route", "off the map", "no lanes"],
+)
+def test_empty_scenes_are_ordinary(scene, mode):
+    seen, _, terminated, *_ = to_the_end(episode(**scene), [0, 0], mode=mode)
+    assert np.isfinite(seen).all()
+    assert not seen[ROAD_SIZE:].any()
+    assert terminated == bool(scene.keys() & {"at", "lane_map"})
+
+
+def test_the_nearest_road_users_are_shown_first_and_an_unknown_speed_is_no_nan():
+    things = [thing(10 + 5 * place, 3.5, np.nan) for place in reversed(range(AGENTS + 2))]
+    seen = DrivingEnv.single([episode(things)], **PLAIN).reset()[0]
+    ahead = seen[ROAD_SIZE:].reshape(AGENTS, AGENT_SIZE)[:, 1] * 15
+    assert np.diff(ahead) == pytest.approx(5, abs=1e-4)
+    assert ahead[0] < 10
+    assert np.isfinite(seen).all()
+
+
+def test_a_red_light_is_seen():
+    red, green = (
+        DrivingEnv.single([episode(at=(80.0, 0.0), light=light)], **PLAIN).reset()[0]
+        for light in (LightStatus.RED, LightStatus.GREEN)
+    )
+    assert np.flatnonzero(red != green).tolist() == [14, 15]
+
+
+def test_a_mirrored_scene_is_seen_as_its_mirror_image_would_be():
+    def last(y, mirror):
+        scene = episode([thing(20, 1.75 + y, 6.0)], at=(0.0, 1.75 - y), steps=20)
+        seen, *_, info = to_the_end(scene, [0.1, 0.3], mirror=mirror)
+        return seen, info["ego"][1] - 1.75
+
+    (seen, y), (image, image_y) = last(1.75, mirror=1), last(-1.75, mirror=0)
+    assert y == pytest.approx(-image_y, abs=1e-6)
+    np.testing.assert_allclose(seen, image, atol=0.05)  # the road's width is measured to 10 cm
+
+
+def test_perturbed_starts_differ_and_break_no_rule():
+    env = DrivingEnv([episode([thing(8, speed=8.0)])], 200, perturb=0.5)
+    info = env.reset()[1]
+    assert 30 < (info["ego"][:, 0] != 0).sum() < 120
+    assert info["score"].all() and info["time_to_collision_within_bound"].all()
+
+
+def test_a_seed_decides_everything_and_threads_nothing(town):
+    def made(**settings):
+        return DrivingEnv(town, 6, scenario_filter=FEW, mode=["nonreactive", "reactive"], **settings)
+
+    env = made()
+    first = trace(env)
+    assert np.array_equal(first, trace(env, seed=0))
+    assert np.array_equal(first, trace(made(threads=2)))
+    assert not np.array_equal(first, trace(env, seed=1))
+
+
+def test_it_takes_training_logs_unless_told_otherwise(town):
+    def logs(**settings):
+        return {one.log.name for one in DrivingEnv(town, 1, scenarios_in_memory=1, **settings).scenarios}
+
+    assert logs() == logs(split=Split()) == logs_of(Split("train"), town.layout)
+    assert logs(split="val") == set(town.layout) - logs() != set()
+
+
+def test_processes_share_out_the_scenarios(town):
+    tokens = [
+        [one.token for one in DrivingEnv(town, 1, scenario_filter=FEW, shard=shard).scenarios]
+        for shard in ((0, 1), (0, 2), (1, 2))
+    ]
+    assert sorted(tokens[0]) == sorted(tokens[1] + tokens[2])
+
+
+def test_all_scenarios_stream_through_bounded_memory(town, monkeypatch):
+    monkeypatch.setattr(pool, "STEPS_A_SCENARIO", 300)
+    guides, stage = [], pool.Staged.of
+
+    def watched(*arguments):
+        staged = stage(*arguments)
+        guides.append(weakref.ref(staged.stage.guide))
+        return staged
+
+    monkeypatch.setattr(pool.Staged, "of", watched)
+    env = DrivingEnv(town, 2, scenario_filter=FEW, scenarios_in_memory=3, action_repeat=5)
+    info, met = env.reset()[1], set()
+    for _ in range(1200):
+        info = env.step(info["expert_action"])[4]
+        met.update(info["scenario"].tolist())
+    gc.collect()
+    assert met == set(range(12))
+    assert len(guides) > 36
+    assert sum(guide() is not None for guide in guides) <= 3 + 2
+
+
+def test_a_log_that_cannot_be_read_costs_only_itself(town_root, tmp_path, caplog, monkeypatch):
+    dataset = NuPlan(shutil.copytree(town_root, tmp_path / "town"))
+    lost, read = dataset.logs[0], dataset.read
+
+    def failing(log, *arguments):
+        if log == lost:
+            raise InputError("the disk is gone")
+        return read(log, *arguments)
+
+    monkeypatch.setattr(dataset, "read", failing)
+    env = DrivingEnv(dataset, 40, split="all", scenario_filter=FEW)
+    assert lost not in {env.scenarios[row].log for row in env.reset()[1]["scenario"]}
+    assert "the disk is gone" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"mode": "open_loop"},
+        {"mode": []},
+        {"action_repeat": 6},
+        {"mirror": 2},
+        {"num_envs": 0},
+        {"shard": (2, 2)},
+    ],
+    ids=str,
+)
+def test_a_wrong_setting_is_named(settings):
+    with pytest.raises(InputError, match=next(iter(settings))):
+        DrivingEnv([episode()], **settings)
+
+
+def test_wrong_steps_are_refused():
+    env = DrivingEnv([episode()], 2)
+    with pytest.raises(InputError, match="reset"):
+        env.step(np.zeros((2, 2)))
+    env.reset()
+    for actions, cause in ((np.zeros(2), "shape"), (np.full((2, 2), np.inf), "infinite")):
+        with pytest.raises(InputError, match=cause):
+            env.step(actions)
+
+
+@pytest.mark.slow
+def test_stable_baselines_ppo_improves():
+    from stable_baselines3 import PPO
+
+    scenes = [episode([thing(ahead_m)], speed=5.0, steps=50, token=str(ahead_m)) for ahead_m in (22, 24, 26)]
+
+    def score(model):
+        env = DrivingEnv(scenes, 24, action_repeat=5, seed=1, perturb=0)
+        (seen, _), final = env.reset(), {}
+        while len(final) < env.num_envs:
+            seen, _, terminated, truncated, info = env.step(model.predict(seen, deterministic=True)[0])
+            final = {slot: info["score"][slot] for slot in np.flatnonzero(terminated | truncated)} | final
+        return np.mean(list(final.values()))
+
+    env = DrivingEnv.single(scenes, action_repeat=5, perturb=0)
+    model = PPO(
+        "MlpPolicy", env, n_steps=256, n_epochs=4, policy_kwargs={"log_std_init": -1.5}, seed=0, device="cpu"
+    )
+    before = score(model)
+    assert score(model.learn(4000)) > before + 0.3

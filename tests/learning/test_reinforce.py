@@ -1,0 +1,129 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import yaml
+
+from planner import Run, Split
+from planner.datasets.selection.splits import logs_of
+from planner.learning.ppo import PPO, PPOTask
+from planner.models.policy import Policy, PolicyShape
+from tests.cli.launchers import records, running, torchrun
+from tests.learning.reinforcing import small
+from tests.trainer.toys import assert_same_run, assert_same_weights, saved
+
+pytestmark = pytest.mark.slow
+
+
+def test_it_learns_to_drive_from_rewards_alone(cli, town_root):
+    longer = "ppo.samples=60000", "ppo.envs=64", "ppo.minibatches=6", "env.mode=nonreactive"
+    status, printed = cli(
+        *small(town_root, "run", *longer, "ppo.cloning_weight=0", "trainer.log_every_steps=12")
+    )
+    assert status == 0, printed
+    scores = [row["train/episode/score"] for row in records(Path("run")) if "train/episode/score" in row]
+    assert np.mean(scores[-3:]) > np.mean(scores[:3]) + 0.15
+
+
+def test_advantages_stop_at_an_episodes_end():
+    settings = PPO(envs=1, horizon=3, minibatches=1, gamma=0.5, gae_lambda=1.0)
+    task = PPOTask(Policy(PolicyShape(), (1, 1, 2, 1), 1), settings, None, 1, 0)
+    rewards, values, goes_on = map(torch.tensor, ([1.0, 2, 4], [0.0, 1, 0, 8], [1.0, 0, 1]))
+    assert task._advantages(rewards, values, goes_on).tolist() == [2, 1, 8]
+
+
+def test_its_folder_says_what_was_done(policy, town, cli):
+    folder = policy.parents[1]
+    summary = json.loads((folder / "summary.json").read_text())
+    assert (summary["steps"], summary["stopped_by"]) == (12, "max_epochs")
+    assert summary["metrics"]["val/closed_loop/failed"] == 0
+    assert set(saved(folder)["metadata"]["training_logs"]) == logs_of(Split("train"), town.layout)
+    assert yaml.safe_load((folder / "config.yaml").read_text())["trainer"]["optimizer"]["name"] == "muon"
+    status, printed = cli("inspect", policy)
+    assert status == 0 and "action_repeat" in printed
+    assert cli("report", folder)[0] == 0
+
+
+@pytest.mark.parametrize("step", [4, 6], ids=["between rounds", "within a round"])
+def test_it_resumes_exactly(policy, town_root, cli, monkeypatch, step):
+    work, calls = PPOTask.training_step, []
+
+    def failing(self, batch):
+        calls.append(batch)
+        if len(calls) == step + 1:
+            raise KeyboardInterrupt
+        return work(self, batch)
+
+    monkeypatch.setattr(PPOTask, "training_step", failing)
+    assert cli(*small(town_root, "run", "trainer.checkpoint_every_steps=2"))[0] == 130
+    assert saved(Path("run"))["step"] == step
+    assert cli("reinforce", "config=run/config.yaml")[0] == 0
+    assert len(calls) == 13
+    assert_same_run(Path("run"), policy.parents[1])
+    status, printed = cli("reinforce", "config=run/config.yaml", "env.action_repeat=2")
+    assert status == 2 and "action_repeat was 4" in printed
+
+
+def test_one_trainer_key_keeps_the_others_defaults(cli, town_root):
+    assert cli(*small(town_root, "run", "trainer.optimizer.lr=0.01", "trainer.max_steps=1"))[0] == 0
+    optimizer = yaml.safe_load(Path("run/config.yaml").read_text())["trainer"]["optimizer"]
+    assert (optimizer["name"], optimizer["lr"]) == ("muon", 0.01)
+    assert "trainer.optimizer.name=muon" in cli("reinforce", "--help")[1]
+
+
+def test_torchrun_and_devices_train_the_same_policy(cli, town_root, tmp_path):
+    with running([*torchrun(2), *small(town_root, "launched")], tmp_path, "log") as process:
+        status, printed = cli(*small(town_root, "started", "trainer.devices=2"))
+        assert status == 0, printed
+        assert process.wait() == 0, (tmp_path / "log").read_text()
+    assert saved(tmp_path / "launched")["training"]["settings"]["processes"] == 2
+    assert_same_weights(tmp_path / "launched", tmp_path / "started")
+
+
+@pytest.mark.cuda
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_it_trains_on_a_gpu(cli, town_root):
+    status, printed = cli(*small(town_root, "run", "trainer.accelerator=cuda"))
+    assert status == 0, printed
+    assert saved(Path("run"))["step"] == 12
+
+
+@pytest.mark.parametrize(
+    ("key", "named"),
+    [
+        ("trainer.batch_size=64", "follows from the ppo.* keys"),
+        ("ppo.minibatches=1000", "ppo.minibatches"),
+        ("env.mode=open_loop", "env.mode"),
+        ("data.split=all", "no validation log is left"),
+        ("data.maps=none", "map"),
+    ],
+)
+def test_a_wrong_setting_is_refused_and_leaves_nothing(cli, town_root, key, named):
+    status, printed = cli(*small(town_root, "run", key))
+    assert status == 2 and named in printed
+    assert not Path("run").exists()
+
+
+@pytest.mark.parametrize("planner", ["policy", "hybrid"])
+def test_it_is_scored_only_on_logs_that_it_did_not_learn_from(
+    cli, town_root, policy, checkpoint, planner, tmp_path
+):
+    blank = saved(checkpoint.parents[1])
+    blank["metadata"]["training_logs"] = []
+    torch.save(blank, tmp_path / "blank.pt")
+    keys = [f"checkpoint={policy}"] if planner == "policy" else ["checkpoint=blank.pt", f"policy={policy}"]
+    few = f"data.root={town_root}", "scenario_filter.limit_total_scenarios=3", "workers=1", "output_dir=run"
+    status, printed = cli("simulate", f"planner={planner}", *(f"planner.{key}" for key in keys), *few)
+    assert status == 0, printed
+    learnt = saved(policy.parents[1])["metadata"]["training_logs"]
+    assert set(Run.open("run").scores["log_name"].to_pylist()).isdisjoint(learnt)
+
+
+def test_a_checkpoint_of_the_other_kind_is_named(cli, town_root, policy, checkpoint):
+    for planner, path, cause in (("ml", policy, "planner=policy"), ("policy", checkpoint, "planner=ml")):
+        status, printed = cli(
+            "simulate", f"data.root={town_root}", f"planner={planner}", f"planner.checkpoint={path}"
+        )
+        assert status == 2 and cause in printed
