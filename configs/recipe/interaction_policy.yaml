@@ -5,3 +5,6 @@ defaults:
   - _self_
 env:
   scenarios_in_memory: 8192
+  reactive: 0.0625
+ppo:
+  samples: 25000000

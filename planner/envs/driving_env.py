@@ -20,7 +20,7 @@ from planner.envs.action import ACTION_SIZE, ActionRepeat, actions_for
 from planner.envs.observation import BOUND, OBSERVATION_SIZE
 from planner.envs.pool import Pool
 from planner.envs.referee import METRICS, SCORE, new_sheet
-from planner.envs.slots import Slots, begin, deal, look, make_plans, move_egos, move_traffic, place_cars
+from planner.envs.slots import Slots, begin, deal, drive, lend, place_cars
 from planner.envs.stage import blank, repeated
 from planner.simulation import LQR, Episode, Traffic
 from planner.support.errors import InputError
@@ -56,14 +56,12 @@ class DrivingEnv(VectorEnv):
         shard: tuple[int, int] = (0, 1),
     ) -> None:
         modes = [mode] if isinstance(mode, str) else list(mode)
-        for one in modes or [None]:
+        require(bool(modes), "mode", modes, "must name a mode")
+        for one in modes:
             check(ClosedLoopMode, "mode", one)
-        for key, count in {
-            "num_envs": num_envs,
-            "scenarios_in_memory": scenarios_in_memory,
-            "threads": threads,
-        }.items():
-            check(PositiveInt, key, count)
+        check(PositiveInt, "num_envs", num_envs)
+        check(PositiveInt, "scenarios_in_memory", scenarios_in_memory)
+        check(PositiveInt, "threads", threads)
         check(NonNegativeInt, "seed", seed)
         check(ActionRepeat, "action_repeat", action_repeat)
         check(Probability, "perturb", perturb)
@@ -71,12 +69,8 @@ class DrivingEnv(VectorEnv):
         require(
             0 <= shard[0] < shard[1], "shard", shard, "must be a process's rank and the number of processes"
         )
-        self.num_envs, self.action_repeat, self._perturb, self._mirror = (
-            num_envs,
-            action_repeat,
-            perturb,
-            mirror,
-        )
+        self.num_envs, self.action_repeat = num_envs, action_repeat
+        self._perturb, self._mirror = perturb, mirror
         self.single_observation_space = Box(-BOUND, BOUND, (OBSERVATION_SIZE,), np.float32)
         self.single_action_space = Box(-1.0, 1.0, (ACTION_SIZE,), np.float32)
         self.observation_space = batch_space(self.single_observation_space, num_envs)
@@ -87,10 +81,10 @@ class DrivingEnv(VectorEnv):
         traffic = Traffic() if self._is_reactive.any() else None
         self._pool = Pool(self.scenarios, source, scenarios_in_memory, traffic, seed)
         self._slots = Slots.empty(num_envs, OBSERVATION_SIZE)
-        self._stages, self._rules, self._fleets = (
-            None if items is None else blank(items, num_envs) for items in self._pool.lists
-        )
+        lists: list[Any] = [None if items is None else blank(items, num_envs) for items in self._pool.lists]
+        self._stages, self._rules, self._fleets = lists
         self._sheets = repeated(new_sheet(1, 0, np.empty(0)), num_envs)
+        self._lent: Any = [blank(own, num_envs) for own in (self._stages, self._rules, self._sheets)]
         self._threads, self._executor = threads, ThreadPoolExecutor(threads)
         self._seed: int | None = seed  # for the first reset
         self._steps, self._queue = 0, np.empty(0, np.int64)
@@ -106,7 +100,6 @@ class DrivingEnv(VectorEnv):
             self._steps, self._queue = (options or {}).get("steps", 0), np.empty(0, np.int64)
         self._has_ended = np.zeros(self.num_envs, bool)
         self._restart(np.arange(self.num_envs))
-        look(self._slots, self._stages, np.arange(self.num_envs))
         return self._slots.observations.copy(), self._info()
 
     def step(
@@ -167,16 +160,15 @@ class DrivingEnv(VectorEnv):
         moves = random.uniform(-_LARGEST_MOVE, _LARGEST_MOVE, (len(which), 4))
         moves[random.random(len(which)) >= self._perturb] = 0
         begin(slots, self._stages, self._rules, self._sheets, which, moves)
+        for own, lent in zip((self._stages, self._rules, self._sheets), self._lent, strict=True):
+            lend(own, lent, which)
 
     def _drive(self, part: np.ndarray, actions: np.ndarray, restarts: np.ndarray) -> None:
-        slots, stages, moving = self._slots, self._stages, part[~restarts[part]]
-        replayed, reactive = moving[~self._is_reactive[moving]], moving[self._is_reactive[moving]]
-        make_plans(slots, stages, moving, actions)
-        move_egos(slots, stages, self._rules, self._sheets, replayed, LQR(), self.action_repeat)
-        for _ in range(self.action_repeat if len(reactive) else 0):
-            move_traffic(slots, stages, self._fleets, reactive)
-            move_egos(slots, stages, self._rules, self._sheets, reactive, LQR(), 1)
-        look(slots, stages, part)
+        moving, (stages, rules, sheets) = part[~restarts[part]], self._lent
+        is_reactive = self._is_reactive[moving]
+        for fleets, which in ((None, moving[~is_reactive]), (self._fleets, moving[is_reactive])):
+            if len(which):
+                drive(self._slots, stages, rules, sheets, fleets, which, actions, LQR(), self.action_repeat)
 
     def _info(self) -> dict[str, Any]:
         status = self._slots.status.copy()

@@ -53,7 +53,7 @@ def make_guide(lane_map: LaneMap, block_ids: np.ndarray, pose: np.ndarray) -> np
 def _line(lane_map: LaneMap, legs: list[Leg], pose: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Points a metre apart, and the lane of each or -1."""
     paths: list[tuple[int, np.ndarray]] = []
-    entries = []  # where each path would have begun without a lane change
+    entries: list[np.ndarray] = []  # where each path would have begun without a lane change
     for lane, is_change in legs:
         path = lane_path(lane_map.lanes.centerlines, lane)
         if is_change:
@@ -94,8 +94,8 @@ def _mark_lane(lane_map: LaneMap, lane: int, first: int, guide: np.ndarray) -> N
     if lane_map.lanes.has_lights[lane] and first:
         guide[:first, TO_LIGHT], guide[:first, LIGHT] = first - rows[:first], lane
     for area in lane_map.stop_lines(lane).tolist():
-        middle = np.nanmean(lane_map.areas.polygons.vertices(area), axis=0)
-        ahead_m = locate(guide, *middle, max(first - START, 0), first + AHEAD_M)[0] - rows
+        x, y = np.nanmean(lane_map.areas.polygons.vertices(area), axis=0)
+        ahead_m = locate(guide, x, y, max(first - START, 0), first + AHEAD_M)[0] - rows
         nearest = (ahead_m >= 0) & (ahead_m < guide[:, TO_STOP])
         guide[nearest, TO_STOP] = ahead_m[nearest]
         guide[nearest, IS_STOP_SIGN] = lane_map.areas.stop_line_type[area] == StopLineType.STOP_SIGN

@@ -135,7 +135,8 @@ def _write_agents(view: View, place: float, out: np.ndarray) -> None:
     for row in range(first, objects.offsets[view.frame + 1]):
         x, y = objects.position[row, 0], objects.position[row, 1]
         distance_m = math.sqrt((x - ego.x) ** 2 + (y - ego.y) ** 2)
-        if not distance_m < _RADIUS_M:
+        is_outranked = count == AGENTS and distance_m / 3 >= out[(AGENTS - 1) * AGENT_SIZE]
+        if is_outranked or not distance_m < _RADIUS_M:
             continue
         along, left_m, at = locate(view.guide, x, y, near - START, near + AHEAD_M)
         aside_m = max(abs(left_m) - _FORECAST_S * object_speed(objects, row), abs(left_m) / 3)

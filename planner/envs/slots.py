@@ -12,11 +12,11 @@ from planner.envs.observation import View, observe
 from planner.envs.referee import COLLISION, METRICS, ON_ROAD, SCORE, TTC, Rules, Sheet, judge, new_sheet
 from planner.envs.stage import Fleet, Stage
 from planner.scene.frames import wrap
-from planner.scene.scene import EGO_COLUMNS, HEADING, STEP_US, VX, X, Y
+from planner.scene.scene import EGO_COLUMNS, HEADING, STEP_US, VX, Objects, X, Y
 from planner.scoring.corners import linked
 from planner.simulation.cars import Cars, advance_cars, first_frames, with_paths
 from planner.simulation.controller import LQR, follow, profiles_of
-from planner.support.kernels import kernel, leaf
+from planner.support.kernels import kernel, leaf, unowned
 
 STATUS = np.dtype(
     [
@@ -64,6 +64,13 @@ def deal(own: list[Any], pooled: list[Any], which: np.ndarray, places: np.ndarra
 
 
 @kernel
+def lend(own: list[Any], lent: list[Any], which: np.ndarray) -> None:
+    """Taking an item from a list counts a reference for each of its arrays, and threads would queue to do that."""
+    for slot in which:
+        lent[slot] = unowned(own[slot])  # type: ignore[call-arg]
+
+
+@kernel
 def place_cars(stages: list[Stage], fleets: list[Fleet], which: np.ndarray) -> None:
     """Gives slots that were just dealt a scenario their own cars, and a table to show them in."""
     for slot in which:
@@ -98,6 +105,7 @@ def begin(
                 break
         status.sample, status.steps_left, status.place = 0, samples - 1, START
         status.expert_m, status.terminated = own.expert_m, False
+        _look(slots, slot, stage)
 
 
 @leaf
@@ -112,9 +120,33 @@ def _move(state: np.ndarray, move: np.ndarray, share: float, moved: np.ndarray) 
 
 
 @kernel
-def make_plans(slots: Slots, stages: list[Stage], which: np.ndarray, actions: np.ndarray) -> None:
+def drive(
+    slots: Slots,
+    stages: list[Stage],
+    rules: list[Rules],
+    sheets: list[Sheet],
+    fleets: list[Fleet] | None,
+    which: np.ndarray,
+    actions: np.ndarray,
+    gains: LQR,
+    steps: int,
+) -> None:
+    """Makes each action a plan, follows that for some steps, each one judged, and observes."""
     for slot in which:
-        _plan(slots, slot, stages[slot], actions[slot, 0], actions[slot, 1])
+        stage, own, sheet = stages[slot], rules[slot], sheets[slot]
+        plan_us, plan, ego = slots.plan_us[slot], slots.plans[slot], slots.ego[slot]
+        status: Any = slots.status[slot]
+        _plan(slots, slot, stage, actions[slot, 0], actions[slot, 1])
+        profiles = profiles_of(plan_us, plan, plan_us[0], gains)
+        for _ in range(min(steps, status.steps_left)):
+            if not status.terminated:
+                frame = stage.start + status.sample
+                if fleets is not None:
+                    _move_cars(fleets, slot, stage.time_us, frame, ego[0], stage.objects)
+                span_us = stage.time_us[frame], stage.time_us[frame + 1]
+                follow(plan_us, plan, profiles, span_us, ego, gains, stage.vehicle.wheelbase_m)
+                _arrive(slots, slot, stage, own, sheet)
+        _look(slots, slot, stage)
 
 
 @leaf
@@ -128,39 +160,13 @@ def _plan(slots: Slots, slot: int, stage: Stage, accelerate: float, left: float)
 
 
 @kernel
-def move_traffic(slots: Slots, stages: list[Stage], fleets: list[Fleet], which: np.ndarray) -> None:
-    for slot in which:
-        status: Any = slots.status[slot]
-        if status.steps_left and not status.terminated:
-            stage, (cars, world, rules) = stages[slot], fleets[slot]
-            frame, ego = stage.start + status.sample, slots.ego[slot, 0]
-            paths = advance_cars(cars, world, rules, stage.time_us, frame, ego, stage.objects)
-            if paths.shape[1] > cars.paths.shape[1]:
-                fleets[slot] = Fleet(with_paths(cars, paths), world, rules)
-
-
-@kernel
-def move_egos(
-    slots: Slots,
-    stages: list[Stage],
-    rules: list[Rules],
-    sheets: list[Sheet],
-    which: np.ndarray,
-    gains: LQR,
-    steps: int,
+def _move_cars(
+    fleets: list[Fleet], slot: int, time_us: np.ndarray, frame: int, ego: np.ndarray, shown: Objects
 ) -> None:
-    """Some steps along the plans, each one judged."""
-    for slot in which:
-        stage, own, sheet = stages[slot], rules[slot], sheets[slot]
-        plan_us, plan, ego = slots.plan_us[slot], slots.plans[slot], slots.ego[slot]
-        status: Any = slots.status[slot]
-        profiles = profiles_of(plan_us, plan, plan_us[0], gains)
-        for _ in range(min(steps, status.steps_left)):
-            if not status.terminated:
-                frame = stage.start + status.sample
-                span_us = stage.time_us[frame], stage.time_us[frame + 1]
-                follow(plan_us, plan, profiles, span_us, ego, gains, stage.vehicle.wheelbase_m)
-                _arrive(slots, slot, stage, own, sheet)
+    cars, world, rules = fleets[slot]
+    paths = advance_cars(cars, world, rules, time_us, frame, ego, shown)
+    if paths.shape[1] > cars.paths.shape[1]:
+        fleets[slot] = Fleet(with_paths(cars, paths), world, rules)
 
 
 @leaf
@@ -172,12 +178,6 @@ def _arrive(slots: Slots, slot: int, stage: Stage, rules: Rules, sheet: Sheet) -
     status.sample, status.steps_left = status.sample + 1, status.steps_left - 1
     judge(rules, sheet, status.sample, ego[0], stage.objects, stage.start + status.sample, metrics)
     status.terminated = not (metrics[COLLISION] and metrics[ON_ROAD])
-
-
-@kernel
-def look(slots: Slots, stages: list[Stage], which: np.ndarray) -> None:
-    for slot in which:
-        _look(slots, slot, stages[slot])
 
 
 @leaf

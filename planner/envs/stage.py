@@ -86,8 +86,8 @@ class Staged(NamedTuple):
             comfort_filters(episode.steps, step_s),
             vehicle,
         )
-        cars = traffic and ReactiveTraffic(episode, traffic)
-        return cls(stage, rules, cars and Fleet(cars.cars, cars.world, cars.rules))
+        cars = ReactiveTraffic(episode, traffic) if traffic else None
+        return cls(stage, rules, Fleet(cars.cars, cars.world, cars.rules) if cars else None)
 
 
 # Python's own access to a typed list compiles anew in every process, so these kernels are used instead.

@@ -36,7 +36,7 @@ class PPO:
     gae_lambda: Probability = option(0.9, "0 trusts the critic, and 1 the rewards")
     clip: Positive = option(0.2, "how far an action's probability may move in a round")
     value_weight: NonNegative = option(15.0, "of the critic's loss")
-    entropy_weight: NonNegative = option(0.01, "of the bonus for exploring")
+    entropy_weight: NonNegative = option(0.003, "of the bonus for exploring")
     cloning_weight: NonNegative = option(10.0, "of keeping with the logged driver, at the start")
     cloning_half_life: Positive = option(500_000, "samples after which that weight has halved")
 
@@ -124,14 +124,12 @@ class PPOTask(Task):
             observations, privileged = tensor(seen), tensor(_privileged(info))
             policy, values = driver(observations, privileged)
             actions = policy.mean + policy.stddev * tensor(random.standard_normal(policy.mean.shape))
-            seen, rewards, terminated, truncated, info = env.step(actions.cpu().numpy())
+            seen, reward, terminated, truncated, info = env.step(actions.cpu().numpy())
             # The score is final when time is up, and the critic knows the time. So nothing is bootstrapped.
-            ended = terminated | truncated
+            ends = terminated | truncated
             log_probs = policy.log_prob(actions).sum(dim=1)
-            steps.append(
-                (observations, privileged, actions, log_probs, values, tensor(rewards), tensor(ended))
-            )
-            endings.append(np.column_stack([info[name][ended] for name in METRICS]))
+            steps.append((observations, privileged, actions, log_probs, values, tensor(reward), tensor(ends)))
+            endings.append(np.column_stack([info[name][ends] for name in METRICS]))
 
         *taken, values, rewards, ended = map(torch.stack, zip(*steps, strict=True))
         last_values = driver(tensor(seen), tensor(_privileged(info)))[1]

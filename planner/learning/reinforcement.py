@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from planner.datasets.dataset import HISTORY_S, Dataset
@@ -15,7 +16,7 @@ from planner.datasets.selection.filter import ScenarioFilter
 from planner.datasets.selection.select import Needs, select
 from planner.datasets.selection.splits import Split, logs_of, sides_of
 from planner.envs.action import ACTION_SIZE, ActionRepeat
-from planner.envs.driving_env import ClosedLoopMode, DrivingEnv
+from planner.envs.driving_env import DrivingEnv
 from planner.envs.observation import AGENT_SIZE, ROAD_SIZE
 from planner.learning.closed_loop import ClosedLoop, ClosedLoopValidation
 from planner.learning.ppo import PPO, PRIVILEGED_SIZE, PPOTask
@@ -57,7 +58,7 @@ log = logging.getLogger(__name__)
 class Environment:
     """The `env.*` keys."""
 
-    mode: tuple[ClosedLoopMode, ...] = option(("nonreactive",), "how others drive; slots take these in turn")
+    reactive: Probability = option(0.0, "the share of slots in which others drive by IDM, which is slower")
     action_repeat: ActionRepeat = option(4, "steps of 0.1 s for which an action holds")
     perturb: Probability = option(0.5, "the share of episodes whose start is moved")
     mirror: Probability = option(0.5, "the share of episodes that are mirrored")
@@ -65,7 +66,12 @@ class Environment:
 
     def __post_init__(self) -> None:
         check_fields(self, Environment, "env.")
-        require(bool(self.mode), "env.mode", "[]", "must name a mode")
+
+    def arguments(self, slots: int) -> dict[str, Any]:
+        """Those of a DrivingEnv. Reactive slots are spread evenly, so that threads have like shares of the work."""
+        settings = asdict(self)
+        counts = np.floor(np.arange(slots + 1) * settings.pop("reactive") + 0.5)
+        return settings | {"mode": np.where(np.diff(counts), "reactive", "nonreactive").tolist()}
 
 
 class _ValidatedTask(PPOTask):
@@ -105,9 +111,14 @@ def reinforce(
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         policy = Policy(shape, (ROAD_SIZE, AGENT_SIZE, ACTION_SIZE, PRIVILEGED_SIZE), env.action_repeat)
-    settings = {"split": split, "seed": seed, "scenario_filter": scenario_filter, "threads": threads}
+    settings: dict[str, Any] = {
+        "split": split,
+        "seed": seed,
+        "scenario_filter": scenario_filter,
+        "threads": threads,
+    }
     task = _ValidatedTask(
-        policy, ppo, partial(DrivingEnv, dataset, **asdict(env), **settings), processes, seed
+        policy, ppo, partial(DrivingEnv, dataset, **env.arguments(ppo.envs), **settings), processes, seed
     )
     task.metadata = {
         "policy": asdict(shape),

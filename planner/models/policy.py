@@ -54,7 +54,7 @@ class Policy(nn.Module):
         with torch.no_grad():  # it starts by keeping its speed along the guide
             for head in (self.actor, self.critic[-1]):
                 for parameter in head.parameters():
-                    parameter *= 0.01
+                    parameter.mul_(0.01)
 
     def encode(self, observations: Tensor) -> Tensor:
         road, agents = observations[:, : self.road_size], observations[:, self.road_size :]

@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
+from numba.extending import intrinsic
 
 from planner.support.files import derived_dir
 from planner.support.kernel_cache import keep_on_disk
@@ -34,6 +35,25 @@ def leaf(function: Function) -> Function:
 def inlined(function: Function) -> Function:
     """A small function that is written into its callers. Unlike a leaf, it may return a view of an array."""
     return _compile(function, inline="always")
+
+
+@intrinsic
+def unowned(_: Any, kind: Any) -> Any:
+    """In a kernel, a tuple's twin whose arrays count no references. The original must outlive it."""
+
+    def twin(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+        if isinstance(kind, numba.types.BaseTuple):
+            parts = (
+                twin(context, builder, part, builder.extract_value(value, at)) for at, part in enumerate(kind)
+            )
+            return context.make_tuple(builder, kind, list(parts))
+        if isinstance(kind, numba.types.Array):
+            array = context.make_array(kind)(context, builder, value)
+            array.meminfo, array.parent = array.meminfo.type(None), array.parent.type(None)
+            return array._getvalue()
+        return value
+
+    return kind(kind), lambda context, builder, _, arguments: twin(context, builder, kind, arguments[0])
 
 
 def _compile(function: Function, **options: bool | str) -> Function:

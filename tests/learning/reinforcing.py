@@ -4,7 +4,7 @@ def small(town_root, output, *keys):
         *("reinforce", f"data.root={town_root}", f"output_dir={output}", "workers=1"),
         *(
             "scenario_filter.limit_total_scenarios=8",
-            "env.mode=nonreactive,reactive",
+            "env.reactive=0.5",
             "closed_loop.scenarios=1",
         ),
         *(

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.slow
 
 
 def test_it_learns_to_drive_from_rewards_alone(cli, town_root):
-    longer = "ppo.samples=60000", "ppo.envs=64", "ppo.minibatches=6", "env.mode=nonreactive"
+    longer = "ppo.samples=60000", "ppo.envs=64", "ppo.minibatches=6", "env.reactive=0"
     status, printed = cli(
         *small(town_root, "run", *longer, "ppo.cloning_weight=0", "trainer.log_every_steps=12")
     )
@@ -95,7 +95,7 @@ def test_it_trains_on_a_gpu(cli, town_root):
     [
         ("trainer.batch_size=64", "follows from the ppo.* keys"),
         ("ppo.minibatches=1000", "ppo.minibatches"),
-        ("env.mode=open_loop", "env.mode"),
+        ("env.reactive=2", "env.reactive"),
         ("data.split=all", "no validation log is left"),
         ("data.maps=none", "map"),
     ],

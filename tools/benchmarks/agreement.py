@@ -25,7 +25,7 @@ def reckless(observations: np.ndarray) -> np.ndarray:
     """It ignores traffic and weaves. Its speed and swerve change with the road, so that every rule gets broken."""
     speed, limit, bends = observations[:, 0], observations[:, 8], observations[:, 16:56:4].sum(axis=1)
     return np.column_stack(
-        [0.6 * (1.2 * limit + np.sin(3 * bends) - speed), np.sin(9 * limit + speed + bends) ** 3]
+        [0.6 * (1.2 * limit + np.sin(3 * bends) - speed), -(np.sin(speed + 2 * bends) ** 3)]
     )
 
 
@@ -72,4 +72,4 @@ def _metrics(rollout: Rollout, samples: int) -> dict[str, float]:
         position[objects.offsets[samples] :] += 1e4
         rollout = replace(rollout, ego=ego, objects=objects._replace(position=position))
     scored = score_rollout(rollout)
-    return {name: metric.score for name, metric in scored.metrics.items()} | {"score": scored.score}
+    return {name: metric.score or 0.0 for name, metric in scored.metrics.items()} | {"score": scored.score}

@@ -70,14 +70,13 @@ def _dataset(data: list[str]) -> Any:
     return getattr(planner, data[0])(*data[1:])
 
 
-def _episodes(data: list[str], count: int) -> list[Any]:
-    wanted = ScenarioFilter(limit_total_scenarios=count, shuffle=True)
-    return planner.load_episodes(_dataset(data), wanted, split="train")
+def _episodes(data: list[str], tokens: list[str]) -> list[Any]:
+    return planner.load_episodes(_dataset(data), ScenarioFilter(scenario_tokens=tuple(tokens)))
 
 
-def simulation(data: list[str], count: int, mode: str) -> Turns:
+def simulation(data: list[str], tokens: list[str], mode: Any) -> Turns:
     """It replays the log, so that planning costs next to nothing. No reward is computed."""
-    episodes, features = _episodes(data, count), planner.DefaultFeatures()
+    episodes, features = _episodes(data, tokens), planner.DefaultFeatures()
 
     def drive(some: list[Any]) -> None:
         plans = [planner.Plan(one.log_time_us, one.log_ego[:, :3]) for one in some]
@@ -89,15 +88,16 @@ def simulation(data: list[str], count: int, mode: str) -> Turns:
             ahead = slice(step, step + 17)
             observations = loop.step([planner.Plan(one.time_us[ahead], one.states[ahead]) for one in plans])
 
-    some = episodes[:: max(count // 32, 1)]
+    some = episodes[:: max(len(episodes) // 32, 1)]
     steps = len(some) * (min(one.steps for one in some) - 1)
     while True:
         yield cpu_seconds(partial(drive, some)) / steps, len(episodes)
 
 
-def environment(data: list[str], count: int, mode: str, repeat: int) -> Turns:
+def environment(data: list[str], tokens: list[str], mode: Any, repeat: int) -> Turns:
     """It keeps with the logged driver. The time includes restarts, and only steps that are driven count."""
-    episodes = _episodes(data, count)
+    episodes = _episodes(data, tokens)
+    count = len(episodes)
     env = planner.DrivingEnv(episodes, count, mode=mode, action_repeat=repeat, scenarios_in_memory=count)
     info = env.reset()[1]
     while True:

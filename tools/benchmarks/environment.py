@@ -13,17 +13,20 @@ from benchmarks.checkout import HERE, in_turns
 from benchmarks.meters import run
 from benchmarks.table import Row, gain, growth
 from planner import Interaction, ScenarioFilter, load_episodes
+from planner.datasets.dataset import Dataset
+from planner.datasets.selection.select import Needs, select
 from planner.envs.referee import COLLISION, METRICS, ON_ROAD
 
 
 def environment(bench: Bench) -> Iterator[Row]:
     data = ["Interaction", bench.interaction] if bench.interaction else _town(bench)
-    count = 32 * bench.scenarios
+    wanted = ScenarioFilter(limit_total_scenarios=32 * bench.scenarios, shuffle=True)
+    tokens = [one.token for one in select(_dataset(bench), wanted, Needs.simulation(), split="train")]
     for mode, repeat in (("nonreactive", 1), ("nonreactive", 4), ("reactive", 1)):
         ours, theirs = in_turns(
             bench,
-            (HERE, "environment", data, count, mode, repeat),
-            (bench.checkout or HERE, "simulation", data, count, mode),
+            (HERE, "environment", data, tokens, mode, repeat),
+            (bench.checkout or HERE, "simulation", data, tokens, mode),
         )
         yield gain(
             f"`DrivingEnv`, a step of 0.1 s, {mode}, `action_repeat={repeat}`", "µs", 1e6 * ours, 1e6 * theirs
@@ -44,8 +47,9 @@ def environment(bench: Bench) -> Iterator[Row]:
 
 def agreement(bench: Bench) -> Iterator[Row]:
     """Metrics that end an episode are compared on all episodes, and the others on those that ran to their end."""
-    dataset = Interaction(bench.interaction) if bench.interaction else bench.ordinary
-    episodes = load_episodes(dataset, ScenarioFilter(limit_total_scenarios=bench.scenarios, shuffle=True))
+    episodes = load_episodes(
+        _dataset(bench), ScenarioFilter(limit_total_scenarios=bench.scenarios, shuffle=True)
+    )
     for mode in ("nonreactive", "reactive"):
         pairs = list(compared(episodes, reckless, mode, 1))
         yield Row(
@@ -59,6 +63,10 @@ def agreement(bench: Bench) -> Iterator[Row]:
                 f"{(errors < 1e-6).sum()} of {len(among)} equal; largest error {errors.max(initial=0):.1e}"
             )
             yield Row(f"{mode}, `{name}`", equal, f"{lost} below 1")
+
+
+def _dataset(bench: Bench) -> Dataset:
+    return Interaction(bench.interaction) if bench.interaction else bench.ordinary
 
 
 def _town(bench: Bench) -> list[object]:
