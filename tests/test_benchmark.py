@@ -115,6 +115,15 @@ def test_a_checkout_is_timed_against_this_one(town_root, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.long
+def test_the_environment_is_timed_and_compared_with_the_official_loop(town_root, tmp_path):
+    done = benchmark("environment", "agreement", *TINY, f"--logs={town_root}", f"--work={tmp_path}")
+    assert done.returncode == 0, done.stderr
+    assert len(re.findall(r"`DrivingEnv`.* times \|", done.stdout)) == 4
+    assert done.stdout.count("`no_ego_at_fault_collisions` | 1 of 1 equal") == 2
+
+
+@pytest.mark.slow
+@pytest.mark.long
 def test_the_gpu_sections_work_on_two_cpu_processes(town_cache, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(SCRIPT.parent)
     from benchmarks.cuda import exchange, throughput

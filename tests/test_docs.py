@@ -33,6 +33,7 @@ FEW, TWO = "scenario_filter.limit_total_scenarios=40", "scenario_filter.limit_to
 SMALL = {
     "cache": [FEW, "workers=1"],
     "train": [FEW, "workers=1", "trainer.max_steps=2", "trainer.batch_size=2", "trainer.limit_val_batches=1"],
+    "reinforce": [TWO, "workers=1", "ppo.samples=200", "ppo.envs=4", "closed_loop.scenarios=1"],
     "simulate": [TWO, "workers=1"],
     "run_training.py": [
         *(FEW, "worker=sequential", "model.feature_dim=8", "data_loader.params.num_workers=0"),

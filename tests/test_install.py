@@ -62,33 +62,49 @@ def files_in(package):
     }
 
 
-def test_the_demo_runs_from_a_wheel_without_a_writable_home_and_a_git_url_installs_the_same(
-    checkout, tmp_path, monkeypatch
+@pytest.fixture(scope="module")
+def from_wheel(checkout, tmp_path_factory):
+    """The package's folder, in an environment of its own."""
+    folder = tmp_path_factory.mktemp("wheel")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("PYTHONPATH", raising=False)  # it would put a checkout before the installed package
+        run(sys.executable, "-m", "build", "--wheel", "--outdir", folder / "dist", checkout)
+        return install(next((folder / "dist").glob("*.whl")), folder / "venv")
+
+
+def test_a_wheel_holds_every_file_and_a_git_url_installs_the_same(
+    checkout, from_wheel, tmp_path, monkeypatch
 ):
-    monkeypatch.delenv("PYTHONPATH", raising=False)  # it would put a checkout before the installed package
-    run(sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path / "dist", checkout)
-    package = install(next((tmp_path / "dist").glob("*.whl")), tmp_path / "from-wheel")
-    installed = files_in(package)
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    installed = files_in(from_wheel)
     assert installed == files_in(install(f"git+{checkout.as_uri()}", tmp_path / "from-git"))
     assert installed >= files_in(checkout / "planner") | {
         f"configs/{name}" for name in files_in(checkout / "configs")
     }
 
-    for folder in ("empty", "temp"):
-        (tmp_path / folder).mkdir()
-    environment = {
-        key: value for key, value in os.environ.items() if key not in ("PLANNER_HOME", "XDG_CACHE_HOME")
-    }
-    environment |= {
-        "HOME": "/dev/null/home",
-        "TMPDIR": str(tmp_path / "temp"),
-        "PYTHONDONTWRITEBYTECODE": "1",
-    }
-    small = ["logs=2", "steps=5", "scenarios=2", "workers=1"]
-    printed = run(
-        tmp_path / "from-wheel/bin/planner", "demo", *small, cwd=tmp_path / "empty", env=environment
-    )
-    assert "Compiling kernels" in printed and "constant velocity" in printed
-    assert any((tmp_path / "empty").rglob("index.html"))
-    assert any((tmp_path / "temp").rglob("*.nbi"))
+
+def run_without_a_writable_home(package, folder, *arguments):
+    installed = files_in(package)
+    for name in ("empty", "temp"):
+        (folder / name).mkdir()
+    unset = "PLANNER_HOME", "XDG_CACHE_HOME", "PYTHONPATH"
+    environment = {key: value for key, value in os.environ.items() if key not in unset}
+    environment |= {"HOME": "/dev/null/home", "TMPDIR": str(folder / "temp"), "PYTHONDONTWRITEBYTECODE": "1"}
+    printed = run(package.parents[3] / "bin/planner", *arguments, cwd=folder / "empty", env=environment)
+    assert "Compiling kernels" in printed
+    assert any((folder / "temp").rglob("*.nbi"))
     assert files_in(package) == installed
+    return printed
+
+
+def test_a_recipe_runs_from_a_wheel_without_a_writable_home(from_wheel, town_root, tmp_path):
+    few = f"data.root={town_root}", "scenario_filter.limit_total_scenarios=4", "workers=1"
+    run_without_a_writable_home(from_wheel, tmp_path, "cache", "recipe=demo", *few)
+    assert (tmp_path / "empty/cache/manifest.json").exists()
+
+
+@pytest.mark.long
+def test_the_demo_runs_from_a_wheel_without_a_writable_home(from_wheel, tmp_path):
+    small = "logs=2", "steps=5", "scenarios=2", "workers=1"
+    assert "constant velocity" in run_without_a_writable_home(from_wheel, tmp_path, "demo", *small)
+    assert any((tmp_path / "empty").rglob("index.html"))

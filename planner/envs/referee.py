@@ -9,7 +9,7 @@ from planner.scene.boxes import Box, corner, ego_box
 from planner.scene.lane_map import LAST_DRIVABLE_KIND, AreaKind, LaneMap
 from planner.scene.scene import STEP_S, VX, VY, Objects, Vehicle, X, Y
 from planner.scene.shapes import Shapes, nearest_edge
-from planner.scoring.collisions import CONTACT_COLUMNS, TOO_CLOSE_STEPS, Ego, scan_frame
+from planner.scoring.collisions import CONTACT_COLUMNS, TOO_CLOSE_STEPS, Ego, collision_score, scan_frame
 from planner.scoring.comfort import SERIES, Filters, feel
 from planner.scoring.corners import (
     SETS_SHAPE,
@@ -109,7 +109,8 @@ def judge(
     exposed = not in_one_lane or point_in_area(rules.areas, state[X], state[Y], _INTERSECTION, _INTERSECTION)
     ego = Ego(box, vehicle.rear_axle_to_center_m, speed, in_one_lane, exposed)
     ttc_s = scan_frame(ego, objects, frame, sheet.contacts, TOO_CLOSE_STEPS)[0]
-    metrics[COLLISION] *= ttc_s > 0
+    if ttc_s == 0:
+        metrics[COLLISION] = collision_score(sheet.contacts, objects)
     metrics[TTC] *= ttc_s == math.inf
     for index in range(4):
         x, y = corner(box, index)

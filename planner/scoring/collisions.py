@@ -62,7 +62,8 @@ def collisions(rollout: Rollout, ego_track: EgoTrack) -> tuple[Metric, Metric]:
     samples = _EgoSamples(ego_track.centers, ego_track.speed_mps, in_one_lane, exposed)
     _scan(samples, vehicle, objects, contacts, ttc_s, threat)
     faults = sorted(contacts[contacts[:, _AT_FAULT] == 1, :_AT_FAULT].tolist())
-    return _collision_metric(rollout, ego_track, faults), _ttc_metric(rollout, ttc_s, threat)
+    score = collision_score(contacts, objects)
+    return _collision_metric(rollout, ego_track, faults, score), _ttc_metric(rollout, ttc_s, threat)
 
 
 @kernel
@@ -122,7 +123,17 @@ def time_to_touch(ego: Box, ego_speed_mps: float, other: Box, other_speed_mps: f
     return math.inf
 
 
-def _collision_metric(rollout: Rollout, ego_track: EgoTrack, faults: list[list[int]]) -> Metric:
+@leaf
+def collision_score(contacts: np.ndarray, objects: Objects) -> float:
+    """A fault with a road user costs all of it, and one with a static object half."""
+    score = 1.0
+    for contact in contacts:
+        if contact[_AT_FAULT] == 1:
+            score -= 0.5 if objects.kind[contact[_ROW]] >= FIRST_STATIC_KIND else 1.0
+    return max(score, 0.0)
+
+
+def _collision_metric(rollout: Rollout, ego_track: EgoTrack, faults: list[list[int]], score: float) -> Metric:
     objects = rollout.objects
     hits = [(objects.kind[row], _energy(rollout, ego_track, sample, row)) for sample, row, _ in faults]
     energies = {group: [energy for kind, energy in hits if kind in kinds] for group, kinds in _GROUPS.items()}
@@ -132,7 +143,6 @@ def _collision_metric(rollout: Rollout, ego_track: EgoTrack, faults: list[list[i
         summary = {"max": max(hit), "min": min(hit), "mean": sum(hit) / len(hit)} if hit else {}
         for name, value in summary.items():
             statistics[f"{name}_collision_energy_with_{group}"] = value
-    score = 0.0 if energies["VRUs"] or energies["vehicles"] else max(0.0, 1 - len(energies["objects"]) / 2)
     violations = tuple(
         violation_at(
             _COLLISIONS,

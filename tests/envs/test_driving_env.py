@@ -7,7 +7,7 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 from gymnasium.wrappers.vector import RecordEpisodeStatistics
 
-from planner import DrivingEnv, InputError, LightStatus, NuPlan, ScenarioFilter
+from planner import DrivingEnv, InputError, LightStatus, NuPlan, ObjectKind, ScenarioFilter
 from planner.datasets.selection.splits import Split, logs_of
 from planner.envs import pool
 from planner.envs.observation import AGENT_SIZE, AGENTS, ROAD_SIZE
@@ -57,6 +57,12 @@ def test_a_collision_or_leaving_the_road_terminates(things, action, broken):
     _, reward, terminated, truncated, info = to_the_end(episode(things), action)
     assert (terminated, truncated, info[broken], info["score"]) == (True, False, 0, 0)
     assert reward < 0 < info["steps_left"]
+
+
+def test_hitting_a_cone_terminates_and_costs_half_as_it_officially_does():
+    cone = thing(30, kind=ObjectKind.TRAFFIC_CONE, size=(0.4, 0.4))
+    _, _, terminated, _, info = to_the_end(episode([cone]), [0, 0])
+    assert (terminated, info["no_ego_at_fault_collisions"]) == (True, 0.5)
 
 
 def test_being_hit_from_behind_is_no_fault_and_time_truncates():
