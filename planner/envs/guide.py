@@ -128,7 +128,7 @@ def _measure_widths(lanes: Shapes, areas: AreaShapes, guide: np.ndarray) -> None
 @leaf
 def locate(guide: np.ndarray, x: float, y: float, first: int, stop: int) -> tuple[float, float, int]:
     """A point's place along some rows of the guide, how far it is to the left, and the nearest of them."""
-    stop = min(stop, len(guide))
+    stop = min(max(stop, 1), len(guide))
     first = min(max(first, 0), stop - 1)
     best, least = first, math.inf
     for row in range(first, stop, _STRIDE):

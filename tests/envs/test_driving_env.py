@@ -10,9 +10,11 @@ from gymnasium.wrappers.vector import RecordEpisodeStatistics
 from planner import DrivingEnv, InputError, LightStatus, NuPlan, ObjectKind, ScenarioFilter
 from planner.datasets.selection.splits import Split, logs_of
 from planner.envs import pool
+from planner.envs.expert import expert_along
+from planner.envs.guide import START, make_guide
 from planner.envs.observation import AGENT_SIZE, AGENTS, ROAD_SIZE
 from planner.scene.map_builder import build_map
-from tests.simulation.worlds import episode, thing
+from tests.simulation.worlds import ROUTE, episode, road, thing
 
 FEW = ScenarioFilter(limit_total_scenarios=12, shuffle=True)
 PLAIN = {"perturb": 0, "mirror": 0}
@@ -103,6 +105,14 @@ def test_the_nearest_road_users_are_shown_first_and_an_unknown_speed_is_no_nan()
     assert np.diff(ahead) == pytest.approx(5, abs=1e-4)
     assert ahead[0] < 10
     assert np.isfinite(seen).all()
+
+
+@pytest.mark.parametrize("speed", [-30.0, 30.0])
+def test_a_driver_who_goes_far_off_either_end_of_the_guide_is_still_placed(speed):
+    guide = make_guide(road(), np.array(ROUTE), np.zeros(3))
+    states = np.zeros((400, 7))
+    states[:, 0] = speed * np.arange(400) / 10
+    assert expert_along(guide, states)[:, 0] == pytest.approx(START + states[:, 0], abs=0.01)
 
 
 def test_a_red_light_is_seen():
