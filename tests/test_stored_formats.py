@@ -12,7 +12,9 @@ import planner
 from planner.cache.shard import Shard
 from planner.runs.records import RecordFile
 from planner.trainer import TrainerConfig
+from tests.learning.reinforcing import small
 from tests.scene.sides import assert_left_is_left
+from tests.simulation.worlds import episode, run_episodes, thing
 
 
 @pytest.fixture(params=sorted((Path(__file__).parent / "fixtures").iterdir()), ids=lambda path: path.name)
@@ -122,3 +124,15 @@ def test_such_a_training_also_resumes_where_a_folder_is_only_now_known_to_be_hel
     for old, new in (("a", "train_boston"), ("b", "test_boston")):
         (tmp_path / "data" / old).rename(tmp_path / "data" / new)
     assert len(begun.train_logs) == 2 and fit(2).train_logs == begun.train_logs
+
+
+@pytest.mark.slow
+def test_a_policy_drives_as_it_did_and_its_training_resumes(town_root, cli):
+    """This also pins the meaning of each value of an observation and of an action."""
+    stored = shutil.copytree(Path(__file__).parent / "fixtures/shard-2/reinforce", Path("run"))
+    scene = episode([thing(85, 0.5, 5.0), thing(70, 3.5, 9.0)], at=(60.0, 0.4), light=planner.LightStatus.RED)
+    (rollout,) = run_episodes([scene], lambda: planner.PolicyPlanner(stored / "checkpoints/last.pt"))
+    expected = json.loads((stored / "expected.json").read_text())
+    np.testing.assert_allclose(rollout.ego[-1], expected["ego"], rtol=0, atol=1e-3)
+    status, printed = cli(*small(town_root, stored, *expected["keys"], "ppo.samples=1280"))
+    assert status == 0 and "afresh" not in printed and "4 rounds" in printed
