@@ -43,8 +43,10 @@ def unowned(_: Any, kind: Any) -> Any:
 
     def twin(context: Any, builder: Any, kind: Any, value: Any) -> Any:
         if isinstance(kind, numba.types.BaseTuple):
+            kinds: Any = kind
             parts = (
-                twin(context, builder, part, builder.extract_value(value, at)) for at, part in enumerate(kind)
+                twin(context, builder, part, builder.extract_value(value, at))
+                for at, part in enumerate(kinds)
             )
             return context.make_tuple(builder, kind, list(parts))
         if isinstance(kind, numba.types.Array):
