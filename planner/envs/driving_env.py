@@ -1,7 +1,7 @@
 """The environment's Gymnasium face."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import replace
 from typing import Any, ClassVar, Literal
 
@@ -34,6 +34,7 @@ _LARGEST_MOVE = np.array([4.0, 0.6, 0.1, 2.0])  # of a perturbed start: m ahead,
 class DrivingEnv(VectorEnv):
     """Many scenarios at once, under the official tracker and metrics. docs/reinforcement.md describes it.
 
+    `split` is "train" unless given.
     `dataset` may also be a list of episodes. With several modes, the slots take them in turn.
     """
 
@@ -44,7 +45,7 @@ class DrivingEnv(VectorEnv):
         dataset: Dataset | Sequence[Episode],
         num_envs: int = 64,
         *,
-        split: Split | SplitName = "train",
+        split: Split | SplitName | None = None,
         mode: ClosedLoopMode | Sequence[ClosedLoopMode] = "nonreactive",
         seed: int = 0,
         scenario_filter: ScenarioFilter | None = None,
@@ -66,6 +67,7 @@ class DrivingEnv(VectorEnv):
         check(ActionRepeat, "action_repeat", action_repeat)
         check(Probability, "perturb", perturb)
         check(Probability, "mirror", mirror)
+        check(tuple[NonNegativeInt, PositiveInt], "shard", shard)
         require(
             0 <= shard[0] < shard[1], "shard", shard, "must be a process's rank and the number of processes"
         )
@@ -86,6 +88,7 @@ class DrivingEnv(VectorEnv):
         self._sheets = repeated(new_sheet(1, 0, np.empty(0)), num_envs)
         self._lent: Any = [blank(own, num_envs) for own in (self._stages, self._rules, self._sheets)]
         self._threads, self._executor = threads, ThreadPoolExecutor(threads)
+        self._driving: list[Future[None]] = []
         self._seed: int | None = seed  # for the first reset
         self._steps, self._queue = 0, np.empty(0, np.int64)
         self._has_ended: np.ndarray | None = None
@@ -94,12 +97,15 @@ class DrivingEnv(VectorEnv):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
         """A seed also rewinds the stream of scenarios: to its start, or to where it is after `options["steps"]`."""
+        if unknown := (options or {}).keys() - {"steps"}:
+            raise InputError(f"reset() does not take the option {min(unknown)}. Slots restart by themselves.")
+        self._has_ended = None  # an interrupted restart leaves slots that must not be driven
         seed, self._seed = self._seed if seed is None else seed, None
         super().reset(seed=seed)
         if seed is not None:
             self._steps, self._queue = (options or {}).get("steps", 0), np.empty(0, np.int64)
-        self._has_ended = np.zeros(self.num_envs, bool)
         self._restart(np.arange(self.num_envs))
+        self._has_ended = np.zeros(self.num_envs, bool)
         return self._slots.observations.copy(), self._info()
 
     def step(
@@ -107,12 +113,13 @@ class DrivingEnv(VectorEnv):
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
         """A slot whose episode has just ended ignores its action, and starts the next one."""
         if (restarts := self._has_ended) is None:
-            raise InputError("step() needs a reset() first.")
+            raise InputError("step() needs a reset() first, also after an interrupted call.")
         actions, slots = np.array(actions, np.float64, order="C"), self._slots
         if actions.shape != self.action_space.shape:
             raise InputError(f"step() got actions of shape {actions.shape}, not {self.action_space.shape}.")
         if not np.isfinite(actions).all():
             raise InputError("step() got an action that is NaN or infinite.")
+        self._has_ended = None
         self._steps += self.num_envs * self.action_repeat
         self._restart(np.flatnonzero(restarts))
         before = slots.metrics[:, SCORE].copy()
@@ -120,7 +127,9 @@ class DrivingEnv(VectorEnv):
             self._drive(np.arange(self.num_envs), actions, restarts)
         else:
             parts = np.array_split(np.arange(self.num_envs), self._threads)
-            list(self._executor.map(lambda which: self._drive(which, actions, restarts), parts))
+            self._driving = [self._executor.submit(self._drive, part, actions, restarts) for part in parts]
+            for thread in self._driving:
+                thread.result()
         terminated = slots.status["terminated"].copy()
         truncated = (slots.status["steps_left"] == 0) & ~terminated
         self._has_ended = terminated | truncated
@@ -142,6 +151,7 @@ class DrivingEnv(VectorEnv):
 
     def _restart(self, which: np.ndarray) -> None:
         slots, pool, random = self._slots, self._pool, self.np_random
+        wait(self._driving)  # threads outlive an interrupted step
         if not len(which):
             return
         if pool.move_to(self._steps):
@@ -189,7 +199,7 @@ class DrivingEnv(VectorEnv):
 def _scenarios(
     source: Dataset | Sequence[Episode],
     wanted: ScenarioFilter | None,
-    split: Split | SplitName,
+    split: Split | SplitName | None,
     seed: int,
     shard: tuple[int, int],
 ) -> tuple[Sequence[Scenario], Dataset | Sequence[Episode]]:
@@ -197,6 +207,10 @@ def _scenarios(
     if not isinstance(source, Dataset):
         if not (isinstance(source, Sequence) and source and all(isinstance(one, Episode) for one in source)):
             raise InputError("dataset: must be a dataset, such as Interaction(root), or a list of episodes.")
+        if wanted or split:
+            raise InputError(
+                "scenario_filter, split: these select from a dataset. Give them to load_episodes."
+            )
         episodes = source[rank::processes] or source
         return [episode.scenario for episode in episodes], episodes
     side = replace(as_split(split), name=as_split(split).name or "train")
@@ -223,6 +237,8 @@ class _SingleEnv(gymnasium.Env):
         return observations[0], _first(info)
 
     def step(self, action: ArrayLike) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        if np.shape(action) != (ACTION_SIZE,):
+            raise InputError(f"step() got an action of shape {np.shape(action)}, not {(ACTION_SIZE,)}.")
         observations, rewards, terminated, truncated, info = self._vector.step(np.asarray(action)[None])
         return observations[0], float(rewards[0]), bool(terminated[0]), bool(truncated[0]), _first(info)
 

@@ -20,6 +20,11 @@ _LEAST_GROUPS = 16  # in memory at once
 log = logging.getLogger(__name__)
 
 
+def scenarios_driven(total: int, capacity: int, steps: int) -> int:
+    """About how many come through memory in some steps."""
+    return min(total, capacity + steps // STEPS_A_SCENARIO)
+
+
 class Pool:
     """A window on the scenarios, in a seeded order. What it holds depends only on the steps driven so far.
 
@@ -71,21 +76,25 @@ class Pool:
         first = max(laps * total + end - capacity, 0)
         if first == self._first:
             return False
-        self._first, turns = first, np.arange(first, first + capacity)
+        self._first, turns = -1, np.arange(first, first + capacity)  # until all is read
         wanted = np.roll(self._order[turns % total], first % capacity)
         places = np.flatnonzero(wanted != self._read_as)
-        self._read_as = wanted
-        self._read(places[np.argsort(wanted[places])].tolist())
+        places = places[np.argsort(wanted[places])]
+        self._read_as[places] = -1
+        self._read(places.tolist(), wanted[places].tolist())
+        self._first, self._read_as = first, wanted
         return True
 
-    def _read(self, places: list[int]) -> None:
-        rows, errors = self._read_as[places].tolist(), []
+    def _read(self, places: list[int], rows: list[int]) -> None:
+        errors = []
         if isinstance(self._source, Dataset):
             episodes: Any = read_episodes(self._source, ((self.scenarios[row], HISTORY_S) for row in rows))
         else:
             episodes = (self._source[row] for row in rows)
         for place, row, episode in zip(places, rows, episodes, strict=True):
             self.scenario_at[place] = -1
+            if not isinstance(episode, Exception) and not _is_finite(episode):
+                episode = InputError("the ego's states or the objects' boxes are not all finite")
             if isinstance(episode, Exception):
                 errors.append(
                     f"{self.scenarios[row].log.name}/{self.scenarios[row].token}: {describe(episode)}"
@@ -101,3 +110,11 @@ class Pool:
             raise InputError(f"No scenario can be read, such as {errors[0]}")
         if errors:
             log.warning("%d scenarios cannot be read and are left out, such as %s", len(errors), errors[0])
+
+
+def _is_finite(episode: Episode) -> bool:
+    objects = episode.scene.objects
+    return all(
+        np.isfinite(part).all()
+        for part in (episode.scene.ego, objects.position, objects.heading, objects.size)
+    )

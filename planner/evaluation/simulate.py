@@ -139,6 +139,11 @@ def _plan_runs(
     dataset, seed = request.dataset, request.seed
     codes = {name: fingerprint(factory) for name, factory in factories.items()}
     planners = load_planners(factories, workers, request.loop.time_limit_s, seed)
+    for name, planner in planners.items():
+        if "open_loop" in request.modes and getattr(planner.instance, "_plans_briefly", False):
+            raise InputError(
+                f"mode=open_loop: scores plans of 8 s, and a policy's, as in {name}, are shorter."
+            )
     provenances = {name: PlannerProvenance.of(planner, codes[name]) for name, planner in planners.items()}
     learnt = set().union(*(provenance.training_logs for provenance in provenances.values()))
     common = code_settings(dataset) | {"metrics": fingerprint(request.metrics), "seed": seed}

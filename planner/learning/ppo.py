@@ -4,7 +4,7 @@ from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -29,7 +29,9 @@ class PPO:
 
     samples: PositiveInt = option(10_000_000, "actions to take in the whole training")
     envs: PositiveInt = option(768, "scenarios driven side by side")
-    horizon: PositiveInt = option(38, "actions of each in a round; best about as many as an episode has")
+    horizon: PositiveInt | None = option(
+        None, "actions of each in a round; if unset, those of the longest scenario"
+    )
     passes: PositiveInt = option(2, "over a round's samples")
     minibatches: PositiveInt = option(12, "optimiser steps in a pass")
     gamma: Probability = option(0.99, "the discount")
@@ -76,17 +78,17 @@ class PPOTask(Task):
     ) -> None:
         self.model, self.settings, self.make_env = Learner(policy), settings, make_env
         self.processes, self.seed, self.rank = processes, seed, 0
-        self.envs = -(-settings.envs // processes)
+        self.envs, self.horizon = -(-settings.envs // processes), cast(int, settings.horizon)
         cause = "must be at most half of the samples that a process takes in a round"
         require(
-            2 * settings.minibatches <= self.envs * settings.horizon,
+            2 * settings.minibatches <= self.envs * self.horizon,
             "ppo.minibatches",
             settings.minibatches,
             cause,
         )
-        self.batch_size = -(-self.envs * settings.horizon // settings.minibatches)
+        self.batch_size = -(-self.envs * self.horizon // settings.minibatches)
         self.steps_a_round = settings.passes * settings.minibatches
-        self.rounds = -(-settings.samples // (self.envs * processes * settings.horizon))
+        self.rounds = -(-settings.samples // (self.envs * processes * self.horizon))
         self.steps = range(self.steps_a_round, self.rounds * self.steps_a_round, self.steps_a_round)
 
     @cached_property
@@ -99,7 +101,7 @@ class PPOTask(Task):
         if step == 0:
             self.model.driver.load_state_dict(self.model.policy.state_dict())
         self.rank = pause.group.rank
-        driven = number * self.envs * self.processes * self.settings.horizon
+        driven = number * self.envs * self.processes * self.horizon
         self.cloning_weight = self.settings.cloning_weight * 0.5 ** (driven / self.settings.cloning_half_life)
         seed = int(np.random.SeedSequence([self.seed, self.rank, number]).generate_state(1)[0])
         random = np.random.default_rng(seed)
@@ -112,14 +114,14 @@ class PPOTask(Task):
 
     @torch.no_grad()
     def _drive(self, number: int, random: np.random.Generator) -> tuple[Experience, dict[str, float]]:
-        env, driver, horizon = self.env, self.model.driver, self.settings.horizon
+        env, driver, horizon = self.env, self.model.driver, self.horizon
 
         def tensor(values: np.ndarray) -> Tensor:
             return torch.as_tensor(values, dtype=torch.float32, device=driver.log_std.device)
 
         driven = number * horizon * env.num_envs * env.action_repeat
         seen, info = env.reset(seed=int(random.integers(2**63)), options={"steps": driven})
-        steps, endings = [], []
+        steps, endings, is_first = [], [], np.ones(env.num_envs, bool)
         for _ in range(horizon):
             observations, privileged = tensor(seen), tensor(_privileged(info))
             policy, values = driver(observations, privileged)
@@ -129,7 +131,9 @@ class PPOTask(Task):
             ends = terminated | truncated
             log_probs = policy.log_prob(actions).sum(dim=1)
             steps.append((observations, privileged, actions, log_probs, values, tensor(reward), tensor(ends)))
-            endings.append(np.column_stack([info[name][ends] for name in METRICS]))
+            # A slot's later episodes end within the round only if they end badly.
+            endings.append(np.column_stack([info[name][ends & is_first] for name in METRICS]))
+            is_first &= ~ends
 
         *taken, values, rewards, ended = map(torch.stack, zip(*steps, strict=True))
         last_values = driver(tensor(seen), tensor(_privileged(info)))[1]

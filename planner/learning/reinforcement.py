@@ -1,6 +1,7 @@
 """Trains a policy by reinforcement, in the environment."""
 
 import logging
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
@@ -13,11 +14,12 @@ import torch
 
 from planner.datasets.dataset import HISTORY_S, Dataset
 from planner.datasets.selection.filter import ScenarioFilter
-from planner.datasets.selection.select import Needs, select
+from planner.datasets.selection.select import Needs, Selection, select
 from planner.datasets.selection.splits import Split, logs_of, sides_of
 from planner.envs.action import ACTION_SIZE, ActionRepeat
 from planner.envs.driving_env import DrivingEnv
 from planner.envs.observation import AGENT_SIZE, ROAD_SIZE
+from planner.envs.pool import scenarios_driven
 from planner.learning.closed_loop import ClosedLoop, ClosedLoopValidation
 from planner.learning.ppo import PPO, PRIVILEGED_SIZE, PPOTask
 from planner.learning.ranks import make_trainer, own_share
@@ -50,6 +52,7 @@ _SET_BY_PPO = (
     "loader_workers",
     "limit_train_batches",
 )
+_MEASURED_SCENARIOS = 10_000
 
 log = logging.getLogger(__name__)
 
@@ -106,7 +109,7 @@ def reinforce(
     selection = select(dataset, scenario_filter, Needs.simulation(), split=split, seed=seed)
     selection.require_maps("data.root")
     logs = {drive.entry.log.name for drive, _ in selection.by_drive()}
-    sides = sides_of(dataset.layout, split)
+    sides, ppo = sides_of(dataset.layout, split), _with_horizon(ppo, selection, env.action_repeat)
 
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
@@ -137,10 +140,28 @@ def reinforce(
         among = replace(scenario_filter, log_names=tuple(sorted(others)))
         task.closed_loop = ClosedLoopValidation(dataset, among, closed_loop, HISTORY_S, seed)
 
-    log.info(f"Learning from {len(selection):,} scenarios of {len(logs):,} logs, in {task.rounds:,} rounds.")
+    driven = scenarios_driven(
+        len(selection), processes * env.scenarios_in_memory, ppo.samples * env.action_repeat
+    )
+    some = f"about {driven:,} of the " * (driven < len(selection))
+    more = " For more of them, raise env.scenarios_in_memory or ppo.samples." * bool(some)
+    log.info(
+        f"Learning from {some}{len(selection):,} scenarios of {len(logs):,} logs, in {task.rounds:,} rounds.{more}"
+    )
     config = replace(trainer, max_epochs=task.rounds, batch_size=task.batch_size, shuffle=False)
     with _torch_threads(threads * (processes // group.size)):  # processes that the trainer starts share these
         return make_trainer(config, output_dir, seed, workers).fit(task, task, hook=task)
+
+
+def _with_horizon(ppo: PPO, selection: Selection, action_repeat: int) -> PPO:
+    """Every round starts its scenarios afresh, so a shorter one would never drive their ends."""
+    some = range(0, len(selection), max(len(selection) // _MEASURED_SCENARIOS, 1))
+    needed = math.ceil(max(len(selection[row].frames) - 2 for row in some) / action_repeat)
+    horizon = ppo.horizon or max(needed, 1)
+    require(
+        horizon >= needed, "ppo.horizon", horizon, f"must be at least {needed}, to reach a scenario's end"
+    )
+    return replace(ppo, horizon=horizon)
 
 
 @contextmanager

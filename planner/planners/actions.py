@@ -31,10 +31,19 @@ class ActionPlanner:
     With the environment's `action_repeat`, it drives just as it did there.
     """
 
+    _plans_briefly = True  # too briefly for open loop
+
     def __init__(self, act: Callable[[np.ndarray], ArrayLike], action_repeat: int = 1) -> None:
         check(ActionRepeat, "action_repeat", action_repeat)
         self.act, self.action_repeat = act, action_repeat
         self._drives: WeakKeyDictionary[Hashable, _Drive] = WeakKeyDictionary()
+
+    def __getstate__(self) -> dict[str, object]:
+        """Its drives stay in this process."""
+        return {key: value for key, value in vars(self).items() if key != "_drives"}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(state, _drives=WeakKeyDictionary())
 
     def plan_batch(self, observations: Sequence[Observation]) -> list[Plan]:
         if due := [one for one in observations if self._is_due(one)]:

@@ -57,6 +57,7 @@ class HybridPlanner(MLPlanner):
         super().__init__(checkpoint, device, plugins, features, accept_changed_code=accept_changed_code)
         self.trust, self.network_forecasts = trust, network_forecasts
         self.policy, self.policy_trust = PolicyPlanner(policy) if policy else None, policy_trust
+        self._plans_briefly = bool(policy)
         self._pdm: WeakKeyDictionary[Hashable, PDMClosedPlanner] = WeakKeyDictionary()
 
     def plan_batch(self, observations: Sequence[Observation]) -> list[Plan]:

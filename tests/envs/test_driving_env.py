@@ -73,10 +73,12 @@ def test_being_hit_from_behind_is_no_fault_and_time_truncates():
 
 
 @pytest.mark.parametrize("repeat", [1, 4])
-def test_braking_stops_the_car_and_does_not_back_it(repeat):
-    ego = to_the_end(episode(steps=100), [-1, 0], action_repeat=repeat)[4]["ego"]
-    assert abs(ego[3]) < 0.01
-    assert 7 < ego[0] < 13
+def test_hard_braking_stops_the_car_within_a_short_roll_back(repeat):
+    env = DrivingEnv.single([episode(steps=100)], action_repeat=repeat, **PLAIN)
+    env.reset()
+    states = np.array([env.step([-1, 0])[4]["ego"] for _ in range(96 // repeat)])
+    assert abs(states[-1, 3]) < 0.01
+    assert 7 < states[-1, 0] <= states[:, 0].max() < states[-1, 0] + 1.2
 
 
 def test_reactive_cars_brake_for_the_ego():
@@ -213,12 +215,33 @@ def test_a_log_that_cannot_be_read_costs_only_itself(town_root, tmp_path, caplog
         {"mirror": 2},
         {"num_envs": 0},
         {"shard": (2, 2)},
+        {"shard": 1},
+        {"split": "train"},
     ],
     ids=str,
 )
 def test_a_wrong_setting_is_named(settings):
     with pytest.raises(InputError, match=next(iter(settings))):
         DrivingEnv([episode()], **settings)
+
+
+def test_an_interrupted_reset_cannot_be_stepped(monkeypatch):
+    env = DrivingEnv([episode()], 2, mode="reactive")
+    env.reset()
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr("planner.envs.driving_env.lend", lambda *_: 1 / 0)
+        env.reset()
+    with pytest.raises(InputError, match="reset"):
+        env.step(np.zeros((2, 2)))
+    with pytest.raises(InputError, match="reset_mask"):
+        env.reset(options={"reset_mask": np.array([True, False])})
+    env.reset()
+    assert np.isfinite(env.step(np.zeros((2, 2)))[0]).all()
+
+
+def test_an_episode_that_is_not_finite_is_refused():
+    with pytest.raises(InputError, match="not all finite"):
+        DrivingEnv([episode(speed=np.nan)])
 
 
 def test_wrong_steps_are_refused():

@@ -100,6 +100,7 @@ def test_a_model_inherits_its_teachers_logs_and_resumes_only_with_that_teacher(
             scenario_filter=ScenarioFilter(limit_total_scenarios=120),
             model_settings={"width": 8, "lane_blocks": 1, "fusion_layers": 1},
             rollouts=RolloutTraining(at_steps=(1,), scenarios=1, teacher=teacher),
+            workers=Workers(isolate=teacher != policy),  # so the teacher has to travel
             trainer=TrainerConfig(max_steps=2, batch_size=4, resume=True),
         )
 

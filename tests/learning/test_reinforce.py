@@ -6,7 +6,7 @@ import pytest
 import torch
 import yaml
 
-from planner import Run, Split
+from planner import DrivingEnv, Run, Split
 from planner.datasets.selection.splits import logs_of
 from planner.learning.ppo import PPO, PPOTask
 from planner.models.policy import Policy, PolicyShape
@@ -62,7 +62,7 @@ def test_it_resumes_exactly(policy, town_root, cli, monkeypatch, step):
     assert cli("reinforce", "config=run/config.yaml")[0] == 0
     assert len(calls) == 13
     assert_same_run(Path("run"), policy.parents[1])
-    status, printed = cli("reinforce", "config=run/config.yaml", "env.action_repeat=2")
+    status, printed = cli("reinforce", "config=run/config.yaml", "env.action_repeat=5")
     assert status == 2 and "action_repeat was 4" in printed
 
 
@@ -95,6 +95,7 @@ def test_it_trains_on_a_gpu(cli, town_root):
     [
         ("trainer.batch_size=64", "follows from the ppo.* keys"),
         ("ppo.minibatches=1000", "ppo.minibatches"),
+        ("env.action_repeat=2", "ppo.horizon=40: must be at least 7"),
         ("env.reactive=2", "env.reactive"),
         ("data.split=all", "no validation log is left"),
         ("data.maps=none", "map"),
@@ -119,6 +120,28 @@ def test_it_is_scored_only_on_logs_that_it_did_not_learn_from(
     assert status == 0, printed
     learnt = saved(policy.parents[1])["metadata"]["training_logs"]
     assert set(Run.open("run").scores["log_name"].to_pylist()).isdisjoint(learnt)
+
+
+def test_a_round_reaches_the_scenarios_ends_and_logs_each_slots_first_episode(cli, town_root, monkeypatch):
+    step, endings = DrivingEnv.step, {}
+
+    def watched(self, actions):
+        *_, terminated, truncated, info = outcome = step(self, actions)
+        for slot in np.flatnonzero(terminated | truncated):
+            endings.setdefault(slot, []).append(info["score"][slot])
+        return outcome
+
+    monkeypatch.setattr(DrivingEnv, "step", watched)
+    assert cli(*small(town_root, "run", "ppo.horizon=null", "env.action_repeat=2", "ppo.envs=96"))[0] == 0
+    assert len(endings) == 96 < sum(map(len, endings.values()))
+    (logged,) = {row["train/episode/score"] for row in records(Path("run")) if "train/episode/score" in row}
+    assert logged == pytest.approx(np.mean([scores[0] for scores in endings.values()]))
+
+
+def test_a_policy_is_refused_in_open_loop(cli, town_root, policy):
+    keys = "planner=policy", f"planner.checkpoint={policy}", "mode=open_loop", "output_dir=run"
+    status, printed = cli("simulate", f"data.root={town_root}", *keys)
+    assert status == 2 and "mode=open_loop" in printed and not Path("run").exists()
 
 
 def test_a_checkpoint_of_the_other_kind_is_named(cli, town_root, policy, checkpoint):
