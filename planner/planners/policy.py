@@ -11,8 +11,7 @@ from planner.models.policy import Policy, load_policy
 from planner.planners.actions import ActionPlanner
 from planner.scene.scene import STEP_S, VX
 from planner.simulation import Observation
-
-_SHIPPED = Path(__file__).with_name("policy.pt")
+from planner.support.errors import InputError
 
 
 class NetworkActions(ActionPlanner):
@@ -26,10 +25,12 @@ class NetworkActions(ActionPlanner):
 
 
 class PolicyPlanner(NetworkActions):
-    """The policy of a checkpoint. Without one, it is the policy that comes with planner."""
+    """The policy of a checkpoint of `planner reinforce`."""
 
     def __init__(self, checkpoint: Path | None = None) -> None:
-        self.checkpoint = Path(checkpoint or _SHIPPED).expanduser()
+        if checkpoint is None:
+            raise InputError("planner.checkpoint: name a checkpoint of `planner reinforce` to drive with.")
+        self.checkpoint = Path(checkpoint).expanduser()
         super().__init__(load_policy(self.checkpoint))
         self.training_logs, self.drawn_split = self.policy.training_logs, self.policy.drawn_split
 

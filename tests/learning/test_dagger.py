@@ -82,10 +82,12 @@ def test_a_policy_teaches_what_it_would_do_from_each_state():
     driven = run.log_ego[: run.steps] + np.array([0, 1.0, 0, 0, 0, 0, 0])
     states = states_of(run, driven, DefaultFeatures(), braking)
     first = states.frame - run.scenario.frames[0]
-    assert (first.min(), first.max()) == (3, 68)  # later, too little traffic is left
+    assert (first.min(), first.max()) == (3, 18)  # later, less than 8 s are left
     np.testing.assert_array_equal(states.poses[:, 0], driven[first, :3])
     assert states.poses[0, -1, 0] - states.poses[0, 0, 0] == pytest.approx(8**2 / 2 / 1.43, abs=2)
     assert np.abs(states.poses[:, 6, 1]).max() < 0.3
+    swerving = ActionPlanner(lambda seen: np.tile([0.0, -1.0], (len(seen), 1)))
+    assert not len(states_of(run, driven, DefaultFeatures(), swerving).frame)
 
 
 @pytest.mark.slow

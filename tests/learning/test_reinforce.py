@@ -145,7 +145,11 @@ def test_a_policy_is_refused_in_open_loop(cli, town_root, policy):
 
 
 def test_a_checkpoint_of_the_other_kind_is_named(cli, town_root, policy, checkpoint):
-    for planner, path, cause in (("ml", policy, "planner=policy"), ("policy", checkpoint, "planner=ml")):
+    for planner, path, cause in (
+        ("ml", policy, "planner=policy"),
+        ("policy", checkpoint, "planner=ml"),
+        ("policy", "null", "planner reinforce"),
+    ):
         status, printed = cli(
             "simulate", f"data.root={town_root}", f"planner={planner}", f"planner.checkpoint={path}"
         )
