@@ -63,6 +63,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--logs", type=existing, help="a folder of nuPlan logs to use in place of the generated towns")
     add("--maps", type=existing, help="their map folder")
     add("--interaction", type=existing, help="INTERACTION's folder, for environment in place of the town")
+    add("--policy", type=existing, help="a checkpoint to drive with in agreement, not a reckless rule")
     add("--real-batch", type=existing, help="a batch of the devkit's features, as .npz, for lanegcn_devkit")
     add("--work", type=Path, help="a folder for scratch files, which also keeps the generated towns")
     for name, default, text in (

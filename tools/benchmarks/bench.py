@@ -31,6 +31,7 @@ class Bench:
     logs: Path | None  # the user's own, in place of the towns
     maps: Path | None
     interaction: Path | None  # for the environment
+    policy: Path | None
     peer: Peer | None
     checkout: Path | None  # an earlier one, to compare with
     compiled: bool

@@ -12,7 +12,7 @@ from benchmarks.bench import Bench
 from benchmarks.checkout import HERE, in_turns
 from benchmarks.meters import run
 from benchmarks.table import Row, gain, growth
-from planner import Interaction, ScenarioFilter, load_episodes
+from planner import ActionPlanner, Interaction, PolicyPlanner, ScenarioFilter, load_episodes
 from planner.datasets.dataset import Dataset
 from planner.datasets.selection.select import Needs, select
 from planner.envs.referee import COLLISION, METRICS, ON_ROAD
@@ -50,8 +50,9 @@ def agreement(bench: Bench) -> Iterator[Row]:
     episodes = load_episodes(
         _dataset(bench), ScenarioFilter(limit_total_scenarios=bench.scenarios, shuffle=True)
     )
+    driver = PolicyPlanner(bench.policy) if bench.policy else ActionPlanner(reckless)
     for mode in ("nonreactive", "reactive"):
-        pairs = list(compared(episodes, reckless, mode, 1))
+        pairs = list(compared(episodes, driver.act, mode, driver.action_repeat))
         yield Row(
             f"{mode}, the largest difference of a state", f"{max(pair.state_error for pair in pairs):.1e}"
         )
