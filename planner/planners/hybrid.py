@@ -49,7 +49,7 @@ class HybridPlanner(MLPlanner):
         network_forecasts: bool = True,
         *,
         policy: Path | None = None,
-        policy_trust: float = 0.3,
+        policy_trust: float = 1.0,
         accept_changed_code: bool = False,
     ) -> None:
         check(NonNegative, "planner.policy_trust", policy_trust)
