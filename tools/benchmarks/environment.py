@@ -36,7 +36,7 @@ def environment(bench: Bench) -> Iterator[Row]:
         task = json.dumps(["streaming", data, scenarios], default=str)
         script = Path(__file__).with_name("checkout_tasks.py")
         return run(
-            [sys.executable, script, task], {"PYTHONPATH": str(HERE / "tools")}, memory=True
+            [sys.executable, "-P", script, task], {"PYTHONPATH": str(HERE / "tools")}, memory=True
         ).allocated_mb
 
     few, many = (max(bench.scale // share, 1) for share in (1000, 100))
