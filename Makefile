@@ -8,7 +8,7 @@ setup: $(VENV)/.installed
 
 $(VENV)/.installed: pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev,mlflow,onnx,ray,wandb]"
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev,mlflow,onnx,ray,sweep,wandb]"
 	touch $@
 
 demo: setup

@@ -18,10 +18,10 @@ from planner.features.moment import Moment as Moment
 from planner.features.perturbation import Perturbation as Perturbation
 from planner.features.polylines import PolylineFeatures as PolylineFeatures
 from planner.learning.closed_loop import ClosedLoop as ClosedLoop
-from planner.learning.dagger.rounds import RolloutTraining as RolloutTraining
 from planner.learning.imitation import train as train
 from planner.learning.open_loop_test import evaluate as evaluate
 from planner.learning.sampling import Sampling as Sampling
+from planner.learning.settings import RolloutTraining as RolloutTraining
 from planner.models.batch import SceneGraph as SceneGraph, collate as collate
 from planner.models.checkpoint import load_model as load_model
 from planner.models.lanegcn import LaneGCN as LaneGCN
@@ -32,6 +32,7 @@ from planner.planners.ml import MLPlanner as MLPlanner, model_input as model_inp
 from planner.planners.policy import PolicyPlanner as PolicyPlanner
 from planner.report import write_report as write_report
 from planner.report.gif import write_gif as write_gif
+from planner.report.plot import plot as plot
 from planner.runs.rescore import rescore as rescore
 from planner.runs.run import Run as Run
 from planner.scene.frames import to_local as to_local, to_world as to_world
@@ -46,7 +47,7 @@ from planner.simulation import (
     Simulation as Simulation,
     Traffic as Traffic,
 )
-from planner.simulation.episode import load_episodes as load_episodes
+from planner.simulation.episode import Episode as Episode, load_episodes as load_episodes
 from planner.support.errors import InputError as InputError
 from planner.support.workers import Workers as Workers
 

@@ -17,18 +17,29 @@ import planner
 import planner.planners.pdm
 import planner.trainer
 from tests.conftest import ROOT
+from tests.report.test_table import compile_latex
 
 pytestmark = pytest.mark.xdist_group("docs")
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 TUTORIAL = ROOT / "docs/tutorial.md"
+SWEEPS = ROOT / "docs/experiments.md"
 MANUAL = [page for page in PAGES if page.name not in ("architecture.md", "contributing.md")]
 BLOCK = re.compile(r"^```(sh|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 FILE_NAME = re.compile(r"# (\w+\.py)\n")  # a block that starts so is a file for the reader to save
 MODULES = {module.__name__: module for module in (planner, planner.trainer, planner.planners.pdm)}
 # The devkit's names in the porting table, and placeholders.
 NOT_OURS = {"AbstractPlanner", "InterpolatedTrajectory", "initialize", "compute_planner_trajectory"}
-NOT_OURS |= {"name", "observation_type", "get_map_object", "NaN", "Infinity"}
+NOT_OURS |= {"name", "observation_type", "get_map_object", "NaN", "Infinity", "glob", "tag", "interval"}
+NOT_OURS |= {
+    "breakpoint",
+    "lines",
+    "boxes",
+    "points",
+    "text",
+    "value",
+    "values",
+}  # the last six of `observation.draw`
 FEW, TWO = "scenario_filter.limit_total_scenarios=40", "scenario_filter.limit_total_scenarios=2"
 SMALL = {
     "cache": [FEW, "workers=1"],
@@ -57,7 +68,8 @@ def run_command(words, cli, monkeypatch):
 
 
 def run_page(page, cli, monkeypatch):
-    names = {"__name__": "__main__"}
+    """Returns what its last command printed."""
+    names, printed = {"__name__": "__main__"}, ""
     for language, code in BLOCK.findall(page.read_text()):
         if saved := FILE_NAME.match(code):
             Path(saved[1]).write_text(code)
@@ -74,6 +86,7 @@ def run_page(page, cli, monkeypatch):
             planner.NuPlan("~/nuplan/dataset"), names["Cruise"], "cruise", scenario_filter=few
         )
         assert run.summary["scored"] == 1
+    return printed
 
 
 @pytest.fixture
@@ -107,9 +120,18 @@ def test_the_tutorial_goes_from_an_empty_folder_to_a_scored_model(cli, monkeypat
 
 
 @pytest.mark.slow
+def test_a_sweep_becomes_a_table_that_compiles(home, cli, monkeypatch, tmp_path):
+    monkeypatch.setitem(SMALL, "simulate", [*SMALL["simulate"], "scenario_filter.limit_total_scenarios=1"])
+    table = run_page(SWEEPS, cli, monkeypatch)
+    assert r"planner & trainer.optimizer.lr & seeds & nonreactive & reactive \\" in table
+    assert re.findall(r"^ml & ([\d.]+) & 2 & [\d.]+ \$\\pm\$", table, re.MULTILINE) == ["0.001", "0.003"]
+    compile_latex(table, tmp_path)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES[1:] if page != TUTORIAL and BLOCK.search(page.read_text())],
+    [page for page in PAGES[1:] if page not in (TUTORIAL, SWEEPS) and BLOCK.search(page.read_text())],
     ids=lambda page: page.name,
 )
 def test_a_page_runs(page, home, cli, monkeypatch):

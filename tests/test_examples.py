@@ -104,3 +104,15 @@ def test_habits_are_measured():
     assert [habits["red_lights_run"](rollout) for rollout in rollouts] == [1, 0, 0, 0]
     aside = replace(rollouts[0], ego=rollouts[0].ego + np.eye(11)[0] * 4 + np.eye(11)[1] * 3)
     assert habits["from_human_m"](aside) == pytest.approx({"same_time": 5, "path": 3}, abs=0.05)
+
+
+def test_two_planners_are_compared_on_three_hard_cases(town_root, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["hard_cases.py", str(town_root), str(tmp_path)])
+    names = runpy.run_path(str(ROOT / "examples/hard_cases.py"), run_name="__main__")
+    assert capsys.readouterr().out.count("pdm_closed") == 3 and (tmp_path / "report/index.html").exists()
+    for run in (names["idm"], names["pdm"]):
+        assert run.summary["scored"] == len(run.summary["scenario_types"]) == 3
+        for case in names["episodes"][:2]:  # it came near what was added
+            rollout = run.rollout(case.scenario.token)
+            added = rollout.objects.position[rollout.track_ids[rollout.objects.track] == "added-1"]
+            assert np.linalg.norm(added - rollout.ego[:, :2], axis=1).min() < 15

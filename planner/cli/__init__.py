@@ -1,4 +1,7 @@
-"""The `planner` command. It imports a command's module only when that command is asked for."""
+"""The `planner` command. It imports a command's module only when that command is asked for.
+
+No such module imports torch before its options are checked, so that a wrong one is refused at once.
+"""
 
 import errno
 import logging
@@ -23,10 +26,17 @@ COMMANDS = {
     "rescore": "score a run's saved rollouts again",
     "verify": "repeat a nuplan-devkit run, and compare every metric",
     "report": "write the HTML report of one run, or a comparison of several",
+    "table": "print runs as a Markdown, CSV or LaTeX table",
     "export": "write a network as ONNX or .pt2, or convert a nuplan-devkit checkpoint",
 }
 
+_SWEEP_FLAGS = {"-m", "--multirun"}
+
 SOME_FAILED, BAD_INPUT, INTERRUPTED, PIPE_CLOSED = 1, 2, 130, 141
+
+
+class ForTheDebugger(Exception):
+    """Carries an error past the handlers that would make one line of it."""
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -51,6 +61,10 @@ def dispatch(command: str, arguments: Sequence[str]) -> int:
 
         print(command_help(command, module))
         return 0
+    if _SWEEP_FLAGS & set(arguments):
+        from planner.cli.sweep import sweep
+
+        return sweep(command, module.Options, [word for word in arguments if word not in _SWEEP_FLAGS])
     from planner.cli.overrides import parse
 
     return int(module.run(parse(module.Options, arguments)))
@@ -60,8 +74,12 @@ def guarded(action: Callable[[], int]) -> int:
     """Runs a command with its messages on standard error, and turns what the user can mend into one line."""
     if sys.stdout is None:  # the command was started with it closed
         sys.stdout = Path(os.devnull).open("w")  # noqa: SIM115
-    with plain_output():
-        return _status_of(action)
+    try:
+        with plain_output():
+            return _status_of(action)
+    except ForTheDebugger as carrier:
+        (error,) = carrier.args
+    raise error
 
 
 def _status_of(action: Callable[[], int]) -> int:
@@ -104,6 +122,6 @@ def _overview() -> str:
     commands = "\n".join(f"  {name:10}{text}" for name, text in COMMANDS.items())
     return (
         "Train and score learned driving planners.\n\n"
-        f"Usage: planner COMMAND [key=value ...]\n\n{commands}\n\n"
+        f"Usage: planner COMMAND [-m] [key=value ...]\n\n{commands}\n\n"
         "`planner COMMAND --help` shows a command's keys and an example. To begin, try `planner demo`."
     )

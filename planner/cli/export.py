@@ -6,19 +6,17 @@ settings that the devkit's files lack, so they need to be given only once.
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from planner.cli.options import open_keys
-from planner.devkit.checkpoint import save_for_devkit
 from planner.devkit.features import DevkitFeatures
-from planner.devkit.network import DevkitLaneGCN
-from planner.models.checkpoint import Trained, load_trained
-from planner.models.export import export_model
-from planner.support.checkpoint_file import PROVENANCE, make_checkpoint, save_checkpoint
 from planner.support.errors import InputError
 from planner.support.plugins import load_module
 from planner.support.settings import option
 from planner.support.validation import require
+
+if TYPE_CHECKING:
+    from planner.models.checkpoint import Trained
 
 EXAMPLE = "planner export checkpoint=runs/first/checkpoints/best.pt to=model.onnx"
 
@@ -43,6 +41,9 @@ def run(options: Options) -> int:
     known = path.suffix in (".onnx", ".pt2", ".ckpt", ".pt")
     require(known, "to", path, "must end in .onnx, .pt2, .ckpt or .pt")
     require(not path.exists(), "to", path, "exists already; choose another name")
+    from planner.models.checkpoint import load_trained
+    from planner.models.export import export_model
+
     for source in options.plugins:
         load_module(source, "plugins")
     given = {key: value for key, value in options.features.items() if key != "name"}
@@ -58,7 +59,11 @@ def run(options: Options) -> int:
     return 0
 
 
-def _convert(trained: Trained, source: Path, path: Path) -> None:
+def _convert(trained: "Trained", source: Path, path: Path) -> None:
+    from planner.devkit.checkpoint import save_for_devkit
+    from planner.devkit.network import DevkitLaneGCN
+    from planner.support.checkpoint_file import PROVENANCE, make_checkpoint, save_checkpoint
+
     if not isinstance(trained.model, DevkitLaneGCN):
         raise InputError(
             f"{source}: holds model={trained.description['name']}, and the devkit has only lanegcn_devkit. "

@@ -18,6 +18,8 @@ _KEY_COLUMN, _WIDTH = 46, 120
 def command_help(command: str, module: ModuleType) -> str:
     paths = " PATH..." if "paths" in get_type_hints(module.Options) else ""
     general = [("config=FILE", "read keys from a YAML file, such as an earlier command's config.yaml")]
+    if not paths:
+        general.append(("-m", "sweep: a job for each combination of the values between commas"))
     if command in ("train", "reinforce"):
         general.append((f"recipe={'|'.join(recipes())}", "a set of keys that work well together"))
     lines = "\n".join(_line(*row) for row in [*general, *_rows(module.Options, "")])

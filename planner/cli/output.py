@@ -11,12 +11,10 @@ from typing import Any
 import yaml
 
 from planner.report.training import is_training
-from planner.runs.run import FAILURES, HISTORY, MANIFEST, SUMMARY
+from planner.runs.run import CONFIG, FAILURES, HISTORY, MANIFEST, SUMMARY
 from planner.support.errors import InputError
 from planner.support.files import atomic_write, read_json, write_json
 from planner.support.text import read_yaml
-
-CONFIG = "config.yaml"
 
 _CONFIG_KEYS = {"output_dir", "seed", "workers"}
 _SUMMARY_KEYS = (  # of cache, train, test, simulate, several runs, demo, and the commands that name themselves

@@ -22,7 +22,8 @@ _CHOICES = ("data", "features", "model", "planner", "augmentation")  # `data=x` 
 _FILTER = "scenario_filter"
 _MOST_REFERENCES = 200
 _REFERENCE = re.compile(r"\$\{\s*([^${}:\s]*)")
-_OVERRIDE = re.compile(r"\+{0,2}([A-Za-z_][\w-]*(?:\.[\w-]+)*)=(.*)", re.DOTALL)
+OVERRIDE = re.compile(r"\+{0,2}([A-Za-z_][\w-]*(?:\.[\w-]+)*)=(.*)", re.DOTALL)
+FOR_HYDRA = re.compile(r"[+~]*hydra[./]")
 _LIST_ITEM = re.compile(r"""\s*('[^']*'|"[^"]*"|[^,]+)\s*,?""")
 
 
@@ -30,10 +31,12 @@ def parse(kind: type[Options], arguments: Sequence[str]) -> Options:
     keys = [field.name for field in fields(kind)]  # type: ignore[arg-type]
     typed: dict[str, Any] = {}
     for argument in arguments:
-        match = _OVERRIDE.fullmatch(argument)
+        match = OVERRIDE.fullmatch(argument)
         unsets = argument.startswith("~") and re.split("[.=]", argument[1:])[0] in keys  # else a home folder
         if "paths" in keys and (exists(argument) or not (match or unsets or argument.startswith("-"))):
             typed.setdefault("paths", []).append(argument)
+        elif FOR_HYDRA.match(argument):
+            raise InputError(f"{argument}: Hydra's own keys are for a sweep. Add -m.")
         elif match:
             typed[match[1]] = parse_value(match[2])
         elif argument.startswith("~"):
@@ -64,6 +67,10 @@ def options_from(kind: type[Options], given: Mapping[str, Any]) -> Options:
     values = _interpolated(values, values)
     _unset_over_filter_file(values, from_file.get(_FILTER), typed)
     return from_mapping(kind, values)
+
+
+def canonical(key: str) -> str:
+    return f"{key}.name" if key in _CHOICES else key
 
 
 def parse_value(text: str) -> str | list[str]:
@@ -108,7 +115,7 @@ def _merge(values: dict[str, Any], changes: Mapping[str, Any], prefix: str = "")
             _merge(values, value, f"{prefix}{dotted}.")
             continue
         key = prefix + dotted
-        *parents, name = (f"{key}.name" if key in _CHOICES else key).split(".")
+        *parents, name = canonical(key).split(".")
         table = values
         for depth, parent in enumerate(parents, 1):
             if table.get(parent, "") == "":  # absent, or a heading left empty
@@ -148,14 +155,22 @@ def _unset_over_filter_file(values: dict[str, Any], saved: Any, typed: Mapping[s
     from planner.datasets.selection.filter import ScenarioFilter, read_filter
 
     # The config.yaml of a command lists every key, and its nulls are those that nobody gave.
-    is_record = isinstance(saved, dict) and saved.keys() >= {field.name for field in fields(ScenarioFilter)}
+    devkits = {field.name for field in fields(ScenarioFilter)} - {"score_below"}
+    is_record = isinstance(saved, dict) and saved.keys() >= devkits
     nulls = {key for key, value in table.items() if is_null(value) or value == ""}
     if not (unset := {key for key in nulls if not is_record or f"{_FILTER}.{key}" in typed}):
         return
-    in_file = {key: value for key, value in vars(read_filter(path)).items() if value is not None}
+    in_file = {
+        key: value
+        for key, value in vars(
+            read_filter(path, convert(float | None, table.get("score_below"), f"{_FILTER}.score_below"))
+        ).items()
+        if value is not None
+    }
     if unset & in_file.keys():
         table |= {key: value for key, value in in_file.items() if key not in table or key in nulls - unset}
         del table["file"]
+        table.pop("score_below", None)
 
 
 def _interpolated(value: Any, root: dict[str, Any]) -> Any:

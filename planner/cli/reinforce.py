@@ -5,13 +5,10 @@ from dataclasses import dataclass, field
 from planner.cli import INTERRUPTED
 from planner.cli.options import DataOptions
 from planner.cli.output import recorded, require_no_run, write_summary
-from planner.cli.ranks import joint_output
 from planner.learning.closed_loop import ClosedLoop
-from planner.learning.ppo import PPO
-from planner.learning.reinforcement import TRAINER, Environment, reinforce
-from planner.models.policy import PolicyShape
-from planner.trainer import TrainerConfig, is_main_process
-from planner.trainer.checkpoints import LAST
+from planner.learning.settings import PPO, PPO_TRAINER, Environment
+from planner.models.policy_shape import PolicyShape
+from planner.trainer import TrainerConfig
 
 EXAMPLE = "planner reinforce data=interaction data.root=~/interaction output_dir=runs/policy"
 
@@ -24,10 +21,15 @@ class Options(DataOptions):
     ppo: PPO = field(default_factory=PPO)
     policy: PolicyShape = field(default_factory=PolicyShape)
     closed_loop: ClosedLoop = _VALIDATION
-    trainer: TrainerConfig = TRAINER
+    trainer: TrainerConfig = PPO_TRAINER
 
 
 def run(options: Options) -> int:
+    from planner.cli.ranks import joint_output
+    from planner.learning.reinforcement import reinforce
+    from planner.trainer import is_main_process
+    from planner.trainer.checkpoints import LAST
+
     output, dataset = joint_output(options, options.trainer, "reinforce"), options.dataset()
     require_no_run(output)
     with recorded(output, options, write=is_main_process()):

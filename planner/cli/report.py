@@ -34,7 +34,7 @@ class Options(CommandOptions):
 def run(options: Options) -> int:
     if not options.paths:
         raise InputError(f"Name the runs to report on, as in `{EXAMPLE}`.")
-    sources = [source for path in options.paths for source in _open(path)]
+    sources = [source for path in options.paths for source in results_at(path)]
     output = options.output("report")
     wanted = _gif_files([source for source in sources if isinstance(source, Run)], options.gif)
     index = write_report(sources, output, title=options.title)
@@ -47,7 +47,7 @@ def run(options: Options) -> int:
     return 0
 
 
-def _open(path: Path) -> list[Run | RunScores | Path]:
+def results_at(path: Path) -> list[Run | RunScores | Path]:
     folders = results_in(path)
     ours = [folder if is_training(folder) else Run.open(folder) for folder in folders]
     theirs = [devkit_scores(result) for result in devkit_results_beside(path, folders)]
@@ -57,7 +57,7 @@ def _open(path: Path) -> list[Run | RunScores | Path]:
 def _gif_files(runs: list[Run], tokens: tuple[str, ...]) -> dict[str, tuple[Run, str]]:
     files = {}
     for token in map(str.lower, tokens):
-        having = [found for found in runs if token in _scored_tokens(found)]
+        having = [found for found in runs if token in _playable_tokens(found)]
         if not having:
             raise InputError(f"gif={token}: none of these runs has a rollout of that scenario.")
         for place, found in enumerate(having, 1):
@@ -66,5 +66,8 @@ def _gif_files(runs: list[Run], tokens: tuple[str, ...]) -> dict[str, tuple[Run,
     return files
 
 
-def _scored_tokens(found: Run) -> Iterator[str]:
-    return (row["scenario"] for row in found.scores.select(["scenario", "file"]).to_pylist() if row["file"])
+def _playable_tokens(found: Run) -> Iterator[str]:
+    yield from (
+        row["scenario"] for row in found.scores.select(["scenario", "file"]).to_pylist() if row["file"]
+    )
+    yield from (failure.scenario for failure in found.failures if failure.step is not None)

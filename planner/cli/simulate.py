@@ -4,21 +4,23 @@ Several planners or modes, as in planner=idm,pdm_closed, write a run each under 
 """
 
 import shlex
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from planner.cli import SOME_FAILED
+from planner.cli import SOME_FAILED, ForTheDebugger
 from planner.cli.options import DataOptions, functions_from, open_keys
 from planner.cli.output import recorded
 from planner.cli.planners import chosen_planners
 from planner.cli.scores import show_scores
 from planner.evaluation.run_planner import LOCKSTEP, TIME_LIMIT_S
-from planner.evaluation.simulate import simulate
+from planner.evaluation.simulate import MOST_DRAWN, simulate
 from planner.planners import PLANNERS
 from planner.runs.run import Run
 from planner.scoring.rollout import Mode
-from planner.simulation import LQR, Traffic
+from planner.simulation import LQR, PlanError, Traffic
+from planner.support.errors import InputError
 from planner.support.settings import option
 
 EXAMPLE = """\
@@ -43,10 +45,26 @@ class Options(DataOptions):
     metrics: tuple[str, ...] = option((), "metrics of your own, each as file.py:name; they add columns")
     time_limit_s: float | None = option(TIME_LIMIT_S, "a planner's call that takes longer fails its scenario")
     lockstep: int = option(LOCKSTEP, "the most scenarios that a network or built-in planner drives at once")
+    draw: tuple[str, ...] | None = option(
+        None, f"keep the planner's drawings: true, false or tokens; if unset, in runs of up to {MOST_DRAWN}"
+    )
+    debug: str | None = option(
+        None, "drive only this token, here and with no time limit, and raise its error; it writes nothing"
+    )
 
 
 def run(options: Options) -> int:
     output = options.output("simulate")
+    if options.debug:
+        try:
+            simulate_with(options, output)
+        except Exception as error:
+            if isinstance(error, InputError) and not isinstance(error, PlanError):
+                if error.__cause__ is None:
+                    raise
+                raise ForTheDebugger(error.__cause__) from None  # such as that of a planner's constructor
+            raise ForTheDebugger(error) from None
+        return 0
     return conclude(simulate_with(options, output), output)
 
 
@@ -62,8 +80,9 @@ def simulate_with(options: Options, output: Path, only: str | None = None) -> li
     planners, dataset = chosen_planners(options.planner, options.plugins), options.dataset()
     resolved = {"name": options.planner["name"]} | {name: one.settings for name, one in planners.items()}
     runs_own_code = bool(options.plugins or options.metrics) or any(one.is_own for one in planners.values())
-    with recorded(output, replace(options, planner=resolved)):
-        return simulate(
+    options = replace(options, planner=resolved)
+    with nullcontext() if options.debug else recorded(output, options):
+        runs = simulate(
             dataset,
             {name: one.factory for name, one in planners.items() if only in (None, name)},
             output,
@@ -78,4 +97,16 @@ def simulate_with(options: Options, output: Path, only: str | None = None) -> li
             time_limit_s=options.time_limit_s,
             lockstep=options.lockstep,
             resume=options.resume,
+            draw=_drawn(options.draw),
+            debug=options.debug,
         )
+    for found in runs:  # a later command may add other runs to the folder, and replace its config.yaml
+        if found.path != output.absolute():
+            with recorded(found.path, options):
+                pass
+    return runs
+
+
+def _drawn(words: tuple[str, ...] | None) -> bool | tuple[str, ...] | None:
+    word = ",".join(words or ()).lower()
+    return word == "true" if word in ("true", "false") else words

@@ -6,11 +6,9 @@ from pathlib import Path
 from planner.cli.cache import status_of
 from planner.cli.options import CacheOptions, DataOptions, functions_from
 from planner.cli.output import free_folder, recorded, write_summary
-from planner.cli.ranks import joint_output
-from planner.learning.open_loop_test import evaluate
 from planner.support.errors import InputError
 from planner.support.settings import option
-from planner.trainer import TrainerConfig, is_main_process
+from planner.trainer import TrainerConfig
 
 EXAMPLE = "planner test checkpoint=runs/first/checkpoints/best.pt cache.path=cache data.split=val"
 
@@ -29,6 +27,10 @@ class Options(DataOptions):
 def run(options: Options) -> int:
     if options.checkpoint is None:
         raise InputError("checkpoint: name the checkpoint to measure, such as checkpoints/best.pt.")
+    from planner.cli.ranks import joint_output
+    from planner.learning.open_loop_test import evaluate
+    from planner.trainer import is_main_process
+
     output = free_folder(joint_output(options, options.trainer, "test"), "test")
     dataset = options.source()
     with recorded(output, options, write=is_main_process()):

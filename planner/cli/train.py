@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from planner.cli import INTERRUPTED
 from planner.cli.cache import resolved_features, status_of
@@ -15,18 +15,19 @@ from planner.cli.options import (
     open_keys,
 )
 from planner.cli.output import recorded, require_no_run, write_summary
-from planner.cli.ranks import joint_output
 from planner.features import AUGMENTATIONS, FEATURE_SETS
 from planner.learning.closed_loop import ClosedLoop
-from planner.learning.dagger.rounds import RolloutTraining
-from planner.learning.imitation import TrainResult, train
 from planner.learning.sampling import Sampling
-from planner.learning.task import Losses
+from planner.learning.settings import RolloutTraining
 from planner.models import MODELS
 from planner.support.plugins import load
 from planner.support.settings import convert, option
 from planner.support.validation import require
-from planner.trainer import TrainerConfig, is_main_process
+from planner.trainer import TrainerConfig
+
+if TYPE_CHECKING:
+    from planner.learning.imitation import TrainResult
+    from planner.learning.task import Losses
 
 EXAMPLE = "planner train cache.path=cache output_dir=runs/first trainer.max_epochs=10 trainer.batch_size=64"
 
@@ -52,6 +53,9 @@ class Options(DataOptions):
 
 
 def run(options: Options) -> int:
+    from planner.cli.ranks import joint_output
+    from planner.trainer import is_main_process
+
     output = joint_output(options, options.trainer, "train")
     result = train_with(options, output)
     if not is_main_process():
@@ -66,7 +70,10 @@ def run(options: Options) -> int:
     return INTERRUPTED if result.stopped_by == "signal" else status
 
 
-def train_with(options: Options, output: Path) -> TrainResult:
+def train_with(options: Options, output: Path) -> "TrainResult":
+    from planner.learning.imitation import train
+    from planner.trainer import is_main_process
+
     require(not options.cache.overwrite, "cache.overwrite", "true", "only `planner cache` empties a cache")
     require_no_run(output)
     features = features_from(options.features) if options.features else None
@@ -107,7 +114,7 @@ def train_with(options: Options, output: Path) -> TrainResult:
     return result
 
 
-def _losses(values: dict[str, Any]) -> Losses:
+def _losses(values: dict[str, Any]) -> "Losses":
     losses: dict[str, Any] = {}
     for name, value in values.items():
         key = f"loss.{name}"

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from planner.datasets.selection.filter import ScenarioFilter
 from planner.devkit.read_results import DevkitResult, Row
 from planner.runs.run import Run
-from planner.scoring.score import metric_weights
+from planner.scoring.weights import metric_weights
 from planner.support.errors import InputError, some_of
 
 TOLERANCE = 1e-6

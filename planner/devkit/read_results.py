@@ -13,7 +13,7 @@ from planner.datasets.find_files import name_left_out, walk
 from planner.devkit.scripts.arguments import read_table
 from planner.runs.run import NAME_COLUMNS, REMARK_COLUMNS
 from planner.scoring.rollout import Mode
-from planner.scoring.score import metric_weights
+from planner.scoring.weights import metric_weights
 from planner.support.errors import InputError, some_of
 from planner.support.tables import open_parquet
 from planner.support.text import read_text

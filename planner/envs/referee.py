@@ -30,7 +30,7 @@ from planner.scoring.progress import (
     progress_step,
 )
 from planner.scoring.road import OVERSPEED_FOR_ZERO_MPS, close_to_road, limit_mps
-from planner.scoring.score import metric_weights
+from planner.scoring.weights import metric_weights
 from planner.support.kernels import kernel, leaf
 
 WEIGHTS = metric_weights("nonreactive")

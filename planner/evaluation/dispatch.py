@@ -9,7 +9,8 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from planner.evaluation.run_planner import LoadedPlanner
-from planner.evaluation.worker import Failures, PendingScenario, ScenarioWorker, Task, failure_of
+from planner.evaluation.worker import Failures, PendingScenario, ScenarioWorker, Task
+from planner.runs.failures import ScenarioFailure
 from planner.support.errors import InputError, some_of
 from planner.support.gpus import local_gpus, ray_gpus
 from planner.support.processes import WorkerLost
@@ -135,5 +136,5 @@ def _run_stage(stage: Stage, worker: ScenarioWorker) -> Failures:
         log.warning("A worker was lost; running its %d unsaved scenarios one by one.", len(suspects))
     for item, cause in unsaved(attempt([[item] for item, _ in suspects])):
         reason = f"crashed, ran out of memory or was stuck past the time limit: {cause}"
-        failures.append((item.runs[0], failure_of(item.scenario, reason)))
+        failures.append((item.runs[0], ScenarioFailure.of(item.scenario, reason)))
     return failures

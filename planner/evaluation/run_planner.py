@@ -41,6 +41,7 @@ class LoopSettings:
         TIME_LIMIT_S
     )
     lockstep: PositiveInt = LOCKSTEP
+    drawn: frozenset[str] = frozenset()  # the tokens of the scenarios whose drawings are kept
 
     def __post_init__(self) -> None:
         check_fields(self, LoopSettings, "")
@@ -84,8 +85,12 @@ def run_episodes(
     settings: LoopSettings | None = None,
     *,
     may_exit: bool = False,
+    on_failure: Callable[[Episode, Rollout], None] | None = None,
 ) -> Iterator[Rollout | Exception]:
-    """For each episode in turn its record, or what made it fail. `may_exit` is that of `time_limit`."""
+    """For each episode in turn its record, or what made it fail. `may_exit` is that of `time_limit`.
+
+    `on_failure` gets the drive up to a failure, before that is yielded.
+    """
     planner = planner if isinstance(planner, LoadedPlanner) else LoadedPlanner(planner)
     settings = settings or LoopSettings()
     # Lockstep is faster even without a batch, but the instances of a user's planner may share state.
@@ -96,11 +101,16 @@ def run_episodes(
         batch = waiting.popleft()
         try:
             with time_limit(settings.time_limit_s, may_exit=may_exit) as limited:
-                simulation = Simulation(batch, mode, settings.controller, settings.traffic)
+                simulation = Simulation(
+                    batch, mode, settings.controller, settings.traffic, draw=settings.drawn
+                )
                 outcomes = step_to_the_end(simulation, planner, limited)
         except Exception as error:  # not the planner's: alone, each episode shows whether it is the cause
             outcomes = [error] if len(batch) == 1 else []
             waiting.extendleft([episode] for episode in reversed(batch) if len(batch) > 1)
+        else:
+            for episode, rollout in simulation._up_to_failures(planner.name) if on_failure else ():
+                on_failure(episode, rollout)  # type: ignore[misc]
         yield from outcomes
 
 
@@ -156,6 +166,8 @@ def _ask_together(limited: Limited, planner: LoadedPlanner, observations: list[O
             return limited(plan_all, observations[:]), [(perf_counter() - started) / count] * count
         except (Exception, SystemExit) as error:
             fault = describe(error)
+        for observation in observations:
+            observation.draw._turn_to(observation.step)
     # Asking one at a time finds the culprit, and its error.
     plans, times_s = _ask_each(limited, lambda observation: plan_all([observation])[0], observations)
     if fault and not planner.has_failed_as_batch and not any(isinstance(plan, Exception) for plan in plans):

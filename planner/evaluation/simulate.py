@@ -3,28 +3,30 @@
 import logging
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 from planner.datasets.dataset import Dataset, Scenario
 from planner.datasets.selection.filter import ScenarioFilter
 from planner.datasets.selection.select import Needs, Selection, select
-from planner.datasets.selection.splits import Split, SplitName
+from planner.datasets.selection.splits import Split, SplitName, as_split
 from planner.evaluation.dispatch import execute
-from planner.evaluation.provenance import PlannerProvenance, code_settings, data_settings, loop_settings
-from planner.evaluation.run_planner import LOCKSTEP, TIME_LIMIT_S, LoadedPlanner, LoopSettings
+from planner.evaluation.provenance import PlannerProvenance, code_settings, factory_codes, loop_settings
+from planner.evaluation.run_planner import LOCKSTEP, TIME_LIMIT_S, LoadedPlanner, LoopSettings, run_episodes
+from planner.evaluation.scenarios import Scenarios
 from planner.evaluation.worker import Failures, PendingScenario, ScenarioWorker, load_planners
 from planner.planners import PLANNERS
 from planner.runs.custom_metrics import Metrics, named_metrics
-from planner.runs.run import Run, ScenarioFailure
+from planner.runs.failures import ScenarioFailure
+from planner.runs.run import Run
 from planner.runs.writer import Coverage, RunWriter, check_parent, list_runs
 from planner.scoring.rollout import OPEN_LOOP_HORIZON_S, Mode
-from planner.scoring.score import CustomMetric
-from planner.simulation import Controller, PlannerFactory, Traffic
+from planner.scoring.score import CustomMetric, score_rollout
+from planner.simulation import Controller, Episode, PlannerFactory, Traffic
+from planner.simulation.episode import cut_episodes
 from planner.support.errors import InputError, some_of
 from planner.support.fingerprint import fingerprint
 from planner.support.locks import claim_output_dir
@@ -35,11 +37,13 @@ from planner.support.workers import Workers
 
 Planners = str | PlannerFactory | Sequence[str | PlannerFactory] | Mapping[str, str | PlannerFactory]
 
+MOST_DRAWN = 200  # scenarios, in a run that keeps its drawings without being asked to
+
 log = logging.getLogger(__name__)
 
 
 def simulate(
-    dataset: Dataset,
+    dataset: Dataset | Sequence[Episode],
     planners: Planners,
     output_dir: str | Path,
     *,
@@ -54,6 +58,8 @@ def simulate(
     time_limit_s: float | None = TIME_LIMIT_S,
     lockstep: int = LOCKSTEP,
     resume: bool = False,
+    draw: bool | Collection[str] | None = None,
+    debug: str | None = None,
 ) -> list[Run]:
     """Makes a run for each planner in each mode: in `output_dir`, or if several, in `<planner>/<mode>` below.
 
@@ -61,7 +67,12 @@ def simulate(
     called; a mapping also names them. `metrics` take a Rollout and add columns to the scores. `time_limit_s`
     is for one call of a planner, and `lockstep` is the most scenarios that a batch or built-in one drives at once.
 
-    Logs that any of the planners was trained on are left out, unless `split` is "all" or "train".
+    Logs that any of the planners was trained on are left out, unless `split` is "all" or "train". In place of a
+    dataset, a list of episodes is simulated as it is, or refused for such a log.
+
+    `draw` says whether to keep the planners' drawings, or lists the tokens to keep them for; by default, small runs
+    do. `debug` is the token of one scenario to drive in this process, with no time limit. A planner's error is then
+    raised, and nothing is written or returned.
 
     Called again with the same arguments and code, it runs only the scenarios that have no score yet. For a planner
     or a metric of your own that takes `resume`, since it may read files that have changed.
@@ -73,9 +84,20 @@ def simulate(
     check(NonNegativeInt, "seed", seed)
     root, workers = Path(output_dir).expanduser().absolute(), workers or Workers()
 
+    if not isinstance(dataset, Dataset) and (scenario_filter or as_split(split).name in ("val", "test")):
+        raise InputError("scenario_filter, split: these select from a dataset. Give them to load_episodes.")
+
     request = _Request(dataset, scenario_filter, split, int(seed), modes, custom, loop)
-    runs = _plan_runs(request, factories, root, workers)
+    runs = _plan_runs(request, factories, root, workers if debug is None else Workers())
+    if debug is not None:
+        _debug(request, runs, debug)
+        return []
+    request = replace(request, loop=replace(loop, drawn=_drawn(draw, runs)))
     with _claim_folders(root, runs, resume, has_own_metrics=bool(custom)):
+        if draw and any(token in request.loop.drawn for run in runs for _, token in run.writer.done()):
+            log.warning(
+                "Scenarios that are already done are not drawn again. For that, choose another output_dir."
+            )
         failures = _simulate_pending(request, runs, workers)
         return [
             run.finish([failure for i, failure in failures if i == index]) for index, run in enumerate(runs)
@@ -86,7 +108,7 @@ def simulate(
 class _Request:
     """What all the runs of one call have in common."""
 
-    dataset: Dataset
+    source: Dataset | Sequence[Episode]
     scenario_filter: ScenarioFilter | None
     split: Split | SplitName | None
     seed: int
@@ -94,17 +116,21 @@ class _Request:
     metrics: dict[str, CustomMetric]
     loop: LoopSettings
 
+    @property
+    def dataset(self) -> Dataset | None:
+        return self.source if isinstance(self.source, Dataset) else None
+
 
 @dataclass(frozen=True)
 class _PlannedRun:
     writer: RunWriter
     planner: LoadedPlanner
     provenance: PlannerProvenance
-    selection: Selection
+    scenarios: Scenarios
 
     def start(self) -> list[Scenario]:
         """Opens the folder, and says and returns what is left to do."""
-        done, name, count = self.writer.start(), self.writer.planner, len(self.selection)
+        done, name, count = self.writer.start(), self.writer.planner, len(self.scenarios.listed)
         continuing = f"; {len(done):,} are already done" if done else ""
         log.info(
             f"Simulating {count:,} scenario{'s' * (count != 1)} with %s, %s{continuing}.",
@@ -113,22 +139,21 @@ class _PlannedRun:
         )
         if trained_on := self._coverage().training_logs:
             log.warning("%s was trained on logs that it is scored on: %s.", name, some_of(trained_on, 3))
-        return [scenario for scenario in self.selection if (scenario.log.name, scenario.token) not in done]
+        return [
+            scenario for scenario in self.scenarios.listed if (scenario.log.name, scenario.token) not in done
+        ]
 
     def finish(self, failures: list[ScenarioFailure]) -> Run:
-        dataset = self.selection.dataset
-        log_on = {drive.entry.map_name: drive.entry.log for drive, _ in self.selection.by_drive()}
-        return self.writer.finish(
-            failures, self._coverage(), lambda name: dataset.lane_map(log_on[name], name)
-        )
+        return self.writer.finish(failures, self._coverage(), self.scenarios.lane_map)
 
     def _coverage(self) -> Coverage:
-        chosen, (_, _, learnt, is_drawn) = self.selection, self.provenance
-        both = sorted(learnt & {drive.entry.log.name for drive, _ in chosen.by_drive()})
-        left_out = chosen.skipped, chosen.missing_tokens, chosen.missing_logs, chosen.failures
-        sees_future = bool(getattr(self.planner.instance, "sees_future", False))
-        return Coverage(
-            *left_out, both, is_drawn, sees_future, getattr(self.planner.instance, "_own_name", None)
+        instance, logs = self.planner.instance, {scenario.log.name for scenario in self.scenarios.listed}
+        return replace(
+            self.scenarios.coverage,
+            training_logs=sorted(self.provenance.training_logs & logs),
+            drawn_split=self.provenance.drawn_split,
+            sees_future=bool(getattr(instance, "sees_future", False)),
+            own_name=getattr(instance, "_own_name", None),
         )
 
 
@@ -137,7 +162,7 @@ def _plan_runs(
 ) -> list[_PlannedRun]:
     """Loads the planners, and selects the scenarios of each in each mode. It writes nothing."""
     dataset, seed = request.dataset, request.seed
-    codes = {name: fingerprint(factory) for name, factory in factories.items()}
+    codes = {name: factory_codes(factory) for name, factory in factories.items()}
     planners = load_planners(factories, workers, request.loop.time_limit_s, seed)
     for name, planner in planners.items():
         if "open_loop" in request.modes and getattr(planner.instance, "_plans_briefly", False):
@@ -149,22 +174,37 @@ def _plan_runs(
     common = code_settings(dataset) | {"metrics": fingerprint(request.metrics), "seed": seed}
 
     @cache
-    def selected(needs: Needs) -> tuple[Selection, dict[str, Any]]:
+    def selected(needs: Needs) -> tuple[Selection, Scenarios]:
         wanted, split = request.scenario_filter, request.split
-        selection = select(dataset, wanted, needs, split=split, seed=seed, workers=workers, learnt=learnt)
-        return selection, data_settings(selection)
+        selection = select(dataset, wanted, needs, split=split, seed=seed, workers=workers, learnt=learnt)  # type: ignore[arg-type]
+        return selection, Scenarios.selected(selection)
+
+    def scenarios_for(history_s: float, mode: Mode) -> Scenarios:
+        if not isinstance(request.source, Dataset):
+            given = Scenarios.given(request.source, history_s, mode)
+            seen = learnt & {scenario.log.name for scenario in given.listed}
+            if seen and not as_split(request.split).keeps_training_logs:
+                raise InputError(
+                    f"The model was trained on the logs of some episodes ({some_of(sorted(seen), 3)}). Give "
+                    'load_episodes split="val", or score it on these with split="all".'
+                )
+            return given
+        future_s = OPEN_LOOP_HORIZON_S if mode == "open_loop" else 0.0
+        selection, scenarios = selected(Needs.simulation(history_s, future_s))
+        if mode != "open_loop":
+            selection.require_maps(f"mode={mode}")
+        return scenarios
 
     runs = []
     for (name, planner), folder_name in zip(planners.items(), _folder_names(planners), strict=True):
         for mode in request.modes:
-            future_s = OPEN_LOOP_HORIZON_S if mode == "open_loop" else 0.0
-            selection, data = selected(Needs.simulation(planner.history_s, future_s))
-            if mode != "open_loop":
-                selection.require_maps(f"mode={mode}")
+            scenarios = scenarios_for(planner.history_s, mode)
             path = root / folder_name / mode if len(planners) * len(request.modes) > 1 else root
-            settings = common | provenances[name].settings() | loop_settings(request.loop, mode) | data
+            settings = (
+                common | provenances[name].settings() | loop_settings(request.loop, mode) | scenarios.settings
+            )
             writer = RunWriter(path, name, mode, settings, provenances[name].checkpoint)
-            runs.append(_PlannedRun(writer, planner, provenances[name], selection))
+            runs.append(_PlannedRun(writer, planner, provenances[name], scenarios))
     return runs
 
 
@@ -190,7 +230,10 @@ def _simulate_pending(request: _Request, runs: list[_PlannedRun], workers: Worke
     for index, run in enumerate(runs):
         for scenario in run.start():
             lacking[scenario, run.planner.history_s].append(index)
-    pending = [PendingScenario(*key, tuple(indices)) for key, indices in lacking.items()]
+    pending = [
+        PendingScenario(scenario, history_s, tuple(indices), runs[indices[0]].scenarios.listed[scenario])
+        for (scenario, history_s), indices in lacking.items()
+    ]
     pending.sort(key=lambda item: (item.scenario.log.path, item.scenario.ego, item.scenario.anchor))
     with progress("Simulating", sum(len(item.runs) for item in pending)) as advance:
         worker = ScenarioWorker(
@@ -203,6 +246,37 @@ def _simulate_pending(request: _Request, runs: list[_PlannedRun], workers: Worke
             advance=advance,
         )
         return execute(worker, pending, workers)
+
+
+def _tokens_among(runs: list[_PlannedRun], key: str, tokens: Collection[str]) -> frozenset[str]:
+    wanted = frozenset(str(token).lower() for token in tokens)
+    if absent := wanted - {scenario.token for run in runs for scenario in run.scenarios.listed}:
+        raise InputError(f"{key}={some_of(sorted(absent), 3)}: not among the selected scenarios.")
+    return wanted
+
+
+def _drawn(draw: bool | Collection[str] | None, runs: list[_PlannedRun]) -> frozenset[str]:
+    if not (draw is None or isinstance(draw, bool)):
+        return _tokens_among(runs, "draw", [draw] if isinstance(draw, str) else draw)
+    tokens = frozenset(scenario.token for run in runs for scenario in run.scenarios.listed)
+    return tokens if (len(tokens) <= MOST_DRAWN if draw is None else draw) else frozenset()
+
+
+def _debug(request: _Request, runs: list[_PlannedRun], token: str) -> None:
+    loop = replace(request.loop, time_limit_s=None, drawn=_tokens_among(runs, "debug", [token]))
+    for run in runs:
+        for scenario, episode in run.scenarios.listed.items():
+            if scenario.token not in loop.drawn:
+                continue
+            if episode is None:
+                (episode,) = cut_episodes(request.source, [scenario], run.planner.history_s)  # type: ignore[arg-type]
+            (outcome,) = run_episodes([episode], run.planner, run.writer.mode, loop)
+            if isinstance(outcome, Exception):
+                raise outcome
+            result = score_rollout(outcome, request.metrics)
+            log.info(
+                "%s, %s: score %.4f. %s", run.writer.planner, run.writer.mode, result.score, result.reason
+            )
 
 
 def _named_planners(planners: Planners) -> dict[str, PlannerFactory]:

@@ -3,7 +3,6 @@
 import atexit
 import signal
 import time
-import traceback
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,9 +14,10 @@ from typing import NamedTuple
 from planner.datasets.dataset import Dataset, Scenario
 from planner.evaluation.run_planner import LoadedPlanner, LoopSettings, run_episodes
 from planner.evaluation.time_limit import time_limit
+from planner.runs.failures import ScenarioFailure
 from planner.runs.records import Scored
-from planner.runs.run import ScenarioFailure
 from planner.runs.writer import RunWriter
+from planner.scoring.rollout import Rollout
 from planner.scoring.score import CustomMetric, score_rollout
 from planner.simulation import Episode, PlannerFactory
 from planner.simulation.episode import read_episodes
@@ -34,18 +34,11 @@ class PendingScenario(NamedTuple):
     scenario: Scenario
     history_s: float
     runs: tuple[int, ...]
+    episode: Episode | None = None  # unless it is to be read
 
 
 Task = Sequence[PendingScenario]
 Failures = list[tuple[int, ScenarioFailure]]  # each with its run
-
-
-def failure_of(scenario: Scenario, error: BaseException | str) -> ScenarioFailure:
-    reason = error if isinstance(error, str) else describe(error)
-    if isinstance(error, BaseException) and not isinstance(error, InputError) and error.__traceback__:
-        place = traceback.extract_tb(error.__traceback__)[-1]
-        reason += f" ({Path(place.filename).name}, line {place.lineno})"
-    return ScenarioFailure(scenario.token, scenario.log.name, scenario.type, reason)
 
 
 def load_planners(
@@ -86,7 +79,7 @@ atexit.register(_resident.clear)  # else the files that a planner left open are 
 class ScenarioWorker:
     """Called with a task, it returns the scenarios that failed."""
 
-    dataset: Dataset
+    dataset: Dataset | None
     writers: Sequence[RunWriter]  # by run
     factories: Mapping[str, PlannerFactory]
     metrics: Mapping[str, CustomMetric]
@@ -121,29 +114,47 @@ class ScenarioWorker:
 
     def _run(self, task: Task) -> Failures:
         failures: Failures = []
-        read = zip(task, read_episodes(self.dataset, (pending[:2] for pending in task)), strict=True)
+        wanted, given = (pending[:2] for pending in task), (pending.episode for pending in task)
+        read = zip(task, read_episodes(self.dataset, wanted) if self.dataset else given, strict=True)
         while batch := list(islice(read, min(self.settings.lockstep, len(task)))):
             for run, writer in enumerate(self.writers):
                 own = [(pending.scenario, episode) for pending, episode in batch if run in pending.runs]
-                failures += [(run, failure_of(s, error)) for s, error in own if isinstance(error, Exception)]
+                failures += [
+                    (run, ScenarioFailure.of(s, error)) for s, error in own if isinstance(error, Exception)
+                ]
                 if episodes := [episode for _, episode in own if isinstance(episode, Episode)]:
                     failures += [(run, failure) for failure in self._simulate(episodes, writer)]
         return failures
 
     def _simulate(self, episodes: list[Episode], writer: RunWriter) -> Iterator[ScenarioFailure]:
         planner, in_main = self.planners[writer.planner], self.advance is not None
-        rollouts = run_episodes(episodes, planner, writer.mode, self.settings, may_exit=not in_main)
+        stopped: dict[Episode, Rollout] = {}
+        rollouts = run_episodes(
+            episodes,
+            planner,
+            writer.mode,
+            self.settings,
+            may_exit=not in_main,
+            on_failure=stopped.__setitem__,
+        )
+
+        def failure(episode: Episode, error: Exception, rollout: Rollout | None) -> ScenarioFailure:
+            if rollout is None:
+                return ScenarioFailure.of(episode.scenario, error)
+            writer.add_failed(rollout)
+            return ScenarioFailure.of(episode.scenario, error, len(rollout) - 1)
+
         unsaved, saved_at = [], time.monotonic()
         for episode, rollout in zip(episodes, rollouts, strict=True):
             if isinstance(rollout, Exception):
-                yield failure_of(episode.scenario, rollout)
+                yield failure(episode, rollout, stopped.pop(episode, None))
             else:
                 try:
                     unsaved.append(
                         Scored(rollout, score_rollout(rollout, self.metrics), episode.scene.repairs)
                     )
                 except Exception as error:
-                    yield failure_of(episode.scenario, error)
+                    yield failure(episode, error, rollout)
             if unsaved and (episode is episodes[-1] or time.monotonic() - saved_at > _SAVE_EVERY_S):
                 writer.add(unsaved)
                 unsaved, saved_at = [], time.monotonic()

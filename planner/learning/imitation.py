@@ -22,7 +22,7 @@ from planner.features.augmentation import (
 )
 from planner.features.feature_set import FeatureSet, require_feature_set, stored_features
 from planner.learning.closed_loop import ClosedLoop, ClosedLoopValidation
-from planner.learning.dagger.rounds import DAgger, RolloutTraining
+from planner.learning.dagger.rounds import DAgger, teacher_of
 from planner.learning.dagger.states import AtState
 from planner.learning.first_release import recover_split
 from planner.learning.provenance import (
@@ -34,6 +34,7 @@ from planner.learning.provenance import (
 from planner.learning.ranks import make_trainer, once
 from planner.learning.samples import CachedSamples, SampleRequest, Selected, Source
 from planner.learning.sampling import Sampling
+from planner.learning.settings import RolloutTraining
 from planner.learning.task import Losses, PlanningTask, loss_terms
 from planner.learning.training_split import split_rows
 from planner.models.checkpoint import Trained, load_unchanged
@@ -60,6 +61,7 @@ class TrainResult:
     val_logs: list[str]
     settings: dict[str, Any]  # of the model, the features and the losses
     cache: CacheResult | None  # when a dataset was given
+    fingerprints: dict[str, Any]  # of your own code and of the samples
 
 
 def train(
@@ -104,7 +106,9 @@ def train(
     runner = make_trainer(trainer, output_dir, seed, workers)
 
     start = None if start_from is None else load_unchanged(start_from, accept_changed_code)
-    sources = [source for source in (start and start.model, regime.rollouts.policy()) if source is not None]
+    sources = [
+        source for source in (start and start.model, teacher_of(regime.rollouts)) if source is not None
+    ]
     choice = _choose_model(model, model_settings or {}, losses or {}, start)
     require_feature_set(features)
     features = features or (start.model.features if start else None)
@@ -280,4 +284,5 @@ def _fit(runner: Trainer, task: PlanningTask, data: _Data, regime: _Regime, work
         val_logs=data.val.logs,
         settings={key: task.metadata[key] for key in ("model", "features", "losses")},
         cache=data.built,
+        fingerprints=task.metadata[PROVENANCE] | {"samples": task.metadata["samples"]["train"]},
     )

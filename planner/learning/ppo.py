@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, cast
 
@@ -13,37 +12,14 @@ from torch.nn.functional import smooth_l1_loss
 
 from planner.envs.driving_env import DrivingEnv
 from planner.envs.referee import METRICS
+from planner.learning.settings import PPO
 from planner.models.policy import Policy
-from planner.support.settings import option
-from planner.support.validation import NonNegative, Positive, PositiveInt, Probability, check_fields, require
+from planner.support.validation import require
 from planner.trainer import Pause, Step, Task
 
 PRIVILEGED_SIZE = len(METRICS) + 7
 _TRUST = -3
 _NEAR_EXPERT_M = 5.0
-
-
-@dataclass(frozen=True, kw_only=True)
-class PPO:
-    """The `ppo.*` keys. Counts are for all processes together."""
-
-    samples: PositiveInt = option(10_000_000, "actions to take in the whole training")
-    envs: PositiveInt = option(768, "scenarios driven side by side")
-    horizon: PositiveInt | None = option(
-        None, "actions of each in a round; if unset, those of the longest scenario"
-    )
-    passes: PositiveInt = option(2, "over a round's samples")
-    minibatches: PositiveInt = option(12, "optimiser steps in a pass")
-    gamma: Probability = option(0.99, "the discount")
-    gae_lambda: Probability = option(0.9, "0 trusts the critic, and 1 the rewards")
-    clip: Positive = option(0.2, "how far an action's probability may move in a round")
-    value_weight: NonNegative = option(15.0, "of the critic's loss")
-    entropy_weight: NonNegative = option(0.003, "of the bonus for exploring")
-    cloning_weight: NonNegative = option(10.0, "of keeping with the logged driver, at the start")
-    cloning_half_life: Positive = option(500_000, "samples after which that weight has halved")
-
-    def __post_init__(self) -> None:
-        check_fields(self, PPO, "ppo.")
 
 
 class Experience(NamedTuple):

@@ -4,43 +4,34 @@ import logging
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from planner.datasets.dataset import HISTORY_S, Dataset
 from planner.datasets.selection.filter import ScenarioFilter
 from planner.datasets.selection.select import Needs, Selection, select
 from planner.datasets.selection.splits import Split, logs_of, sides_of
-from planner.envs.action import ACTION_SIZE, ActionRepeat
+from planner.envs.action import ACTION_SIZE
 from planner.envs.driving_env import DrivingEnv
 from planner.envs.observation import AGENT_SIZE, ROAD_SIZE
 from planner.envs.pool import scenarios_driven
 from planner.learning.closed_loop import ClosedLoop, ClosedLoopValidation
-from planner.learning.ppo import PPO, PRIVILEGED_SIZE, PPOTask
+from planner.learning.ppo import PRIVILEGED_SIZE, PPOTask
 from planner.learning.ranks import make_trainer, own_share
-from planner.models.policy import Policy, PolicyShape
+from planner.learning.settings import PPO, PPO_TRAINER, Environment
+from planner.models.policy import Policy
+from planner.models.policy_shape import PolicyShape
 from planner.planners.policy import NetworkActions
 from planner.support.checkpoint_file import PROVENANCE
 from planner.support.hashing import short_hash
-from planner.support.settings import option
-from planner.support.validation import PositiveInt, Probability, check_fields, require
+from planner.support.validation import require
 from planner.support.workers import Workers
-from planner.trainer import FitResult, OptimizerConfig, ScheduleConfig, TrainerConfig
+from planner.trainer import FitResult, TrainerConfig
 
-TRAINER = TrainerConfig(
-    optimizer=OptimizerConfig(name="muon", lr=0.002, weight_decay=0.05, matrices_only=True),
-    schedule=ScheduleConfig(name="cosine"),
-    clip_grad_norm=0.5,
-    val_every_epochs=50,
-    monitor="val/closed_loop/score",
-    monitor_mode="max",
-    resume=True,
-)
 # A round's samples are made and dealt out by PPO, in the process that learns from them.
 _SET_BY_PPO = (
     "max_epochs",
@@ -55,26 +46,6 @@ _SET_BY_PPO = (
 _MEASURED_SCENARIOS = 10_000
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Environment:
-    """The `env.*` keys."""
-
-    reactive: Probability = option(0.0, "the share of slots in which others drive by IDM, which is slower")
-    action_repeat: ActionRepeat = option(4, "steps of 0.1 s for which an action holds")
-    perturb: Probability = option(0.5, "the share of episodes whose start is moved")
-    mirror: Probability = option(0.5, "the share of episodes that are mirrored")
-    scenarios_in_memory: PositiveInt = option(2048, "for each process; the others stream through")
-
-    def __post_init__(self) -> None:
-        check_fields(self, Environment, "env.")
-
-    def arguments(self, slots: int) -> dict[str, Any]:
-        """Those of a DrivingEnv. Reactive slots are spread evenly, so that threads have like shares of the work."""
-        settings = asdict(self)
-        counts = np.floor(np.arange(slots + 1) * settings.pop("reactive") + 0.5)
-        return settings | {"mode": np.where(np.diff(counts), "reactive", "nonreactive").tolist()}
 
 
 class _ValidatedTask(PPOTask):
@@ -101,7 +72,7 @@ def reinforce(
     """It learns from the training logs alone, unless `split` names others. `workers` are threads."""
     for key in _SET_BY_PPO:
         value = getattr(trainer, key)
-        require(value == getattr(TRAINER, key), f"trainer.{key}", value, "follows from the ppo.* keys")
+        require(value == getattr(PPO_TRAINER, key), f"trainer.{key}", value, "follows from the ppo.* keys")
     split = replace(split, name=split.name or "train")
     with make_trainer(trainer, output_dir, seed, workers).preparing() as group:
         processes = max(group.size, trainer.devices)

@@ -1,7 +1,6 @@
 """The network that `planner reinforce` trains: from an observation to an action and a value."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
@@ -9,24 +8,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import max_pool2d
 
+from planner.models.policy_shape import PolicyShape
 from planner.support.checkpoint_file import PROVENANCE, Checkpoint, load_checkpoint, load_weights
 from planner.support.errors import InputError, describe
-from planner.support.settings import option
-from planner.support.validation import PositiveInt, check_fields
 
 _CRITIC_WIDTH = 64
-
-
-@dataclass(frozen=True, kw_only=True)
-class PolicyShape:
-    """The `policy.*` keys."""
-
-    width: PositiveInt = option(128, "of the layers that read the whole scene")
-    depth: PositiveInt = option(3, "how many of those there are")
-    agent_width: PositiveInt = option(64, "of the layers that read one road user")
-
-    def __post_init__(self) -> None:
-        check_fields(self, PolicyShape, "policy.")
 
 
 class Policy(nn.Module):

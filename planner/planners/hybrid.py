@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -10,8 +10,9 @@ import numpy as np
 from planner.features.actors import track_numbers
 from planner.planners.ml import MLPlanner
 from planner.planners.pdm import Forecast, PDMClosedPlanner, Scores, emergency_brake, roll_out, score_rollouts
+from planner.planners.pdm.sketches import draw_candidates, draw_forecast
 from planner.planners.policy import PolicyPlanner
-from planner.scene.frames import rotate, to_world
+from planner.planners.world_prediction import WorldPrediction, draw_modes, in_the_world
 from planner.scene.scene import STEP_S, VX
 from planner.simulation import Observation, Plan
 from planner.support.validation import NonNegative, check
@@ -20,15 +21,6 @@ _LIMITS_MPS2 = np.array([0.0, -1.0, -2.0, -3.5])  # the likeliest mode is also t
 _LEAST_PACE = 0.3  # of the furthest safe proposal; it gets a network going that stands for no reason
 _OVERSPEED_MPS = 2.23  # the mean overspeed that costs the whole of the official term
 _TURNS_FROM_MPS = 1.0  # a slower object's forecast says little about its heading
-
-
-class _WorldPrediction(NamedTuple):
-    """The network's prediction for one scenario, in the world frame, from the present on."""
-
-    modes: np.ndarray  # [modes, poses + 1, 3]
-    probs: np.ndarray  # [modes]
-    agents: np.ndarray | None  # [agents, poses + 1, 2]
-    tracks: np.ndarray  # [agents], as in `actor_track`
 
 
 class HybridPlanner(MLPlanner):
@@ -61,24 +53,15 @@ class HybridPlanner(MLPlanner):
         self._pdm: WeakKeyDictionary[Hashable, PDMClosedPlanner] = WeakKeyDictionary()
 
     def plan_batch(self, observations: Sequence[Observation]) -> list[Plan]:
-        prediction, graph = self.predict(observations)
-        modes = np.pad(prediction.trajectories.cpu().double().numpy(), ((0, 0), (0, 0), (1, 0), (0, 0)))
-        probs, plans = prediction.logits.softmax(dim=1).cpu().numpy(), []
-        futures = prediction.actor_futures if self.network_forecasts and "actor_track" in graph else None
+        expected = in_the_world(observations, *self.predict(observations))
         advised = self.policy.plan_batch(observations) if self.policy else []
-        for index, observation in enumerate(observations):
-            ego, agents, tracks = observation.ego[:3], None, np.empty(0, np.int64)
-            if futures is not None:
-                rows = slice(*graph.actor_ptr[index : index + 2].tolist())
-                now, ahead = graph.actor_position.flatten(0, -2)[rows, None], futures.flatten(0, -3)[rows]
-                agents = rotate(np.hstack([now.cpu(), ahead.cpu()], dtype=float), ego[2]) + ego[:2]
-                tracks = graph.actor_track.flatten()[rows].cpu().numpy()
-                agents, tracks = agents[tracks > 0], tracks[tracks > 0]  # not the ego, nor padding
-            expected = _WorldPrediction(to_world(modes[index], ego), probs[index], agents, tracks)
-            plans.append(self._choose(observation, expected) or advised[index])
+        plans = []
+        for index, (observation, prediction) in enumerate(zip(observations, expected, strict=True)):
+            own = prediction if self.network_forecasts else prediction._replace(agents=None)
+            plans.append(self._choose(observation, own) or advised[index])
         return plans
 
-    def _choose(self, observation: Observation, prediction: _WorldPrediction) -> Plan | None:
+    def _choose(self, observation: Observation, prediction: WorldPrediction) -> Plan | None:
         """None if the policy's plan is best."""
         if observation.key not in self._pdm:
             self._pdm[observation.key] = PDMClosedPlanner()
@@ -113,6 +96,17 @@ class HybridPlanner(MLPlanner):
         if self.policy:
             value[len(own) - 1] += self.policy_trust
         best = int(value.argmax())
+        if observation.draw:
+            counts = {
+                "mode": len(modes),
+                "slowed": len(slowed),
+                "policy": len(advised),
+                "IDM": len(proposals.poses),
+            }
+            names = [name for name, count in counts.items() for _ in range(count)]
+            draw_modes(observation, prediction)
+            draw_forecast(observation, forecast, pdm.proposal_steps)
+            draw_candidates(observation, "candidates", rollouts, value, best, names)
         if self.policy and best == len(own) - 1:
             return None
         if self.policy:

@@ -11,6 +11,7 @@ from planner.features.feature_set import FeatureSet
 from planner.models.batch import SceneGraph, collate
 from planner.models.checkpoint import load_trained
 from planner.models.model import Model, Prediction, predict
+from planner.planners.world_prediction import draw_agents, draw_modes, in_the_world
 from planner.scene.frames import to_world
 from planner.simulation import Observation, Plan
 from planner.support.errors import InputError
@@ -47,7 +48,12 @@ class NetworkPlanner:
             return predict(self.model, graph), graph
 
     def plan_batch(self, observations: Sequence[Observation]) -> list[Plan]:
-        local = self.predict(observations)[0].likeliest.cpu().double().numpy()
+        prediction, graph = self.predict(observations)
+        if any(observation.draw for observation in observations):
+            for pair in zip(observations, in_the_world(observations, prediction, graph), strict=True):
+                draw_modes(*pair)
+                draw_agents(*pair)
+        local = prediction.likeliest.cpu().double().numpy()
         return [self.plan_from(*pair) for pair in zip(observations, local, strict=True)]
 
     def plan_from(self, observation: Observation, local_poses: np.ndarray) -> Plan:

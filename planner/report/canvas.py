@@ -7,10 +7,8 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 
 from planner.report.palette import MAP
-from planner.scene.frames import rotate
 
 _DPI = 100
-_CORNERS = np.array([[0.5, 0.5], [-0.5, 0.5], [-0.5, -0.5], [0.5, -0.5]])
 
 
 def make_canvas(center: np.ndarray, width_m: float, size_px: tuple[int, int]) -> tuple[FigureCanvasAgg, Axes]:
@@ -22,11 +20,6 @@ def make_canvas(center: np.ndarray, width_m: float, size_px: tuple[int, int]) ->
     axes.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), autoscale_on=False)
     axes.set_axis_off()
     return FigureCanvasAgg(figure), axes
-
-
-def boxes(center: np.ndarray, heading: np.ndarray, size: np.ndarray) -> np.ndarray:
-    """[boxes, 4, 2] corners."""
-    return center[:, None] + rotate(_CORNERS * size[:, None], heading[:, None])
 
 
 def label(axes: Axes, text: str, *, top: bool) -> Text:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from planner.report.run_scores import Row, RunScores, is_number, key_of
 from planner.scoring.aggregate import Estimate, by_type, estimate
-from planner.scoring.score import metric_weights
+from planner.scoring.weights import metric_weights
 
 TIE = 5e-4  # a smaller change would print as 0.000
 

@@ -3,7 +3,7 @@
 from planner.devkit.read_results import DevkitResult
 from planner.report.display_names import METRICS
 from planner.report.run_scores import Note, Row, RunScores
-from planner.scoring.score import metric_weights
+from planner.scoring.weights import points_lost
 from planner.support.errors import InputError
 
 
@@ -27,5 +27,9 @@ def devkit_scores(result: DevkitResult) -> RunScores:
 
 def _lost_on(row: Row) -> str:
     """The devkit does not say when a point was lost, only on what."""
-    lost = [name for name in metric_weights(row["mode"]) if row[name] is not None and row[name] < 1]
-    return "lost points on " + ", ".join(METRICS[name].name.lower() for name in lost) if lost else ""
+    lost = [name for name in points_lost(row) if row.get(name) is not None and row[name] < 1]
+    return (
+        "lost points on " + ", ".join(METRICS[name].name.lower().removeprefix("score for ") for name in lost)
+        if lost
+        else ""
+    )

@@ -1,9 +1,9 @@
 """Writes the report: one HTML page, and beside it the files that its player loads."""
 
 import math
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import cycle
 from pathlib import Path
@@ -16,9 +16,12 @@ from planner.report import display_names, palette
 from planner.report.comparison import TIE, comparisons
 from planner.report.replay import Replays
 from planner.report.run_scores import Row, RunScores, is_number, key_of
+from planner.report.table import Cell, mean_and_spread
 from planner.report.training import charts, is_training, training_of
+from planner.report.variants import Variant, distinct_part, variants_of
+from planner.runs.failures import ScenarioFailure
 from planner.runs.run import Key, Run
-from planner.scoring.score import metric_weights
+from planner.scoring.weights import metric_weights
 from planner.support.errors import InputError
 from planner.support.files import atomic_write
 from planner.support.progress import progress
@@ -42,13 +45,18 @@ def write_report(
     if index.exists() and _SIGNATURE not in index.read_bytes():
         raise InputError(f"{index}: is not a report, and would be lost. Choose another output_dir.")
     replays = Replays(index.parent)
-    with progress("Writing the report", sum(len(each.scored) for each in results if each.run)) as advance:
+    with progress("Writing the report", sum(len(each.rows) for each in results if each.run)) as advance:
         files = [replays.add(each.run, advance) if each.run else {} for each in results]
-    labels = [_label(each, results) for each in results]
-    colors = dict(zip(dict.fromkeys(labels), cycle(palette.RUNS)))
-    views = [_RunView(i, results[i], label, colors[label], files[i]) for i, label in enumerate(labels)]
+    variants = variants_of(results)
+    looks = {
+        run: (variant.label + (f", {variant.seeds[run]}" if len(some) > 1 else ""), color)
+        for variant, color in zip(variants, cycle(palette.RUNS))
+        for some in variant.runs.values()
+        for run in some
+    }
+    views = [_RunView(place, run, *looks[run], files[place]) for place, run in enumerate(results)]
     with atomic_write(index) as file:
-        file.write(_render(views, trainings, title).encode(errors="replace"))
+        file.write(_render(views, variants, trainings, title).encode(errors="replace"))
     replays.remove_others()
     return index
 
@@ -73,18 +81,6 @@ def _open(sources: Iterable[Source]) -> tuple[list[RunScores], list[Path]]:
     return list(results.values()), list(dict.fromkeys(path.resolve() for path in trainings if path))
 
 
-def _label(run: RunScores, among: Sequence[RunScores]) -> str:
-    """The planner's name, and where two runs of a mode share that, what tells their folders apart."""
-    twins = [other.path for other in among if (other.planner, other.mode) == (run.planner, run.mode)]
-    return run.planner if len(twins) == 1 else f"{run.planner} ({_distinct_part(run.path, twins)})"
-
-
-def _distinct_part(path: Path, among: Sequence[Path]) -> str:
-    """The last part of a path that none of the others has, or else all of it."""
-    uses = Counter(part for other in among for part in set(other.resolve().parts))
-    return next((part for part in reversed(path.resolve().parts) if uses[part] == 1), str(path))
-
-
 @dataclass(frozen=True, eq=False)
 class _RunView:
     """A run as the templates and scripts see it."""
@@ -100,10 +96,10 @@ class _RunView:
         return [*metric_weights(self.result.mode), *self.result.custom_metrics]
 
     @cached_property
-    def means(self) -> dict[str, float]:
-        rows = self.result.scored.values()
-        values = {name: [row[name] for row in rows if is_number(row.get(name))] for name in self.columns}
-        return {name: math.fsum(found) / len(found) for name, found in values.items() if found}
+    def failures(self) -> dict[Key, ScenarioFailure]:
+        return (
+            {(one.log_name, one.scenario): one for one in self.result.run.failures} if self.result.run else {}
+        )
 
     @property
     def histogram(self) -> list[int]:
@@ -131,13 +127,62 @@ class _RunView:
             "type": row["scenario_type"],
             "score": row["score"] if is_number(row["score"]) else None,
             "reason": row.get("error") or row.get("reason") or "",
+            "traceback": failure.traceback if (failure := self.failures.get(key_of(row))) else None,
             "notes": row.get("notes") or "",
             "metrics": [row[name] if is_number(row.get(name)) else None for name in self.columns],
             "replay": self.replays.get(key_of(row)),
         }
 
 
-def _render(runs: list[_RunView], trainings: list[Path], title: str | None) -> str:
+@dataclass(frozen=True, eq=False)
+class _SeedsView:
+    """The runs of one variant in one mode. The overview gives them one card, and one bar in each chart."""
+
+    variant: Variant
+    runs: list[_RunView]
+
+    @property
+    def label(self) -> str:
+        return self.variant.label
+
+    @property
+    def color(self) -> str:
+        return self.runs[0].color
+
+    @property
+    def score(self) -> tuple[float | None, float | None]:
+        return mean_and_spread(Cell([run.result for run in self.runs], True).values("score", 1))
+
+    @cached_property
+    def means(self) -> dict[str, float]:
+        return _mean_of([run.result.means for run in self.runs])
+
+    @cached_property
+    def points_lost(self) -> dict[str, float]:
+        return _mean_of([run.result.points_lost for run in self.runs])
+
+    @cached_property
+    def pooled(self) -> RunScores:
+        """Each scenario's mean over the seeds that scored it."""
+        if len(self.runs) == 1:
+            return self.runs[0].result
+        rows, scores = {}, defaultdict(list)
+        for run in self.runs:
+            for key, row in run.result.scored.items():
+                rows[key] = row
+                scores[key].append(row["score"])
+        first = self.runs[0].result
+        has_all = rows.keys() == first.scored.keys()  # or else it cannot tell which overlap
+        means = [row | {"score": float(np.mean(scores[key]))} for key, row in rows.items()]
+        return replace(first, rows=means, run=first.run if has_all else None)
+
+
+def _mean_of(tables: list[dict[str, float]]) -> dict[str, float]:
+    shared = [name for name in tables[0] if all(name in table for table in tables)]
+    return {name: math.fsum(table[name] for table in tables) / len(tables) for name in shared}
+
+
+def _render(runs: list[_RunView], variants: list[Variant], trainings: list[Path], title: str | None) -> str:
     import jinja2
 
     environment = jinja2.Environment(
@@ -151,23 +196,39 @@ def _render(runs: list[_RunView], trainings: list[Path], title: str | None) -> s
     environment.globals |= {
         "weights": metric_weights,
         "types_of": _types_of,
+        "costliest_first": _costliest_first,
         "have_same_scenarios": _have_same_scenarios,
     }
-    environment.filters |= {"thousands": "{:,}".format, "fixed": "{:.3f}".format, "signed": _signed}
-    curves = [{"name": _distinct_part(folder, trainings), "charts": charts(folder)} for folder in trainings]
+    environment.filters |= {
+        "thousands": "{:,}".format,
+        "fixed": "{:.3f}".format,
+        "signed": _signed,
+        "bound": _bound,
+    }
+    curves = [{"name": distinct_part(folder, trainings), "charts": charts(folder)} for folder in trainings]
     data = {
         "runs": [run.as_json() for run in runs],
         "trainings": curves,
         "modes": display_names.MODES,
         "tie": TIE,
-        "palette": palette.MAP | {"kinds": palette.KINDS, "lights": palette.LIGHTS, "runs": palette.RUNS},
+        "palette": palette.MAP
+        | {"kinds": palette.KINDS, "lights": palette.LIGHTS, "runs": palette.RUNS, "layers": palette.LAYERS},
+    }
+    views = {run.result: run for run in runs}
+    modes = {
+        run.result.mode: [
+            _SeedsView(variant, [views[one] for one in variant.runs[run.result.mode]])
+            for variant in variants
+            if run.result.mode in variant.runs
+        ]
+        for run in runs
     }
     return environment.get_template("index.html").render(
         title=title or ", ".join(dict.fromkeys(run.result.planner for run in runs)) or "Training",
         version=__version__,
         runs=runs,
-        modes={run.result.mode: [r for r in runs if r.result.mode == run.result.mode] for run in runs},
-        views={run.result: run for run in runs},
+        modes=modes,
+        views=views,
         comparisons=comparisons([run.result for run in runs]),
         trainings=curves,
         data=data,
@@ -185,9 +246,22 @@ def _types_of(runs: list[_RunView]) -> list[tuple[str, int]]:
     return [(name, len(scenarios[name])) for name in sorted(scores, key=lambda name: np.mean(scores[name]))]
 
 
+def _costliest_first(groups: list[_SeedsView]) -> list[str]:
+    """The official metrics, and then the user's own."""
+    names = dict.fromkeys(name for group in groups for run in group.runs for name in run.columns)
+    return sorted(names, key=lambda name: -sum(group.points_lost.get(name, 0.0) for group in groups))
+
+
 def _have_same_scenarios(runs: list[_RunView]) -> bool:
     return all(run.result.scored.keys() == runs[0].result.scored.keys() for run in runs)
 
 
 def _signed(value: float) -> str:
     return ("0.000" if abs(value) < TIE else f"{value:+.3f}").replace("-", "\N{MINUS SIGN}")
+
+
+def _bound(value: float) -> str:
+    """An interval's end, with the digits that show on which side of 0 it lies."""
+    return (
+        f"{value:+.1g}".replace("-", "\N{MINUS SIGN}", value < 0) if 0 < abs(value) < TIE else _signed(value)
+    )

@@ -17,3 +17,4 @@ MAP = {
 _STILL = "#b99a6b"
 KINDS = ("#8593a8", "#f6cf57", "#5fd6c0", _STILL, _STILL, _STILL, _STILL)  # by ObjectKind
 LIGHTS = ("#37d27f", "#ffc53d", "#ff5364", "#6b7688")  # by LightStatus
+LAYERS = ("#f472d0", "#a3e635", "#22d3ee", "#fde047", "#c4b5fd", "#fda4af")  # of a planner's drawings

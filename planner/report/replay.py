@@ -8,18 +8,20 @@ import hashlib
 import json
 import re
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from planner.runs.failures import as_violation
 from planner.runs.run import Key, Run
 from planner.scene.lane_map import LaneMap
 from planner.scene.ragged import owners
 from planner.scene.scene import AX, HEADING, VX, VY, X, Y
 from planner.scene.shapes import Shapes
-from planner.scoring.result import ScenarioScore
+from planner.scoring.result import Violation
 from planner.scoring.rollout import Rollout
 
 FOLDER = "replays"
@@ -43,11 +45,17 @@ class Replays:
         """Writes each scenario of a run, and returns the name that it is loaded by."""
         maps: dict[str, str] = {}
         names = {}
-        for rollout, result in run:
+        failed = (
+            (failure, run.rollout(failure.scenario)) for failure in run.failures if failure.step is not None
+        )
+        for rollout, violations in chain(
+            ((rollout, result.violations) for rollout, result in run),
+            ((rollout, [as_violation(failure, rollout)]) for failure, rollout in failed),
+        ):
             lane_map = rollout.lane_map
             if lane_map.name not in maps:
                 maps[lane_map.name] = self._write({}, _map_tables(lane_map))
-            facts = _metadata(rollout, result) | {"map": maps[lane_map.name]}
+            facts = _metadata(rollout, violations) | {"map": maps[lane_map.name]}
             names[rollout.log_name, rollout.scenario] = self._write(facts, _rollout_tables(rollout))
             advance()
         return names
@@ -81,20 +89,27 @@ def _packed(tables: Tables) -> dict[str, Any]:
     return {"columns": columns, "data": base64.b64encode(zlib.compress(planes, 1)).decode()}
 
 
-def _metadata(rollout: Rollout, result: ScenarioScore) -> dict[str, Any]:
+def _metadata(rollout: Rollout, violations: Sequence[Violation]) -> dict[str, Any]:
+    drawings = rollout.drawings
     return {
+        "layers": drawings.layers.tolist(),
+        "texts": drawings.texts(),
+        "values": {
+            name: [list(series), [float(f"{v:.6g}") for v in series.values()]]
+            for name, series in drawings.values().items()
+        },
         "vehicle": rollout.vehicle._asdict(),
         "tracks": rollout.track_ids.tolist(),
         "violations": [
             {"metric": found.metric, "sample": found.sample, "what": found.what, "track": found.track_id}
-            for found in sorted(result.violations, key=lambda violation: violation.sample)
+            for found in sorted(violations, key=lambda violation: violation.sample)
         ],
     }
 
 
 def _rollout_tables(rollout: Rollout) -> Tables:
     objects, lights, plans, lane_map = rollout.objects, rollout.lights, rollout.plans, rollout.lane_map
-    by_track = np.argsort(objects.track, kind="stable")
+    drawings, by_track = rollout.drawings, np.argsort(objects.track, kind="stable")
     lit = lane_map.light_lanes(lights.lane_id)
     plan, poses = owners(plans.offsets), np.diff(plans.offsets)
     place = np.arange(len(plan)) - plans.offsets[plan]
@@ -117,6 +132,14 @@ def _rollout_tables(rollout: Rollout) -> Tables:
             "status": lights.status[lit >= 0],
         },
         "plans": {"sample": plan[shown], **_points(plans.states[shown])},
+        "marks": {
+            "sample": drawings.sample,
+            "layer": drawings.layer,
+            "kind": drawings.kind,
+            "weight": drawings.value.clip(0, 1),
+            "points": np.diff(drawings.points.offsets),
+        },
+        "markPoints": _points(drawings.points.values),
         "route": {"lane": lane_map.route_lanes(rollout.route)},
     }
 

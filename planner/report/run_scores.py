@@ -7,9 +7,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, TypeGuard
 
+from planner.report.training import is_unfinished, training_of
 from planner.runs.run import DRAWN_SPLIT, Key, Run
 from planner.scoring.aggregate import Estimate, by_type, estimate
 from planner.scoring.rollout import Mode
+from planner.scoring.weights import metric_weights, points_lost
 
 Row = dict[str, Any]  # as in scores.parquet
 
@@ -39,13 +41,17 @@ class RunScores:
 
     @classmethod
     def of(cls, run: Run) -> "RunScores":
+        training = training_of(run)
+        unfinished = [Note("Its checkpoint's training did not finish", is_warning=True)] * bool(
+            training and is_unfinished(training)
+        )
         return cls(
             planner=run.planner,
             mode=run.mode,
             path=run.path,
             rows=run.scores.to_pylist(),
             custom_metrics=list(run.summary["custom_metrics"]),
-            notes=list(_notes(run.summary)),
+            notes=[*unfinished, *_notes(run.summary)],
             partial=run.summary["partial"],
             planner_time=planner_time_in(run.summary),
             seed=run.settings["seed"],
@@ -67,6 +73,23 @@ class RunScores:
     @cached_property
     def score(self) -> Estimate | None:
         return estimate(self.scores, self.seed, self.groups(self.scored)) if self.scores else None
+
+    @cached_property
+    def means(self) -> dict[str, float]:
+        """Of the score and of each metric, over the scenarios that have it."""
+        names, rows = ("score", *metric_weights(self.mode), *self.custom_metrics), self.scored.values()
+        values = {name: [row[name] for row in rows if is_number(row.get(name))] for name in names}
+        return {name: math.fsum(found) / len(found) for name, found in values.items() if found}
+
+    @cached_property
+    def points_lost(self) -> dict[str, float]:
+        """Each official metric's part of what the score lacks of 1."""
+        lost = [points_lost(row) for row in self.scored.values()]
+        return {
+            name: math.fsum(one[name] for one in lost) / len(lost)
+            for name in metric_weights(self.mode)
+            if lost
+        }
 
     @cached_property
     def by_type(self) -> dict[str, Estimate]:

@@ -11,8 +11,9 @@ from matplotlib.lines import Line2D
 from planner.features.batching import Sample
 from planner.features.feature_set import FeatureSet, Sketch
 from planner.features.lanes import ON_ROUTE
-from planner.report.canvas import boxes, label, make_canvas
+from planner.report.canvas import label, make_canvas
 from planner.report.palette import KINDS, LIGHTS, MAP, RUNS
+from planner.scene.frames import box_corners
 from planner.scene.scene import LightStatus, ObjectKind
 from planner.support.files import atomic_write
 
@@ -31,7 +32,7 @@ def draw_sample(features: FeatureSet, sample: Sample, title: str, path: Path) ->
     _draw_lanes(axes, sketch)
 
     colors = [_EGO, *(KINDS[kind] for kind in sketch.kind[1:])]
-    outlines = boxes(sketch.poses[:, :2], sketch.poses[:, 2], sketch.size)
+    outlines = box_corners(sketch.poses[:, :2], sketch.poses[:, 2], sketch.size)
     axes.add_collection(LineCollection(list(sketch.past), colors=colors, linewidths=2.2, zorder=4))
     axes.add_collection(
         LineCollection(list(sketch.future[1:]), colors=colors[1:], linewidths=1, linestyles=":", zorder=4)

@@ -9,9 +9,9 @@ from rich.text import Text
 
 from planner.devkit.agreement import TOLERANCE, Agreement
 from planner.devkit.read_results import DevkitResult
-from planner.report.run_scores import planner_time_in, warnings_in
+from planner.report.run_scores import RunScores, planner_time_in, warnings_in
 from planner.runs.run import FAILURES, SCORES, Run
-from planner.scoring.score import metric_weights
+from planner.scoring.weights import metric_weights
 from planner.support.errors import some_of
 from planner.support.terminal import printable
 
@@ -53,12 +53,13 @@ def _sections(run: Run) -> Iterator[RenderableType]:
     summary = run.summary
     yield Text(f"\n{printable(run.planner)}, {run.mode}", "bold")
     if run.score is not None:
+        lost, weights = RunScores.of(run).points_lost, metric_weights(run.mode)
         official = [
-            (name, str(weight or "multiplies"), _number(summary["metrics"][name]))
-            for name, weight in metric_weights(run.mode).items()
+            (name, str(weights[name] or "multiplies"), _number(summary["metrics"][name]), _number(lost[name]))
+            for name in sorted(lost, key=lambda name: -lost[name])
         ]
-        own = [(name, "", _number(mean)) for name, mean in summary["custom_metrics"].items()]
-        yield _table(("Metric", "Weight", "Mean"), official + own)
+        own = [(name, "", _number(mean), "") for name, mean in summary["custom_metrics"].items()]
+        yield _table(("Metric", "Weight", "Mean score", "Points lost"), official + own)
         types = summary["scenario_types"].items()
         rows = [(name, f"{of['scored']:,}", _number(of["score"]), _interval(of)) for name, of in types]
         yield _table(("Scenario type", "Scored", "Score", "95% interval"), rows)
@@ -86,8 +87,8 @@ def _warnings(run: Run) -> Iterator[str]:
     summary, failures = run.summary, run.failures
     for failure in failures[:_LISTED]:
         yield f"Failed: {failure.scenario} of {failure.log_name}: {failure.reason}"
-    if len(failures) > _LISTED:
-        yield f"All {len(failures):,} failures are in {run.path / FAILURES}."
+    if failures:
+        yield f"All {len(failures):,} failures are in {run.path / FAILURES}. To debug one, add debug=TOKEN."
     for title, names, _ in warnings_in(summary):
         yield f"{title} ({len(names):,}): {some_of(names)}" if names else f"{title}."
 

@@ -4,12 +4,15 @@ import json
 import logging
 import math
 from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from planner.runs.run import HISTORY, Run
+from planner.runs.run import CONFIG, HISTORY, SUMMARY, Run
+from planner.support.errors import InputError
+from planner.support.files import read_json
 from planner.support.hashing import file_digest
 from planner.support.text import read_text
 
@@ -21,6 +24,19 @@ log = logging.getLogger(__name__)
 
 def is_training(folder: Path) -> bool:
     return (folder / HISTORY).is_file()
+
+
+def summary_of(training: Path) -> dict[str, Any]:
+    """Empty until `planner train` has returned."""
+    with suppress(InputError):
+        if isinstance(summary := read_json(training / SUMMARY), dict):
+            return summary
+    return {}
+
+
+def is_unfinished(training: Path) -> bool:
+    """Of a training by a command; one from Python does not say."""
+    return (training / CONFIG).exists() and summary_of(training).get("stopped_by", "signal") == "signal"
 
 
 def read_history(folder: Path) -> dict[str, list[tuple[int, float]]]:

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 
 from planner.runs.run import NAME_COLUMNS, REMARK_COLUMNS
 from planner.scoring.rollout import MODES
-from planner.scoring.score import CustomMetric, metric_weights
+from planner.scoring.score import CustomMetric
+from planner.scoring.weights import metric_weights
 from planner.support.errors import InputError
 from planner.support.plugins import by_name
 

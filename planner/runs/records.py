@@ -9,6 +9,7 @@ import numpy as np
 
 from planner.scene.lane_map import LaneMap
 from planner.scene.scene import Lights, Objects, Vehicle
+from planner.scoring.drawings import Drawings
 from planner.scoring.result import Metric, ScenarioScore, Violation
 from planner.scoring.rollout import Expert, Plans, Rollout
 from planner.support.arrays import Arrays, flatten, map_arrays, save_arrays, unflatten
@@ -53,7 +54,9 @@ class RecordFile:
         arrays.setdefault(
             "objects.height", np.full(len(arrays["objects.track"]), np.nan)
         )  # version 1 has none
-        plans = unflatten(Plans, arrays, "plans")
+        plans, drawings = unflatten(Plans, arrays, "plans"), Drawings.none()
+        if "drawings.sample" in arrays:
+            drawings = _moved(unflatten(Drawings, arrays, "drawings"), arrays["ego"][0, :2], np.float64)
         return Rollout(
             **{name: record[name] for name in _NAMES},
             **{name: arrays[name] for name in _PLAIN_ARRAYS},  # type: ignore[arg-type]
@@ -66,6 +69,7 @@ class RecordFile:
             expert=unflatten(Expert, arrays, "expert"),
             vehicle=Vehicle(**record["vehicle"]),
             lane_map=lane_map,
+            drawings=drawings,
         )
 
     def result(self, index: int) -> ScenarioScore:
@@ -109,7 +113,7 @@ def _arrays(scored: Scored) -> Arrays:
     objects, track_ids = rollout.objects.renumbered(rollout.track_ids)
     if _is_compact(rollout.mode):
         offsets, time_us, states = _shifted(plans, rollout.time_us, rollout.ego, -1)
-        fits = np.abs(time_us).max() <= np.iinfo(np.int32).max
+        fits = np.abs(time_us).max(initial=0) <= np.iinfo(np.int32).max
         with np.errstate(over="ignore"):
             plans = Plans(offsets, time_us.astype(np.int32) if fits else time_us, states.astype(np.float32))
     series = [metric.series for metric in scored.result.metrics.values() if metric.series is not None]
@@ -119,8 +123,16 @@ def _arrays(scored: Scored) -> Arrays:
         | flatten(rollout.lights, "lights")
         | flatten(plans, "plans")
         | flatten(rollout.expert, "expert")
-        | {"track_ids": track_ids, "series": np.concatenate(series)}
+        | flatten(_moved(rollout.drawings, -rollout.ego[0, :2], np.float32), "drawings")
+        | {"track_ids": track_ids, "series": np.concatenate([np.empty(0), *series])}
     )
+
+
+def _moved(drawings: Drawings, by: np.ndarray, dtype: type) -> Drawings:
+    """They are stored relative to the ego's start, at half the size."""
+    with np.errstate(over="ignore"):
+        xy: np.ndarray = (drawings.points.values + by).astype(dtype)
+    return drawings._replace(points=drawings.points._replace(values=xy))
 
 
 def _is_compact(mode: str) -> bool:

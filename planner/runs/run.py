@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import pyarrow as pa
 
 from planner.planners import PLANNERS
+from planner.runs.failures import ScenarioFailure
 from planner.runs.records import RecordFile, overlap_groups
 from planner.runs.summary import read_summary
 from planner.scene.lane_map import LaneMap
@@ -19,28 +20,23 @@ from planner.support.errors import InputError, some_of
 from planner.support.files import check_version, read_json
 from planner.support.hashing import short_hash
 from planner.support.tables import open_parquet
-from planner.support.text import read_yaml
+from planner.support.text import natural_order, read_yaml
 
 FORMAT_VERSION = 1
 MANIFEST, SUMMARY, SCORES, FAILURES = "run.json", "summary.json", "scores.parquet", "failures.json"
-ROLLOUTS, MAPS = "rollouts", "maps"
+ROLLOUTS, FAILED, MAPS = "rollouts", "failed", "maps"
+CONFIG = "config.yaml"  # the keys of the command that wrote a folder
 HISTORY = "metrics.jsonl"  # marks a folder as a training's, even before that has a summary
 
 # The text columns of scores.parquet, which come before and after its numbers.
 NAME_COLUMNS = ("scenario", "log_name", "scenario_type", "planner", "mode")
 REMARK_COLUMNS = ("reason", "notes", "error", "file")
-SCORING_CODE = "scoring code"  # among the settings of a run
+# Among the settings of a run.
+PLANNER, PLANNER_CODE, SCORING_CODE = "planner settings or code", "planner's code", "scoring code"
 DRAWN_SPLIT = "A draw chose the model's training logs, so those of a benchmark may be among them"
 
 
 Key = tuple[str, str]  # a scenario's log and token
-
-
-class ScenarioFailure(NamedTuple):
-    scenario: str
-    log_name: str
-    scenario_type: str
-    reason: str
 
 
 def map_path(folder: Path, map_name: str) -> Path:
@@ -50,6 +46,10 @@ def map_path(folder: Path, map_name: str) -> Path:
 
 def rollout_path(folder: Path, file: str) -> Path:
     return folder / ROLLOUTS / Path(file).name
+
+
+def failed_path(folder: Path, key: Key) -> Path:
+    return folder / FAILED / f"{short_hash(*key)}.npz"
 
 
 class Run:
@@ -104,7 +104,7 @@ class Run:
         if "checkpoint" not in self._manifest:  # the first release kept it in the command's options alone
             for folder in (self.path.absolute().parent.parent, self.path):
                 with suppress(InputError, KeyError, TypeError):
-                    named = read_yaml(folder / "config.yaml")["planner"][self.planner]["checkpoint"]
+                    named = read_yaml(folder / CONFIG)["planner"][self.planner]["checkpoint"]
         return Path(named).expanduser() if isinstance(named, str) else None
 
     @cached_property
@@ -151,13 +151,25 @@ class Run:
             raise InputError(f"{path}: not a run's scores; it lacks {some_of(sorted(lacking))}.")
         return table
 
-    @property
+    @cached_property
     def failures(self) -> list[ScenarioFailure]:
-        rows = self.scores.select([*ScenarioFailure._fields[:-1], "error"]).to_pylist()
-        return [ScenarioFailure(*row.values()) for row in rows if row["error"] is not None]
+        rows = self.scores.select([*ScenarioFailure._fields[:3], "error"]).to_pylist()
+        failures = [ScenarioFailure(*row.values()) for row in rows if row["error"] is not None]
+        if not failures:
+            return []
+        try:
+            listed = {
+                one[:2]: one for row in read_json(self.path / FAILURES) for one in [ScenarioFailure(**row)]
+            }
+        except TypeError as error:
+            raise InputError(f"{self.path / FAILURES}: not a run's failures ({error}).") from error
+        return [listed.get(one[:2], one) for one in failures]
 
     def rollout(self, scenario: str) -> Rollout:
-        """What happened in the scenario with this token."""
+        """What happened in the scenario with this token; if it failed, up to the step at which it did."""
+        row = self._row_of.get(scenario)
+        if row and not row["file"] and (path := failed_path(self.path, (row["log_name"], scenario))).exists():
+            return self._rollout(RecordFile(path), 0)
         return self._rollout(*self._find(scenario))
 
     def result(self, scenario: str) -> ScenarioScore:
@@ -212,7 +224,7 @@ class Run:
         if row is None:
             raise InputError(f"{self.path}: has no scenario {scenario}.")
         if not row["file"]:
-            raise InputError(f"{self.path}: scenario {scenario} failed, so it has no rollout: {row['error']}")
+            raise InputError(f"{self.path}: scenario {scenario} failed, so it has no score: {row['error']}")
         return self._locate(row)
 
     def _locate(self, row: dict[str, Any]) -> tuple[RecordFile, int]:
@@ -228,9 +240,9 @@ class Run:
         return file.rollout(index, self.lane_map(file.records[index]["map_name"]))
 
 
-def baselines_first(folder: Path) -> list[tuple[bool, str]]:
+def baselines_first(folder: Path) -> list[tuple[bool, list[tuple[str, int]]]]:
     """A sort key: alphabetical, with built-in planners first, as a user's own is compared against those."""
-    return [(part not in PLANNERS, part.casefold()) for part in folder.parts]
+    return [(part not in PLANNERS, natural_order(part)) for part in folder.parts]
 
 
 def _inner_runs(path: Path) -> list[Path]:

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from planner.scoring.rollout import Mode
-from planner.scoring.score import metric_weights
+from planner.scoring.weights import metric_weights
 from planner.support.errors import InputError
 from planner.support.files import read_json
 

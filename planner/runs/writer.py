@@ -12,9 +12,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from planner.runs.failures import ScenarioFailure
 from planner.runs.planner_time import planner_times
 from planner.runs.records import Record, RecordFile, Scored, overlap_groups, save_records
 from planner.runs.run import (
+    FAILED,
     FAILURES,
     FORMAT_VERSION,
     HISTORY,
@@ -27,21 +29,22 @@ from planner.runs.run import (
     SUMMARY,
     Key,
     Run,
-    ScenarioFailure,
+    failed_path,
     map_path,
 )
 from planner.scene.crop import crop
 from planner.scene.lane_map import LaneMap
 from planner.scene.ragged import offsets_of
 from planner.scoring.aggregate import by_type, estimate
-from planner.scoring.rollout import Mode
-from planner.scoring.score import metric_weights
+from planner.scoring.result import ScenarioScore
+from planner.scoring.rollout import Mode, Rollout
+from planner.scoring.weights import metric_weights
 from planner.support.arrays import Damaged
 from planner.support.errors import InputError
 from planner.support.files import PARTIAL_SUFFIX, atomic_write, read_json, rename, write_json
 from planner.support.hashing import short_hash
 
-_RESULTS = (SUMMARY, SCORES, FAILURES, ROLLOUTS, HISTORY)
+_RESULTS = (SUMMARY, SCORES, FAILURES, ROLLOUTS, FAILED, HISTORY)
 
 log = logging.getLogger(__name__)
 
@@ -101,7 +104,7 @@ class RunWriter:
         if not self.files():
             (self.path / SUMMARY).unlink(missing_ok=True)  # of an attempt that scored nothing
         self.write_manifest()
-        for folder in (ROLLOUTS, MAPS):
+        for folder in (ROLLOUTS, FAILED, MAPS):
             for leftover in (self.path / folder).glob(f".*{PARTIAL_SUFFIX}"):
                 leftover.unlink(missing_ok=True)
         for path in self.files():
@@ -115,6 +118,10 @@ class RunWriter:
     def add(self, scored: Sequence[Scored]) -> None:
         name = short_hash([(entry.rollout.log_name, entry.rollout.scenario) for entry in scored])
         save_records(self.path / ROLLOUTS / f"{name}.npz", scored)
+
+    def add_failed(self, rollout: Rollout) -> None:
+        path = failed_path(self.path, (rollout.log_name, rollout.scenario))
+        save_records(path, [Scored(rollout, ScenarioScore(math.nan, {}), {})])
 
     def files(self) -> list[Path]:
         return sorted((self.path / ROLLOUTS).glob("*.npz"))
@@ -141,6 +148,11 @@ class RunWriter:
         for name, record in self._records():
             tally.add(record, name)
         (self.path / SUMMARY).unlink(missing_ok=True)
+        scored = {(row["log_name"], row["scenario"]) for row in tally.rows}
+        failures = [one for one in failures if (one.log_name, one.scenario) not in scored]
+        failures.sort(key=lambda one: one[:2])
+        for record in self._failed_records(failures):
+            tally.regions[record["map_name"]].append(record["map_region"])
         map_repairs: dict[str, tuple[str, ...]] = {}
         for name, regions in sorted(tally.regions.items()):
             piece = (
@@ -151,10 +163,6 @@ class RunWriter:
             if source_map:
                 piece.save(map_path(self.path, name))
             map_repairs |= {name: piece.repairs} if piece.repairs else {}
-        scored = {(row["log_name"], row["scenario"]) for row in tally.rows}
-        failures = sorted(
-            failure for failure in failures if (failure.log_name, failure.scenario) not in scored
-        )
         self._write_scores(tally, failures)
         write_json(self.path / FAILURES, [failure._asdict() for failure in failures])
         partial = bool(coverage.missing_tokens or coverage.missing_logs or coverage.failed_logs)
@@ -163,6 +171,17 @@ class RunWriter:
         )
         write_json(self.path / SUMMARY, summary | {"map_repairs": map_repairs})
         return Run.open(self.path)
+
+    def _failed_records(self, failures: Sequence[ScenarioFailure]) -> Iterator[Record]:
+        """It deletes the rollouts of earlier failures."""
+        kept = {
+            failed_path(self.path, (one.log_name, one.scenario)) for one in failures if one.step is not None
+        }
+        for path in sorted((self.path / FAILED).glob("*.npz")):
+            if path in kept:
+                yield RecordFile(path).records[0]
+            else:
+                path.unlink()
 
     def _write_scores(self, tally: "_Tally", failures: Sequence[ScenarioFailure]) -> None:
         names = {"planner": self.planner, "mode": self.mode}

@@ -42,3 +42,9 @@ def moved_ahead(poses: np.ndarray, distance_m: float) -> np.ndarray:
     """[..., 3] poses moved along their headings, as from a rear axle to the centre of its box."""
     heading = poses[..., 2]
     return poses[..., :3] + distance_m * np.stack([np.cos(heading), np.sin(heading), 0 * heading], axis=-1)
+
+
+def box_corners(center: np.ndarray, heading: np.ndarray, size: np.ndarray) -> np.ndarray:
+    """[boxes, 4, 2], from the front left corner anticlockwise."""
+    unit = np.array([[0.5, 0.5], [-0.5, 0.5], [-0.5, -0.5], [0.5, -0.5]])
+    return center[:, None] + rotate(unit * size[:, None], heading[:, None])

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from planner.scoring.weights import points_lost
+
 
 @dataclass(frozen=True)
 class Violation:
@@ -39,9 +41,16 @@ class ScenarioScore:
     custom_errors: dict[str, str] = field(default_factory=dict)  # why any of them gave no value
 
     @property
+    def points_lost(self) -> dict[str, float]:
+        """Each official metric's part of what the score lacks of 1, the largest first."""
+        return points_lost({name: metric.score for name, metric in self.metrics.items()})
+
+    @property
     def violations(self) -> list[Violation]:
-        """The most costly first: the metrics are in that order."""
-        return [violation for metric in self.metrics.values() for violation in metric.violations]
+        """Those of the costliest metric first."""
+        lost = self.points_lost
+        metrics = sorted(self.metrics.values(), key=lambda metric: -lost.get(metric.name, 0.0))
+        return [violation for metric in metrics for violation in metric.violations]
 
     @property
     def reason(self) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 from planner.scene.lane_map import LaneMap
 from planner.scene.ragged import offsets_of
 from planner.scene.scene import Lights, Objects, Vehicle
+from planner.scoring.drawings import Drawings
 
 Mode = Literal["open_loop", "nonreactive", "reactive"]
 MODES: tuple[Mode, ...] = get_args(Mode)
@@ -74,6 +75,7 @@ class Rollout:
     lane_map: LaneMap
     planner_time_s: np.ndarray  # float64 [samples]; a batch's time is shared among its scenarios
     notes: dict[str, int] = field(default_factory=dict)  # what was repaired, moved or removed, and how often
+    drawings: Drawings = field(default_factory=Drawings.none)
 
     def __len__(self) -> int:
         return len(self.time_us)

@@ -10,34 +10,11 @@ from planner.scoring.open_loop import open_loop
 from planner.scoring.progress import driving_direction, progress
 from planner.scoring.result import Metric, ScenarioScore
 from planner.scoring.road import drivable_area, lane_changes, speed_limit
-from planner.scoring.rollout import Mode, Rollout
+from planner.scoring.rollout import Rollout
+from planner.scoring.weights import metric_weights
 from planner.support.errors import describe
 
 CustomMetric = Callable[[Rollout], float | Mapping[str, float]]
-
-# A metric's weight in the mean, or None for one that multiplies the mean.
-_OPEN_LOOP: dict[str, int | None] = {
-    "planner_miss_rate_within_bound": None,
-    "planner_expert_average_l2_error_within_bound": 1,
-    "planner_expert_final_l2_error_within_bound": 1,
-    "planner_expert_average_heading_error_within_bound": 2,
-    "planner_expert_final_heading_error_within_bound": 2,
-}
-_CLOSED_LOOP: dict[str, int | None] = {
-    "no_ego_at_fault_collisions": None,
-    "drivable_area_compliance": None,
-    "driving_direction_compliance": None,
-    "ego_is_making_progress": None,
-    "time_to_collision_within_bound": 5,
-    "ego_progress_along_expert_route": 5,
-    "speed_limit_compliance": 4,
-    "ego_is_comfortable": 2,
-}
-
-
-def metric_weights(mode: Mode) -> dict[str, int | None]:
-    """The scored metrics of a mode, each with its weight, or None if it is a multiplier."""
-    return dict(_OPEN_LOOP if mode == "open_loop" else _CLOSED_LOOP)
 
 
 def score_rollout(rollout: Rollout, metrics: Mapping[str, CustomMetric] | None = None) -> ScenarioScore:

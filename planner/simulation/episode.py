@@ -7,22 +7,29 @@ from functools import cached_property
 from itertools import groupby
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from planner.datasets.dataset import HISTORY_S, Dataset, Scenario
 from planner.datasets.selection.filter import ScenarioFilter
 from planner.datasets.selection.select import Needs, select
 from planner.datasets.selection.splits import Split, SplitName, as_split
+from planner.scene import edits
 from planner.scene.lane_map import LaneMap
 from planner.scene.ragged import Ragged
 from planner.scene.route_check import route_faults
-from planner.scene.scene import LightStatus, Routes, Scene, Vehicle
+from planner.scene.scene import LightStatus, ObjectKind, Routes, Scene, Vehicle
 from planner.scoring.rollout import Expert, future_frames
 from planner.support.errors import InputError
+from planner.support.hashing import short_hash
+from planner.support.validation import Finite, check, require
 
 
 @dataclass(frozen=True, eq=False)
 class Episode:
-    """A scenario cut from its log. Simulating leaves it unchanged, so it serves any number of runs."""
+    """A scenario cut from its log. Simulating leaves it unchanged, so it serves any number of runs.
+
+    The methods that edit it return a new one.
+    """
 
     scenario: Scenario
     lane_map: LaneMap
@@ -34,6 +41,7 @@ class Episode:
     log_time_us: np.ndarray  # int64, every frame of the log from iteration 0 on
     log_ego: np.ndarray  # float64 [those frames, 7]
     dataset: Dataset | None = None  # to read more of the log from
+    added: tuple[str, ...] = ()  # the ids of the tracks from `with_object`, which never react
 
     @staticmethod
     def frames_needed(scenario: Scenario, step_s: float, history_s: float = HISTORY_S) -> np.ndarray:
@@ -64,7 +72,7 @@ class Episode:
             lane_map,
             piece,
             start,
-            _steps_in(history_s, step_s) + 1,
+            history_frames(history_s, step_s),
             Expert(piece.time_us[start:], piece.ego[start:], scene.time_us[future], scene.ego[future]),
             scene.step_s,
             scene.time_us[iterations.start :],
@@ -75,6 +83,54 @@ class Episode:
     def steps(self) -> int:
         """How often the planner is called: at every iteration but the last."""
         return len(self.scenario.frames) - 1
+
+    @property
+    def is_ego_moved(self) -> bool:
+        return not np.array_equal(self.scene.ego[self.start], self.expert.states[0], equal_nan=True)
+
+    def pose_ahead(self, distance_m: float, left_m: float = 0.0, turn_rad: float = 0.0) -> np.ndarray:
+        """The world pose at a distance along the expert's path from its start, moved left and turned left."""
+        check(Finite, "distance_m", distance_m)
+        check(Finite, "left_m", left_m)
+        check(Finite, "turn_rad", turn_rad)
+        past = self.scene.ego[:0] if self.is_ego_moved else self.scene.ego[: self.start]
+        return edits.pose_along(np.vstack([past, self.log_ego]), len(past), distance_m, left_m, turn_rad)
+
+    def with_object(
+        self,
+        kind: ObjectKind,
+        pose: ArrayLike,
+        *,
+        speed_mps: float = 0.0,
+        start_s: float = 0.0,
+        size: tuple[float, float] | None = None,
+    ) -> "Episode":
+        """With one more object, whose centre is at `pose` at `start_s`. It goes straight on at its speed.
+
+        With a `start_s` above 0 it stands until then. `size` is its length and width.
+        """
+        name = f"added-{len(self.added) + 1}"
+        scene = edits.with_object(self.scene, self.start, name, kind, pose, speed_mps, start_s, size)
+        return replace(self._edited(scene), added=(*self.added, name))
+
+    def with_ego(self, pose: ArrayLike | None = None, *, speed_mps: float | None = None) -> "Episode":
+        """With the ego's rear axle starting at another pose or speed. Its past moves along, and the expert stays."""
+        return self._edited(edits.with_ego(self.scene, self.start, pose, speed_mps))
+
+    def named(self, scenario_type: str) -> "Episode":
+        """With another scenario type, which is what tables and the report call it."""
+        require(
+            isinstance(scenario_type, str) and bool(scenario_type),
+            "scenario_type",
+            scenario_type,
+            "must be text",
+        )
+        return replace(self, scenario=replace(self.scenario, type=scenario_type))
+
+    def _edited(self, scene: Scene) -> "Episode":
+        """It gets a token of its own, so that no comparison takes it for the original."""
+        token = short_hash(self.scenario.token, edits.digest(scene))
+        return replace(self, scene=scene, scenario=replace(self.scenario, token=token))
 
     @cached_property
     def tracks_seen(self) -> np.ndarray:
@@ -111,7 +167,7 @@ def load_episodes(
     history_s: float = HISTORY_S,
     seed: int = 0,
 ) -> list[Episode]:
-    """The selected scenarios, read into memory for a `Simulation` to step through.
+    """The selected scenarios, read into memory to edit, simulate or learn in.
 
     Without a side in `split` they are of the training logs, unless the filter names logs or tokens.
     """
@@ -151,6 +207,10 @@ def read_episodes(
                 yield replace(Episode.cut(scene, lane_map, scenario, history_s), dataset=dataset)
             except InputError as error:
                 yield error
+
+
+def history_frames(history_s: float, step_s: float) -> int:
+    return _steps_in(history_s, step_s) + 1
 
 
 def _steps_in(duration_s: float, step_s: float) -> int:

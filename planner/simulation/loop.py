@@ -1,6 +1,6 @@
 """Steps a batch of episodes in lockstep."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from planner.scoring.rollout import Mode, Rollout
 from planner.simulation.controller import Controller, gains_of
@@ -20,7 +20,8 @@ class Simulation:
         while observations:
             observations = simulation.step([my_plan(observation) for observation in observations])
 
-    Episodes never affect each other. Each leaves the batch when it ends or fails.
+    Episodes never affect each other. Each leaves the batch when it ends or fails. `draw` says whether
+    to keep the planner's drawings, or lists the tokens of the scenarios that do.
     """
 
     def __init__(
@@ -29,17 +30,21 @@ class Simulation:
         mode: Mode = "nonreactive",
         controller: Controller = "lqr",
         traffic: Traffic | None = None,
+        *,
+        draw: bool | Collection[str] = True,
     ) -> None:
         check(Mode, "mode", mode)
         self.episodes, self.mode = list(episodes), mode
         self._gains, self._traffic = gains_of(controller), traffic or Traffic()
+        self._draws = [draw if isinstance(draw, bool) else one.scenario.token in draw for one in episodes]
         self._states: list[EpisodeState] = []
         self.running: list[int] = []  # for each of the latest observations, its place among the episodes
 
     def reset(self) -> list[Observation]:
         """Puts every episode at its start."""
         self._states = [
-            EpisodeState(episode, self.mode, self._gains, self._traffic) for episode in self.episodes
+            EpisodeState(episode, self.mode, self._gains, self._traffic, draws)
+            for episode, draws in zip(self.episodes, self._draws, strict=True)
         ]
         self.running = list(range(len(self._states)))
         return [Observation(state) for state in self._states]
@@ -65,3 +70,6 @@ class Simulation:
         if self.running or len(self._states) != len(self.episodes):
             raise InputError("results() needs a simulation that has been stepped to its end.")
         return [state.rollout(planner_name) if state.error is None else state.error for state in self._states]
+
+    def _up_to_failures(self, planner_name: str) -> list[tuple[Episode, Rollout]]:
+        return [(one.episode, one.rollout(planner_name)) for one in self._states if one.error is not None]

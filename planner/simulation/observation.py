@@ -9,6 +9,7 @@ import numpy as np
 from planner.scene.lane_map import LaneMap
 from planner.scene.ragged import Ragged
 from planner.scene.scene import STATE_COLUMNS, Lights, Objects, Routes, Scene, Vehicle
+from planner.simulation.sketchpad import Sketchpad
 from planner.simulation.state import EpisodeState, frames_of
 
 
@@ -79,6 +80,11 @@ class Observation:
             lights=Lights(*frames_of(episode.scene.lights, start, stop)),
             routes=Routes(np.zeros(stop - start, np.int64), block_ids, self.goal[None]),
         )
+
+    @property
+    def draw(self) -> Sketchpad:
+        """Takes lines, boxes, points, text and values, for the player to show at this step."""
+        return self._state.sketchpad
 
     def note(self, text: str) -> None:
         """Counts something in the run's record, such as a repair or a fallback."""

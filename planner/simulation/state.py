@@ -9,9 +9,12 @@ from planner.scoring.rollout import Mode, Plans, Rollout
 from planner.simulation.controller import LQR, track, track_perfectly
 from planner.simulation.episode import Episode
 from planner.simulation.plan import Plan, PlanError, checked
+from planner.simulation.sketchpad import Sketchpad
 from planner.simulation.traffic import ReactiveTraffic, Traffic
+from planner.support.errors import InputError
 
 _STANDING_M = 1.0
+_NO_PLAN = np.empty(0, np.int64), np.empty((0, STATE_COLUMNS))
 
 
 class _Key:
@@ -21,7 +24,11 @@ class _Key:
 class EpisodeState:
     """Its arrays have a row for each frame of the episode, and are filled as time passes."""
 
-    def __init__(self, episode: Episode, mode: Mode, gains: LQR | None, traffic: Traffic) -> None:
+    def __init__(
+        self, episode: Episode, mode: Mode, gains: LQR | None, traffic: Traffic, draws: bool
+    ) -> None:
+        if mode == "open_loop" and episode.is_ego_moved:
+            raise InputError("open loop replays the ego's log, so it cannot start from a moved ego.")
         self.episode, self.mode, self.gains, self.key = episode, mode, gains, _Key()
         self.time_us: list[int] = episode.scene.time_us.tolist()
         self.ego = np.zeros((len(episode.scene), EGO_COLUMNS))
@@ -33,6 +40,7 @@ class EpisodeState:
         self.wheelbase_m = float(episode.scene.vehicle.wheelbase_m)
         self.plans: list[Plan] = []
         self.planner_time_s: list[float] = []
+        self.sketchpad = Sketchpad(draws, self.notes)
         self.error: Exception | None = None
 
     @property
@@ -49,18 +57,18 @@ class EpisodeState:
         now_us, next_us = self.time_us[frame : frame + 2]
         try:
             plan = checked(plan, now_us, next_us)
-            self.plans.append(plan)
-            self.planner_time_s.append(planner_time_s)
-            if step + 1 == self.episode.steps:
-                return False
-            if self.mode != "open_loop":
+            goes_on = step + 1 < self.episode.steps
+            if goes_on and self.mode != "open_loop":
                 self._follow(plan, now_us, next_us, ego[frame : frame + 2])
         except PlanError as error:
             self.error = PlanError(f"at step {step}, {error}")
             return False
-        if self.traffic:
+        self.plans.append(plan)
+        self.planner_time_s.append(planner_time_s)
+        self.sketchpad._turn_to(step + 1)
+        if goes_on and self.traffic:
             self.traffic.advance(frame, ego[frame])
-        return True
+        return goes_on
 
     def _follow(self, plan: Plan, now_us: int, next_us: int, ego: np.ndarray) -> None:
         if self.gains is None:
@@ -71,9 +79,10 @@ class EpisodeState:
             raise PlanError("the plan's numbers are too large to track")
 
     def rollout(self, planner_name: str) -> Rollout:
-        episode, scene = self.episode, self.episode.scene
-        start, stop = episode.start, episode.start + episode.steps
-        times_us, states = zip(*self.plans, strict=True)
+        """After a failure, it ends with the step that failed, which has no plan."""
+        episode, scene, failed = self.episode, self.episode.scene, self.error is not None
+        start, stop = episode.start, episode.start + self.step + failed
+        times_us, states = zip(*self.plans, *[_NO_PLAN] * failed, strict=True)
         return Rollout(
             scenario=episode.scenario.token,
             log_name=scene.log_name,
@@ -92,8 +101,9 @@ class EpisodeState:
             goal=scene.goal(0),
             vehicle=scene.vehicle,
             lane_map=episode.lane_map,
-            planner_time_s=np.array(self.planner_time_s),
+            planner_time_s=np.array(self.planner_time_s + [np.nan] * failed),
             notes=dict(self.notes),
+            drawings=self.sketchpad._drawings(),
         )
 
 

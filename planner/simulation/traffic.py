@@ -41,9 +41,10 @@ class ReactiveTraffic:
     def __init__(self, episode: Episode, settings: Traffic) -> None:
         self.episode, self.notes = episode, Counter[str]()
         logged, lanes = episode.scene.objects, episode.lane_map.lanes
-        self._replayed = logged.where(
-            (logged.kind != ObjectKind.VEHICLE) & (logged.kind != ObjectKind.BICYCLE)
-        )
+        self._replays = (logged.kind != ObjectKind.VEHICLE) & (logged.kind != ObjectKind.BICYCLE)
+        if episode.added:
+            self._replays |= np.isin(episode.scene.track_ids, episode.added)[logged.track]
+        self._replayed = logged.where(self._replays)
         self.cars = self._place_cars(settings.target_velocity)
         roads = Roads(
             lanes.centerlines,
@@ -74,9 +75,10 @@ class ReactiveTraffic:
         taken = [ego_box(ego, scene.vehicle), *(object_box(self._replayed, row) for row in replayed)]
         rows, lanes, paths, states = [], [], [], []
         for row in range(*logged.offsets[start : start + 2]):
+            if self._replays[row]:
+                continue
             if logged.kind[row] == ObjectKind.BICYCLE:
                 self.notes["bicycles removed at the start"] += 1
-            if logged.kind[row] != ObjectKind.VEHICLE:
                 continue
             x, y = logged.position[row]
             options = {lane: lane_path(lines, lane) for lane in _lanes_under(lane_map, x, y)}

@@ -1,6 +1,7 @@
 """Text and YAML files as people and spreadsheets save them."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -123,3 +124,8 @@ def by_lower_case_key(table: dict[str, Any], path: Path) -> dict[str, Any]:
     if len(lowered) < len(table):
         raise InputError(f"{path}: a key is given twice, in upper and in lower case. Keep one.")
     return lowered
+
+
+def natural_order(text: str) -> list[tuple[str, int]]:
+    """A sort key by which run 2 comes before run 10."""
+    return [(words.casefold(), int(digits or -1)) for words, digits in re.findall(r"(\D*)(\d{0,18})", text)]

@@ -8,8 +8,10 @@ import yaml
 
 from planner import DrivingEnv, Run, Split
 from planner.datasets.selection.splits import logs_of
-from planner.learning.ppo import PPO, PPOTask
-from planner.models.policy import Policy, PolicyShape
+from planner.learning.ppo import PPOTask
+from planner.learning.settings import PPO
+from planner.models.policy import Policy
+from planner.models.policy_shape import PolicyShape
 from tests.cli.launchers import records, running, torchrun
 from tests.learning.reinforcing import small
 from tests.trainer.toys import assert_same_run, assert_same_weights, saved

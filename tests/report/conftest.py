@@ -6,8 +6,8 @@ from itertools import count
 import pytest
 
 from planner import Run, ScenarioFilter, simulate
+from planner.runs.failures import ScenarioFailure
 from planner.runs.records import Scored
-from planner.runs.run import ScenarioFailure
 from planner.runs.writer import Coverage, RunWriter
 
 # The browser's own services stay off, and no name resolves.
@@ -16,6 +16,17 @@ OFFLINE = [
     "--disable-component-update",
     "--host-resolver-rules=MAP * ~NOTFOUND",
 ]
+FIREFOX_OFFLINE = {
+    "network.dns.disabled": True,
+    "network.trr.mode": 5,
+    "network.captive-portal-service.enabled": False,
+    "network.connectivity-service.enabled": False,
+    "toolkit.telemetry.enabled": False,
+}
+PROGRAMS = {
+    "chromium": ("chromium", "chromium-browser", "google-chrome"),
+    "firefox": ("firefox", "firefox-esr"),
+}
 
 
 def top_speed(rollout):
@@ -62,15 +73,20 @@ def altered(runs, tmp_path):
     return write
 
 
-@pytest.fixture(scope="module")
-def browser():
-    program = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+@pytest.fixture(scope="module", params=["chromium", pytest.param("firefox", marks=pytest.mark.long)])
+def browser(request):
+    program = next(filter(None, map(shutil.which, PROGRAMS[request.param])), None)
     if program is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not installed")
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{request.param} is not installed")
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=OFFLINE)
+        if request.param == "chromium":
+            yield playwright.chromium.launch(executable_path=program, args=OFFLINE)
+        else:
+            yield playwright.firefox.launch(
+                channel="moz-firefox", executable_path=program, firefox_user_prefs=FIREFOX_OFFLINE
+            )
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Annotated
 
 from planner.datasets.selection.splits import read_splitter
-from planner.datasets.selection.tokens import clean_tokens, read_log_names, read_tokens
+from planner.datasets.selection.tokens import clean_tokens, read_log_names, read_scored_tokens, read_tokens
 from planner.support.errors import InputError
 from planner.support.settings import from_mapping, option
 from planner.support.text import by_lower_case_key, read_yaml
@@ -24,7 +24,8 @@ log = logging.getLogger(__name__)
 class ScenarioFilter:
     """Which scenarios to use. Every field is off by default; docs/datasets.md gives their order."""
 
-    file: Path | None = option(None, "a devkit filter YAML, or tokens as text, CSV or JSON")
+    file: Path | None = option(None, "a devkit filter YAML, tokens as text, CSV or JSON, or a run's folder")
+    score_below: Positive | None = option(None, "of the run in `file`, keep what failed or scored below this")
     log_names: tuple[str, ...] | None = option(None, "keep these logs")
     scenario_types: tuple[str, ...] | None = option(None, "keep frames tagged with one of these types")
     scenario_tokens: tuple[str, ...] | None = option(None, "keep these scenarios")
@@ -67,9 +68,17 @@ class ScenarioFilter:
     def resolved(self, logs: Mapping[str, str | None], splitter: Path | None) -> "ScenarioFilter":
         """With the file read, under the fields that are set here, and a reference to a split looked up."""
         merged = self
+        require(
+            bool(self.file or not self.score_below),
+            "scenario_filter.score_below",
+            self.score_below,
+            "needs a run in scenario_filter.file",
+        )
         if self.file is not None:
             given = {f.name: getattr(self, f.name) for f in fields(self) if getattr(self, f.name) is not None}
-            merged = replace(read_filter(Path(self.file)), **given | {"file": None})
+            merged = replace(
+                read_filter(Path(self.file), self.score_below), **given | {"file": None, "score_below": None}
+            )
         reference = merged.log_names and _SIDE_REFERENCE.fullmatch(merged.log_names[0])
         if not reference:
             return merged
@@ -89,7 +98,9 @@ class ScenarioFilter:
         return replace(merged, log_names=None)
 
 
-def read_filter(path: Path) -> ScenarioFilter:
+def read_filter(path: Path, score_below: float | None = None) -> ScenarioFilter:
+    if path.expanduser().is_dir() or score_below:
+        return ScenarioFilter(scenario_tokens=read_scored_tokens(path.expanduser(), score_below))
     if names := read_log_names(path):
         return ScenarioFilter(log_names=names)
     if path.suffix.lower() not in (".yaml", ".yml"):
@@ -101,7 +112,7 @@ def read_filter(path: Path) -> ScenarioFilter:
         raise InputError(f"{path}: expected a scenario filter's keys, or a list of tokens.")
     given = by_lower_case_key(content, path)
     values = {key: value for key, value in given.items() if key not in ("_target_", "_convert_")}
-    if "file" in values:
+    if values.keys() & {"file", "score_below"}:
         raise InputError(f"{path}: a filter file cannot name another. Put its keys here.")
     try:
         return from_mapping(ScenarioFilter, values)

@@ -64,6 +64,16 @@ def read_tokens(path: Path) -> tuple[str, ...]:
     return clean_tokens(tokens, path)
 
 
+def read_scored_tokens(path: Path, below: float | None) -> tuple[str, ...]:
+    """The scenarios of a run's folder or a Parquet file of results; with `below`, those that did not reach it."""
+    path = path / "scores.parquet" if path.is_dir() else path
+    if not (path.is_file() and _is_parquet(path)):
+        raise InputError(f"{path}: there are no scores here. Name the folder of one finished run.")
+    if not (tokens := _from_parquet(path, below)):
+        raise InputError(f"{path}: no scenario failed or scored below {below}.")
+    return clean_tokens(tokens, path)
+
+
 def read_log_names(path: Path) -> tuple[str, ...]:
     """The names in a file that lists logs and nothing else, as projects ship them; none for another file."""
     lines = [] if _is_parquet(path) else _lines(path)
@@ -86,16 +96,21 @@ def _lines(path: Path) -> list[str]:
     return [line for line in read_text(path).split("\n") if line.strip() and not _REMARK.match(line)]
 
 
-def _from_parquet(path: Path) -> list[object]:
+def _from_parquet(path: Path, score_below: float | None = None) -> list[object]:
     try:
         with open_parquet(path.expanduser()) as parquet:
             names = parquet.schema_arrow.names
             if (column := next((name for name in _COLUMNS if name in names), None)) is None:
                 raise InputError(f"{path}: has none of the columns {', '.join(_COLUMNS)}.")
-            rows = parquet.read([name for name in (column, _TOTALS) if name in names], use_threads=False)
+            if score_below and "score" not in names:
+                raise InputError(f"{path}: has no column `score`.")
+            wanted = [name for name in (column, _TOTALS, "score") if name in names]
+            rows = parquet.read(wanted, use_threads=False).to_pylist()
     except (OSError, pa.ArrowException) as error:
         raise InputError(f"{path}: not a readable Parquet file ({error}).") from error
-    return [row[column] for row in rows.to_pylist() if row.get(_TOTALS) is None]
+    if score_below:
+        rows = [row for row in rows if not (row["score"] or 0) >= score_below]
+    return [row[column] for row in rows if row.get(_TOTALS) is None]
 
 
 def _bare(cell: str) -> str:

@@ -4,7 +4,7 @@ import hashlib
 import logging
 from collections.abc import Sequence
 from copy import deepcopy
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -24,22 +24,15 @@ from planner.features.batching import Sample
 from planner.learning.dagger.states import AtState, States, reached_states
 from planner.learning.ranks import once
 from planner.learning.samples import CachedSamples
+from planner.learning.settings import RolloutTraining
 from planner.models.model import Model
 from planner.planners.policy import PolicyPlanner
 from planner.support.arrays import flatten, map_arrays, save_arrays, unflatten
 from planner.support.errors import InputError, describe
 from planner.support.files import check_version
-from planner.support.hashing import file_digest, short_hash
+from planner.support.hashing import short_hash
 from planner.support.locks import file_lock
 from planner.support.progress import progress
-from planner.support.settings import option
-from planner.support.validation import (
-    NonNegativeInt,
-    PositiveInt,
-    Share,
-    check_fields,
-    require,
-)
 from planner.support.workers import Workers
 from planner.trainer import Pause
 
@@ -50,31 +43,8 @@ _DRAWS = 1024  # the outcomes of the draw, from a sample's seed, of whether a re
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True, kw_only=True)
-class RolloutTraining:
-    """Training on the model's own mistakes. It needs the dataset."""
-
-    at_steps: tuple[NonNegativeInt, ...] = option(
-        (), "steps at which the model drives scenarios of the training logs"
-    )
-    scenarios: PositiveInt = option(500, "how many it drives each time")
-    share: Share = option(0.5, "the share of later samples that are states which it has reached")
-    teacher: Path | None = option(
-        None, "a checkpoint of `planner reinforce` whose drives are the targets, in place of the log's"
-    )
-
-    def __post_init__(self) -> None:
-        check_fields(self, RolloutTraining, "rollouts.")
-        steps = list(self.at_steps)
-        require(steps == sorted(set(steps)), "rollouts.at_steps", steps, "must be increasing steps")
-        require(bool(steps or not self.teacher), "rollouts.teacher", self.teacher, "needs rollouts.at_steps")
-
-    def policy(self) -> PolicyPlanner | None:
-        return PolicyPlanner(self.teacher) if self.teacher else None
-
-    def describe(self) -> dict[str, Any]:
-        """The teacher is known by its content."""
-        return asdict(self) | {"teacher": self.teacher and file_digest(Path(self.teacher).expanduser())}
+def teacher_of(settings: RolloutTraining) -> PolicyPlanner | None:
+    return PolicyPlanner(settings.teacher) if settings.teacher else None
 
 
 class Round:
@@ -203,7 +173,7 @@ class DAgger:
         scenarios, reached, errors = list(selection), {}, []
         row_of = {scenario: row for row, scenario in enumerate(scenarios)}
         groups = [scenarios[start : start + LOCKSTEP] for start in range(0, len(scenarios), LOCKSTEP)]
-        reach = partial(reached_states, self.dataset, model, self.settings.policy())
+        reach = partial(reached_states, self.dataset, model, teacher_of(self.settings))
         with progress("Driving", len(scenarios)) as advance:
             for batch, outcomes in workers.run(reach, groups):
                 advance(len(batch))

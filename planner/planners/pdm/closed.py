@@ -12,6 +12,7 @@ from planner.planners.pdm.forecast import Forecast, Forecaster
 from planner.planners.pdm.proposals import Proposals, Proposer
 from planner.planners.pdm.rollout import roll_out
 from planner.planners.pdm.scorer import Scores, score_rollouts
+from planner.planners.pdm.sketches import draw_candidates, draw_forecast
 from planner.scene.scene import HEADING, STATE_COLUMNS, STEP_S
 from planner.simulation import Observation, Plan
 from planner.simulation.idm import IDMParameters
@@ -59,7 +60,13 @@ class PDMClosedPlanner:
 
     def plan(self, observation: Observation) -> Plan:
         states = np.zeros((self.trajectory_steps + 1, STATE_COLUMNS))
-        states[:, : HEADING + 1] = self.decide(observation).poses
+        decision = self.decide(observation)
+        states[:, : HEADING + 1] = decision.poses
+        if observation.draw:
+            scores = decision.scores.total
+            draw_forecast(observation, decision.forecast, self.proposal_steps)
+            draw_candidates(observation, "proposals", decision.rollouts, scores, int(scores.argmax()))
+            observation.draw.value("emergency brake", decision.braked)
         return Plan.from_poses(states, observation.time_us, STEP_S)
 
     def decide(self, observation: Observation) -> Decision:

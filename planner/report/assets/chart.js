@@ -19,6 +19,7 @@ function nearestIndex(sorted, value) {
 
 class Chart {
   static HEIGHT = 124;
+  static DOTTED = 30; // a line of up to this many points shows each, and two are not joined
 
   /** Lines have a name, color, x, y and maybe `dashed`. With `onSeek` the cursor is dragged; else it hovers. */
   constructor({ title, lines, marks = [], least = [], format = brief, onSeek }) {
@@ -29,12 +30,14 @@ class Chart {
     const legend = lines.map((line, index) =>
       make("span", { class: "run", style: `--run: ${line.color}` }, `${line.name} `, this.readings[index]),
     );
-    const heading = make("h3", {}, title, make("small", {}, legend));
+    this.place = make("span", { class: "place" });
+    this.hovers = !onSeek;
+    const heading = make("h3", {}, title, make("small", {}, this.hovers && this.place, legend));
     this.node = make("article", { class: "card chart" }, heading, this.svg);
 
     const point = (event) => {
       const x = this.fromPixel(event.clientX - this.svg.getBoundingClientRect().left);
-      if (!onSeek) this.read(x);
+      if (!onSeek) this.read(this.nearestStep(x));
       else if (event.buttons) onSeek(x);
     };
     this.svg.addEventListener("pointerdown", point);
@@ -63,8 +66,10 @@ class Chart {
     const trace = (line) => {
       const points = Array.from(line.x, (x, index) => `${px(x).toFixed(1)} ${py(line.y[index]).toFixed(1)}`);
       const style = `stroke: ${line.color}`;
-      if (points.length === 1) return make("path", { class: "trace dot", style, d: `M${points[0]}h0` });
-      return make("path", { class: line.dashed ? "trace dashed" : "trace", style, d: `M${points.join("L")}` });
+      return [
+        points.length > 2 && make("path", { class: line.dashed ? "trace dashed" : "trace", style, d: `M${points.join("L")}` }),
+        points.length <= Chart.DOTTED && make("path", { class: "trace dot", style, d: `M${points.join("h0M")}h0` }),
+      ];
     };
     fill(
       this.svg,
@@ -76,19 +81,29 @@ class Chart {
         make("text", { x: px(x), y: Chart.HEIGHT - 4, "text-anchor": "middle" }, brief(x, 6)),
       ),
       this.marks.map((x) => make("line", { class: "mark", x1: px(x), x2: px(x), y1: top, y2: bottom })),
-      this.lines.map(trace).reverse(),
+      this.lines.map(trace).reverse().flat(),
       this.cursor,
     );
     this.read(this.at);
   }
 
-  /** Puts the cursor at `x` and shows the values there; with null, the last values. */
+  /** The step that is logged nearest to `x`. A sparse line's points win from a few pixels away. */
+  nearestStep(x) {
+    const steps = this.lines.toSorted((a, b) => a.x.length - b.x.length).map((line) => line.x[nearestIndex(line.x, x)]);
+    const away = (step) => Math.abs(this.toPixel(step) - this.toPixel(x));
+    return steps.find((step) => away(step) < 5) ?? steps.toSorted((a, b) => away(a) - away(b))[0];
+  }
+
+  /** Puts the cursor at `x` and shows the values there; with null, each line's last value. */
   read(x) {
     this.at = x;
     this.cursor.style.display = x == null ? "none" : "";
     this.cursor.setAttribute("transform", `translate(${this.toPixel(x ?? 0)})`);
+    this.place.textContent = x == null ? "last" : `step ${Math.round(x).toLocaleString("en")}`;
     this.lines.forEach((line, index) => {
-      this.readings[index].textContent = this.format(line.y[nearestIndex(line.x, x ?? Infinity)]);
+      const nearest = nearestIndex(line.x, x ?? Infinity);
+      const isThere = x == null || Math.abs(line.x[nearest] - x) < (this.hovers ? 0.5 : 0.06);
+      this.readings[index].textContent = isThere ? this.format(line.y[nearest]) : "–";
     });
   }
 }

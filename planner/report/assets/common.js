@@ -28,10 +28,18 @@ function offer(select, options, chosen) {
 }
 
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
-const fixed = (value, digits = 3) => (value == null ? "–" : (Number(value.toFixed(digits)) || 0).toFixed(digits).replace("-", "−"));
+
+/** A tie rounds to the even digit, as in the figures that Python wrote into the page. */
+function fixed(value, digits = 3) {
+  if (value == null) return "–";
+  const isTie = Math.abs(value * 2 ** (digits + 1)) % 2 === 1;
+  const rounded = isTie ? (2 * Math.round((value * 10 ** digits) / 2)) / 10 ** digits : Number(value.toFixed(digits));
+  return (rounded || 0).toFixed(digits).replace("-", "−");
+}
+
 const signed = (value) => (value >= REPORT.tie ? "+" : "") + fixed(value);
 const outcomeOf = (change) => (change >= REPORT.tie ? "better" : change <= -REPORT.tie ? "worse" : "even");
-const runName = (run) => make("span", { class: "run", style: `--run: ${run.color}` }, run.label);
+const runName = (run) => make("span", { class: "run", style: `--run: ${run.color}`, title: run.label }, run.label);
 const keyOf = (row) => JSON.stringify([row.log, row.token]);
 
 /** The address of a view. All that a view shows is in its address, so links and the back button work. */
@@ -51,6 +59,11 @@ const peersOf = (run) => REPORT.runs.filter((other) => other !== run && other.mo
 function chosenRuns(state) {
   const run = REPORT.runs[state.run] ?? REPORT.runs[0];
   return [run, peersOf(run).find((other) => String(other.place) === String(state.against))];
+}
+
+function offerRuns(select, runs, chosen) {
+  const hasModes = runs.some((run) => run.mode !== runs[0].mode);
+  offer(select, runs.map((run) => [run.place, run.label + (hasModes ? `, ${run.mode}` : "")]), chosen?.place);
 }
 
 function offerPeers(select, peers, chosen) {

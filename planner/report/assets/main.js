@@ -10,7 +10,8 @@ function showView() {
   const view = tabs.some((tab) => tab.dataset.view === name) ? name : "overview";
   const state = Object.fromEntries(new URLSearchParams(query));
   player.play(false);
-  if (byId(`view-${view}`).hidden) scrollTo(0, 0);
+  const isNew = byId(`view-${view}`).hidden;
+  if (!byId("view-scenarios").hidden) table.scrolledTo = scrollY;
   for (const section of document.querySelectorAll("main > section")) section.hidden = section.id !== `view-${view}`;
   for (const tab of tabs) {
     tab.setAttribute("aria-current", tab.dataset.view === view ? "page" : "false");
@@ -19,6 +20,7 @@ function showView() {
     if (shared) tab.href = address(tab.dataset.view, state);
   }
   if (view === "scenarios") table.show(state);
+  if (isNew) scrollTo(0, view === "scenarios" ? table.scrolledTo : 0);
   if (view === "player") player.show(state);
 }
 
@@ -29,5 +31,6 @@ for (const holder of document.querySelectorAll("[data-training]")) {
   }
 }
 
+history.scrollRestoration = "manual";
 addEventListener("hashchange", showView);
 showView();

@@ -1,5 +1,15 @@
-// The player: a clock, and the controls, plots and lists that follow it.
+// The player: a clock, and the controls that set it.
 "use strict";
+
+const canPlay = (run) => run.rows.some((row) => row.replay);
+
+function whyNothingPlays({ run: place, token }, run, row, matches) {
+  if (!REPORT.runs[place]) return `This report has no run ${place}.`;
+  if (row) return `${run.label} has no rollout of this scenario.`;
+  if (matches.length > 1) return `Several logs have a scenario ${token}. Choose it in the table.`;
+  if (token) return `${run.label} has no such scenario: ${token}.`;
+  return canPlay(run) ? "No scenario that passes the table's filters can be played." : `${run.label} has no rollouts.`;
+}
 
 class Player {
   constructor() {
@@ -11,14 +21,19 @@ class Player {
       follow: () => this.stage.follow(!this.stage.following),
       previous: () => this.turnPage(-1),
       next: () => this.turnPage(1),
-      swap: () => this.drives?.[1] && this.go({ run: this.state.against, against: this.drives[0].run.place }),
+      swap: () => !byId("swap").hidden && this.go({ swap: this.state.swap ? null : 1 }),
     };
     for (const [id, action] of Object.entries(actions)) byId(id).addEventListener("click", action);
     byId("scrub").addEventListener("input", ({ target }) => this.jump(target.valueAsNumber));
-    byId("player-against").addEventListener("change", ({ target }) => {
-      target.blur();
-      this.go({ against: target.value });
-    });
+    byId("player-against").addEventListener("change", ({ target }) => this.go({ against: target.value, swap: null }));
+    byId("player-run").addEventListener("change", ({ target }) => this.go({ run: target.value, swap: null }));
+    for (const type of ["pointermove", "pointerleave"]) {
+      byId("stage").addEventListener(type, ({ offsetX, offsetY }) => {
+        const track = type === "pointermove" ? this.stage.trackAt(offsetX, offsetY) : undefined;
+        Object.assign(byId("hovered"), { textContent: `track ${track}`, hidden: track === undefined });
+        byId("hovered").style.translate = `${offsetX + 12}px ${offsetY + 12}px`;
+      });
+    }
     const keys = {
       " ": actions.play,
       arrowleft: (far) => this.jump(this.sample - (far ? 10 : 1)),
@@ -35,9 +50,10 @@ class Player {
       s: actions.swap,
       escape: () => (location.hash = address("scenarios", this.state)),
     };
+    // A menu that has the focus keeps the up and down keys, and Enter.
     document.addEventListener("keydown", (event) => {
       const action = keys[event.key.toLowerCase()];
-      const isForBrowser = event.ctrlKey || event.metaKey || event.altKey || event.target.matches("select");
+      const isForBrowser = event.ctrlKey || event.metaKey || event.altKey || (event.key === " " && event.target.matches("[type=checkbox]"));
       if (!action || isForBrowser || byId("view-player").hidden) return;
       event.preventDefault();
       action(event.shiftKey);
@@ -45,111 +61,80 @@ class Player {
   }
 
   go(changes) {
-    location.replace(address("player", { ...this.state, ...changes }));
+    location.replace(address("player", { ...this.state, t: this.time, ...changes }));
   }
 
   turnPage(step) {
-    const row = this.rows[this.place + step];
-    if (row) this.go({ log: row.log, token: row.token });
+    const row = this.rows?.[this.place + step];
+    if (row) this.go({ log: row.log, token: row.token, t: null });
   }
 
-  async show(state) {
+  /** In the address, it is left out at the start. */
+  get time() {
+    return this.drives && this.seconds ? this.seconds.toFixed(2) : null;
+  }
+
+  /** `swap` changes which run is shown first, and leaves the list of scenarios as it is. */
+  async show(asked) {
+    const state = { run: String(REPORT.runs.find(canPlay).place), ...asked };
     const { run, against, entries } = listScenarios(state);
     const rows = entries.map((entry) => entry.row).filter((row) => row.replay);
-    const row = run.rowOf.get(keyOf(state)) ?? rows[0];
-    if (!row?.replay) {
-      location.replace(address("player", { run: REPORT.runs.find((other) => other.rows.some((each) => each.replay)).place }));
-      return;
-    }
-    const resumeAt = this.drives && keyOf(this.drives[0].row) === keyOf(row) ? this.seconds : 0;
-    const shown = (this.state = { ...state, log: row.log, token: row.token });
+    const named = run.rows.filter((row) => row.token === state.token?.toLowerCase() || row.token === state.token);
+    const matches = state.token ? named.filter((row) => !state.log || row.log === state.log) : rows.slice(0, 1);
+    const row = REPORT.runs[state.run] && matches.length === 1 ? matches[0] : undefined;
+    const shown = (this.state = row ? { ...state, log: row.log, token: row.token } : state);
     Object.assign(this, { rows, place: rows.indexOf(row), drives: null });
-    const peers = peersOf(run).filter((other) => other.rowOf.get(keyOf(row))?.replay);
+    const peers = row ? peersOf(run).filter((other) => other.rowOf.get(keyOf(row))?.replay) : [];
     const runs = peers.includes(against) ? [run, against] : [run];
-    this.showHeading(row, peers, runs[1]);
+    this.showHeading(run, row, peers, runs[1]);
+    if (state.swap) runs.reverse();
     try {
+      if (!row?.replay) throw new Error(whyNothingPlays(state, run, row, matches));
       const drives = await Promise.all(runs.map((each) => loadDrive(each, each.rowOf.get(keyOf(row)))));
       const map = await loadFile(drives[0].map);
       if (this.state !== shown) return; // another scenario was asked for meanwhile
+      const jump = (sample) => this.jump(sample);
       this.drives = drives;
       this.stage.load(drives, map);
-      this.showScores(drives);
-      this.showViolations(drives[0]);
-      this.showPlots(drives);
-      this.seek(resumeAt);
+      showLegend(drives);
+      showLayers(drives[0], this.stage);
+      showScores(drives);
+      showViolations(drives[0], jump);
+      showFailure(drives[0].row);
+      this.charts = showPlots(drives, jump);
+      this.seek(Number(state.t) || 0);
     } catch (error) {
       if (this.state !== shown) return;
       this.drives = null;
       this.stage.load(null);
-      for (const id of ["legend", "scenario-score", "violations", "marks", "plots"]) fill(byId(id));
+      for (const id of ["legend", "layers", "scenario-score", "violations", "marks", "plots", "clock"]) fill(byId(id));
+      showFailure(row);
       this.caption(error.message);
     }
   }
 
-  showHeading(row, peers, against) {
-    fill(byId("scenario-name"), row.type, make("small", {}, make("code", {}, row.token), ` ${row.log}`));
+  showHeading(run, row, peers, against) {
+    fill(byId("scenario-name"), row?.type ?? "Nothing to play", row && make("small", {}, make("code", {}, row.token), ` ${row.log}`));
+    const others = REPORT.runs.filter((other) => other === run || (row ? other.rowOf.get(keyOf(row))?.replay : canPlay(other)));
+    offerRuns(byId("player-run"), others, run);
+    byId("player-run").parentElement.hidden = others.length < 2;
     offerPeers(byId("player-against"), peers, against);
     byId("swap").hidden = !against;
+    byId("swap").setAttribute("aria-pressed", Boolean(this.state.swap));
     byId("scenario-place").textContent = `${this.place < 0 ? "–" : this.place + 1} of ${this.rows.length}`;
     byId("previous").disabled = this.place <= 0;
     byId("next").disabled = this.place === this.rows.length - 1;
-    byId("gif-command").textContent = `planner report RUN gif=${row.token}`;
+    byId("gif-command").textContent = `planner report RUN gif=${row?.token ?? "TOKEN"}`;
   }
 
-  showScores(drives) {
-    const [{ run, row }] = drives;
-    const key = (label, color, kind = "") => make("span", { class: `run ${kind}`, style: `--run: ${color}` }, label);
-    fill(
-      byId("legend"),
-      drives.map((drive) => runName(drive.run)),
-      key("expert", COLORS.expert, "hollow"),
-      key(drives[1] && run.mode === "reactive" ? `traffic around ${run.label}` : "vehicle", COLORS.kinds[VEHICLE]),
-      key("pedestrian", COLORS.kinds[PEDESTRIAN]),
-    );
-    const line = (kind, title, cell) =>
-      make("tr", { class: kind }, make("th", {}, title), drives.map((drive) => make("td", {}, cell(drive))));
-    const metricLine = (metric) =>
-      line(null, metric.name, (drive) => {
-        const value = drive.row.metrics[drive.run.metrics.findIndex((other) => other.key === metric.key)];
-        return [metric.official && `${fixed(value, 2)} `, metricCell(metric, value)];
-      });
-    const lines = [
-      line("names", make("small", {}, run.mode), (drive) => runName(drive.run)),
-      line("total", "Score", (drive) => fixed(drive.row.score)),
-      ...run.metrics.map(metricLine),
-    ];
-    fill(byId("scenario-score"), make("table", {}, lines), row.notes && make("p", { class: "note" }, row.notes));
-  }
-
-  showViolations({ violations, ego }) {
-    const last = ego.time.length - 1;
-    const button = ({ sample, what }, attributes, ...children) =>
-      make("button", { type: "button", title: what, onclick: () => this.jump(sample), ...attributes }, ...children);
-    const items = violations.map((each) => {
-      const time = make("span", { class: "number" }, `${fixed(ego.time[each.sample], 1)} s`);
-      return button(each, { class: "case worse" }, time, make("span", {}, each.what));
-    });
-    fill(byId("violations"), items.length ? items : make("p", {}, "None."));
-    fill(byId("marks"), violations.map((each) => button(each, { style: `left: ${(100 * each.sample) / (last || 1)}%` })));
-    byId("scrub").max = last;
-  }
-
-  showPlots(drives) {
-    const [{ ego, expert, violations }] = drives;
-    const chart = (title, column, least) =>
-      new Chart({
-        title,
-        least,
-        lines: [
-          ...drives.map((drive) => ({ name: drive.run.label, color: drive.run.color, x: drive.ego.time, y: drive.ego[column] })),
-          { name: "expert", color: "var(--faint)", dashed: true, x: expert.time, y: expert[column] },
-        ],
-        marks: violations.map(({ sample }) => ego.time[sample]),
-        format: (value) => fixed(value, 1),
-        onSeek: (seconds) => this.jump(nearestIndex(ego.time, seconds)),
-      });
-    this.charts = [chart("Speed, m/s", "speed", [0, 2]), chart("Acceleration, m/s²", "acceleration", [-1, 1])];
-    fill(byId("plots"), this.charts.map(({ node }) => node));
+  /** Browsers limit how often an address may change, so it waits for a pause. */
+  noteTime() {
+    clearTimeout(this.noting);
+    this.noting = setTimeout(() => {
+      if (this.drives && !this.playing && location.hash.startsWith("#player")) {
+        history.replaceState(null, "", address("player", { ...this.state, t: this.time }));
+      }
+    }, 200);
   }
 
   caption(text) {
@@ -166,6 +151,7 @@ class Player {
     this.caption(alertsAt(drive, this.seconds).sort((a, b) => away(a) - away(b))[0]?.what ?? "");
     this.charts.forEach((chart) => chart.read(this.seconds));
     this.stage.draw(this.seconds);
+    this.noteTime();
   }
 
   jump(sample) {

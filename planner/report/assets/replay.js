@@ -46,6 +46,7 @@ function loadFile(name) {
   const loading = loadedReplays.get(name) ?? loadPacked(name).then(unpack);
   loadedReplays.delete(name);
   loadedReplays.set(name, loading);
+  loading.catch(() => loadedReplays.delete(name)); // so that it is tried again
   if (loadedReplays.size > REPLAYS_KEPT) loadedReplays.delete(loadedReplays.keys().next().value);
   return loading;
 }
@@ -60,8 +61,11 @@ function rowsBy(column) {
 /** A scenario of a run, ready to draw. */
 async function loadDrive(run, row) {
   const replay = await loadFile(row.replay);
-  const [objectsAt, lightsAt, planAt] = [replay.objects, replay.lights, replay.plans].map((table) => rowsBy(table.sample));
-  return { ...replay, run, row, objectsAt, lightsAt, planAt };
+  const tables = [replay.objects, replay.lights, replay.plans, replay.marks];
+  const [objectsAt, lightsAt, planAt, marksAt] = tables.map((table) => rowsBy(table.sample));
+  let end = 0;
+  const markEnds = replay.marks.points.map((count) => (end += count));
+  return { ...replay, run, row, objectsAt, lightsAt, planAt, marksAt, markEnds };
 }
 
 /** The pose that lies a `share` of the way from one row of a table to another. */
@@ -76,7 +80,7 @@ function poseBetween(table, from, to, share) {
 
 /** The sample at or before a time, and how far the time is towards the next. */
 function momentOf({ time }, seconds) {
-  const sample = Math.max(time.findLastIndex((other) => other <= seconds), 0);
+  const sample = Math.max(time.findLastIndex((other) => other <= seconds + 0.005), 0);
   const next = Math.min(sample + 1, time.length - 1);
-  return { sample, next, share: next > sample ? (seconds - time[sample]) / (time[next] - time[sample]) : 0 };
+  return { sample, next, share: next > sample ? Math.max(seconds - time[sample], 0) / (time[next] - time[sample]) : 0 };
 }

@@ -29,6 +29,7 @@ function columnsOf(run, against) {
   const reason = ({ row, other }) => [
     row.reason,
     row.notes && make("small", {}, row.notes),
+    row.traceback && make("details", {}, make("summary", {}, "Traceback"), make("pre", {}, row.traceback)),
     other?.reason && make("small", {}, `${against.label}: ${other.reason.split("; ")[0]}`),
   ];
   return [
@@ -55,21 +56,22 @@ function listScenarios(state) {
   const entries = run.rows
     .filter((row) => !state.type || row.type === state.type)
     .filter((row) => lost < 0 || (row.metrics[lost] ?? 1) < 1)
-    .filter((row) => {
-      const text = `${row.token} ${row.log} ${row.type} ${row.reason} ${row.notes}`.toLowerCase();
-      return words.every((word) => text.includes(word));
-    })
     .map((row) => {
       const other = against?.rowOf.get(keyOf(row));
       return { row, other, change: row.score != null && other?.score != null ? row.score - other.score : null };
+    })
+    .filter(({ row, other }) => {
+      const text = `${row.token} ${row.log} ${row.type} ${row.reason} ${row.notes} ${other?.reason ?? ""}`.toLowerCase();
+      return words.every((word) => text.includes(word));
     })
     .filter(OUTCOMES[state.outcome]?.[1] ?? Boolean);
   const columns = columnsOf(run, against);
   const sorted = columns.find((column) => column.key === state.sort) ?? columns[0];
   const compare = (a, b, sign) => (a == null) - (b == null) || sign * ((a > b) - (a < b));
-  entries.sort(
-    (a, b) => compare(sorted.value(a), sorted.value(b), state.down ? -1 : 1) || compare(a.row.score, b.row.score, 1),
-  );
+  // Equal changes keep the order that Compare lists them in.
+  const tie = sorted.key === "change" ? () => 0 : (a, b) => compare(a.row.score, b.row.score, 1);
+  if (sorted.key === "change" && state.down) entries.reverse();
+  entries.sort((a, b) => compare(sorted.value(a), sorted.value(b), state.down ? -1 : 1) || tie(a, b));
   return { run, against, columns, sorted, entries };
 }
 
@@ -89,8 +91,11 @@ class Table {
   }
 
   show(state) {
-    const { log, token, ...wanted } = state;
+    const { log, token, t, swap, ...wanted } = state;
     this.state = this.showFilters(wanted);
+    // The same list as before, as after a visit to the player, keeps its length and its place.
+    const listed = address("", Object.fromEntries(Object.entries({ run: 0, ...this.state }).sort()));
+    if (listed !== this.listed) Object.assign(this, { listed, limit: Table.PAGE, scrolledTo: 0 });
     this.list = listScenarios(this.state);
     const heading = (column) => {
       const chosen = column === this.list.sorted;
@@ -99,17 +104,18 @@ class Table {
       const button = make("button", { type: "button", title: column.hint, onclick }, column.title);
       return make("th", { class: column.kind ?? column.key, "aria-sort": order }, button);
     };
-    fill(byId("table").tHead, make("tr", {}, this.list.columns.map(heading)));
-    this.showRows(Table.PAGE);
+    const head = byId("table").tHead;
+    const hadFocus = head.contains(document.activeElement);
+    fill(head, make("tr", {}, this.list.columns.map(heading)));
+    if (hadFocus) head.querySelector("[aria-sort] button").focus();
+    this.showRows(this.limit);
   }
 
   /** Returns the state without the filters that its run does not offer. */
   showFilters(state) {
     const [run, against] = chosenRuns(state);
     const fields = this.form.elements;
-    const severalModes = REPORT.runs.some((other) => other.mode !== run.mode);
-    const runs = REPORT.runs.map((other) => [other.place, other.label + (severalModes ? `, ${other.mode}` : "")]);
-    offer(fields.run, runs, run.place);
+    offerRuns(fields.run, REPORT.runs, run);
     offerPeers(fields.against, peersOf(run), against);
     const choices = {
       type: [...new Set(run.rows.map((row) => row.type))].sort().map((type) => [type, type]),
@@ -134,7 +140,7 @@ class Table {
       const link = replay && address("player", { ...this.state, log, token });
       const cell = (column) => make("td", { class: column.kind ?? column.key }, column.cell({ ...entry, link }));
       const onclick = ({ target }) => {
-        if (link && !target.closest("a") && getSelection().isCollapsed) location.hash = link;
+        if (link && !target.closest("a, details") && getSelection().isCollapsed) location.hash = link;
       };
       return make("tr", { class: link && "playable", onclick }, columns.map(cell));
     });

@@ -4,11 +4,14 @@
 const COLORS = REPORT.palette;
 const [CROSSWALK, STOP_LINE] = [4, 5]; // AreaKind; those before are drivable
 const [VEHICLE, PEDESTRIAN] = [0, 1]; // ObjectKind
+const [LINE, POINTS, TEXT] = [0, 1, 2]; // Mark
 const ALERT_S = 0.75;
 
 /** The violations that are shown around a time. */
 const alertsAt = (drive, seconds) =>
   drive.violations.filter(({ sample }) => Math.abs(drive.ego.time[sample] - seconds) <= ALERT_S);
+
+const layerColor = (layer) => COLORS.layers[layer % COLORS.layers.length];
 
 class Stage {
   static MAP_REACH_M = 250;
@@ -16,6 +19,7 @@ class Stage {
   constructor(canvas, onCamera) {
     Object.assign(this, { canvas, onCamera, pen: canvas.getContext("2d"), scale: 8, following: true });
     this.camera = { x: 0, y: 0 };
+    this.hiddenLayers = new Set(); // by name, so that a choice outlasts the scenario
     new ResizeObserver(() => this.draw()).observe(canvas);
     canvas.addEventListener("pointerdown", (event) => {
       canvas.setPointerCapture(event.pointerId);
@@ -118,8 +122,71 @@ class Stage {
     lastOnTop.forEach((each) => this.drawBox(this.centerOf(each.ego, each.vehicle), each.run.color, { glow: true }));
     // The other ego's outline stays in sight where the two overlap.
     if (other) this.drawBox(this.centerOf(other.ego, other.vehicle), other.run.color, { hollow: true });
+    this.drawMarks(drive, [LINE, POINTS]);
     pen.restore();
+    this.drawMarks(drive, [TEXT]);
+    this.drives.forEach((each) => this.drawPointer(each, width, height));
     this.drawScale(height);
+  }
+
+  toPixel({ x, y }) {
+    const { canvas, camera, scale } = this;
+    return [canvas.clientWidth / 2 + (x - camera.x) * scale, canvas.clientHeight / 2 - (y - camera.y) * scale];
+  }
+
+  /** The id of the track at a pixel, if there is one. */
+  trackAt(right, down) {
+    if (!this.drives) return undefined;
+    const [{ ego, objects, objectsAt, tracks }] = this.drives;
+    const found = objectsAt[momentOf(ego, this.seconds).sample]?.findLast((row) => {
+      const [x, y] = this.toPixel({ x: objects.x[row] - this.origin.x, y: objects.y[row] - this.origin.y });
+      const [dx, dy, cos, sin] = [right - x, y - down, Math.cos(objects.heading[row]), Math.sin(objects.heading[row])];
+      const within = (pixels, metres) => Math.abs(pixels) <= (metres * this.scale) / 2 + 4;
+      return within(dx * cos + dy * sin, objects.length[row]) && within(dy * cos - dx * sin, objects.width[row]);
+    });
+    return tracks[objects.track[found]];
+  }
+
+  /** A planner's own drawings. Texts are drawn in pixels, and the others in metres. */
+  drawMarks({ ego, marks, marksAt, markEnds, markPoints, layers, texts }, kinds) {
+    const { pen } = this;
+    const at = (row) => ({ x: markPoints.x[row] - this.origin.x, y: markPoints.y[row] - this.origin.y });
+    for (const mark of marksAt[momentOf(ego, this.seconds).sample] ?? []) {
+      if (!kinds.includes(marks.kind[mark]) || this.hiddenLayers.has(layers[marks.layer[mark]])) continue;
+      const rows = Array.from({ length: marks.points[mark] }, (_, index) => markEnds[mark] - marks.points[mark] + index);
+      const [color, weight] = [layerColor(marks.layer[mark]), marks.weight[mark]];
+      if (marks.kind[mark] === LINE) {
+        this.stroke(this.path(markPoints, rows), color, 1 + weight, weight);
+      } else if (marks.kind[mark] === POINTS) {
+        const dots = rows.map(at).map(({ x, y }) => `M${x} ${y}h0.001`);
+        pen.lineCap = "round";
+        this.stroke(new Path2D(dots.join("")), color, 6);
+        pen.lineCap = "butt";
+      } else {
+        const [x, y] = this.toPixel(at(rows[0]));
+        Object.assign(pen, { fillStyle: color, strokeStyle: COLORS.ground, lineWidth: 3, globalAlpha: weight, font: this.font(12) });
+        pen.strokeText(texts[mark], x + 4, y - 4);
+        pen.fillText(texts[mark], x + 4, y - 4);
+      }
+    }
+    pen.globalAlpha = 1;
+  }
+
+  /** An arrow at the edge, towards an ego that is out of sight. */
+  drawPointer({ ego, vehicle, run }, width, height) {
+    const [x, y] = this.toPixel(this.centerOf(ego, vehicle));
+    if (x >= 0 && x <= width && y >= 0 && y <= height) return;
+    const [dx, dy] = [x - width / 2, y - height / 2];
+    const share = Math.min((width / 2 - 20) / Math.abs(dx), (height / 2 - 64) / Math.abs(dy));
+    this.pen.save();
+    this.pen.translate(width / 2 + share * dx, height / 2 + share * dy);
+    this.pen.rotate(Math.atan2(dy, dx));
+    this.paint(new Path2D("M12 0L-8 10L-3 0L-8 -10Z"), run.color);
+    this.pen.restore();
+  }
+
+  font(pixels) {
+    return `${pixels}px ${getComputedStyle(this.canvas).fontFamily}`;
   }
 
   centerOf(motion, vehicle) {
@@ -216,7 +283,7 @@ class Stage {
 
   drawScale(height) {
     const metres = [1, 2, 5, 10, 20, 50, 100].find((length) => length * this.scale >= 50);
-    Object.assign(this.pen, { fillStyle: COLORS.text, font: `11px ${getComputedStyle(this.canvas).fontFamily}` });
+    Object.assign(this.pen, { fillStyle: COLORS.text, font: this.font(11) });
     this.pen.fillRect(16, height - 16, metres * this.scale, 1.5);
     this.pen.fillText(`${metres} m`, 16, height - 22);
   }

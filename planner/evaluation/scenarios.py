@@ -1,0 +1,93 @@
+"""The scenarios of a run: those selected from a dataset, or episodes that are already in memory."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache
+
+from planner.datasets.dataset import Scenario
+from planner.datasets.selection.select import Selection
+from planner.runs.writer import Coverage
+from planner.scene.lane_map import LaneMap
+from planner.scoring.rollout import OPEN_LOOP_HORIZON_S, Mode
+from planner.simulation import Episode
+from planner.simulation.episode import history_frames
+from planner.support.errors import InputError
+from planner.support.hashing import file_digest, short_hash
+
+
+@dataclass(frozen=True)
+class Scenarios:
+    listed: dict[Scenario, Episode | None]  # None for one that a worker reads
+    settings: dict[str, str]  # hashes of them and of the data that they come from, wherever that is kept
+    coverage: Coverage
+    lane_map: Callable[[str], LaneMap]
+
+    @classmethod
+    def selected(cls, selection: Selection) -> "Scenarios":
+        dataset, entries = selection.dataset, [drive.entry for drive, _ in selection.by_drive()]
+        log_on, maps = {entry.map_name: entry.log for entry in entries}, {}
+        for name, found in log_on.items():
+            with suppress(InputError):  # its scenarios will fail, and say why
+                path = dataset.map_file(found, name)
+                maps[name] = path and file_digest(path)
+        listed = dict.fromkeys(selection)
+        logs = sorted({(entry.log.name, entry.digest) for entry in entries})
+        left_out = selection.skipped, selection.missing_tokens, selection.missing_logs, selection.failures
+        return cls(
+            listed,
+            _settings(list(listed), logs, maps),
+            Coverage(*left_out, ()),
+            lambda name: dataset.lane_map(log_on[name], name),
+        )
+
+    @classmethod
+    def given(cls, episodes: Sequence[Episode], history_s: float, mode: Mode) -> "Scenarios":
+        """Each shows the history that the planner asks for, as one that is read for it would."""
+        if not (
+            isinstance(episodes, Sequence) and episodes and all(isinstance(one, Episode) for one in episodes)
+        ):
+            raise InputError("dataset: must be a dataset, such as NuPlan(root), or a list of episodes.")
+        token, count = Counter(one.scenario.token for one in episodes).most_common(1)[0]
+        if count > 1:
+            raise InputError(f"scenario {token}: is among the episodes {count} times.")
+        listed: dict[Scenario, Episode | None] = {}
+        digest_of, maps = cache(_digest), {one.lane_map.name: one.lane_map for one in episodes}
+        for episode in episodes:
+            if (frames := history_frames(history_s, episode.scene.step_s)) > episode.history_frames:
+                raise InputError(f"The planner sees {history_s:g} s back. Give load_episodes that history_s.")
+            if digest_of(episode.lane_map) != digest_of(maps[episode.lane_map.name]):
+                raise InputError(f"The episodes have different maps called {episode.lane_map.name}.")
+            if mode != "open_loop" and not len(episode.lane_map.lanes.id):
+                raise InputError(
+                    f"mode={mode}: closed loop needs maps, and {episode.scenario.token} has none."
+                )
+            if mode == "open_loop" and len(episode.expert.future_time_us) < OPEN_LOOP_HORIZON_S:
+                raise InputError(f"mode=open_loop: the log ends too soon after {episode.scenario.token}.")
+            if mode == "open_loop" and episode.is_ego_moved:
+                raise InputError(
+                    f"mode=open_loop: replays the ego's log, and {episode.scenario.token} moves the ego."
+                )
+            listed[episode.scenario] = replace(episode, history_frames=frames)
+        scenes = sorted(_episode_digest(one) for one in episodes)
+        settings = _settings(list(listed), scenes, {name: digest_of(one) for name, one in maps.items()})
+        return cls(listed, settings, Coverage(0, (), (), {}, ()), maps.__getitem__)
+
+
+def _settings(scenarios: Sequence[Scenario], logs: object, maps: object) -> dict[str, str]:
+    named = sorted((one.log.name, one.token, one.type, str(one.frames)) for one in scenarios)
+    return {"scenarios": short_hash(named), "logs": short_hash(logs), "maps": short_hash(maps)}
+
+
+def _episode_digest(episode: Episode) -> str:
+    scene = episode.scene
+    tables = (*scene.objects, *scene.lights, *episode.expert, scene.route(0), scene.goal(0), scene.track_ids)
+    arrays = (scene.time_us, scene.ego, episode.log_time_us, episode.log_ego, *tables)
+    digest = hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()
+    return short_hash(digest, scene.vehicle, episode.start, episode.added)
+
+
+def _digest(lane_map: LaneMap) -> str:
+    return hashlib.sha256(b"".join(array.tobytes() for array in lane_map.arrays().values())).hexdigest()

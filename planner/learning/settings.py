@@ -1,0 +1,99 @@
+"""The settings of DAgger and of PPO. This module does not import torch, so that a wrong one is refused at once."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from planner.envs.action import ActionRepeat
+from planner.support.hashing import file_digest
+from planner.support.settings import option
+from planner.support.validation import (
+    NonNegative,
+    NonNegativeInt,
+    Positive,
+    PositiveInt,
+    Probability,
+    Share,
+    check_fields,
+    require,
+)
+from planner.trainer import OptimizerConfig, ScheduleConfig, TrainerConfig
+
+PPO_TRAINER = TrainerConfig(
+    optimizer=OptimizerConfig(name="muon", lr=0.002, weight_decay=0.05, matrices_only=True),
+    schedule=ScheduleConfig(name="cosine"),
+    clip_grad_norm=0.5,
+    val_every_epochs=50,
+    monitor="val/closed_loop/score",
+    monitor_mode="max",
+    resume=True,
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RolloutTraining:
+    """Training on the model's own mistakes. It needs the dataset."""
+
+    at_steps: tuple[NonNegativeInt, ...] = option(
+        (), "steps at which the model drives scenarios of the training logs"
+    )
+    scenarios: PositiveInt = option(500, "how many it drives each time")
+    share: Share = option(0.5, "the share of later samples that are states which it has reached")
+    teacher: Path | None = option(
+        None, "a checkpoint of `planner reinforce` whose drives are the targets, in place of the log's"
+    )
+
+    def __post_init__(self) -> None:
+        check_fields(self, RolloutTraining, "rollouts.")
+        steps = list(self.at_steps)
+        require(steps == sorted(set(steps)), "rollouts.at_steps", steps, "must be increasing steps")
+        require(bool(steps or not self.teacher), "rollouts.teacher", self.teacher, "needs rollouts.at_steps")
+
+    def describe(self) -> dict[str, Any]:
+        """The teacher is known by its content."""
+        return asdict(self) | {"teacher": self.teacher and file_digest(Path(self.teacher).expanduser())}
+
+
+@dataclass(frozen=True, kw_only=True)
+class PPO:
+    """The `ppo.*` keys. Counts are for all processes together."""
+
+    samples: PositiveInt = option(10_000_000, "actions to take in the whole training")
+    envs: PositiveInt = option(768, "scenarios driven side by side")
+    horizon: PositiveInt | None = option(
+        None, "actions of each in a round; if unset, those of the longest scenario"
+    )
+    passes: PositiveInt = option(2, "over a round's samples")
+    minibatches: PositiveInt = option(12, "optimiser steps in a pass")
+    gamma: Probability = option(0.99, "the discount")
+    gae_lambda: Probability = option(0.9, "0 trusts the critic, and 1 the rewards")
+    clip: Positive = option(0.2, "how far an action's probability may move in a round")
+    value_weight: NonNegative = option(15.0, "of the critic's loss")
+    entropy_weight: NonNegative = option(0.003, "of the bonus for exploring")
+    cloning_weight: NonNegative = option(10.0, "of keeping with the logged driver, at the start")
+    cloning_half_life: Positive = option(500_000, "samples after which that weight has halved")
+
+    def __post_init__(self) -> None:
+        check_fields(self, PPO, "ppo.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Environment:
+    """The `env.*` keys."""
+
+    reactive: Probability = option(0.0, "the share of slots in which others drive by IDM, which is slower")
+    action_repeat: ActionRepeat = option(4, "steps of 0.1 s for which an action holds")
+    perturb: Probability = option(0.5, "the share of episodes whose start is moved")
+    mirror: Probability = option(0.5, "the share of episodes that are mirrored")
+    scenarios_in_memory: PositiveInt = option(2048, "for each process; the others stream through")
+
+    def __post_init__(self) -> None:
+        check_fields(self, Environment, "env.")
+
+    def arguments(self, slots: int) -> dict[str, Any]:
+        """Those of a DrivingEnv. Reactive slots are spread evenly, so that threads have like shares of the work."""
+        settings = asdict(self)
+        counts = np.floor(np.arange(slots + 1) * settings.pop("reactive") + 0.5)
+        return settings | {"mode": np.where(np.diff(counts), "reactive", "nonreactive").tolist()}

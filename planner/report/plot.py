@@ -1,0 +1,176 @@
+"""Scenes, observations and rollouts on Matplotlib axes."""
+
+from collections.abc import Sequence
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection, PathCollection, PolyCollection
+from matplotlib.colors import to_rgba
+from matplotlib.path import Path as Outline
+
+from planner.report.palette import KINDS, LAYERS, LIGHTS, MAP, RUNS
+from planner.scene.frames import box_corners, moved_ahead
+from planner.scene.lane_map import LAST_DRIVABLE_KIND, AreaKind, LaneMap
+from planner.scene.scene import Scene, Vehicle
+from planner.scene.shapes import Shapes
+from planner.scoring.drawings import Drawings, Mark
+from planner.scoring.rollout import Rollout
+from planner.simulation import Episode, Observation
+from planner.support.errors import InputError
+from planner.support.validation import Positive, check, require
+
+
+def plot(
+    what: Scene | Episode | Observation | Rollout,
+    axes: Axes | None = None,
+    *,
+    step: int | None = None,
+    lane_map: LaneMap | None = None,
+    radius_m: float = 50.0,
+) -> Axes:
+    """Draws one moment around the ego, in world coordinates, and returns the axes; by default pyplot's current ones.
+
+    `step` counts a scene's frames, or the steps of the others. By default it is the present of an observation,
+    the start of an episode, and the end of a scene or a rollout. A scene has no map unless you give it one.
+    """
+    check(Positive, "radius_m", radius_m)
+    shown, own_map, frame = _moment(what, step)
+    if axes is None:
+        from matplotlib import pyplot
+
+        axes = pyplot.gca()
+    lane_map, (x, y) = lane_map or own_map, shown.ego[frame, :2]
+    axes.set(xlim=(x - radius_m, x + radius_m), ylim=(y - radius_m, y + radius_m), aspect="equal")
+    axes.set(facecolor=MAP["ground"], autoscale_on=False)
+    if lane_map:
+        draw_map(axes, lane_map, shown.route if isinstance(shown, Rollout) else shown.route(frame))
+    if isinstance(what, Episode | Rollout):
+        draw_expert(axes, what.expert.states)
+    draw_frame(axes, shown, frame, lane_map)
+    if isinstance(what, Observation) and step is None:
+        draw_marks(axes, what.draw._drawings(), what.step)
+    return axes
+
+
+def _moment(what: object, step: int | None) -> tuple[Scene | Rollout, LaneMap | None, int]:
+    shown: Scene | Rollout
+    lane_map: LaneMap | None
+    if isinstance(what, Episode):
+        shown, lane_map, first, usual = what.scene, what.lane_map, what.start, 0
+    elif isinstance(what, Observation):
+        shown, lane_map, first, usual = what.history, what.lane_map, len(what.history) - 1 - what.step, -1
+    elif isinstance(what, Scene | Rollout):
+        shown, lane_map, first, usual = what, getattr(what, "lane_map", None), 0, -1
+    else:
+        raise InputError(
+            f"plot() takes a Scene, Episode, Observation or Rollout, not a {type(what).__name__}."
+        )
+    check(int | None, "step", step)
+    step = usual if step is None else step
+    frame = len(shown) + step if step < 0 else first + step
+    span = f"must be from {max(-first, 0)} to {len(shown) - 1 - first}"
+    require(isinstance(frame, int | np.integer) and 0 <= frame < len(shown), "step", step, span)
+    return shown, lane_map, frame
+
+
+def draw_expert(axes: Axes, states: np.ndarray) -> None:
+    axes.plot(*states[:, :2].T, color=MAP["expert"], linewidth=0.9, dashes=(4, 4), alpha=0.6)
+
+
+def draw_frame(
+    axes: Axes, shown: Scene | Rollout, frame: int, lane_map: LaneMap | None, involved: Sequence[str] = ()
+) -> list[Artist]:
+    """All that moves, in the order to paint it. `involved` are the ids of tracks to point out."""
+    now, lights, artists = shown.objects.take(np.array([frame])), shown.lights.take(np.array([frame])), []
+
+    def add(collection: Any) -> None:
+        artists.append(axes.add_collection(collection, autolim=False))
+
+    if lane_map:
+        lanes = lane_map.light_lanes(lights.lane_id)
+        lines = [lane_map.centerline(lane) for lane in lanes[lanes >= 0]]
+        add(
+            LineCollection(
+                lines, colors=np.array(LIGHTS)[lights.status[lanes >= 0]].tolist(), linewidths=1, alpha=0.6
+            )
+        )
+    add(LineCollection([shown.ego[: frame + 1, :2]], colors=RUNS[0], linewidths=1.2, alpha=0.5))
+    if isinstance(shown, Rollout):
+        add(LineCollection([shown.plans.at(frame)[1][:, :2]], colors=RUNS[0], linewidths=2))
+        add(_ego_box(shown.expert.states[frame], shown.vehicle, "none", MAP["expert"]))
+    colors = np.where(np.isin(shown.track_ids[now.track], involved), MAP["alert"], np.array(KINDS)[now.kind])
+    outlines = list(box_corners(now.position, now.heading, now.size))
+    add(PolyCollection(outlines, facecolors=colors.tolist(), linewidths=0, zorder=2))
+    add(_ego_box(shown.ego[frame], shown.vehicle, RUNS[0], RUNS[0]))
+    return [*artists, *(draw_marks(axes, shown.drawings, frame) if isinstance(shown, Rollout) else ())]
+
+
+def draw_marks(axes: Axes, drawings: Drawings, sample: int) -> list[Artist]:
+    """A planner's own lines, points and texts. Each carries its layer's name as its label."""
+    artists: list[Artist] = []
+    rows, texts = np.flatnonzero(drawings.sample == sample), drawings.texts()
+    for layer, (name, color) in enumerate(zip(drawings.layers.tolist(), cycle(LAYERS))):
+        own = rows[drawings.layer[rows] == layer]
+        if len(lines := own[drawings.kind[own] == Mark.LINE]):
+            colors = [to_rgba(color, weight) for weight in drawings.value[lines]]
+            drawn = LineCollection(
+                list(map(drawings.points.row, lines)), colors=colors, linewidths=1, zorder=3, label=name
+            )
+            artists.append(axes.add_collection(drawn, autolim=False))
+        for row in own[drawings.kind[own] == Mark.POINTS]:
+            artists += axes.plot(
+                *drawings.points.row(row).T, "o", color=color, markersize=3, zorder=3, label=name
+            )
+        for row in own[drawings.kind[own] == Mark.TEXT]:
+            style: dict[str, Any] = {
+                "color": color,
+                "alpha": drawings.value[row],
+                "fontsize": 7,
+                "label": name,
+            }
+            x, y = drawings.points.row(row)[0]
+            artists.append(axes.text(x, y, texts[row], parse_math=False, clip_on=True, **style))
+    return artists
+
+
+def _ego_box(state: np.ndarray, vehicle: Vehicle, face: str, edge: str) -> PolyCollection:
+    center = moved_ahead(state[None, :3], vehicle.rear_axle_to_center_m)
+    outline = box_corners(center[:, :2], center[:, 2], np.array([vehicle[:2]]))
+    return PolyCollection(list(outline), facecolors=face, edgecolors=edge, zorder=2)
+
+
+def draw_map(axes: Axes, lane_map: LaneMap, route: np.ndarray) -> None:
+    """The part that is within the axes' limits."""
+    lanes, areas = lane_map.lanes, lane_map.areas
+    (left, right), (bottom, top) = axes.get_xlim(), axes.get_ylim()
+
+    def draw(shapes: Shapes, wanted: np.ndarray, face: str, edge: str, width: float) -> None:
+        seen = (shapes.bounds[:, :2] <= (right, top)) & (shapes.bounds[:, 2:] >= (left, bottom))
+        indices = np.flatnonzero(wanted & seen.all(axis=1)).tolist()
+        outlines = [_outline(shapes.vertices(index)) for index in indices]
+        drawn = PathCollection(outlines, facecolors=face, edgecolors=edge, linewidths=width, zorder=0)
+        axes.add_collection(drawn, autolim=False)
+
+    every_lane, drivable = np.ones(len(lanes.id), bool), areas.kind <= LAST_DRIVABLE_KIND
+    on_route = np.isin(np.arange(len(lanes.id)), lane_map.route_lanes(route))
+    for color, width in ((MAP["kerb"], 2.5), (MAP["road"], 0.6)):
+        draw(areas.polygons, drivable, color, color, width)
+        draw(lanes.polygons, every_lane, color, color, width)
+    draw(lanes.polygons, on_route, MAP["route"], MAP["route"], 0.6)
+    draw(lanes.polygons, ~lanes.is_connector, "none", MAP["lane"], 0.6)
+    draw(areas.polygons, ~drivable & (areas.kind != AreaKind.WALKWAY), MAP["lane"], "none", 0)
+
+
+def _outline(vertices: np.ndarray) -> Outline:
+    """Matplotlib cuts out the rings that run against the first, so each hole is turned that way."""
+    gaps = np.isnan(vertices[:, 0])
+    rings: Sequence[np.ndarray] = np.split(vertices[~gaps], np.flatnonzero(gaps) - np.arange(gaps.sum()))
+    turned = [ring if _is_clockwise(ring) == (place > 0) else ring[::-1] for place, ring in enumerate(rings)]
+    return Outline.make_compound_path(*map(Outline, turned))
+
+
+def _is_clockwise(ring: np.ndarray) -> bool:
+    return bool(np.sum(np.diff(ring[:, 0]) * (ring[1:, 1] + ring[:-1, 1])) > 0)

@@ -1,0 +1,216 @@
+"""Runs as a paper's table: a row for each variant, and a column for each mode and metric."""
+
+import csv
+import io
+import math
+import re
+import statistics
+from collections import Counter
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from planner.report.run_scores import RunScores, key_of
+from planner.report.variants import variants_of
+from planner.scoring.rollout import MODES
+from planner.scoring.weights import metric_weights
+from planner.support.errors import InputError, did_you_mean
+from planner.support.terminal import printable
+
+Format = Literal["markdown", "csv", "latex"]
+
+_LATEX = {
+    **{letter: rf"\{letter}" for letter in "&%$#{}"},
+    **{"\\": r"\textbackslash{}", "_": r"\_", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
+    **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", '"': r"\texttt{\char34}"},
+    **{
+        "`": r"\textasciigrave{}",
+        "[": "{[}",
+        "*": "{*}",
+        "-": "{-}",
+        "±": r"$\pm$",
+        "†": r"\dag{}",
+        "‡": r"\ddag{}",
+    },
+}
+_OTHER_SCENARIOS, _FLAWED = "†", "‡"
+
+
+class Cell(NamedTuple):
+    """The runs of one variant in one mode."""
+
+    runs: list[RunScores]
+    is_comparable: bool  # whether each ran the scenarios that most runs of its mode did
+
+    def values(self, metric: str, full_marks: int = 100) -> list[float]:
+        """One for each run. If any run lacks it there are none, as a mean of the others would pass for that of all."""
+        scale = full_marks if metric == "score" or metric in metric_weights(self.runs[0].mode) else 1
+        means = [run.means.get(metric) for run in self.runs]
+        return [] if None in means else [scale * mean for mean in means]  # type: ignore[operator]
+
+    @property
+    def flaws(self) -> list[str]:
+        failed = sum(len(run.failed) for run in self.runs)
+        warnings = (note.title for run in self.runs for note in run.notes if note.is_warning)
+        return [*[f"Failed scenarios are left out ({failed:,})"] * bool(failed), *dict.fromkeys(warnings)]
+
+    @property
+    def scenarios(self) -> str:
+        low, high = (extreme(len(run.rows) for run in self.runs) for extreme in (min, max))
+        return str(low) if low == high else f"{low} to {high}"
+
+
+class Table:
+    def __init__(self, runs: Sequence[RunScores], metrics: Sequence[str] = ("score",)) -> None:
+        self.variants = variants_of(runs)
+        self.keys = sorted({key for variant in self.variants for key in variant.keys})
+        known = {mode: {"score"} for mode in MODES if any(run.mode == mode for run in runs)}
+        for run in runs:
+            known[run.mode] |= {*metric_weights(run.mode), *run.custom_metrics}
+        for metric in metrics:
+            if metric not in (names := sorted(set().union(*known.values()))):
+                raise InputError(
+                    f"metrics={metric}: must be one of {', '.join(names)}.{did_you_mean(metric, names)}"
+                )
+        self.columns = [
+            (mode, name) for mode in known for name in dict.fromkeys(metrics) if name in known[mode]
+        ]
+        self.modes = list(dict.fromkeys(mode for mode, _ in self.columns))
+        asked = {run: frozenset(map(key_of, run.rows)) for run in runs}
+        uses = Counter((run.mode, asked[run]) for run in runs)
+        self.usual = dict(sorted(uses, key=lambda one: (uses[one], len(one[1]))))  # the last of a mode wins
+        self.cells = [
+            {
+                mode: Cell(some, all(asked[run] == self.usual[mode] for run in some))
+                for mode, some in variant.runs.items()
+            }
+            for variant in self.variants
+        ]
+
+    def text(self, format: Format) -> str:
+        if format == "csv":
+            return self._csv()
+        rows, notes = self.rows(), self.notes()
+        return (
+            _markdown(rows, notes, 1 + len(self.keys))
+            if format == "markdown"
+            else _latex(rows, notes, 1 + len(self.keys))
+        )
+
+    def rows(self) -> list[list[str]]:
+        """The headings, and then the variants."""
+        has_seeds = any(len(cell.runs) > 1 for cells in self.cells for cell in cells.values())
+        is_plain = {name for _, name in self.columns} == {"score"}
+        rows = [["planner", *self.keys, *["seeds"] * has_seeds]]
+        rows[0] += [mode if is_plain else f"{mode} {name}" for mode, name in self.columns]
+        for names, cells in zip(self._names(), self.cells, strict=True):
+            counts = [str(len(cells[mode].runs)) if mode in cells else "0" for mode in self.modes]
+            seeds = counts[0] if len(set(counts) - {"0"}) == 1 and counts[0] != "0" else "/".join(counts)
+            rows.append(
+                [
+                    *names,
+                    *[seeds] * has_seeds,
+                    *(_figure(cells.get(mode), name) for mode, name in self.columns),
+                ]
+            )
+        return rows
+
+    def notes(self) -> list[str]:
+        counts = ", ".join(f"{len(self.usual[mode]):,} in {mode}" for mode in self.modes)
+        notes = [f"Scenarios: {counts}. Official metrics are out of 100."]
+        if any(len(cell.runs) > 1 for cells in self.cells for cell in cells.values()):
+            notes[0] += " ± is the sample standard deviation over seeds."
+        for variant, cells in zip(self.variants, self.cells, strict=True):
+            for mode in filter(cells.__contains__, self.modes):
+                if not (cell := cells[mode]).is_comparable:
+                    notes.append(
+                        f"{_OTHER_SCENARIOS} {variant.label}, {mode}: covers other scenarios ({cell.scenarios})."
+                    )
+                if cell.flaws:
+                    notes.append(f"{_FLAWED} {variant.label}, {mode}: {'. '.join(cell.flaws)}.")
+        return notes
+
+    def _names(self) -> list[list[str]]:
+        return [[one.planner, *(one.keys.get(key, "") for key in self.keys)] for one in self.variants]
+
+    def _csv(self) -> str:
+        """With numbers in cells of their own, and unrounded."""
+        rows: list[list[object]] = [["planner", *self.keys], *map(list, self._names())]  # type: ignore[list-item]
+        for mode in self.modes:
+            metrics = [name for other, name in self.columns if other == mode]
+            titles = [title for name in metrics for title in (name, f"{name} std")]
+            rows[0] += [f"{mode} {title}" for title in (*titles, "seeds", "scenarios", "remarks")]
+            for row, cells in zip(rows[1:], self.cells, strict=True):
+                row += _csv_cells(cells[mode], metrics) if mode in cells else [None] * (len(titles) + 3)
+        text = io.StringIO()
+        csv.writer(text, lineterminator="\n").writerows([_inert(cell) for cell in row] for row in rows)
+        return text.getvalue()
+
+
+def mean_and_spread(values: Sequence[float]) -> tuple[float | None, float | None]:
+    mean = math.fsum(values) / len(values) if values else None
+    return mean, statistics.stdev(values) if len(values) > 1 else None
+
+
+def _figure(cell: Cell | None, metric: str) -> str:
+    if cell is None:
+        return ""
+    mean, spread = mean_and_spread(cell.values(metric))
+    is_official = metric == "score" or metric in metric_weights(cell.runs[0].mode)
+    figure = " ± ".join(
+        f"{value:{'.2f' if is_official else '.4g'}}" for value in (mean, spread) if value is not None
+    )
+    marks = _OTHER_SCENARIOS * (not cell.is_comparable) + _FLAWED * bool(cell.flaws)
+    return f"{figure or 'none'} {marks}".rstrip()
+
+
+def _csv_cells(cell: Cell, metrics: list[str]) -> list[object]:
+    remarks = [*["Covers other scenarios"] * (not cell.is_comparable), *cell.flaws]
+    numbers = (number for name in metrics for number in mean_and_spread(cell.values(name)))
+    return [*numbers, len(cell.runs), cell.scenarios, ". ".join(remarks)]
+
+
+def _inert(cell: object) -> object:
+    """A spreadsheet would run text that starts like a formula."""
+    is_formula = (
+        isinstance(cell, str)
+        and re.match(r"\s*[=+\-@]", cell)
+        and not re.fullmatch(r"-[\d.]+(e[+-]?\d+)?", cell)
+    )
+    return f"'{cell}" if is_formula else cell
+
+
+def _one_line(text: str) -> str:
+    return " ".join(printable(text).split())
+
+
+def _markdown(rows: list[list[str]], notes: list[str], names: int) -> str:
+    def escaped(text: str) -> str:
+        return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", _one_line(text))
+
+    rows = [[escaped(cell) for cell in row] for row in rows]
+    widths = [max(3, *map(len, column)) for column in zip(*rows, strict=True)]
+    rows.insert(
+        1, ["-" * width if place < names else "-" * (width - 1) + ":" for place, width in enumerate(widths)]
+    )
+    lines = [
+        "| "
+        + " | ".join(
+            f"{cell:{'<' if place < names else '>'}{widths[place]}}" for place, cell in enumerate(row)
+        )
+        + " |"
+        for row in rows
+    ]
+    return "\n\n".join(["\n".join(lines), *map(escaped, notes)]) + "\n"
+
+
+def _latex(rows: list[list[str]], notes: list[str], names: int) -> str:
+    """It needs no package."""
+
+    def escaped(text: str) -> str:
+        return "".join(_LATEX.get(letter, letter) for letter in _one_line(text))
+
+    heading, *body = (" & ".join(map(escaped, row)) + r" \\" for row in rows)
+    start = rf"\begin{{tabular}}{{{'l' * names}{'r' * (len(rows[0]) - names)}}}"
+    footer = (rf"\par{{\footnotesize {escaped(note)}\par}}" for note in notes)
+    lines = [start, r"\hline", heading, r"\hline", *body, r"\hline", r"\end{tabular}", *footer]
+    return "\n".join(lines) + "\n"
