@@ -5,13 +5,14 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from planner import ActionPlanner, DrivingEnv, Simulation, score_rollout
 from planner.envs.referee import METRICS
 from planner.scoring.rollout import Rollout
 from planner.simulation import Episode
 
-Act = Callable[[np.ndarray], np.ndarray]
+Act = Callable[[np.ndarray], ArrayLike]
 
 
 class Pair(NamedTuple):
