@@ -92,6 +92,7 @@ def run_page(page, cli, monkeypatch):
 @pytest.fixture
 def home(town_root, tmp_path, monkeypatch, cli):
     """A user's folder: nuPlan's layout under ~/nuplan/dataset, beside this project's scripts."""
+    monkeypatch.setattr(sys, "path", sys.path[:])  # or else a page's plug-in leaves `nuplan/` importable
     dataset = tmp_path / "nuplan/dataset"
     shutil.copytree(town_root / "maps", dataset / "maps")
     for split in ("splits/mini", "trainval"):
@@ -245,8 +246,8 @@ def test_every_name_is_public_and_has_its_import(page):
         ("```python\ndef f():\n    return Plan, np\n```", {"Plan", "np"}),
         ("```python\nfrom planner.simulation import Episode\n```", {"Episode"}),
         (
-            "Import from `planner`: `Episode.cut(scene)`, `run_episodes(x)`",
-            {"Episode", "cut", "run_episodes"},
+            "Import from `planner`: `Pool.move_to(steps)`, `run_episodes(x)`",
+            {"Pool", "move_to", "run_episodes"},
         ),
         ("Import from `planner`: `Plan.absent`, `Trainer`", {"Plan", "Trainer"}),
         ("Import from `planner`: `Plan.from_poses(poses)`", set()),

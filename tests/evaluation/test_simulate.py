@@ -206,8 +206,8 @@ def test_two_of_ten_scenarios_fail(standin, tmp_path, caplog):
     assert run.has_failures
     assert all("8 of 10" in text for text in (printed(run), repr(run), printed([run, run]).splitlines()[-2]))
     assert "no [bold]plan" in printed(run)
-    with pytest.raises(InputError, match="failed, so it has no rollout: RuntimeError"):
-        run.rollout(bad[0])
+    with pytest.raises(InputError, match="failed, so it has no score: RuntimeError"):
+        run.result(bad[0])
 
 
 def test_when_all_fail_there_is_no_score(standin, tmp_path):

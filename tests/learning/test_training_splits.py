@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-import yaml
 
 from planner import Cache, ClosedLoop, InputError, RolloutTraining, Sampling, ScenarioFilter, train
-from planner.cli.overrides import configs_dir
+from planner.cli.options import DataOptions
+from planner.cli.overrides import options_from
 from planner.learning import closed_loop
 from planner.learning.dagger import states as reached
 from planner.planners.ml import NetworkPlanner
@@ -67,8 +67,7 @@ def test_full_balance_draws_every_type_equally_often(town_cache):
     np.testing.assert_allclose(np.bincount(types, weights), 1)
 
 
-def test_the_interaction_recipe_leaves_out_the_two_test_sites():
-    sites = yaml.safe_load((configs_dir() / "recipe/interaction.yaml").read_text())["scenario_filter"][
-        "map_names"
-    ]
+@pytest.mark.parametrize("recipe", ["interaction", "interaction_policy"])
+def test_the_interaction_recipes_leave_out_the_two_test_sites(recipe):
+    sites = options_from(DataOptions, {"recipe": recipe}).scenario_filter.map_names
     assert sites and not {"DR_USA_Intersection_MA", "DR_DEU_Roundabout_OF"} & set(sites)
