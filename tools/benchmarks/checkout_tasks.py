@@ -79,7 +79,8 @@ def simulation(data: list[str], tokens: list[str], mode: Any) -> Turns:
     episodes, features = _episodes(data, tokens), planner.DefaultFeatures()
 
     def drive(some: list[Any]) -> None:
-        plans = [planner.Plan(one.log_time_us, one.log_ego[:, :3]) for one in some]
+        frames = slice(None, None, some[0].scenario.frames.step)
+        plans = [planner.Plan(one.log_time_us[frames], one.log_ego[frames, :3]) for one in some]
         loop = planner.Simulation(some, mode)
         observations = loop.reset()
         for step in range(min(one.steps for one in some) - 1):
