@@ -49,7 +49,9 @@ def simulate_anew(bench: Bench, planner: Any, mode: Mode, tokens: tuple[str, ...
     """With a new reader and a new folder, so that nothing is left over from the call before."""
     dataset = NuPlan(bench.ordinary.roots, bench.ordinary.map_index)
     wanted = ScenarioFilter(scenario_tokens=tokens)
-    (run,) = simulate(dataset, planner, bench.folder(), modes=mode, scenario_filter=wanted, split="all")
+    (run,) = simulate(
+        dataset, planner, bench.folder(), modes=mode, scenario_filter=wanted, split="all", draw=False
+    )
     if run.summary["scored"] != len(tokens):
         raise RuntimeError(f"Not all {len(tokens)} scenarios were scored: {run.failures}")
 
