@@ -19,9 +19,9 @@ from planner.cli.sweep_arguments import Arguments, as_typed, for_hydra
 from planner.cli.sweep_job import Jobs, Outcome, is_maximised
 from planner.support.errors import InputError, describe
 from planner.support.files import read_json
-from planner.support.validation import require
 
 _QUIET = "hydra/job_logging=none", "hydra/hydra_logging=none", "hydra.output_subdir=null"
+_YEAR_MIN = 365 * 24 * 60
 
 
 def sweep(command: str, kind: type, words: Sequence[str]) -> int:
@@ -32,12 +32,8 @@ def sweep(command: str, kind: type, words: Sequence[str]) -> int:
     options: Any = parse(kind, [*fixed, *arguments.first()])
     for other in arguments.others():  # so that no job is the first to find a wrong value
         parse(kind, [*fixed, *arguments.first(), other])
-    require(
-        not getattr(options, "debug", None),
-        "debug",
-        getattr(options, "debug", ""),
-        "is for one command, not -m",
-    )
+    if getattr(options, "debug", None):
+        raise InputError(f"debug={options.debug}: is for one command, not for -m.")
     folder = (options if "output_dir" in keys else CommandOptions()).output(command).absolute()
     settings = [
         *_QUIET,
@@ -46,6 +42,9 @@ def sweep(command: str, kind: type, words: Sequence[str]) -> int:
     ]
     if "hydra/sweeper=optuna" in arguments.hydra:
         settings += _optuna_defaults(command, options, arguments)
+
+    if "hydra/launcher=submitit_local" in arguments.hydra:
+        settings.append(f"hydra.launcher.timeout_min={_YEAR_MIN}")  # its default kills a job after an hour
 
     is_new = not folder.exists()
     folder.mkdir(parents=True, exist_ok=True)

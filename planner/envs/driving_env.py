@@ -23,6 +23,7 @@ from planner.envs.referee import METRICS, SCORE, new_sheet
 from planner.envs.slots import Slots, begin, deal, drive, lend, place_cars
 from planner.envs.stage import blank, repeated
 from planner.simulation import LQR, Episode, Traffic
+from planner.simulation.episode import require_episodes
 from planner.support.errors import InputError
 from planner.support.validation import NonNegativeInt, PositiveInt, Probability, check, require
 
@@ -205,12 +206,7 @@ def _scenarios(
 ) -> tuple[Sequence[Scenario], Dataset | Sequence[Episode]]:
     rank, processes = shard
     if not isinstance(source, Dataset):
-        if not (isinstance(source, Sequence) and source and all(isinstance(one, Episode) for one in source)):
-            raise InputError("dataset: must be a dataset, such as Interaction(root), or a list of episodes.")
-        if wanted or split:
-            raise InputError(
-                "scenario_filter, split: these select from a dataset. Give them to load_episodes."
-            )
+        require_episodes(source, bool(wanted or split))
         episodes = source[rank::processes] or source
         return [episode.scenario for episode in episodes], episodes
     side = replace(as_split(split), name=as_split(split).name or "train")

@@ -46,10 +46,6 @@ class Scenarios:
     @classmethod
     def given(cls, episodes: Sequence[Episode], history_s: float, mode: Mode) -> "Scenarios":
         """Each shows the history that the planner asks for, as one that is read for it would."""
-        if not (
-            isinstance(episodes, Sequence) and episodes and all(isinstance(one, Episode) for one in episodes)
-        ):
-            raise InputError("dataset: must be a dataset, such as NuPlan(root), or a list of episodes.")
         token, count = Counter(one.scenario.token for one in episodes).most_common(1)[0]
         if count > 1:
             raise InputError(f"scenario {token}: is among the episodes {count} times.")

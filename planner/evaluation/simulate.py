@@ -26,7 +26,7 @@ from planner.runs.writer import Coverage, RunWriter, check_parent, list_runs
 from planner.scoring.rollout import OPEN_LOOP_HORIZON_S, Mode
 from planner.scoring.score import CustomMetric, score_rollout
 from planner.simulation import Controller, Episode, PlannerFactory, Traffic
-from planner.simulation.episode import cut_episodes
+from planner.simulation.episode import cut_episodes, require_episodes
 from planner.support.errors import InputError, some_of
 from planner.support.fingerprint import fingerprint
 from planner.support.locks import claim_output_dir
@@ -84,8 +84,8 @@ def simulate(
     check(NonNegativeInt, "seed", seed)
     root, workers = Path(output_dir).expanduser().absolute(), workers or Workers()
 
-    if not isinstance(dataset, Dataset) and (scenario_filter or as_split(split).name in ("val", "test")):
-        raise InputError("scenario_filter, split: these select from a dataset. Give them to load_episodes.")
+    if not isinstance(dataset, Dataset):
+        require_episodes(dataset, bool(scenario_filter) or as_split(split).name in ("val", "test"))
 
     request = _Request(dataset, scenario_filter, split, int(seed), modes, custom, loop)
     runs = _plan_runs(request, factories, root, workers if debug is None else Workers())

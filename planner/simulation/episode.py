@@ -1,7 +1,7 @@
 """Episodes: what a simulation needs of a scenario's log, and reading that from a dataset."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
@@ -177,6 +177,14 @@ def load_episodes(
         split = replace(split, name="train")
     selection = select(dataset, wanted, Needs.simulation(history_s), split=split, seed=seed)
     return cut_episodes(dataset, selection, history_s)
+
+
+def require_episodes(given: object, selects: bool) -> None:
+    """For what takes episodes in place of a dataset. `selects` says whether it was also asked to choose among them."""
+    if not (isinstance(given, Sequence) and given and all(isinstance(one, Episode) for one in given)):
+        raise InputError("dataset: must be a dataset, such as NuPlan(root), or a list of episodes.")
+    if selects:
+        raise InputError("scenario_filter, split: these select from a dataset. Give them to load_episodes.")
 
 
 def cut_episodes(dataset: Dataset, scenarios: Iterable[Scenario], history_s: float) -> list[Episode]:

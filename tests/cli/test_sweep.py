@@ -134,6 +134,8 @@ def test_submitits_local_launcher_runs_the_jobs(cli, few):
     assert status == 0, printed
     assert [Run.open(f"sweep/{job}").mode for job in "01"] == ["open_loop", "reactive"]
     assert any(Path("sweep/.submitit").iterdir())
+    launcher = yaml.safe_load(Path("sweep/multirun.yaml").read_text())["hydra"]["launcher"]
+    assert launcher["timeout_min"] > 7 * 24 * 60
 
 
 @pytest.mark.slow
