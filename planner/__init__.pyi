@@ -1,11 +1,16 @@
 from planner.cache.build import build_cache as build_cache
 from planner.cache.reader import Cache as Cache
 from planner.datasets.argoverse import Argoverse as Argoverse
+from planner.datasets.dataset import Log as Log
 from planner.datasets.interaction import Interaction as Interaction
+from planner.datasets.lane_network import Lane as Lane, build_lane_map as build_lane_map
 from planner.datasets.nuplan import NuPlan as NuPlan
+from planner.datasets.recording import Recording as Recording
 from planner.datasets.selection.filter import ScenarioFilter as ScenarioFilter
 from planner.datasets.selection.splits import Split as Split
 from planner.datasets.town import TownConfig as TownConfig, generate_town as generate_town
+from planner.datasets.track_dataset import TrackDataset as TrackDataset
+from planner.datasets.waymo import Waymo as Waymo
 from planner.devkit.features import DevkitFeatures as DevkitFeatures
 from planner.envs.driving_env import DrivingEnv as DrivingEnv
 from planner.evaluation.simulate import simulate as simulate
@@ -19,6 +24,7 @@ from planner.features.perturbation import Perturbation as Perturbation
 from planner.features.polylines import PolylineFeatures as PolylineFeatures
 from planner.learning.closed_loop import ClosedLoop as ClosedLoop
 from planner.learning.imitation import train as train
+from planner.learning.mixture import DataSource as DataSource
 from planner.learning.open_loop_test import evaluate as evaluate
 from planner.learning.sampling import Sampling as Sampling
 from planner.learning.settings import RolloutTraining as RolloutTraining

@@ -44,7 +44,7 @@ def test_maps_have_boundaries(stored):
 def test_version_1_files_gain_what_they_lack(release):
     folder = Path(__file__).parent / "fixtures" / release
     (map_path,), (shard_path,) = folder.glob("cache/map-*"), folder.glob("cache/shard-*")
-    lane_map, scene = planner.LaneMap.load(map_path), Shard(shard_path, verify=True).scenes[0]
+    lane_map, scene = planner.LaneMap.load(map_path), Shard(shard_path, verify=True).scene(0)
     assert_left_is_left(lane_map)
     assert set(lane_map.areas.id) == {-1} and len(scene.track_ids) == 0
     for objects in (
@@ -57,8 +57,8 @@ def test_version_1_files_gain_what_they_lack(release):
 def test_a_shard_keeps_the_track_ids_and_heights_of_each_log(town, town_cache):
     (path,) = town_cache.glob("shard-*")
     shard, logs = Shard(path), {log.name: log for log in town.logs}
-    assert len(shard.scenes) > 1
-    for piece, scene in enumerate(shard.scenes):
+    assert len(shard.origins) > 1
+    for piece, scene in enumerate(map(shard.scene, range(len(shard.origins)))):
         logged = town.read(logs[scene.log_name])
         frames = shard.find_frames(piece, np.arange(len(logged)))
         kept, whole = scene.objects.take(frames[frames >= 0]), logged.objects

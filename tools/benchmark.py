@@ -24,6 +24,7 @@ SECTIONS = {
     "agreement": "environment",
     "environment": "environment",
     "scale": "scale",
+    "maps": "many_maps",
     "checkout": "checkout",
 }
 
@@ -47,7 +48,7 @@ def parse_arguments() -> argparse.Namespace:
     add(
         "sections",
         nargs="*",
-        help=f"any of {', '.join(SECTIONS)}; by default all but the last four, or checkout if one is given",
+        help=f"any of {', '.join(SECTIONS)}; by default all but the last five, or checkout if one is given",
     )
     add("--peer-python", type=existing, help="an interpreter that imports nuplan, and tuplan_garage for pdm")
     add(
@@ -63,6 +64,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--logs", type=existing, help="a folder of nuPlan logs to use in place of the generated towns")
     add("--maps", type=existing, help="their map folder")
     add("--interaction", type=existing, help="INTERACTION's folder, for environment in place of the town")
+    add("--waymo", type=existing, help="a few Waymo scenarios, for maps")
+    add("--argoverse", type=existing, help="a few Argoverse scenarios, for maps")
     add("--policy", type=existing, help="a checkpoint to drive with in agreement, not a reckless rule")
     add("--real-batch", type=existing, help="a batch of the devkit's features, as .npz, for lanegcn_devkit")
     add("--work", type=Path, help="a folder for scratch files, which also keeps the generated towns")
@@ -74,7 +77,7 @@ def parse_arguments() -> argparse.Namespace:
         (
             "scale",
             1_000_000,
-            "samples in the sections scale and checkout, and a thousandth as many scenarios in memory",
+            "samples in the sections scale and checkout, a fiftieth as many scenarios in maps, a thousandth in memory",
         ),
     ):
         add(f"--{name}", type=positive, default=default, help=f"{text} (default: {default:,})")
@@ -88,7 +91,7 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> int:
     options = vars(parse_arguments())
-    sections = options.pop("sections") or (["checkout"] if options["checkout"] else list(SECTIONS)[:-4])
+    sections = options.pop("sections") or (["checkout"] if options["checkout"] else list(SECTIONS)[:-5])
     python, sources, work = (options.pop(key) for key in ("peer_python", "peer_source", "work"))
     # One core. The numerical libraries read these as they are imported, and child processes inherit them.
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")

@@ -1,1 +1,1 @@
-"""The feature cache: the rows of each log that its samples need, and each map once. See docs/formats.md."""
+"""The feature cache: the rows of each log that its samples need, and their maps. See docs/formats.md."""

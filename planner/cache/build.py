@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Mapping, Set
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +53,12 @@ class CacheResult:
         """Where these samples are in the cache, which others may have added to since."""
         return cache.contents.same_samples(self._contents, self._rows)
 
+    def __add__(self, other: "CacheResult") -> "CacheResult":
+        """The counts for two datasets. Its rows are only the second's."""
+        own = {key: value for key, value in vars(self).items() if key[0] != "_" and key != "repairs"}
+        added = {key: value + vars(other)[key] for key, value in own.items()}
+        return replace(other, **added, repairs=self.repairs | other.repairs)
+
     def summary(self) -> dict[str, Any]:
         counts = {key: value for key, value in vars(self).items() if key != "failures" and key[0] != "_"}
         return {"requested": self.requested, **counts}
@@ -81,7 +87,7 @@ def build_cache(
     selection = select_samples(
         dataset, None if overwrite else folder, features, scenario_filter, split, seed, workers
     )
-    sides = sides_of(dataset.layout, split, decided)
+    sides = sides_of(dataset.layout, split, decided, dataset.groups)
     stored = {name: side for name, side in decided.items() if side.by == "splitter" and side.name}
     if not overwrite and (moved := [name for name, side in stored.items() if sides.get(name, side) != side]):
         raise InputError(
@@ -109,7 +115,7 @@ def select_samples(
         dataset, wanted, needs, split=split, seed=seed, workers=workers, decided=decided, learnt=learnt
     )
     if cached:
-        require_maps_alike(cached, {drive.entry.map_name for drive in selection.drives}, selection.has_maps)
+        require_maps_alike(cached, {drive.entry.map_name for drive in selection.drives}, dataset.has_maps)
     return selection
 
 

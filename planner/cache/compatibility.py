@@ -2,15 +2,18 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from planner.cache.folder import MANIFEST, CacheFolder, Manifest
+from planner.cache.shard import Shard
 from planner.cache.writer import Request
 from planner.datasets.dataset import Dataset
 from planner.datasets.selection.splits import Side
 from planner.features.feature_set import FeatureSet
 from planner.scene.lane_map import LaneMap
+from planner.support.arrays import Damaged
 from planner.support.errors import InputError, some_of
 from planner.support.fingerprint import fingerprint, methods_behind
 from planner.support.hashing import file_digest, short_hash
@@ -51,7 +54,7 @@ def require_compatible(
         ]:
             for name in changed:
                 before, now = Path(manifest.paths.get(name, paths[name])), Path(paths[name])
-                if before.is_file() and file_digest(before) != file_digest(now):
+                if before != now and before.is_file() and file_digest(before) != file_digest(now):
                     raise InputError(
                         f"{now}: cache.path={folder.path} holds another log of this name, {before}. "
                         "Rename one, or choose another cache.path."
@@ -89,11 +92,23 @@ def map_file_of(name: str, digest: str | None) -> str:
     return f"map-{short_hash(name, digest)}.npz"
 
 
+BLANK_MAP = map_file_of("", None)  # stands for each log's own
+
+
 def require_maps_alike(folder: CacheFolder, map_names: set[str], with_maps: bool) -> None:
     """Samples without lanes would replace those with them, or be mixed in among them."""
     stored = set(folder.files("map"))
-    blank = stored & {map_file_of(name, None) for name in map_names}
+    blank = stored and stored & {BLANK_MAP, *(map_file_of(name, None) for name in map_names)}
     if with_maps and blank:
         raise InputError(f"cache.path={folder.path}: was built with data.maps=none. {_WAY_OUT}")
-    if not with_maps and any(len(LaneMap.load(folder.path / name).lanes.id) for name in stored - blank):
+    if not with_maps and (
+        any(len(LaneMap.load(folder.path / name).lanes.id) for name in stored - blank)
+        or any(_holds_maps(folder.path / name) for name in folder.files("shard"))
+    ):
         raise InputError(f"data.maps=none, but cache.path={folder.path} was built with maps. {_WAY_OUT}")
+
+
+def _holds_maps(shard: Path) -> bool:
+    with suppress(Damaged):  # it is about to be rebuilt
+        return any(origin.map_file is None for origin in Shard(shard).origins)
+    return False

@@ -4,27 +4,29 @@ import errno
 import logging
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 
-from planner.cache.compatibility import map_file_of, require_compatible
+from planner.cache.compatibility import BLANK_MAP, map_file_of, require_compatible
 from planner.cache.folder import MANIFEST, CacheFolder
 from planner.cache.reader import Contents
 from planner.cache.reconcile import reconcile
 from planner.cache.writer import Outcome, Request, SampleFailure, ShardWriter
 from planner.datasets.dataset import Dataset, Log
+from planner.datasets.selection.index import map_digests
 from planner.datasets.selection.select import Selection
 from planner.datasets.selection.splits import Side
 from planner.features.feature_set import FeatureSet
+from planner.scene.lane_map import is_own_map
 from planner.support.errors import InputError, describe
-from planner.support.hashing import file_digest, short_hash
+from planner.support.hashing import short_hash
 from planner.support.progress import progress
 from planner.support.workers import Workers
 
 # A shard closes at either limit. They do not depend on the workers, so neither do the cache's bytes.
-_SAMPLES_A_SHARD = 2048
-_LOGS_A_SHARD = 16
+_SAMPLES_A_SHARD, _LOGS_A_SHARD = 2048, 16
+_WITH_OWN_MAPS = 65_536, 128  # such logs are short, and come by the hundred thousand
 
 log = logging.getLogger(__name__)
 
@@ -81,26 +83,24 @@ def fill(
 
 
 def _requests(selection: Selection, cached_sources: dict[str, str], total: Outcome) -> list[Request]:
-    dataset, requests, digest_of = selection.dataset, [], cache(file_digest)
-    map_faults: dict[str, str | None] = {}
+    dataset, requests, map_faults = selection.dataset, [], dict[str, str | None]()
+    digests = map_digests(dataset, (drive.entry for drive, _ in selection.by_drive()))
     for drive, span in selection.by_drive():
         found, map_name, digest = drive.entry
-        try:
-            source = dataset.map_file(found, map_name)
-            map_digest = (digest if source in dataset.files(found) else digest_of(source)) if source else None
-        except InputError as error:
-            total.failures.append(SampleFailure(found.name, None, span.stop - span.start, str(error)))
+        if isinstance(map_digest := digests[map_name], InputError):
+            total.failures.append(SampleFailure(found.name, None, span.stop - span.start, str(map_digest)))
             continue
-        map_file = map_file_of(map_name, map_digest)
-        made_of = short_hash(digest, map_file, found.split)
-        request = Request(found, drive.ego, made_of, map_file, selection.anchors.take(span))
+        map_file: str | None = map_file_of(map_name, map_digest)
+        source = short_hash(digest, map_file, found.split, *filter(None, [found.group]))
+        if is_own_map(map_name, found.name):
+            map_file = None if dataset.has_maps else BLANK_MAP
         # A change removes the log's samples, so first make sure that its new map can replace them.
-        if map_file not in map_faults and cached_sources.get(found.name, request.source) != request.source:
-            map_faults[map_file] = _map_fault(dataset, found, map_name)
-        if fault := map_faults.get(map_file):
+        if map_name not in map_faults and cached_sources.get(found.name, source) != source:
+            map_faults[map_name] = _map_fault(dataset, found, map_name)
+        if fault := map_faults.get(map_name):
             total.failures.append(SampleFailure(found.name, None, span.stop - span.start, fault))
         else:
-            requests.append(request)
+            requests.append(Request(found, drive.ego, source, map_file, selection.anchors.take(span)))
     return requests
 
 
@@ -139,7 +139,9 @@ def _grouped(requests: Iterator[Request]) -> Iterator[list[Request]]:
     group: list[Request] = []
     samples, logs = 0, set[str]()
     for request in requests:
-        if request.log.name not in logs and (samples >= _SAMPLES_A_SHARD or len(logs) >= _LOGS_A_SHARD):
+        has_own_map = request.map_file in (None, BLANK_MAP)
+        most_samples, most_logs = _WITH_OWN_MAPS if has_own_map else (_SAMPLES_A_SHARD, _LOGS_A_SHARD)
+        if request.log.name not in logs and (samples >= most_samples or len(logs) >= most_logs):
             yield group
             group, samples, logs = [], 0, set()
         group.append(request)
@@ -163,7 +165,7 @@ def _write(writer: ShardWriter, groups: list[list[Request]], workers: Workers, t
             elif isinstance(outcome, OSError) and outcome.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
                 raise outcome
             elif len(group) > 1:
-                retry += [[request] for request in group]  # to find the log that is to blame
+                retry += [group[: len(group) // 2], group[len(group) // 2 :]]  # to find the log to blame
             else:
                 reason = describe(outcome, group[0].log.path)
                 total.failures.append(SampleFailure(group[0].log.name, None, size(group), reason))

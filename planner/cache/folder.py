@@ -111,6 +111,10 @@ class CacheFolder:
         """The right to write one file; False if another process has it and `wait` is off."""
         return file_lock(self.path / ".locks" / name, -1 if wait else 0)
 
+    def drop_lock(self, name: str) -> None:
+        """For a file that is written. Whoever takes its lock afterwards finds that, and writes nothing."""
+        (self.path / ".locks" / name).unlink(missing_ok=True)
+
     def sweep(self) -> None:
         """Removes what killed processes left half written."""
         for partial in self.path.glob(f".*{PARTIAL_SUFFIX}"):

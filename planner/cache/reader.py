@@ -43,13 +43,14 @@ class Contents:
         }
         self.drives = sorted(live)
         self.log_splits = {name: origin.split for (name, _), origin in live.items()}
+        self.groups = {name: origin.group for (name, _), origin in live.items() if origin.group}
         # By log name: the reader's class, which version 1 does not record, and the time between frames.
         self.readers = {
             name: (manifest.datasets.get(name), origin.step_s) for (name, _), origin in live.items()
         }
         self.is_whole = all(origin.is_whole for origin in live.values())
         self.has_whole_maps = all(shard.version > 1 for shard in shards.values())
-        self.map_files = {origin.map_file for origin in live.values()}
+        self.map_files = {origin.map_file for origin in live.values() if origin.map_file}
         self.type_names = sorted({name for shard in shards.values() for name in shard.type_names})
         drive_of = {drive: index for index, drive in enumerate(self.drives)}
         places, tables = [np.empty((0, 4), np.int32)], []
@@ -114,6 +115,7 @@ class Cache:
 
     def _start_lookups(self) -> None:
         self._lane_map = lru_cache(_MAPS_KEPT)(lambda name: LaneMap.load(self.path / name))
+        self._own_map = lru_cache(1)(Shard.own_map)  # which serves samples that are read in order
         self._offsets = lru_cache(self._joined_offsets)
 
     def _joined_offsets(self, step_s: float) -> tuple[np.ndarray, int]:
@@ -143,8 +145,11 @@ class Cache:
         origin, anchor = shard.origins[piece], int(shard.samples.frame[row])
         offsets, steps = self._offsets(origin.step_s)
         frames = shard.find_frames(piece, anchor + offsets)
-        features, lane_map = self.features, self._lane_map(origin.map_file)
-        moment = Moment(shard.scenes[piece], lane_map, frames[:steps], frames[steps:], features.pose_step_s)
+        features, lane_map = (
+            self.features,
+            self._lane_map(origin.map_file) if origin.map_file else self._own_map(shard, origin.map_index),
+        )
+        moment = Moment(shard.scene(piece), lane_map, frames[:steps], frames[steps:], features.pose_step_s)
         if augmentation is None:
             return features.sample(moment) | shard.extra(row)
         if not self.needs_builders(augmentation):

@@ -45,9 +45,10 @@ def reconcile(
             except Damaged as error:
                 _discard(folder.path / name, error)
                 continue
-            named_maps |= {origin.map_file for origin in shard.origins}
-            maps = {o.map_file for o in shard.origins if manifest.sources.get(o.log_name) == o.source}
-            if not maps:
+            named_maps |= {origin.map_file for origin in shard.origins if origin.map_file}
+            live = [o for o in shard.origins if manifest.sources.get(o.log_name) == o.source]
+            maps = {origin.map_file for origin in live if origin.map_file}
+            if not live:
                 (folder.path / name).unlink()
             elif lost := [m for m in sorted(maps) if not ((folder.path / m).exists() or restore_map(m))]:
                 log.warning("%s is not used until its map, %s, is cached again.", folder.path / name, lost[0])

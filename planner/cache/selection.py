@@ -11,7 +11,7 @@ from planner.datasets.dataset import Dataset
 from planner.datasets.selection.filter import ScenarioFilter
 from planner.datasets.selection.filter_by_count import UNKNOWN_TYPE, apply_limits
 from planner.datasets.selection.select import require_unseen, unseen
-from planner.datasets.selection.splits import Split, logs_of
+from planner.datasets.selection.splits import Split, learnt_logs, logs_of
 from planner.datasets.selection.tokens import token_numbers, token_text
 from planner.support.errors import InputError, some_of
 from planner.support.validation import require
@@ -36,7 +36,8 @@ def filtered_rows(
         if (key in _NEED_THE_DATASET or key.startswith("ego_")) and getattr(wanted, key):
             raise InputError(f"scenario_filter.{key}: needs the logs. Give data.root, or leave it out.")
     require(len(contents) > 0, "cache.path", "this cache", "holds no sample yet; run `planner cache` again")
-    logs = _logs_of_kind(contents, kind) & logs_of(split, contents.log_splits, contents.sides)
+    layout = layout_of(contents, kind)
+    logs = layout.keys() & logs_of(split, layout, contents.sides, contents.groups)
     require(bool(logs), "data.split", split.name, "has no sample of the cache")
     samples, keep = contents.samples, contents.in_logs(logs)
     tokens = token_numbers(wanted.scenario_tokens or ())
@@ -48,7 +49,7 @@ def filtered_rows(
         if getattr(wanted, key) and not np.logical_and(keep, passes(getattr(wanted, key)), out=keep).any():
             raise InputError(f"Nothing to do: scenario_filter.{key} leaves no sample of the cache.")
     if learnt and not split.keeps_training_logs:
-        logs = set(contents.logs_among(np.flatnonzero(keep)))
+        logs, learnt = set(contents.logs_among(np.flatnonzero(keep))), learnt_logs(learnt, contents.groups)
         require_unseen(logs if len(tokens) else set(), learnt)
         keep &= contents.in_logs(unseen(logs, learnt))
     rows = np.flatnonzero(keep)
@@ -62,13 +63,18 @@ def filtered_rows(
     ]
 
 
+def layout_of(contents: Contents, kind: type[Dataset] | None) -> dict[str, str | None]:
+    """By name, the side that its dataset's folders put each log of one kind on."""
+    return {name: contents.log_splits[name] for name in sorted(_logs_of_kind(contents, kind))}
+
+
 def _logs_of_kind(contents: Contents, kind: type[Dataset] | None) -> set[str]:
     """Where a cache does not record a log's reader, the time between its frames has to tell."""
     known = {name for name, _ in contents.readers.values() if name}
     if kind is None:
         if len(known) > 1 or len({step_s for _, step_s in contents.readers.values()}) > 1:
             raise InputError(
-                f"data: the cache holds several datasets ({some_of(sorted(known))}). Name one, as in data=nuplan."
+                f"data: the cache holds several datasets ({some_of(sorted(known))}). Choose, as in data=nuplan."
             )
         return set(contents.readers)
     logs = {

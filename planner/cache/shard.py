@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,15 +10,18 @@ import numpy as np
 
 from planner.features.batching import Sample
 from planner.features.builders import EXTRA
+from planner.scene.lane_map import LaneMap
+from planner.scene.map_pack import pack_maps, unpack_map
 from planner.scene.ragged import Ragged, find_sorted, offsets_of
 from planner.scene.scene import Lights, Objects, Routes, Scene, Vehicle
 from planner.support.arrays import Arrays, Damaged, flatten, map_arrays, save_arrays, unflatten
 from planner.support.errors import InputError
 from planner.support.files import check_version
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _EXTRA_OFFSETS = "extra_offsets."
 _NARROWED = ("heading", "velocity", "size", "height")
+_vehicle = lru_cache()(Vehicle)  # most pieces have the same
 
 
 class Origin(NamedTuple):
@@ -28,10 +31,12 @@ class Origin(NamedTuple):
     ego: int
     source: str  # a digest of the log and its map
     split: str | None
-    map_file: str
+    map_file: str | None  # None for a map in the shard
     step_s: float
     vehicle: Vehicle
     is_whole: bool = False  # whether every object and light of its frames is stored
+    group: str | None = None
+    map_index: int = -1  # among the shard's maps
 
 
 class SampleRows(NamedTuple):
@@ -63,6 +68,7 @@ class Piece:
     excerpt: Scene
     frames: np.ndarray  # the place in the log of each frame of the excerpt
     extra: list[Sample]  # what the user's builders gave for each sample
+    own_map: LaneMap | None = None
 
 
 def write_shard(path: Path, pieces: Sequence[Piece], type_names: Sequence[str]) -> None:
@@ -83,8 +89,15 @@ def write_shard(path: Path, pieces: Sequence[Piece], type_names: Sequence[str]) 
         **flatten(_joined_routes([scene.routes for scene in scenes]), "routes"),
         **_joined_extra([sample for piece in pieces for sample in piece.extra]),
     }
-    origins = [piece.origin._asdict() for piece in pieces]
-    save_arrays(path, arrays, {"version": FORMAT_VERSION, "pieces": origins, "types": list(type_names)})
+    maps = {piece.own_map.name: piece.own_map for piece in pieces if piece.own_map}
+    packed, layout = pack_maps(list(maps.values()))
+    index_of = {name: index for index, name in enumerate(maps)}
+    origins = [
+        piece.origin._replace(map_index=index_of[piece.own_map.name] if piece.own_map else -1)._asdict()
+        for piece in pieces
+    ]
+    header = {"version": FORMAT_VERSION, "pieces": origins, "types": list(type_names), "maps": layout}
+    save_arrays(path, arrays | packed, header)
 
 
 def _joined_frames(tables: Sequence[Any]) -> Any:
@@ -120,11 +133,11 @@ class Shard:
         self.arrays, header = map_arrays(path, verify=verify)
         check_version(path, header.get("version") if isinstance(header, dict) else None, FORMAT_VERSION)
         try:
-            self.origins = [Origin(**o | {"vehicle": Vehicle(*o["vehicle"])}) for o in header["pieces"]]
+            self.origins = [Origin(**o | {"vehicle": _vehicle(*o["vehicle"])}) for o in header["pieces"]]
             self.type_names: list[str] = header["types"]
             self.samples: SampleRows = unflatten(SampleRows, self.arrays, "samples")
             self.piece_offsets = self.arrays["piece_offsets"]
-            self.version = header["version"]
+            self.version, self._map_layout = header["version"], header.get("maps")
             if self.version == 1:
                 self.arrays |= self._lacking_in_version_1()
             if verify:
@@ -141,23 +154,29 @@ class Shard:
 
     def _require_members(self) -> None:
         """No checksum covers an archive's list of its members, so damage there renames or hides some."""
-        _ = self.scenes, self.arrays["frame_key"]
+        _ = self.scene(0), self.arrays["frame_key"]
+        if self.version > 2:
+            _ = self.arrays["maps.bytes"], self.arrays["maps.places"]
         if len(self._extra) != sum(key.startswith(_EXTRA_OFFSETS) for key in self.arrays):
             raise KeyError(EXTRA)
 
+    def scene(self, piece: int) -> Scene:
+        """The frames of all pieces, under the names of one. Only those that `find_frames` gives are its own."""
+        origin, (time_us, ego, objects, track_ids, lights, routes) = self.origins[piece], self._tables
+        own_ids = track_ids.row(piece)
+        return Scene(
+            origin.log_name, "", origin.step_s, time_us, ego, objects, own_ids, lights, routes, origin.vehicle
+        )
+
     @cached_property
-    def scenes(self) -> list[Scene]:
-        """For each piece, the frames of all under its names. Only those that `find_frames` gives are its own."""
+    def _tables(self) -> tuple[np.ndarray, np.ndarray, Objects, Ragged, Lights, Routes]:
         arrays, parts = self.arrays, (("objects", Objects), ("lights", Lights), ("routes", Routes))
         objects, lights, routes = (unflatten(kind, arrays, name) for name, kind in parts)
-        shared = arrays["time_us"], arrays["ego"], objects
         track_ids = Ragged(arrays["track_offsets"], arrays["track_ids"])
-        return [
-            Scene(
-                origin.log_name, "", origin.step_s, *shared, track_ids.row(i), lights, routes, origin.vehicle
-            )
-            for i, origin in enumerate(self.origins)
-        ]
+        return arrays["time_us"], arrays["ego"], objects, track_ids, lights, routes
+
+    def own_map(self, index: int) -> LaneMap:
+        return unpack_map(self.arrays, self._map_layout, index)
 
     def find_frames(self, piece: int, log_frames: np.ndarray) -> np.ndarray:
         """Where frames of a piece's log are in its scene, or -1."""

@@ -13,11 +13,13 @@ from planner.datasets.dataset import Dataset, Log
 from planner.datasets.selection.select import Anchors
 from planner.datasets.selection.tokens import token_text
 from planner.features.feature_set import FeatureSet
-from planner.scene.lane_map import LaneMap
+from planner.scene.lane_map import LaneMap, is_own_map
 from planner.scene.route_check import route_faults
 from planner.scene.scene import Scene
 from planner.support.errors import InputError, describe
 from planner.support.hashing import short_hash
+
+_MAP_REPAIRS = "repairs of its map, which `planner inspect` lists"
 
 
 class Request(NamedTuple):
@@ -26,7 +28,7 @@ class Request(NamedTuple):
     log: Log
     ego: int
     source: str
-    map_file: str
+    map_file: str | None  # None for a map that is the log's own, and goes into its shard
     anchors: Anchors
 
 
@@ -69,10 +71,12 @@ class ShardWriter:
                     outcome.failures.append(SampleFailure(request.log.name, None, count, reason))
                     continue
                 if len(piece.samples.frame):
-                    self._store_map(request.map_file, lane_map)
-                    pieces.append(piece)
+                    if request.map_file:
+                        self._store_map(request.map_file, lane_map)
+                    pieces.append(piece if request.map_file else replace(piece, own_map=lane_map))
             if pieces:
                 write_shard(self.folder.path / name, *self._with_own_types(pieces))
+                self.folder.drop_lock(name)
             return outcome
 
     def _piece(self, request: Request, outcome: Outcome) -> tuple[Piece, LaneMap]:
@@ -107,6 +111,7 @@ class ShardWriter:
             step_s,
             scene.vehicle,
             features.stores_all,
+            request.log.group,
         )
         return Piece(origin, samples, *self._excerpt(scene, past, future), extra), lane_map
 
@@ -132,10 +137,14 @@ class ShardWriter:
                 route_faults(lane_map, scene.route(frame), scene.ego[frame]) if len(lane_map.lanes.id) else {}
             )
             repairs.update({f"samples whose {fault}": count for fault in faults})
+        if lane_map.repairs and is_own_map(lane_map.name, scene.log_name):
+            repairs[_MAP_REPAIRS] = len(lane_map.repairs) * (
+                _MAP_REPAIRS not in outcome.repairs.get(scene.log_name, ())
+            )
+        elif lane_map.repairs:
+            outcome.repairs[f"map {lane_map.name}"] = dict.fromkeys(lane_map.repairs, 1)
         if repairs:
             outcome.repairs[scene.log_name] = dict(repairs + Counter(outcome.repairs.get(scene.log_name)))
-        if lane_map.repairs:
-            outcome.repairs[f"map {lane_map.name}"] = dict.fromkeys(lane_map.repairs, 1)
 
     def _store_map(self, name: str, lane_map: LaneMap) -> None:
         if not (self.folder.path / name).exists():

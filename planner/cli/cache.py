@@ -1,6 +1,8 @@
 """Builds the feature cache, or adds the selected samples that it lacks. An interrupted run continues."""
 
 from dataclasses import dataclass, field, replace
+from functools import reduce
+from operator import add
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,10 @@ from planner.cli.options import (
     open_keys,
 )
 from planner.cli.output import free_folder, plain, recorded, write_summary
+from planner.datasets.dataset import Dataset
 from planner.features import FEATURE_SETS
+from planner.learning.mixture import DataSource, about
+from planner.support.errors import InputError
 from planner.support.files import write_json
 
 EXAMPLE = "planner cache data.root=~/nuplan/dataset scenario_filter.limit_total_scenarios=100000"
@@ -28,20 +33,31 @@ class Options(DataOptions):
 
 def run(options: Options) -> int:
     output, features = free_folder(options.output("cache"), "cache"), features_from(options.features)
-    dataset = options.dataset()
-    with recorded(
-        output, replace(options, features=resolved_features(options.features, features.settings()))
-    ):
-        result = build_cache(
-            dataset,
-            options.cache.path,
-            features=features,
-            scenario_filter=options.scenario_filter,
-            split=options.split(),
-            seed=options.seed,
-            workers=options.pool(),
-            overwrite=options.cache.overwrite,
-        )
+    sources = options.several() or {
+        "": DataSource(options.dataset(), 1, options.split(), options.scenario_filter)
+    }
+    datasets = {name: one.dataset for name, one in sources.items() if isinstance(one.dataset, Dataset)}
+    for name in sources.keys() - datasets.keys():
+        raise InputError(f"data.{name}.root: name the folder or file that holds the logs.")
+    resolved, results = (
+        replace(options, features=resolved_features(options.features, features.settings())),
+        [],
+    )
+    with recorded(output, resolved):
+        for name, dataset in datasets.items():
+            with about(name):
+                built = build_cache(
+                    dataset,
+                    options.cache.path,
+                    features=features,
+                    scenario_filter=sources[name].scenario_filter,
+                    split=sources[name].split,
+                    seed=options.seed,
+                    workers=options.pool(),
+                    overwrite=options.cache.overwrite and not results,
+                )
+            results.append(built)
+    result = reduce(add, results)
     write_summary(output, result.summary())
     return status_of(result, output)
 

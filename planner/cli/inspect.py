@@ -35,9 +35,14 @@ from planner.support.settings import option
 
 EXAMPLE = "planner inspect cache sample=0"
 
-_LOG_FILES = {"*.db": "nuplan", "scenario_*.parquet": "argoverse", "vehicle_tracks_*.csv": "interaction"}
+_LOG_FILES = {
+    "*.db": "nuplan",
+    "scenario_*.parquet": "argoverse",
+    "vehicle_tracks_*.csv": "interaction",
+    "*.tfrecord*": "waymo",
+}
 _CHECKPOINT_SUFFIXES = (".pt", ".pth", ".ckpt")
-_MAPS_OPENED = 12  # Argoverse has a map for each log
+_MAPS_OPENED = 12  # some datasets have a map for each log
 _TOKEN_LENGTH = 16
 
 Facts = dict[str, Any]  # `kind` says what they are of, and `problems` what cannot be read

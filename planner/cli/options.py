@@ -12,10 +12,11 @@ from planner.datasets.dataset import Dataset
 from planner.datasets.selection.filter import ScenarioFilter
 from planner.datasets.selection.splits import Split, SplitName
 from planner.features import FEATURE_SETS
-from planner.support.errors import InputError
+from planner.learning.mixture import DataSource, about, checked_sources
+from planner.support.errors import InputError, did_you_mean
 from planner.support.plugins import build, imported_subclass, is_plugin, load, load_module, typed_arguments
 from planner.support.registry import Registry
-from planner.support.settings import convert, from_mapping, option
+from planner.support.settings import convert, from_mapping, option, table_of
 from planner.support.validation import (
     NonNegativeInt,
     check,
@@ -63,8 +64,9 @@ class DataOptions(CommandOptions):
     ray: RayOptions = field(default_factory=RayOptions)
     plugins: tuple[str, ...] = option((), "files or modules that define your own model or features")
     data: dict[str, Any] = open_keys(
-        "the dataset, nuplan if unset. All take data.root, data.split (all, train, val, test), "
-        "data.splitter and data.split_seed",
+        "or your own as file.py:Name; nuplan if unset. All take data.root, data.split (all, train, val, test), "
+        "data.splitter and data.split_seed. To cache or train on several, list them, and give each "
+        "data.NAME.root, data.NAME.weight and so on",
         DATASETS,
     )
     scenario_filter: ScenarioFilter = field(default_factory=ScenarioFilter)
@@ -84,23 +86,64 @@ class DataOptions(CommandOptions):
             convert(int | None, self.data.get("split_seed"), "data.split_seed"),
         )
 
+    def several(self) -> dict[str, DataSource]:
+        """By name, the datasets of data=a,b. It is empty unless there are two or more."""
+        targets = self._targets()
+        names = [target.rpartition(":")[2] for target in targets]
+        if len(names) < 2:
+            return {}
+        cause = "two have one name. Call each what you like, and add data.NAME.name=KIND"
+        require(len(set(names)) == len(names), "data", ",".join(targets), cause)
+        shared = {key: value for key, value in self.data.items() if key not in names}
+        for key in (key for key, value in shared.items() if isinstance(value, dict)):
+            raise InputError(
+                f"data.{key}: is not among the datasets, {', '.join(names)}.{did_you_mean(key, names)}"
+            )
+        sources = {}
+        for name, target in zip(names, targets, strict=True):
+            own = shared | {"name": target} | dict(table_of(self.data.get(name, {}), f"data.{name}"))
+            weight = convert(float, own.pop("weight", 1), f"data.{name}.weight")
+            changes, prefix = own.pop("scenario_filter", {}), f"data.{name}.scenario_filter."
+            with about(name):
+                one = replace(
+                    self,
+                    data=own,
+                    scenario_filter=from_mapping(ScenarioFilter, changes, prefix, self.scenario_filter),
+                )
+                sources[name] = DataSource(
+                    one.optional_dataset() or one._kind(), weight, one.split(), one.scenario_filter
+                )
+        return checked_sources(sources)
+
     def source(self) -> Dataset | type[Dataset] | None:
         """The dataset; or without data.root, the kind whose cached samples are meant, if one was chosen."""
-        chosen = self.data.get("name")
-        return self.optional_dataset() or (DATASETS.choose(str(chosen)) if chosen else None)
+        return self.optional_dataset() or (self._kind() if self._targets() else None)
 
     def optional_dataset(self) -> Dataset | None:
-        kind = DATASETS.choose(str(self.data.get("name", "nuplan")))
+        kind = self._kind()
         settings = {
             key: value
             for key, value in self.data.items()
             if key not in ("name", "split", "splitter", "split_seed")
         }
-        has_root = convert(Path | tuple[Path, ...] | None, settings.get("root"), "data.root")
-        if not has_root:
-            settings.pop("root", None)
-        arguments = typed_arguments(kind, settings, "data")
-        return kind(**arguments) if has_root else None
+        if convert(Path | tuple[Path, ...] | None, settings.get("root"), "data.root"):
+            return build(kind, settings, "data")
+        typed_arguments(kind, {key: value for key, value in settings.items() if key != "root"}, "data")
+        return None
+
+    def _targets(self) -> tuple[str, ...]:
+        return convert(tuple[str, ...] | None, self.data.get("name"), "data") or ()
+
+    def _kind(self) -> type[Dataset]:
+        target, *others = self._targets() or ("nuplan",)
+        require(not others, "data", ",".join([target, *others]), "only cache and train take several datasets")
+        if not is_plugin(target):
+            return DATASETS.choose(target, "file.py:Name")
+        kind = load(target, "data")
+        is_dataset = isinstance(kind, type) and issubclass(kind, Dataset)
+        require(is_dataset, "data", target, "must be a subclass of planner.TrackDataset")
+        require(not inspect.isabstract(kind), "data", target, "must define `parse_log`")
+        return kind
 
     def dataset(self) -> Dataset:
         if (dataset := self.optional_dataset()) is None:

@@ -79,7 +79,7 @@ def train_with(options: Options, output: Path) -> "TrainResult":
     features = features_from(options.features) if options.features else None
     model_settings, variation = dict(options.model), dict(options.augmentation)
     model, augmentation = model_settings.pop("name", None), variation.pop("name", None) or "auto"
-    dataset = options.source()
+    dataset = options.several() or options.source()
     with recorded(output, options, write=is_main_process()):
         result = train(
             options.cache.path,

@@ -8,4 +8,5 @@ DATASETS = Registry(
     nuplan="planner.datasets.nuplan:NuPlan",
     argoverse="planner.datasets.argoverse:Argoverse",
     interaction="planner.datasets.interaction:Interaction",
+    waymo="planner.datasets.waymo:Waymo",
 )

@@ -10,12 +10,12 @@ from typing import ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
-from planner.scene.lane_map import LaneMap
+from planner.scene.lane_map import LaneMap, is_own_map
 from planner.scene.scene import Scene
 from planner.support.errors import InputError
 from planner.support.files import derived_dir
 from planner.support.fingerprint import fingerprint, methods_behind
-from planner.support.hashing import file_stamp, short_hash
+from planner.support.hashing import file_digest, file_stamp, short_hash
 
 HISTORY_S = 2.2  # what a simulation shows the planner at its start: nuplan-devkit's 22 steps
 _MAPS_KEPT = 16
@@ -25,11 +25,13 @@ Content = TypeVar("Content")
 
 @dataclass(frozen=True)
 class Log:
-    """One recording on disk."""
+    """One recording on disk. Its name is the same wherever it is kept, and no other log's."""
 
     name: str
     path: Path
     split: str | None = None  # train, val or test, where the dataset's own layout says so
+    group: str | None = None  # logs that overlap, such as windows of one drive, share one and so a split
+    part: tuple[int, ...] = ()  # where it lies in a file that holds several
 
 
 class Frames(NamedTuple):
@@ -69,7 +71,9 @@ class Dataset(ABC):
     step_s: ClassVar[float]  # the nominal time between frames
     short_targets: ClassVar[bool] = False  # whether a sample may lack the end of its future
     one_simulation_per_ego: ClassVar[bool] = False  # else any anchor can start one
+    simulates_short_logs: ClassVar[bool] = False  # to their end, where no ego lasts for a whole window
     trim_scenes: int = 0
+    has_maps: bool = True
     roots: list[Path]
 
     @abstractmethod
@@ -87,8 +91,8 @@ class Dataset(ABC):
     def window(self, scenario_type: str) -> Window: ...
 
     @abstractmethod
-    def map_file(self, log: Log, name: str) -> Path | None:
-        """The source of a log's map; None when the dataset is used without maps."""
+    def map_file(self, log: Log, name: str) -> Path:
+        """The file that a log's map is read from, so that a change to it is noticed."""
 
     @abstractmethod
     def parse_map(self, log: Log, name: str) -> LaneMap: ...
@@ -96,6 +100,15 @@ class Dataset(ABC):
     def files(self, log: Log) -> list[Path]:
         """Every file that a log is read from, so that a change to any is noticed."""
         return [log.path]
+
+    def digest(self, log: Log) -> str:
+        """Follows a log's content wherever it is copied."""
+        return short_hash(*map(file_digest, self.files(log)))
+
+    @property
+    def index_settings(self) -> object:
+        """What `frames` depends on besides the files and the code."""
+        return None
 
     @cached_property
     def logs(self) -> list[Log]:
@@ -106,9 +119,14 @@ class Dataset(ABC):
         """By log name, the side that the dataset's own folders put it on."""
         return {log.name: log.split for log in self.logs}
 
+    @property
+    def groups(self) -> dict[str, str]:
+        """By log name, for the logs that are in one."""
+        return {log.name: log.group for log in self.logs if log.group}
+
     def lane_map(self, log: Log, name: str) -> LaneMap:
         """The map called `name`, the `map_name` of a scene of `log`."""
-        kept = self.__dict__.setdefault("_maps", {})
+        kept = self.__dict__.setdefault("_kept_maps", {})
         if name not in kept:
             if len(kept) >= _MAPS_KEPT:
                 del kept[next(iter(kept))]
@@ -123,6 +141,12 @@ class Dataset(ABC):
         return str(known[methods])
 
     def _load_map(self, log: Log, name: str) -> LaneMap:
+        if not self.has_maps:
+            from planner.scene.map_builder import build_map  # which imports shapely
+
+            return build_map(name)
+        if is_own_map(name, log.name):  # storing half a million would fill the user's home
+            return self.parse_map(log, name)
         return _stored_map(
             self.map_file(log, name), name, self.code_of("parse_map"), lambda: self.parse_map(log, name)
         )
@@ -130,19 +154,21 @@ class Dataset(ABC):
     def _last_read(self, log: Log, read: Callable[[], Content]) -> Content:
         """What `read` gives, kept for as long as the same, unchanged log is asked for."""
         key = log, [file_stamp(path) for path in self.files(log)]
-        kept = self.__dict__.get("_last")
+        kept = self.__dict__.get("_kept_log")
         if kept is None or kept[0] != key:
-            kept = self.__dict__["_last"] = key, read()
+            kept = self.__dict__["_kept_log"] = key, read()
         return kept[1]
 
     def __getstate__(self) -> dict:
         # Workers are told their logs, and map the stored maps themselves.
-        return {key: value for key, value in vars(self).items() if key != "logs" and key[0] != "_"}
+        return {
+            key: value for key, value in vars(self).items() if key not in ("logs", "_kept_maps", "_kept_log")
+        }
 
 
-def _stored_map(source: Path | None, name: str, code: str, parse: Callable[[], LaneMap]) -> LaneMap:
+def _stored_map(source: Path, name: str, code: str, parse: Callable[[], LaneMap]) -> LaneMap:
     folder = derived_dir("maps")
-    if source is None or folder is None:
+    if folder is None:
         return parse()
     path = folder / f"{short_hash(code, name, str(source.resolve()), file_stamp(source))}.npz"
     try:

@@ -5,6 +5,7 @@ import numpy as np
 from planner.scene.frames import moved_ahead, rotate, wrapped
 from planner.scene.scene import STEP_S, ObjectKind, Objects, Vehicle
 
+_REAR_AXLE_SHARE = 0.26  # of the length, behind the centre: where INTERACTION's tracks slip least sideways
 _WHEELBASE_SHARE = 0.6
 _SLOPE_STEPS = 5
 _STANDING_MPS, _ROLLING_MPS, _MEDIUM_MPS, _HIGH_MPS = 0.3, 1.5, 3.0, 9.0
@@ -13,9 +14,8 @@ _TURN_RAD = np.radians(35)
 _NEAR_PEDESTRIAN_M = 8.0
 
 
-def vehicle_of(length_m: float, width_m: float, rear_axle_share: float) -> Vehicle:
-    """`rear_axle_share` is how far behind the centre the rear axle lies, as a share of the length."""
-    return Vehicle(float(length_m), float(width_m), rear_axle_share * length_m, _WHEELBASE_SHARE * length_m)
+def vehicle_of(length_m: float, width_m: float) -> Vehicle:
+    return Vehicle(length_m, width_m, _REAR_AXLE_SHARE * length_m, _WHEELBASE_SHARE * length_m)
 
 
 def ego_states(track: np.ndarray, rear_axle_to_center_m: float) -> np.ndarray:
@@ -37,7 +37,7 @@ def _slope(values: np.ndarray) -> np.ndarray:
 
 def scenario_tags(tracks: list[np.ndarray], frames: np.ndarray, objects: Objects) -> dict[str, np.ndarray]:
     """The rows of each type among some egos' tracks, end to end. `frames` places each row in `objects`."""
-    states = np.concatenate([np.empty((0, 7)), *tracks])
+    states = np.concatenate([np.empty((0, 5)), *tracks])
     lengths = np.array([len(track) for track in tracks], np.int64)
     rows, last = np.arange(len(states)), np.repeat(np.cumsum(lengths) - 1, lengths)
     speed, heading = np.hypot(states[:, 3], states[:, 4]), np.unwrap(states[:, 2])

@@ -2,20 +2,21 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
 from planner.datasets.dataset import Scenario
+from planner.datasets.selection.index import map_digests
 from planner.datasets.selection.select import Selection
+from planner.datasets.selection.splits import learnt_logs
 from planner.runs.writer import Coverage
 from planner.scene.lane_map import LaneMap
 from planner.scoring.rollout import OPEN_LOOP_HORIZON_S, Mode
 from planner.simulation import Episode
 from planner.simulation.episode import history_frames
 from planner.support.errors import InputError
-from planner.support.hashing import file_digest, short_hash
+from planner.support.hashing import short_hash
 
 
 @dataclass(frozen=True)
@@ -25,14 +26,23 @@ class Scenarios:
     coverage: Coverage
     lane_map: Callable[[str], LaneMap]
 
+    def learnt(self, recorded: Iterable[str]) -> set[str]:
+        """The logs of these that a model has seen, from its `training_logs`."""
+        logs = {scenario.log for scenario in self.listed}
+        return learnt_logs(recorded, {log.name: log.group for log in logs if log.group}) & {
+            log.name for log in logs
+        }
+
     @classmethod
     def selected(cls, selection: Selection) -> "Scenarios":
         dataset, entries = selection.dataset, [drive.entry for drive, _ in selection.by_drive()]
-        log_on, maps = {entry.map_name: entry.log for entry in entries}, {}
-        for name, found in log_on.items():
-            with suppress(InputError):  # its scenarios will fail, and say why
-                path = dataset.map_file(found, name)
-                maps[name] = path and file_digest(path)
+        log_on = {entry.map_name: entry.log for entry in entries}
+        # The scenarios of a map that cannot be found will fail, and say why.
+        maps = {
+            name: one
+            for name, one in map_digests(dataset, entries).items()
+            if not isinstance(one, InputError)
+        }
         listed = dict.fromkeys(selection)
         logs = sorted({(entry.log.name, entry.digest) for entry in entries})
         left_out = selection.skipped, selection.missing_tokens, selection.missing_logs, selection.failures

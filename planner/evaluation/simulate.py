@@ -147,10 +147,10 @@ class _PlannedRun:
         return self.writer.finish(failures, self._coverage(), self.scenarios.lane_map)
 
     def _coverage(self) -> Coverage:
-        instance, logs = self.planner.instance, {scenario.log.name for scenario in self.scenarios.listed}
+        instance = self.planner.instance
         return replace(
             self.scenarios.coverage,
-            training_logs=sorted(self.provenance.training_logs & logs),
+            training_logs=sorted(self.scenarios.learnt(self.provenance.training_logs)),
             drawn_split=self.provenance.drawn_split,
             sees_future=bool(getattr(instance, "sees_future", False)),
             own_name=getattr(instance, "_own_name", None),
@@ -182,7 +182,7 @@ def _plan_runs(
     def scenarios_for(history_s: float, mode: Mode) -> Scenarios:
         if not isinstance(request.source, Dataset):
             given = Scenarios.given(request.source, history_s, mode)
-            seen = learnt & {scenario.log.name for scenario in given.listed}
+            seen = given.learnt(learnt)
             if seen and not as_split(request.split).keeps_training_logs:
                 raise InputError(
                     f"The model was trained on the logs of some episodes ({some_of(sorted(seen), 3)}). Give "

@@ -15,7 +15,7 @@ from planner.scene.lane_map import LaneMap
 from planner.scene.scene import STEP_S, Scene
 from planner.support.errors import InputError, describe
 from planner.support.fingerprint import fingerprint
-from planner.support.plugins import as_json, imported_subclass
+from planner.support.plugins import as_json, given_arguments, imported_subclass
 
 EXTRA = "extra."  # marks the arrays of the user's builders in a sample
 
@@ -31,20 +31,12 @@ class FeatureBuilder(ABC):
     _arguments: dict[str, Any]
 
     def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
-        """Notes the arguments, since the attributes may keep them under other names."""
         if (arguments or keywords) and cls.__init__ is object.__init__:
             raise InputError(f"features.{cls.__name__}: takes no settings.")
         builder, given = super().__new__(cls), dict[str, Any]()
-        with suppress(TypeError):  # __init__ will say what is wrong
-            bound = inspect.signature(cls.__init__).bind_partial(None, *arguments, **keywords)
-            bound.apply_defaults()
-            for name, value in list(bound.arguments.items())[1:]:
-                kind = bound.signature.parameters[name].kind
-                if kind is not inspect.Parameter.VAR_POSITIONAL:
-                    with suppress(InputError):
-                        given |= as_json(
-                            value if kind is inspect.Parameter.VAR_KEYWORD else {name: value}, ""
-                        )
+        for name, value in given_arguments(cls, arguments, keywords).items():
+            with suppress(InputError):
+                given |= as_json({name: value}, "")
         vars(builder)["_arguments"] = given
         return builder
 

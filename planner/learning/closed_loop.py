@@ -1,7 +1,7 @@
 """Closed-loop validation: a model's official score on some scenarios, while it trains."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -62,6 +62,17 @@ class ClosedLoopValidation:
         if errors:
             log.warning("%d closed-loop scenarios failed and score 0, such as: %s", len(errors), errors[0])
         return {"closed_loop": {"score": float(np.mean(scores)), "failed": len(errors)}}
+
+
+def validate_each(validations: Mapping[str, ClosedLoopValidation], planner: PlannerFactory) -> dict[str, Any]:
+    """Each dataset's score under its name, and their mean."""
+    results = {name: validation(planner) for name, validation in validations.items()}
+    each = [result["closed_loop"] for result in results.values()]
+    overall = {
+        "score": float(np.mean([one["score"] for one in each])),
+        "failed": sum(one["failed"] for one in each),
+    }
+    return results | {"closed_loop": overall}
 
 
 def drive(planner: PlannerFactory, episodes: Sequence[Episode], mode: Mode) -> Iterator[Rollout | Exception]:

@@ -3,7 +3,8 @@
 import logging
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
-from functools import partial
+from functools import partial, reduce
+from operator import add
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ import torch
 from planner.cache.build import CacheResult
 from planner.cache.reader import Cache
 from planner.datasets.selection.filter import ScenarioFilter
-from planner.datasets.selection.splits import Split, SplitName, as_split
+from planner.datasets.selection.splits import Split, SplitName, as_split, with_groups
 from planner.features.augmentation import (
     Augmentation,
     AugmentationChoice,
@@ -21,10 +22,10 @@ from planner.features.augmentation import (
     own_classes,
 )
 from planner.features.feature_set import FeatureSet, require_feature_set, stored_features
-from planner.learning.closed_loop import ClosedLoop, ClosedLoopValidation
-from planner.learning.dagger.rounds import DAgger, teacher_of
+from planner.learning.closed_loop import ClosedLoop, ClosedLoopValidation, validate_each
+from planner.learning.dagger.rounds import Course, DAgger, teacher_of
 from planner.learning.dagger.states import AtState
-from planner.learning.first_release import recover_split
+from planner.learning.mixture import Datasets, about
 from planner.learning.provenance import (
     require_same_code,
     resumed_provenance,
@@ -32,11 +33,11 @@ from planner.learning.provenance import (
     unrecorded_builders,
 )
 from planner.learning.ranks import make_trainer, once
-from planner.learning.samples import CachedSamples, SampleRequest, Selected, Source
+from planner.learning.samples import CachedSamples, DatasetOrKind, Selected
 from planner.learning.sampling import Sampling
 from planner.learning.settings import RolloutTraining
 from planner.learning.task import Losses, PlanningTask, loss_terms
-from planner.learning.training_split import split_rows
+from planner.learning.training_data import Part, Requests, requests_for, samples_of, select_all, split_all
 from planner.models.checkpoint import Trained, load_unchanged
 from planner.models.losses import Term
 from planner.models.model import Model, build_model, describe_model, model_class
@@ -68,7 +69,7 @@ def train(
     cache_path: str | Path,
     output_dir: str | Path,
     *,
-    dataset: Source = None,
+    dataset: DatasetOrKind | Datasets = None,
     features: FeatureSet | None = None,
     scenario_filter: ScenarioFilter | None = None,
     split: Split | SplitName | None = None,
@@ -94,14 +95,16 @@ def train(
     or without. Those and `metrics` take a Prediction and a SceneGraph, and return a value for each sample.
 
     It learns from the training logs alone, unless `split` names others. In place of a dataset, its class
-    chooses among the samples of a cache that holds several.
+    chooses among the samples of a cache that holds several. To train on several, map a name to each dataset or
+    `DataSource`; validation then also reports each under its name.
     """
     split = as_split(split) if splitter is None else replace(as_split(split), splitter=Path(splitter))
-    request = SampleRequest(Path(cache_path).expanduser().absolute(), dataset, scenario_filter, split, seed)
+    path = Path(cache_path).expanduser().absolute()
+    requests = requests_for(dataset, path, scenario_filter, split, seed)
     regime = _Regime(
         augmentation, sampling or Sampling(), closed_loop or ClosedLoop(), rollouts or RolloutTraining()
     )
-    regime.require_for_driving(request.dataset is not None, "needs data.root")
+    regime.require_for_driving(all(request.dataset for request in requests.values()), "needs data.root")
     workers = workers or Workers()
     runner = make_trainer(trainer, output_dir, seed, workers)
 
@@ -114,16 +117,18 @@ def train(
     features = features or (start.model.features if start else None)
     with runner.preparing() as group:
         resumed = group.broadcast(resumed_provenance(runner))
-        selected = once(group, workers, request.path, partial(request.for_training, features))
+        selected = once(group, workers, path, partial(select_all, requests, features))
 
-    data = _split_samples(selected, request, regime, sources, resumed)
+    data = _split_samples(selected, requests, regime, sources, resumed)
     code = training_code(choice.kind, choice.terms, data.train)
     if not accept_changed_code:
         require_same_code(resumed, code, runner)
-    network = _initial_network(choice, selected.cache, regime, seed)
+    network = _initial_network(choice, data.train.cache, regime, seed)
     if start:
         load_weights(network, start.model.state_dict(), Path(str(start_from)))
-    task = PlanningTask(network, choice.terms, metrics, _metadata(choice, data, regime, code))
+    task = PlanningTask(
+        network, choice.terms, metrics, _metadata(choice, data, regime, code), list(filter(None, requests))
+    )
     return _fit(runner, task, data, regime, workers)
 
 
@@ -159,7 +164,7 @@ class _ModelChoice(NamedTuple):
 
 
 class _Data(NamedTuple):
-    request: SampleRequest
+    parts: dict[str, Part]
     train: CachedSamples
     val: CachedSamples
     learnt: list[str]  # every log that the model will have been trained on
@@ -179,34 +184,32 @@ def _choose_model(
 
 
 def _split_samples(
-    selected: Selected,
-    request: SampleRequest,
+    selected: dict[str, Selected],
+    requests: Requests,
     regime: _Regime,
     sources: list[Any],
     resumed: dict[str, Any],
 ) -> _Data:
     """`sources` are the networks whose knowledge the model takes over."""
-    cache, contents, sampling = selected.cache, selected.cache.contents, regime.sampling
+    cache, as_first_released = next(iter(selected.values())).cache, resumed.get("as_first_released", False)
     learnt = {name for source in sources for name in source.training_logs}
-    as_first_released = resumed.get("as_first_released", False)
-    split = (
-        recover_split(selected, request, sampling, resumed["digests"])
-        if as_first_released
-        else split_rows(selected, request, learnt)
-    )
-    train_rows, val_rows = sampling.subsets(split.train, split.val, request.seed)
-    sampling.warn_of_absent_types(contents)
-    weights = sampling.draw_weights(contents, train_rows), sampling.weights_in_loss(contents, train_rows)
-    train = CachedSamples(cache, train_rows, _augmentation(regime, cache, as_first_released), *weights)
-    val = CachedSamples(cache, val_rows, loss_weights=sampling.weights_in_loss(contents, val_rows))
+    parts = split_all(requests, selected, regime.sampling, learnt, resumed)
+    train, val = samples_of(cache, parts, regime.sampling)
+    train = replace(train, augmentation=_augmentation(regime, cache, as_first_released))
     regime.require_for_driving(
         set(train.logs).isdisjoint(val.logs), "needs training and validation in separate logs"
     )
-    is_drawn = split.is_drawn or any(source.drawn_split for source in sources)
-    provenance = {"drawn_split": is_drawn, "as_first_released": as_first_released} | unrecorded_builders(
-        cache
+    is_drawn = any(part.is_drawn for part in parts.values()) or any(source.drawn_split for source in sources)
+    provenance = {"drawn_split": is_drawn, "as_first_released": as_first_released}
+    built = [one.built for one in selected.values() if one.built]
+    return _Data(
+        parts,
+        train,
+        val,
+        sorted(learnt | with_groups(train.logs, cache.contents.groups)),
+        provenance | unrecorded_builders(cache),
+        reduce(add, built) if built else None,
     )
-    return _Data(request, train, val, sorted({*train.logs, *learnt}), provenance, selected.built)
 
 
 def _augmentation(regime: _Regime, cache: Cache, as_first_released: bool) -> Augmentation | None:
@@ -247,6 +250,11 @@ def _metadata(choice: _ModelChoice, data: _Data, regime: _Regime, code: dict[str
         "features": data.train.cache.settings,
         "training_logs": data.learnt,
         "samples": {"train": data.train.digest(), "val": data.val.digest(), **asdict(regime.sampling)},
+        **(
+            {"datasets": {name: part.request.weight for name, part in data.parts.items()}}
+            if "" not in data.parts
+            else {}
+        ),
         "losses": {name: weight for name, (weight, _) in choice.terms.items()},
         "augmentation": describe_augmentation(data.train.augmentation),
         PROVENANCE: code | data.provenance,
@@ -256,17 +264,26 @@ def _metadata(choice: _ModelChoice, data: _Data, regime: _Regime, code: dict[str
 
 
 def _fit(runner: Trainer, task: PlanningTask, data: _Data, regime: _Regime, workers: Workers) -> TrainResult:
-    request, samples, dagger = data.request, data.train, None
-    if request.dataset and regime.closed_loop.scenarios and is_main_process():
-        among, history_s = request.scenarios_in(data.val.logs), task.model.features.lookback_s
-        task.closed_loop = ClosedLoopValidation(
-            request.dataset, among, regime.closed_loop, history_s, request.seed
-        )
-    if request.dataset and regime.rollouts.at_steps:
-        among, folder = request.scenarios_in(data.train.logs), runner.output_dir.absolute() / "rollouts"
-        dagger = DAgger(
-            regime.rollouts, task.model, samples.cache, request.dataset, among, folder, workers, request.seed
-        )
+    samples, dagger, validations, courses = data.train, None, {}, []
+    contents, history_s = samples.cache.contents, task.model.features.lookback_s
+    for name, (request, train, val, _) in data.parts.items():
+        if request.dataset and regime.closed_loop.scenarios and is_main_process():
+            with about(name):
+                among = request.scenarios_in(contents.logs_among(val))
+                validations[name] = ClosedLoopValidation(
+                    request.dataset, among, regime.closed_loop, history_s, request.seed
+                )
+        if request.dataset and regime.rollouts.at_steps and request.weight:
+            courses.append(
+                Course(
+                    name, request.dataset, request.scenarios_in(contents.logs_among(train)), request.weight
+                )
+            )
+    if validations:
+        task.closed_loop = validations.get("") or partial(validate_each, validations)
+    if courses:
+        folder = runner.output_dir.absolute() / "rollouts"
+        dagger = DAgger(regime.rollouts, task.model, samples.cache, courses, folder, workers, request.seed)
         samples = dagger.mixed_into(samples)
     fitted = runner.fit(task, samples, data.val, hook=dagger)
     if not fitted.interrupted and (

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from planner.cache.build import CacheResult
 from planner.datasets.selection.filter import ScenarioFilter
-from planner.datasets.selection.splits import Split, SplitName, as_split
+from planner.datasets.selection.splits import Split, SplitName, as_split, learnt_logs
 from planner.learning.ranks import make_trainer, once
-from planner.learning.samples import CachedSamples, SampleRequest, Source
+from planner.learning.samples import CachedSamples, DatasetOrKind, SampleRequest
 from planner.learning.task import PlanningTask, loss_terms
 from planner.models.checkpoint import load_unchanged
 from planner.models.losses import Term
@@ -36,7 +36,7 @@ def evaluate(
     cache_path: str | Path,
     output_dir: str | Path,
     *,
-    dataset: Source = None,
+    dataset: DatasetOrKind = None,
     scenario_filter: ScenarioFilter | None = None,
     split: Split | SplitName | None = None,
     metrics: Mapping[str, Term] | None = None,
@@ -56,7 +56,9 @@ def evaluate(
     runner = make_trainer(trainer, output_dir, seed, workers)
     with runner.preparing() as group:
         cache, rows, _, built = once(group, workers, request.path, partial(request.for_testing, trained))
-    if seen := sorted(set(cache.contents.logs_among(rows)) & set(trained.training_logs)):
+    if seen := sorted(
+        set(cache.contents.logs_among(rows)) & learnt_logs(trained.training_logs, cache.contents.groups)
+    ):
         log.warning("The model was trained on logs that it is tested on: %s.", some_of(seen, 3))
     if drawn_split := bool(trained.provenance.get("drawn_split")):
         log.warning("%s.", DRAWN_SPLIT)

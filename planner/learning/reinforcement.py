@@ -14,7 +14,7 @@ import torch
 from planner.datasets.dataset import HISTORY_S, Dataset
 from planner.datasets.selection.filter import ScenarioFilter
 from planner.datasets.selection.select import Needs, Selection, select
-from planner.datasets.selection.splits import Split, logs_of, sides_of
+from planner.datasets.selection.splits import Split, learnt_logs, logs_of, sides_of, with_groups
 from planner.envs.action import ACTION_SIZE
 from planner.envs.driving_env import DrivingEnv
 from planner.envs.observation import AGENT_SIZE, ROAD_SIZE
@@ -80,7 +80,10 @@ def reinforce(
     selection = select(dataset, scenario_filter, Needs.simulation(), split=split, seed=seed)
     selection.require_maps("data.root")
     logs = {drive.entry.log.name for drive, _ in selection.by_drive()}
-    sides, ppo = sides_of(dataset.layout, split), _with_horizon(ppo, selection, env.action_repeat)
+    sides, ppo = (
+        sides_of(dataset.layout, split, groups=dataset.groups),
+        _with_horizon(ppo, selection, env.action_repeat),
+    )
 
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
@@ -101,11 +104,12 @@ def reinforce(
         "ppo": {key: value for key, value in asdict(ppo).items() if key != "samples"},
         "closed_loop": asdict(closed_loop),
         "scenarios": short_hash(selection.anchors.token.tolist()),
-        "training_logs": sorted(logs),
+        "training_logs": sorted(learnt := with_groups(logs, dataset.groups)),
         PROVENANCE: {"drawn_split": any(sides[name].by == "draw" for name in logs)},
     }
     if closed_loop.scenarios:
-        others = logs_of(replace(split, name="val"), dataset.layout) - logs
+        others = logs_of(replace(split, name="val"), dataset.layout, groups=dataset.groups)
+        others -= learnt_logs(learnt, dataset.groups)
         cause = "no validation log is left to drive. Set it to 0"
         require(bool(others), "closed_loop.scenarios", closed_loop.scenarios, cause)
         among = replace(scenario_filter, log_names=tuple(sorted(others)))

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -11,7 +11,7 @@ from planner.cache.build import CacheResult, fill_cache, select_samples
 from planner.cache.compatibility import code_behind
 from planner.cache.folder import MANIFEST, CacheFolder
 from planner.cache.reader import Cache
-from planner.cache.selection import filtered_rows
+from planner.cache.selection import filtered_rows, layout_of
 from planner.datasets.dataset import Dataset
 from planner.datasets.selection.filter import ScenarioFilter
 from planner.datasets.selection.splits import Side, Split, sides_of
@@ -24,8 +24,9 @@ from planner.models.checkpoint import Trained
 from planner.support.hashing import short_hash
 from planner.support.workers import Workers
 
-Source = Dataset | type[Dataset] | None
+DatasetOrKind = Dataset | type[Dataset] | None
 """A dataset; or for a cache alone, the kind of dataset whose samples are meant, if it holds several."""
+Built = tuple[CacheResult, dict[str, Side]]
 
 
 class Selected(NamedTuple):
@@ -40,10 +41,11 @@ class SampleRequest:
     """Which samples are wanted, and where they are cached."""
 
     path: Path
-    source: Source
+    source: DatasetOrKind
     scenario_filter: ScenarioFilter | None
     split: Split
     seed: int
+    weight: float = 1.0  # among several
 
     @property
     def dataset(self) -> Dataset | None:
@@ -55,23 +57,36 @@ class SampleRequest:
             self.scenario_filter or ScenarioFilter(), expand_scenarios=False, log_names=tuple(logs)
         )
 
-    def for_training(self, features: FeatureSet | None, workers: Workers) -> Selected:
-        folder, source, wanted, split = CacheFolder(self.path), self.source, self.scenario_filter, self.split
-        among = replace(split, name=None) if split.name == "train" else split  # it validates too
-        if not isinstance(source, Dataset):
-            cache = Cache(self.path)
-            if features is not None:
-                folder.require_features(cache.settings, features.settings(like=cache.settings))
-            rows = filtered_rows(cache.contents, wanted, among, self.seed, source)
-            return Selected(
-                cache, rows, sides_of(cache.contents.log_splits, split, cache.contents.sides), None
-            )
+    def build(self, features: FeatureSet | None, workers: Workers) -> Built | None:
+        """With a dataset, caches what a training lacks."""
+        folder, dataset = CacheFolder(self.path), self.dataset
+        if dataset is None:
+            return None
         if features is None and folder.has_manifest():
             features = stored_features(folder.read_manifest().features, self.path, with_extra=True)
         features = features or DefaultFeatures()
-        selection = select_samples(source, folder, features, wanted, among, self.seed, workers)
-        sides = sides_of(source.layout, split, folder.sides())
-        return _opened(folder, fill_cache(folder, selection, features, sides, workers), sides)
+        selection = select_samples(
+            dataset, folder, features, self.scenario_filter, self._among, self.seed, workers
+        )
+        sides = sides_of(dataset.layout, self.split, folder.sides(), dataset.groups)
+        return fill_cache(folder, selection, features, sides, workers), sides
+
+    def for_training(self, cache: Cache, built: Built | None) -> Selected:
+        if built:
+            return Selected(cache, built[0].rows_in(cache), built[1], built[0])
+        contents, kind = cache.contents, cast(type[Dataset] | None, self.source)
+        rows = filtered_rows(contents, self.scenario_filter, self._among, self.seed, kind)
+        return Selected(
+            cache,
+            rows,
+            sides_of(layout_of(contents, kind), self.split, contents.sides, contents.groups),
+            None,
+        )
+
+    @property
+    def _among(self) -> Split:
+        """A training validates too."""
+        return replace(self.split, name=None) if self.split.name == "train" else self.split
 
     def for_testing(self, trained: Trained, workers: Workers) -> Selected:
         """A test builds in a folder of its own inside the cache, so that no training meets its samples."""
@@ -80,11 +95,12 @@ class SampleRequest:
         own = f"test-{short_hash(trained.features)}-"
         if isinstance(source, Dataset):
             selection = select_samples(source, folder, features, wanted, split, self.seed, workers, learnt)
-            sides = sides_of(source.layout, split, folder.sides())
+            sides = sides_of(source.layout, split, folder.sides(), source.groups)
             folder = CacheFolder(
-                self.path / f"{own}{short_hash(code_behind(source, features), selection.has_maps)}"
+                self.path / f"{own}{short_hash(code_behind(source, features), source.has_maps)}"
             )
-            return _opened(folder, fill_cache(folder, selection, features, sides, workers), sides)
+            built = fill_cache(folder, selection, features, sides, workers)
+            return Selected(cache := Cache(folder.path), built.rows_in(cache), sides, built)
         if not folder.has_manifest() and (earlier := list(self.path.glob(f"{own}*/{MANIFEST}"))):
             folder = CacheFolder(max(earlier, key=lambda manifest: manifest.stat().st_mtime).parent)
         cache = Cache(folder.path)
@@ -93,11 +109,6 @@ class SampleRequest:
         return Selected(
             cache, filtered_rows(cache.contents, wanted, split, self.seed, source, learnt), {}, None
         )
-
-
-def _opened(folder: CacheFolder, built: CacheResult, sides: dict[str, Side]) -> Selected:
-    cache = Cache(folder.path)
-    return Selected(cache, built.rows_in(cache), sides, built)
 
 
 @dataclass(frozen=True)
@@ -109,6 +120,7 @@ class CachedSamples:
     augmentation: Augmentation | None = None
     weights: np.ndarray | None = None  # each sample's chance of being drawn
     loss_weights: np.ndarray | None = None
+    datasets: np.ndarray | None = None  # which of several each is from, for validation
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -138,4 +150,6 @@ class CachedSamples:
         graph.names = np.array(names)
         if self.loss_weights is not None:
             graph.loss_weight = torch.from_numpy(self.loss_weights[indices].astype(np.float32))
+        if self.datasets is not None:
+            graph.dataset = torch.from_numpy(self.datasets[indices])
         return graph

@@ -1,7 +1,7 @@
 """Imitation of logged driving, as a task for the trainer: its losses and its validation metrics."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -28,7 +28,10 @@ _ON_WHOLE_TARGETS = {"whole_ade": "ade", f"whole_{_BASELINE}": _BASELINE}
 
 
 class PlanningTask(Task):
-    """`losses` maps a name to a weight and a term; `metrics` are the user's own, with the same signature."""
+    """`losses` maps a name to a weight and a term; `metrics` are the user's own, with the same signature.
+
+    With the names of several `datasets`, each metric is also given for the samples of each.
+    """
 
     def __init__(
         self,
@@ -36,6 +39,7 @@ class PlanningTask(Task):
         losses: Mapping[str, tuple[float, Term]],
         metrics: Mapping[str, Term] | None = None,
         metadata: Mapping[str, Any] | None = None,
+        datasets: Sequence[str] = (),
     ) -> None:
         self.model: Model = model
         self.losses, self.metadata = dict(losses), dict(metadata or {})
@@ -46,6 +50,13 @@ class PlanningTask(Task):
             raise InputError(f"metrics: there is a built-in {min(taken)} already. Give yours another name.")
         self._metric_terms = built_in | dict(metrics or {})
         self.metrics = {name: MaskedMean() for name in (*built_in, *self._on_whole_targets, *(metrics or {}))}
+        if taken := self.metrics.keys() & set(datasets):
+            raise InputError(f"data: {min(taken)} is the name of a metric. Give the dataset another.")
+        self._datasets = list(datasets)
+        self.metrics = {
+            **self.metrics,
+            **{f"{one}/{name}": MaskedMean() for one in datasets for name in self.metrics},
+        }
         self._compiled: Callable[[SceneGraph], Any] | None = None
 
     def compile(self) -> None:
@@ -67,6 +78,11 @@ class PlanningTask(Task):
         has_target, is_whole = batch.target_valid.any(dim=1), batch.target_valid.all(dim=1)
         inputs = {name: (value, has_target) for name, value in values.items()}
         inputs |= {name: (values[same], is_whole) for name, same in self._on_whole_targets.items()}
+        inputs |= {
+            f"{dataset}/{name}": (value, counted & (batch.dataset == place))
+            for place, dataset in enumerate(self._datasets)
+            for name, (value, counted) in inputs.items()
+        }
         return replace(step, metric_inputs=inputs)
 
     def evaluate(self) -> Mapping[str, Any]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from planner.cache.reader import Contents
-from planner.datasets.selection.splits import draw
+from planner.datasets.selection.splits import draw, learnt_logs
 from planner.learning.samples import SampleRequest, Selected
 from planner.support.errors import InputError, some_of
 
@@ -23,10 +23,13 @@ class TrainingSplit(NamedTuple):
     is_drawn: bool  # so the training logs may hold those of a benchmark
 
 
-def split_rows(selected: Selected, request: SampleRequest, learnt: Collection[str]) -> TrainingSplit:
-    """`learnt` are the logs that the model has been trained on before."""
+def split_rows(
+    selected: Selected, request: SampleRequest, learnt: Collection[str], label: str
+) -> TrainingSplit:
+    """`learnt` are the logs that the model has been trained on before, and `label` is the dataset's name."""
     (cache, rows, sides, _), split, wanted = selected, request.split, request.scenario_filter
     contents = cache.contents
+    groups, learnt = contents.groups, learnt_logs(learnt, contents.groups)
     named = [name.removesuffix(".db") for name in (wanted and wanted.log_names) or ()]
     logs = contents.logs_among(rows)
     train, val = ({name for name in logs if sides[name].name == side} for side in ("train", "val"))
@@ -51,7 +54,11 @@ def split_rows(selected: Selected, request: SampleRequest, learnt: Collection[st
             raise InputError(
                 "start_from or rollouts.teacher was trained on every selected log, so none can validate."
             )
-        val = draw(unseen, split.seed or 0, spare=int(unseen == train))
+        drawn = draw({groups.get(name, name) for name in unseen}, split.seed or 0, spare=int(unseen == train))
+        if not (val := {name for name in unseen if groups.get(name, name) in drawn}) and len(train) > 1:
+            raise InputError(
+                f"The selected logs ({some_of(logs, 3)}) all overlap, so none can validate. Select more."
+            )
         train -= val
         methods.add("a draw among the training logs" if val else "time, as there is only one log")
 
@@ -60,9 +67,10 @@ def split_rows(selected: Selected, request: SampleRequest, learnt: Collection[st
         train_rows, val_rows = split_by_time(
             contents, train_rows, cache.features.lookback_s + cache.features.future_s
         )
+    used = len(train_rows) if request.weight else 0
     unused = len(rows) - len(train_rows) - len(val_rows)
     log.info(
-        f"Training on {len(train_rows):,} samples and validating on {len(val_rows):,}, split by %s"
+        f"Training on {used:,} samples{label and ' of '}{label} and validating on {len(val_rows):,}, split by %s"
         + (f"; {unused:,} are held out or kept between the two." if unused else "."),
         " and ".join(sorted(methods)),
     )

@@ -1,13 +1,15 @@
 """A file of scored rollouts: their arrays joined end to end, and a JSON record for each."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from planner.scene.lane_map import LaneMap
+from planner.scene.crop import crop
+from planner.scene.lane_map import LaneMap, is_own_map
+from planner.scene.map_pack import pack_maps, unpack_map
 from planner.scene.scene import Lights, Objects, Vehicle
 from planner.scoring.drawings import Drawings
 from planner.scoring.result import Metric, ScenarioScore, Violation
@@ -15,7 +17,7 @@ from planner.scoring.rollout import Expert, Plans, Rollout
 from planner.support.arrays import Arrays, flatten, map_arrays, save_arrays, unflatten
 from planner.support.files import check_version
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 _MAP_MARGIN_M = 100.0
 _NAMES = ("scenario", "log_name", "scenario_type", "planner", "mode", "step_s", "notes")
@@ -35,8 +37,14 @@ def save_records(path: Path, scored: Sequence[Scored]) -> None:
     names = list(packed[0])
     arrays = {name: np.concatenate([entry[name] for entry in packed]) for name in names}
     lengths = np.array([[0] * len(names), *([len(entry[name]) for name in names] for entry in packed)])
-    header = {"version": FORMAT_VERSION, "arrays": names, "records": [_record(entry) for entry in scored]}
-    save_arrays(path, arrays | {"starts": lengths.cumsum(axis=0)}, header)
+    records, maps = [_record(entry) for entry in scored], list[LaneMap]()
+    for record, (rollout, *_) in zip(records, scored, strict=True):
+        if is_own_map(rollout.lane_map.name, rollout.log_name):
+            record |= {"map_index": len(maps), "map_repairs": rollout.lane_map.repairs}
+            maps.append(crop(rollout.lane_map, np.array([record["map_region"]])))
+    own_maps, layout = pack_maps(maps)
+    header = {"version": FORMAT_VERSION, "arrays": names, "records": records, "maps": layout}
+    save_arrays(path, arrays | {"starts": lengths.cumsum(axis=0)} | own_maps, header)
 
 
 class RecordFile:
@@ -48,8 +56,10 @@ class RecordFile:
         check_version(path, header.get("version") if "records" in header else None, FORMAT_VERSION)
         self._names: list[str] = header["arrays"]
         self.records: list[Record] = header["records"]
+        self._map_layout = header.get("maps")
 
-    def rollout(self, index: int, lane_map: LaneMap) -> Rollout:
+    def rollout(self, index: int, shared_map: Callable[[str], LaneMap]) -> Rollout:
+        """`shared_map` gives a map by name, for one that is not in this file."""
         record, arrays = self.records[index], {name: self._array(index, name) for name in self._names}
         arrays.setdefault(
             "objects.height", np.full(len(arrays["objects.track"]), np.nan)
@@ -68,7 +78,9 @@ class RecordFile:
             else plans,
             expert=unflatten(Expert, arrays, "expert"),
             vehicle=Vehicle(**record["vehicle"]),
-            lane_map=lane_map,
+            lane_map=unpack_map(self._arrays, self._map_layout, record["map_index"])
+            if "map_index" in record
+            else shared_map(record["map_name"]),
             drawings=drawings,
         )
 

@@ -31,7 +31,7 @@ def rescore(run: Run | str | Path, *, metrics: Metrics = ()) -> Run:
 
     def rescored(file: RecordFile, index: int) -> Scored:
         record = file.records[index]
-        rollout = file.rollout(index, run.lane_map(record["map_name"]))
+        rollout = file.rollout(index, run.lane_map)
         result = score_rollout(rollout, custom)
         values, errors = (
             {k: v for k, v in record[key].items() if is_kept(k)} for key in ("custom", "custom_errors")

@@ -169,8 +169,9 @@ class Run:
         """What happened in the scenario with this token; if it failed, up to the step at which it did."""
         row = self._row_of.get(scenario)
         if row and not row["file"] and (path := failed_path(self.path, (row["log_name"], scenario))).exists():
-            return self._rollout(RecordFile(path), 0)
-        return self._rollout(*self._find(scenario))
+            return RecordFile(path).rollout(0, self.lane_map)
+        file, index = self._find(scenario)
+        return file.rollout(index, self.lane_map)
 
     def result(self, scenario: str) -> ScenarioScore:
         """Its metrics, with their statistics, series and violations."""
@@ -181,7 +182,7 @@ class Run:
         """Every scored scenario, one in memory at a time, in the order that is quickest to read."""
         for row in sorted((row for row in self._rows if row["file"]), key=lambda row: row["file"]):
             file, index = self._locate(row)
-            yield self._rollout(file, index), file.result(index)
+            yield file.rollout(index, self.lane_map), file.result(index)
 
     def compare(self, baseline: "Run", seed: int = 0) -> Estimate:
         """This run's score less the baseline's, over the scenarios that both scored."""
@@ -199,7 +200,7 @@ class Run:
         )
 
     def lane_map(self, map_name: str) -> LaneMap:
-        """The piece of a map around this run's scenarios."""
+        """The piece around this run's scenarios of a map that logs share."""
         if self._map is None or self._map.name != map_name:
             self._map = LaneMap.load(map_path(self.path, map_name), verify=True)
         return self._map
@@ -235,9 +236,6 @@ class Run:
             if (record["log_name"], record["scenario"]) == (row["log_name"], row["scenario"]):
                 return self._file, index
         raise InputError(f"{path}: lacks scenario {row['scenario']}, which {SCORES} says that it holds.")
-
-    def _rollout(self, file: RecordFile, index: int) -> Rollout:
-        return file.rollout(index, self.lane_map(file.records[index]["map_name"]))
 
 
 def baselines_first(folder: Path) -> list[tuple[bool, list[tuple[str, int]]]]:

@@ -152,8 +152,8 @@ class RunWriter:
         failures = [one for one in failures if (one.log_name, one.scenario) not in scored]
         failures.sort(key=lambda one: one[:2])
         for record in self._failed_records(failures):
-            tally.regions[record["map_name"]].append(record["map_region"])
-        map_repairs: dict[str, tuple[str, ...]] = {}
+            tally.add_map(record)
+        map_repairs = tally.map_repairs
         for name, regions in sorted(tally.regions.items()):
             piece = (
                 crop(source_map(name), np.array(regions))
@@ -169,7 +169,7 @@ class RunWriter:
         summary = (
             self._totals(tally, len(failures)) | {"partial": partial} | asdict(coverage) | tally.remarks()
         )
-        write_json(self.path / SUMMARY, summary | {"map_repairs": map_repairs})
+        write_json(self.path / SUMMARY, summary | {"map_repairs": dict(sorted(map_repairs.items()))})
         return Run.open(self.path)
 
     def _failed_records(self, failures: Sequence[ScenarioFailure]) -> Iterator[Record]:
@@ -247,6 +247,7 @@ class _Tally:
         self.rows: list[dict[str, Any]] = []
         self.custom_columns: set[str] = set()
         self.regions: dict[str, list[list[float]]] = defaultdict(list)
+        self.map_repairs: dict[str, Sequence[str]] = {}
         self.notes: dict[str, Counter[str]] = defaultdict(Counter)
         self.log_repairs: dict[str, Counter[str]] = defaultdict(Counter)
 
@@ -261,11 +262,17 @@ class _Tally:
         listed = "; ".join(note if count == 1 else f"{note} ({count})" for note, count in notes.items())
         self.rows.append(row | {"notes": listed, "file": file})
         self.custom_columns.update(record["custom"])
-        self.regions[record["map_name"]].append(record["map_region"])
+        self.add_map(record)
         for note, count in notes.items():
             self.notes[note].update(scenarios=1, count=count)
         if record["log_repairs"]:
             self.log_repairs[record["log_name"]] |= Counter(record["log_repairs"])
+
+    def add_map(self, record: Record) -> None:
+        if "map_index" not in record:
+            self.regions[record["map_name"]].append(record["map_region"])
+        elif record["map_repairs"]:
+            self.map_repairs[record["map_name"]] = record["map_repairs"]
 
     def remarks(self) -> dict[str, Any]:
         return {

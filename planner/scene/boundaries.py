@@ -16,7 +16,7 @@ def derived_boundaries(centerlines: Shapes, polygons: Shapes) -> Ragged:
     area = _signed_areas(polygons)
     is_ring = (np.abs(area) > 0) & (length_m > 0)
     width_m = np.divide(np.abs(area), length_m, out=np.full(count, _USUAL_WIDTH_M), where=is_ring)
-    shift = _left_normals(centerlines) * np.repeat(width_m / 2, np.diff(centerlines.offsets))[:, None]
+    shift = left_normals(centerlines) * np.repeat(width_m / 2, np.diff(centerlines.offsets))[:, None]
     left, right = centerlines.xy + shift, centerlines.xy - shift
 
     lanes = np.flatnonzero(is_ring)
@@ -43,7 +43,7 @@ def _signed_areas(polygons: Shapes) -> np.ndarray:
     return _sum_over_edges(polygons, x[:-1] * y[1:] - x[1:] * y[:-1]) / 2
 
 
-def _left_normals(lines: Shapes) -> np.ndarray:
+def left_normals(lines: Shapes) -> np.ndarray:
     line, vertex = owners(lines.offsets), np.arange(len(lines.xy))
     before = np.maximum(vertex - 1, lines.offsets[line])
     after = np.minimum(vertex + 1, lines.offsets[line + 1] - 1)

@@ -1,5 +1,6 @@
 """A road map as flat, read-only arrays. Links are indices into these arrays; ids are the dataset's own."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
@@ -236,10 +237,19 @@ class LaneMap:
         try:
             if header["version"] == 1:
                 arrays |= _lacking_in_version_1(arrays)
-            parts = {name: unflatten(kind, arrays, name) for name, kind in _PARTS.items()}
+            return cls.from_arrays(header["name"], arrays, header["repairs"])
         except KeyError as error:
             raise InputError(f"{path}: damaged, or not a map; it lacks {error}.") from error
-        return cls(header["name"], **parts, repairs=tuple(header["repairs"]))
+
+    @classmethod
+    def from_arrays(cls, name: str, arrays: Arrays, repairs: Sequence[str] = ()) -> "LaneMap":
+        parts = {part: unflatten(kind, arrays, part) for part, kind in _PARTS.items()}
+        return cls(name, **parts, repairs=tuple(repairs))
+
+
+def is_own_map(map_name: str, log_name: str) -> bool:
+    """A map that serves one log is called after it, as `log` or `place:log`, and is stored with its data."""
+    return f":{map_name}".endswith(f":{log_name}")
 
 
 def _lacking_in_version_1(arrays: Arrays) -> Arrays:

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import shapely
@@ -66,7 +66,10 @@ def build_map(
     lane_of, block_of = _Finder("lane", lanes, notes), _Finder("block", blocks, notes)
 
     centerlines = Shapes.from_list([lane.centerline for lane in lanes])
-    steps = [np.linalg.norm(np.diff(lane.centerline, axis=0), axis=1) for lane in lanes]
+    steps_m = np.linalg.norm(np.diff(centerlines.xy, axis=0, prepend=0.0), axis=1)
+    steps_m[centerlines.offsets[:-1]] = 0.0
+    polygons = _shapes([lane.polygon for lane in lanes])
+    has_outlines = any(lane.outline is not None for lane in lanes)
     block = np.array([block_of(lane.block, f"lane {lane.id}") for lane in lanes], np.int64)
     built_lanes = Lanes(
         np.array([lane.id for lane in lanes], np.int64),
@@ -81,9 +84,11 @@ def build_map(
         *lane_of.links(),
         Ragged.from_rows([lane.stop_lines for lane in lanes]),
         centerlines,
-        np.concatenate([np.empty(0), *(np.cumsum(np.append(0.0, step)) for step in steps)]),
-        _shapes([lane.polygon for lane in lanes]),
-        _shapes([lane.polygon if lane.outline is None else lane.outline for lane in lanes]),
+        np.concatenate([steps.cumsum() for steps in np.split(steps_m, centerlines.offsets[1:-1])]),
+        polygons,
+        _shapes([lane.polygon if lane.outline is None else lane.outline for lane in lanes])
+        if has_outlines
+        else polygons,
     )
     built_blocks = Blocks(
         np.array([block.id for block in blocks], np.int64),
@@ -109,9 +114,10 @@ def _areas(areas: Sequence[AreaSpec]) -> Areas:
 
 
 def _boundaries(specs: Sequence[LaneSpec], lanes: Lanes) -> Ragged:
-    derived = derived_boundaries(lanes.centerlines, lanes.polygons)
-    given = (line for lane in specs for line in (lane.left_boundary, lane.right_boundary))
-    lines = [derived.row(row) if line is None else line for row, line in enumerate(given)]
+    lines: list[Any] = [line for lane in specs for line in (lane.left_boundary, lane.right_boundary)]
+    if any(line is None for line in lines):
+        derived = derived_boundaries(lanes.centerlines, lanes.polygons)
+        lines = [derived.row(row) if line is None else line for row, line in enumerate(lines)]
     return Ragged(offsets_of([len(line) for line in lines]), np.concatenate([np.empty((0, 2)), *lines]))
 
 
@@ -135,12 +141,16 @@ class _Finder:
 
 
 def _shapes(geometries: Sequence[shapely.Geometry]) -> Shapes:
-    return Shapes.from_list([_vertices(geometry) for geometry in geometries])
-
-
-def _vertices(geometry: shapely.Geometry) -> np.ndarray:
-    rings = shapely.get_rings(shapely.get_parts(geometry))
-    if len(rings) <= 1:
-        return shapely.get_coordinates(rings if len(rings) else geometry)
-    gap = np.full((1, 2), np.nan)
-    return np.concatenate([part for ring in rings for part in (gap, shapely.get_coordinates(ring))][1:])
+    """A polygon's rings, with a row of NaN between them; or a line's vertices."""
+    shapes = np.array(geometries, object)
+    parts, shape_of_part = shapely.get_parts(shapes, return_index=True)
+    rings, part_of_ring = shapely.get_rings(parts, return_index=True)
+    without = np.setdiff1d(np.arange(len(shapes)), shape_of_part[part_of_ring])
+    shape = np.append(shape_of_part[part_of_ring], without)
+    order = shape.argsort(kind="stable")
+    shape, lines = shape[order], np.append(rings, shapes[without])[order]
+    counts, has_gap = shapely.get_num_coordinates(lines), np.diff(shape, prepend=-1) == 0
+    xy = np.insert(shapely.get_coordinates(lines), offsets_of(counts)[:-1][has_gap], np.nan, axis=0)
+    return Shapes.from_flat(
+        offsets_of(np.bincount(shape, counts + has_gap, len(shapes)).astype(np.int64)), xy
+    )

@@ -148,6 +148,7 @@ class Scene:
     routes: Routes
     vehicle: Vehicle = Vehicle()
     repairs: dict[str, int] = field(default_factory=dict)  # what the reader mended, and how often
+    waits_for_green: bool = True  # whether reactive cars do at a light, or stop only if it is known to be red
 
     def __len__(self) -> int:
         return len(self.time_us)

@@ -49,7 +49,7 @@ class ReactiveTraffic:
         roads = Roads(
             lanes.centerlines,
             lanes.successors,
-            lanes.has_lights,
+            lanes.has_lights & episode.scene.waits_for_green,
             lanes.speed_limit_mps,
             lanes.stop_lines,
             episode.lane_map.areas.polygons,

@@ -7,7 +7,8 @@ import os
 import struct
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any, get_type_hints
 
@@ -20,10 +21,13 @@ from planner.support.files import atomic_write
 Arrays = dict[str, np.ndarray]
 
 _ALIGNMENT = 64
+_CHUNK_BYTES = 1 << 20
 _HEADER = "header.json"
 _LOCAL_HEADER_BYTES = 30
 _ZIP64_FIELD_BYTES = 20
 _PADDING_FIELD_ID = 0xD935
+
+_fields = cache(get_type_hints)
 
 
 class Damaged(InputError):
@@ -60,23 +64,49 @@ def map_arrays(path: Path, *, verify: bool = False) -> tuple[Arrays, Any]:
         with zipfile.ZipFile(pa.BufferReader(data.data)) as archive:
             header = json.loads(archive.read(_HEADER))
             members = [member for member in archive.infolist() if member.filename != _HEADER]
-        return {m.filename.removesuffix(".npy"): _view(data, m, verify) for m in members}, header
+        starts = [_start(data, member) for member in members]
+        arrays = {
+            member.filename.removesuffix(".npy"): _view(data[start : start + member.file_size])
+            for member, start in zip(members, starts, strict=True)
+        }
     except MemoryError:
         raise
     except Exception as error:  # a damaged archive raises a dozen unrelated types
         raise Damaged(f"{path}: damaged, or not written by planner ({error}).") from error
+    if verify:
+        _verify(path, zip(members, starts, strict=True))
+    return arrays, header
 
 
-def _view(data: np.ndarray, member: zipfile.ZipInfo, verify: bool) -> np.ndarray:
+def _verify(path: Path, members: Iterable[tuple[zipfile.ZipInfo, int]]) -> None:
+    """Not through the mapping, which would leave a whole cache among the process's resident pages."""
+    try:
+        with path.open("rb") as file:
+            for member, start in members:
+                file.seek(start)
+                crc = 0
+                for left in range(member.file_size, 0, -_CHUNK_BYTES):
+                    crc = zlib.crc32(file.read(min(left, _CHUNK_BYTES)), crc)
+                if crc != member.CRC:
+                    raise Damaged(
+                        f"{path}: damaged, or not written by planner ({member.filename} fails its checksum)."
+                    )
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read ({error.strerror}).") from error
+
+
+def _start(data: np.ndarray, member: zipfile.ZipInfo) -> int:
     name_bytes, extra_bytes = struct.unpack_from("<HH", data.data, member.header_offset + 26)
     name_start = member.header_offset + _LOCAL_HEADER_BYTES
     # No checksum covers the list of members, but each repeats its name.
     if data[name_start : name_start + name_bytes].tobytes() != member.filename.encode():
         raise ValueError(f"{member.filename} is misnamed")
-    start = name_start + name_bytes + extra_bytes
-    content = data[start : start + member.file_size]
-    if verify and zlib.crc32(content.data) != member.CRC:
-        raise ValueError(f"{member.filename} fails its checksum")
+    if (start := name_start + name_bytes + extra_bytes) + member.file_size > len(data):
+        raise ValueError(f"{member.filename} is cut short")
+    return int(start)
+
+
+def _view(content: np.ndarray) -> np.ndarray:
     stream = io.BytesIO(content[:4096].tobytes())
     np.lib.format.read_magic(stream)
     shape, _, dtype = np.lib.format.read_array_header_1_0(stream)
@@ -95,4 +125,4 @@ def unflatten(kind: Any, arrays: Mapping[str, np.ndarray], prefix: str) -> Any:
     """The inverse of `flatten` for a named tuple of the type `kind`."""
     if kind is np.ndarray:
         return arrays[prefix]
-    return kind(*(unflatten(part, arrays, f"{prefix}.{name}") for name, part in get_type_hints(kind).items()))
+    return kind(*(unflatten(part, arrays, f"{prefix}.{name}") for name, part in _fields(kind).items()))

@@ -101,6 +101,19 @@ def build(factory: Any, values: Mapping[str, Any], key: str, *first: Any) -> Any
     return factory(*first, **arguments)
 
 
+def given_arguments(kind: type, arguments: tuple[Any, ...], keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """What a class is being built with, by name and with the defaults. Its attributes may keep them otherwise."""
+    given: dict[str, Any] = {}
+    with suppress(TypeError):  # __init__ will say what is wrong
+        bound = inspect.signature(kind.__init__).bind_partial(None, *arguments, **keywords)  # type: ignore[misc]
+        bound.apply_defaults()
+        for name, value in list(bound.arguments.items())[1:]:
+            role = bound.signature.parameters[name].kind
+            if role is not inspect.Parameter.VAR_POSITIONAL:
+                given |= value if role is inspect.Parameter.VAR_KEYWORD else {name: value}
+    return given
+
+
 def _guessed(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_guessed(item) for item in value]

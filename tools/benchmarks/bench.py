@@ -31,6 +31,8 @@ class Bench:
     logs: Path | None  # the user's own, in place of the towns
     maps: Path | None
     interaction: Path | None  # for the environment
+    waymo: Path | None
+    argoverse: Path | None
     policy: Path | None
     peer: Peer | None
     checkout: Path | None  # an earlier one, to compare with

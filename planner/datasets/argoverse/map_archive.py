@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from planner.datasets.lane_network import Lane, blaming, midline, network_map, polygon_of
+from planner.datasets.lane_network import Lane, blaming, build_lane_map, midline, polygon_of
 from planner.scene.lane_map import AreaKind, LaneMap
 from planner.scene.map_builder import AreaSpec
 from planner.support.errors import InputError
@@ -51,30 +51,26 @@ def read_map(path: Path, name: str) -> LaneMap:
         lane.left, lane.right = (_same_way(lane, lanes.get(side or -1)) for side in (lane.left, lane.right))
     areas = [*parts("drivable_areas", _drivable_area), *parts("pedestrian_crossings", _crosswalk)]
     with blaming(path):
-        return network_map(name, list(lanes.values()), areas, repairs)
+        return build_lane_map(name, list(lanes.values()), areas, repairs)
 
 
 def _lane(segment: Any) -> Lane:
     left, right = _line(segment["left_lane_boundary"]), _line(segment["right_lane_boundary"])
     centerline = _line(segment["centerline"]) if "centerline" in segment else midline(left, right)
-    polygon = polygon_of(np.vstack([left, right[::-1]]))
-    if polygon.is_empty or not np.ptp(centerline, axis=0).any():
-        raise ValueError("no extent")
-    neighbours = (segment["left_neighbor_id"], segment["right_neighbor_id"])
-    left_id, right_id = (None if neighbour is None else _id(neighbour) for neighbour in neighbours)
-    successors = list(map(_id, segment["successors"]))
-    in_junction = bool(segment["is_intersection"])
-    return Lane(
+    left_id, right_id = (segment[f"{side}_neighbor_id"] for side in ("left", "right"))
+    lane = Lane(
         _id(segment["id"]),
         centerline,
-        polygon,
-        successors,
-        left_id,
-        right_id,
-        in_junction,
+        successors=list(map(_id, segment["successors"])),
+        left=None if left_id is None else _id(left_id),
+        right=None if right_id is None else _id(right_id),
         left_boundary=left,
         right_boundary=right,
+        in_junction=bool(segment["is_intersection"]) or None,
     )
+    if lane.polygon.is_empty:
+        raise ValueError("no extent")
+    return lane
 
 
 def _same_way(lane: Lane, neighbour: Lane | None) -> int | None:

@@ -2,13 +2,13 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from planner.datasets.dataset import Log
+from planner.datasets.recording import Ego, Recording
 from planner.datasets.repair import known_rates, sound_rows
-from planner.datasets.tracked_ego import ego_states
 from planner.scene.scene import STEP_S, STEP_US, ObjectKind, Objects, Vehicle
 from planner.support.errors import InputError
 from planner.support.tables import open_parquet
@@ -39,16 +39,8 @@ _JUMPY_STEPS, _JUMP_MPS = 3, 1.0
 _BUNCHED_STEPS, _BUNCHED_SHARE, _ROLLING_MPS = 10, 0.8, 0.5
 
 
-class Tracks(NamedTuple):
-    city: str
-    time_us: np.ndarray
-    ego: np.ndarray
-    objects: Objects
-    track_ids: np.ndarray
-    repairs: dict[str, int]
-
-
-def read_tracks(path: Path) -> Tracks:
+def read_scenario(log: Log) -> Recording:
+    path = log.path
     table = _read_table(path)
     repairs: Counter[str] = Counter()
     track_ids, track = _numbered(table["track_id"])
@@ -83,9 +75,16 @@ def read_tracks(path: Path) -> Tracks:
         what = f"boxes of the foreign type {str(types[index])[:40]!r} taken as generic objects"
         repairs[what] += int((type_of_row[others] == index).sum())
     objects = Objects.from_rows(len(driven), frame[others], track[others], traits[others, 0], state[others])
-    ego = ego_states(_mended(state[driven, :5], repairs), rear_axle_to_center_m=0.0)
-    time_us = round(start_ns / 1000) + step[driven] * STEP_US
-    return Tracks(str(table["city"][driven[0]]), time_us, ego, objects, track_ids, dict(+repairs))
+    motion = _mended(state[driven, :5], repairs)
+    return Recording(
+        round(start_ns / 1000) + step[driven] * STEP_US,
+        objects,
+        track_ids,
+        {0: Ego("", np.arange(len(driven)), motion, VEHICLE, at_rear_axle=True)},
+        has_recording_car=True,
+        map_name=f"{table['city'][driven[0]]}:{log.name}",
+        repairs=dict(+repairs),
+    )
 
 
 def _read_table(path: Path) -> pa.Table:

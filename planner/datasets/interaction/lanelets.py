@@ -11,7 +11,7 @@ import numpy as np
 import shapely
 
 from planner.datasets.interaction.osm import Osm, Relation, read_osm
-from planner.datasets.lane_network import Lane, blaming, merged, midline, network_map, polygon_of
+from planner.datasets.lane_network import Lane, blaming, build_lane_map, merged, midline, polygon_of
 from planner.scene.lane_map import AreaKind, LaneMap, StopLineType
 from planner.scene.map_builder import AreaSpec
 from planner.support.errors import InputError, some_of
@@ -64,7 +64,7 @@ def read_map(path: Path, name: str) -> LaneMap:
     with blaming(path):
         surface = merged([_paving(osm, lanes), *_beyond_the_map(osm, roads, lanes)])
         areas += [AreaSpec(AreaKind.ROAD_SEGMENT, part) for part in shapely.get_parts(surface)]
-        return network_map(name, lanes, areas, repairs)
+        return build_lane_map(name, lanes, areas, repairs)
 
 
 def _lanelets(osm: Osm, repairs: list[str]) -> Iterator[Lanelet]:
@@ -143,10 +143,9 @@ def _lanes(osm: Osm, lanelets: list[Lanelet], repairs: list[str]) -> list[Lane]:
         Lane(
             lanelet.relation.id,
             midline(osm.line(lanelet.left), osm.line(lanelet.right)),
-            _polygon(osm, lanelet),
-            starting_at[lanelet.left[-1], lanelet.right[-1]],
-            left_of.get(lanelet.left),
-            right_of.get(lanelet.right),
+            successors=starting_at[lanelet.left[-1], lanelet.right[-1]],
+            left=left_of.get(lanelet.left),
+            right=right_of.get(lanelet.right),
             speed_limit_mps=_speed_limit_mps(osm, lanelet.relation, repairs),
             left_boundary=osm.line(lanelet.left),
             right_boundary=osm.line(lanelet.right),

@@ -1,42 +1,19 @@
 """One INTERACTION recording: its objects, and the cars that can be egos."""
 
 from collections import Counter
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from planner.datasets.interaction.track_file import Rows, read_cases, read_rows
+from planner.datasets.recording import Recording, tracked_egos
 from planner.datasets.repair import sound_rows
-from planner.scene.ragged import owners
-from planner.scene.scene import ObjectKind, Objects
+from planner.scene.scene import STEP_US, ObjectKind, Objects
 from planner.support.errors import InputError
 
-SHORTEST_EGO_FRAMES = 40
 _MOST_FRAMES = 1_000_000
 _PEDESTRIAN_SIZE_M = 0.7
 _WALKING_MPS = 0.2
-
-
-@dataclass(frozen=True)
-class Recording:
-    first_frame_id: int
-    objects: Objects
-    track_ids: np.ndarray
-    egos: dict[int, np.ndarray]  # by track, its rows of `objects` in consecutive frames
-    frame_of_row: np.ndarray
-    repairs: dict[str, int]
-
-    def track(self, ego: int) -> np.ndarray:
-        """[frames, 7]: x, y, heading, vx, vy, length, width."""
-        rows, objects = self.egos[ego], self.objects
-        return np.column_stack(
-            [column[rows] for column in (objects.position, objects.heading, objects.velocity, objects.size)]
-        )
-
-    def repairs_for(self, ego: int) -> dict[str, int]:
-        lost = int(np.count_nonzero(self.objects.track == ego)) - len(self.egos[ego])
-        return self.repairs | ({"frames cut off by a gap in the ego's track": lost} if lost else {})
 
 
 def read_recording(vehicles: Path, pedestrians: Path | None) -> Recording:
@@ -78,18 +55,8 @@ def _recording(source: str, rows: Rows, repairs: Counter[str]) -> Recording:
     first, frames = int(frame[keep].min()), int(np.ptp(frame[keep])) + 1
     kind = np.where(track[keep] < cars, ObjectKind.VEHICLE, ObjectKind.PEDESTRIAN)
     objects = Objects.from_rows(frames, frame[keep] - first, track[keep], kind, state[keep])
-    frame_of_row = owners(objects.offsets)
-    return Recording(first, objects, track_ids, _egos(objects, frame_of_row), frame_of_row, dict(+repairs))
-
-
-def _egos(objects: Objects, frame: np.ndarray) -> dict[int, np.ndarray]:
-    """Each car's longest unbroken run of frames, if it is long enough."""
-    moving = np.isfinite(objects.velocity).all(axis=1)
-    rows = np.flatnonzero((objects.kind == ObjectKind.VEHICLE) & moving & (objects.size > 0).all(axis=1))
-    rows = rows[np.argsort(objects.track[rows], kind="stable")]
-    breaks = np.flatnonzero((np.diff(objects.track[rows]) != 0) | (np.diff(frame[rows]) != 1)) + 1
-    runs = sorted((run for run in np.split(rows, breaks) if len(run) >= SHORTEST_EGO_FRAMES), key=len)
-    return dict(sorted({int(objects.track[run[0]]): run for run in runs}.items()))
+    time_us = (first + np.arange(frames)) * STEP_US
+    return Recording(time_us, objects, track_ids, tracked_egos(objects, track_ids), repairs=dict(+repairs))
 
 
 def _numbered(names: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

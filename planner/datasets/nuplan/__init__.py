@@ -46,7 +46,9 @@ class NuPlan(Dataset):
         self.roots = as_paths(root)
         self.trim_scenes = trim_scenes
         self.logs = self.find_logs()
-        self.map_index = None if without_maps(maps) else self._find_map_index(maps)
+        self.has_maps = not without_maps(maps)
+        if self.has_maps:
+            self.map_index = self._find_map_index(maps)
 
     def find_logs(self) -> list[Log]:
         paths = find_files(self.roots, "*.db")
@@ -65,9 +67,7 @@ class NuPlan(Dataset):
     def window(self, scenario_type: str) -> Window:
         return self.windows.get(scenario_type, Window(20.0))
 
-    def map_file(self, log: Log, name: str) -> Path | None:
-        if self.map_index is None:
-            return None
+    def map_file(self, log: Log, name: str) -> Path:
         versions = read_json_text(self.map_index)
         try:
             path = self.map_index.parent / name / versions[name]["version"] / "map.gpkg"
@@ -81,10 +81,8 @@ class NuPlan(Dataset):
     def parse_map(self, log: Log, name: str) -> LaneMap:
         # Imported here, as a run that finds its maps stored needs neither shapely nor pyproj.
         from planner.datasets.nuplan.map_layers import read_map
-        from planner.scene.map_builder import build_map
 
-        path = self.map_file(log, name)
-        return build_map(name) if path is None else read_map(path, name)
+        return read_map(self.map_file(log, name), name)
 
     def _find_map_index(self, maps: str | Path | None) -> Path:
         index = _MAP_INDEX

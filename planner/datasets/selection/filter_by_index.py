@@ -144,8 +144,15 @@ class AnchorFilter:
         first, last = rows.offsets[:-1], rows.offsets[1:] - 1
         too_early_us = rows.time_us[np.clip(first + before - 1, first, last)] - (before == 0)
         latest_us = rows.time_us[np.maximum(last - after, first)] + round(dataset.step_s / 2 * 1e6)
+        ends_us = end_us[types]
+        if dataset.simulates_short_logs:
+            longest = np.zeros(rows.log.max(initial=0) + 1, np.int64)
+            np.maximum.at(longest, rows.log, lengths)
+            room_us = latest_us - rows.time_us[np.minimum(first + self._frames_in(HISTORY_S), last)]
+            is_whole_log = (lengths == longest[rows.log]).repeat(lengths)
+            ends_us[is_whole_log & (room_us.repeat(lengths) < ends_us)] = _SHORTEST_SIMULATION_S * 1e6
         return (
             (lengths > before + after).repeat(lengths)
             & (rows.time_us + start_us[types] > too_early_us.repeat(lengths))
-            & (rows.time_us + end_us[types] <= latest_us.repeat(lengths))
+            & (rows.time_us + ends_us <= latest_us.repeat(lengths))
         )

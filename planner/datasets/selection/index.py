@@ -2,15 +2,16 @@
 
 import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from planner.datasets.dataset import Dataset, Frames, Log
+from planner.scene.lane_map import is_own_map
 from planner.scene.ragged import offsets_of
 from planner.support.arrays import flatten, map_arrays, save_arrays, unflatten
 from planner.support.errors import InputError, describe, some_of
@@ -72,7 +73,7 @@ def load_index(dataset: Dataset, logs: Sequence[Log], workers: Workers) -> tuple
                 path.unlink()
 
     new = list(pending.values())
-    if sum(file_stamp(log.path)[0] for log in new) < _BYTES_WORTH_WORKERS:
+    if sum(file_stamp(path)[0] for path in {log.path for log in new}) < _BYTES_WORTH_WORKERS:
         workers = Workers(1)
     size = max(1, min(_LOGS_A_PAGE, math.ceil(len(new) / workers.size)))
     groups = [new[start : start + size] for start in range(0, len(new), size)]
@@ -91,6 +92,27 @@ def load_index(dataset: Dataset, logs: Sequence[Log], workers: Workers) -> tuple
     return pages, failures
 
 
+def map_digests(dataset: Dataset, entries: Iterable[Entry]) -> dict[str, str | InputError | None]:
+    """By map name, what its content comes to, or why it cannot be found. Without maps, that is None."""
+    digests: dict[str, str | InputError | None] = {}
+    sources, digest_of = dict[str, Path](), cache(file_digest)
+    for log, name, digest in dict.fromkeys(entries):
+        try:
+            source = dataset.map_file(log, name) if dataset.has_maps else None
+            is_in_digest = is_own_map(name, log.name) and source in dataset.files(log)
+            digests[name] = None if source is None else digest if is_in_digest else digest_of(source)
+        except InputError as error:
+            digests[name] = error
+            continue
+        if (
+            source
+            and (other := sources.setdefault(name, source)) != source
+            and digest_of(other) != digest_of(source)
+        ):
+            raise InputError(f"{other} and {source} are different maps, and both are called {name}.")
+    return digests
+
+
 def _identity(dataset: Dataset, log: Log) -> str:
     return f"{log.path}{log.name}{[file_stamp(path) for path in dataset.files(log)]}"
 
@@ -98,7 +120,9 @@ def _identity(dataset: Dataset, log: Log) -> str:
 def _folder(dataset: Dataset) -> Path | None:
     root = derived_dir("indexes")
     code = dataset.code_of("frames"), fingerprint(_index)
-    return root and root / short_hash(code, type(dataset).__name__, list(map(str, dataset.roots)))
+    return root and root / short_hash(
+        code, type(dataset).__name__, list(map(str, dataset.roots)), dataset.index_settings
+    )
 
 
 def _claim(rows: Rows, header: Any, pending: dict[str, Log]) -> Page:
@@ -125,7 +149,7 @@ def _index(dataset: Dataset, logs: list[Log]) -> tuple[Rows, Any, dict[str, str]
     for log in logs:
         try:
             identity, frames = _identity(dataset, log), dataset.frames(log)
-            listed.append((identity, frames.map_name, short_hash(*map(file_digest, dataset.files(log)))))
+            listed.append((identity, frames.map_name, dataset.digest(log)))
             tables.append(frames)
         except Exception as error:
             failures[log.name] = describe(error, log.path)

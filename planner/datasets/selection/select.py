@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable, Iterator, Mapping, Set
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -21,7 +20,7 @@ from planner.datasets.selection.filter_by_index import (
     require_some,
 )
 from planner.datasets.selection.index import load_index
-from planner.datasets.selection.splits import Side, Split, SplitName, as_split, logs_of
+from planner.datasets.selection.splits import Side, Split, SplitName, as_split, learnt_logs, logs_of
 from planner.datasets.selection.tokens import token_numbers, token_text
 from planner.scene.ragged import offsets_of
 from planner.scene.scene import STEP_S
@@ -75,16 +74,8 @@ class Selection:
         frames = range(first, stop, round(STEP_S / self.dataset.step_s))
         return Scenario(drive.entry.log, drive.ego, token_text(drive.token[anchor]), name, anchor, frames)
 
-    @property
-    def has_maps(self) -> bool:
-        """False under data.maps=none."""
-        entry = self.drives[0].entry
-        with suppress(InputError):  # a map that is looked for, and missing
-            return self.dataset.map_file(entry.log, entry.map_name) is not None
-        return True
-
     def require_maps(self, key: str) -> None:
-        if not self.has_maps:
+        if not self.dataset.has_maps:
             raise InputError(
                 f"{key}: closed loop needs maps, as its score is for staying on the road. Leave out data.maps=none."
             )
@@ -117,12 +108,12 @@ def select(
     wanted = (scenario_filter or ScenarioFilter()).resolved(hints, split.splitter)
     if wanted.expand_scenarios and needs.window:
         raise InputError("scenario_filter.expand_scenarios: a single frame cannot be simulated. Turn it off.")
-    names = logs_of(split, hints, decided) & set(hints)
+    names = logs_of(split, hints, decided, dataset.groups) & set(hints)
     require_some(len(names), f"data.split={split.name}", "has no log of the dataset")
     asked = [name.removesuffix(".db") for name in wanted.log_names or ()]
     names &= set(asked or names)
     require_some(len(names), "scenario_filter.log_names", f"matches none of {some_of(hints, 3)}")
-    learnt = names & (set() if split.keeps_training_logs else set(learnt))
+    learnt = names & (set() if split.keeps_training_logs else learnt_logs(learnt, dataset.groups))
     if not wanted.scenario_tokens:
         names = unseen(names, learnt)
 

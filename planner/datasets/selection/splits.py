@@ -1,10 +1,11 @@
 """Which logs are for training, validation and testing."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from planner.datasets.layout import most_held_out
 from planner.support.errors import InputError
 from planner.support.hashing import short_hash
 from planner.support.settings import convert
@@ -67,17 +68,47 @@ def read_splitter(path: Path) -> dict[str, set[str]]:
 
 
 def sides_of(
-    logs: Mapping[str, str | None], split: Split, decided: Mapping[str, Side] | None = None
+    logs: Mapping[str, str | None],
+    split: Split,
+    decided: Mapping[str, Side] | None = None,
+    groups: Mapping[str, str] | None = None,
 ) -> dict[str, Side]:
-    """The side of each log, given with the one that the dataset's layout puts it on, if any.
+    """The side of each log, given with the one that the dataset's layout puts it on, if any; and of each group.
 
     `decided` are those that a cache has stored. They hold unless `split` names a splitter or a seed.
     """
-    decided = decided or {}
+    decided, groups = decided or {}, groups or {}
     if split.splitter is not None:
-        listed = read_splitter(split.splitter)
-        side_of = {name: side for side in reversed(SIDES) for name in sorted(listed[side])}
-        return {name: Side(side, "splitter") for name, side in (dict.fromkeys(logs) | side_of).items()}
+        return _listed_sides(logs, split.splitter, groups)
+    hints: dict[str, str | None] = {}
+    earlier: dict[str, Side] = {}
+    for name, hint in logs.items():
+        unit = groups.get(name, name)
+        hints[unit] = most_held_out(hint, hints[unit]) if unit in hints else hint
+        if before := decided.get(unit) or decided.get(name):
+            earlier.setdefault(unit, before)
+    sides = _unlisted_sides(hints, split, earlier)
+    listed = {name: side for name in groups if (side := decided.get(name)) and side.by == "splitter"}
+    return sides | {name: listed.get(name) or sides[groups[name]] for name in logs if name in groups}
+
+
+def _listed_sides(logs: Iterable[str], splitter: Path, groups: Mapping[str, str]) -> dict[str, Side]:
+    listed = read_splitter(splitter)
+    side_of = {name: side for side in reversed(SIDES) for name in sorted(listed[side])}
+    trained = {groups[name]: name for name in sorted(listed["train"] & groups.keys())}
+    for name in sorted((listed["val"] | listed["test"]) & groups.keys()):
+        if groups[name] in trained:
+            raise InputError(
+                f"{splitter}: {trained[groups[name]]} is listed for training and {name} for evaluation, but "
+                "they overlap. Keep them on one side."
+            )
+    side_of |= {groups[name]: side for name, side in side_of.items() if name in groups}
+    return {name: Side(side, "splitter") for name, side in (dict.fromkeys(logs) | side_of).items()}
+
+
+def _unlisted_sides(
+    logs: Mapping[str, str | None], split: Split, decided: Mapping[str, Side]
+) -> dict[str, Side]:
     sides = {}
     for name, hint in logs.items():
         before = decided.get(name)
@@ -104,11 +135,26 @@ def draw(logs: Collection[str], seed: int, least: int = 1, spare: int = 1) -> se
 
 
 def logs_of(
-    split: Split, logs: Mapping[str, str | None], decided: Mapping[str, Side] | None = None
+    split: Split,
+    logs: Mapping[str, str | None],
+    decided: Mapping[str, Side] | None = None,
+    groups: Mapping[str, str] | None = None,
 ) -> set[str]:
     """The names on one side. A splitter file may name logs that are not among `logs`."""
     if split.name in (None, "all"):
         return set(logs)
+    sides = sides_of(logs, split, decided, groups)
     if split.splitter is not None:
         return read_splitter(split.splitter)[str(split.name)]  # it may list a log for both val and test
-    return {name for name, side in sides_of(logs, split, decided).items() if side.name == split.name}
+    return {name for name in logs if sides[name].name == split.name}
+
+
+def with_groups(logs: Iterable[str], groups: Mapping[str, str]) -> set[str]:
+    """What a checkpoint records of the logs that it learnt from: their names, and those of their groups."""
+    return {one for name in logs for one in (name, groups.get(name, name))}
+
+
+def learnt_logs(recorded: Iterable[str], groups: Mapping[str, str]) -> set[str]:
+    """Those logs, and the others in their groups."""
+    learnt = set(recorded)
+    return learnt | {name for name, group in groups.items() if group in learnt}

@@ -2,12 +2,13 @@
 
 import hashlib
 import logging
+import math
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch.nn.utils import parameters_to_vector
@@ -22,6 +23,7 @@ from planner.datasets.selection.select import Anchors, Needs, Selection, select
 from planner.evaluation.run_planner import LOCKSTEP
 from planner.features.batching import Sample
 from planner.learning.dagger.states import AtState, States, reached_states
+from planner.learning.mixture import about
 from planner.learning.ranks import once
 from planner.learning.samples import CachedSamples
 from planner.learning.settings import RolloutTraining
@@ -96,6 +98,15 @@ class MixedSamples(CachedSamples):
         return self.rounds[index].named_sample(rest)
 
 
+class Course(NamedTuple):
+    """A dataset to drive in."""
+
+    name: str
+    dataset: Dataset
+    among: ScenarioFilter
+    weight: float  # for its share of a round's scenarios
+
+
 @dataclass
 class DAgger:
     """The trainer's hook that lets the model drive. Stored states keep a resumed run exact."""
@@ -103,8 +114,7 @@ class DAgger:
     settings: RolloutTraining
     model: Model
     cache: Cache  # of the training
-    dataset: Dataset
-    among: ScenarioFilter
+    courses: Sequence[Course]
     folder: Path
     workers: Workers
     seed: int
@@ -138,21 +148,31 @@ class DAgger:
         """Tells the weights and settings that drove from any others."""
         weights = parameters_to_vector(self.model.parameters()).detach().cpu().numpy()
         driver = hashlib.sha256(weights.data).hexdigest() + (self.settings.describe()["teacher"] or "")
-        return short_hash(driver, self.settings.scenarios, repr(self.among), self.seed)
+        among = "".join(repr(course.among) for course in self.courses)
+        return short_hash(driver, self.settings.scenarios, among, self.seed)
 
     def _collect(self, step: int, path: Path, workers: Workers) -> None:
-        model = deepcopy(self.model).cpu().eval()
-        wanted = replace(self.among, limit_total_scenarios=self.settings.scenarios, shuffle=True)
-        needs = Needs.simulation(max(model.features.lookback_s, HISTORY_S))
-        selection = select(self.dataset, wanted, needs, seed=self.seed + step, workers=workers)
-        selection.require_maps("rollouts.at_steps")
-        reached = self._drive(model, selection, workers)
-        moments = replace(selection, anchors=_anchors(selection, reached))
-        cache = self._cache_folder()
-        if failures := fill(cache, moments, model.features, {}, workers).failures:
-            raise InputError(f"rollouts: {failures[0].log_name} cannot be cached: {failures[0].reason}")
-        states = States(*map(np.concatenate, zip(*reached.values(), strict=True)))
-        drives = [(selection[i].log.name, selection[i].ego, len(some.frame)) for i, some in reached.items()]
+        model, cache = deepcopy(self.model).cpu().eval(), self._cache_folder()
+        needs, drives, parts = Needs.simulation(max(model.features.lookback_s, HISTORY_S)), [], list[States]()
+        for name, dataset, among, weight in self.courses:
+            count = math.ceil(
+                self.settings.scenarios * (weight / sum(course.weight for course in self.courses))
+            )
+            wanted = replace(among, limit_total_scenarios=count, shuffle=True)
+            with about(name):
+                selection = select(dataset, wanted, needs, seed=self.seed + step, workers=workers)
+                selection.require_maps("rollouts.at_steps")
+                reached = self._drive(model, selection, workers)
+                moments = replace(selection, anchors=_anchors(selection, reached))
+                if failures := fill(cache, moments, model.features, {}, workers).failures:
+                    raise InputError(
+                        f"rollouts: {failures[0].log_name} cannot be cached: {failures[0].reason}"
+                    )
+            drives += [
+                (selection[i].log.name, selection[i].ego, len(some.frame)) for i, some in reached.items()
+            ]
+            parts += reached.values()
+        states = States(*map(np.concatenate, zip(*parts, strict=True)))
         header = {
             "version": _VERSION,
             "driver": self._policy_hash(),
@@ -160,20 +180,21 @@ class DAgger:
             "cache": cache.path.name,
         }
         save_arrays(path, flatten(states, "states"), header)
-        log.info(f"Step {step}: reached {len(states.frame):,} states in {len(reached):,} scenarios.")
+        log.info(f"Step {step}: reached {len(states.frame):,} states in {len(drives):,} scenarios.")
 
     def _cache_folder(self) -> CacheFolder:
         """Earlier rounds keep their cache if the code that built it has changed since."""
-        usual, code = CacheFolder(self.folder / _CACHE), code_behind(self.dataset, self.model.features)
-        is_outdated = usual.has_manifest() and set(usual.read_manifest().code.values()) - {code}
-        return CacheFolder(self.folder / f"{_CACHE}-{code}") if is_outdated else usual
+        usual = CacheFolder(self.folder / _CACHE)
+        codes = [code_behind(course.dataset, self.model.features) for course in self.courses]
+        is_outdated = usual.has_manifest() and set(usual.read_manifest().code.values()) - set(codes)
+        return CacheFolder(self.folder / f"{_CACHE}-{short_hash(codes)}") if is_outdated else usual
 
     def _drive(self, model: Model, selection: Selection, workers: Workers) -> dict[int, States]:
         """By row of the selection."""
         scenarios, reached, errors = list(selection), {}, []
         row_of = {scenario: row for row, scenario in enumerate(scenarios)}
         groups = [scenarios[start : start + LOCKSTEP] for start in range(0, len(scenarios), LOCKSTEP)]
-        reach = partial(reached_states, self.dataset, model, teacher_of(self.settings))
+        reach = partial(reached_states, selection.dataset, model, teacher_of(self.settings))
         with progress("Driving", len(scenarios)) as advance:
             for batch, outcomes in workers.run(reach, groups):
                 advance(len(batch))

@@ -1,0 +1,171 @@
+"""From a user's rows of boxes and lights, at any rate, to checked frames at 10 Hz."""
+
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from planner.datasets.repair import sound_rows
+from planner.scene.ragged import offsets_of, owners
+from planner.scene.scene import STEP_S, STEP_US, Lights, LightStatus, ObjectKind, Objects
+from planner.support.errors import InputError, some_of
+
+_LATEST_S = 1e11
+_LONGEST_STEP_S, _LONGEST_LOG_S = 1.0, 100_000.0
+_ON_TIME_US = 5_000  # a row this near a frame stands for it, where there is none to interpolate with
+_GAP_STEPS = 1.5  # of the log's usual step; rows further apart are not joined
+_CHECKED_FRAMES, _CHECKED_MPS, _LEAST_CHECKED = 5, 2.0, 20
+
+
+class Rows(NamedTuple):
+    time_s: np.ndarray
+    track: np.ndarray  # into `track_ids`
+    kind: np.ndarray
+    state: np.ndarray  # [rows, 7]: x, y, heading, vx, vy, length, width
+    track_ids: np.ndarray  # the recording car's comes first
+    has_velocity: bool
+
+
+def checked(
+    time_s: ArrayLike,
+    track: ArrayLike,
+    kind: ArrayLike,
+    position: ArrayLike,
+    heading: ArrayLike,
+    size: ArrayLike,
+    velocity: ArrayLike | None,
+    recording_car: object,
+) -> Rows:
+    names = np.asarray(track).astype(str)
+    if names.ndim != 1 or not (count := len(names)):
+        raise InputError(f"`track` must have an id for each row, and has the shape {list(names.shape)}.")
+    track_ids, first, number = np.unique(names, return_index=True, return_inverse=True)
+    is_recording = np.isin(np.arange(len(first)), number[np.asarray(track) == np.asarray(recording_car)])
+    is_recording |= track_ids == str(recording_car)
+    if recording_car is not None and not is_recording.any():
+        raise InputError(
+            f"the recording car, {recording_car!r}, is not among the tracks {some_of(track_ids, 5)}."
+        )
+    order = np.argsort(~is_recording, kind="stable")
+    state = [
+        _numbers("position", position, (count, 2)),
+        _numbers("heading", heading, (count,)),
+        np.full((count, 2), np.nan) if velocity is None else _numbers("velocity", velocity, (count, 2)),
+        _numbers("size", size, (count, 2), or_one=True),
+    ]
+    kinds = _members(ObjectKind, "kind", _numbers("kind", kind, (count,), or_one=True))
+    time = _numbers("time_s", time_s, (count,))
+    return Rows(
+        time, order.argsort()[number], kinds, np.column_stack(state), track_ids[order], velocity is not None
+    )
+
+
+def _numbers(name: str, given: ArrayLike, shape: tuple[int, ...], or_one: bool = False) -> np.ndarray:
+    try:
+        values = np.asarray(given, np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"`{name}` must be numbers ({error}).") from error
+    if values.shape not in (shape, shape[or_one:]):
+        raise InputError(f"`{name}` must have the shape {list(shape)}, not {list(values.shape)}.")
+    return np.broadcast_to(values, shape)
+
+
+def _members(enum: type[ObjectKind | LightStatus], name: str, values: np.ndarray) -> np.ndarray:
+    if len(foreign := np.setdiff1d(values, list(enum))):
+        raise InputError(f"`{name}` must be members of {enum.__name__}, and holds {some_of(foreign, 3)}.")
+    return values.astype(np.int8)
+
+
+def resampled(rows: Rows, repairs: Counter[str]) -> tuple[np.ndarray, Objects]:
+    """The times of frames 0.1 s apart, and the boxes then."""
+    timed = np.abs(rows.time_s) < _LATEST_S
+    if not timed.any():
+        raise InputError(f"`time_s` must be seconds, and starts at {rows.time_s[0]:g}.")
+    repairs["rows without a track or a frame dropped"] += int((~timed).sum())
+    time_us = np.round(np.where(timed, rows.time_s, 0) * 1e6).astype(np.int64)
+    start_us = time_us[timed].min()
+    keep = sound_rows(np.where(timed, time_us - start_us, -1), rows.track, rows.state, repairs)
+    if not len(keep):
+        raise InputError("no row has a finite position, heading and size.")
+    keep = keep[np.argsort(rows.track[keep], kind="stable")]
+    track, since_us = rows.track[keep], time_us[keep] - start_us
+    before, after, share, frame = _neighbours(track, since_us)
+
+    state = rows.state[keep]
+    change = state[after] - state[before]
+    change[:, 2] = (change[:, 2] + np.pi) % (2 * np.pi) - np.pi
+    state, track = state[before] + share[:, None] * change, track[before]
+    if not rows.has_velocity:
+        state[:, 3:5] = _velocities(track, frame, state[:, :2])
+    kind = rows.kind[keep][before]
+    _require_consistent(track, frame, kind, state)
+    frames = int(frame.max()) + 1
+    return start_us + STEP_US * np.arange(frames), Objects.from_rows(frames, frame, track, kind, state)
+
+
+def _neighbours(track: np.ndarray, time_us: np.ndarray) -> tuple[np.ndarray, ...]:
+    """For each frame of each track, the rows before and after it, its share of the way between, and its number."""
+    steps_us = np.diff(time_us)[same := np.diff(track) == 0]
+    usual_us = np.median(steps_us) if same.any() else STEP_US
+    if usual_us > _LONGEST_STEP_S * 1e6 or time_us.max() > _LONGEST_LOG_S * 1e6:
+        raise InputError(
+            f"`time_s` must be seconds, in steps of at most {_LONGEST_STEP_S:g} and over at most "
+            f"{_LONGEST_LOG_S:,.0f}. Its steps are {usual_us / 1e6:g}, over {time_us.max() / 1e6:,.0f}."
+        )
+    joined = same & (np.diff(time_us) <= _GAP_STEPS * max(usual_us, STEP_US))
+    has_earlier, has_later = np.append(False, joined), np.append(joined, False)
+    # A row stands for the frames from its time up to the next row's.
+    first = -((np.where(has_earlier, 0, _ON_TIME_US) - time_us) // STEP_US)
+    stop = np.where(has_later, -(-np.roll(time_us, -1) // STEP_US), (time_us + _ON_TIME_US) // STEP_US + 1)
+    before = owners(offsets := offsets_of(np.maximum(stop - first, 0)))
+    if not len(before):
+        raise InputError("no track lasts from one frame to the next, 0.1 s later.")
+    frame, after = first[before] + np.arange(len(before)) - offsets[before], before + has_later[before]
+    share = (frame * STEP_US - time_us[before]) / np.maximum(time_us[after] - time_us[before], 1)
+    return before, after, share.clip(0, 1), frame
+
+
+def _velocities(track: np.ndarray, frame: np.ndarray, xy: np.ndarray) -> np.ndarray:
+    """From the step before each row, so that none tells the future. A track's first takes its second's."""
+    follows = (np.diff(track) == 0) & (np.diff(frame) == 1)
+    steps = np.where(follows[:, None], np.diff(xy, axis=0) / STEP_S, np.nan)
+    unknown = np.full((1, 2), np.nan)
+    return np.where(
+        np.append(False, follows)[:, None], np.vstack([unknown, steps]), np.vstack([steps, unknown])
+    )
+
+
+def _require_consistent(track: np.ndarray, frame: np.ndarray, kind: np.ndarray, state: np.ndarray) -> None:
+    """Other units or axes would give plausible, wrong scores. They show in how the vehicles really move."""
+    n = _CHECKED_FRAMES
+    moved = (state[n:, :2] - state[:-n, :2]) / (n * STEP_S)
+    speed = np.hypot(*moved.T)
+    is_unbroken = (track[n:] == track[:-n]) & (frame[n:] - frame[:-n] == n)
+    rows = np.flatnonzero(is_unbroken & (kind[n:] == ObjectKind.VEHICLE) & (speed > _CHECKED_MPS))
+    if len(rows) < _LEAST_CHECKED:
+        return
+    moved, speed, then = moved[rows], speed[rows], state[rows + n // 2]
+    if np.mean(np.cos(then[:, 2] - np.arctan2(moved[:, 1], moved[:, 0])) < 0.7) > 0.25:
+        raise InputError(
+            "`heading` does not point the way that the vehicles move. Give radians, anticlockwise from the x axis."
+        )
+    if np.mean(np.hypot(*(then[:, 3:5] - moved).T) > 0.5 * speed) > 0.5:
+        raise InputError(
+            "`velocity` does not fit the positions. Give metres a second along the world's axes, or leave it out."
+        )
+
+
+def held_lights(time_us: np.ndarray, time_s: ArrayLike, lane_id: ArrayLike, status: ArrayLike) -> Lights:
+    """At each frame, the last status of every lane that has had one."""
+    shape = (np.size(time_s),)
+    changed_us = _numbers("the lights' times", time_s, shape) * 1e6 - _ON_TIME_US
+    lanes = _numbers("the lights' lanes", lane_id, shape).astype(np.int64)
+    statuses = _members(LightStatus, "the lights' statuses", _numbers("the lights' statuses", status, shape))
+    order = np.lexsort((changed_us, lanes))
+    lanes, first = lanes[order], time_us.searchsorted(changed_us[order])
+    stop = np.where(np.diff(lanes, append=lanes[-1:] + 1) == 0, np.roll(first, -1), len(time_us))
+    row = owners(offsets := offsets_of(stop - first))
+    return Lights.from_rows(
+        len(time_us), first[row] + np.arange(len(row)) - offsets[row], lanes[row], statuses[order][row]
+    )

@@ -1,0 +1,175 @@
+"""The scenarios in some shards, and which of them are windows of one drive. A shard is read through once."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import google_crc32c
+import numpy as np
+
+from planner.datasets.dataset import Log
+from planner.datasets.find_files import find_files, name_left_out
+from planner.datasets.layout import most_held_out, side_of
+from planner.datasets.waymo.messages import HEADING, VALID, X, Y, Z, parse, states_of
+from planner.datasets.waymo.tfrecord import records
+from planner.scene.ragged import Ragged, offsets_of
+from planner.support.arrays import flatten, map_arrays, save_arrays, unflatten
+from planner.support.errors import InputError, some_of
+from planner.support.files import derived_dir
+from planner.support.fingerprint import fingerprint
+from planner.support.hashing import file_stamp, short_hash
+from planner.support.progress import progress
+
+PATTERN = "*.tfrecord*"
+
+_SPLIT = re.compile(r"(?:uncompressed_scenario_)?(training|validation|testing)(_\w+)?")
+_SIDES = {"training": "train", "validation": "val", "testing": "test"}
+_SHARED_STEPS = 10  # windows that share so many poses of the recording car are sure to share a mark
+_EXAMPLES = "tf.Example records, and not the Scenario records that Waymo gives in its folder `scenario`"
+
+
+class Listing(NamedTuple):
+    """A row a record."""
+
+    id: np.ndarray  # str; empty for one that cannot be read
+    place: np.ndarray  # int64 [records, 3]
+    marks: Ragged  # hashes that overlapping windows share: one of the map, then some of poses
+
+
+def find_scenarios(roots: Sequence[Path]) -> tuple[list[Log], dict[str, str]]:
+    """A log for each record, and by name what is wrong with those that cannot be read."""
+    paths, code = find_files(roots, PATTERN), fingerprint(_list)
+    found, marks, faults, examples = [], [], {}, []
+    with progress("Listing shards", len(paths)) as advance:
+        for path in paths:
+            listing, header = _stored_listing(path, code)
+            examples += [path] * header["holds_examples"]
+            side = _side(path, roots)
+            for index, (name, place) in enumerate(
+                zip(listing.id.tolist(), listing.place.tolist(), strict=True)
+            ):
+                if not name:
+                    name = f"{path.parent.name}/{path.name}#{index}"
+                    faults[name] = f"{path}: {header['faults'][str(index)]}."
+                found.append((name, path, side, tuple(place)))
+            marks.append(listing.marks)
+            advance(1)
+    if not found:
+        raise InputError(f"data.root: {some_of(examples, 3)} holds {_EXAMPLES}.")
+    name_left_out(examples, f"they hold {_EXAMPLES}")
+    groups = _drives(marks)
+    logs = [Log(*log[:3], group, log[3]) for log, group in zip(found, groups, strict=True)]
+    return _once_each(logs), faults
+
+
+def _side(path: Path, roots: Sequence[Path]) -> str | None:
+    names = path.name.partition(".")[0], path.parent.name
+    named = (_SPLIT.fullmatch(name.lower()) for name in names)
+    return most_held_out(side_of(path, roots), *(_SIDES[match[1]] for match in named if match))
+
+
+def _stored_listing(path: Path, code: str) -> tuple[Listing, Any]:
+    stored = None
+    with suppress(InputError, KeyError):
+        if folder := derived_dir("indexes"):
+            stored = folder / "waymo" / f"{short_hash(code, str(path.resolve()), file_stamp(path))}.npz"
+            arrays, header = map_arrays(stored, verify=True)
+            return unflatten(Listing, arrays, "records"), header
+    try:
+        listing, header = _list(path)
+    except OSError as error:
+        return _listing([f"cannot be read ({error.strerror})"])
+    if stored:
+        with suppress(OSError):
+            save_arrays(stored, flatten(listing, "records"), header)
+    return listing, header
+
+
+def _list(path: Path) -> tuple[Listing, Any]:
+    rows: list[Any] = []
+    for index, record in enumerate(records(path)):
+        if isinstance(record, str):
+            rows.append(f"record {index} {record}")
+        elif _is_example(record[1]):
+            if not rows:
+                return _listing([])
+            rows.append(f"record {index} is a tf.Example, not a Scenario")
+        elif (outline := parse("Outline", record[1])) is None or not (outline.id and outline.tracks):
+            rows.append(f"record {index} is no Scenario with an id and tracks")
+        else:
+            rows.append((outline.id.decode(errors="replace")[:100], record[0], _marks(outline)))
+    return _listing(rows or ["empty, compressed, or not a TFRecord file"])
+
+
+def _listing(rows: list[Any]) -> tuple[Listing, Any]:
+    """From each record's id, place and marks, or its fault. Without rows, the file is of the other form."""
+    faults = {str(index): row for index, row in enumerate(rows) if isinstance(row, str)}
+    rows = [("", (0, 0, 0), []) if isinstance(row, str) else row for row in rows]
+    ids, places = np.array([row[0] for row in rows], str), np.array([row[1] for row in rows], np.int64)
+    listing = Listing(ids, places.reshape(-1, 3), Ragged.from_rows([row[2] for row in rows]))
+    return listing, {"faults": faults, "holds_examples": not rows}
+
+
+def _is_example(data: bytes) -> bool:
+    example = parse("Example", data) if data.startswith(b"\n") else None
+    return bool(example and example.features.entries and example.features.entries[0].name)
+
+
+def _marks(outline: Any) -> list[int]:
+    has_car = 0 <= outline.recording_car < len(outline.tracks)
+    car = parse("Track", outline.tracks[outline.recording_car]) if has_car else None
+    try:
+        states = states_of([car] if car else []).values
+    except InputError:  # reading it will say so
+        return []
+    poses = states[states[:, VALID] != 0][:, [X, Y, Z, HEADING]]
+    with np.errstate(over="ignore"):  # rounded, as converters do
+        halves = poses.astype(np.float32, order="C").view(np.uint64)
+    hashes = (_mixed(_mixed(halves[:, 0]) + halves[:, 1]) >> np.uint64(1)).tolist()
+    starts = range(max(len(hashes) - _SHARED_STEPS + 1, 1) if hashes else 0)
+    least = sorted({min(hashes[start : start + _SHARED_STEPS]) for start in starts})
+    if not (outline.features and car):
+        return least
+    return [int(short_hash(car.id, sum(map(google_crc32c.value, outline.features))), 16) >> 1, *least]
+
+
+def _mixed(values: np.ndarray) -> np.ndarray:
+    values = values * np.uint64(0x9E3779B97F4A7C15)
+    return values ^ (values >> np.uint64(29))
+
+
+def _drives(parts: Sequence[Ragged]) -> list[str | None]:
+    """For each record, a name that it shares with those that have a mark in common with it, or by way of others.
+
+    Windows of a drive mostly have one map, and then the name does not depend on which of them are present.
+    """
+    offsets = offsets_of(np.concatenate([np.diff(part.offsets) for part in parts]))
+    marks = Ragged(offsets, np.concatenate([part.values for part in parts]))
+    order = marks.values.argsort()
+    owner, same = marks.owners()[order], np.flatnonzero(np.diff(marks.values[order]) == 0)
+    first, second = owner[same], owner[same + 1]
+    has_marks = np.diff(offsets) > 0
+    least = np.where(has_marks, np.append(marks.values, 0)[offsets[:-1]], 0)
+    while (least[first] != least[second]).any():
+        for one, other in ((first, second), (second, first)):
+            np.minimum.at(least, one, least[other])
+    return [
+        f"drive-{mark:016x}" if has else None for mark, has in zip(least.tolist(), has_marks, strict=True)
+    ]
+
+
+def _once_each(logs: list[Log]) -> list[Log]:
+    """Waymo's interactive splits repeat scenarios of the others, with other tracks to predict."""
+    kept: dict[str, Log] = {}
+    copies = []
+    for log in logs:
+        if (other := kept.setdefault(log.name, log)) is log:
+            continue
+        if other.group != log.group:
+            raise InputError(f"{other.path} and {log.path} hold different scenarios with the id {log.name}.")
+        kept[log.name] = other if other.split == most_held_out(other.split, log.split) else log
+        copies.append(log.name)
+    name_left_out(copies, "they repeat other scenarios")
+    return [log for log in logs if kept[log.name] is log]

@@ -1,0 +1,72 @@
+"""The datasets of a training, each under its name. One that is alone has none."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+
+from planner.datasets.dataset import Dataset
+from planner.datasets.selection.filter import ScenarioFilter
+from planner.datasets.selection.splits import Split, SplitName
+from planner.support.errors import InputError
+from planner.support.validation import NonNegative, check, require
+
+_TAKEN = ("terms", "closed_loop", "loss")  # among the names of validation metrics
+
+
+@dataclass(frozen=True)
+class DataSource:
+    """One of several datasets in a training. What is not given here is as `train` was given it.
+
+    Its share of the samples drawn is its share of the weights, whatever its size. At 0 it only validates.
+    """
+
+    dataset: Dataset | type[Dataset]
+    weight: NonNegative = 1.0
+    split: Split | SplitName | None = None
+    scenario_filter: ScenarioFilter | None = None
+
+
+Datasets = Mapping[str, DataSource | Dataset | type[Dataset]]
+
+
+def checked_sources(datasets: Datasets) -> dict[str, DataSource]:
+    sources = {
+        name: one if isinstance(one, DataSource) else DataSource(one) for name, one in datasets.items()
+    }
+    for name, source in sources.items():
+        is_name = isinstance(name, str) and re.fullmatch(r"[\w-]+", name) and name not in _TAKEN
+        require(
+            bool(is_name), "data", name, f"a name is letters, digits, - and _, and not {', '.join(_TAKEN)}"
+        )
+        check(NonNegative, f"data.{name}.weight", source.weight)
+        kind = source.dataset if isinstance(source.dataset, type) else type(source.dataset)
+        require(
+            issubclass(kind, Dataset),
+            f"data.{name}",
+            source.dataset,
+            "must be a dataset, such as Waymo(root)",
+        )
+    if not any(source.weight for source in sources.values()):
+        raise InputError("data: no dataset has a weight above 0, so there is nothing to train on.")
+    return sources
+
+
+@contextmanager
+def about(name: str) -> Iterator[None]:
+    """Has an error say which of the datasets it is about."""
+    try:
+        yield
+    except InputError as error:
+        if not name:
+            raise
+        raise InputError(f"data.{name}: {error}") from error
+
+
+def interleaved(parts: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """The rows of all, and which part each is from. Any first stretch has its share of every part."""
+    place = np.concatenate([np.arange(len(rows)) / len(rows) for rows in parts])
+    order, part = place.argsort(kind="stable"), np.repeat(np.arange(len(parts)), list(map(len, parts)))
+    return np.concatenate(parts)[order], part[order]

@@ -1,0 +1,215 @@
+import json
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings, strategies as st
+
+import planner
+from planner import AreaKind, InputError, Lane, LightStatus, ObjectKind, Recording, build_lane_map
+from planner.datasets.selection.select import select
+from planner.support.plugins import load
+from tests.datasets.made_up_sites import READER, write_site
+
+Sites = load(READER, "data")
+ROAD = build_lane_map("road", [Lane(1, [(-50, 0), (300, 0)], has_lights=True)])
+
+
+def rows(time_s=None, **changes):
+    """Car 7 drives east at 10 m/s."""
+    time_s = np.arange(60) / 10 if time_s is None else time_s
+    position = np.column_stack([10 * (time_s - time_s[0]), np.zeros(len(time_s))])
+    same = {
+        "track": [7] * len(time_s),
+        "kind": ObjectKind.VEHICLE,
+        "size": (4, 2),
+        "heading": np.zeros(len(time_s)),
+    }
+    return {"time_s": time_s, "position": position, **same} | changes
+
+
+@pytest.fixture
+def sites(tmp_path, home):
+    return write_site(tmp_path / "sites/north").parent
+
+
+@settings(max_examples=40, derandomize=True, deadline=None)
+@given(st.sampled_from([2, 5, 10, 12.5, 25, 30, 100]), st.sampled_from([0, 0.03, 1.7e9]), st.integers(0, 9))
+def test_rows_at_any_rate_and_in_any_order_give_the_same_drive(rate_hz, start_s, seed):
+    random = np.random.default_rng(seed)
+    count = int(6 * rate_hz) + 1
+    given_rows = rows(start_s + (np.arange(count) + random.uniform(-0.02, 0.02, count)) / rate_hz)
+    order = random.permutation(count)
+    shuffled = given_rows | {key: given_rows[key][order] for key in ("time_s", "position")}
+    scene = Recording.from_rows(**shuffled).scene("log", ROAD)
+    assert len(scene) in (60, 61) and set(np.diff(scene.time_us)) == {100_000}
+    centers = scene.ego[:60, 0] + scene.vehicle.rear_axle_to_center_m
+    np.testing.assert_allclose(centers, np.arange(60), atol=1e-4)
+    np.testing.assert_allclose(scene.ego[:60, 3], 10, atol=1e-3)
+    assert scene.route(0).tolist() == [1]
+
+
+def test_a_gap_is_not_bridged_and_a_heading_turns_the_short_way():
+    time_s = np.delete(np.arange(50) / 5, [40, 41])
+    west = rows(time_s, heading=np.pi * (-1) ** np.arange(48) * 0.999)
+    recording = Recording.from_rows(**west | {"position": -west["position"]})
+    assert np.flatnonzero(np.diff(recording.objects.offsets) == 0).tolist() == [79, 80, 81, 82, 83]
+    assert np.cos(recording.objects.heading).max() < -0.99 and len(recording.egos[0].frames) == 79
+
+
+def test_the_recording_car_is_ego_0_though_it_stands():
+    both = {
+        key: np.concatenate([value, value]) for key, value in rows().items() if key not in ("kind", "size")
+    }
+    both["track"][60:], both["position"][60:] = 9, (100, 0)
+    for car in (9, "9", 9.0):
+        recording = Recording.from_rows(**rows() | both, recording_car=car)
+        assert [ego.name for ego in recording.egos.values()] == ["9", "7"]
+    assert [ego.name for ego in Recording.from_rows(**rows() | both).egos.values()] == ["7"]
+
+
+def test_a_light_holds_until_its_next_change():
+    lights = [3.0, 1.0], [1, 1], [LightStatus.GREEN, LightStatus.RED]
+    scene = Recording.from_rows(**rows(), lights=lights).scene("log", ROAD)
+    shown = [LightStatus(ROAD.light_status(scene, frame)[0]).name for frame in (9, 10, 29, 30, 59)]
+    assert shown == ["UNKNOWN", "RED", "RED", "GREEN", "GREEN"]
+    assert len(Recording.from_rows(**rows(), lights=([], [], [])).scene("log", ROAD).lights.status) == 0
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"time_s": np.arange(60) * 100.0}, "`time_s` must be seconds"),
+        ({"time_s": 1.7e15 + np.arange(60) * 1e5}, "`time_s` must be seconds"),
+        ({"heading": np.full(60, 90.0)}, "radians, anticlockwise"),
+        ({"velocity": np.tile([36.0, 0], (60, 1))}, "metres a second"),
+        ({"position": np.zeros((2, 60))}, r"`position` must have the shape \[60, 2\]"),
+        ({"position": np.full((60, 2), np.nan)}, "no row has a finite"),
+        ({"kind": ["car"] * 60}, "`kind` must be numbers"),
+        ({"kind": 12}, "members of ObjectKind"),
+        ({"track": []}, "`track` must have an id"),
+        ({"recording_car": "AV"}, "'AV', is not among the tracks 7"),
+    ],
+)
+def test_rows_that_would_give_wrong_numbers_are_refused(change, message):
+    with pytest.raises(InputError, match=message):
+        Recording.from_rows(**rows() | change)
+
+
+def test_blocks_junctions_and_boundaries_are_derived_from_polylines():
+    lanes = [
+        Lane(1, [(0, 0), (50, 0)], left=2, successors=[3], width_m=3),
+        Lane(2, [(0, 3), (50, 3)], right=1, width_m=3),
+        Lane(3, [(50, 0), (70, 0)], successors=[404]),
+        Lane(4, [(60, -10), (60, 10)]),
+    ]
+    lane_map = build_lane_map("m", lanes, [(AreaKind.CAR_PARK, [(0, -2), (9, -2), (9, -9)])])
+    assert lane_map.lanes.block.tolist() == [0, 0, 1, 2] and lane_map.lanes.is_connector.tolist() == [
+        0,
+        0,
+        1,
+        1,
+    ]
+    assert set(lane_map.left_boundary(0)[:, 1]) == {1.5} and len(lane_map.centerline(0)) == 51
+    assert lane_map.areas_near(8, -3, 0, AreaKind.CAR_PARK) and lane_map.intersection(2) is not None
+    assert lane_map.repairs == ("lane 3 links to lane 404, which is not in the map",)
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda: Lane("a", [(0, 0), (1, 0)]), "whole number, not 'a'"),
+        (lambda: Lane(1.5, [(0, 0), (1, 0)]), "whole number"),
+        (lambda: Lane(1, [(0, 0), (0, 0)]), "lane 1: its centerline"),
+        (lambda: Lane(1, [(0, 0), (np.nan, 0)]), "lane 1: its centerline"),
+        (lambda: Lane(1, [(0, 0), (9, 0)], left_boundary=[(9, 2), (0, 2)]), "lane 1: its left_boundary"),
+        (lambda: build_lane_map("m", [Lane(1, [(0, 0), (1, 0)])] * 2), "several lanes have the id 1"),
+        (lambda: build_lane_map("m", [Lane(1, [(0, 0), (1, 0)], stop_lines=[0])]), "stop_lines"),
+    ],
+)
+def test_a_bad_lane_is_refused(build, message):
+    with pytest.raises(InputError, match=message):
+        build()
+
+
+@pytest.mark.slow
+def test_the_example_goes_through_cache_train_and_simulate(sites, cli):
+    write_site(sites / "south", y=500.0)
+    data = f"data={READER}", f"data.root={sites}", "workers=2"
+    assert cli("cache", *data)[0] == 0 and len(list(Path("cache").glob("map-*"))) == 2
+    assert (
+        cli(
+            "train", "model.width=8", "trainer.max_steps=2", "trainer.limit_val_batches=1", "output_dir=train"
+        )[0]
+        == 0
+    )
+    planners = "planner=log_future,ml", "planner.checkpoint=train/checkpoints/last.pt"
+    status, printed = cli("simulate", *data, *planners, "output_dir=run")
+    assert status == 0, printed
+    replay, held_out = (
+        planner.Run.open("run/log_future/nonreactive"),
+        json.loads(Path("train/summary.json").read_text())["val_logs"],
+    )
+    assert replay.score == pytest.approx(1, abs=0.01) and sorted(
+        replay.scores["log_name"].to_pylist()
+    ) == sorted(held_out * 2)
+
+
+def test_a_file_that_the_reader_fails_on_is_named_and_costs_only_itself(sites):
+    (path := sites / "north/drive_north_1.csv").write_text(path.read_text().replace("walker", "horse"))
+    selection = select(Sites(sites))
+    assert selection.failures == {path.stem: f"{path}: KeyError: 'horse'"} and len(selection) == 800
+
+
+class Slowed(Sites):
+    def __init__(self, root, factor=1.0):
+        super().__init__(root)
+        self._factor = factor
+
+    def parse_log(self, log):
+        return Recording.from_rows(**rows(np.arange(60) / 10 * self._factor), map_name="north")
+
+
+def test_nothing_is_reused_under_other_settings_or_after_the_map_changes(sites, tmp_path):
+    assert [len(select(Slowed(sites, factor))) for factor in (1, 2)] == [3 * 60, 3 * 119]
+    assert pickle.loads(pickle.dumps(Slowed(sites, 2)))._factor == 2
+    planner.build_cache(Slowed(sites), tmp_path / "cache")
+    assert planner.build_cache(Slowed(root=sites, factor=1.0), tmp_path / "cache").built == 0
+    with pytest.raises(InputError, match="has changed"):
+        planner.build_cache(Slowed(sites, 2), tmp_path / "cache")
+    (path := sites / "north/lanes.csv").write_text(path.read_text().replace(",50", ",90"))
+    dataset = Slowed(sites)
+    assert planner.build_cache(dataset, tmp_path / "cache").built == 120
+    assert dataset.lane_map(dataset.logs[0], "north").lanes.speed_limit_mps[0] == 25
+
+
+def test_two_maps_of_one_name_are_refused(sites, tmp_path):
+    write_site(sites / "more/north", 0, y=500.0).joinpath("drive_x.csv").symlink_to(
+        sites / "north/drive_north_0.csv"
+    )
+    for use in (planner.build_cache, lambda dataset, path: planner.simulate(dataset, "idm", path)):
+        with pytest.raises(InputError, match="different maps, and both are called north"):
+            use(Sites(sites), tmp_path / "out")
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("class Mine: pass", "subclass of planner.TrackDataset"),
+        ("class Mine(TrackDataset): pass", "must define `parse_log`"),
+        ("class Mine(Sites):\n def __init__(self, root): pass", "must call super"),
+        ("class Mine(Sites):\n def __init__(self, root, scale): pass", "Give it as data.NAME="),
+        ("class Mine(Sites):\n def parse_log(self, log): pass", "must return a Recording, not a NoneType"),
+        (
+            "class Mine(Sites):\n def find_logs(self): return super().find_logs() * 1 + super().find_logs()",
+            "both give",
+        ),
+        ("class Mine(TrackDataset):\n pattern, parse_log = Sites.pattern, Sites.parse_log", "data.maps=none"),
+    ],
+)
+def test_a_mistake_in_a_reader_is_explained(sites, cli, body, message):
+    name = f"mine_{abs(hash(body))}.py"
+    Path(name).write_text(f"from planner import TrackDataset\nfrom own_logs import Sites\n{body}\n")
+    status, printed = cli("cache", f"data={name}:Mine", f"data.root={sites}", "workers=1")
+    assert status == 2 and message in " ".join(printed.split())
