@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from planner.cache.compatibility import require_maps_alike
+from planner.cache.contents import Contents
 from planner.cache.fill import fill
 from planner.cache.folder import CacheFolder
-from planner.cache.reader import Cache, Contents
+from planner.cache.reader import Cache
 from planner.cache.writer import SampleFailure
 from planner.datasets.dataset import Dataset
 from planner.datasets.selection.filter import ScenarioFilter
@@ -131,14 +132,13 @@ def fill_cache(
     if len(filled.rows) == 0:
         reasons = dict.fromkeys(failure.reason for failure in filled.failures)
         raise InputError(f"Nothing could be cached. {some_of(reasons, 3)}")
-    samples = filled.contents.samples
     result = CacheResult(
         cached=len(filled.rows),
         failed=sum(failure.samples for failure in filled.failures),
         skipped=selection.skipped,
         built=filled.built,
-        empty_agents=int((samples.agents[filled.rows] == 0).sum()),
-        empty_lanes=int((samples.lane_nodes[filled.rows] == 0).sum()),
+        empty_agents=int((filled.contents.column("agents", filled.rows) == 0).sum()),
+        empty_lanes=int((filled.contents.column("lane_nodes", filled.rows) == 0).sum()),
         missing_tokens=selection.missing_tokens,
         missing_logs=selection.missing_logs,
         repairs=dict(sorted(filled.repairs.items())),

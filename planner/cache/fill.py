@@ -9,8 +9,8 @@ from functools import partial
 import numpy as np
 
 from planner.cache.compatibility import BLANK_MAP, map_file_of, require_compatible
+from planner.cache.contents import Contents
 from planner.cache.folder import MANIFEST, CacheFolder
-from planner.cache.reader import Contents
 from planner.cache.reconcile import reconcile
 from planner.cache.writer import Outcome, Request, SampleFailure, ShardWriter
 from planner.datasets.dataset import Dataset, Log
@@ -55,7 +55,7 @@ def fill(
     cached_sources = folder.read_manifest().sources if folder.has_manifest() and not overwrite else {}
     requests = _requests(selection, cached_sources, total)
     require_compatible(folder, selection.dataset, features, requests, sides, overwrite)
-    restore_map = partial(_restore_map, folder, selection, requests)
+    restore_map = partial(_restore_map, folder, selection.dataset, requests)
     contents, named_maps = reconcile(folder, "all" if recheck else "new", restore_map)
     rows = _rows(contents, requests)
     before = len(rows)
@@ -100,7 +100,9 @@ def _requests(selection: Selection, cached_sources: dict[str, str], total: Outco
         if fault := map_faults.get(map_name):
             total.failures.append(SampleFailure(found.name, None, span.stop - span.start, fault))
         else:
-            requests.append(Request(found, drive.ego, source, map_file, selection.anchors.take(span)))
+            requests.append(
+                Request(drive, source, map_file, selection.anchors.frame[span], selection.anchors.type[span])
+            )
     return requests
 
 
@@ -112,26 +114,26 @@ def _map_fault(dataset: Dataset, found: Log, map_name: str) -> str | None:
     return None
 
 
-def _restore_map(folder: CacheFolder, selection: Selection, requests: list[Request], name: str) -> bool:
+def _restore_map(folder: CacheFolder, dataset: Dataset, requests: list[Request], name: str) -> bool:
     """Stores a lost map again, if a selected log is on it."""
-    if found := next((request.log for request in requests if request.map_file == name), None):
-        entry = next(drive.entry for drive in selection.drives if drive.entry.log == found)
-        selection.dataset.lane_map(found, entry.map_name).save(folder.path / name)
+    if entry := next((request.drive.entry for request in requests if request.map_file == name), None):
+        dataset.lane_map(entry.log, entry.map_name).save(folder.path / name)
         log.warning("%s was lost, and is stored again.", folder.path / name)
-    return found is not None
+    return entry is not None
 
 
 def _rows(contents: Contents, requests: list[Request]) -> np.ndarray:
-    found = [contents.find(request.log.name, request.ego, request.anchors.frame) for request in requests]
-    rows = np.concatenate([np.empty(0, np.int64), *found])
-    return np.sort(rows[rows >= 0])
+    is_wanted = np.zeros(len(contents) + 1, bool)  # the last is for those that are missing
+    for request in requests:
+        is_wanted[contents.find(request.log.name, request.drive.ego, request.frame)] = True
+    return contents.rows_where(is_wanted[:-1])
 
 
 def _missing(contents: Contents, requests: list[Request]) -> Iterator[Request]:
     for request in requests:
-        absent = contents.find(request.log.name, request.ego, request.anchors.frame) < 0
+        absent = contents.find(request.log.name, request.drive.ego, request.frame) < 0
         if absent.any():
-            yield request if absent.all() else request._replace(anchors=request.anchors.take(absent))
+            yield request if absent.all() else request.take(absent)
 
 
 def _grouped(requests: Iterator[Request]) -> Iterator[list[Request]]:
@@ -145,7 +147,7 @@ def _grouped(requests: Iterator[Request]) -> Iterator[list[Request]]:
             yield group
             group, samples, logs = [], 0, set()
         group.append(request)
-        samples += len(request.anchors.frame)
+        samples += len(request.frame)
         logs.add(request.log.name)
     if group:
         yield group
@@ -153,7 +155,7 @@ def _grouped(requests: Iterator[Request]) -> Iterator[list[Request]]:
 
 def _write(writer: ShardWriter, groups: list[list[Request]], workers: Workers, total: Outcome) -> None:
     def size(group: list[Request]) -> int:
-        return sum(len(request.anchors.frame) for request in group)
+        return sum(len(request.frame) for request in group)
 
     retry = []
     with progress("Caching", sum(map(size, groups))) as advance:

@@ -1,15 +1,15 @@
 """Opening a cache and reading its samples."""
 
 import logging
-from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from planner.cache.folder import CacheFolder, Manifest
-from planner.cache.shard import SampleRows, Shard
+from planner.cache.contents import Contents
+from planner.cache.folder import CacheFolder
+from planner.cache.shard import Shard
 from planner.cache.verified import VerifiedFiles
 from planner.datasets.selection.tokens import token_text
 from planner.features.augmentation import Augmentation, varied
@@ -18,76 +18,12 @@ from planner.features.builders import run_builders
 from planner.features.feature_set import FeatureSet, stored_features
 from planner.features.moment import Moment
 from planner.scene.lane_map import LaneMap
-from planner.scene.ragged import find_sorted, owners
 from planner.support.arrays import Damaged
 from planner.support.errors import InputError, some_of
 
 _MAPS_KEPT = 2048
 
 log = logging.getLogger(__name__)
-
-
-class Contents:
-    """The samples of some shards as one table, ordered by log, ego and time, whichever shard holds them.
-
-    Samples of a log that has changed since are left out, and so are repeats.
-    """
-
-    def __init__(self, shards: Mapping[str, Shard], manifest: Manifest) -> None:
-        self.shard_names, self.sides, sources = list(shards), manifest.sides, manifest.sources
-        live = {
-            (o.log_name, o.ego): o
-            for s in shards.values()
-            for o in s.origins
-            if sources.get(o.log_name) == o.source
-        }
-        self.drives = sorted(live)
-        self.log_splits = {name: origin.split for (name, _), origin in live.items()}
-        self.groups = {name: origin.group for (name, _), origin in live.items() if origin.group}
-        # By log name: the reader's class, which version 1 does not record, and the time between frames.
-        self.readers = {
-            name: (manifest.datasets.get(name), origin.step_s) for (name, _), origin in live.items()
-        }
-        self.is_whole = all(origin.is_whole for origin in live.values())
-        self.has_whole_maps = all(shard.version > 1 for shard in shards.values())
-        self.map_files = {origin.map_file for origin in live.values() if origin.map_file}
-        self.type_names = sorted({name for shard in shards.values() for name in shard.type_names})
-        drive_of = {drive: index for index, drive in enumerate(self.drives)}
-        places, tables = [np.empty((0, 4), np.int32)], []
-        for index, shard in enumerate(shards.values()):
-            drives = [drive_of[o[:2]] if sources.get(o.log_name) == o.source else -1 for o in shard.origins]
-            piece = owners(shard.piece_offsets)
-            columns = np.array(drives)[piece], np.full(len(piece), index), piece, np.arange(len(piece))
-            places.append(np.column_stack(columns).astype(np.int32))
-            types = np.searchsorted(self.type_names, shard.type_names).astype(np.int16)
-            tables.append(shard.samples._replace(type=types[shard.samples.type]))
-        place, samples = np.concatenate(places), SampleRows.join(tables)
-        keys, first = np.unique((place[:, 0].astype(np.int64) << 32) + samples.frame, return_index=True)
-        self._keys, first = keys[keys >= 0], first[keys >= 0]
-        self._drive_of = drive_of
-        self.samples, self.place = samples.take(first), place[first]  # place: drive, shard, piece, row
-
-    def __len__(self) -> int:
-        return len(self._keys)
-
-    def find(self, log_name: str, ego: int, frames: np.ndarray) -> np.ndarray:
-        """The samples at some frames of a drive, or -1."""
-        return find_sorted(
-            self._keys, (self._drive_of.get((log_name, ego), -1) << 32) + frames.astype(np.int64)
-        )
-
-    def same_samples(self, other: "Contents", rows: np.ndarray) -> np.ndarray:
-        """The rows here of some rows of another table, as far as they are here."""
-        drives = np.array([self._drive_of.get(drive, -1) for drive in other.drives], np.int64)
-        found = find_sorted(self._keys, (drives[other.place[rows, 0]] << 32) + other.samples.frame[rows])
-        return found[found >= 0]
-
-    def logs_among(self, rows: np.ndarray) -> list[str]:
-        return sorted({self.drives[drive][0] for drive in np.unique(self.place[rows, 0]).tolist()})
-
-    def in_logs(self, names: set[str]) -> np.ndarray:
-        """A mask of the samples of these logs."""
-        return np.array([name in names for name, _ in self.drives], bool)[self.place[:, 0]]
 
 
 class Cache:
@@ -103,8 +39,8 @@ class Cache:
             log.warning("%s: caching is unfinished, so %d shards are not used yet.", self.path, len(unlisted))
         try:
             with VerifiedFiles(self.path) as is_new:
-                self._shards = {n: Shard(self.path / n, verify=is_new(n)) for n in manifest.shards}
-                self.contents = Contents(self._shards, manifest)
+                shards = {n: Shard(self.path / n, verify=is_new(n)) for n in manifest.shards}
+                self.contents = Contents(self.path, shards, manifest)
                 for name in filter(is_new, self.contents.map_files):
                     LaneMap.load(self.path / name, verify=True)
         except InputError as error:
@@ -127,7 +63,7 @@ class Cache:
         return {key: value for key, value in vars(self).items() if not key.startswith("_")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _shards={})
+        vars(self).update(state)
         self._start_lookups()
 
     def __len__(self) -> int:
@@ -137,11 +73,7 @@ class Cache:
         return self.sample(index)
 
     def sample(self, index: int, augmentation: Augmentation | None = None, seed: int = 0) -> Sample:
-        _, shard_index, piece, row = self.contents.place[index].tolist()
-        name = self.contents.shard_names[shard_index]
-        if name not in self._shards:
-            self._shards[name] = Shard(self.path / name)
-        shard = self._shards[name]
+        shard, piece, row = self.contents.place(index)
         origin, anchor = shard.origins[piece], int(shard.samples.frame[row])
         offsets, steps = self._offsets(origin.step_s)
         frames = shard.find_frames(piece, anchor + offsets)
@@ -190,8 +122,8 @@ class Cache:
 
     def name(self, index: int) -> str:
         """The sample's log and token."""
-        log_name, _ = self.contents.drives[self.contents.place[index, 0]]
-        return f"{log_name}/{token_text(self.contents.samples.token[index])}"
+        shard, piece, row = self.contents.place(index)
+        return f"{shard.origins[piece].log_name}/{token_text(shard.samples.token[row])}"
 
 
 def _augmented(

@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
+from planner.cache.contents import Contents
 from planner.cache.folder import MANIFEST, CacheFolder
-from planner.cache.reader import Contents
 from planner.cache.shard import Shard
 from planner.cache.verified import VerifiedFiles
 from planner.scene.lane_map import LaneMap
@@ -56,7 +56,7 @@ def reconcile(
             else:
                 shards[name] = shard
         folder.write_manifest(replace(manifest, shards=list(shards)))
-    return Contents(shards, manifest), named_maps
+    return Contents(folder.path, shards, manifest), named_maps
 
 
 def _discard(path: Path, cause: object) -> None:

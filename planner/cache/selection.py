@@ -6,10 +6,10 @@ from dataclasses import fields
 
 import numpy as np
 
-from planner.cache.reader import Contents
+from planner.cache.contents import Contents
 from planner.datasets.dataset import Dataset
 from planner.datasets.selection.filter import ScenarioFilter
-from planner.datasets.selection.filter_by_count import UNKNOWN_TYPE, apply_limits
+from planner.datasets.selection.filter_by_count import UNKNOWN_TYPE, Column, apply_limits
 from planner.datasets.selection.select import require_unseen, unseen
 from planner.datasets.selection.splits import Split, learnt_logs, logs_of
 from planner.datasets.selection.tokens import token_numbers, token_text
@@ -39,27 +39,29 @@ def filtered_rows(
     layout = layout_of(contents, kind)
     logs = layout.keys() & logs_of(split, layout, contents.sides, contents.groups)
     require(bool(logs), "data.split", split.name, "has no sample of the cache")
-    samples, keep = contents.samples, contents.in_logs(logs)
-    tokens = token_numbers(wanted.scenario_tokens or ())
+    rows, tokens = contents.rows_where(contents.in_logs(logs)), token_numbers(wanted.scenario_tokens or ())
     for key, passes in (
-        ("log_names", lambda names: contents.in_logs(set(names))),
-        ("scenario_types", lambda names: np.isin(contents.type_names, names)[samples.type]),
-        ("scenario_tokens", lambda _: np.isin(samples.token, tokens)),
+        ("log_names", lambda names: contents.in_logs(set(names))[rows]),
+        ("scenario_types", lambda names: np.isin(contents.type_names, names)[contents.column("type", rows)]),
+        ("scenario_tokens", lambda _: np.isin(contents.column("token", rows), tokens)),
     ):
-        if getattr(wanted, key) and not np.logical_and(keep, passes(getattr(wanted, key)), out=keep).any():
+        if getattr(wanted, key) and not len(rows := rows[passes(getattr(wanted, key))]):
             raise InputError(f"Nothing to do: scenario_filter.{key} leaves no sample of the cache.")
     if learnt and not split.keeps_training_logs:
-        logs, learnt = set(contents.logs_among(np.flatnonzero(keep))), learnt_logs(learnt, contents.groups)
+        logs, learnt = set(contents.logs_among(rows)), learnt_logs(learnt, contents.groups)
         require_unseen(logs if len(tokens) else set(), learnt)
-        keep &= contents.in_logs(unseen(logs, learnt))
-    rows = np.flatnonzero(keep)
-    if len(tokens) and len(missing := np.setdiff1d(tokens, samples.token[rows])):
+        rows = rows[contents.in_logs(unseen(logs, learnt))[rows]]
+    if len(tokens) and len(missing := np.setdiff1d(tokens, contents.column("token", rows))):
         log.warning(
             "%d listed tokens are not in the cache: %s.", len(missing), some_of(map(token_text, missing))
         )
     unknown = contents.type_names.index(UNKNOWN_TYPE) if UNKNOWN_TYPE in contents.type_names else -1
+
+    def column(name: str) -> Column:
+        return lambda some: contents.column(name, rows[some])
+
     return rows[
-        apply_limits(wanted, seed, samples.token[rows], samples.time_us[rows], samples.type[rows], unknown)
+        apply_limits(wanted, seed, column("token"), column("time_us"), contents.column("type", rows), unknown)
     ]
 
 
@@ -70,18 +72,16 @@ def layout_of(contents: Contents, kind: type[Dataset] | None) -> dict[str, str |
 
 def _logs_of_kind(contents: Contents, kind: type[Dataset] | None) -> set[str]:
     """Where a cache does not record a log's reader, the time between its frames has to tell."""
-    known = {name for name, _ in contents.readers.values() if name}
     if kind is None:
-        if len(known) > 1 or len({step_s for _, step_s in contents.readers.values()}) > 1:
+        readers = set(map(contents.reader_of, contents.log_splits))
+        known = {name for name, _ in readers if name}
+        if len(known) > 1 or len({step_s for _, step_s in readers}) > 1:
             raise InputError(
                 f"data: the cache holds several datasets ({some_of(sorted(known))}). Choose, as in data=nuplan."
             )
-        return set(contents.readers)
-    logs = {
-        log
-        for log, reader in contents.readers.items()
-        if reader in ((kind.__name__, kind.step_s), (None, kind.step_s))
-    }
+        return set(contents.log_splits)
+    own = (kind.__name__, kind.step_s), (None, kind.step_s)
+    logs = {name for name in contents.log_splits if contents.reader_of(name) in own}
     if not logs:
         raise InputError(f"data: the cache holds no sample of {kind.__name__}. Give data.root.")
     return logs

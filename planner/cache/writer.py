@@ -10,7 +10,7 @@ import numpy as np
 from planner.cache.folder import CacheFolder
 from planner.cache.shard import Origin, Piece, SampleRows, write_shard
 from planner.datasets.dataset import Dataset, Log
-from planner.datasets.selection.select import Anchors
+from planner.datasets.selection.filter_by_index import EgoFrames
 from planner.datasets.selection.tokens import token_text
 from planner.features.feature_set import FeatureSet
 from planner.scene.lane_map import LaneMap, is_own_map
@@ -25,11 +25,18 @@ _MAP_REPAIRS = "repairs of its map, which `planner inspect` lists"
 class Request(NamedTuple):
     """The samples wanted of one drive."""
 
-    log: Log
-    ego: int
+    drive: EgoFrames
     source: str
     map_file: str | None  # None for a map that is the log's own, and goes into its shard
-    anchors: Anchors
+    frame: np.ndarray  # of each sample's anchor
+    type: np.ndarray
+
+    @property
+    def log(self) -> Log:
+        return self.drive.entry.log
+
+    def take(self, rows: np.ndarray) -> "Request":
+        return self._replace(frame=self.frame[rows], type=self.type[rows])
 
 
 class SampleFailure(NamedTuple):
@@ -55,7 +62,7 @@ class ShardWriter:
 
     def __call__(self, requests: list[Request]) -> Outcome:
         wanted = [
-            (r.log.name, r.ego, r.source, hashlib.sha256(r.anchors.frame.tobytes()).hexdigest())
+            (r.log.name, r.drive.ego, r.source, hashlib.sha256(r.frame.tobytes()).hexdigest())
             for r in requests
         ]
         name = f"shard-{short_hash(self.features.settings(), wanted)}.npz"
@@ -67,7 +74,7 @@ class ShardWriter:
                 try:
                     piece, lane_map = self._piece(request, outcome)
                 except Exception as error:
-                    count, reason = len(request.anchors.frame), describe(error, request.log.path)
+                    count, reason = len(request.frame), describe(error, request.log.path)
                     outcome.failures.append(SampleFailure(request.log.name, None, count, reason))
                     continue
                 if len(piece.samples.frame):
@@ -80,31 +87,40 @@ class ShardWriter:
             return outcome
 
     def _piece(self, request: Request, outcome: Outcome) -> tuple[Piece, LaneMap]:
-        features, anchors, step_s = self.features, request.anchors, self.dataset.step_s
+        features, drive, step_s = self.features, request.drive, self.dataset.step_s
         offsets = [*features.offsets(step_s), *([features.builder_offsets(step_s)] if features.extra else [])]
-        needed = np.unique(np.add.outer(anchors.frame, np.concatenate(offsets)))
-        scene = self.dataset.read(request.log, request.ego, needed[needed >= 0])
-        if anchors.frame[-1] >= len(scene) or (scene.time_us[anchors.frame] != anchors.time_us).any():
+        needed = np.unique(np.add.outer(request.frame, np.concatenate(offsets)))
+        scene = self.dataset.read(request.log, request.drive.ego, needed[needed >= 0])
+        if (
+            request.frame[-1] >= len(scene)
+            or (scene.time_us[request.frame] != drive.time_us[request.frame]).any()
+        ):
             raise InputError(f"{request.log.path}: changed while it was being cached. Run again.")
         lane_map = self.dataset.lane_map(request.log, scene.map_name)
 
         built, extra = [], []
-        for row, frame in enumerate(anchors.frame.tolist()):
+        for row, frame in enumerate(request.frame.tolist()):
             try:
                 extra.append(features.build_extra(scene, lane_map, frame))
             except Exception as error:
                 outcome.failures.append(
-                    SampleFailure(scene.log_name, token_text(anchors.token[row]), 1, describe(error))
+                    SampleFailure(scene.log_name, token_text(drive.token[frame]), 1, describe(error))
                 )
                 continue
             built.append(row)
-        anchors = anchors.take(np.array(built, np.int64))
-        past, future = features.frames(scene, anchors.frame)
-        samples = SampleRows(*anchors[1:], *features.count_each(scene, lane_map, past, future).T)
-        self._note_repairs(outcome, scene, lane_map, anchors.frame)
+        request = request.take(np.array(built, np.int64))
+        past, future = features.frames(scene, request.frame)
+        samples = SampleRows(
+            request.frame,
+            drive.token[request.frame],
+            drive.time_us[request.frame],
+            request.type,
+            *features.count_each(scene, lane_map, past, future).T,
+        )
+        self._note_repairs(outcome, scene, lane_map, request.frame)
         origin = Origin(
             scene.log_name,
-            request.ego,
+            request.drive.ego,
             request.source,
             request.log.split,
             request.map_file,

@@ -23,7 +23,7 @@ _MAPS_KEPT = 16
 Content = TypeVar("Content")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Log:
     """One recording on disk. Its name is the same wherever it is kept, and no other log's."""
 

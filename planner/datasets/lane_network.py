@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -70,19 +70,29 @@ class Lane:
 
 
 def _id(given: Any) -> int:
-    with suppress(TypeError, ValueError, OverflowError):
-        if abs(number := int(given)) < 2**63 and (isinstance(given, str) or number == given):
+    try:
+        if abs(number := int(given)) < 2**63 and (number == given or isinstance(given, str)):
             return number
+    except (TypeError, ValueError, OverflowError):
+        pass
     raise InputError(f"a lane's id must be a whole number, not {given!r}.")
 
 
 def _line(given: Any, what: str, may_be_a_point: bool = False) -> np.ndarray:
-    with suppress(TypeError, ValueError):
+    try:
         xy = np.asarray(given, np.float64)
-        is_line = xy.ndim == 2 and xy.shape[1] == 2 and len(xy) > 1 and np.abs(xy).max() < _FURTHEST_M
-        if is_line and (may_be_a_point or has_length(xy)):
-            return xy
-    raise InputError(f"{what} must be two or more different points, as finite [vertices, 2].")
+    except (TypeError, ValueError):
+        xy = np.empty(0)
+    if not (xy.shape[1:] == (2,) and is_line(xy, may_be_a_point)):
+        raise InputError(f"{what} must be two or more different points, as finite [vertices, 2].")
+    return xy
+
+
+def is_line(points: np.ndarray, may_be_a_point: bool = False) -> bool:
+    """Whether they are finite, and not all at one place."""
+    if not (len(points) > 1 and np.vdot(points, points) < len(points) * _FURTHEST_M**2):
+        return False
+    return bool(may_be_a_point or points[0, 0] != points[-1, 0] or (points[:, :2] != points[0, :2]).any())
 
 
 def _runs_against(line: np.ndarray, other: np.ndarray) -> bool:
@@ -94,10 +104,6 @@ def _runs_against(line: np.ndarray, other: np.ndarray) -> bool:
     )
     turned_m = math.dist(start, its_end) + math.dist(end, its_start)
     return math.dist(start, its_start) + math.dist(end, its_end) > turned_m + _CLEARLY_M
-
-
-def has_length(line: np.ndarray) -> bool:
-    return bool(line[0, 0] != line[-1, 0] or (line != line[0]).any())
 
 
 def _dense(line: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from planner.cache.reader import Contents
+from planner.cache.contents import Contents
 from planner.datasets.selection.splits import Split, draw, read_splitter, sides_of
 from planner.learning.samples import CachedSamples, SampleRequest, Selected
 from planner.learning.sampling import Sampling

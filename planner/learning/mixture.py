@@ -5,8 +5,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-import numpy as np
-
 from planner.datasets.dataset import Dataset
 from planner.datasets.selection.filter import ScenarioFilter
 from planner.datasets.selection.splits import Split, SplitName
@@ -63,10 +61,3 @@ def about(name: str) -> Iterator[None]:
         if not name:
             raise
         raise InputError(f"data.{name}: {error}") from error
-
-
-def interleaved(parts: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """The rows of all, and which part each is from. Any first stretch has its share of every part."""
-    place = np.concatenate([np.arange(len(rows)) / len(rows) for rows in parts])
-    order, part = place.argsort(kind="stable"), np.repeat(np.arange(len(parts)), list(map(len, parts)))
-    return np.concatenate(parts)[order], part[order]

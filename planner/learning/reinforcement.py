@@ -103,7 +103,7 @@ def reinforce(
         "env": asdict(env),
         "ppo": {key: value for key, value in asdict(ppo).items() if key != "samples"},
         "closed_loop": asdict(closed_loop),
-        "scenarios": short_hash(selection.anchors.token.tolist()),
+        "scenarios": short_hash(selection.tokens().tolist()),
         "training_logs": sorted(learnt := with_groups(logs, dataset.groups)),
         PROVENANCE: {"drawn_split": any(sides[name].by == "draw" for name in logs)},
     }

@@ -127,8 +127,8 @@ class CachedSamples:
 
     @property
     def sizes(self) -> np.ndarray:
-        samples = self.cache.contents.samples
-        return samples.lane_nodes[self.rows] + samples.agents[self.rows] + 1
+        column = self.cache.contents.column
+        return column("lane_nodes", self.rows) + column("agents", self.rows) + 1
 
     @property
     def logs(self) -> list[str]:
@@ -136,8 +136,9 @@ class CachedSamples:
 
     def digest(self) -> str:
         """Tells these samples from any others, wherever their cache is."""
-        tokens = self.cache.contents.samples.token[self.rows]
-        return short_hash(len(tokens), int((tokens * np.arange(1, len(tokens) + 1, dtype=np.uint64)).sum()))
+        tokens = self.cache.contents.column("token", self.rows)
+        # The sum of each token times its place from 1, without a second array of that size.
+        return short_hash(len(tokens), int(np.cumsum(tokens[::-1], out=tokens[::-1]).sum()))
 
     def named_sample(self, row: int, seed: int) -> tuple[str, Sample]:
         return self.cache.name(row), self.cache.sample(row, self.augmentation, seed)

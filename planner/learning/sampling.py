@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from planner.cache.reader import Contents
+from planner.cache.contents import Contents
 from planner.support.errors import did_you_mean, some_of
 from planner.support.settings import option
 from planner.support.validation import (
@@ -49,7 +49,7 @@ class Sampling:
     def draw_weights(self, contents: Contents, rows: np.ndarray) -> np.ndarray | None:
         if not self.balance and not self.type_weights:
             return None
-        types = contents.samples.type[rows]
+        types = contents.column("type", rows)
         return _by_type(self.type_weights, contents, rows) * np.bincount(types)[types] ** -float(self.balance)
 
     def weights_in_loss(self, contents: Contents, rows: np.ndarray) -> np.ndarray | None:
@@ -57,7 +57,7 @@ class Sampling:
 
 
 def _by_type(weights: Mapping[str, float], contents: Contents, rows: np.ndarray) -> np.ndarray:
-    return np.array([weights.get(name, 1.0) for name in contents.type_names])[contents.samples.type[rows]]
+    return np.array([weights.get(name, 1.0) for name in contents.type_names])[contents.column("type", rows)]
 
 
 def _some_rows(rows: np.ndarray, fraction: float, seed: int) -> np.ndarray:

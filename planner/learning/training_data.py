@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from planner.cache.contents import Contents
 from planner.cache.folder import CacheFolder
-from planner.cache.reader import Cache, Contents
+from planner.cache.reader import Cache
 from planner.datasets.selection.filter import ScenarioFilter
 from planner.datasets.selection.splits import Split, learnt_logs, with_groups
 from planner.features.feature_set import FeatureSet
 from planner.learning.first_release import recover_split
-from planner.learning.mixture import Datasets, about, checked_sources, interleaved
+from planner.learning.mixture import Datasets, about, checked_sources
 from planner.learning.samples import CachedSamples, DatasetOrKind, SampleRequest, Selected
 from planner.learning.sampling import Sampling
 from planner.learning.training_split import TrainingSplit, split_rows
@@ -133,7 +134,8 @@ def samples_of(
         weights = np.concatenate(
             [part.request.weight * own / (own.sum() or 1) for part, own in zip(used, within, strict=True)]
         )
-    val, datasets = interleaved([part.val for part in parts.values()])
+    val = np.concatenate([part.val for part in parts.values()])
+    datasets = np.arange(len(parts)).repeat([len(part.val) for part in parts.values()])
     return (
         CachedSamples(cache, train, None, weights, sampling.weights_in_loss(contents, train)),
         CachedSamples(

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from planner.cache.reader import Contents
+from planner.cache.contents import Contents
 from planner.datasets.selection.splits import draw, learnt_logs
 from planner.learning.samples import SampleRequest, Selected
 from planner.support.errors import InputError, some_of
@@ -79,8 +79,8 @@ def split_rows(
 
 def split_by_time(contents: Contents, rows: np.ndarray, gap_s: float | None) -> tuple[np.ndarray, np.ndarray]:
     """The last fifth validates. With the gap, no frame is part of a sample on both sides."""
-    time_us = contents.samples.time_us
-    in_time = rows[np.argsort(time_us[rows], kind="stable")]
+    time_us = contents.column("time_us", rows)
+    in_time = np.argsort(time_us, kind="stable")
     train, val = np.split(in_time, [min(max(int(len(rows) * _TRAIN_SHARE_OF_ONE_LOG), 1), len(rows) - 1)])
     if gap_s is not None:
         train = train[time_us[train] < time_us[val[0]] - gap_s * 1e6]
@@ -89,4 +89,4 @@ def split_by_time(contents: Contents, rows: np.ndarray, gap_s: float | None) -> 
             f"The {len(rows):,} selected samples are of one log, and too close in time to train on some and "
             f"validate on others {gap_s:g} s later. Select more."
         )
-    return np.sort(train), np.sort(val)
+    return np.sort(rows[train]), np.sort(rows[val])

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -108,8 +108,12 @@ class LaneMap:
 
     def __post_init__(self) -> None:
         # Numba compiles writable and read-only arrays apart, and a stored map's are read-only.
-        for array in self.arrays().values():
-            array.flags.writeable = False
+        parts: list[Any] = [self.lanes, self.blocks, self.areas, self.boundaries]
+        for part in parts:
+            if isinstance(part, tuple):
+                parts += part
+            else:
+                part.setflags(write=False)
 
     def __reduce__(self) -> tuple:
         return LaneMap, (self.name, self.lanes, self.blocks, self.areas, self.boundaries, self.repairs)

@@ -27,8 +27,6 @@ _LOCAL_HEADER_BYTES = 30
 _ZIP64_FIELD_BYTES = 20
 _PADDING_FIELD_ID = 0xD935
 
-_fields = cache(get_type_hints)
-
 
 class Damaged(InputError):
     """A file was read, and its bytes are wrong. That is proof, as a failure to read it is not."""
@@ -123,6 +121,14 @@ def flatten(value: Any, prefix: str) -> Arrays:
 
 def unflatten(kind: Any, arrays: Mapping[str, np.ndarray], prefix: str) -> Any:
     """The inverse of `flatten` for a named tuple of the type `kind`."""
-    if kind is np.ndarray:
-        return arrays[prefix]
-    return kind(*(unflatten(part, arrays, f"{prefix}.{name}") for name, part in _fields(kind).items()))
+    return kind(
+        *[
+            arrays[key] if part is np.ndarray else unflatten(part, arrays, key)
+            for key, part in _fields(kind, prefix)
+        ]
+    )
+
+
+@cache
+def _fields(kind: Any, prefix: str) -> list[tuple[str, Any]]:
+    return [(f"{prefix}.{name}", part) for name, part in get_type_hints(kind).items()]

@@ -18,7 +18,7 @@ def logs(real_logs, tmp_path, home):
 def tokens(root, **fields):
     selection = select(NuPlan(root, "none", trim_scenes=0), ScenarioFilter(**fields))
     assert not selection.failures
-    return selection.anchors.token.tolist()
+    return selection.tokens().tolist()
 
 
 def wipe_unnoticed(path):

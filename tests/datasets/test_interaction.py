@@ -265,7 +265,7 @@ def test_samples_and_simulations_are_selected_by_ego(interaction_root):
         (f"{SITE}_001", "val"),
     ]
     samples = select(dataset, needs=Needs(2.0, 8.0))
-    assert len(samples) == len(set(samples.anchors.token)) == 2 * (190 + 162 - 2 * 20)
+    assert len(samples) == len(set(samples.tokens())) == 2 * (190 + 162 - 2 * 20)
     assert {"near_pedestrian", "high_magnitude_speed", "medium_magnitude_speed"} == {s.type for s in samples}
     for history_s in (2.2, 0.5):
         (only,) = select(dataset, needs=Needs.simulation(history_s), split=Split("val"))

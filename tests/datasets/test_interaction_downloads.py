@@ -32,7 +32,7 @@ def cases(tmp_path, home):
 def test_each_case_is_a_recording(cases, root, maps):
     dataset = Interaction(cases / root, maps)
     assert [(log.name, log.split) for log in dataset.logs] == [(f"{SITE}_train_{n}", "train") for n in "123"]
-    assert len(set(select(dataset).anchors.token)) == 160
+    assert len(set(select(dataset).tokens())) == 160
     scenes = [dataset.read(log) for log in dataset.logs]
     np.testing.assert_allclose(np.diff([scene.ego[0, 0] for scene in scenes]), 15)
     assert [len(scene.objects.track) for scene in scenes] == [0, 0, 80]

@@ -6,6 +6,7 @@ import pytest
 
 import planner
 from planner import DataSource, InputError, ScenarioFilter, Split, Waymo
+from planner.cache.folder import CacheFolder
 from planner.learning.sampling import Sampling
 from planner.learning.training_data import requests_for, samples_of, select_all, split_all
 from planner.trainer import TrainerConfig
@@ -46,7 +47,7 @@ def test_a_dataset_is_drawn_by_its_weight_whatever_its_size(town, waymo, tmp_pat
     assert is_waymo[train.rows].mean() < 0.2 and is_waymo[train.rows[drawn]].mean() == pytest.approx(
         0.75, abs=0.02
     )
-    assert (is_waymo[val.rows] == val.datasets).all() and set(val.datasets[:2]) == {0, 1}
+    assert (is_waymo[val.rows] == val.datasets).all()
 
 
 def test_each_dataset_is_validated_as_it_would_be_alone(town, waymo, tmp_path):
@@ -106,7 +107,7 @@ def test_one_command_trains_on_three_datasets_and_its_config_resumes_it(town_roo
     scores = [metrics[f"val/{name}/closed_loop/score"] for name in roots]
     assert all(metrics[f"val/{name}/ade"] > 0 for name in roots)
     assert metrics["val/closed_loop/score"] == pytest.approx(np.mean(scores))
-    assert len(set(planner.Cache("out/rollouts/cache").contents.readers.values())) == 3
+    assert len(set(CacheFolder(Path("out/rollouts/cache")).read_manifest().datasets.values())) == 3
     again = (
         "train",
         "config=out/config.yaml",

@@ -42,7 +42,11 @@ def _isolated(bench: Bench) -> tuple[NuPlan, ScenarioFilter]:
     logs = bench.dense.logs[:2]
     selection = select(bench.dense, ScenarioFilter(log_names=tuple(log.name for log in logs)), SAMPLE)
     stride = round((SAMPLE.history_s + SAMPLE.future_s) / bench.dense.step_s) + 1
-    tokens = [token for _, span in selection.by_drive() for token in selection.anchors.token[span][::stride]]
+    tokens = [
+        token
+        for drive, span in selection.by_drive()
+        for token in drive.token[selection.anchors.frame[span][::stride]]
+    ]
     source = NuPlan([log.path for log in logs], bench.dense.map_index)
     dataset = linked(source, bench.folder(), len(logs) * math.ceil(bench.samples / len(tokens)))
     return dataset, ScenarioFilter(scenario_tokens=tuple(map(token_text, tokens)))

@@ -3,7 +3,6 @@
 import math
 import random
 from collections.abc import Callable, Iterator
-from typing import Protocol
 
 import numpy as np
 
@@ -13,10 +12,7 @@ from planner.datasets.selection.tokens import among
 UNKNOWN_TYPE = "unknown"
 
 
-class Column(Protocol):
-    """An array, or something that makes its values when it is given ascending rows."""
-
-    def __getitem__(self, rows: np.ndarray, /) -> np.ndarray: ...
+Column = Callable[[np.ndarray], np.ndarray]  # makes the values of some ascending rows, when they are needed
 
 
 def apply_limits(
@@ -38,7 +34,8 @@ def apply_limits(
         rows = _limit_total(rows, count, token, types[rows] == unknown, thin)
     if gap_s := wanted.timestamp_threshold_s:
         rows = np.concatenate([_spaced(group, time_us, gap_s * 1e6) for group in _by_type(rows, types)])
-    return np.sort(rows)
+    rows.sort()
+    return rows
 
 
 def _by_type(rows: np.ndarray, types: np.ndarray) -> list[np.ndarray]:
@@ -56,7 +53,7 @@ def _limit_total(
     if len(tagged) < count:
         return np.concatenate([tagged, thin(rows[untagged], count - len(tagged))])
     tagged.sort()
-    return tagged[_at_ranks(token[tagged], thin(np.arange(len(tagged), dtype=tagged.dtype), count))]
+    return tagged[_at_ranks(token(tagged), thin(np.arange(len(tagged), dtype=tagged.dtype), count))]
 
 
 def _at_ranks(tokens: np.ndarray, ranks: np.ndarray) -> np.ndarray:
@@ -70,7 +67,7 @@ def _at_ranks(tokens: np.ndarray, ranks: np.ndarray) -> np.ndarray:
 
 def _spaced(rows: np.ndarray, time_us: Column, gap_us: float) -> np.ndarray:
     rows = np.sort(rows)
-    times = time_us[rows]
+    times = time_us(rows)
     order = np.argsort(times, kind="stable")
     rows, times = rows[order], times[order]
 

@@ -37,8 +37,6 @@ class Anchors(NamedTuple):
 
     drive: np.ndarray  # int32, into `Selection.drives`
     frame: np.ndarray  # int32
-    token: np.ndarray  # uint64
-    time_us: np.ndarray  # int64
     type: np.ndarray  # int16
 
     def take(self, rows: np.ndarray | slice) -> "Anchors":
@@ -74,6 +72,9 @@ class Selection:
         frames = range(first, stop, round(STEP_S / self.dataset.step_s))
         return Scenario(drive.entry.log, drive.ego, token_text(drive.token[anchor]), name, anchor, frames)
 
+    def tokens(self) -> np.ndarray:
+        return np.concatenate([drive.token[self.anchors.frame[span]] for drive, span in self.by_drive()])
+
     def require_maps(self, key: str) -> None:
         if not self.dataset.has_maps:
             raise InputError(
@@ -82,7 +83,7 @@ class Selection:
 
     def by_drive(self) -> Iterator[tuple[EgoFrames, slice]]:
         """The frames of each ego that has scenarios, with the rows of those."""
-        edges = np.searchsorted(self.anchors.drive, np.arange(len(self.drives) + 1)).tolist()
+        edges = np.searchsorted(self.anchors.drive, np.arange(len(self.drives) + 1, dtype=np.int32)).tolist()
         for drive, start, stop in zip(self.drives, edges, edges[1:], strict=False):
             if stop > start:
                 yield drive, slice(start, stop)
@@ -168,7 +169,7 @@ class _Column:
         self.egos, self.dtype, self.of = egos, dtype, of
         self.offsets = offsets_of([len(one.frame) for one in egos])
 
-    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
         """`rows` ascend."""
         values: np.ndarray = np.empty(len(rows), self.dtype)
         edges = np.searchsorted(rows, self.offsets.astype(rows.dtype))
@@ -192,7 +193,7 @@ def _limited(dataset: Dataset, passed: list[Candidates], wanted: ScenarioFilter,
     clock_us = _Column(passed, np.int64, own_clock_us) if dataset.one_simulation_per_ego else time_us
     types = np.concatenate([one.type for one in passed])
     rows = apply_limits(wanted, seed, token, clock_us, types, 0)
-    return Anchors(drive[rows], frame[rows], token[rows], time_us[rows], types[rows])
+    return Anchors(drive(rows), frame(rows), types[rows])
 
 
 def _meeting_conditions(selection: Selection, wanted: ScenarioFilter) -> Selection:

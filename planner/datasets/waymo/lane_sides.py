@@ -26,12 +26,18 @@ def boundaries(lanes: Mapping[int, Any], centers: Shapes, lines: Mapping[int, np
     line_of, lane_of = ({key: place for place, key in enumerate(table)} for table in (lines, lanes))
     drawn, normals, sides = Shapes.from_list(list(lines.values())), left_normals(centers), []
     for side, sign in (("left", 1), ("right", -1)):
-        to_line_m = _distances_m(centers, _stretches(lanes, f"{side}_boundaries", line_of), drawn)
-        halfway_m = _distances_m(centers, _stretches(lanes, f"{side}_neighbours", lane_of), centers) / 2
+        every = np.ones(len(centers.xy), bool)
+        to_line_m = _distances_m(centers, _stretches(lanes, f"{side}_boundaries", line_of), drawn, every)
+        halfway_m = (
+            _distances_m(
+                centers, _stretches(lanes, f"{side}_neighbours", lane_of), centers, to_line_m >= _WIDEST_M
+            )
+            / 2
+        )
         half_m = np.where(
             to_line_m < _WIDEST_M, to_line_m, np.where(halfway_m < _WIDEST_M, halfway_m, _USUAL_M)
         )
-        half_m[(halfway_m < _NARROWEST_M) & (to_line_m >= _WIDEST_M)] = _USUAL_M  # the lanes fork or merge
+        half_m[halfway_m < _NARROWEST_M] = _USUAL_M  # the lanes fork or merge
         sides.append(centers.xy + sign * (np.maximum(half_m, _NARROWEST_M) + _TOLERANCE_M)[:, None] * normals)
     lane = owners(centers.offsets)
     full = shapely.linestrings(np.vstack(sides), indices=np.append(lane, lane + len(lanes)))
@@ -51,14 +57,15 @@ def _stretches(lanes: Mapping[int, Any], field: str, place_of: Mapping[int, int]
 
 
 @kernel
-def _distances_m(centers: Shapes, stretches: np.ndarray, beside: Shapes) -> np.ndarray:
-    """For each vertex of the centrelines; infinite outside the stretches."""
+def _distances_m(centers: Shapes, stretches: np.ndarray, beside: Shapes, wanted: np.ndarray) -> np.ndarray:
+    """For each wanted vertex of the centrelines that is within a stretch; for the others, infinite."""
     distances_m = np.full(len(centers.xy), np.inf)
     for lane, first, last, other in stretches:
         start, stop = centers.offsets[lane], centers.offsets[lane + 1]
         for vertex in range(start + max(first, 0), min(start + last + 1, stop)):
-            distance_m = nearest_edge(beside, other, centers.xy[vertex, 0], centers.xy[vertex, 1])[2]
-            distances_m[vertex] = min(distances_m[vertex], distance_m)
+            if wanted[vertex]:
+                distance_m = nearest_edge(beside, other, centers.xy[vertex, 0], centers.xy[vertex, 1])[2]
+                distances_m[vertex] = min(distances_m[vertex], distance_m)
     return distances_m
 
 

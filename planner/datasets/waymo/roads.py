@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 import shapely
 
-from planner.datasets.lane_network import Lane, build_lane_map, has_length, polygon_of
-from planner.datasets.repair import plausible
+from planner.datasets.lane_network import Lane, build_lane_map, is_line, polygon_of
 from planner.datasets.waymo.lane_sides import boundaries, neighbour
 from planner.datasets.waymo.levels import Level
 from planner.datasets.waymo.road_surface import road_surface
@@ -49,10 +48,6 @@ def read_map(scenario: Scenario, name: str, level: Level | None) -> LaneMap:
     return build_lane_map(name, lanes.values(), areas, notes, has_seams=False)
 
 
-def _is_line(points: np.ndarray) -> bool:
-    return len(points) > 1 and bool(plausible(points).all()) and has_length(points[:, :2])
-
-
 def _centerlines(
     scenario: Scenario, level: Level | None, repairs: Counter[str]
 ) -> Iterator[tuple[int, np.ndarray]]:
@@ -60,7 +55,7 @@ def _centerlines(
         points = scenario.centerlines[lane_id]
         if lane.type == _FOR_BICYCLES:
             repairs["bicycle lanes left out"] += 1
-        elif not _is_line(points):
+        elif not is_line(points):
             repairs["lanes without a length left out"] += 1
         elif level and level.excludes_lane(points):
             repairs["lanes above or below the ego's road left out"] += 1
@@ -70,7 +65,7 @@ def _centerlines(
 
 def _lines(lines: dict[int, np.ndarray], repairs: Counter[str]) -> Iterator[tuple[int, np.ndarray]]:
     for line_id, points in lines.items():
-        if _is_line(points):
+        if is_line(points):
             yield line_id, points
         else:
             repairs["lines without a length left out"] += 1
@@ -176,7 +171,7 @@ def _across(line: np.ndarray, point: Any) -> np.ndarray:
 def _polygons(scenario: Scenario, level: Level | None, repairs: Counter[str]) -> Iterator[AreaSpec]:
     for feature, kind in _POLYGONS.items():
         for area_id, points in scenario.points(feature).items():
-            if not _is_line(points) or (polygon := polygon_of(points[:, :2])).is_empty:
+            if not is_line(points) or (polygon := polygon_of(points[:, :2])).is_empty:
                 repairs[f"{feature}s without an area left out"] += 1
             elif not (level and level.excludes(points).all()):
                 yield AreaSpec(kind, polygon, area_id)

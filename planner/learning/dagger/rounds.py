@@ -220,8 +220,7 @@ def _anchors(selection: Selection, reached: dict[int, States]) -> Anchors:
     parts = []
     for row, states in reached.items():
         own = selection.anchors.take(np.full(len(states.frame), row))
-        logged, frame = selection.drives[selection.anchors.drive[row]], states.frame
-        parts.append(own._replace(frame=frame, token=logged.token[frame], time_us=logged.time_us[frame]))
+        parts.append(own._replace(frame=states.frame))
     anchors = Anchors(*map(np.concatenate, zip(*parts, strict=True)))
     return anchors.take(
         np.unique((anchors.drive.astype(np.int64) << 32) + anchors.frame, return_index=True)[1]
