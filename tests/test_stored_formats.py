@@ -49,7 +49,7 @@ def test_version_1_files_gain_what_they_lack(release):
     assert set(lane_map.areas.id) == {-1} and len(scene.track_ids) == 0
     for objects in (
         scene.objects,
-        RecordFile(next(folder.glob("run/rollouts/*"))).rollout(0, lane_map).objects,
+        RecordFile(next(folder.glob("run/rollouts/*"))).rollout(0, lambda _: lane_map).objects,
     ):
         assert len(objects.height) == len(objects.track) > 0 and np.isnan(objects.height).all()
 

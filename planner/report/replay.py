@@ -43,7 +43,7 @@ class Replays:
 
     def add(self, run: Run, advance: Callable[[], None]) -> dict[Key, str]:
         """Writes each scenario of a run, and returns the name that it is loaded by."""
-        maps: dict[str, str] = {}
+        maps: dict[tuple[str, int], str] = {}
         names = {}
         failed = (
             (failure, run.rollout(failure.scenario)) for failure in run.failures if failure.step is not None
@@ -53,9 +53,9 @@ class Replays:
             ((rollout, [as_violation(failure, rollout)]) for failure, rollout in failed),
         ):
             lane_map = rollout.lane_map
-            if lane_map.name not in maps:
-                maps[lane_map.name] = self._write({}, _map_tables(lane_map))
-            facts = _metadata(rollout, violations) | {"map": maps[lane_map.name]}
+            if (key := (lane_map.name, len(lane_map.lanes.id))) not in maps:  # it may be whole or a piece
+                maps[key] = self._write({}, _map_tables(lane_map))
+            facts = _metadata(rollout, violations) | {"map": maps[key]}
             names[rollout.log_name, rollout.scenario] = self._write(facts, _rollout_tables(rollout))
             advance()
         return names

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict
+from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from planner.scene.crop import crop
 from planner.scene.lane_map import LaneMap, is_own_map
 from planner.scene.map_pack import pack_maps, unpack_map
 from planner.scene.scene import Lights, Objects, Vehicle
@@ -37,12 +37,13 @@ def save_records(path: Path, scored: Sequence[Scored]) -> None:
     names = list(packed[0])
     arrays = {name: np.concatenate([entry[name] for entry in packed]) for name in names}
     lengths = np.array([[0] * len(names), *([len(entry[name]) for name in names] for entry in packed)])
-    records, maps = [_record(entry) for entry in scored], list[LaneMap]()
-    for record, (rollout, *_) in zip(records, scored, strict=True):
-        if is_own_map(rollout.lane_map.name, rollout.log_name):
-            record |= {"map_index": len(maps), "map_repairs": rollout.lane_map.repairs}
-            maps.append(crop(rollout.lane_map, np.array([record["map_region"]])))
-    own_maps, layout = pack_maps(maps)
+    records, rollouts = [_record(entry) for entry in scored], [entry.rollout for entry in scored]
+    is_own = [is_own_map(rollout.lane_map.name, rollout.log_name) for rollout in rollouts]
+    maps = {rollout.lane_map.name: rollout.lane_map for rollout in compress(rollouts, is_own)}
+    for record in compress(records, is_own):
+        name = record["map_name"]
+        record |= {"map_index": list(maps).index(name), "map_repairs": maps[name].repairs}
+    own_maps, layout = pack_maps(list(maps.values()))
     header = {"version": FORMAT_VERSION, "arrays": names, "records": records, "maps": layout}
     save_arrays(path, arrays | {"starts": lengths.cumsum(axis=0)} | own_maps, header)
 

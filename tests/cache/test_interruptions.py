@@ -47,7 +47,9 @@ def test_killed_at_random_moments_it_ends_as_an_unbroken_run(many, unbroken, tmp
     draw = random.Random(0)
     for shards in (0, 1, 3):
         with start(many, tmp_path, start_new_session=True) as process:
-            while process.poll() is None and len(list(tmp_path.glob("cache/.locks/shard-*"))) <= shards:
+            while (
+                process.poll() is None and len({p.name for p in tmp_path.glob("cache/**/shard-*")}) <= shards
+            ):
                 time.sleep(0.005)
             time.sleep(draw.uniform(0, 0.1))
             os.killpg(process.pid, signal.SIGKILL)

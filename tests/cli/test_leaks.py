@@ -25,7 +25,7 @@ from planner import (
 )
 from planner.datasets.selection.select import Needs, select
 from planner.datasets.selection.tokens import token_text
-from planner.learning import imitation as training
+from planner.learning import imitation as training, training_data
 from planner.planners.simple import SimplePlanner
 from planner.trainer import load_checkpoint
 
@@ -173,9 +173,11 @@ def test_logs_that_the_starting_model_learnt_from_do_not_validate(cli, train, to
 
 
 def test_in_a_single_log_no_frame_is_on_both_sides(train, town, monkeypatch):
-    rows, samples = [], training.CachedSamples
+    rows, samples = [], training_data.CachedSamples
     monkeypatch.setattr(
-        training, "CachedSamples", lambda *given, **more: rows.append(given[1]) or samples(*given, **more)
+        training_data,
+        "CachedSamples",
+        lambda *given, **more: rows.append(given[1]) or samples(*given, **more),
     )
     train("t", f"data.root={town.logs[0].path}", *SOME)
     learnt, held = (Cache("cache").contents.samples.time_us[side] for side in rows)

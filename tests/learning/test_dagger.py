@@ -16,7 +16,7 @@ from planner import (
     train,
 )
 from planner.datasets.selection.select import Needs, select
-from planner.learning.dagger.rounds import DAgger, Round
+from planner.learning.dagger.rounds import Course, DAgger, Round
 from planner.learning.dagger.states import states_of
 from planner.learning.dagger.teacher import Teacher
 from planner.planners.ml import NetworkPlanner
@@ -119,7 +119,13 @@ def test_a_stored_state_is_what_the_model_saw_there(town, town_cache, checkpoint
     model, logs = load_model(checkpoint), [town.logs[0].name]
     wanted = ScenarioFilter(log_names=logs, limit_total_scenarios=1, shuffle=True)
     dagger = DAgger(
-        RolloutTraining(scenarios=1), model, Cache(town_cache), town, wanted, tmp_path, Workers(), 0
+        RolloutTraining(scenarios=1),
+        model,
+        Cache(town_cache),
+        [Course("", town, wanted, 1)],
+        tmp_path,
+        Workers(),
+        0,
     )
     dagger._collect(0, tmp_path / "0.npz", Workers())
     stored = Round(tmp_path / "0.npz", dagger.cache)
