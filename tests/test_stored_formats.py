@@ -1,4 +1,4 @@
-"""What earlier releases stored must keep opening. Each folder of fixtures/ was made from the generated town."""
+"""What earlier releases stored must keep opening. Each folder of fixtures/ was made from generated logs."""
 
 import json
 import shutil
@@ -36,8 +36,8 @@ def test_a_cache_and_a_checkpoint_give_what_they_gave(stored, expected):
 
 
 def test_maps_have_boundaries(stored):
-    (path,) = (stored / "run/maps").iterdir()
-    assert_left_is_left(planner.LaneMap.load(path))
+    ((rollout, _),) = planner.Run.open(stored / "run")
+    assert_left_is_left(rollout.lane_map)
 
 
 @pytest.mark.parametrize("release", ["0.1.0", "cache-2"])

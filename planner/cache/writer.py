@@ -19,7 +19,7 @@ from planner.scene.scene import Scene
 from planner.support.errors import InputError, describe
 from planner.support.hashing import short_hash
 
-_MAP_REPAIRS = "repairs of its map, which `planner inspect` lists"
+_MAP_REPAIRS = "repairs noted in its map"
 
 
 class Request(NamedTuple):

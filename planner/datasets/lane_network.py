@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
@@ -159,22 +159,29 @@ def build_lane_map(
     lanes: Iterable[Lane],
     areas: Iterable[AreaSpec | tuple[AreaKind, ArrayLike]] = (),
     repairs: Sequence[str] = (),
-    *,
-    has_seams: bool = True,
 ) -> LaneMap:
-    """A map from its lanes, and from other areas, each an `AreaKind` and an outline. `repairs` are your notes.
-
-    Neighbours form a block. Lanes that overlap become connectors, as nuPlan's lanes never overlap. Closing the
-    seams between lanes takes most of the time, and is not needed where they overlap a little.
-    """
-    join = merged if has_seams else shapely.union_all
-    lanes, areas = list(lanes), [_area(area) for area in areas]
+    """A map from its lanes, and from other areas, each an `AreaKind` and an outline. `repairs` are your notes."""
+    lanes, specs = list(lanes), [_area(area) for area in areas]
     if repeated := [lane_id for lane_id, count in Counter(lane.id for lane in lanes).items() if count > 1]:
         raise InputError(f"several lanes have the id {some_of(repeated, 3)}.")
-    if dangling := [lane.id for lane in lanes if not all(0 <= at < len(areas) for at in lane.stop_lines)]:
+    if dangling := [lane.id for lane in lanes if not all(0 <= at < len(specs) for at in lane.stop_lines)]:
         raise InputError(
-            f"lane {dangling[0]}: its stop_lines must be positions among the {len(areas)} areas."
+            f"lane {dangling[0]}: its stop_lines must be positions among the {len(specs)} areas."
         )
+    return network_map(name, lanes, specs, repairs, merged)
+
+
+def network_map(
+    name: str,
+    lanes: Sequence[Lane],
+    areas: Sequence[AreaSpec],
+    repairs: Sequence[str],
+    join: Callable[[Any], Any],
+) -> LaneMap:
+    """Neighbours form a block. Lanes that overlap become connectors, as nuPlan's lanes never overlap.
+
+    `join` makes one shape of several polygons.
+    """
     polygon_of_lane = dict(zip((lane.id for lane in lanes), polygons := _polygons(lanes), strict=True))
     crossing = {lane.id for lane in lanes if lane.in_junction or lane.has_lights} | _overlapping(
         lanes, polygons

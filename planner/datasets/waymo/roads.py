@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import shapely
 
-from planner.datasets.lane_network import Lane, build_lane_map, is_line, polygon_of
+from planner.datasets.lane_network import Lane, is_line, network_map, polygon_of
 from planner.datasets.waymo.lane_sides import boundaries, neighbour
 from planner.datasets.waymo.levels import Level
 from planner.datasets.waymo.road_surface import road_surface
@@ -45,7 +45,8 @@ def read_map(scenario: Scenario, name: str, level: Level | None) -> LaneMap:
     areas = [*_stop_lines(scenario, lanes), *_polygons(scenario, level, repairs)]
     areas += [AreaSpec(AreaKind.ROAD_SEGMENT, part) for part in surface]
     notes = [f"{what}: {count}" for what, count in repairs.items()]
-    return build_lane_map(name, lanes.values(), areas, notes, has_seams=False)
+    # These lanes leave no seams, which take long to close.
+    return network_map(name, list(lanes.values()), areas, notes, shapely.union_all)
 
 
 def _centerlines(
