@@ -21,7 +21,7 @@ _NO_EFFECT = re.compile(
     r"output_dir|workers|executor|ray\..*|resume|mode|metrics|draw|debug|lockstep|time_limit_s|planner\.device"
     r"|(planner\.)?accept_changed_code|trainer\.(resume|loggers|loader_workers|(log|checkpoint)_every_steps)"
 )
-_ALSO_OF_SIMULATE = re.compile(r"seed|plugins|(data|scenario_filter)\..*")
+_ALSO_OF_SIMULATE = re.compile(r"seed|plugins|(data|scenario_filter)(\..*)?")
 _DATA = "scenarios", "logs", "maps"
 
 

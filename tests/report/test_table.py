@@ -13,6 +13,7 @@ from planner import LQR, Run, simulate
 from planner.report.run_scores import RunScores
 from planner.report.table import Table
 from tests import thinking
+from tests.datasets.made_up_waymo import write_drives
 from tests.simulation.worlds import episode
 from tests.thinking import Thinker
 
@@ -155,6 +156,16 @@ def test_a_run_keeps_its_keys_when_another_command_adds_to_its_folder(cli, town_
         ("2.0", ""),
         ("14.0", "1"),
     ]
+
+
+@pytest.mark.slow
+def test_the_dataset_of_a_training_is_not_taken_for_the_one_that_was_driven(cli, town_cache, tmp_path):
+    tiny = "model.width=8", "trainer.max_steps=1", "trainer.batch_size=2", "trainer.limit_val_batches=1"
+    assert cli("train", f"cache.path={town_cache}", "data=nuplan", *tiny, "output_dir=t")[0] == 0
+    roads = "data=waymo", f"data.root={write_drives(tmp_path / 'roads', 1, steps=40)}", "workers=1"
+    planners = "planner=idm,ml", "planner.checkpoint=t/checkpoints/last.pt"
+    assert cli("simulate", *roads, *planners, "output_dir=s")[0] == 0
+    assert not any("data" in row for row in as_csv(*Run.open_all("s")))
 
 
 @pytest.mark.slow
