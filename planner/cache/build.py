@@ -75,27 +75,33 @@ def build_cache(
     seed: int = 0,
     workers: Workers | None = None,
     overwrite: bool = False,
+    name: str = "",
 ) -> CacheResult:
-    """Adds to the cache at `path` the selected samples that it lacks. `overwrite` empties it first."""
+    """Adds to the cache at `path` the selected samples that it lacks. `overwrite` empties it first.
+
+    A `name` tells the dataset from others of its class in the cache, as the names given to `train` do.
+    """
     require_feature_set(features)
     features, workers, split = features or DefaultFeatures(), workers or Workers(), as_split(split)
     folder = CacheFolder(Path(path).expanduser().absolute())
     decided = {}
     with suppress(InputError):  # overwrite mends a damaged manifest, and else `fill` reports it
         decided = {
-            name: side for name, side in folder.sides().items() if not overwrite or side.by == "splitter"
+            one: side for one, side in folder.sides().items() if not overwrite or side.by == "splitter"
         }
     selection = select_samples(
         dataset, None if overwrite else folder, features, scenario_filter, split, seed, workers
     )
     sides = sides_of(dataset.layout, split, decided, dataset.groups)
-    stored = {name: side for name, side in decided.items() if side.by == "splitter" and side.name}
-    if not overwrite and (moved := [name for name, side in stored.items() if sides.get(name, side) != side]):
+    stored = {one: side for one, side in decided.items() if side.by == "splitter" and side.name}
+    if not overwrite and (moved := [one for one, side in stored.items() if sides.get(one, side) != side]):
         raise InputError(
             f"data.splitter={split.splitter}: the cache keeps {some_of(moved, 3)} on the side that an earlier "
             "splitter gave. Choose another cache.path, or replace it with cache.overwrite=true."
         )
-    return fill_cache(folder, selection, features, sides, workers, overwrite=overwrite, recheck=True)
+    return fill_cache(
+        folder, selection, features, sides, workers, overwrite=overwrite, recheck=True, name=name
+    )
 
 
 def select_samples(
@@ -126,7 +132,7 @@ def fill_cache(
     features: FeatureSet,
     sides: Mapping[str, Side],
     workers: Workers,
-    **options: bool,
+    **options: Any,
 ) -> CacheResult:
     filled = fill(folder, selection, features, sides, workers, **options)
     if len(filled.rows) == 0:

@@ -30,9 +30,14 @@ def require_compatible(
     requests: Sequence[Request],
     sides: Mapping[str, Side],
     overwrite: bool,
+    name: str,
 ) -> None:
-    """Makes sure that the folder is a cache of these settings and this code, and records what is now in force."""
+    """Makes sure that the folder is a cache of these settings and this code, and records what is now in force.
+
+    `name` tells a dataset from others of its kind.
+    """
     kind, code = type(dataset).__name__, code_behind(dataset, features)
+    label, settings = f"{kind}:{name}" if name else kind, dataset.settings_code()
     sources = {request.log.name: request.source for request in requests}
     paths = {request.log.name: str(request.log.path) for request in requests}
     with folder.lock(MANIFEST):
@@ -49,12 +54,20 @@ def require_compatible(
                 f"cache.path={folder.path}: the code that read its {kind} logs or built their features has "
                 f"changed since, or the vehicle has. {_WAY_OUT}"
             )
-        if changed := [
-            name for name in sources if manifest.sources.get(name, sources[name]) != sources[name]
-        ]:
-            for name in changed:
-                before, now = Path(manifest.paths.get(name, paths[name])), Path(paths[name])
-                if before != now and before.is_file() and file_digest(before) != file_digest(now):
+        earlier = {one: manifest.datasets.get(one, label) for one in sources}
+        labels = {one: was if was.partition(":")[0] == kind else label for one, was in earlier.items()}
+        used = {*labels.values(), *([label] if name else [])}
+        if any(manifest.code.get(f"{one} settings", settings) != settings for one in used):
+            raise InputError(
+                f"cache.path={folder.path}: holds {kind} logs that were read with other settings. {_WAY_OUT}"
+            )
+        if changed := [one for one in sources if manifest.sources.get(one, sources[one]) != sources[one]]:
+            # A record's own id is its name, so only whole files can be namesakes.
+            for one in {request.log.name for request in requests if not request.log.part}.intersection(
+                changed
+            ):
+                before, now = Path(manifest.paths.get(one, paths[one])), Path(paths[one])
+                if before.is_file() and file_digest(before) != file_digest(now):
                     raise InputError(
                         f"{now}: cache.path={folder.path} holds another log of this name, {before}. "
                         "Rename one, or choose another cache.path."
@@ -64,18 +77,18 @@ def require_compatible(
             )
         # What was decided holds for life, except that a draw gives way, and a log that moves takes its new side.
         kept = {
-            name: before
-            for name, before in manifest.sides.items()
-            if name in sides and (sides[name].by == "draw" or (before.by == "splitter" and before.name))
+            one: before
+            for one, before in manifest.sides.items()
+            if one in sides and (sides[one].by == "draw" or (before.by == "splitter" and before.name))
         }
         folder.write_manifest(
             replace(
                 manifest,
                 sources=manifest.sources | sources,
                 sides=manifest.sides | dict(sides) | kept,
-                datasets=manifest.datasets | dict.fromkeys(sources, kind),
+                datasets=manifest.datasets | (dict.fromkeys(sources, label) if name else labels),
                 paths=manifest.paths | paths,
-                code=manifest.code | {kind: code},
+                code=manifest.code | {kind: code} | {f"{one} settings": settings for one in used if settings},
             )
         )
 

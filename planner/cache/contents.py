@@ -102,7 +102,7 @@ class Contents:
         return SampleRows(*(self.column(name, np.arange(len(self))) for name in SampleRows._fields))
 
     def reader_of(self, log_name: str) -> tuple[str | None, float]:
-        """The reader's class, which version 1 does not record, and the time between frames."""
+        """The reader's class or class:name, which version 1 does not record, and the time between frames."""
         return self._kinds.get(log_name), self._steps_s[log_name]
 
     def find(self, log_name: str, ego: int, frames: np.ndarray) -> np.ndarray:

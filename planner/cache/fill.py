@@ -49,12 +49,13 @@ def fill(
     *,
     overwrite: bool = False,
     recheck: bool = False,
+    name: str = "",
 ) -> Filled:
     """`recheck` also reads through the files that have passed their checksums before."""
     total = Outcome()
     cached_sources = folder.read_manifest().sources if folder.has_manifest() and not overwrite else {}
     requests = _requests(selection, cached_sources, total)
-    require_compatible(folder, selection.dataset, features, requests, sides, overwrite)
+    require_compatible(folder, selection.dataset, features, requests, sides, overwrite, name)
     restore_map = partial(_restore_map, folder, selection.dataset, requests)
     contents, named_maps = reconcile(folder, "all" if recheck else "new", restore_map)
     rows = _rows(contents, requests)
@@ -69,8 +70,8 @@ def fill(
             _write(writer, groups, workers, total)
             contents, _ = reconcile(folder, "none", restore_map)  # the files were written just now
             rows = _rows(contents, requests)
-    for name in named_maps - {request.map_file for request in requests} - contents.map_files:
-        (folder.path / name).unlink(missing_ok=True)
+    for unused in named_maps - {request.map_file for request in requests} - contents.map_files:
+        (folder.path / unused).unlink(missing_ok=True)
     with folder.lock(MANIFEST):
         if not folder.files("shard"):  # so that the settings of a failure do not refuse the next try
             folder.clear()
@@ -78,7 +79,7 @@ def fill(
         total.failures.append(
             SampleFailure("", None, unexplained, "another process could not cache these; run again")
         )
-    total.failures += [SampleFailure(name, None, 1, reason) for name, reason in selection.failures.items()]
+    total.failures += [SampleFailure(one, None, 1, reason) for one, reason in selection.failures.items()]
     return Filled(contents, rows, len(rows) - before, total.failures, total.repairs)
 
 

@@ -1,9 +1,11 @@
 """A cache's folder: its manifest, and the locks that let several processes fill it."""
 
 import re
+import sys
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -35,8 +37,8 @@ class Manifest:
     shards: list[str] = field(default_factory=list)
     # Version 1 lacks these. `sides` has the logs that are not cached yet too, as they may be selected later.
     sides: dict[str, Side] = field(default_factory=dict)
-    datasets: dict[str, str] = field(default_factory=dict)  # by log name, the reader's class
-    code: dict[str, str] = field(default_factory=dict)  # by that class, a fingerprint
+    datasets: dict[str, str] = field(default_factory=dict)  # by log name: the reader's class, or class:name
+    code: dict[str, str] = field(default_factory=dict)  # fingerprints of each class, and of settings
     paths: dict[str, str] = field(default_factory=dict)  # by log name, to tell a changed log from a namesake
 
 
@@ -70,7 +72,12 @@ class CacheFolder:
         ):
             raise InputError(f"{path}: damaged or edited. Build the cache anew with cache.overwrite=true.")
         manifest = Manifest(**{key: content[key] for key in kinds})
-        return replace(manifest, sides={name: Side(*side) for name, side in manifest.sides.items()})
+        side_of = cache(Side)  # there are few, and many logs
+        return replace(
+            manifest,
+            sides={name: side_of(*side) for name, side in manifest.sides.items()},
+            datasets={name: sys.intern(kind) for name, kind in manifest.datasets.items()},
+        )
 
     def write_manifest(self, manifest: Manifest) -> None:
         by_log = {
@@ -82,7 +89,8 @@ class CacheFolder:
             "version": _VERSION,
             "fingerprint": short_hash(*vars(manifest).values()),
         }
-        write_json(self.path / MANIFEST, heading | vars(manifest) | by_log)
+        # It has lines for every log, and indenting takes ten times the time and memory.
+        write_json(self.path / MANIFEST, heading | vars(manifest) | by_log, indent=None)
 
     def sides(self) -> dict[str, Side]:
         return self.read_manifest().sides if self.has_manifest() else {}

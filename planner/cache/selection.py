@@ -28,15 +28,16 @@ def filtered_rows(
     seed: int,
     kind: type[Dataset] | None = None,
     learnt: Set[str] = frozenset(),
+    name: str = "",
 ) -> np.ndarray:
     """What `select` does, for a cache alone, which knows each sample's log, token, time and one type."""
-    stored = {name: side.name for name, side in contents.sides.items() if side.by != "draw"}
+    stored = {one: side.name for one, side in contents.sides.items() if side.by != "draw"}
     wanted = (wanted or ScenarioFilter()).resolved(contents.log_splits | stored, split.splitter)
     for key in (setting.name for setting in fields(wanted)):
         if (key in _NEED_THE_DATASET or key.startswith("ego_")) and getattr(wanted, key):
             raise InputError(f"scenario_filter.{key}: needs the logs. Give data.root, or leave it out.")
     require(len(contents) > 0, "cache.path", "this cache", "holds no sample yet; run `planner cache` again")
-    layout = layout_of(contents, kind)
+    layout = layout_of(contents, kind, name)
     logs = layout.keys() & logs_of(split, layout, contents.sides, contents.groups)
     require(bool(logs), "data.split", split.name, "has no sample of the cache")
     rows, tokens = contents.rows_where(contents.in_logs(logs)), token_numbers(wanted.scenario_tokens or ())
@@ -65,23 +66,23 @@ def filtered_rows(
     ]
 
 
-def layout_of(contents: Contents, kind: type[Dataset] | None) -> dict[str, str | None]:
-    """By name, the side that its dataset's folders put each log of one kind on."""
-    return {name: contents.log_splits[name] for name in sorted(_logs_of_kind(contents, kind))}
-
-
-def _logs_of_kind(contents: Contents, kind: type[Dataset] | None) -> set[str]:
-    """Where a cache does not record a log's reader, the time between its frames has to tell."""
+def layout_of(contents: Contents, kind: type[Dataset] | None, name: str = "") -> dict[str, str | None]:
+    """By log, the side that its dataset's folders put it on; for those of a kind, and cached under a `name`."""
+    readers = set(map(contents.reader_of, contents.log_splits))
     if kind is None:
-        readers = set(map(contents.reader_of, contents.log_splits))
-        known = {name for name, _ in readers if name}
+        known = {label.partition(":")[0] for label, _ in readers if label}
         if len(known) > 1 or len({step_s for _, step_s in readers}) > 1:
             raise InputError(
                 f"data: the cache holds several datasets ({some_of(sorted(known))}). Choose, as in data=nuplan."
             )
-        return set(contents.log_splits)
-    own = (kind.__name__, kind.step_s), (None, kind.step_s)
-    logs = {name for name in contents.log_splits if contents.reader_of(name) in own}
-    if not logs:
-        raise InputError(f"data: the cache holds no sample of {kind.__name__}. Give data.root.")
-    return logs
+    elif name:
+        readers &= {(f"{kind.__name__}:{name}", kind.step_s)}
+    else:  # where a cache does not record a log's reader, the time between its frames has to tell
+        readers = {
+            (label, step_s)
+            for label, step_s in readers
+            if step_s == kind.step_s and (label is None or label.partition(":")[0] == kind.__name__)
+        }
+    if kind and not readers:
+        raise InputError(f"data: the cache holds no sample of {name or kind.__name__}. Give data.root.")
+    return {one: side for one, side in contents.log_splits.items() if contents.reader_of(one) in readers}

@@ -18,7 +18,7 @@ from planner.cli.options import (
 from planner.cli.output import free_folder, plain, recorded, write_summary
 from planner.datasets.dataset import Dataset
 from planner.features import FEATURE_SETS
-from planner.learning.mixture import DataSource, about
+from planner.learning.mixture import DataSource, about, name_in_cache
 from planner.support.errors import InputError
 from planner.support.files import write_json
 
@@ -37,13 +37,12 @@ def run(options: Options) -> int:
         "": DataSource(options.dataset(), 1, options.split(), options.scenario_filter)
     }
     datasets = {name: one.dataset for name, one in sources.items() if isinstance(one.dataset, Dataset)}
-    for name in sources.keys() - datasets.keys():
-        raise InputError(f"data.{name}.root: name the folder or file that holds the logs.")
-    resolved, results = (
-        replace(options, features=resolved_features(options.features, features.settings())),
-        [],
-    )
-    with recorded(output, resolved):
+    if rootless := sources.keys() - datasets.keys():
+        raise InputError(f"data.{min(rootless)}.root: name the folder or file that holds the logs.")
+    results: list[CacheResult] = []
+    with recorded(
+        output, replace(options, features=resolved_features(options.features, features.settings()))
+    ):
         for name, dataset in datasets.items():
             with about(name):
                 built = build_cache(
@@ -55,6 +54,7 @@ def run(options: Options) -> int:
                     seed=options.seed,
                     workers=options.pool(),
                     overwrite=options.cache.overwrite and not results,
+                    name=name_in_cache(name, sources),
                 )
             results.append(built)
     result = reduce(add, results)

@@ -95,7 +95,7 @@ class DataOptions(CommandOptions):
         cause = "two have one name. Call each what you like, and add data.NAME.name=KIND"
         require(len(set(names)) == len(names), "data", ",".join(targets), cause)
         shared = {key: value for key, value in self.data.items() if key not in names}
-        for key in (key for key, value in shared.items() if isinstance(value, dict)):
+        if key := next((key for key, value in shared.items() if isinstance(value, dict)), None):
             raise InputError(
                 f"data.{key}: is not among the datasets, {', '.join(names)}.{did_you_mean(key, names)}"
             )

@@ -2,7 +2,7 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -91,8 +91,8 @@ class Dataset(ABC):
     def window(self, scenario_type: str) -> Window: ...
 
     @abstractmethod
-    def map_file(self, log: Log, name: str) -> Path:
-        """The file that a log's map is read from, so that a change to it is noticed."""
+    def map_file(self, log: Log, name: str) -> Path | Sequence[Path]:
+        """The file or files that a log's map is read from, so that a change is noticed."""
 
     @abstractmethod
     def parse_map(self, log: Log, name: str) -> LaneMap: ...
@@ -100,6 +100,10 @@ class Dataset(ABC):
     def files(self, log: Log) -> list[Path]:
         """Every file that a log is read from, so that a change to any is noticed."""
         return [log.path]
+
+    def map_files(self, log: Log, name: str) -> list[Path]:
+        named = self.map_file(log, name)
+        return [Path(path) for path in ([named] if isinstance(named, str | Path) else named)]
 
     def digest(self, log: Log) -> str:
         """Follows a log's content wherever it is copied."""
@@ -124,6 +128,11 @@ class Dataset(ABC):
         """By log name, for the logs that are in one."""
         return {log.name: log.group for log in self.logs if log.group}
 
+    @classmethod
+    def groups_among(cls, datasets: Sequence["Dataset"]) -> dict[str, str]:
+        """The groups of several datasets of this kind, whose logs may overlap each other's."""
+        return {name: group for dataset in datasets for name, group in dataset.groups.items()}
+
     def lane_map(self, log: Log, name: str) -> LaneMap:
         """The map called `name`, the `map_name` of a scene of `log`."""
         kept = self.__dict__.setdefault("_kept_maps", {})
@@ -132,6 +141,10 @@ class Dataset(ABC):
                 del kept[next(iter(kept))]
             kept[name] = self._load_map(log, name)
         return kept[name]
+
+    def settings_code(self) -> str:
+        """The fingerprint of the reader's settings, where they change what is read."""
+        return ""
 
     def code_of(self, *methods: str) -> str:
         """The fingerprint of some of the reader's methods. What was stored from them holds while it stays."""
@@ -148,7 +161,10 @@ class Dataset(ABC):
         if is_own_map(name, log.name):  # storing half a million would fill the user's home
             return self.parse_map(log, name)
         return _stored_map(
-            self.map_file(log, name), name, self.code_of("parse_map"), lambda: self.parse_map(log, name)
+            self.map_files(log, name),
+            name,
+            self.code_of("parse_map") + self.settings_code(),
+            lambda: self.parse_map(log, name),
         )
 
     def _last_read(self, log: Log, read: Callable[[], Content]) -> Content:
@@ -166,11 +182,14 @@ class Dataset(ABC):
         }
 
 
-def _stored_map(source: Path, name: str, code: str, parse: Callable[[], LaneMap]) -> LaneMap:
+def _stored_map(sources: list[Path], name: str, code: str, parse: Callable[[], LaneMap]) -> LaneMap:
     folder = derived_dir("maps")
     if folder is None:
         return parse()
-    path = folder / f"{short_hash(code, name, str(source.resolve()), file_stamp(source))}.npz"
+    path = (
+        folder
+        / f"{short_hash(code, name, [(str(path.resolve()), file_stamp(path)) for path in sources])}.npz"
+    )
     try:
         return LaneMap.load(path, verify=True)
     except InputError:

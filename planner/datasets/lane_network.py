@@ -2,9 +2,9 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ import numpy as np
 import shapely
 from numpy.typing import ArrayLike
 
+from planner.datasets.repair import lane_id_of
 from planner.scene.boundaries import left_normals
 from planner.scene.lane_map import AreaKind, LaneMap
 from planner.scene.map_builder import AreaSpec, BlockSpec, Key, LaneSpec, build_map
@@ -26,6 +27,7 @@ _SPACING_M = 0.5
 _MOST_VERTICES = 2000
 _LONGEST_EDGE_M = 4.0
 _CLEARLY_M = 10.0  # more than the ends of a loop or a skewed lane can mislead by
+_SWAPPED_M2 = 5.0
 _FURTHEST_M = 1e8
 
 
@@ -48,8 +50,14 @@ class Lane:
     stop_lines: list[int] = field(default_factory=list)  # positions in the map's list of areas
 
     def __post_init__(self) -> None:
-        self.id, self.successors = _id(self.id), [_id(lane) for lane in self.successors]
-        self.left, self.right = (None if lane is None else _id(lane) for lane in (self.left, self.right))
+        if isinstance(self.successors, str) or not isinstance(self.successors, Iterable):
+            raise InputError(
+                f"lane {self.id}: its successors must be a list of ids, not {self.successors!r}."
+            )
+        self.id, self.successors = lane_id_of(self.id), [lane_id_of(lane) for lane in self.successors]
+        self.left, self.right = (
+            None if lane is None else lane_id_of(lane) for lane in (self.left, self.right)
+        )
         self.centerline = line = _dense(_line(self.centerline, f"lane {self.id}: its centerline"))
         if not 0 < self.width_m < math.inf:
             raise InputError(f"lane {self.id}: its width_m must be positive, not {self.width_m}.")
@@ -67,15 +75,6 @@ class Lane:
     @cached_property
     def polygon(self) -> shapely.Geometry:
         return polygon_of(self.outline)
-
-
-def _id(given: Any) -> int:
-    try:
-        if abs(number := int(given)) < 2**63 and (number == given or isinstance(given, str)):
-            return number
-    except (TypeError, ValueError, OverflowError):
-        pass
-    raise InputError(f"a lane's id must be a whole number, not {given!r}.")
 
 
 def _line(given: Any, what: str, may_be_a_point: bool = False) -> np.ndarray:
@@ -168,7 +167,20 @@ def build_lane_map(
         raise InputError(
             f"lane {dangling[0]}: its stop_lines must be positions among the {len(specs)} areas."
         )
-    return network_map(name, lanes, specs, repairs, merged)
+    by_id, notes = {lane.id: lane for lane in lanes}, list(repairs)
+    return network_map(name, [_mended(lane, by_id, notes) for lane in lanes], specs, notes, merged)
+
+
+def _mended(lane: Lane, lanes: Mapping[int, Lane], notes: list[str]) -> Lane:
+    for side in ("left", "right"):
+        if (other := lanes.get(getattr(lane, side))) and _runs_against(other.centerline, lane.centerline):
+            notes.append(f"lane {other.id} runs against lane {lane.id}, and is not taken as its neighbour")
+            lane = replace(lane, **{side: None})  # type: ignore[arg-type]
+    x, y = (lane.outline - lane.centerline[0]).T
+    if x @ np.roll(y, -1) - y @ np.roll(x, -1) > 2 * _SWAPPED_M2:  # the outline is anticlockwise
+        notes.append(f"lane {lane.id} has its left boundary on its right, and they were swapped")
+        lane = replace(lane, left_boundary=lane.right_boundary, right_boundary=lane.left_boundary)
+    return lane
 
 
 def network_map(

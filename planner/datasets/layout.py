@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+HELD_OUT_ORDER = (None, "train", "val", "test")
+
 _SIDE_OF_WORD = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 _SIDE_OF_WORD |= dict.fromkeys(("val", "valid", "validation"), "val")
 _PLACE = re.compile(r"boston|pittsburgh|hazelwood|singapore|one|north|las|vegas|strip|us|ma|pa|nv|sg|\d+")
@@ -28,7 +30,7 @@ def plain_side(folder: Path) -> str | None:
 
 def most_held_out(*sides: str | None) -> str | None:
     """Where signs disagree, the one that cannot leak a log into training."""
-    return max(sides, key=(None, "train", "val", "test").index)
+    return max(sides, key=HELD_OUT_ORDER.index)
 
 
 def _side_above(path: Path, roots: Sequence[Path]) -> str | None:

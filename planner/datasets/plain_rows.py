@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from planner.datasets.repair import sound_rows
+from planner.datasets.repair import lane_id_of, sound_rows
 from planner.scene.ragged import offsets_of, owners
 from planner.scene.scene import STEP_S, STEP_US, Lights, LightStatus, ObjectKind, Objects
 from planner.support.errors import InputError, some_of
@@ -14,7 +14,9 @@ from planner.support.errors import InputError, some_of
 _LATEST_S = 1e11
 _LONGEST_STEP_S, _LONGEST_LOG_S = 1.0, 100_000.0
 _ON_TIME_US = 5_000  # a row this near a frame stands for it, where there is none to interpolate with
-_GAP_STEPS = 1.5  # of the log's usual step; rows further apart are not joined
+_GAP_STEPS = 1.5  # of a track's usual step; rows further apart are not joined
+_LEAST_EXTENT_M = 0.3
+_FLOAT32_LATEST_S = 2.0**15  # past this its steps are over 2 ms
 _CHECKED_FRAMES, _CHECKED_MPS, _LEAST_CHECKED = 5, 2.0, 20
 
 
@@ -56,6 +58,8 @@ def checked(
     ]
     kinds = _members(ObjectKind, "kind", _numbers("kind", kind, (count,), or_one=True))
     time = _numbers("time_s", time_s, (count,))
+    if np.asarray(time_s).dtype == np.float32 and (np.abs(time) > _FLOAT32_LATEST_S).any():
+        raise InputError("`time_s` is float32, which is too coarse for times this large. Read it as float64.")
     return Rows(
         time, order.argsort()[number], kinds, np.column_stack(state), track_ids[order], velocity is not None
     )
@@ -92,6 +96,7 @@ def resampled(rows: Rows, repairs: Counter[str]) -> tuple[np.ndarray, Objects]:
     track, since_us = rows.track[keep], time_us[keep] - start_us
     before, after, share, frame = _neighbours(track, since_us)
 
+    repairs["tracks that fall between two frames dropped"] += len(np.setdiff1d(track, track[before]))
     state = rows.state[keep]
     change = state[after] - state[before]
     change[:, 2] = (change[:, 2] + np.pi) % (2 * np.pi) - np.pi
@@ -106,14 +111,17 @@ def resampled(rows: Rows, repairs: Counter[str]) -> tuple[np.ndarray, Objects]:
 
 def _neighbours(track: np.ndarray, time_us: np.ndarray) -> tuple[np.ndarray, ...]:
     """For each frame of each track, the rows before and after it, its share of the way between, and its number."""
-    steps_us = np.diff(time_us)[same := np.diff(track) == 0]
-    usual_us = np.median(steps_us) if same.any() else STEP_US
-    if usual_us > _LONGEST_STEP_S * 1e6 or time_us.max() > _LONGEST_LOG_S * 1e6:
+    same, steps_us = np.diff(track) == 0, np.diff(time_us)
+    usual_us = np.median(steps_us[same]) if same.any() else STEP_US
+    if usual_us > _LONGEST_STEP_S * 1.1e6 or time_us.max() > _LONGEST_LOG_S * 1e6:
         raise InputError(
             f"`time_s` must be seconds, in steps of at most {_LONGEST_STEP_S:g} and over at most "
             f"{_LONGEST_LOG_S:,.0f}. Its steps are {usual_us / 1e6:g}, over {time_us.max() / 1e6:,.0f}."
         )
-    joined = same & (np.diff(time_us) <= _GAP_STEPS * max(usual_us, STEP_US))
+    # Each track has its own rate, as a car's pose is often logged more often than what it sees.
+    own_us = np.zeros(len(steps_us))
+    own_us[same] = _median_of_each(track[1:][same], steps_us[same]).clip(STEP_US, _LONGEST_STEP_S * 1e6)
+    joined = same & (steps_us <= _GAP_STEPS * own_us)
     has_earlier, has_later = np.append(False, joined), np.append(joined, False)
     # A row stands for the frames from its time up to the next row's.
     first = -((np.where(has_earlier, 0, _ON_TIME_US) - time_us) // STEP_US)
@@ -124,6 +132,12 @@ def _neighbours(track: np.ndarray, time_us: np.ndarray) -> tuple[np.ndarray, ...
     frame, after = first[before] + np.arange(len(before)) - offsets[before], before + has_later[before]
     share = (frame * STEP_US - time_us[before]) / np.maximum(time_us[after] - time_us[before], 1)
     return before, after, share.clip(0, 1), frame
+
+
+def _median_of_each(group: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """For each value, the lower median of its group. The groups ascend."""
+    _, first, counts = np.unique(group, return_index=True, return_counts=True)
+    return values[np.lexsort((values, group))][first + (counts - 1) // 2].repeat(counts)
 
 
 def _velocities(track: np.ndarray, frame: np.ndarray, xy: np.ndarray) -> np.ndarray:
@@ -138,6 +152,10 @@ def _velocities(track: np.ndarray, frame: np.ndarray, xy: np.ndarray) -> np.ndar
 
 def _require_consistent(track: np.ndarray, frame: np.ndarray, kind: np.ndarray, state: np.ndarray) -> None:
     """Other units or axes would give plausible, wrong scores. They show in how the vehicles really move."""
+    if np.ptp(state[:, :2], axis=0).max() < _LEAST_EXTENT_M and np.ptp(track):
+        raise InputError("`position` has all tracks at one place. Give metres, not latitude and longitude.")
+    if len(sizes := state[kind == ObjectKind.VEHICLE, 5:]) and np.mean(sizes[:, 1] > sizes[:, 0]) > 0.5:
+        raise InputError("`size` has vehicles that are wider than long. Give the length first.")
     n = _CHECKED_FRAMES
     moved = (state[n:, :2] - state[:-n, :2]) / (n * STEP_S)
     speed = np.hypot(*moved.T)
@@ -160,7 +178,12 @@ def held_lights(time_us: np.ndarray, time_s: ArrayLike, lane_id: ArrayLike, stat
     """At each frame, the last status of every lane that has had one."""
     shape = (np.size(time_s),)
     changed_us = _numbers("the lights' times", time_s, shape) * 1e6 - _ON_TIME_US
-    lanes = _numbers("the lights' lanes", lane_id, shape).astype(np.int64)
+    if not np.isfinite(changed_us).all() or (len(changed_us) and changed_us.min() > time_us[-1]):
+        raise InputError(
+            "the lights' times must be seconds on the clock of `time_s`, and start before it ends."
+        )
+    _numbers("the lights' lanes", lane_id, shape)
+    lanes = np.array([lane_id_of(one) for one in np.asarray(lane_id, object)], np.int64)
     statuses = _members(LightStatus, "the lights' statuses", _numbers("the lights' statuses", status, shape))
     order = np.lexsort((changed_us, lanes))
     lanes, first = lanes[order], time_us.searchsorted(changed_us[order])

@@ -76,7 +76,7 @@ class Recording:
         rows = plain_rows.checked(time_s, track, kind, position, heading, size, velocity, recording_car)
         time_us, objects = plain_rows.resampled(rows, repairs)
         egos = tracked_egos(objects, rows.track_ids, LEAST_TRAVEL_M, recording_car is not None)
-        shown = lights and plain_rows.held_lights(time_us, *lights)
+        shown = None if lights is None else plain_rows.held_lights(time_us, *lights)
         return cls(
             time_us, objects, rows.track_ids, egos, recording_car is not None, shown, map_name, dict(+repairs)
         )
@@ -89,6 +89,12 @@ class Recording:
         to_center_m = vehicle.rear_axle_to_center_m
         objects = self.objects.take(frames)
         lost = int(np.count_nonzero(self.objects.track == track)) - len(frames)
+        lights = self.lights.take(frames) if self.lights else Lights.none(len(frames))
+        unplaced = np.setdiff1d(lights.lane_id, lane_map.lanes.id) if len(lane_map.lanes.id) else ()
+        noted = {
+            "frames cut off by a gap in the ego's track": lost,
+            "lights of lanes that the map lacks": len(unplaced),
+        }
         return Scene(
             log_name,
             lane_map.name,
@@ -97,10 +103,10 @@ class Recording:
             ego_states(motion, 0.0 if at_rear_axle else to_center_m),
             objects.where(objects.track != track),
             self.track_ids,
-            self.lights.take(frames) if self.lights else Lights.none(len(frames)),
+            lights,
             driven_route(lane_map, moved_ahead(motion, to_center_m if at_rear_axle else 0.0)),
             vehicle,
-            self.repairs | ({"frames cut off by a gap in the ego's track": lost} if lost > 0 else {}),
+            self.repairs | {what: count for what, count in noted.items() if count > 0},
             waits_for_green=False,  # a tracked light is often unknown, and cars would wait there for ever
         )
 

@@ -1,6 +1,7 @@
 """The base of readers whose logs are tracks and lanes. All else that nuPlan records is derived for them."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
@@ -60,7 +61,7 @@ class TrackDataset(Dataset):
     def parse_log(self, log: Log) -> Recording:
         """If it reads more than `log.path`, also define `files`."""
 
-    def map_file(self, log: Log, name: str) -> Path:
+    def map_file(self, log: Log, name: str) -> Path | Sequence[Path]:
         raise InputError(f"data: {type(self).__name__} defines no map_file. Add it, or give data.maps=none.")
 
     def parse_map(self, log: Log, name: str) -> LaneMap:
@@ -76,6 +77,8 @@ class TrackDataset(Dataset):
                 raise InputError(f"data: {kind}.find_logs must give a Log(text, Path) for each, not {log!r}.")
             if log.split not in (None, *SIDES):
                 raise InputError(f"{log.path}: its split must be train, val or test, not {log.split!r}.")
+            if not (log.group is None or (isinstance(log.group, str) and log.group)):
+                raise InputError(f"{log.path}: its group must be text, not {log.group!r}.")
             if (other := named.setdefault(log.name, log)) is not log:
                 raise InputError(f"{other.path} and {log.path}: both give a log called {log.name}.")
         if not named:
@@ -112,8 +115,8 @@ class TrackDataset(Dataset):
     def index_settings(self) -> object:
         return self.egos, self.has_maps
 
-    def code_of(self, *methods: str) -> str:
-        """With the reader's settings, as they were before it read anything."""
+    def settings_code(self) -> str:
+        """Its arguments and public attributes, as they were before it read anything."""
         known = self.__dict__.setdefault("fingerprints", {})
         if "settings" not in known:
             public = {name: value for name, value in vars(self).items() if name[0] != "_"}
@@ -122,7 +125,7 @@ class TrackDataset(Dataset):
                 for table in (self._arguments, public)
             ]
             known["settings"] = fingerprint(methods_behind(type(self), "__init__"), settings, with_ours=False)
-        return super().code_of(*methods) + str(known["settings"])
+        return str(known["settings"])
 
     def _seen_by(self, log: Log, ego: int) -> Recording:
         return self._recording(log)
@@ -132,7 +135,7 @@ class TrackDataset(Dataset):
         return self._last_read(log, lambda: _parsed(Recording, log.path, self.parse_log, log))
 
     def _load_map(self, log: Log, name: str) -> LaneMap:
-        source = self.map_file(log, name) if self.has_maps else log.path
+        source = self.map_files(log, name)[0] if self.has_maps else log.path
         lane_map = _parsed(LaneMap, source, super()._load_map, log, name)
         if lane_map.name != name:
             raise InputError(f"{source}: parse_map must call its map {name!r}, not {lane_map.name!r}.")
@@ -146,7 +149,7 @@ def _parsed(kind: type, source: Path, parse: Any, *arguments: Any) -> Any:
     except MemoryError:
         raise
     except Exception as error:
-        if isinstance(error, InputError) and str(error).startswith((str(source.anchor), "data")):
+        if isinstance(error, InputError) and str(source.parent) in str(error):  # it names one already
             raise
         raise InputError(f"{source}: {describe(error)}") from error
     if not isinstance(parsed, kind):

@@ -55,7 +55,7 @@ def factory_codes(factory: PlannerFactory) -> tuple[str, str]:
 
 
 def code_settings(dataset: Dataset | None) -> dict[str, str]:
-    reader = dataset and [dataset.code_of(method) for method in ("frames", "read", "parse_map")]
+    reader = dataset and [*map(dataset.code_of, ("frames", "read", "parse_map")), dataset.settings_code()]
     simulation = fingerprint(step_to_the_end, Simulation, Episode, reader, getattr(dataset, "vehicle", None))
     return {"simulation or reader code": simulation, SCORING_CODE: fingerprint(score_rollout)}
 

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -25,13 +25,11 @@ class Scenarios:
     settings: dict[str, str]  # hashes of them and of the data that they come from, wherever that is kept
     coverage: Coverage
     lane_map: Callable[[str], LaneMap]
+    groups: Mapping[str, str]  # of their datasets
 
     def learnt(self, recorded: Iterable[str]) -> set[str]:
         """The logs of these that a model has seen, from its `training_logs`."""
-        logs = {scenario.log for scenario in self.listed}
-        return learnt_logs(recorded, {log.name: log.group for log in logs if log.group}) & {
-            log.name for log in logs
-        }
+        return learnt_logs(recorded, self.groups) & {scenario.log.name for scenario in self.listed}
 
     @classmethod
     def selected(cls, selection: Selection) -> "Scenarios":
@@ -51,6 +49,7 @@ class Scenarios:
             _settings(list(listed), logs, maps),
             Coverage(*left_out, ()),
             lambda name: dataset.lane_map(log_on[name], name),
+            dataset.groups,
         )
 
     @classmethod
@@ -79,7 +78,9 @@ class Scenarios:
             listed[episode.scenario] = replace(episode, history_frames=frames)
         scenes = sorted(_episode_digest(one) for one in episodes)
         settings = _settings(list(listed), scenes, {name: digest_of(one) for name, one in maps.items()})
-        return cls(listed, settings, Coverage(0, (), (), {}, ()), maps.__getitem__)
+        datasets = {one.dataset for one in episodes if one.dataset}
+        groups = {name: group for dataset in datasets for name, group in dataset.groups.items()}
+        return cls(listed, settings, Coverage(0, (), (), {}, ()), maps.__getitem__, groups)
 
 
 def _settings(scenarios: Sequence[Scenario], logs: object, maps: object) -> dict[str, str]:

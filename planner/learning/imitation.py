@@ -1,7 +1,7 @@
 """Trains a model to imitate the logged drives of a feature cache."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import partial, reduce
 from operator import add
@@ -129,7 +129,7 @@ def train(
     task = PlanningTask(
         network, choice.terms, metrics, _metadata(choice, data, regime, code), list(filter(None, requests))
     )
-    return _fit(runner, task, data, regime, workers)
+    return _fit(runner, task, data, regime, workers, seed)
 
 
 @dataclass(frozen=True)
@@ -263,27 +263,34 @@ def _metadata(choice: _ModelChoice, data: _Data, regime: _Regime, code: dict[str
     }
 
 
-def _fit(runner: Trainer, task: PlanningTask, data: _Data, regime: _Regime, workers: Workers) -> TrainResult:
-    samples, dagger, validations, courses = data.train, None, {}, []
-    contents, history_s = samples.cache.contents, task.model.features.lookback_s
-    for name, (request, train, val, _) in data.parts.items():
-        if request.dataset and regime.closed_loop.scenarios and is_main_process():
+def _closed_loop(
+    data: _Data, settings: ClosedLoop, history_s: float, seed: int
+) -> Callable[[Any], dict[str, Any]]:
+    validations = {}
+    for name, (request, _, val, _) in data.parts.items():
+        if request.dataset:
+            among = request.scenarios_in(data.val.cache.contents.logs_among(val))
             with about(name):
-                among = request.scenarios_in(contents.logs_among(val))
-                validations[name] = ClosedLoopValidation(
-                    request.dataset, among, regime.closed_loop, history_s, request.seed
-                )
-        if request.dataset and regime.rollouts.at_steps and request.weight:
-            courses.append(
-                Course(
-                    name, request.dataset, request.scenarios_in(contents.logs_among(train)), request.weight
-                )
+                validations[name] = ClosedLoopValidation(request.dataset, among, settings, history_s, seed)
+    return validations.get("") or partial(validate_each, validations)
+
+
+def _fit(
+    runner: Trainer, task: PlanningTask, data: _Data, regime: _Regime, workers: Workers, seed: int
+) -> TrainResult:
+    if regime.closed_loop.scenarios and is_main_process():
+        task.closed_loop = _closed_loop(data, regime.closed_loop, task.model.features.lookback_s, seed)
+    samples, dagger = data.train, None
+    if regime.rollouts.at_steps:
+        logs_among, folder = samples.cache.contents.logs_among, runner.output_dir.absolute() / "rollouts"
+        courses = [
+            Course(
+                name, request.dataset, request.scenarios_in(logs_among(train)), request.weight, request.name
             )
-    if validations:
-        task.closed_loop = validations.get("") or partial(validate_each, validations)
-    if courses:
-        folder = runner.output_dir.absolute() / "rollouts"
-        dagger = DAgger(regime.rollouts, task.model, samples.cache, courses, folder, workers, request.seed)
+            for name, (request, train, *_) in data.parts.items()
+            if request.dataset and request.weight
+        ]
+        dagger = DAgger(regime.rollouts, task.model, samples.cache, courses, folder, workers, seed)
         samples = dagger.mixed_into(samples)
     fitted = runner.fit(task, samples, data.val, hook=dagger)
     if not fitted.interrupted and (

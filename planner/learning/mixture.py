@@ -4,11 +4,12 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import combinations
 
 from planner.datasets.dataset import Dataset
 from planner.datasets.selection.filter import ScenarioFilter
 from planner.datasets.selection.splits import Split, SplitName
-from planner.support.errors import InputError
+from planner.support.errors import InputError, some_of
 from planner.support.validation import NonNegative, check, require
 
 _TAKEN = ("terms", "closed_loop", "loss")  # among the names of validation metrics
@@ -40,16 +41,33 @@ def checked_sources(datasets: Datasets) -> dict[str, DataSource]:
             bool(is_name), "data", name, f"a name is letters, digits, - and _, and not {', '.join(_TAKEN)}"
         )
         check(NonNegative, f"data.{name}.weight", source.weight)
-        kind = source.dataset if isinstance(source.dataset, type) else type(source.dataset)
         require(
-            issubclass(kind, Dataset),
+            issubclass(kind_of(source.dataset), Dataset),
             f"data.{name}",
             source.dataset,
             "must be a dataset, such as Waymo(root)",
         )
     if not any(source.weight for source in sources.values()):
         raise InputError("data: no dataset has a weight above 0, so there is nothing to train on.")
+    logs = {name: one.dataset.layout for name, one in sources.items() if isinstance(one.dataset, Dataset)}
+    for one, other in combinations(logs, 2):
+        if sources[one].dataset.roots != sources[other].dataset.roots and (
+            both := logs[one].keys() & logs[other].keys()
+        ):
+            raise InputError(
+                f"data.{one} and data.{other}: both have logs called {some_of(sorted(both), 3)}. Keep each name in one."
+            )
     return sources
+
+
+def kind_of(dataset: Dataset | type[Dataset]) -> type[Dataset]:
+    return dataset if isinstance(dataset, type) else type(dataset)
+
+
+def name_in_cache(name: str, sources: Mapping[str, DataSource]) -> str:
+    """A cache knows a dataset by its class, and needs its name only to tell it from another of that class."""
+    kinds = [kind_of(source.dataset) for source in sources.values()]
+    return name if kinds.count(kind_of(sources[name].dataset)) > 1 else ""
 
 
 @contextmanager

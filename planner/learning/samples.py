@@ -46,6 +46,7 @@ class SampleRequest:
     split: Split
     seed: int
     weight: float = 1.0  # among several
+    name: str = ""  # among several of its kind
 
     @property
     def dataset(self) -> Dataset | None:
@@ -69,17 +70,17 @@ class SampleRequest:
             dataset, folder, features, self.scenario_filter, self._among, self.seed, workers
         )
         sides = sides_of(dataset.layout, self.split, folder.sides(), dataset.groups)
-        return fill_cache(folder, selection, features, sides, workers), sides
+        return fill_cache(folder, selection, features, sides, workers, name=self.name), sides
 
     def for_training(self, cache: Cache, built: Built | None) -> Selected:
         if built:
             return Selected(cache, built[0].rows_in(cache), built[1], built[0])
         contents, kind = cache.contents, cast(type[Dataset] | None, self.source)
-        rows = filtered_rows(contents, self.scenario_filter, self._among, self.seed, kind)
+        rows = filtered_rows(contents, self.scenario_filter, self._among, self.seed, kind, name=self.name)
         return Selected(
             cache,
             rows,
-            sides_of(layout_of(contents, kind), self.split, contents.sides, contents.groups),
+            sides_of(layout_of(contents, kind, self.name), self.split, contents.sides, contents.groups),
             None,
         )
 
@@ -97,7 +98,8 @@ class SampleRequest:
             selection = select_samples(source, folder, features, wanted, split, self.seed, workers, learnt)
             sides = sides_of(source.layout, split, folder.sides(), source.groups)
             folder = CacheFolder(
-                self.path / f"{own}{short_hash(code_behind(source, features), source.has_maps)}"
+                self.path
+                / f"{own}{short_hash(code_behind(source, features) + source.settings_code(), source.has_maps)}"
             )
             built = fill_cache(folder, selection, features, sides, workers)
             return Selected(cache := Cache(folder.path), built.rows_in(cache), sides, built)

@@ -61,6 +61,6 @@ def _by_type(weights: Mapping[str, float], contents: Contents, rows: np.ndarray)
 
 
 def _some_rows(rows: np.ndarray, fraction: float, seed: int) -> np.ndarray:
-    if fraction == 1:
+    if fraction == 1 or not len(rows):
         return rows
     return np.sort(np.random.default_rng(seed).choice(rows, max(1, int(len(rows) * fraction)), replace=False))

@@ -1,6 +1,7 @@
 """From the datasets of a training to the samples that it draws, and those that it validates on."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from itertools import combinations
@@ -12,11 +13,12 @@ import numpy as np
 from planner.cache.contents import Contents
 from planner.cache.folder import CacheFolder
 from planner.cache.reader import Cache
+from planner.datasets.dataset import Dataset
 from planner.datasets.selection.filter import ScenarioFilter
-from planner.datasets.selection.splits import Split, learnt_logs, with_groups
+from planner.datasets.selection.splits import Split, learnt_logs
 from planner.features.feature_set import FeatureSet
 from planner.learning.first_release import recover_split
-from planner.learning.mixture import Datasets, about, checked_sources
+from planner.learning.mixture import Datasets, about, checked_sources, name_in_cache
 from planner.learning.samples import CachedSamples, DatasetOrKind, SampleRequest, Selected
 from planner.learning.sampling import Sampling
 from planner.learning.training_split import TrainingSplit, split_rows
@@ -33,15 +35,21 @@ def requests_for(
 ) -> Requests:
     if not isinstance(datasets, Mapping):
         return {"": SampleRequest(path, datasets, wanted, split, seed)}
-    requests = {}
-    for name, source in checked_sources(datasets).items():
+    requests, sources = {}, checked_sources(datasets)
+    for name, source in sources.items():
         own = (
             source.split
             if isinstance(source.split, Split)
             else replace(split, name=source.split or split.name)
         )
         requests[name] = SampleRequest(
-            path, source.dataset, source.scenario_filter or wanted, own, seed, source.weight
+            path,
+            source.dataset,
+            source.scenario_filter or wanted,
+            own,
+            seed,
+            source.weight,
+            name_in_cache(name, sources),
         )
     return requests
 
@@ -92,22 +100,27 @@ def split_all(
                 splits[name] = recover_split(selected[name], request, sampling, resumed["digests"])
             else:
                 splits[name] = split_rows(selected[name], request, learnt, name)
-    trained = (log for split in splits.values() for log in contents.logs_among(split.train))
-    groups = with_groups(trained, contents.groups) & set(contents.groups.values())
+    trained = {log for split in splits.values() for log in contents.logs_among(split.train)}
+    overlapping = contents.in_logs(learnt_logs(trained, contents.groups | _joint_groups(requests)) - trained)
     parts = {}
     for name, (train, val, is_drawn) in splits.items():
         with about(name):
-            request, val = requests[name], _apart_from(groups, contents, train, val)
-        parts[name] = Part(
-            request, *sampling.subsets(train, val, request.seed), is_drawn and request.weight > 0
-        )
+            val = _unseen(val, overlapping[val])
+        parts[name] = Part(requests[name], *sampling.subsets(train, val, requests[name].seed), is_drawn)
     return parts
 
 
-def _apart_from(groups: set[str], contents: Contents, train: np.ndarray, val: np.ndarray) -> np.ndarray:
+def _joint_groups(requests: Requests) -> dict[str, str]:
     """Datasets are split one by one, so one may hold out a window of a drive that another trains on."""
-    overlapping = learnt_logs(groups, contents.groups) - set(contents.logs_among(train))
-    if (is_seen := contents.in_logs(overlapping)[val]).all():
+    of_kind: dict[type[Dataset], list[Dataset]] = defaultdict(list)
+    for request in requests.values():
+        if request.dataset and request.name:
+            of_kind[type(request.dataset)].append(request.dataset)
+    return {log: group for kind, some in of_kind.items() for log, group in kind.groups_among(some).items()}
+
+
+def _unseen(val: np.ndarray, is_seen: np.ndarray) -> np.ndarray:
+    if is_seen.all():
         raise InputError("every validation log overlaps a training log. Select others too.")
     if is_seen.any():
         log.info(
@@ -120,20 +133,15 @@ def samples_of(
     cache: Cache, parts: Mapping[str, Part], sampling: Sampling
 ) -> tuple[CachedSamples, CachedSamples]:
     """For training, as yet without augmentation, and for validation."""
-    contents, used = cache.contents, [part for part in parts.values() if part.request.weight]
+    contents = cache.contents
     sampling.warn_of_absent_types(contents)
-    train, chances = (
-        np.concatenate([part.train for part in used]),
-        [sampling.draw_weights(contents, part.train) for part in used],
+    used = [part for part in parts.values() if part.request.weight]
+    train = used[0].train if len(used) == 1 else np.concatenate([part.train for part in used])
+    weights = (
+        sampling.draw_weights(contents, train)
+        if len(used) == 1
+        else np.concatenate([_chances(contents, part, sampling) for part in used])
     )
-    weights = chances[0]
-    if len(used) > 1:
-        within = [
-            np.ones(len(part.train)) if own is None else own for part, own in zip(used, chances, strict=True)
-        ]
-        weights = np.concatenate(
-            [part.request.weight * own / (own.sum() or 1) for part, own in zip(used, within, strict=True)]
-        )
     val = np.concatenate([part.val for part in parts.values()])
     datasets = np.arange(len(parts)).repeat([len(part.val) for part in parts.values()])
     return (
@@ -142,3 +150,10 @@ def samples_of(
             cache, val, None, None, sampling.weights_in_loss(contents, val), None if "" in parts else datasets
         ),
     )
+
+
+def _chances(contents: Contents, part: Part, sampling: Sampling) -> np.ndarray:
+    """Of drawing each sample. Together they come to the dataset's weight."""
+    by_type = sampling.draw_weights(contents, part.train)
+    chances = np.ones(len(part.train)) if by_type is None else by_type
+    return chances * (part.request.weight / (chances.sum() or 1))

@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 
 class TrainingSplit(NamedTuple):
-    train: np.ndarray  # rows of the cache; neither is empty
+    train: np.ndarray  # rows of the cache; only at weight 0 is either empty
     val: np.ndarray
     is_drawn: bool  # so the training logs may hold those of a benchmark
 
@@ -34,6 +34,10 @@ def split_rows(
     logs = contents.logs_among(rows)
     train, val = ({name for name in logs if sides[name].name == side} for side in ("train", "val"))
     methods = {_METHODS[sides[name].by] for name in logs}
+    if not request.weight:
+        return _for_validation(
+            contents, rows, (set(logs) if split.name in ("val", "test") else val) - learnt, label
+        )
     if split.name in ("val", "test") or (not train and set(logs) <= set(named) and not split.splitter):
         train, val = set(logs), set()  # held out, but asked for by name
     if not train:
@@ -67,14 +71,24 @@ def split_rows(
         train_rows, val_rows = split_by_time(
             contents, train_rows, cache.features.lookback_s + cache.features.future_s
         )
-    used = len(train_rows) if request.weight else 0
+    of_label = f" of {label}" if label else ""
     unused = len(rows) - len(train_rows) - len(val_rows)
     log.info(
-        f"Training on {used:,} samples{label and ' of '}{label} and validating on {len(val_rows):,}, split by %s"
+        f"Training on {len(train_rows):,} samples{of_label} and validating on {len(val_rows):,}, split by %s"
         + (f"; {unused:,} are held out or kept between the two." if unused else "."),
         " and ".join(sorted(methods)),
     )
     return TrainingSplit(train_rows, val_rows, any(sides[name].by == "draw" for name in train))
+
+
+def _for_validation(contents: Contents, rows: np.ndarray, logs: set[str], label: str) -> TrainingSplit:
+    if not logs:
+        raise InputError(
+            "has the weight 0, and no selected log to validate on that the model has not learnt from."
+        )
+    val = rows[contents.in_logs(logs)[rows]]
+    log.info(f"Validating on {len(val):,} samples of %s.", label)
+    return TrainingSplit(rows[:0], val, False)
 
 
 def split_by_time(contents: Contents, rows: np.ndarray, gap_s: float | None) -> tuple[np.ndarray, np.ndarray]:

@@ -88,6 +88,12 @@ class Episode:
     def is_ego_moved(self) -> bool:
         return not np.array_equal(self.scene.ego[self.start], self.expert.states[0], equal_nan=True)
 
+    @property
+    def is_cut_short(self) -> bool:
+        if not (self.dataset and self.dataset.simulates_short_logs):
+            return False
+        return self.steps * self.scene.step_s + 1 < (self.dataset.window(self.scenario.type).duration_s or 0)
+
     def pose_ahead(self, distance_m: float, left_m: float = 0.0, turn_rad: float = 0.0) -> np.ndarray:
         """The world pose at a distance along the expert's path from its start, moved left and turned left."""
         check(Finite, "distance_m", distance_m)

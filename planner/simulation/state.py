@@ -36,6 +36,10 @@ class EpisodeState:
         self.traffic = ReactiveTraffic(episode, traffic) if mode == "reactive" else None
         self.objects = self.traffic.objects if self.traffic else episode.scene.objects
         self.notes = Counter(episode.route_faults)
+        if episode.is_cut_short:
+            self.notes[
+                "scenario ends early with its log, so its score is not comparable with a whole one's"
+            ] = 1
         self.notes.update(self.traffic.notes if self.traffic else {})
         self.wheelbase_m = float(episode.scene.vehicle.wheelbase_m)
         self.plans: list[Plan] = []

@@ -70,9 +70,9 @@ def exists(typed: str) -> bool:
         return False
 
 
-def write_json(path: Path, value: Any) -> None:
+def write_json(path: Path, value: Any, indent: int | None = 2) -> None:
     with atomic_write(path) as file:
-        file.write(json.dumps(value, indent=2, ensure_ascii=False).encode() + b"\n")
+        file.write(json.dumps(value, indent=indent, ensure_ascii=False).encode() + b"\n")
 
 
 def read_json(path: Path) -> Any:

@@ -50,6 +50,48 @@ def test_rows_at_any_rate_and_in_any_order_give_the_same_drive(rate_hz, start_s,
     assert scene.route(0).tolist() == [1]
 
 
+def test_each_track_has_its_own_rate():
+    car, other = rows(np.arange(300) / 50), rows(0.03 + np.arange(30) / 5)
+    both = {key: np.concatenate([car[key], other[key]]) for key in ("time_s", "position", "heading")}
+    recording = Recording.from_rows(**car | both | {"track": [0] * 300 + [1] * 30}, recording_car=0)
+    objects = recording.scene("log", ROAD).objects
+    assert np.diff(objects.offsets).tolist() == [0] + [1] * 58 + [0]
+    np.testing.assert_allclose(objects.velocity[:, 0], 10)
+
+
+def test_a_light_keeps_a_large_id_and_one_without_a_lane_is_noted():
+    lights = [0, 0], [2**60 + 1, 1], [LightStatus.RED] * 2
+    scene = Recording.from_rows(**rows(), lights=lights).scene("log", ROAD)
+    assert set(scene.lights.lane_id.tolist()) == {1, 2**60 + 1}
+    assert scene.repairs == {"lights of lanes that the map lacks": 1}
+
+
+def test_an_oncoming_neighbour_and_swapped_boundaries_are_mended():
+    swapped = {"left_boundary": [(0, -1), (50, -1)], "right_boundary": [(0, 1), (50, 1)]}
+    lane_map = build_lane_map(
+        "m", [Lane(1, [(0, 0), (50, 0)], left=2, **swapped), Lane(2, [(50, 4), (0, 4)])]
+    )
+    assert len(lane_map.blocks.id) == len(lane_map.repairs) == 2 and lane_map.left_boundary(0)[0, 1] == 1
+
+
+class Limited(Sites):
+    def map_file(self, log, name):
+        return [log.path.with_name("lanes.csv"), log.path.with_name("limit.txt")]
+
+    def parse_map(self, log, name):
+        return build_lane_map(
+            name, [Lane(1, [(0, 0), (99, 0)], speed_limit_mps=float(self.map_file(log, name)[1].read_text()))]
+        )
+
+
+def test_a_change_to_any_file_of_a_map_is_noticed(sites, tmp_path):
+    for limit in (10, 5):
+        (sites / "north/limit.txt").write_text(str(limit))
+        dataset = Limited(sites)
+        assert planner.build_cache(dataset, tmp_path / "cache").built == 3 * 2 * 180
+        assert dataset.lane_map(dataset.logs[0], "north").lanes.speed_limit_mps[0] == limit
+
+
 def test_a_gap_is_not_bridged_and_a_heading_turns_the_short_way():
     time_s = np.delete(np.arange(50) / 5, [40, 41])
     west = rows(time_s, heading=np.pi * (-1) ** np.arange(48) * 0.999)
@@ -88,6 +130,10 @@ def test_a_light_holds_until_its_next_change():
         ({"position": np.full((60, 2), np.nan)}, "no row has a finite"),
         ({"kind": ["car"] * 60}, "`kind` must be numbers"),
         ({"kind": 12}, "members of ObjectKind"),
+        ({"size": (2, 4)}, "length first"),
+        ({"time_s": np.float32(1.7e9) + np.arange(60, dtype=np.float32) / 10}, "float32"),
+        ({"track": [1, 2] * 30, "position": np.linspace((48.1, 11.5), (48.101, 11.501), 60)}, "latitude"),
+        ({"lights": ([9000.0], [1], [LightStatus.RED])}, "the lights' times"),
         ({"track": []}, "`track` must have an id"),
         ({"recording_car": "AV"}, "'AV', is not among the tracks 7"),
     ],
@@ -120,6 +166,7 @@ def test_blocks_junctions_and_boundaries_are_derived_from_polylines():
     ("build", "message"),
     [
         (lambda: Lane("a", [(0, 0), (1, 0)]), "whole number, not 'a'"),
+        (lambda: Lane(1, [(0, 0), (1, 0)], successors="12"), "a list of ids"),
         (lambda: Lane(1.5, [(0, 0), (1, 0)]), "whole number"),
         (lambda: Lane(1, [(0, 0), (0, 0)]), "lane 1: its centerline"),
         (lambda: Lane(1, [(0, 0), (np.nan, 0)]), "lane 1: its centerline"),
@@ -168,7 +215,7 @@ class Slowed(Sites):
         self._factor = factor
 
     def parse_log(self, log):
-        return Recording.from_rows(**rows(np.arange(60) / 10 * self._factor), map_name="north")
+        return Recording.from_rows(**rows(np.arange(60) / 10 * self._factor), map_name=log.path.parent.name)
 
 
 def test_nothing_is_reused_under_other_settings_or_after_the_map_changes(sites, tmp_path):
@@ -176,7 +223,7 @@ def test_nothing_is_reused_under_other_settings_or_after_the_map_changes(sites, 
     assert pickle.loads(pickle.dumps(Slowed(sites, 2)))._factor == 2
     planner.build_cache(Slowed(sites), tmp_path / "cache")
     assert planner.build_cache(Slowed(root=sites, factor=1.0), tmp_path / "cache").built == 0
-    with pytest.raises(InputError, match="has changed"):
+    with pytest.raises(InputError, match="other settings"):
         planner.build_cache(Slowed(sites, 2), tmp_path / "cache")
     (path := sites / "north/lanes.csv").write_text(path.read_text().replace(",50", ",90"))
     dataset = Slowed(sites)
@@ -197,6 +244,10 @@ def test_two_maps_of_one_name_are_refused(sites, tmp_path):
     ("body", "message"),
     [
         ("class Mine: pass", "subclass of planner.TrackDataset"),
+        (
+            "class Mine(Sites):\n def find_logs(self): return [Log('a', self.roots[0], group=0)]",
+            "must be text",
+        ),
         ("class Mine(TrackDataset): pass", "must define `parse_log`"),
         ("class Mine(Sites):\n def __init__(self, root): pass", "must call super"),
         ("class Mine(Sites):\n def __init__(self, root, scale): pass", "Give it as data.NAME="),
@@ -210,6 +261,6 @@ def test_two_maps_of_one_name_are_refused(sites, tmp_path):
 )
 def test_a_mistake_in_a_reader_is_explained(sites, cli, body, message):
     name = f"mine_{abs(hash(body))}.py"
-    Path(name).write_text(f"from planner import TrackDataset\nfrom own_logs import Sites\n{body}\n")
+    Path(name).write_text(f"from planner import Log, TrackDataset\nfrom own_logs import Sites\n{body}\n")
     status, printed = cli("cache", f"data={name}:Mine", f"data.root={sites}", "workers=1")
     assert status == 2 and message in " ".join(printed.split())

@@ -28,6 +28,7 @@ from tests.datasets.made_up_waymo import (
     number,
     point,
     scenario,
+    street,
     track,
     write_drives,
     write_shard,
@@ -334,13 +335,32 @@ def test_folders_and_file_names_give_the_sides(tmp_path):
     assert Waymo(tmp_path).layout == places
 
 
-def test_a_repeated_scenario_counts_once_and_another_of_its_id_is_refused(tmp_path):
+def test_a_repeated_scenario_counts_once_and_another_of_its_id_fails(tmp_path):
     write_shard(tmp_path / "training" / SHARD, [drive("a", steps=30)])
     write_shard(tmp_path / "validation/a.tfrecord", [drive("a", steps=30) + number(4, 99)])
     assert Waymo(tmp_path).layout == {"a": "val"}
     write_shard(tmp_path / "validation/a.tfrecord", [drive("a", 20.0, 30)])
-    with pytest.raises(InputError, match="different scenarios with the id a"):
-        Waymo(tmp_path)
+    selection = select(Waymo(tmp_path))
+    assert len(selection) == 30 and "has the id of another drive" in str(selection.failures)
+
+
+def test_a_scenario_that_was_cached_from_its_repeat_is_cached_again(tmp_path):
+    write_shard(tmp_path / "data/validation/a.tfrecord", [drive("a", steps=30) + number(4, 99)])
+    write_shard(tmp_path / "data/validation_interactive/a.tfrecord", [drive("a", steps=30)])
+    for root in ("data/validation_interactive", "data"):
+        assert planner.build_cache(Waymo(tmp_path / root), tmp_path / "cache").built == 10
+
+
+def test_a_map_without_heights_keeps_its_lanes(tmp_path):
+    tracks = [track(1, (60, -40, 26), (0, 6, 0)), track(2, (0, 0, 20), (8, 0, 0))]
+    _, scene, lane_map = read_one(tmp_path, scenario("a", tracks, street()))
+    assert len(lane_map.lanes.id) == 2 and (np.abs(scene.objects.position[:, 1]) > 5).all()
+
+
+def test_a_run_says_which_scenarios_are_shorter(tmp_path):
+    dataset = Waymo(write_shard(tmp_path / SHARD, [drive("a"), drive("b", 20.0, 91)]))
+    (run,) = planner.simulate(dataset, "log_future", tmp_path / "run")
+    assert ["ends early" in notes for notes in run.scores["notes"].to_pylist()] == [False, True]
 
 
 @pytest.fixture(scope="module")
@@ -399,6 +419,12 @@ def test_a_model_is_not_scored_on_the_drives_that_its_windows_were_cut_from(wind
     assert (
         scored == set("0123456789") - {name[0] for name in result.train_logs} and len(result.train_logs) > 4
     )
+
+
+def test_a_learnt_window_is_known_though_its_group_has_another_name_by_now(windows):
+    recorded = {"0-0", Waymo(windows / "training").groups["0-0"]}
+    for learnt in (recorded, {"0-0"}):
+        assert "0" not in {one.log.name[0] for one in select(Waymo(windows), learnt=learnt)}
 
 
 def test_windows_of_a_single_drive_cannot_be_split(windows, tmp_path):

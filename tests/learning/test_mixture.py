@@ -11,8 +11,10 @@ from planner.learning.sampling import Sampling
 from planner.learning.training_data import requests_for, samples_of, select_all, split_all
 from planner.trainer import TrainerConfig
 from planner.trainer.sampling import draw_epoch
-from tests.datasets.made_up_waymo import drive, write_drives, write_shard
+from tests.datasets.made_up_sites import write_site
+from tests.datasets.made_up_waymo import drive, edge, write_drives, write_shard
 from tests.datasets.recordings import write_interaction
+from tests.datasets.test_own_logs import Slowed
 
 FEW = ScenarioFilter(limit_total_scenarios=60)
 TINY = {
@@ -65,22 +67,27 @@ def test_each_dataset_is_validated_as_it_would_be_alone(town, waymo, tmp_path):
     assert min(errors.values()) < result.metrics["val/ade"] < max(errors.values())
 
 
-def test_a_drive_that_one_dataset_trains_on_is_not_validated_on_in_another(waymo, tmp_path):
-    windows = [drive(f"window-{index}", 20.0 * index + len("training"), 91, 30) for index in range(5)]
-    other = Waymo(write_shard(tmp_path / "a.tfrecord", windows))
-    for seed in range(4):
-        try:
-            train, val = samples(
-                {"b": DataSource(other, split=Split(seed=seed)), "a": waymo}, tmp_path / f"{seed}"
-            )
-        except InputError as error:
-            assert "every validation log overlaps" in str(error)
-            continue
-        groups = train.cache.contents.groups
-        assert not {groups[name] for name in train.logs} & {groups[name] for name in val.logs}
-        assert any(name.startswith("window") for name in val.logs)
-        return
-    pytest.fail("no seed left a window to validate on")
+@pytest.mark.parametrize("has_other_map", [False, True])
+def test_a_drive_that_one_dataset_trains_on_is_not_validated_on_in_another(waymo, tmp_path, has_other_map):
+    more = [edge(50, (0, -90, 0), (9, -90, 0))] * has_other_map
+    windows = [drive(f"window-{n}", 20.0 * n + len("training"), 91, 30, features=more) for n in range(5)]
+    other = Waymo(write_shard(tmp_path / "validation/a.tfrecord", windows))
+    train, val = samples({"b": DataSource(other, weight=0), "a": waymo}, tmp_path / "cache")
+    assert len(train.logs) == 3 and val.logs == ["validation-0", "window-3", "window-4"]
+
+
+def test_one_reader_serves_twice_with_other_settings_and_from_the_cache_alone(tmp_path):
+    north, south = (write_site(tmp_path / name) for name in ("north", "south"))
+    datasets = {"a": Slowed(north), "b": Slowed(south, 2)}
+    first = samples(datasets, tmp_path / "cache")
+    alone = samples(dict.fromkeys(datasets, Slowed), tmp_path / "cache")
+    for one, other in zip(first, alone, strict=True):
+        assert one.rows.tolist() == other.rows.tolist() and len({name[6] for name in one.logs}) == 2
+    with pytest.raises(InputError, match=r"data\.b: .*other settings"):
+        samples(datasets | {"b": Slowed(south, 3)}, tmp_path / "cache")
+    with pytest.raises(InputError, match="both have logs called drive_north_0"):
+        samples(datasets | {"b": Slowed(write_site(tmp_path / "more/north"))}, tmp_path / "unbuilt")
+    assert not (tmp_path / "unbuilt").exists()
 
 
 @pytest.mark.slow

@@ -95,21 +95,23 @@ def load_index(dataset: Dataset, logs: Sequence[Log], workers: Workers) -> tuple
 def map_digests(dataset: Dataset, entries: Iterable[Entry]) -> dict[str, str | InputError | None]:
     """By map name, what its content comes to, or why it cannot be found. Without maps, that is None."""
     digests: dict[str, str | InputError | None] = {}
-    sources, digest_of = dict[str, Path](), cache(file_digest)
+    first: dict[str, tuple[list[Path], str]] = {}
+    digest_of = cache(file_digest)
     for log, name, digest in dict.fromkeys(entries):
+        if not dataset.has_maps:
+            digests[name] = None
+            continue
         try:
-            source = dataset.map_file(log, name) if dataset.has_maps else None
-            is_in_digest = is_own_map(name, log.name) and source in dataset.files(log)
-            digests[name] = None if source is None else digest if is_in_digest else digest_of(source)
+            files = dataset.map_files(log, name)
+            is_in_digest = is_own_map(name, log.name) and set(files) <= set(dataset.files(log))
+            digests[name] = found = digest if is_in_digest else "".join(map(digest_of, files))
         except InputError as error:
             digests[name] = error
             continue
-        if (
-            source
-            and (other := sources.setdefault(name, source)) != source
-            and digest_of(other) != digest_of(source)
-        ):
-            raise InputError(f"{other} and {source} are different maps, and both are called {name}.")
+        if not is_in_digest and (other := first.setdefault(name, (files, found)))[1] != found:
+            raise InputError(
+                f"{some_of(other[0])} and {some_of(files)} are different maps, and both are called {name}."
+            )
     return digests
 
 
@@ -119,7 +121,7 @@ def _identity(dataset: Dataset, log: Log) -> str:
 
 def _folder(dataset: Dataset) -> Path | None:
     root = derived_dir("indexes")
-    code = dataset.code_of("frames"), fingerprint(_index)
+    code = dataset.code_of("frames"), dataset.settings_code(), fingerprint(_index)
     return root and root / short_hash(
         code, type(dataset).__name__, list(map(str, dataset.roots)), dataset.index_settings
     )

@@ -156,5 +156,5 @@ def with_groups(logs: Iterable[str], groups: Mapping[str, str]) -> set[str]:
 
 def learnt_logs(recorded: Iterable[str], groups: Mapping[str, str]) -> set[str]:
     """Those logs, and the others in their groups."""
-    learnt = set(recorded)
+    learnt = with_groups(recorded, groups)  # a group's name can change as logs join it
     return learnt | {name for name, group in groups.items() if group in learnt}

@@ -1,10 +1,11 @@
 """Waymo Open Motion: shards of `Scenario` records, each 9 or 20 s of traffic with its own map."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
-from planner.datasets.dataset import Log
+from planner.datasets.dataset import Dataset, Log
 from planner.datasets.find_files import Roots
 from planner.datasets.recording import Recording
 from planner.datasets.track_dataset import Egos, TrackDataset
@@ -35,6 +36,10 @@ class Waymo(TrackDataset):
         logs, self._faults = find_scenarios(self.roots)
         return logs
 
+    @classmethod
+    def groups_among(cls, datasets: Sequence[Dataset]) -> dict[str, str]:
+        return cls([root for dataset in datasets for root in dataset.roots]).groups
+
     def digest(self, log: Log) -> str:
         return short_hash(log.name, log.part[1:])
 
@@ -56,7 +61,7 @@ class Waymo(TrackDataset):
         from planner.datasets.waymo.roads import read_map
 
         scenario, ego = _scenario(log), name.removesuffix(log.name).removesuffix(":")
-        return read_map(scenario, name, scenario.level_of(int(ego or 0)))
+        return read_map(scenario, name, scenario.level_of(int(ego or 0)) if scenario.has_heights else None)
 
     def _seen_by(self, log: Log, ego: int) -> Recording:
         """Where roads pass over each other, each further ego has a map of its own level, called `ego:log`."""

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,9 +12,9 @@ import numpy as np
 
 from planner.datasets.dataset import Log
 from planner.datasets.find_files import find_files, name_left_out
-from planner.datasets.layout import most_held_out, side_of
+from planner.datasets.layout import HELD_OUT_ORDER, most_held_out, side_of
 from planner.datasets.waymo.messages import HEADING, VALID, X, Y, Z, parse, states_of
-from planner.datasets.waymo.tfrecord import records
+from planner.datasets.waymo.tfrecord import Place, records
 from planner.scene.ragged import Ragged, offsets_of
 from planner.support.arrays import flatten, map_arrays, save_arrays, unflatten
 from planner.support.errors import InputError, some_of
@@ -61,7 +62,7 @@ def find_scenarios(roots: Sequence[Path]) -> tuple[list[Log], dict[str, str]]:
     name_left_out(examples, f"they hold {_EXAMPLES}")
     groups = _drives(marks)
     logs = [Log(*log[:3], group, log[3]) for log, group in zip(found, groups, strict=True)]
-    return _once_each(logs), faults
+    return _once_each(logs, faults), faults
 
 
 def _side(path: Path, roots: Sequence[Path]) -> str | None:
@@ -160,16 +161,23 @@ def _drives(parts: Sequence[Ragged]) -> list[str | None]:
     ]
 
 
-def _once_each(logs: list[Log]) -> list[Log]:
+def _once_each(logs: list[Log], faults: dict[str, str]) -> list[Log]:
     """Waymo's interactive splits repeat scenarios of the others, with other tracks to predict."""
     kept: dict[str, Log] = {}
     copies = []
-    for log in logs:
+    for index, log in enumerate(logs):
         if (other := kept.setdefault(log.name, log)) is log:
             continue
-        if other.group != log.group:
-            raise InputError(f"{other.path} and {log.path} hold different scenarios with the id {log.name}.")
-        kept[log.name] = other if other.split == most_held_out(other.split, log.split) else log
-        copies.append(log.name)
+        if other.group == log.group:
+            kept[log.name] = max(
+                other, log, key=lambda one: (HELD_OUT_ORDER.index(one.split), Place(*one.part).size)
+            )
+            copies.append(log.name)
+        else:
+            name, start = f"{log.name}#{index}", Place(*log.part).start
+            faults[name] = (
+                f"{log.path}: the record at byte {start:,} has the id of another drive, in {other.path}."
+            )
+            logs[index] = kept[name] = replace(log, name=name)
     name_left_out(copies, "they repeat other scenarios")
     return [log for log in logs if kept[log.name] is log]

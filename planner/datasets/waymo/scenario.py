@@ -121,7 +121,12 @@ class Scenario:
 
     @cached_property
     def _ground(self) -> Ground:
-        return Ground(np.concatenate([self._boxes, *self.centerlines.values()]))
+        return Ground(np.concatenate([self._boxes, *(self.centerlines.values() if self.has_heights else ())]))
+
+    @cached_property
+    def has_heights(self) -> bool:
+        """Whether its map has. One that a converter has flattened lies at 0, wherever the tracks are."""
+        return any(line[:, 2].any() for line in self.centerlines.values())
 
     def level_of(self, ego: int) -> Level | None:
         """None where no road passes over another."""

@@ -105,6 +105,7 @@ class Course(NamedTuple):
     dataset: Dataset
     among: ScenarioFilter
     weight: float  # for its share of a round's scenarios
+    name_in_cache: str = ""
 
 
 @dataclass
@@ -154,7 +155,7 @@ class DAgger:
     def _collect(self, step: int, path: Path, workers: Workers) -> None:
         model, cache = deepcopy(self.model).cpu().eval(), self._cache_folder()
         needs, drives, parts = Needs.simulation(max(model.features.lookback_s, HISTORY_S)), [], list[States]()
-        for name, dataset, among, weight in self.courses:
+        for name, dataset, among, weight, name_in_cache in self.courses:
             count = math.ceil(
                 self.settings.scenarios * (weight / sum(course.weight for course in self.courses))
             )
@@ -164,7 +165,7 @@ class DAgger:
                 selection.require_maps("rollouts.at_steps")
                 reached = self._drive(model, selection, workers)
                 moments = replace(selection, anchors=_anchors(selection, reached))
-                if failures := fill(cache, moments, model.features, {}, workers).failures:
+                if failures := fill(cache, moments, model.features, {}, workers, name=name_in_cache).failures:
                     raise InputError(
                         f"rollouts: {failures[0].log_name} cannot be cached: {failures[0].reason}"
                     )
@@ -185,8 +186,11 @@ class DAgger:
     def _cache_folder(self) -> CacheFolder:
         """Earlier rounds keep their cache if the code that built it has changed since."""
         usual = CacheFolder(self.folder / _CACHE)
-        codes = [code_behind(course.dataset, self.model.features) for course in self.courses]
-        is_outdated = usual.has_manifest() and set(usual.read_manifest().code.values()) - set(codes)
+        codes = {
+            type(one.dataset).__name__: code_behind(one.dataset, self.model.features) for one in self.courses
+        }
+        stored = usual.read_manifest().code if usual.has_manifest() else {}
+        is_outdated = any(stored.get(kind, code) != code for kind, code in codes.items())
         return CacheFolder(self.folder / f"{_CACHE}-{short_hash(codes)}") if is_outdated else usual
 
     def _drive(self, model: Model, selection: Selection, workers: Workers) -> dict[int, States]:
