@@ -35,12 +35,17 @@ log = logging.getLogger(__name__)
 class Anchors(NamedTuple):
     """A row a scenario, ordered by ego and time."""
 
-    drive: np.ndarray  # int32, into `Selection.drives`
+    offsets: np.ndarray  # int64 [drives + 1]: the rows of each of `Selection.drives`
     frame: np.ndarray  # int32
     type: np.ndarray  # int16
 
     def take(self, rows: np.ndarray | slice) -> "Anchors":
-        return Anchors(*(column[rows] for column in self))
+        """They stay in order."""
+        kept = np.arange(len(self.frame))[rows]
+        return Anchors(kept.searchsorted(self.offsets), self.frame[kept], self.type[kept])
+
+    def drive(self, row: int) -> int:
+        return int(self.offsets.searchsorted(range(len(self.frame))[row], "right")) - 1
 
 
 @dataclass(frozen=True)
@@ -57,13 +62,13 @@ class Selection:
     failures: dict[str, str]  # why each unreadable log is so
 
     def __len__(self) -> int:
-        return len(self.anchors.drive)
+        return len(self.anchors.frame)
 
     def __iter__(self) -> Iterator[Scenario]:
         return map(self.__getitem__, range(len(self)))
 
     def __getitem__(self, row: int) -> Scenario:
-        drive, anchor = self.drives[self.anchors.drive[row]], int(self.anchors.frame[row])
+        drive, anchor = self.drives[self.anchors.drive(row)], int(self.anchors.frame[row])
         name = self.type_names[self.anchors.type[row]]
         duration_s, offset_s = self.dataset.window(name)
         start_us = int(drive.time_us[anchor] + offset_s * 1e6)
@@ -83,7 +88,7 @@ class Selection:
 
     def by_drive(self) -> Iterator[tuple[EgoFrames, slice]]:
         """The frames of each ego that has scenarios, with the rows of those."""
-        edges = np.searchsorted(self.anchors.drive, np.arange(len(self.drives) + 1, dtype=np.int32)).tolist()
+        edges = self.anchors.offsets.tolist()
         for drive, start, stop in zip(self.drives, edges, edges[1:], strict=False):
             if stop > start:
                 yield drive, slice(start, stop)
@@ -180,7 +185,6 @@ class _Column:
 
 
 def _limited(dataset: Dataset, passed: list[Candidates], wanted: ScenarioFilter, seed: int) -> Anchors:
-    drive = _Column(passed, np.int32, lambda ego, _: ego)
     frame = _Column(passed, np.int32, lambda _, frames: frames)
     token = _Column(passed, np.uint64, lambda ego, frames: passed[ego].source.token[frames])
     time_us = _Column(passed, np.int64, lambda ego, frames: passed[ego].source.time_us[frames])
@@ -193,7 +197,7 @@ def _limited(dataset: Dataset, passed: list[Candidates], wanted: ScenarioFilter,
     clock_us = _Column(passed, np.int64, own_clock_us) if dataset.one_simulation_per_ego else time_us
     types = np.concatenate([one.type for one in passed])
     rows = apply_limits(wanted, seed, token, clock_us, types, 0)
-    return Anchors(drive(rows), frame(rows), types[rows])
+    return Anchors(rows.searchsorted(frame.offsets.astype(rows.dtype)), frame(rows), types[rows])
 
 
 def _meeting_conditions(selection: Selection, wanted: ScenarioFilter) -> Selection:

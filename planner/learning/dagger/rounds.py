@@ -221,11 +221,11 @@ def _stored_policy_hash(path: Path) -> object:
 
 def _anchors(selection: Selection, reached: dict[int, States]) -> Anchors:
     """The moments of the states, each once, with the type of the first scenario that reached it."""
-    parts = []
-    for row, states in reached.items():
-        own = selection.anchors.take(np.full(len(states.frame), row))
-        parts.append(own._replace(frame=states.frame))
-    anchors = Anchors(*map(np.concatenate, zip(*parts, strict=True)))
-    return anchors.take(
-        np.unique((anchors.drive.astype(np.int64) << 32) + anchors.frame, return_index=True)[1]
+    counts, anchors = [len(states.frame) for states in reached.values()], selection.anchors
+    drive, types = (
+        np.repeat(list(map(anchors.drive, reached)), counts),
+        anchors.type[list(reached)].repeat(counts),
     )
+    frame = np.concatenate([states.frame for states in reached.values()])
+    first = np.unique((drive.astype(np.int64) << 32) + frame, return_index=True)[1]
+    return Anchors(drive[first].searchsorted(np.arange(len(anchors.offsets))), frame[first], types[first])
