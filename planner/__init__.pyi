@@ -3,7 +3,8 @@ from planner.cache.reader import Cache as Cache
 from planner.datasets.argoverse import Argoverse as Argoverse
 from planner.datasets.dataset import Log as Log
 from planner.datasets.interaction import Interaction as Interaction
-from planner.datasets.lane_network import Lane as Lane, build_lane_map as build_lane_map
+from planner.datasets.lane import Lane as Lane
+from planner.datasets.lane_network import build_lane_map as build_lane_map
 from planner.datasets.nuplan import NuPlan as NuPlan
 from planner.datasets.recording import Recording as Recording
 from planner.datasets.selection.filter import ScenarioFilter as ScenarioFilter

@@ -61,20 +61,7 @@ def require_compatible(
             raise InputError(
                 f"cache.path={folder.path}: holds {kind} logs that were read with other settings. {_WAY_OUT}"
             )
-        if changed := [one for one in sources if manifest.sources.get(one, sources[one]) != sources[one]]:
-            # A record's own id is its name, so only whole files can be namesakes.
-            for one in {request.log.name for request in requests if not request.log.part}.intersection(
-                changed
-            ):
-                before, now = Path(manifest.paths.get(one, paths[one])), Path(paths[one])
-                if before.is_file() and file_digest(before) != file_digest(now):
-                    raise InputError(
-                        f"{now}: cache.path={folder.path} holds another log of this name, {before}. "
-                        "Rename one, or choose another cache.path."
-                    )
-            log.warning(
-                "Caching anew, since the log, its map or its split has changed: %s.", some_of(changed)
-            )
+        _note_changes(folder, manifest, requests)
         # What was decided holds for life, except that a draw gives way, and a log that moves takes its new side.
         kept = {
             one: before
@@ -91,6 +78,24 @@ def require_compatible(
                 code=manifest.code | {kind: code} | {f"{one} settings": settings for one in used if settings},
             )
         )
+
+
+def _note_changes(folder: CacheFolder, manifest: Manifest, requests: Sequence[Request]) -> None:
+    """Refuses a log that is not the cached one changed, but its namesake. A record's id has none."""
+    changed = {
+        one.log.name: one.log
+        for one in requests
+        if manifest.sources.get(one.log.name, one.source) != one.source
+    }
+    for name, found in changed.items():
+        before = Path(manifest.paths.get(name, found.path))
+        if not found.part and before.is_file() and file_digest(before) != file_digest(found.path):
+            raise InputError(
+                f"{found.path}: cache.path={folder.path} holds another log of this name, {before}. "
+                "Rename one, or choose another cache.path."
+            )
+    if changed:
+        log.warning("Caching anew, since the log, its map or its split has changed: %s.", some_of(changed))
 
 
 def code_behind(dataset: Dataset, features: FeatureSet) -> str:

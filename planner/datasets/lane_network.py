@@ -2,10 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import KW_ONLY, dataclass, field, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,108 +11,15 @@ import numpy as np
 import shapely
 from numpy.typing import ArrayLike
 
-from planner.datasets.repair import lane_id_of
-from planner.scene.boundaries import left_normals
+from planner.datasets.lane import Lane, as_line, completed, mended
 from planner.scene.lane_map import AreaKind, LaneMap
 from planner.scene.map_builder import AreaSpec, BlockSpec, Key, LaneSpec, build_map
-from planner.scene.ragged import offsets_of, owners
-from planner.scene.shapes import Shapes
 from planner.support.errors import InputError, some_of
 
 _OVERLAP_MARGIN_M = 0.25  # lanes drawn side by side stray into each other by less
 _SEAM_M = 0.05
 _SPACING_M = 0.5
 _MOST_VERTICES = 2000
-_LONGEST_EDGE_M = 4.0
-_CLEARLY_M = 10.0  # more than the ends of a loop or a skewed lane can mislead by
-_SWAPPED_M2 = 5.0
-_FURTHEST_M = 1e8
-
-
-@dataclass
-class Lane:
-    """A lane of a map. Lines are [vertices, 2] in metres and in driving direction, and links are ids."""
-
-    id: int
-    centerline: np.ndarray
-    _: KW_ONLY
-    successors: Sequence[int] = ()
-    left: int | None = None  # the neighbour that runs the same way
-    right: int | None = None
-    left_boundary: np.ndarray | None = None
-    right_boundary: np.ndarray | None = None
-    width_m: float = 3.5  # for a boundary that is not given
-    speed_limit_mps: float = np.nan
-    has_lights: bool = False
-    in_junction: bool | None = None  # by default, whether it overlaps another lane
-    stop_lines: list[int] = field(default_factory=list)  # positions in the map's list of areas
-
-    def __post_init__(self) -> None:
-        if isinstance(self.successors, str) or not isinstance(self.successors, Iterable):
-            raise InputError(
-                f"lane {self.id}: its successors must be a list of ids, not {self.successors!r}."
-            )
-        self.id, self.successors = lane_id_of(self.id), [lane_id_of(lane) for lane in self.successors]
-        self.left, self.right = (
-            None if lane is None else lane_id_of(lane) for lane in (self.left, self.right)
-        )
-        self.centerline = line = _dense(_line(self.centerline, f"lane {self.id}: its centerline"))
-        if not 0 < self.width_m < math.inf:
-            raise InputError(f"lane {self.id}: its width_m must be positive, not {self.width_m}.")
-        for key, side in (("left_boundary", 1), ("right_boundary", -1)):
-            if (given := getattr(self, key)) is None:
-                given = line + side * self.width_m / 2 * left_normals(Shapes.from_list([line]))
-            setattr(self, key, given := _line(given, f"lane {self.id}: its {key}", may_be_a_point=True))
-            if _runs_against(given, line):
-                raise InputError(f"lane {self.id}: its {key} runs against its centerline. Reverse one.")
-
-    @property
-    def outline(self) -> np.ndarray:
-        return np.concatenate([self.left_boundary, self.right_boundary[::-1]])  # type: ignore[index]
-
-    @cached_property
-    def polygon(self) -> shapely.Geometry:
-        return polygon_of(self.outline)
-
-
-def _line(given: Any, what: str, may_be_a_point: bool = False) -> np.ndarray:
-    try:
-        xy = np.asarray(given, np.float64)
-    except (TypeError, ValueError):
-        xy = np.empty(0)
-    if not (xy.shape[1:] == (2,) and is_line(xy, may_be_a_point)):
-        raise InputError(f"{what} must be two or more different points, as finite [vertices, 2].")
-    return xy
-
-
-def is_line(points: np.ndarray, may_be_a_point: bool = False) -> bool:
-    """Whether they are finite, and not all at one place."""
-    if not (len(points) > 1 and np.vdot(points, points) < len(points) * _FURTHEST_M**2):
-        return False
-    return bool(may_be_a_point or points[0, 0] != points[-1, 0] or (points[:, :2] != points[0, :2]).any())
-
-
-def _runs_against(line: np.ndarray, other: np.ndarray) -> bool:
-    start, end, its_start, its_end = (
-        line[0].tolist(),
-        line[-1].tolist(),
-        other[0].tolist(),
-        other[-1].tolist(),
-    )
-    turned_m = math.dist(start, its_end) + math.dist(end, its_start)
-    return math.dist(start, its_start) + math.dist(end, its_end) > turned_m + _CLEARLY_M
-
-
-def _dense(line: np.ndarray) -> np.ndarray:
-    """nuPlan's queries and planners look for a lane's vertices, so a long edge gets more."""
-    steps = line[1:] - line[:-1]
-    lengths_m = np.hypot(steps[:, 0], steps[:, 1])
-    if lengths_m.max() <= _LONGEST_EDGE_M:
-        return line
-    counts = np.where(lengths_m > _LONGEST_EDGE_M, np.ceil(lengths_m).clip(max=_MOST_VERTICES), 1).astype(int)
-    edge = owners(offsets := offsets_of(counts))
-    share = (np.arange(len(edge)) - offsets[edge]) / counts[edge]
-    return np.vstack([line[edge] + share[:, None] * steps[edge], line[-1]])
 
 
 def polygon_of(ring: np.ndarray) -> shapely.Geometry:
@@ -160,7 +65,7 @@ def build_lane_map(
     repairs: Sequence[str] = (),
 ) -> LaneMap:
     """A map from its lanes, and from other areas, each an `AreaKind` and an outline. `repairs` are your notes."""
-    lanes, specs = list(lanes), [_area(area) for area in areas]
+    lanes, specs = list(map(completed, lanes)), [_area(area) for area in areas]
     if repeated := [lane_id for lane_id, count in Counter(lane.id for lane in lanes).items() if count > 1]:
         raise InputError(f"several lanes have the id {some_of(repeated, 3)}.")
     if dangling := [lane.id for lane in lanes if not all(0 <= at < len(specs) for at in lane.stop_lines)]:
@@ -168,19 +73,7 @@ def build_lane_map(
             f"lane {dangling[0]}: its stop_lines must be positions among the {len(specs)} areas."
         )
     by_id, notes = {lane.id: lane for lane in lanes}, list(repairs)
-    return network_map(name, [_mended(lane, by_id, notes) for lane in lanes], specs, notes, merged)
-
-
-def _mended(lane: Lane, lanes: Mapping[int, Lane], notes: list[str]) -> Lane:
-    for side in ("left", "right"):
-        if (other := lanes.get(getattr(lane, side))) and _runs_against(other.centerline, lane.centerline):
-            notes.append(f"lane {other.id} runs against lane {lane.id}, and is not taken as its neighbour")
-            lane = replace(lane, **{side: None})  # type: ignore[arg-type]
-    x, y = (lane.outline - lane.centerline[0]).T
-    if x @ np.roll(y, -1) - y @ np.roll(x, -1) > 2 * _SWAPPED_M2:  # the outline is anticlockwise
-        notes.append(f"lane {lane.id} has its left boundary on its right, and they were swapped")
-        lane = replace(lane, left_boundary=lane.right_boundary, right_boundary=lane.left_boundary)
-    return lane
+    return network_map(name, [mended(lane, by_id, notes) for lane in lanes], specs, notes, merged)
 
 
 def network_map(
@@ -192,12 +85,12 @@ def network_map(
 ) -> LaneMap:
     """Neighbours form a block. Lanes that overlap become connectors, as nuPlan's lanes never overlap.
 
-    `join` makes one shape of several polygons.
+    The lanes are complete, and `join` makes one shape of several polygons.
     """
-    polygon_of_lane = dict(zip((lane.id for lane in lanes), polygons := _polygons(lanes), strict=True))
-    crossing = {lane.id for lane in lanes if lane.in_junction or lane.has_lights} | _overlapping(
-        lanes, polygons
-    )
+    polygons = _polygons(lanes)
+    polygon_of_lane = {lane.id: polygon for lane, polygon in zip(lanes, polygons, strict=True)}
+    crossing = {lane.id for lane in lanes if lane.in_junction or lane.has_lights}
+    crossing |= _overlapping(lanes, polygons)
     groups = _side_by_side(lanes)
     block_of = {
         lane.id: (group[0].id, any(m.id in crossing for m in group)) for group in groups for lane in group
@@ -244,15 +137,16 @@ def _area(given: AreaSpec | tuple[AreaKind, ArrayLike]) -> AreaSpec:
     if isinstance(given, AreaSpec):
         return given
     kind, outline = given
-    return AreaSpec(AreaKind(kind), polygon_of(_line(outline, "an area's outline")))
+    return AreaSpec(AreaKind(kind), polygon_of(as_line(outline, "an area's outline")))
 
 
 def _polygons(lanes: Sequence[Lane]) -> np.ndarray:
-    """Each one's `polygon`, all at once."""
+    """As `polygon_of` gives for each outline, all at once."""
     if not lanes:
         return np.empty(0, object)
-    rings = Shapes.from_list([lane.outline for lane in lanes])
-    polygons = shapely.polygons(shapely.linearrings(rings.xy, indices=owners(rings.offsets)))
+    rings = [lane.outline for lane in lanes]
+    ring = np.arange(len(rings)).repeat(list(map(len, rings)))
+    polygons = shapely.polygons(shapely.linearrings(np.concatenate(rings), indices=ring))
     return shapely.make_valid(polygons, method="structure", keep_collapsed=False)
 
 

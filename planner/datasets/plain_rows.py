@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from planner.datasets.repair import lane_id_of, sound_rows
+from planner.datasets.lane import lane_id_of
+from planner.datasets.repair import sound_rows
 from planner.scene.ragged import offsets_of, owners
 from planner.scene.scene import STEP_S, STEP_US, Lights, LightStatus, ObjectKind, Objects
 from planner.support.errors import InputError, some_of

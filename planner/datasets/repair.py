@@ -1,11 +1,9 @@
 """Mending the rows of a log, and counting what was mended."""
 
 from collections import Counter
-from typing import Any
 
 import numpy as np
 
-from planner.support.errors import InputError
 from planner.support.kernels import kernel
 
 _LARGEST = 1e8  # no place on Earth has such a coordinate, and squares of it stay far from overflow
@@ -15,15 +13,6 @@ _KEPT, _MENDED, _NOWHERE, _UNSOUND, _REPEATED = range(5)
 def plausible(values: np.ndarray) -> np.ndarray:
     """False for NaN, infinities and the huge numbers that damaged bytes decode to."""
     return np.abs(values) < _LARGEST
-
-
-def lane_id_of(given: Any) -> int:
-    try:
-        if abs(number := int(given)) < 2**63 and (number == given or isinstance(given, str)):
-            return number
-    except (TypeError, ValueError, OverflowError):
-        pass
-    raise InputError(f"a lane's id must be a whole number, not {given!r}.")
 
 
 def known_rates(rates: np.ndarray, repairs: Counter[str]) -> np.ndarray:

@@ -163,21 +163,21 @@ def test_blocks_junctions_and_boundaries_are_derived_from_polylines():
 
 
 @pytest.mark.parametrize(
-    ("build", "message"),
+    ("lanes", "message"),
     [
-        (lambda: Lane("a", [(0, 0), (1, 0)]), "whole number, not 'a'"),
-        (lambda: Lane(1, [(0, 0), (1, 0)], successors="12"), "a list of ids"),
-        (lambda: Lane(1.5, [(0, 0), (1, 0)]), "whole number"),
-        (lambda: Lane(1, [(0, 0), (0, 0)]), "lane 1: its centerline"),
-        (lambda: Lane(1, [(0, 0), (np.nan, 0)]), "lane 1: its centerline"),
-        (lambda: Lane(1, [(0, 0), (9, 0)], left_boundary=[(9, 2), (0, 2)]), "lane 1: its left_boundary"),
-        (lambda: build_lane_map("m", [Lane(1, [(0, 0), (1, 0)])] * 2), "several lanes have the id 1"),
-        (lambda: build_lane_map("m", [Lane(1, [(0, 0), (1, 0)], stop_lines=[0])]), "stop_lines"),
+        ([Lane("a", [(0, 0), (1, 0)])], "whole number, not 'a'"),
+        ([Lane(1, [(0, 0), (1, 0)], successors="12")], "a list of ids"),
+        ([Lane(1.5, [(0, 0), (1, 0)])], "whole number"),
+        ([Lane(1, [(0, 0), (0, 0)])], "lane 1: its centerline"),
+        ([Lane(1, [(0, 0), (np.nan, 0)])], "lane 1: its centerline"),
+        ([Lane(1, [(0, 0), (9, 0)], left_boundary=[(9, 2), (0, 2)])], "lane 1: its left_boundary"),
+        ([Lane(1, [(0, 0), (1, 0)])] * 2, "several lanes have the id 1"),
+        ([Lane(1, [(0, 0), (1, 0)], stop_lines=[0])], "stop_lines"),
     ],
 )
-def test_a_bad_lane_is_refused(build, message):
+def test_a_bad_lane_is_refused(lanes, message):
     with pytest.raises(InputError, match=message):
-        build()
+        build_lane_map("m", lanes)
 
 
 @pytest.mark.slow

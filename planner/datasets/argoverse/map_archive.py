@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from planner.datasets.lane_network import Lane, blaming, build_lane_map, midline, polygon_of
+from planner.datasets.lane import Lane, completed
+from planner.datasets.lane_network import blaming, build_lane_map, midline, polygon_of
 from planner.scene.lane_map import AreaKind, LaneMap
 from planner.scene.map_builder import AreaSpec
 from planner.support.errors import InputError
@@ -68,9 +69,9 @@ def _lane(segment: Any) -> Lane:
         right_boundary=right,
         in_junction=bool(segment["is_intersection"]) or None,
     )
-    if lane.polygon.is_empty:
+    if polygon_of(lane.outline).is_empty:
         raise ValueError("no extent")
-    return lane
+    return completed(lane)  # here, so that a lane which is refused costs only itself
 
 
 def _same_way(lane: Lane, neighbour: Lane | None) -> int | None:

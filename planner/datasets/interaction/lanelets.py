@@ -11,7 +11,8 @@ import numpy as np
 import shapely
 
 from planner.datasets.interaction.osm import Osm, Relation, read_osm
-from planner.datasets.lane_network import Lane, blaming, build_lane_map, merged, midline, polygon_of
+from planner.datasets.lane import Lane
+from planner.datasets.lane_network import blaming, build_lane_map, merged, midline, polygon_of
 from planner.scene.lane_map import AreaKind, LaneMap, StopLineType
 from planner.scene.map_builder import AreaSpec
 from planner.support.errors import InputError, some_of
@@ -179,7 +180,7 @@ def _stop_lines(osm: Osm, lanes: list[Lane], repairs: list[str]) -> list[AreaSpe
         line = shapely.LineString(osm.line(osm.ways[way]) if way in osm.ways else None)
         if line.length > 0:
             for lane in lanes:
-                if lane.id in yielding[way] and line.distance(lane.polygon) < _STOP_LINE_REACH_M:
+                if lane.id in yielding[way] and line.distance(polygon_of(lane.outline)) < _STOP_LINE_REACH_M:
                     lane.stop_lines.append(len(areas))
             polygon = line.buffer(_STOP_LINE_DEPTH_M / 2, cap_style="flat")
             areas.append(AreaSpec(AreaKind.STOP_LINE, polygon, way, _stop_line_type(osm, way)))
@@ -227,7 +228,7 @@ def _painted_crosswalks(osm: Osm, repairs: list[str]) -> list[shapely.Geometry]:
 
 def _paving(osm: Osm, lanes: list[Lane]) -> shapely.Geometry:
     """The lanes, and the gaps from a lane to another or to a kerb: shoulders and the slack of junctions."""
-    roadway = merged([lane.polygon for lane in lanes])
+    roadway = merged([polygon_of(lane.outline) for lane in lanes])
     kerbs = _lines_of(osm, "curbstone", "guard_rail", "road_border")
     outline = shapely.union(roadway, kerbs.buffer(_KERB_M / 4))
     closed = outline.buffer(_WIDEST_GAP_M / 2).buffer(-_WIDEST_GAP_M / 2)

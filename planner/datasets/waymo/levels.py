@@ -26,19 +26,23 @@ def is_overhead(points: np.ndarray, others: np.ndarray) -> np.ndarray:
 
 class Level(NamedTuple):
     tree: Any  # of places
-    is_crossing: np.ndarray  # for each place, whether it is right above or below the ego's level
+    is_crossing: (
+        np.ndarray
+    )  # for each place and then for none, whether it is right above or below the ego's level
     is_other: np.ndarray  # whether it is that, or on the way there
 
     def excludes(self, points: np.ndarray) -> np.ndarray:
-        return self._at(self.is_other, points)
+        return self.is_other[self._places(points)]
 
     def excludes_lane(self, points: np.ndarray) -> bool:
-        return bool(self._at(self.is_crossing, points).any() or self.excludes(points).mean() > 0.5)
+        places = self._places(points)
+        return bool(self.is_crossing[places].any() or self.is_other[places].mean() > 0.5)
 
-    def _at(self, values: np.ndarray, points: np.ndarray) -> np.ndarray:
-        found, known = np.zeros(len(points), bool), plausible(points).all(axis=1)
-        found[known] = values[self.tree.query(points[known])[1]]
-        return found
+    def _places(self, points: np.ndarray) -> np.ndarray:
+        """The nearest to each point, or -1 for one that is nowhere."""
+        places, known = np.full(len(points), -1), plausible(points).all(axis=1)
+        places[known] = self.tree.query(points[known])[1]
+        return places
 
 
 class Ground:
@@ -85,4 +89,5 @@ class Ground:
             return None
         from_crossing_m = walk_m(place[loses])
         is_other = from_crossing_m < np.minimum(walk_m(np.append(own, other[loses])), _OUT_OF_SIGHT_M)
-        return Level(tree, from_crossing_m == 0, is_other | (from_crossing_m == 0))
+        is_crossing = from_crossing_m == 0
+        return Level(tree, np.append(is_crossing, False), np.append(is_other | is_crossing, False))

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import shapely
 
-from planner.datasets.lane_network import Lane, is_line, network_map, polygon_of
+from planner.datasets.lane import Lane, dense, is_line
+from planner.datasets.lane_network import network_map, polygon_of
 from planner.datasets.waymo.lane_sides import boundaries, neighbour
 from planner.datasets.waymo.levels import Level
 from planner.datasets.waymo.road_surface import road_surface
@@ -22,7 +23,7 @@ from planner.support.errors import InputError
 _MPS_OF_MPH = 0.44704
 _FOR_BICYCLES = 3
 _LONGEST_LINK_M = 5.0  # from a lane's end to its successor's start
-_STOP_LINE_DEPTH_M, _STOP_LINE_WIDTH_M = 0.5, 3.5
+_STOP_LINE = np.array([[-1, -1], [-1, 1], [1, 1], [1, -1]]) * [0.25, 1.75]  # its corners, along and across
 _WIDEST_JUNCTION_M = 60.0
 _ROUGHLY_M = 0.25
 _LARGEST_M = 20_000.0  # across a map
@@ -111,7 +112,7 @@ def _lanes(
     return {
         lane_id: Lane(
             lane_id,
-            centers[lane_id],
+            dense(centers[lane_id]),
             successors=list(successors(lane_id)),
             left=neighbour(lane.left_neighbours, centers[lane_id], centers),
             right=neighbour(lane.right_neighbours, centers[lane_id], centers),
@@ -162,11 +163,7 @@ def _across(line: np.ndarray, point: Any) -> np.ndarray:
     at = int(np.hypot(*(line - [point.x, point.y]).T).argmin()) if point.HasField("x") else 0
     dx, dy = line[min(at + 2, len(line) - 1)] - line[max(at - 2, 0)]
     cos, sin = math.cos(heading := math.atan2(dy, dx)), math.sin(heading)
-    corners = np.array([[-1, -1], [-1, 1], [1, 1], [1, -1]]) * [
-        _STOP_LINE_DEPTH_M / 2,
-        _STOP_LINE_WIDTH_M / 2,
-    ]
-    return line[at] + corners @ np.array([[cos, sin], [-sin, cos]])
+    return line[at] + _STOP_LINE @ np.array([[cos, sin], [-sin, cos]])
 
 
 def _polygons(scenario: Scenario, level: Level | None, repairs: Counter[str]) -> Iterator[AreaSpec]:

@@ -1,6 +1,6 @@
 """One Scenario record as arrays: its tracks and lights, and its map's features."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -43,6 +43,7 @@ class Scenario:
         if (message := parse("Scenario", data)) is None:
             raise InputError("not a Scenario message.")
         self.message = message
+        self._levels: dict[int, Level | None] = {}
 
     @property
     def recording(self) -> Recording:
@@ -99,7 +100,7 @@ class Scenario:
 
     def features(self, kind: str) -> dict[int, Any]:
         """By id, those of one kind, such as `lane`."""
-        return {one.id: getattr(one, kind) for one in self._features if one.HasField(kind)}
+        return self._features[kind]
 
     def points(self, kind: str) -> dict[int, np.ndarray]:
         """Their [points, 3]."""
@@ -107,8 +108,12 @@ class Scenario:
         return dict(zip(features, points_of(list(features.values())), strict=True))
 
     @cached_property
-    def _features(self) -> list[Any]:
-        return list(self.message.features)
+    def _features(self) -> dict[str, dict[int, Any]]:
+        by_kind: dict[str, dict[int, Any]] = defaultdict(dict)
+        for feature in self.message.features:
+            for field, value in feature.ListFields():
+                by_kind[field.name][feature.id] = value
+        return by_kind
 
     @cached_property
     def centerlines(self) -> dict[int, np.ndarray]:
@@ -130,7 +135,9 @@ class Scenario:
 
     def level_of(self, ego: int) -> Level | None:
         """None where no road passes over another."""
-        return self._ground.level_of(self._boxes[self.recording.objects.track == ego])
+        if ego not in self._levels:
+            self._levels[ego] = self._ground.level_of(self._boxes[self.recording.objects.track == ego])
+        return self._levels[ego]
 
     def seen_by(self, ego: int, level: Level | None) -> Recording:
         """Without the boxes that are above or below the ego's road."""
