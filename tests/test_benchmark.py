@@ -50,6 +50,17 @@ def test_without_a_peer_every_row_has_our_own_figure(town_root, tmp_path, sectio
 
 @pytest.mark.slow
 @pytest.mark.long
+def test_both_datasets_with_a_map_each_are_copied_and_measured(shared, tmp_path):
+    data = f"--waymo={shared / 'waymo'}", f"--argoverse={shared / 'argoverse/forecasting'}"
+    done = benchmark("maps", *TINY, *data, f"--work={tmp_path}")
+    assert done.returncode == 0, done.stderr
+    assert (
+        "| 3,560 samples | 356 samples |" in done.stdout and "| 1,800 samples | 180 samples |" in done.stdout
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.long
 def test_two_workers_are_timed_for_both_planners(town_root, tmp_path):
     done = benchmark("commands", *TINY, f"--logs={town_root}", f"--work={tmp_path}")
     assert done.returncode == 0, done.stderr
