@@ -30,6 +30,7 @@ FILE_NAME = re.compile(r"# (\w+\.py)\n")  # a block that starts so is a file for
 MODULES = {module.__name__: module for module in (planner, planner.trainer, planner.planners.pdm)}
 # The devkit's names in the porting table, and placeholders.
 NOT_OURS = {"AbstractPlanner", "InterpolatedTrajectory", "initialize", "compute_planner_trajectory"}
+NOT_OURS |= {"Scenario", "Example"}  # Waymo's messages
 NOT_OURS |= {"name", "observation_type", "get_map_object", "NaN", "Infinity", "glob", "tag", "interval"}
 NOT_OURS |= {
     "breakpoint",

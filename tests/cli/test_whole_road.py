@@ -180,7 +180,7 @@ def test_a_truncated_log_costs_only_itself(cli, town_root):
     [
         ("cache", "data.root: name the folder"),
         ("cache data.root=absent", "no such path"),
-        ("cache data=waymo data.root={town}", "data=waymo: must be one of"),
+        ("cache data=kitti data.root={town}", "data=kitti: must be one of"),
         ("cache data.root={town} data.mapz=none", "Did you mean data.maps?"),
         (
             "cache data.root={town} scenario_filter.scenario_types=[flying]",
