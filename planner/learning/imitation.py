@@ -23,8 +23,8 @@ from planner.features.augmentation import (
 )
 from planner.features.feature_set import FeatureSet, require_feature_set, stored_features
 from planner.learning.closed_loop import ClosedLoop, ClosedLoopValidation, validate_each
+from planner.learning.dagger.mixing import AtState
 from planner.learning.dagger.rounds import Course, DAgger, teacher_of
-from planner.learning.dagger.states import AtState
 from planner.learning.mixture import Datasets, about
 from planner.learning.provenance import (
     require_same_code,

@@ -16,7 +16,8 @@ from planner import (
     train,
 )
 from planner.datasets.selection.select import Needs, select
-from planner.learning.dagger.rounds import Course, DAgger, Round
+from planner.learning.dagger.mixing import Round
+from planner.learning.dagger.rounds import Course, DAgger
 from planner.learning.dagger.states import states_of
 from planner.learning.dagger.teacher import Teacher
 from planner.planners.ml import NetworkPlanner

@@ -1,4 +1,4 @@
-"""The rounds in which a model drives, and mixing the states that it reached into its samples."""
+"""The rounds in which a model drives, and stores the states that it reached."""
 
 import hashlib
 import logging
@@ -6,9 +6,9 @@ import math
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from torch.nn.utils import parameters_to_vector
@@ -21,81 +21,27 @@ from planner.datasets.dataset import HISTORY_S, Dataset
 from planner.datasets.selection.filter import ScenarioFilter
 from planner.datasets.selection.select import Anchors, Needs, Selection, select
 from planner.evaluation.run_planner import LOCKSTEP
-from planner.features.batching import Sample
-from planner.learning.dagger.states import AtState, States, reached_states
+from planner.learning.dagger.mixing import CACHE, VERSION, MixedSamples, Round, States
+from planner.learning.dagger.states import reached_states
 from planner.learning.mixture import about
 from planner.learning.ranks import once
 from planner.learning.samples import CachedSamples
 from planner.learning.settings import RolloutTraining
 from planner.models.model import Model
 from planner.planners.policy import PolicyPlanner
-from planner.support.arrays import flatten, map_arrays, save_arrays, unflatten
+from planner.support.arrays import flatten, map_arrays, save_arrays
 from planner.support.errors import InputError, describe
-from planner.support.files import check_version
 from planner.support.hashing import short_hash
 from planner.support.locks import file_lock
 from planner.support.progress import progress
 from planner.support.workers import Workers
 from planner.trainer import Pause
 
-_VERSION = 1
-_CACHE = "cache"
-_DRAWS = 1024  # the outcomes of the draw, from a sample's seed, of whether a reached state replaces it
-
 log = logging.getLogger(__name__)
 
 
 def teacher_of(settings: RolloutTraining) -> PolicyPlanner | None:
     return PolicyPlanner(settings.teacher) if settings.teacher else None
-
-
-class Round:
-    """The stored states of one time that the model drove. Their moments are in the cache beside them."""
-
-    def __init__(self, path: Path, like: Cache) -> None:
-        self.path, self.like = path, (like.features, like.rebuilds_extra)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {"path": self.path, "like": self.like}
-
-    @cached_property
-    def content(self) -> tuple[Cache, np.ndarray, States]:
-        arrays, header = map_arrays(self.path, verify=True)
-        check_version(self.path, header.get("version"), _VERSION)
-        cache, states = (
-            Cache(self.path.with_name(header.get("cache", _CACHE))),
-            unflatten(States, arrays, "states"),
-        )
-        cache.features, cache.rebuilds_extra = (
-            self.like
-        )  # so the user's builders run as for the other samples
-        frames = np.split(states.frame, np.cumsum([count for *_, count in header["drives"]])[:-1])
-        drives = zip(header["drives"], frames, strict=True)
-        found = [cache.contents.find(log_name, ego, part) for (log_name, ego, _), part in drives]
-        if (rows := np.concatenate(found)).min(initial=0) < 0:
-            raise InputError(f"{cache.path}: lacks samples of {self.path.name}. Delete that to drive again.")
-        return cache, rows, states
-
-    def named_sample(self, seed: int) -> tuple[str, Sample]:
-        cache, rows, states = self.content
-        state = seed % len(rows)
-        at_state = AtState(states.motion[state], states.poses[state])
-        return f"{cache.name(rows[state])} in {self.path.name}", cache.sample(rows[state], at_state)
-
-
-@dataclass(frozen=True)
-class MixedSamples(CachedSamples):
-    """Some samples give way to reached states, so an epoch keeps its length and its order."""
-
-    rounds: Sequence[Round] = ()
-    share: float = 0.0
-
-    def named_sample(self, row: int, seed: int) -> tuple[str, Sample]:
-        rest, draw = divmod(seed, _DRAWS)
-        if not self.rounds or draw >= self.share * _DRAWS:
-            return super().named_sample(row, seed)
-        rest, index = divmod(rest, len(self.rounds))
-        return self.rounds[index].named_sample(rest)
 
 
 class Course(NamedTuple):
@@ -175,7 +121,7 @@ class DAgger:
             parts += reached.values()
         states = States(*map(np.concatenate, zip(*parts, strict=True)))
         header = {
-            "version": _VERSION,
+            "version": VERSION,
             "driver": self._policy_hash(),
             "drives": drives,
             "cache": cache.path.name,
@@ -185,13 +131,13 @@ class DAgger:
 
     def _cache_folder(self) -> CacheFolder:
         """Earlier rounds keep their cache if the code that built it has changed since."""
-        usual = CacheFolder(self.folder / _CACHE)
+        usual = CacheFolder(self.folder / CACHE)
         codes = {
             type(one.dataset).__name__: code_behind(one.dataset, self.model.features) for one in self.courses
         }
         stored = usual.read_manifest().code if usual.has_manifest() else {}
         is_outdated = any(stored.get(kind, code) != code for kind, code in codes.items())
-        return CacheFolder(self.folder / f"{_CACHE}-{short_hash(codes)}") if is_outdated else usual
+        return CacheFolder(self.folder / f"{CACHE}-{short_hash(codes)}") if is_outdated else usual
 
     def _drive(self, model: Model, selection: Selection, workers: Workers) -> dict[int, States]:
         """By row of the selection."""

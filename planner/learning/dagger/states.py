@@ -1,60 +1,25 @@
 """The states that a model reaches when it drives, each with a teacher's target."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
-from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from planner.datasets.dataset import HISTORY_S, Dataset, Scenario
 from planner.features.actors import ego_motion
-from planner.features.augmentation import Augmentation
 from planner.features.feature_set import FeatureSet
-from planner.features.moment import Moment
-from planner.features.recovery import displaced
 from planner.learning.closed_loop import drive
 from planner.learning.dagger.driving_teacher import taken_over
+from planner.learning.dagger.mixing import States
 from planner.learning.dagger.teacher import Teacher
 from planner.models.model import Model
 from planner.planners.ml import NetworkPlanner
 from planner.planners.policy import PolicyPlanner
-from planner.scene.scene import AX, HEADING, STEP_S, VX
+from planner.scene.scene import STEP_S
 from planner.simulation import Episode
 from planner.simulation.episode import cut_episodes
 
 _EVERY = 5  # of the steps that led into no danger, one in so many is kept
-
-
-class States(NamedTuple):
-    """A row a state."""
-
-    frame: np.ndarray  # int32, of the log
-    motion: np.ndarray  # float32 [states, 3], as `ego_motion`
-    poses: np.ndarray  # float64 [states, 1 + target poses, 3]: in the world, the ego and then its target
-
-
-@dataclass(frozen=True)
-class AtState(Augmentation):
-    """Puts the ego of a logged moment in a reached state."""
-
-    moves_only_ego: ClassVar[bool] = True
-    motion: np.ndarray
-    poses: np.ndarray
-
-    def vary(self, moment: Moment, random: np.random.Generator) -> Moment:
-        """How it got there is not stored, so its past is that of a constant acceleration and yaw rate."""
-        speed_mps, acceleration, yaw_rate = self.motion.tolist()
-        moment = displaced(moment, np.array(self.poses), speed_mps)
-        past, time_us = (column[moment.present :: -1] for column in (moment.scene.ego, moment.scene.time_us))
-        time_s = (time_us - time_us[0]) / 1e6
-        past[1:, VX] = np.maximum(speed_mps + acceleration * time_s[1:], 0)
-        past[:, HEADING], past[:, AX] = past[0, HEADING] + yaw_rate * time_s, acceleration
-        velocity = past[:, VX, None] * np.column_stack([np.cos(past[:, HEADING]), np.sin(past[:, HEADING])])
-        past[1:, :2] = past[0, :2] + ((velocity[1:] + velocity[:-1]) / 2 * np.diff(time_s)[:, None]).cumsum(
-            axis=0
-        )
-        return moment
 
 
 def reached_states(
