@@ -107,6 +107,7 @@ class TrainerConfig:
     precision: Literal["fp32", "bf16", "fp16"] = option("fp32", "Precision of the forward pass.")
     tf32: bool = option(True, "Allow TensorFloat-32 matrix products on CUDA.")
     compile: bool = option(False, "Compile the model, and a planner's losses, with torch.compile.")
+    cuda_graphs: bool = option(False, "With compile on CUDA, replay each step as a CUDA graph.")
     deterministic: bool | None = option(
         None, "Use repeatable kernels; if unset, on for the CPU and off for CUDA."
     )
