@@ -116,6 +116,16 @@ def write_summary(folder: Path, summary: Mapping[str, Any]) -> None:
     write_json(folder / SUMMARY, plain(summary))
 
 
+def write_training_summary(folder: Path, summary: Mapping[str, Any]) -> None:
+    """A finished training that is run again times no step, so it keeps the speed that it had."""
+    speed = {}
+    if summary.get("samples_per_s") is None:
+        with suppress(InputError, KeyError, TypeError):
+            earlier = read_json(folder / SUMMARY)
+            speed = {key: earlier[key] for key in ("samples_per_s", "loader_wait")}
+    write_summary(folder, {**summary, **speed})
+
+
 def plain(value: Any) -> Any:
     """Dataclasses, paths and tuples as what JSON and YAML hold. NaN, which JSON lacks, becomes text."""
     if is_dataclass(value):

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from planner.cli import INTERRUPTED
 from planner.cli.options import DataOptions
-from planner.cli.output import recorded, require_no_run, write_summary
+from planner.cli.output import recorded, require_no_run, write_training_summary
 from planner.learning.closed_loop import ClosedLoop
 from planner.learning.settings import PPO, PPO_TRAINER, Environment
 from planner.models.policy_shape import PolicyShape
@@ -48,7 +48,7 @@ def run(options: Options) -> int:
         )
     if is_main_process():
         checkpoint = output / "checkpoints" / LAST
-        write_summary(output, vars(result) | {"checkpoint": checkpoint})
+        write_training_summary(output, vars(result) | {"checkpoint": checkpoint})
         print(
             f"Trained for {result.epochs:,} rounds. Drive with planner=policy planner.checkpoint={checkpoint}."
         )

@@ -14,7 +14,7 @@ from planner.cli.options import (
     functions_from,
     open_keys,
 )
-from planner.cli.output import recorded, require_no_run, write_summary
+from planner.cli.output import recorded, require_no_run, write_training_summary
 from planner.features import AUGMENTATIONS, FEATURE_SETS
 from planner.learning.closed_loop import ClosedLoop
 from planner.learning.sampling import Sampling
@@ -110,7 +110,7 @@ def train_with(options: Options, output: Path) -> "TrainResult":
             loss=result.settings["losses"] | options.loss,
         )
         with recorded(output, resolved):
-            write_summary(output, vars(result) | {"cache": result.cache and result.cache.summary()})
+            write_training_summary(output, vars(result) | {"cache": result.cache and result.cache.summary()})
     return result
 
 

@@ -43,13 +43,16 @@ class MetricsLog:
         elif keep_bytes is not None and self._file.tell() < keep_bytes:
             log.warning("%s is shorter than when the checkpoint was saved; some records are lost.", path)
 
-    def write(self, step: int, epoch: int, metrics: Mapping[str, float]) -> None:
+    def write(
+        self, step: int, epoch: int, metrics: Mapping[str, float], timings: Mapping[str, float] | None = None
+    ) -> None:
+        """`timings` differ from run to run, so they stay out of the file."""
         record = json.dumps({"step": step, "epoch": epoch, **metrics}, ensure_ascii=False)
         with _naming(self._file):
             self._file.write(record.encode() + b"\n")
             self._file.flush()
         for logger in self._loggers:
-            logger.log(step, dict(metrics))
+            logger.log(step, {**(timings or {}), **metrics})
 
     def mark(self) -> int:
         """Make the records so far durable, and return the `keep_bytes` that leads back here."""

@@ -24,6 +24,7 @@ from planner.trainer.runtime import random_state, seed_generators, separate_rand
 from planner.trainer.schedule import NEEDS_LENGTH, cycled_momentum, lr_factor
 from planner.trainer.step_log import BatchLog, StepLog
 from planner.trainer.task import Task
+from planner.trainer.throughput import LOADER_WAIT, SAMPLES_PER_S, Throughput
 
 log = logging.getLogger(__name__)
 
@@ -34,13 +35,18 @@ StopReason = Literal[
 
 @dataclass(frozen=True)
 class FitResult:
-    """How a run ended. `epochs` counts whole ones; `metrics` is the last validation, under flat names."""
+    """How a run ended. `epochs` counts whole ones; `metrics` is the last validation, under flat names.
+
+    `samples_per_s` and `loader_wait` are means since it started or resumed, or None if it only warmed up.
+    """
 
     steps: int
     epochs: int
     metrics: dict[str, float]
     skipped_steps: int
     stopped_by: StopReason
+    samples_per_s: float | None = field(default=None, compare=False)
+    loader_wait: float | None = field(default=None, compare=False)
 
     @property
     def interrupted(self) -> bool:
@@ -80,6 +86,7 @@ class TrainingLoop:
         self.updater = OptimizerStep(job.task.model, job.config, group)
         self.settings |= self.updater.describe()
         self.step_log = StepLog(group, job.config.max_nonfinite_steps)
+        self.throughput = self._make_throughput()
         self.state = TrainingState()
         self._restore()
         self.total_steps = self._count_total_steps()
@@ -110,8 +117,25 @@ class TrainingLoop:
             except Interrupted:
                 reason = "signal"
                 self._warn("Stopped at step %d and saved. Continue with trainer.resume=true.", state.step)
-        epochs = state.epoch + state.epoch_done
-        return FitResult(state.step, epochs, state.metrics, self.step_log.skipped_steps, reason)
+        speed = self.throughput.overall()
+        return FitResult(
+            steps=state.step,
+            epochs=state.epoch + state.epoch_done,
+            metrics=state.metrics,
+            skipped_steps=self.step_log.skipped_steps,
+            stopped_by=reason,
+            samples_per_s=speed.get(SAMPLES_PER_S),
+            loader_wait=speed.get(LOADER_WAIT),
+        )
+
+    def _make_throughput(self) -> Throughput:
+        config, on_cuda = self.config, self.group.device.type == "cuda"
+        # The first step compiles and starts the workers. A CUDA graph is recorded in the two after it.
+        warm_up_steps = 3 if on_cuda and config.cuda_graphs else 1
+        workers = config.loader_workers if on_cuda else config.loader_workers or 0
+        return Throughput(
+            self.group, warm_up_steps, workers if isinstance(self.train, SampleLoader) else None
+        )
 
     def _train_epoch(self) -> None:
         state, config = self.state, self.config
@@ -122,7 +146,7 @@ class TrainingLoop:
             start = 0
 
         with closing(prefetched(self.train.steps(epoch, start), self.group.device)) as steps:
-            for count, (batches, more) in enumerate(steps):
+            for count, (batches, more) in enumerate(self.throughput.timed(steps)):
                 batch_logs = self._accumulate(batches)
                 samples, any_more, signalled, late = self.group.sum_counts(
                     sum(batch.size for batch in batch_logs),
@@ -188,6 +212,7 @@ class TrainingLoop:
         momentum = cycled_momentum(schedule, state.step, self.total_steps)
         state.lr = self.updater.peak_lr * factor
         state.step += 1
+        self.throughput.count(samples)
         if samples:
             self.step_log.add(state.step, self.updater.finish_step(samples, state.lr, momentum), batch_logs)
         self._advance(1, note=f"epoch {state.epoch}{self._note}")
@@ -197,8 +222,11 @@ class TrainingLoop:
         if state.logged_step < state.step:
             state.logged_step = state.step
             record = self.step_log.take_recent(state.lr)
-            self.output.record(state.step, state.epoch, record)
+            speed = self.throughput.take_recent()
+            self.output.record(state.step, state.epoch, record, speed)
             self._note = f", loss {record['train/loss']:.4g}"
+            if speed:
+                self._note += f", {speed[SAMPLES_PER_S]:,.0f} samples/s, loader wait {speed[LOADER_WAIT]:.0%}"
 
     def _validation_due(self) -> bool:
         state, config, interval = self.state, self.config, self.config.val_check_interval
@@ -296,6 +324,8 @@ class TrainingLoop:
 
     def _save(self, compete: bool = False, report: bool = False) -> None:
         state, model = self.state, self.task.model
+        self.step_log.read_back()
+        self.throughput.pause()  # until the next step, so also for the validation or hook that follows
         metrics = state.metrics if state.validated_step == state.step else {}
         checkpoint = make_checkpoint(model, self.task.metadata, state.step, state.epoch, metrics)
         checkpoint["training"] = {  # earlier releases' checkpoints resume by these keys

@@ -48,9 +48,11 @@ class OutputFolder(ExitStack):
             self._metrics_log = MetricsLog(path, [*self.job.loggers, *named.values()], keep_bytes, step)
             self.callback(self._metrics_log.close)
 
-    def record(self, step: int, epoch: int, metrics: Mapping[str, float]) -> None:
+    def record(
+        self, step: int, epoch: int, metrics: Mapping[str, float], timings: Mapping[str, float] | None = None
+    ) -> None:
         if self._metrics_log:
-            self._metrics_log.write(step, epoch, metrics)
+            self._metrics_log.write(step, epoch, metrics, timings)
 
     def save(self, checkpoint: Checkpoint, compete: bool) -> Path | None:
         """Write `last.pt`, and return its path on rank 0."""

@@ -41,6 +41,7 @@ def test_its_folder_says_what_was_done(policy, town, cli):
     summary = json.loads((folder / "summary.json").read_text())
     assert (summary["steps"], summary["stopped_by"]) == (12, "max_epochs")
     assert summary["metrics"]["val/closed_loop/failed"] == 0
+    assert summary["samples_per_s"] > 0 < summary["loader_wait"] < 1
     assert set(saved(folder)["metadata"]["training_logs"]) == logs_of(Split("train"), town.layout)
     assert yaml.safe_load((folder / "config.yaml").read_text())["trainer"]["optimizer"]["name"] == "muon"
     status, printed = cli("inspect", policy)
@@ -64,6 +65,9 @@ def test_it_resumes_exactly(policy, town_root, cli, monkeypatch, step):
     assert cli("reinforce", "config=run/config.yaml")[0] == 0
     assert len(calls) == 13
     assert_same_run(Path("run"), policy.parents[1])
+    finished = Path("run/summary.json").read_text()
+    assert cli("reinforce", "config=run/config.yaml")[0] == 0
+    assert Path("run/summary.json").read_text() == finished
     status, printed = cli("reinforce", "config=run/config.yaml", "env.action_repeat=5")
     assert status == 2 and "action_repeat was 4" in printed
 

@@ -1,3 +1,5 @@
+import time
+
 import pytest
 import torch
 
@@ -5,6 +7,7 @@ from planner.trainer import OptimizerConfig, Step, TrainerConfig, merge_metrics
 from planner.trainer.distributed import ProcessGroup
 from planner.trainer.optimization import OptimizerStep
 from planner.trainer.step_log import BatchLog, StepLog
+from planner.trainer.throughput import LOADER_WAIT, Throughput
 from tests.trainer.toys import Points, Regression, assert_same_weights, history, trainer
 
 pytestmark = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")]
@@ -50,3 +53,20 @@ def test_a_step_never_waits_for_the_device():
 
 def test_merging_leaves_on_two_devices():
     assert merge_metrics([{"a": torch.tensor(1.0).cuda()}, {"a": torch.tensor(3)}]) == {"a": 2}
+
+
+def test_waiting_for_the_loader_counts_only_once_the_device_is_idle():
+    def slow_steps():
+        while True:
+            time.sleep(0.01)
+            yield
+
+    meter, matrix = Throughput(ProcessGroup(torch.device("cuda")), 0, None), torch.rand(8192, 8192).cuda()
+    steps, waits = meter.timed(slow_steps()), []
+    for products in (40, 0):
+        for _ in range(products):
+            matrix @ matrix
+        next(steps)
+        torch.cuda.synchronize()
+        waits.append(meter.take_recent()[LOADER_WAIT])
+    assert waits[0] < 0.01 and waits[1] > 0.2

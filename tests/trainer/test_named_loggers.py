@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from planner.support.errors import InputError
-from tests.trainer.toys import Logging, Points, Regression, history, trainer
+from tests.trainer.toys import TIMINGS, Logging, Points, Regression, history, repeatable, trainer
 
 OWN = """
 import json, os
@@ -74,7 +74,8 @@ class Failing(Regression):
 
 
 def notes(folder):
-    return [json.loads(line) for line in (folder / "notes.jsonl").read_text().splitlines()]
+    lines = map(json.loads, (folder / "notes.jsonl").read_text().splitlines())
+    return [repeatable(each) if isinstance(each, dict) else each for each in lines]
 
 
 def records(folder):
@@ -173,7 +174,8 @@ def test_wandb_receives_metrics_and_settings_and_no_more(tmp_path):
 
     sent = read("run")
     rows = [wandb_values(record.history.item) for record in sent if record.HasField("history")]
-    assert rows == records(tmp_path / "run")
+    assert list(map(repeatable, rows)) == records(tmp_path / "run")
+    assert rows[0].keys() >= set(TIMINGS)
     first, second = (record.run for record in sent if record.HasField("run"))
     assert first.run_id == second.run_id
     assert wandb_values(second.config.update).items() >= {"trainer.max_steps": 4, "model.width": 8}.items()
@@ -204,6 +206,7 @@ def test_mlflow_receives_metrics_and_settings(tmp_path, caplog):
     for name in {name for record in records(tmp_path / "run") for name in record} - {"step"}:
         if name.removeprefix("val/") not in ODD_NAMES:
             assert curves.pop(name) == history(tmp_path / "run", name)
+    assert [list(curves.pop(name)) for name in TIMINGS] == [[2, 4]] * 2
     assert sorted((curve[2], curve[4]) for curve in curves.values()) == [(n, n) for n in ODD_NAMES.values()]
 
     # A run that is deleted meanwhile ends no training, and the next resume starts another.

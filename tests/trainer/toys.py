@@ -9,6 +9,8 @@ from torch import nn
 
 from planner.trainer import Step, Task, Trainer, TrainerConfig, load_checkpoint
 
+TIMINGS = "train/samples_per_s", "train/loader_wait"
+
 
 class Points:
     """Four inputs and two targets a sample, with seeded jitter as the augmentation."""
@@ -87,6 +89,10 @@ def history(folder, name=None):
     """All records, or one name's values by step."""
     records = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
     return records if name is None else {each["step"]: each[name] for each in records if name in each}
+
+
+def repeatable(record):
+    return {name: value for name, value in record.items() if name not in TIMINGS}
 
 
 def saved(folder, name="last.pt"):
