@@ -12,10 +12,18 @@ from planner.features.default import DefaultFeatures
 from planner.features.feature_set import FeatureSet
 from planner.features.lanes import LANE_FLAGS
 from planner.models.batch import SceneGraph
-from planner.models.layers import POSITION_SCALE_M, LaneConv, PairAttention, PairEncoder, mlp, seen_from
+from planner.models.layers import (
+    POSITION_SCALE_M,
+    LaneConv,
+    PairAttention,
+    PairEncoder,
+    mlp,
+    seen_from,
+    weights_cast_together,
+)
 from planner.models.model import Model, Prediction
 from planner.models.motion import PATH_PIECES, distances, poses_along
-from planner.models.route import PLACE_WIDTH, along_route, from_the_ego, places_on_route
+from planner.models.route import PLACE_WIDTH, Route
 from planner.models.sparse import Adjacency
 from planner.support.errors import InputError
 from planner.support.validation import (
@@ -101,6 +109,10 @@ class LaneGCN(Model):
         self.forecast_head = mlp(width, 2 * width, 2 * self.poses)
 
     def forward(self, graph: SceneGraph) -> Prediction:
+        with weights_cast_together(self, graph.ego_motion.device):
+            return self._predict(graph)
+
+    def _predict(self, graph: SceneGraph) -> Prediction:
         egos, now = graph.actor_ptr[:-1], graph.actor_history[:, -1]
         lane_poses = torch.cat([graph.lane_position, normalize(graph.lane_direction, dim=1, eps=1e-3)], dim=1)
         actor_poses = now[:, :4]
@@ -113,9 +125,9 @@ class LaneGCN(Model):
             ],
             dim=1,
         )
-        lanes = self.lane_encoder(lane_inputs)
-        ego = self._ego(graph, lane_inputs)
-        actors = self._actors(graph, places_on_route(lane_poses, graph))
+        lanes, route = self.lane_encoder(lane_inputs), Route(graph, lane_poses)
+        ego = self._ego(graph, lane_inputs, route)
+        actors = self._actors(graph, route.places(now, graph.actor_batch))
         actors = actors.index_add(0, egos, ego.to(actors.dtype))
 
         geometry = self.actor_lane_pairs(actor_poses, lane_poses, graph.actor_to_lane)
@@ -123,8 +135,8 @@ class LaneGCN(Model):
         links = Adjacency(graph.lane_to_lane, graph.lane_relation, lanes.size(0), self.relations)
         for conv in self.lane_convs:
             lanes = conv(lanes, links)
-        route = self.route_encoder(from_the_ego(along_route(lanes, graph), graph).flatten(1))
-        actors = actors.index_add(0, egos, route.to(actors.dtype))
+        ahead = self.route_encoder(route.from_the_ego(lanes).flatten(1))
+        actors = actors.index_add(0, egos, ahead.to(actors.dtype))
         lane_geometry = self.lane_actor_pairs(lane_poses, actor_poses, graph.lane_to_actor)
         actor_geometry = self.actor_pairs(actor_poses, actor_poses, graph.actor_to_actor)
         for from_lanes, from_actors in zip(self.lanes_to_actors, self.actors_to_actors, strict=True):
@@ -138,24 +150,24 @@ class LaneGCN(Model):
     def _actors(self, graph: SceneGraph, places: Tensor) -> Tensor:
         """Each history is taken in the actor's own frame, so that what one teaches holds for all."""
         history, now, valid = graph.actor_history, graph.actor_history[:, -1], graph.actor_history_valid
-        heading = now[:, None, 2:4]
-        moved = seen_from(history[..., :2] - now[:, None, :2], heading) / POSITION_SCALE_M
-        velocity = seen_from(history[..., 4:], heading) / _SPEED_SCALE_MPS
+        moved, velocity = (
+            (history[..., :2] - now[:, None, :2]) / POSITION_SCALE_M,
+            history[..., 4:] / _SPEED_SCALE_MPS,
+        )
+        vectors = seen_from(torch.stack([moved, history[..., 2:4], velocity], dim=2), now[:, None, None, 2:4])
         if not self.ego_history:
             valid = valid & (graph.actor_kind != EGO_KIND)[:, None]
-        steps = torch.cat(
-            [moved, seen_from(history[..., 2:4], heading), velocity, torch.ones_like(moved[..., :1])], dim=2
-        )
+        steps = pad(vectors.flatten(2), (0, 1), value=1.0)
         present = [
             now[:, :2] / POSITION_SCALE_M,
             now[:, 2:4],
-            now[:, 4:] / _SPEED_SCALE_MPS,
+            velocity[:, -1],
             graph.actor_size / 2,
         ]
         inputs = torch.cat([(steps * valid[..., None]).flatten(1), *present, places], dim=1)
         return self.actor_encoder(inputs) + self.actor_kind(graph.actor_kind)
 
-    def _ego(self, graph: SceneGraph, lane_inputs: Tensor) -> Tensor:
+    def _ego(self, graph: SceneGraph, lane_inputs: Tensor, route: Route) -> Tensor:
         """The ego's motion, and the lane nodes along its route in order."""
         speed, rates = graph.ego_motion[:, :1] / _SPEED_SCALE_MPS, graph.ego_motion[:, 1:] * 2
         if self.training:
@@ -163,20 +175,23 @@ class LaneGCN(Model):
         else:
             known = torch.ones_like(speed) if self.ego_dropout < 1 else torch.zeros_like(speed)
         # The column of ones tells a node from the zeros past the route's end.
-        route = from_the_ego(along_route(pad(lane_inputs, (0, 1), value=1.0), graph), graph)
+        ahead = route.from_the_ego(pad(lane_inputs, (0, 1), value=1.0))
         size = graph.actor_size[graph.actor_ptr[:-1]] / 2
-        return self.ego_encoder(torch.cat([speed, rates * known, known, size, route.flatten(1)], dim=1))
+        return self.ego_encoder(torch.cat([speed, rates * known, known, size, ahead.flatten(1)], dim=1))
 
     def _plan(self, ego: Tensor, graph: SceneGraph) -> tuple[Tensor, Tensor]:
         """Modes differ mostly in speed, so they share a path from which each may depart."""
         speeds = self.speed_head(ego).float().view(-1, self.modes, self.poses + 1)
         bends = self.path_head(ego).float().view(-1, self.modes + 1, PATH_PIECES)
-        driven_m = distances(speeds[..., 1:], graph.ego_motion[:, 0], self.step_s)
-        return poses_along(bends[:, :1] + _OWN_BEND * bends[:, 1:], driven_m), speeds[..., 0]
+        logits, accelerations = speeds.split([1, self.poses], dim=2)
+        shared, own = bends.split([1, self.modes], dim=1)
+        driven_m = distances(accelerations, graph.ego_motion[:, 0], self.step_s)
+        return poses_along(shared.add(own, alpha=_OWN_BEND), driven_m), logits.squeeze(2)
 
     def _forecast(self, actors: Tensor, now: Tensor) -> Tensor:
         """Each actor's departure from constant velocity, made in its own frame."""
         change = self.forecast_head(actors).float().view(-1, self.poses, 2)
-        back = torch.stack([now[:, 2], -now[:, 3]], dim=1)[:, None]
-        velocity = now[:, None, 4:] + seen_from(change, back)
-        return now[:, None, :2] + velocity.cumsum(dim=1) * self.step_s
+        (ahead, left), heading = change.split(1, dim=2), now[:, None, 2:4]
+        normal = torch.stack([-heading[..., 1], heading[..., 0]], dim=2)
+        velocity = now[:, None, 4:] + ahead * heading + left * normal
+        return now[:, None, :2].add(velocity.cumsum(dim=1), alpha=self.step_s)

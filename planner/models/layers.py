@@ -1,5 +1,7 @@
 """Message passing over a batch graph. Every layer takes empty node and edge sets."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import cast
 
 import torch
@@ -8,6 +10,7 @@ from torch import Tensor, nn
 from planner.models.sparse import Adjacency
 
 POSITION_SCALE_M = 10.0
+_ALIGNMENT = 8  # elements; tensor cores want a matrix to start at a multiple of 16 bytes
 
 
 def mlp(inputs: int, width: int, outputs: int | None = None) -> nn.Sequential:
@@ -26,7 +29,36 @@ def sum_into(messages: Tensor, destination: Tensor, count: int) -> Tensor:
 def seen_from(vectors: Tensor, heading: Tensor) -> Tensor:
     """[..., 2] vectors in the frame whose x axis is the unit vector `heading`."""
     (x, y), (cos, sin) = vectors.unbind(-1), heading.unbind(-1)
-    return torch.stack([cos * x + sin * y, cos * y - sin * x], dim=-1)
+    return torch.stack(_turned_back(x, y, cos, sin), dim=-1)
+
+
+def _turned_back(x: Tensor, y: Tensor, cos: Tensor, sin: Tensor) -> tuple[Tensor, Tensor]:
+    return torch.addcmul(cos * x, sin, y), torch.addcmul(cos * y, sin, x, value=-1)
+
+
+@contextmanager
+def weights_cast_together(model: nn.Module, device: torch.device) -> Iterator[None]:
+    """Autocast spends a kernel on each weight and bias of a linear layer, and another on its gradient.
+
+    Within this block the layers read parts of one cast copy.
+    """
+    owned = []
+    is_eager = not torch.compiler.is_compiling()  # the compiler fuses the casts itself
+    if is_eager and torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type):
+        linear = (module for module in model.modules() if type(module) is nn.Linear)
+        owned = [(module, *named) for module in linear for named in module.named_parameters(recurse=False)]
+        owned.sort(key=lambda each: each[2].numel() % _ALIGNMENT != 0)
+        whole = torch.cat([weight.flatten() for _, _, weight in owned]).to(
+            torch.get_autocast_dtype(device.type)
+        )
+        parts = whole.split([weight.numel() for _, _, weight in owned])
+        for (module, name, weight), part in zip(owned, parts, strict=True):
+            vars(module)[name] = part.view_as(weight)  # found before the parameter of that name
+    try:
+        yield
+    finally:
+        for module, name, _ in owned:
+            del vars(module)[name]
 
 
 class LaneConv(nn.Module):
@@ -59,11 +91,13 @@ class PairEncoder(nn.Module):
         x, y, cos, sin = sources.T.index_select(1, pairs[0]).unbind()
         own_x, own_y, own_cos, own_sin = destinations.T.index_select(1, pairs[1]).unbind()
         x, y = x - own_x, y - own_y
-        offset = torch.stack([own_cos * x + own_sin * y, own_cos * y - own_sin * x])
-        heading = torch.stack([own_cos * cos + own_sin * sin, own_cos * sin - own_sin * cos])
+        offset = torch.stack(_turned_back(x, y, own_cos, own_sin))
+        heading = _turned_back(cos, sin, own_cos, own_sin)
         near_field = torch.tanh(offset / 3)  # resolves the few metres that decide which lane it is
-        distance = offset.square().sum(dim=0, keepdim=True).sqrt()
-        inputs = torch.cat([offset / POSITION_SCALE_M, near_field, distance.log1p(), heading])
+        distance = torch.addcmul(x * x, y, y).sqrt()
+        inputs = torch.stack(
+            [*(offset / POSITION_SCALE_M).unbind(), *near_field.unbind(), distance.log1p(), *heading]
+        )
         first, _, second = cast(list[nn.Linear], list(self.encode))
         # With the weight laid out this way, its gradient is a product that BLAS takes seven times faster.
         return second(torch.addmm(first.bias, inputs.T, first.weight.T.contiguous()).relu_())

@@ -25,27 +25,38 @@ def masked_mean(values: Tensor, valid: Tensor) -> Tensor:
 
 
 def angle_between(a: Tensor, b: Tensor) -> Tensor:
-    return torch.remainder(a - b + torch.pi, 2 * torch.pi) - torch.pi
+    return _wrapped(a - b)
 
 
-def _huber(errors: Tensor, beta: float) -> Tensor:
-    return smooth_l1_loss(errors, torch.zeros_like(errors), reduction="none", beta=beta)
+def _wrapped(angle: Tensor) -> Tensor:
+    return torch.remainder(angle + torch.pi, 2 * torch.pi) - torch.pi
+
+
+def _ranks(values: Tensor) -> Tensor:
+    """1, 2, 3 and on, along the last axis."""
+    return torch.arange(1, values.size(-1) + 1, device=values.device)
+
+
+def _huber(values: Tensor, beta: float, wanted: Tensor | None = None) -> Tensor:
+    wanted = values.new_zeros(()) if wanted is None else wanted
+    return smooth_l1_loss(values, wanted.expand_as(values), reduction="none", beta=beta)
 
 
 def _nearest_mode(prediction: Prediction, graph: SceneGraph) -> Tensor:
     distances = (prediction.trajectories.detach()[..., :2] - graph.target[:, None, :, :2]).norm(dim=-1)
-    return masked_mean(distances, graph.target_valid[:, None]).argmin(dim=1)
+    return (distances * graph.target_valid[:, None]).sum(dim=2).argmin(dim=1)
 
 
 def imitation(prediction: Prediction, graph: SceneGraph) -> Tensor:
     """The error of the mode nearest the target. Early poses weigh more: they are the ones that get driven."""
-    trajectories, target = prediction.trajectories, graph.target[:, None]
-    errors = _huber(trajectories[..., :2] - target[..., :2], 0.25).sum(dim=-1)
-    errors = errors + _HEADING_WEIGHT * _huber(angle_between(trajectories[..., 2], target[..., 2]), 0.05)
-    weights = torch.arange(1, errors.size(2) + 1, device=errors.device).rsqrt()
-    by_mode = masked_mean(errors * weights / weights.mean(), graph.target_valid[:, None])
-    nearest = of_mode(by_mode, _nearest_mode(prediction, graph))
-    return (1 - _LOSER_SHARE) * nearest + _LOSER_SHARE * by_mode.mean(dim=1)
+    (points, headings), target = prediction.trajectories.split(2, dim=3), graph.target[:, None]
+    errors = _huber(points, 0.25, target[..., :2]).sum(dim=3)
+    errors = errors.add(
+        _huber(angle_between(headings.squeeze(3), target[..., 2]), 0.05), alpha=_HEADING_WEIGHT
+    )
+    weights = _ranks(errors).rsqrt()
+    by_mode = masked_mean(errors * (weights / weights.mean()), graph.target_valid[:, None])
+    return torch.lerp(of_mode(by_mode, _nearest_mode(prediction, graph)), by_mode.mean(dim=1), _LOSER_SHARE)
 
 
 def likeliest(prediction: Prediction, graph: SceneGraph) -> Tensor:
@@ -55,10 +66,9 @@ def likeliest(prediction: Prediction, graph: SceneGraph) -> Tensor:
 
 def speed(prediction: Prediction, graph: SceneGraph) -> Tensor:
     """The error in metres from pose to pose. Every mode answers for the first, the nearest alone for the last."""
-    errors = _huber(_strides(prediction.trajectories) - _strides(graph.target[:, None]), 0.05)
-    ranks = torch.arange(1, errors.size(2) + 1, device=errors.device)
+    errors = _huber(_strides(prediction.trajectories), 0.05, _strides(graph.target[:, None]))
     nearest = of_mode(errors, _nearest_mode(prediction, graph))
-    shared = torch.exp((2 - ranks) / 2).clamp(_LOSER_SHARE, 1)
+    shared = torch.exp(1 - _ranks(errors) / 2).clamp(_LOSER_SHARE, 1)
     return _soonest_first(torch.lerp(nearest, errors.mean(dim=1), shared), graph.target_valid)
 
 
@@ -72,11 +82,11 @@ def path(prediction: Prediction, graph: SceneGraph) -> Tensor:
         (reached[..., None] - (ends - strides)[:, None, None]) / strides.clamp(min=1e-3)[:, None, None]
     ).clamp(0, 1)
     moves = target.diff(dim=1) * graph.target_valid[..., None]
-    moves = torch.cat([moves[..., :2], angle_between(moves[..., 2:], moves.new_zeros(()))], dim=2)
+    moves = torch.cat([moves[..., :2], _wrapped(moves[..., 2:])], dim=2)
     there = (driven[..., None] * moves[:, None, None]).sum(dim=3)
-    offset, heading = plans[..., :2] - there[..., :2], there[..., 2]
-    aside = offset[..., 1] * heading.cos() - offset[..., 0] * heading.sin()
-    errors = _huber(aside, 0.1) + _HEADING_WEIGHT * _huber(angle_between(plans[..., 2], heading), 0.02)
+    (x, y, turn), heading = (plans - there).unbind(dim=3), there[..., 2]
+    aside = y * heading.cos() - x * heading.sin()
+    errors = _huber(aside, 0.1).add(_huber(_wrapped(turn), 0.02), alpha=_HEADING_WEIGHT)
     return _soonest_first((errors * (reached < ends[:, -1:, None])).mean(dim=1), graph.target_valid)
 
 
@@ -90,8 +100,8 @@ def _length(vectors: Tensor) -> Tensor:
 
 
 def _soonest_first(errors: Tensor, valid: Tensor) -> Tensor:
-    weights = 1 / torch.arange(1, errors.size(1) + 1, device=errors.device)
-    return (torch.where(valid, errors, 0) * weights).sum(dim=1) / weights.sum()
+    weights = _ranks(errors).reciprocal()
+    return (errors * (valid * (weights / weights.sum()))).sum(dim=1)
 
 
 def mode_choice(prediction: Prediction, graph: SceneGraph) -> Tensor:
@@ -105,7 +115,7 @@ def forecast(prediction: Prediction, graph: SceneGraph) -> Tensor:
     samples = graph.target.size(0)
     if prediction.actor_futures is None:
         return graph.target.new_zeros(samples)
-    errors = _huber(prediction.actor_futures - graph.actor_future[..., :2], 1.0).sum(dim=-1).flatten(0, -2)
+    errors = _huber(prediction.actor_futures, 1.0, graph.actor_future[..., :2]).sum(dim=-1).flatten(0, -2)
     valid = graph.actor_future_valid.flatten(0, -2)  # padded actors become those of a graph
-    total = sum_into(torch.where(valid, errors, 0).sum(dim=1), graph.actor_batch, samples)
+    total = sum_into((errors * valid).sum(dim=1), graph.actor_batch, samples)
     return total / sum_into(valid.sum(dim=1), graph.actor_batch, samples).clamp(min=1)

@@ -11,9 +11,9 @@ _TURN_SCALE_RAD = 0.1
 def distances(accelerations: Tensor, speed: Tensor, step_s: float) -> Tensor:
     """[samples, modes, poses] metres driven from a [samples] speed. A car may stop, but never reverses."""
     start = speed[:, None, None].expand(-1, accelerations.size(1), 1)
-    speeds = softplus(start + accelerations.cumsum(dim=2) * step_s, beta=5.0)
+    speeds = softplus(start.add(accelerations.cumsum(dim=2), alpha=step_s), beta=5.0)
     before = torch.cat([start.clamp(min=0), speeds[..., :-1]], dim=2)
-    return ((before + speeds) / 2).cumsum(dim=2) * step_s
+    return (before + speeds).cumsum(dim=2) * (step_s / 2)
 
 
 def poses_along(bends: Tensor, distances_m: Tensor) -> Tensor:
@@ -23,15 +23,17 @@ def poses_along(bends: Tensor, distances_m: Tensor) -> Tensor:
     turns = _TURN_SCALE_RAD * bends
     headings = turns.cumsum(dim=-1) - turns
     moves = _arc(headings, turns, lengths)
-    starts = torch.cat([moves.cumsum(dim=-2) - moves, headings[..., None]], dim=-1)
+    starts = [*(move.cumsum(dim=-1) - move for move in moves), headings]
 
     piece = (distances_m[..., None] > ends[:-1]).sum(dim=-1)
     into_m = distances_m - (ends - lengths)[piece]
-    start = starts.gather(-2, piece[..., None].expand(*piece.shape, 3))
-    turn = turns.gather(-1, piece) * (into_m / lengths[piece]).clamp(max=1)
-    return start + torch.cat([_arc(start[..., 2], turn, into_m), turn[..., None]], dim=-1)
+    pieces = torch.stack([*starts, turns])
+    x, y, heading, whole_turn = pieces.gather(-1, piece.expand(4, *piece.shape)).unbind()
+    turn = whole_turn * (into_m / lengths[piece]).clamp(max=1)
+    ahead, left = _arc(heading, turn, into_m)
+    return torch.stack([x + ahead, y + left, heading + turn], dim=-1)
 
 
-def _arc(heading: Tensor, turn: Tensor, length: Tensor) -> Tensor:
-    course, chord = heading + turn / 2, length * (1 - turn.square() / 24)
-    return torch.stack([chord * course.cos(), chord * course.sin()], dim=-1)
+def _arc(heading: Tensor, turn: Tensor, length: Tensor) -> tuple[Tensor, Tensor]:
+    course, chord = heading.add(turn, alpha=0.5), length * (1 - turn.square() / 24)
+    return chord * course.cos(), chord * course.sin()

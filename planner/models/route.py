@@ -12,38 +12,43 @@ _FAR_M = 1e3
 PLACE_WIDTH = 6 * len(_AHEAD_S)
 
 
-def along_route(values: Tensor, graph: SceneGraph) -> Tensor:
-    """[samples, route nodes, columns] of [lane nodes, columns] values; 0 past the route's end."""
-    rows = torch.where(graph.route_nodes < 0, 0, graph.route_nodes + graph.lane_ptr[:-1, None] + 1)
-    return pad(values, (0, 0, 1, 0)).index_select(0, rows.flatten()).view(*rows.shape, values.size(1))
+class Route:
+    """The lane nodes that each sample lists along its route."""
 
+    def __init__(self, graph: SceneGraph, lane_poses: Tensor) -> None:
+        self.exists = graph.route_nodes >= 0
+        self.rows = (graph.route_nodes + graph.lane_ptr[:-1, None] + 1) * self.exists
+        nodes = self.along(torch.cat([lane_poses, graph.lane_direction], dim=1))
+        self.poses, position, direction = nodes[..., :4], nodes[:, 0, :2], nodes[:, 0, 4:]
+        ahead = (position * direction).sum(dim=1) / direction.square().sum(dim=1).clamp(min=1e-3)
+        self.passed = (0.5 - ahead).clamp(0, 1)[:, None, None]  # the share of the first node behind the ego
 
-def from_the_ego(route: Tensor, graph: SceneGraph) -> Tensor:
-    """Slides the rows of `along_route` to start half a node ahead of the ego, so they do not jump as it moves."""
-    first = along_route(torch.cat([graph.lane_position, graph.lane_direction], dim=1), graph)[:, 0]
-    ahead = (first[:, :2] * first[:, 2:]).sum(dim=1) / first[:, 2:].square().sum(dim=1).clamp(min=1e-3)
-    share = (0.5 - ahead).clamp(0, 1)[:, None, None].to(route.dtype)
-    return torch.lerp(route, pad(route[:, 1:], (0, 0, 0, 1)), share)
+    def along(self, values: Tensor) -> Tensor:
+        """[samples, route nodes, columns] of [lane nodes, columns] values; 0 past the route's end."""
+        rows = self.rows
+        return pad(values, (0, 0, 1, 0)).index_select(0, rows.flatten()).view(*rows.shape, values.size(1))
 
+    def from_the_ego(self, values: Tensor) -> Tensor:
+        """Slides the rows of `along` to start half a node ahead of the ego, so they do not jump as it moves."""
+        route = self.along(values)
+        return torch.lerp(route, pad(route[:, 1:], (0, 0, 0, 1)), self.passed.to(route.dtype))
 
-def places_on_route(lane_poses: Tensor, graph: SceneGraph) -> Tensor:
-    """[actors, PLACE_WIDTH]: how far along and beside the route each actor is, and which way it faces there."""
-    now, batch = graph.actor_history[:, -1], graph.actor_batch
-    route = along_route(lane_poses, graph)
-    exists = graph.route_nodes >= 0
-    gaps = (route[:, 1:, :2] - route[:, :-1, :2]).norm(dim=2)
-    arc = pad(gaps.cumsum(dim=1), (1, 0)) + route[:, :1, 0]
-    points = torch.stack([now[:, :2] + time_s * now[:, 4:] for time_s in _AHEAD_S], dim=1)
-    nodes = torch.where(exists[..., None], route[..., :2], _FAR_M)[batch]
-    gap_x, gap_y = (points[:, :, None, axis] - nodes[:, None, :, axis] for axis in (0, 1))
-    nearest = (gap_x * gap_x + gap_y * gap_y).argmin(dim=2)
-    pose = route[batch[:, None], nearest]
-    offset = seen_from(points - pose[..., :2], pose[..., 2:])
-    columns = [
-        (arc[batch[:, None], nearest][..., None] + offset[..., :1]) / POSITION_SCALE_M,
-        offset[..., 1:] / POSITION_SCALE_M,
-        torch.tanh(offset[..., 1:] / 3),
-        1 / (1 + (offset[..., 1:] / 2) ** 4),  # near 1 for an actor in the ego's way
-        seen_from(now[:, None, 2:4], pose[..., 2:]),
-    ]
-    return (torch.cat(columns, dim=2) * exists[batch, :1, None]).flatten(1)
+    def places(self, now: Tensor, batch: Tensor) -> Tensor:
+        """[actors, PLACE_WIDTH]: how far along and beside the route each actor is, and which way it faces there."""
+        route = self.poses
+        gaps = (route[:, 1:, :2] - route[:, :-1, :2]).norm(dim=2)
+        arc = pad(gaps.cumsum(dim=1), (1, 0)) + route[:, :1, 0]
+        points = torch.stack([now[:, :2].add(now[:, 4:], alpha=time_s) for time_s in _AHEAD_S], dim=1)
+        nodes = torch.where(self.exists[..., None], route[..., :2], _FAR_M)[batch]
+        gap_x, gap_y = (points[:, :, None, axis] - nodes[:, None, :, axis] for axis in (0, 1))
+        nearest = torch.addcmul(gap_x * gap_x, gap_y, gap_y).argmin(dim=2)
+        pose = route[batch[:, None], nearest]
+        offset = seen_from(points - pose[..., :2], pose[..., 2:])
+        columns = [
+            (arc[batch[:, None], nearest][..., None] + offset[..., :1]) / POSITION_SCALE_M,
+            offset[..., 1:] / POSITION_SCALE_M,
+            torch.tanh(offset[..., 1:] / 3),
+            (1 + (offset[..., 1:] / 2) ** 4).reciprocal(),  # near 1 for an actor in the ego's way
+            seen_from(now[:, None, 2:4], pose[..., 2:]),
+        ]
+        return (torch.cat(columns, dim=2) * self.exists[batch, :1, None]).flatten(1)

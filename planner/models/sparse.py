@@ -19,13 +19,7 @@ class Slots(NamedTuple):
     @classmethod
     def of(cls, members: Tensor, slot: Tensor, count: int) -> "Slots":
         sizes = slot.new_zeros(count + 1).scatter_add_(0, slot + 1, torch.ones_like(slot))
-        return cls(members.index_select(0, _order(slot.int())), sizes.cumsum(dim=0))
-
-
-@torch.library.custom_op("planner::order", mutates_args=())
-def _order(keys: Tensor) -> Tensor:
-    """An operator, since the compiler's own sort is made anew when the length passes 32,767."""
-    return keys.argsort(stable=True)
+        return cls(members.index_select(0, slot.int().argsort(stable=True)), sizes.cumsum(dim=0))
 
 
 class Adjacency:
@@ -36,12 +30,12 @@ class Adjacency:
 
     def __init__(self, edges: Tensor, relation: Tensor, nodes: int, relations: int) -> None:
         source, destination, count = edges[0], edges[1], nodes * relations
-        self.source, self.slot, self.count = source, destination * relations + relation, count
+        self.source, self.slot, self.count = source, relation.add(destination, alpha=relations), count
         if torch.compiler.is_exporting():
             return
         self.incoming = self.outgoing = Slots.of(source, self.slot, count)
         if torch.is_grad_enabled():
-            self.outgoing = Slots.of(destination, source * relations + relation, count)
+            self.outgoing = Slots.of(destination, relation.add(source, alpha=relations), count)
 
     def convolve(self, nodes: Tensor, weight: Tensor) -> Tensor:
         """Applies a [width, relations * width] weight to the sums of each node's sources, relation by relation."""
@@ -112,7 +106,6 @@ def _second_backward(ctx: Any, of_nodes: Tensor, of_weight: Tensor) -> tuple[Ten
     return forward, *_gradients(by_result, of_nodes, of_weight, *slots), None, None, None, None
 
 
-_order.register_fake(lambda keys: torch.empty_like(keys, dtype=torch.int64))
 _convolve.register_fake(lambda nodes, *_: nodes.new_empty(nodes.shape))
 _gradients.register_fake(
     lambda _, nodes, weight, *__: (nodes.new_empty(nodes.shape), torch.empty_like(weight))

@@ -73,8 +73,8 @@ class OptimizerStep:
 
     def start_step(self) -> None:
         self.gradient.zero_()
-        for parameter, view in zip(self.parameters, self._views, strict=True):
-            parameter.grad = view
+        for parameter in self.parameters:
+            parameter.grad = None
         self._buffers_before = [buffer.clone() for buffer in self._buffers()]
 
     def backward(self, loss: Tensor, size: int) -> None:
@@ -82,6 +82,15 @@ class OptimizerStep:
         (loss * (self.loss_scale * (size / self.config.batch_size))).backward()
         # A non-finite loss can have a finite gradient. Zero times it is NaN, which then reaches all ranks.
         self.gradient[0] += loss.detach() * 0
+        # Autograd would add to the buffer with a kernel for each parameter.
+        views, gradients = [], []
+        for parameter, view in zip(self.parameters, self._views, strict=True):
+            if parameter.grad is not None:
+                views.append(view)
+                gradients.append(parameter.grad)
+                parameter.grad = None
+        if views:
+            torch._foreach_add_(views, gradients)
 
     @torch.no_grad()
     def finish_step(self, samples: int, lr: float, momentum: float | None) -> StepStatus:
@@ -97,6 +106,8 @@ class OptimizerStep:
         if config.clip_grad_value:
             gradient.clamp_(-config.clip_grad_value, config.clip_grad_value)
 
+        for parameter, view in zip(self.parameters, self._views, strict=True):
+            parameter.grad = view
         self._set_rates(lr, momentum)
         if self._own_method != "make_optimizer":
             # Ours are fused: they read this flag on the device, and change nothing when it is set.

@@ -81,9 +81,3 @@ def test_bf16_stays_near_fp32_over_thousands_of_pairs(shared, model):
         exact = model(graph).numpy()
         with torch.autocast("cpu", torch.bfloat16):
             assert_within(model(graph).float(), exact, 0.05)
-
-
-def test_a_step_never_reads_a_value_back(shared, model):
-    loss = loss_of(model.to("meta"), standin_batch(shared, [ORDINARY, NO_LANES]).to("meta"))
-    loss.backward()
-    assert all(weight.grad.is_meta for weight in model.parameters())

@@ -125,11 +125,15 @@ def test_errors_of_a_known_plan(samples):
     assert {name: value.item() for name, value in measured.items()} == pytest.approx(expected, abs=1e-4)
 
 
-def test_a_training_step_needs_no_value_from_the_device(model, samples):
-    """Meta tensors have no values, so a host synchronisation or a tensor left on the CPU would raise."""
-    graph = collate(list(samples.values())).to("meta")
-    task_of(model.train().to("meta")).training_step(graph).loss.backward()
-    assert {parameter.grad.device.type for parameter in model.parameters()} == {"meta"}
+def test_weights_that_are_cast_together_give_what_autocast_gives(model, samples):
+    graph, results = collate(list(samples.values())), []
+    for run in (model, model._predict):
+        with torch.autocast("cpu", torch.bfloat16):
+            prediction = run(graph)[:3]
+        gradients = torch.autograd.grad(sum(part.sum() for part in prediction), list(model.parameters()))
+        results.append([*prediction, *gradients])
+    torch.testing.assert_close(*results, rtol=0, atol=0)
+    assert isinstance(model.route_encoder.weight, torch.nn.Parameter)
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])

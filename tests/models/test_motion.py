@@ -4,10 +4,14 @@ import torch
 from planner import DefaultFeatures, Prediction, collate
 from planner.models import LOSSES
 from planner.models.motion import PATH_PIECES, distances, poses_along
-from planner.models.route import along_route, from_the_ego, places_on_route
+from planner.models.route import Route
 from tests.features.handmade import NOW, moved, road, straight_drive
 
 FEATURES = DefaultFeatures()
+
+
+def route_of(graph):
+    return Route(graph, torch.cat([graph.lane_position, graph.lane_direction / 2], dim=1))
 
 
 def test_a_constant_bend_drives_a_circle():
@@ -31,14 +35,13 @@ def test_braking_stops_a_car_and_never_reverses_it():
 @pytest.mark.parametrize("x", [-4.0, -3.6, -3.01, -2.99, -2.2])
 def test_the_route_is_read_from_the_ego_on_wherever_it_is_between_nodes(x):
     graph = collate([FEATURES.build(moved(straight_drive(), (x, 0, 0)), road(), NOW)])
-    ahead = from_the_ego(along_route(graph.lane_position, graph), graph)
+    ahead = route_of(graph).from_the_ego(graph.lane_position)
     assert ahead[0, :4, 0].tolist() == pytest.approx([1, 3, 5, 7], abs=1e-4)
 
 
 def test_an_actor_is_placed_along_and_beside_the_route():
     graph = collate([FEATURES.build(straight_drive(2.0, [(6.5, 4)]), road(), NOW)])
-    poses = torch.cat([graph.lane_position, graph.lane_direction / 2], dim=1)
-    places = places_on_route(poses, graph)[1].view(3, -1)
+    places = route_of(graph).places(graph.actor_history[:, -1], graph.actor_batch)[1].view(3, -1)
     torch.testing.assert_close(10 * places[:, :2], torch.tensor([[6.5, 4], [9.5, 4], [12.5, 4]]))
 
 

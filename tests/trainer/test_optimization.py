@@ -149,6 +149,24 @@ def test_muon_steps_as_pytorchs_does_and_leaves_the_rest_to_adamw():
     torch.testing.assert_close(ours[1], theirs[1])
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_muon_moves_matrices_together_as_it_moves_each_alone(seed):
+    torch.manual_seed(seed)
+    shapes = [(64, 64), (64, 64), (16, 64), (64, 16), *torch.randint(16, 40, (6, 2)).tolist()]
+    together = [torch.randn(shape, dtype=torch.float64) for shape in shapes]
+    together[-1] = together[-1].T  # its rows are not contiguous
+    alone = [weight.clone() for weight in together]
+    optimizers = [Muon(weights, 0.9, lr=0.1, fused=True) for weights in (together, *([one] for one in alone))]
+    for skipped in (0.0, 1.0, 0.0):
+        for scale, (one, other) in enumerate(zip(together, alone, strict=True)):
+            one.grad = other.grad = torch.randn_like(one) * (math.nan if skipped else scale**3)
+        for optimizer in optimizers:
+            optimizer.found_inf = torch.tensor(skipped)
+            optimizer.step()
+    assert len(optimizers[0]._stacks[0].stacks) < len({tuple(sorted(shape)) for shape in shapes})
+    torch.testing.assert_close(together, alone)
+
+
 def test_pausing_changes_nothing_in_a_run(tmp_path):
     muon, cosine = OptimizerConfig(name="muon"), ScheduleConfig(name="cosine")
     settings = {
