@@ -23,12 +23,11 @@ from planner.features.mirror import Mirror as Mirror
 from planner.features.moment import Moment as Moment
 from planner.features.perturbation import Perturbation as Perturbation
 from planner.features.polylines import PolylineFeatures as PolylineFeatures
-from planner.learning.closed_loop import ClosedLoop as ClosedLoop
 from planner.learning.imitation import train as train
 from planner.learning.mixture import DataSource as DataSource
 from planner.learning.open_loop_test import evaluate as evaluate
 from planner.learning.sampling import Sampling as Sampling
-from planner.learning.settings import RolloutTraining as RolloutTraining
+from planner.learning.settings import ClosedLoop as ClosedLoop, RolloutTraining as RolloutTraining
 from planner.models.batch import SceneGraph as SceneGraph, collate as collate
 from planner.models.checkpoint import load_model as load_model
 from planner.models.lanegcn import LaneGCN as LaneGCN

@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 from planner.cli import INTERRUPTED
 from planner.cli.options import DataOptions
 from planner.cli.output import recorded, require_no_run, write_training_summary
-from planner.learning.closed_loop import ClosedLoop
-from planner.learning.settings import PPO, PPO_TRAINER, Environment
+from planner.learning.settings import PPO, PPO_TRAINER, ClosedLoop, Environment
 from planner.models.policy_shape import PolicyShape
 from planner.trainer import TrainerConfig
 

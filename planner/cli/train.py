@@ -16,9 +16,8 @@ from planner.cli.options import (
 )
 from planner.cli.output import recorded, require_no_run, write_training_summary
 from planner.features import AUGMENTATIONS, FEATURE_SETS
-from planner.learning.closed_loop import ClosedLoop
 from planner.learning.sampling import Sampling
-from planner.learning.settings import RolloutTraining
+from planner.learning.settings import ClosedLoop, RolloutTraining
 from planner.models import MODELS
 from planner.support.plugins import load
 from planner.support.settings import convert, option

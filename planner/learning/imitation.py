@@ -1,7 +1,8 @@
 """Trains a model to imitate the logged drives of a feature cache."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from contextlib import closing, nullcontext
 from dataclasses import asdict, dataclass, replace
 from functools import partial, reduce
 from operator import add
@@ -22,10 +23,10 @@ from planner.features.augmentation import (
     own_classes,
 )
 from planner.features.feature_set import FeatureSet, require_feature_set, stored_features
-from planner.learning.closed_loop import ClosedLoop, ClosedLoopValidation, validate_each
+from planner.learning.closed_loop import ClosedLoopValidation
 from planner.learning.dagger.mixing import AtState
 from planner.learning.dagger.rounds import Course, DAgger, teacher_of
-from planner.learning.mixture import Datasets, about
+from planner.learning.mixture import Datasets
 from planner.learning.provenance import (
     require_same_code,
     resumed_provenance,
@@ -35,7 +36,7 @@ from planner.learning.provenance import (
 from planner.learning.ranks import make_trainer, once
 from planner.learning.samples import CachedSamples, DatasetOrKind, Selected
 from planner.learning.sampling import Sampling
-from planner.learning.settings import RolloutTraining
+from planner.learning.settings import ClosedLoop, RolloutTraining
 from planner.learning.task import Losses, PlanningTask, loss_terms
 from planner.learning.training_data import Part, Requests, requests_for, samples_of, select_all, split_all
 from planner.models.checkpoint import Trained, load_unchanged
@@ -45,7 +46,7 @@ from planner.support.checkpoint_file import PROVENANCE, load_weights
 from planner.support.errors import InputError
 from planner.support.validation import require
 from planner.support.workers import Workers
-from planner.trainer import Trainer, TrainerConfig, is_main_process
+from planner.trainer import Trainer, TrainerConfig
 from planner.trainer.checkpoints import BEST, LAST
 
 log = logging.getLogger(__name__)
@@ -264,22 +265,21 @@ def _metadata(choice: _ModelChoice, data: _Data, regime: _Regime, code: dict[str
 
 
 def _closed_loop(
-    data: _Data, settings: ClosedLoop, history_s: float, seed: int
-) -> Callable[[Any], dict[str, Any]]:
-    validations = {}
-    for name, (request, _, val, _) in data.parts.items():
-        if request.dataset:
-            among = request.scenarios_in(data.val.cache.contents.logs_among(val))
-            with about(name):
-                validations[name] = ClosedLoopValidation(request.dataset, among, settings, history_s, seed)
-    return validations.get("") or partial(validate_each, validations)
+    model: Model, data: _Data, settings: ClosedLoop, workers: Workers, seed: int
+) -> ClosedLoopValidation:
+    courses = {
+        name: (request.dataset, request.scenarios_in(data.val.cache.contents.logs_among(val)))
+        for name, (request, _, val, _) in data.parts.items()
+        if request.dataset
+    }
+    return ClosedLoopValidation(model, courses, settings, workers, seed)
 
 
 def _fit(
     runner: Trainer, task: PlanningTask, data: _Data, regime: _Regime, workers: Workers, seed: int
 ) -> TrainResult:
-    if regime.closed_loop.scenarios and is_main_process():
-        task.closed_loop = _closed_loop(data, regime.closed_loop, task.model.features.lookback_s, seed)
+    if regime.closed_loop.scenarios:
+        task.closed_loop = _closed_loop(task.model, data, regime.closed_loop, workers, seed)
     samples, dagger = data.train, None
     if regime.rollouts.at_steps:
         logs_among, folder = samples.cache.contents.logs_among, runner.output_dir.absolute() / "rollouts"
@@ -292,7 +292,8 @@ def _fit(
         ]
         dagger = DAgger(regime.rollouts, task.model, samples.cache, courses, folder, workers, seed)
         samples = dagger.mixed_into(samples)
-    fitted = runner.fit(task, samples, data.val, hook=dagger)
+    with closing(task.closed_loop) if task.closed_loop else nullcontext():
+        fitted = runner.fit(task, samples, data.val, hook=dagger)
     if not fitted.interrupted and (
         missed := [step for step in regime.rollouts.at_steps if step >= fitted.steps]
     ):

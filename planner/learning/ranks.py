@@ -3,9 +3,10 @@
 import os
 import socket
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -36,55 +37,56 @@ def once(
 
     Where each machine has a `folder` of its own, every rank does all the work.
     """
-    member = _Member(group, own_share(group, workers), should_stop)
-    if not _all_see(group, folder):
-        return work(member.workers)
-    total = sum(group.all_gather(member.workers.size)) if workers.executor == "local" else workers.size
+    own = own_share(group, workers)
+    if not all_see(group, folder):
+        return work(own)
+    total = sum(group.all_gather(own.size)) if workers.executor == "local" else workers.size
+    take_part = partial(share_out, group, own, should_stop=should_stop)
     if group.is_main:
-        result = work(_AllRanks(total if group.size > 1 else workers.count, member=member))
+        result = work(_AllRanks(total if group.size > 1 else workers.count, group=group, take_part=take_part))
         return group.broadcast(_Done(result)).result
     while not isinstance(order := group.broadcast(None), _Done):
-        for _ in member.take_part(*order):  # type: ignore[misc]
+        for _ in take_part(*order):  # type: ignore[misc]
             pass
     return order.result
+
+
+def share_out(
+    group: ProcessGroup,
+    workers: Workers,
+    task: Callable[[Item], Result],
+    items: Sequence[Item],
+    should_stop: Callable[[], bool],
+) -> Iterator[tuple[Item, Result | Exception]]:
+    """Each rank runs its share of the same items, with its own `workers` and `task`. Rank 0 gets all results."""
+    dealt_to = group.size if workers.executor == "local" else 1  # Ray spreads tasks itself
+    own = range(group.rank, len(items), dealt_to) if group.rank < dealt_to else range(0)
+    index_of = {id(items[index]): index for index in own}
+    results = workers.run(task, [items[index] for index in own]) if own else iter(())
+    left = len(items)
+    while left:
+        some = [(index_of[id(item)], result) for item, result in islice(results, workers.size)]
+        count, stopping = group.sum_counts(len(some), should_stop())
+        if stopping:  # the signal may have killed workers too, so their results are not the tasks'
+            raise Interrupted
+        left -= count
+        for part in group.gather(some):
+            yield from ((items[index], result) for index, result in part)
 
 
 class _Done(NamedTuple):
     result: Any
 
 
-class _Member(NamedTuple):
-    group: ProcessGroup
-    workers: Workers
-    should_stop: Callable[[], bool]
-
-    def take_part(self, task: Callable[[Any], Any], items: list[Any]) -> Iterator[tuple[int, Any]]:
-        """On rank 0, every rank's results as they come, each with its item's index."""
-        group, workers = self.group, self.workers
-        dealt_to = group.size if workers.executor == "local" else 1  # Ray spreads tasks itself
-        own = range(group.rank, len(items), dealt_to) if group.rank < dealt_to else range(0)
-        index_of = {id(items[index]): index for index in own}
-        results = workers.run(task, [items[index] for index in own]) if own else iter(())
-        left = len(items)
-        while left:
-            some = [(index_of[id(item)], result) for item, result in islice(results, workers.size)]
-            count, stopping = group.sum_counts(len(some), self.should_stop())
-            if stopping:  # the signal may have killed workers too, so their results are not the tasks'
-                raise Interrupted
-            left -= count
-            for part in group.gather(some):
-                yield from part
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class _AllRanks(Workers):
-    member: Any = None
+    group: ProcessGroup
+    take_part: Callable[..., Iterator[Any]]
 
     def run(
         self, task: Callable[[Item], Result], items: Iterable[Item], gpus: int = 0
     ) -> Iterator[tuple[Item, Result | Exception]]:
-        task, items = self.member.group.broadcast((task, list(items)))
-        return ((items[index], result) for index, result in self.member.take_part(task, items))
+        return self.take_part(*self.group.broadcast((task, list(items))))
 
 
 def own_share(group: ProcessGroup, workers: Workers) -> Workers:
@@ -99,7 +101,7 @@ def own_share(group: ProcessGroup, workers: Workers) -> Workers:
     return replace(workers, count=max(workers.count // len(here), 1))
 
 
-def _all_see(group: ProcessGroup, folder: Path) -> bool:
+def all_see(group: ProcessGroup, folder: Path) -> bool:
     """Whether `folder` is one and the same for all."""
     if len(set(group.all_gather((socket.gethostname(), folder.absolute())))) == 1:
         return True

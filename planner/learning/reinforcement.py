@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from planner.datasets.dataset import HISTORY_S, Dataset
+from planner.datasets.dataset import Dataset
 from planner.datasets.selection.filter import ScenarioFilter
 from planner.datasets.selection.select import Needs, Selection, select
 from planner.datasets.selection.splits import Split, learnt_logs, logs_of, sides_of, with_groups
@@ -19,13 +19,12 @@ from planner.envs.action import ACTION_SIZE
 from planner.envs.driving_env import DrivingEnv
 from planner.envs.observation import AGENT_SIZE, ROAD_SIZE
 from planner.envs.pool import scenarios_driven
-from planner.learning.closed_loop import ClosedLoop, ClosedLoopValidation
+from planner.learning.closed_loop import ClosedLoopValidation, ValidatedByDriving
 from planner.learning.ppo import PRIVILEGED_SIZE, PPOTask
 from planner.learning.ranks import make_trainer, own_share
-from planner.learning.settings import PPO, PPO_TRAINER, Environment
+from planner.learning.settings import PPO, PPO_TRAINER, ClosedLoop, Environment
 from planner.models.policy import Policy
 from planner.models.policy_shape import PolicyShape
-from planner.planners.policy import NetworkActions
 from planner.support.checkpoint_file import PROVENANCE
 from planner.support.hashing import short_hash
 from planner.support.validation import require
@@ -48,11 +47,8 @@ _MEASURED_SCENARIOS = 10_000
 log = logging.getLogger(__name__)
 
 
-class _ValidatedTask(PPOTask):
-    closed_loop: ClosedLoopValidation | None = None
-
-    def evaluate(self) -> dict[str, Any]:
-        return self.closed_loop(partial(NetworkActions, self.model.policy)) if self.closed_loop else {}
+class _ValidatedTask(PPOTask, ValidatedByDriving):
+    pass
 
 
 def reinforce(
@@ -113,7 +109,7 @@ def reinforce(
         cause = "no validation log is left to drive. Set it to 0"
         require(bool(others), "closed_loop.scenarios", closed_loop.scenarios, cause)
         among = replace(scenario_filter, log_names=tuple(sorted(others)))
-        task.closed_loop = ClosedLoopValidation(dataset, among, closed_loop, HISTORY_S, seed)
+        task.closed_loop = ClosedLoopValidation(policy, {"": (dataset, among)}, closed_loop, workers, seed)
 
     driven = scenarios_driven(
         len(selection), processes * env.scenarios_in_memory, ppo.samples * env.action_repeat

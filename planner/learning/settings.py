@@ -1,8 +1,8 @@
-"""The settings of DAgger and of PPO. This module does not import torch, so that a wrong one is refused at once."""
+"""The settings of closed-loop validation, DAgger and PPO. Without torch, a wrong one is refused at once."""
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -30,6 +30,17 @@ PPO_TRAINER = TrainerConfig(
     monitor_mode="max",
     resume=True,
 )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClosedLoop:
+    """Closed-loop validation. It logs `val/closed_loop/score`, and needs the dataset."""
+
+    scenarios: NonNegativeInt = option(0, "scenarios of the validation logs to drive at each validation")
+    mode: Literal["nonreactive", "reactive"] = option("nonreactive", "how other vehicles behave")
+
+    def __post_init__(self) -> None:
+        check_fields(self, ClosedLoop, "closed_loop.")
 
 
 @dataclass(frozen=True, kw_only=True)

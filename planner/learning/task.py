@@ -3,22 +3,20 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torchmetrics import Metric
 
+from planner.learning.closed_loop import ValidatedByDriving
 from planner.models import LOSSES, METRICS
 from planner.models.batch import SceneGraph, mark_counts
 from planner.models.losses import Term
 from planner.models.model import Model, Prediction, predict
-from planner.planners.ml import NetworkPlanner
-from planner.simulation import PlannerFactory
 from planner.support.errors import InputError, did_you_mean
 from planner.support.validation import Finite, check, require
-from planner.trainer import Step, Task
+from planner.trainer import Step
 
 Losses = Mapping[str, float | Term | tuple[Term, float]]  # as the user gives them
 
@@ -27,7 +25,7 @@ _BASELINE = "constant_velocity_ade"
 _ON_WHOLE_TARGETS = {"whole_ade": "ade", f"whole_{_BASELINE}": _BASELINE}
 
 
-class PlanningTask(Task):
+class PlanningTask(ValidatedByDriving):
     """`losses` maps a name to a weight and a term; `metrics` are the user's own, with the same signature.
 
     With the names of several `datasets`, each metric is also given for the samples of each.
@@ -43,7 +41,6 @@ class PlanningTask(Task):
     ) -> None:
         self.model: Model = model
         self.losses, self.metadata = dict(losses), dict(metadata or {})
-        self.closed_loop: Callable[[PlannerFactory], Mapping[str, Any]] | None = None
         built_in = {name: METRICS[name] for name in model.features.metrics}
         self._on_whole_targets = _ON_WHOLE_TARGETS if _BASELINE in built_in else {}
         if taken := {*built_in, *self._on_whole_targets, "loss"}.intersection(metrics or {}):
@@ -84,9 +81,6 @@ class PlanningTask(Task):
             for name, (value, counted) in inputs.items()
         }
         return replace(step, metric_inputs=inputs)
-
-    def evaluate(self) -> Mapping[str, Any]:
-        return self.closed_loop(partial(NetworkPlanner, self.model)) if self.closed_loop else {}
 
     def _step(self, batch: SceneGraph) -> tuple[Prediction, Step]:
         run = self._compiled if self._compiled and mark_counts(batch) else self._predict_and_lose

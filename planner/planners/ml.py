@@ -11,6 +11,7 @@ from planner.features.feature_set import FeatureSet
 from planner.models.batch import SceneGraph, collate
 from planner.models.checkpoint import load_trained
 from planner.models.model import Model, Prediction, predict
+from planner.planners.serving import ServedModel
 from planner.planners.world_prediction import draw_agents, draw_modes, in_the_world
 from planner.scene.frames import to_world
 from planner.simulation import Observation, Plan
@@ -36,20 +37,26 @@ def model_input(features: FeatureSet, observations: Observation | Sequence[Obser
 class NetworkPlanner:
     """Follows a model's likeliest mode. All the scenarios of a step are one batch."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model | ServedModel) -> None:
         self.model, self.features = model, model.features
         self.history_s = self.features.lookback_s
         self.step_s = self.features.pose_step_s
 
-    def predict(self, observations: Sequence[Observation]) -> tuple[Prediction, SceneGraph]:
+    def predict(
+        self, observations: Sequence[Observation], forecasts: bool = True
+    ) -> tuple[Prediction, SceneGraph]:
+        """Without `forecasts`, the other actors' futures may be left out."""
         graph = model_input(self.features, observations)
+        if isinstance(self.model, ServedModel):
+            return self.model.predict(graph, forecasts), graph
         with torch.inference_mode():
             graph = graph.to(next(self.model.parameters()).device)
             return predict(self.model, graph), graph
 
     def plan_batch(self, observations: Sequence[Observation]) -> list[Plan]:
-        prediction, graph = self.predict(observations)
-        if any(observation.draw for observation in observations):
+        draws = any(observation.draw for observation in observations)
+        prediction, graph = self.predict(observations, forecasts=draws)
+        if draws:
             for pair in zip(observations, in_the_world(observations, prediction, graph), strict=True):
                 draw_modes(*pair)
                 draw_agents(*pair)

@@ -9,21 +9,44 @@ import signal
 import sys
 import threading
 import time
+import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
-from typing import Any
+from typing import Any, NamedTuple
 
-from planner.support.errors import describe
+from planner.support.errors import InputError, describe
 from planner.support.imports import import_and_freeze_gc
 from planner.support.terminal import PlainStream
 
-_EXIT_S = 60.0  # how long exit handlers may take
+EXIT_S = 60.0  # how long exit handlers may take
 _DEATH_S = 5.0  # from closing its socket to being gone
+
+_parent_channel: list[Connection] = []
 
 
 class WorkerLost(RuntimeError):
     """The process that ran a task died."""
+
+
+class RemoteFailure(NamedTuple):
+    """An error on its way from one process to another."""
+
+    error: Exception
+    trace: str
+
+    @classmethod
+    def of(cls, error: Exception, where: str) -> "RemoteFailure":
+        trace = f"{where}:\n{''.join(traceback.format_exception(error))}"
+        try:
+            return cls(pickle.loads(pickle.dumps(error)), trace)
+        except Exception:
+            return cls(RuntimeError(f"{type(error).__name__}: {error}"), trace)
+
+    def exception(self) -> Exception:
+        if self.trace and not isinstance(self.error, InputError):
+            self.error.add_note(self.trace)
+        return self.error
 
 
 class WorkerProcess:
@@ -40,6 +63,10 @@ class WorkerProcess:
         arguments = sent, theirs, os.getpid(), level, notice, alone
         self._process = context.Process(target=_serve, args=arguments, daemon=True)
         self._process.env = dict(env)
+
+    @property
+    def is_alive(self) -> bool:
+        return bool(self._process.is_alive())
 
     def start(self) -> None:
         with self._packed.channel, _holding_ctrl_c():
@@ -66,7 +93,7 @@ class WorkerProcess:
     def dismiss(self) -> None:
         self._send(b"")
 
-    def end(self, patience_s: float = _EXIT_S) -> None:
+    def end(self, patience_s: float = EXIT_S) -> None:
         """Waits for the process to exit, and kills it if it does not."""
         deadline = time.monotonic() + patience_s
         while self._process.is_alive() and time.monotonic() < deadline:
@@ -80,6 +107,11 @@ class WorkerProcess:
     def _send(self, message: bytes) -> None:
         with suppress(OSError):  # it has died, as `result` will say
             self.channel.send_bytes(message)
+
+
+def to_parent() -> Connection:
+    """In a worker, its end of the socket."""
+    return _parent_channel[0]
 
 
 def how_it_ended(exit_code: int) -> str:
@@ -169,6 +201,7 @@ def _die_quietly_of_ctrl_c() -> None:
 def _serve(sent: list, channel: Connection, parent: int, log_level: int, notice: Any, alone: bool) -> None:
     _die_quietly_of_ctrl_c()
     exit_with_parent(parent)
+    _parent_channel[:] = [channel]
     task = sent.pop()  # the arguments live to the end, and would keep the files of the task's module open
     # The task may start processes, which must not keep the socket open after this one has died.
     multiprocessing.current_process().daemon = False

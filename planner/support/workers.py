@@ -19,7 +19,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 # Each worker gets one core, so numerical libraries must not start a thread for every core in each.
-_ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,9 @@ class Workers:
             return ((item, attempt(task, item)) for item in items)
         return _on_processes(task, items, min(self.size, len(items)), gpus)
 
+    def close(self) -> None:
+        """Ends any processes that are kept between runs."""
+
 
 def usable_cores() -> int:
     """The cores that this process may use, container limits included."""
@@ -79,7 +82,7 @@ def _on_processes(
 
     def start(places: Sequence[int]) -> None:
         for place in places:
-            env = _ONE_THREAD | (showing_only(place % gpus) if gpus else {})
+            env = ONE_THREAD | (showing_only(place % gpus) if gpus else {})
             workers[place] = WorkerProcess(task, env, compile_notice, alone=size == 1)
             workers[place].start()
         for place in places:  # only now, so that they start side by side

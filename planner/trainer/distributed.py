@@ -1,14 +1,13 @@
 """The process group of a run: its collectives, and how an error gets from one process to another."""
 
 import atexit
-import pickle
 import socket
 import traceback
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
@@ -28,26 +27,6 @@ _COUNT_SLOTS = 8
 
 class PeerError(RuntimeError):
     """Another process of the run failed; the message holds its traceback."""
-
-
-class RemoteFailure(NamedTuple):
-    """An error on its way from one process to another."""
-
-    error: Exception
-    trace: str
-
-    @classmethod
-    def of(cls, error: Exception, where: str) -> "RemoteFailure":
-        trace = f"{where}:\n{''.join(traceback.format_exception(error))}"
-        try:
-            return cls(pickle.loads(pickle.dumps(error)), trace)
-        except Exception:
-            return cls(RuntimeError(f"{type(error).__name__}: {error}"), trace)
-
-    def exception(self) -> Exception:
-        if self.trace and not isinstance(self.error, InputError):
-            self.error.add_note(self.trace)
-        return self.error
 
 
 def in_process_group() -> bool:

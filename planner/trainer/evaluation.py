@@ -51,6 +51,7 @@ def evaluate(
     task.model.eval()
     try:
         measured = _measure(task, loader, on_step) if loader else {}
+        task.prepare_evaluation(group, on_step)
         scores = flatten(task.evaluate()) if group.is_main else {}
     finally:
         for module, training in modes.items():

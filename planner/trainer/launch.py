@@ -19,9 +19,9 @@ import torch
 
 from planner.support.errors import InputError
 from planner.support.launcher import Launch
-from planner.support.processes import exit_with_parent, how_it_ended
+from planner.support.processes import RemoteFailure, exit_with_parent, how_it_ended
 from planner.support.ray_cluster import LOOPBACK_INTERFACE
-from planner.trainer.distributed import PeerError, ProcessGroup, RemoteFailure, join_group
+from planner.trainer.distributed import PeerError, ProcessGroup, join_group
 from planner.trainer.job import Job, RankCallbacks
 from planner.trainer.signals import STOP_SIGNALS, stop_requests
 

@@ -19,8 +19,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from planner.support.processes import exit_with_parent, how_it_ended
-from planner.trainer.distributed import RemoteFailure
+from planner.support.processes import RemoteFailure, exit_with_parent, how_it_ended
 from planner.trainer.runtime import seed_generators
 from planner.trainer.sampling import BatchPlan
 from planner.trainer.signals import STOP_SIGNALS

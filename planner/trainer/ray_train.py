@@ -19,10 +19,11 @@ import torch
 from planner.support.environment import environment
 from planner.support.errors import InputError
 from planner.support.files import atomic_write
+from planner.support.processes import RemoteFailure
 from planner.support.ray_cluster import ray_session
 from planner.support.workers import usable_cores
 from planner.trainer.checkpoints import LAST
-from planner.trainer.distributed import RemoteFailure, join_group
+from planner.trainer.distributed import join_group
 from planner.trainer.job import Job, RankCallbacks
 from planner.trainer.launch import Work
 from planner.trainer.loading import Steps, pinned_for

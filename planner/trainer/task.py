@@ -9,6 +9,8 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 from torch import Tensor, nn
 
+from planner.trainer.distributed import ProcessGroup
+
 
 @dataclass(frozen=True)
 class Step:
@@ -55,6 +57,9 @@ class Task(ABC):
     def evaluate(self) -> Mapping[str, Any]:
         """Nested scores that do not come from batches. Runs at each validation, on rank 0 alone."""
         return {}
+
+    def prepare_evaluation(self, group: ProcessGroup, should_stop: Callable[[], bool]) -> None:  # noqa: B027
+        """Runs on every rank, for work that they divide and whose result `evaluate` then gives."""
 
     def compile(self) -> None:
         """Called under `trainer.compile`, in each process. Override it to compile the losses too."""

@@ -23,7 +23,8 @@ from planner.learning.dagger.teacher import Teacher
 from planner.planners.ml import NetworkPlanner
 from planner.simulation.episode import cut_episodes
 from planner.support.workers import Workers
-from planner.trainer import TrainerConfig
+from planner.trainer import Pause, TrainerConfig
+from planner.trainer.distributed import ProcessGroup
 from tests.features.handmade import assert_same_sample
 from tests.simulation.worlds import episode, thing
 from tests.trainer.toys import assert_same_run, saved
@@ -128,7 +129,7 @@ def test_a_stored_state_is_what_the_model_saw_there(town, town_cache, checkpoint
         Workers(),
         0,
     )
-    dagger._collect(0, tmp_path / "0.npz", Workers())
+    dagger._collect(0, tmp_path / "0.npz", Pause(0, lambda: False, ProcessGroup(torch.device("cpu"))))
     stored = Round(tmp_path / "0.npz", dagger.cache)
     (scenario,) = select(town, wanted, Needs.simulation())
     simulation, planner = Simulation(cut_episodes(town, [scenario], 2.2)), NetworkPlanner(model)
@@ -160,11 +161,11 @@ def test_a_run_that_is_stopped_between_rounds_resumes_exactly(town, town_cache, 
     fit("whole")
     practise, steps = DAgger._collect, []
 
-    def interrupted_once(self, step, path, workers):
+    def interrupted_once(self, step, path, pause):
         steps.append(step)
         if steps == [1, 3]:
             raise KeyboardInterrupt
-        practise(self, step, path, workers)
+        practise(self, step, path, pause)
 
     monkeypatch.setattr(DAgger, "_collect", interrupted_once)
     with pytest.raises(KeyboardInterrupt):

@@ -4,6 +4,7 @@ import hashlib
 import logging
 import math
 from collections.abc import Sequence
+from contextlib import closing
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -17,27 +18,32 @@ from planner.cache.compatibility import code_behind
 from planner.cache.fill import fill
 from planner.cache.folder import CacheFolder
 from planner.cache.reader import Cache
-from planner.datasets.dataset import HISTORY_S, Dataset
+from planner.datasets.dataset import HISTORY_S, Dataset, Scenario
 from planner.datasets.selection.filter import ScenarioFilter
 from planner.datasets.selection.select import Anchors, Needs, Selection, select
 from planner.evaluation.run_planner import LOCKSTEP
+from planner.learning.closed_loop import is_accelerator, workers_around
 from planner.learning.dagger.mixing import CACHE, VERSION, MixedSamples, Round, States
 from planner.learning.dagger.states import reached_states
 from planner.learning.mixture import about
-from planner.learning.ranks import once
+from planner.learning.ranks import all_see, once, own_share, share_out
 from planner.learning.samples import CachedSamples
 from planner.learning.settings import RolloutTraining
 from planner.models.model import Model
 from planner.planners.policy import PolicyPlanner
+from planner.planners.serving import ServedModel, even_groups
 from planner.support.arrays import flatten, map_arrays, save_arrays
 from planner.support.errors import InputError, describe
 from planner.support.hashing import short_hash
 from planner.support.locks import file_lock
-from planner.support.progress import progress
 from planner.support.workers import Workers
 from planner.trainer import Pause
+from planner.trainer.distributed import ProcessGroup
+from planner.trainer.evaluation import progress_on_main
 
 log = logging.getLogger(__name__)
+
+Reached = dict[int, States]  # by row of a selection
 
 
 def teacher_of(settings: RolloutTraining) -> PolicyPlanner | None:
@@ -79,17 +85,15 @@ class DAgger:
         for step in self.steps:
             if self.reached_step < step <= pause.step:
                 path = self.folder / f"step={step}.npz"
-                store = partial(self._store, step, step == pause.step, path)
-                once(pause.group, self.workers, self.folder, store, pause.should_stop)
+                if any(pause.group.all_gather(self._lacks(path, step == pause.step))):
+                    self._collect(step, path, pause)
                 if len((stored := Round(path, self.cache)).content[1]):
                     self.rounds.append(stored)
         self.reached_step = pause.step
 
-    def _store(self, step: int, is_now: bool, path: Path, workers: Workers) -> None:
-        with file_lock(self.folder / ".lock"):  # on a machine's own disk, one of its ranks drives for all
-            # At its own step, a file may be left from a run whose checkpoints were deleted.
-            if not path.exists() or (is_now and _stored_policy_hash(path) != self._policy_hash()):
-                self._collect(step, path, workers)
+    def _lacks(self, path: Path, is_now: bool) -> bool:
+        """At its own step, a file may be left from a run whose checkpoints were deleted."""
+        return not path.exists() or (is_now and _stored_policy_hash(path) != self._policy_hash())
 
     def _policy_hash(self) -> str:
         """Tells the weights and settings that drove from any others."""
@@ -98,20 +102,45 @@ class DAgger:
         among = "".join(repr(course.among) for course in self.courses)
         return short_hash(driver, self.settings.scenarios, among, self.seed)
 
-    def _collect(self, step: int, path: Path, workers: Workers) -> None:
-        model, cache = deepcopy(self.model).cpu().eval(), self._cache_folder()
-        needs, drives, parts = Needs.simulation(max(model.features.lookback_s, HISTORY_S)), [], list[States]()
-        for name, dataset, among, weight, name_in_cache in self.courses:
+    def _collect(self, step: int, path: Path, pause: Pause) -> None:
+        lead = partial(once, pause.group, self.workers, self.folder, should_stop=pause.should_stop)
+        selections = lead(partial(self._select, step))
+        reached = []
+        for course, selection in zip(self.courses, selections, strict=True):
+            with about(course.name):
+                reached.append(self._drive(selection, pause))
+        if not all_see(pause.group, self.folder):
+            reached = pause.group.broadcast(reached)
+
+        def store(workers: Workers) -> None:
+            with file_lock(self.folder / ".lock"):  # on a machine's own disk, one of its ranks stores for all
+                if self._lacks(path, step == pause.step):
+                    self._store(step, path, selections, reached, workers)
+
+        lead(store)
+
+    def _select(self, step: int, workers: Workers) -> list[Selection]:
+        needs, selections = Needs.simulation(max(self.model.features.lookback_s, HISTORY_S)), []
+        for name, dataset, among, weight, _ in self.courses:
             count = math.ceil(
                 self.settings.scenarios * (weight / sum(course.weight for course in self.courses))
             )
             wanted = replace(among, limit_total_scenarios=count, shuffle=True)
             with about(name):
-                selection = select(dataset, wanted, needs, seed=self.seed + step, workers=workers)
-                selection.require_maps("rollouts.at_steps")
-                reached = self._drive(model, selection, workers)
-                moments = replace(selection, anchors=_anchors(selection, reached))
-                if failures := fill(cache, moments, model.features, {}, workers, name=name_in_cache).failures:
+                selections.append(select(dataset, wanted, needs, seed=self.seed + step, workers=workers))
+                selections[-1].require_maps("rollouts.at_steps")
+        return selections
+
+    def _store(
+        self, step: int, path: Path, selections: list[Selection], by_course: list[Reached], workers: Workers
+    ) -> None:
+        features, cache, drives, parts = self.model.features, self._cache_folder(), [], list[States]()
+        for course, selection, reached in zip(self.courses, selections, by_course, strict=True):
+            moments = replace(selection, anchors=_anchors(selection, reached))
+            with about(course.name):
+                if failures := fill(
+                    cache, moments, features, {}, workers, name=course.name_in_cache
+                ).failures:
                     raise InputError(
                         f"rollouts: {failures[0].log_name} cannot be cached: {failures[0].reason}"
                     )
@@ -139,14 +168,14 @@ class DAgger:
         is_outdated = any(stored.get(kind, code) != code for kind, code in codes.items())
         return CacheFolder(self.folder / f"{CACHE}-{short_hash(codes)}") if is_outdated else usual
 
-    def _drive(self, model: Model, selection: Selection, workers: Workers) -> dict[int, States]:
-        """By row of the selection."""
-        scenarios, reached, errors = list(selection), {}, []
+    def _drive(self, selection: Selection, pause: Pause) -> Reached:
+        """All ranks drive, and rank 0 gets the states."""
+        group, scenarios, reached, errors = pause.group, list(selection), {}, []
         row_of = {scenario: row for row, scenario in enumerate(scenarios)}
-        groups = [scenarios[start : start + LOCKSTEP] for start in range(0, len(scenarios), LOCKSTEP)]
+        workers, model, groups = self._arrange(scenarios, group)
         reach = partial(reached_states, selection.dataset, model, teacher_of(self.settings))
-        with progress("Driving", len(scenarios)) as advance:
-            for batch, outcomes in workers.run(reach, groups):
+        with closing(workers), progress_on_main(group, "Driving", len(scenarios)) as advance:
+            for batch, outcomes in share_out(group, workers, reach, groups, pause.should_stop):
                 advance(len(batch))
                 for index, scenario in enumerate(batch):
                     outcome = outcomes if isinstance(outcomes, Exception) else outcomes[index]
@@ -154,18 +183,29 @@ class DAgger:
                         errors.append(f"{scenario.log.name}/{scenario.token}: {describe(outcome)}")
                     else:
                         reached[row_of[scenario]] = outcome
-        if not reached:
+        if group.is_main and not reached:
             raise InputError(f"rollouts: no scenario could be driven, such as {errors[0]}")
         if errors:
             log.warning("%d scenarios could not be driven, such as %s", len(errors), errors[0])
         return dict(sorted(reached.items()))
+
+    def _arrange(
+        self, scenarios: list[Scenario], group: ProcessGroup
+    ) -> tuple[Workers, Model | ServedModel, list[Sequence[Scenario]]]:
+        """This rank's workers, what they drive with, and every rank's groups in lockstep."""
+        copy = deepcopy(self.model).eval()
+        if is_accelerator(group.device):
+            workers, model = workers_around(copy, group, self.workers, len(scenarios))
+            return workers, model, even_groups(scenarios, sum(group.all_gather(workers.size)), LOCKSTEP)
+        starts = range(0, len(scenarios), LOCKSTEP)
+        return own_share(group, self.workers), copy, [scenarios[start : start + LOCKSTEP] for start in starts]
 
 
 def _stored_policy_hash(path: Path) -> object:
     return map_arrays(path)[1].get("driver")
 
 
-def _anchors(selection: Selection, reached: dict[int, States]) -> Anchors:
+def _anchors(selection: Selection, reached: Reached) -> Anchors:
     """The moments of the states, each once, with the type of the first scenario that reached it."""
     counts, anchors = [len(states.frame) for states in reached.values()], selection.anchors
     drive, types = (

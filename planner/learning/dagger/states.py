@@ -15,6 +15,7 @@ from planner.learning.dagger.teacher import Teacher
 from planner.models.model import Model
 from planner.planners.ml import NetworkPlanner
 from planner.planners.policy import PolicyPlanner
+from planner.planners.serving import ServedModel
 from planner.scene.scene import STEP_S
 from planner.simulation import Episode
 from planner.simulation.episode import cut_episodes
@@ -23,7 +24,7 @@ _EVERY = 5  # of the steps that led into no danger, one in so many is kept
 
 
 def reached_states(
-    dataset: Dataset, model: Model, policy: PolicyPlanner | None, scenarios: Sequence[Scenario]
+    dataset: Dataset, model: Model | ServedModel, policy: PolicyPlanner | None, scenarios: Sequence[Scenario]
 ) -> list[States | Exception]:
     """Others replay their logs, so that the cached moment of a frame holds the traffic that the model met."""
     features = model.features
