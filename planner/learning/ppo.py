@@ -7,9 +7,11 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike, DTypeLike
 from torch import Tensor, nn
 from torch.nn.functional import smooth_l1_loss
 
+from planner.envs.action import ACTION_SIZE
 from planner.envs.driving_env import DrivingEnv
 from planner.envs.referee import METRICS
 from planner.learning.settings import PPO
@@ -40,7 +42,10 @@ class Learner(nn.Module):
 
 
 class PPOTask(Task):
-    """It is its own data and its own hook: before each epoch it drives, and then hands out minibatches."""
+    """It is its own data and its own hook: before each epoch it drives, and then hands out minibatches.
+
+    The experience stays on the model's device, so all that passes through the loader is a minibatch's number.
+    """
 
     model: Learner
 
@@ -83,48 +88,46 @@ class PPOTask(Task):
         random = np.random.default_rng(seed)
         self.experience, self.endings = self._drive(number, random)
         size = len(self.experience.actions)
-        orders = [random.permutation(size) for _ in range(self.settings.passes)]
+        orders = self._tensor([random.permutation(size) for _ in range(self.settings.passes)], np.int64)
         self.minibatches = [
-            rows for order in orders for rows in np.array_split(order, self.settings.minibatches)
+            rows for order in orders for rows in order.tensor_split(self.settings.minibatches)
         ]
+
+    def _tensor(self, values: ArrayLike, dtype: DTypeLike = np.float32) -> Tensor:
+        return torch.from_numpy(np.asarray(values, dtype)).to(self.model.driver.log_std.device)
 
     @torch.no_grad()
     def _drive(self, number: int, random: np.random.Generator) -> tuple[Experience, dict[str, float]]:
-        env, driver, horizon = self.env, self.model.driver, self.horizon
-
-        def tensor(values: np.ndarray) -> Tensor:
-            return torch.as_tensor(values, dtype=torch.float32, device=driver.log_std.device)
-
+        env, driver, horizon, tensor = self.env, self.model.driver, self.horizon, self._tensor
         driven = number * horizon * env.num_envs * env.action_repeat
         seen, info = env.reset(seed=int(random.integers(2**63)), options={"steps": driven})
         steps, endings, is_first = [], [], np.ones(env.num_envs, bool)
-        for _ in range(horizon):
+        rewards, ended = np.empty((horizon, env.num_envs)), np.empty((horizon, env.num_envs), bool)
+        for step, noise in enumerate(tensor(random.standard_normal((horizon, env.num_envs, ACTION_SIZE)))):
             observations, privileged = tensor(seen), tensor(_privileged(info))
             policy, values = driver(observations, privileged)
-            actions = policy.mean + policy.stddev * tensor(random.standard_normal(policy.mean.shape))
-            seen, reward, terminated, truncated, info = env.step(actions.cpu().numpy())
+            actions = policy.mean + policy.stddev * noise
+            steps.append((observations, privileged, actions, policy.log_prob(actions).sum(dim=1), values))
+            seen, rewards[step], terminated, truncated, info = env.step(actions.cpu().numpy())
             # The score is final when time is up, and the critic knows the time. So nothing is bootstrapped.
-            ends = terminated | truncated
-            log_probs = policy.log_prob(actions).sum(dim=1)
-            steps.append((observations, privileged, actions, log_probs, values, tensor(reward), tensor(ends)))
+            ended[step] = terminated | truncated
             # A slot's later episodes end within the round only if they end badly.
-            endings.append(np.column_stack([info[name][ends & is_first] for name in METRICS]))
-            is_first &= ~ends
+            endings.append(np.column_stack([info[name][ended[step] & is_first] for name in METRICS]))
+            is_first &= ~ended[step]
 
-        *taken, values, rewards, ended = map(torch.stack, zip(*steps, strict=True))
+        *taken, values = map(torch.stack, zip(*steps, strict=True))
         last_values = driver(tensor(seen), tensor(_privileged(info)))[1]
-        advantages = self._advantages(rewards, torch.cat([values, last_values[None]]), 1 - ended)
-        acted = (
-            torch.cat([torch.zeros_like(ended[:1]), ended[:-1]]) == 0
-        )  # a slot that restarts ignores its action
-        returns, advantages = (advantages + values)[acted], advantages[acted]
+        advantages = self._advantages(tensor(rewards), torch.cat([values, last_values[None]]), tensor(~ended))
+        restarts = np.vstack([np.zeros_like(ended[0]), ended[:-1]])  # such a slot ignores its action
+        acted = tensor(np.flatnonzero(~restarts), np.int64)
+        experience = Experience(
+            *(part.flatten(0, 1).index_select(0, acted) for part in (*taken, advantages, advantages + values))
+        )
+        advantages = experience.advantages
         advantages = (advantages - advantages.mean()) / (advantages.std(correction=0) + 1e-8)
         finished = np.concatenate(endings)
         means = dict(zip(METRICS, finished.mean(axis=0).tolist(), strict=True)) if len(finished) else {}
-        # On the CPU, as the trainer moves batches to the GPU itself.
-        return Experience(
-            *(part.cpu() for part in (*(one[acted] for one in taken), advantages, returns))
-        ), means
+        return experience._replace(advantages=advantages), means
 
     def _advantages(self, rewards: Tensor, values: Tensor, goes_on: Tensor) -> Tensor:
         """Generalised advantage estimation."""
@@ -137,12 +140,12 @@ class PPOTask(Task):
     def __len__(self) -> int:
         return self.steps_a_round * self.batch_size * self.processes
 
-    def batch(self, indices: np.ndarray, seeds: np.ndarray) -> Experience:
-        rows = torch.from_numpy(self.minibatches[indices[0] // (self.batch_size * self.processes)])
-        return Experience(*(part.index_select(0, rows) for part in self.experience))
+    def batch(self, indices: np.ndarray, seeds: np.ndarray) -> int:
+        return int(indices[0]) // (self.batch_size * self.processes)
 
-    def training_step(self, batch: Experience) -> Step:
-        settings = self.settings
+    def training_step(self, minibatch: int) -> Step:
+        settings, rows = self.settings, self.minibatches[minibatch]
+        batch = Experience(*(part.index_select(0, rows) for part in self.experience))
         policy, values = self.model.policy(batch.observations, batch.privileged)
         log_ratio = policy.log_prob(batch.actions).sum(dim=1) - batch.log_probs
         ratio = log_ratio.exp()

@@ -25,6 +25,7 @@ PPO_TRAINER = TrainerConfig(
     optimizer=OptimizerConfig(name="muon", lr=0.002, weight_decay=0.05, matrices_only=True),
     schedule=ScheduleConfig(name="cosine"),
     clip_grad_norm=0.5,
+    loader_workers=0,
     val_every_epochs=50,
     monitor="val/closed_loop/score",
     monitor_mode="max",
