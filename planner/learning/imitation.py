@@ -24,6 +24,7 @@ from planner.features.augmentation import (
 )
 from planner.features.feature_set import FeatureSet, require_feature_set, stored_features
 from planner.learning.closed_loop import ClosedLoopValidation
+from planner.learning.compiled_losses import typical_batches
 from planner.learning.dagger.mixing import AtState
 from planner.learning.dagger.rounds import Course, DAgger, teacher_of
 from planner.learning.mixture import Datasets
@@ -280,6 +281,7 @@ def _fit(
 ) -> TrainResult:
     if regime.closed_loop.scenarios:
         task.closed_loop = _closed_loop(task.model, data, regime.closed_loop, workers, seed)
+    task.typical_batches = partial(typical_batches, data.train, runner.config)
     samples, dagger = data.train, None
     if regime.rollouts.at_steps:
         logs_among, folder = samples.cache.contents.logs_among, runner.output_dir.absolute() / "rollouts"

@@ -1,7 +1,7 @@
 """Imitation of logged driving, as a task for the trainer: its losses and its validation metrics."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,8 +10,9 @@ from torch import Tensor
 from torchmetrics import Metric
 
 from planner.learning.closed_loop import ValidatedByDriving
+from planner.learning.compiled_losses import Lose, compile_losses
 from planner.models import LOSSES, METRICS
-from planner.models.batch import SceneGraph, mark_counts
+from planner.models.batch import SceneGraph
 from planner.models.losses import Term
 from planner.models.model import Model, Prediction, predict
 from planner.support.errors import InputError, did_you_mean
@@ -54,17 +55,20 @@ class PlanningTask(ValidatedByDriving):
             **self.metrics,
             **{f"{one}/{name}": MaskedMean() for one in datasets for name in self.metrics},
         }
-        self._compiled: Callable[[SceneGraph], Any] | None = None
+        self.typical_batches: Callable[[], Iterator[SceneGraph]] | None = None  # of the training, if any
+        self._compiled: Lose | None = None
 
-    def compile(self) -> None:
-        """The model itself stays as it is, so driving with it compiles nothing."""
-        self._compiled = torch.compile(self._predict_and_lose)
+    def compile(self, mode: str | None = None) -> None:
+        """Only the training step. Validating and driving are too short to repay a compilation of their own."""
+        if self.typical_batches:
+            self._compiled = compile_losses(self._lose, self.model, self.typical_batches(), mode)
 
     def training_step(self, batch: SceneGraph) -> Step:
-        return self._step(batch)[1]
+        return self._step(batch, *(self._compiled or self._lose)(self.model, batch, _shares(batch)))
 
     def validation_step(self, batch: SceneGraph) -> Step:
-        prediction, step = self._step(batch)
+        prediction = predict(self.model, batch)
+        step = self._step(batch, *self._losses_of(prediction, batch, _shares(batch)))
         batch.pose_step_s = self.model.features.pose_step_s
         with torch.autocast(batch.target.device.type, enabled=False):
             values = {
@@ -82,22 +86,32 @@ class PlanningTask(ValidatedByDriving):
         }
         return replace(step, metric_inputs=inputs)
 
-    def _step(self, batch: SceneGraph) -> tuple[Prediction, Step]:
-        run = self._compiled if self._compiled and mark_counts(batch) else self._predict_and_lose
-        prediction, loss, terms = run(batch)
-        names = batch.names if "names" in batch else ()
-        return prediction, Step(loss, batch.num_graphs, {"terms": terms}, names)
+    def _step(self, batch: SceneGraph, loss: Tensor, terms: Tensor) -> Step:
+        logs = {"terms": dict(zip(self.losses, terms, strict=True))}
+        return Step(loss, batch.num_graphs, logs, batch.names if "names" in batch else ())
 
-    def _predict_and_lose(self, batch: SceneGraph) -> tuple[Prediction, Tensor, dict[str, Tensor]]:
-        """Only the loss carries a gradient."""
-        prediction = predict(self.model, batch)
-        scale = batch.loss_weight if "loss_weight" in batch else 1.0
-        terms = {
-            name: (_for_each_sample(term, prediction, batch, f"loss.{name}") * scale).mean()
+    def _lose(self, model: Model, batch: SceneGraph, shares: Tensor) -> tuple[Tensor, Tensor]:
+        return self._losses_of(predict(model, batch), batch, shares)
+
+    def _losses_of(self, prediction: Prediction, batch: SceneGraph, shares: Tensor) -> tuple[Tensor, Tensor]:
+        """The loss, and its terms without their weights or a gradient."""
+        values = [
+            _for_each_sample(term, prediction, batch, f"loss.{name}")
             for name, (_, term) in self.losses.items()
-        }
-        loss = torch.stack([weight * terms[name] for name, (weight, _) in self.losses.items()]).sum()
-        return prediction.map(Tensor.detach), loss, {name: value.detach() for name, value in terms.items()}
+        ]
+        terms = (torch.stack(values) * shares).sum(dim=1)
+        weighted = [
+            weight * term for (weight, _), term in zip(self.losses.values(), terms.unbind(), strict=True)
+        ]
+        return torch.stack(weighted).sum(), terms.detach()
+
+
+def _shares(batch: SceneGraph) -> Tensor:
+    """What each sample counts for in the batch's loss."""
+    samples = batch.num_graphs
+    if "loss_weight" in batch:
+        return batch.loss_weight / samples
+    return batch.target.new_full([samples], 1 / samples)
 
 
 def _for_each_sample(term: Term, prediction: Prediction, batch: SceneGraph, owner: str) -> Tensor:

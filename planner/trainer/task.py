@@ -61,9 +61,12 @@ class Task(ABC):
     def prepare_evaluation(self, group: ProcessGroup, should_stop: Callable[[], bool]) -> None:  # noqa: B027
         """Runs on every rank, for work that they divide and whose result `evaluate` then gives."""
 
-    def compile(self) -> None:
-        """Called under `trainer.compile`, in each process. Override it to compile the losses too."""
-        self.model.compile(dynamic=True)  # in place, so that the weights keep their names
+    def compile(self, mode: str | None = None) -> None:
+        """Called under `trainer.compile`, in each process. Override it to compile the losses too.
+
+        `mode` is `torch.compile`'s, and is passed only under `trainer.cuda_graphs`.
+        """
+        self.model.compile(dynamic=True, mode=mode)  # in place, so that the weights keep their names
 
 
 @runtime_checkable

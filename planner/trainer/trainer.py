@@ -166,7 +166,9 @@ def _model_ready(job: Job, group: ProcessGroup) -> Iterator[None]:
     try:
         with (
             kernel_settings(job.config, group.device),
-            compiled(job.task) if job.config.compile else nullcontext(),
+            compiled(job.task, job.config.cuda_graphs and group.device.type == "cuda")
+            if job.config.compile
+            else nullcontext(),
         ):
             yield
     finally:
