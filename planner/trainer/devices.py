@@ -59,7 +59,4 @@ def log_device(config: TrainerConfig, on_cuda: bool, processes: int) -> None:
         device = f"cpu, {processes} process{'es' * (processes > 1)}"
     log.info("Device: %s, in %s.", device, config.precision)
     if config.compile:
-        log.info(
-            "Compiling at the first step and at the first validation. "
-            "That takes minutes once, and later runs reuse the code."
-        )
+        log.info("Compiling at the first step. That takes minutes once, and later runs reuse the code.")

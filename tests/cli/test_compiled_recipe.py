@@ -30,7 +30,7 @@ PATIENCE_S = 1200
 @pytest.mark.parametrize(
     "device", [pytest.param("cpu", marks=pytest.mark.long), pytest.param("cuda", marks=pytest.mark.cuda)]
 )
-def test_it_compiles_twice_stops_resumes_on_two_ranks_and_drives(shared, tmp_path, cli, device):
+def test_it_compiles_once_stops_resumes_on_two_ranks_and_drives(shared, tmp_path, cli, device):
     """One process does the compiling, since two would each do the same."""
     if not (ranks := 2 if device == "cpu" else min(torch.cuda.device_count(), 2)):
         pytest.skip("no GPU")
@@ -48,7 +48,8 @@ def test_it_compiles_twice_stops_resumes_on_two_ranks_and_drives(shared, tmp_pat
         first.terminate()
         assert first.wait(PATIENCE_S) == 130, (tmp_path / "first").read_text()
     assert "Compiling at the first step" in (tmp_path / "first").read_text()
-    assert reasons_to_compile_again("first") == ["GLOBAL_STATE changed: grad_mode"]
+    assert "cannot be padded" not in (tmp_path / "first").read_text()
+    assert reasons_to_compile_again("first") == []
     assert 20 <= saved(run)["step"] < 40
     graphs = set(tmp_path.glob("code/fxgraph/*/*"))
     assert len(graphs) > 1
@@ -57,7 +58,7 @@ def test_it_compiles_twice_stops_resumes_on_two_ranks_and_drives(shared, tmp_pat
         [*torchrun(ranks), *train, f"trainer.devices={ranks}"], tmp_path, "second", variables
     ) as second:
         assert second.wait(PATIENCE_S) == 0, (tmp_path / "second").read_text()
-    assert reasons_to_compile_again("second") == ["GLOBAL_STATE changed: grad_mode"] * ranks
+    assert reasons_to_compile_again("second") == []
     assert set(tmp_path.glob("code/fxgraph/*/*")) == graphs
     assert [each["step"] for each in records(run) if each.get("val/closed_loop/failed") == 0] == [20, 40]
     summary = json.loads((run / "summary.json").read_text())

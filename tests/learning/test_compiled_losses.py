@@ -8,14 +8,15 @@ import pytest
 import torch
 from torch import nn
 
-from planner import DefaultFeatures, Model
+from planner import DefaultFeatures, Model, train
 from planner.learning.compiled_losses import typical_batches
 from planner.learning.task import PlanningTask, loss_terms
 from planner.models.layers import sum_into
 from planner.models.padding import Padding, shapes_of
-from planner.trainer import TrainerConfig
+from planner.trainer import ScheduleConfig, TrainerConfig
 from planner.trainer.compiling import compiled
 from tests.learning.networks import NETWORKS, Scenes, task_of
+from tests.trainer.toys import assert_same_weights
 
 BATCHES = [[0], [0, 0], [1, 2, 3], [4, 5, 6, 7], [8, 0, 9, 10], [11, 12, 13, 0]]
 
@@ -68,7 +69,8 @@ def test_padding_has_one_shape_and_leaves_each_samples_metrics(name):
     batches = [scenes.batch(indices) for indices in BATCHES]
     padding = Padding([shapes_of(batch) for batch in batches])
     for batch in batches:
-        assert padding.fits(batch) and shapes_of(padded := padding(batch)) == padding.shapes
+        padded = padding(batch)
+        assert padding.fits(batch) and shapes_of(padded) == padding.shapes
         plain, longer = (task.validation_step(each).metric_inputs for each in (batch, padded))
         for metric, inputs in plain.items():
             real = [values[: batch.num_graphs] for values in longer[metric]]
@@ -141,3 +143,21 @@ def test_dropout_is_no_obstacle_and_trying_it_leaves_the_model_and_the_generator
         task.compile()
     assert "cannot be padded" not in caplog.text and torch.get_rng_state().equal(before)
     assert task.model.training and all(weight.grad is None for weight in task.model.parameters())
+
+
+class WithDropout(Pooled):
+    def __init__(self, features):
+        super().__init__(nn.Dropout())
+
+
+@pytest.mark.slow
+def test_a_compiled_training_resumes_exactly(town_cache, tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "code"))
+    for name, steps in (("whole", 6), ("parts", 3), ("parts", 6)):
+        torch.compiler.reset()
+        config = TrainerConfig(
+            compile=True, batch_size=8, max_steps=steps, resume=True, schedule=ScheduleConfig(name="constant")
+        )
+        train(town_cache, tmp_path / name, model=WithDropout, trainer=config)
+    assert any((tmp_path / "code").rglob("*.so"))
+    assert_same_weights(tmp_path / "whole", tmp_path / "parts")
