@@ -16,6 +16,7 @@ from planner.support.errors import InputError
 from planner.support.files import derived_dir
 from planner.support.fingerprint import fingerprint, methods_behind
 from planner.support.hashing import file_digest, file_stamp, short_hash
+from planner.support.workers import Workers
 
 HISTORY_S = 2.2  # what a simulation shows the planner at its start: nuplan-devkit's 22 steps
 _MAPS_KEPT = 16
@@ -44,6 +45,7 @@ class Frames(NamedTuple):
     tags: dict[str, np.ndarray]  # the rows that carry each scenario type
     has_goal: np.ndarray  # bool
     depth: np.ndarray  # how many of the log's scenes lie between the frame and the nearer end of the log
+    is_logged: np.ndarray | None = None  # bool: false for a frame that is interpolated from a later one
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,7 @@ class Dataset(ABC):
     short_targets: ClassVar[bool] = False  # whether a sample may lack the end of its future
     one_simulation_per_ego: ClassVar[bool] = False  # else any anchor can start one
     simulates_short_logs: ClassVar[bool] = False  # to their end, where no ego lasts for a whole window
+    derives_routes: ClassVar[bool] = False  # from the drive, as its logs name none
     trim_scenes: int = 0
     has_maps: bool = True
     roots: list[Path]
@@ -117,6 +120,10 @@ class Dataset(ABC):
     @cached_property
     def logs(self) -> list[Log]:
         return self.find_logs()
+
+    def logs_found_by(self, workers: Workers) -> list[Log]:
+        """`logs`. A reader that must read its files through to find them shares that among the workers."""
+        return self.logs
 
     @property
     def layout(self) -> dict[str, str | None]:

@@ -40,6 +40,7 @@ class TrackDataset(Dataset):
     short_targets = True
     one_simulation_per_ego = True
     simulates_short_logs = True
+    derives_routes = True
     _arguments: dict[str, Any]
 
     def __new__(cls, *arguments: Any, **keywords: Any) -> Self:

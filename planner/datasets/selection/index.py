@@ -36,6 +36,7 @@ class Rows(NamedTuple):
     tag_set: np.ndarray  # int32 [frames], into the page's tag sets
     has_goal: np.ndarray  # bool [frames]
     depth: np.ndarray  # int16 [frames]
+    is_logged: np.ndarray  # bool [frames]
 
 
 class Entry(NamedTuple):
@@ -170,6 +171,7 @@ def _index(dataset: Dataset, logs: list[Log]) -> tuple[Rows, Any, dict[str, str]
         joined([_tag_set_of_frames(frames, tag_sets) for frames in tables], np.int32),
         joined([frames.has_goal for frames in tables], bool),
         joined([frames.depth for frames in tables], np.int16),
+        joined([np.ones(len(one.token)) if one.is_logged is None else one.is_logged for one in tables], bool),
     )
     return rows, {"logs": listed, "tag_sets": [list(names) for names in tag_sets]}, failures
 
