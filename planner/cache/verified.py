@@ -25,7 +25,7 @@ class VerifiedFiles:
         return self
 
     def __call__(self, name: str) -> bool:
-        self.now[name] = [*file_stamp(self.folder / name), (self.folder / name).stat().st_ctime_ns]
+        self.now[name] = list(file_stamp(self.folder / name))
         return bool(self.before.get(name) != self.now[name])
 
     def __exit__(self, failure: type | None, *_: object) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from planner.datasets.dataset import Log
 from planner.datasets.layout import most_held_out
 from planner.support.errors import InputError, some_of
-from planner.support.hashing import file_digest
+from planner.support.hashing import same_content
 
 _NEARBY_FOLDERS_SEARCHED = 2000
 _NEVER_LOGS = {"sensor_blobs", "maps", "Thumbs.db", "__MACOSX"}
@@ -93,7 +93,7 @@ def unique(logs: list[Log]) -> list[Log]:
     for found in logs:
         if (other := kept.setdefault(found.name, found)) is found:
             continue
-        if file_digest(other.path) != file_digest(found.path):
+        if not same_content(other.path, found.path):
             raise InputError(f"{other.path} and {found.path} are different logs of one name. Rename one.")
         side = most_held_out(other.split, found.split)
         kept[found.name], copy = (other, found) if other.split == side else (found, other)

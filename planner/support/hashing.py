@@ -2,10 +2,19 @@
 
 import hashlib
 import json
+import time
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
 from planner.support.errors import InputError
+from planner.support.files import derived_dir, read_json, write_json
+
+LARGE_FILE_BYTES = 16 << 20  # past this, a digest is remembered on disk
+_SMALL_FILE_BYTES = 1 << 20  # up to this, it is not remembered at all
+_TICK_NS, _WHOLE_SECONDS_TICK_NS = 20_000_000, 2_000_000_000  # of a file system's clock
+
+Stamp = tuple[int, int, int]
 
 
 def short_hash(*values: object) -> str:
@@ -13,35 +22,65 @@ def short_hash(*values: object) -> str:
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def file_stamp(path: Path) -> tuple[int, int]:
-    """Changes when a file is rewritten, and is known without opening it."""
+def file_stamp(path: Path) -> Stamp:
+    """A file's size and times: the key of whatever is remembered of it. No program can put the ctime back."""
     try:
         status = path.stat()
     except OSError as error:
         raise InputError(f"{path}: cannot be read ({error.strerror}).") from error
-    return status.st_size, status.st_mtime_ns
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def file_digest(path: Path) -> str:
-    """Follows a file's content wherever it is copied. Past 16 MB it reads 256 evenly spaced blocks.
+    """Stands for a file's whole content, wherever it is copied. A large file is read once, until it changes."""
+    size, _, changed_ns = stamp = file_stamp(path)
+    # Another write within the same tick of the clock would leave the stamp as it is.
+    is_fresh = abs(time.time_ns() - changed_ns) < (_TICK_NS if changed_ns % 10**9 else _WHOLE_SECONDS_TICK_NS)
+    return (
+        _read_digest(path, size)
+        if is_fresh or size <= _SMALL_FILE_BYTES
+        else _kept_digest(path.resolve(), stamp)
+    )
 
-    The first holds SQLite's count of changes. A database in WAL mode keeps no count, and is read whole.
-    """
-    size, _ = stamp = file_stamp(path)
-    # A large file can hold thousands of logs. A small one can be rewritten within a tick of the clock.
-    digest = _digest if size > 1 << 20 else _digest.__wrapped__
-    return digest(path.absolute(), stamp, path.stat().st_ctime_ns)
+
+def same_content(one: Path, other: Path) -> bool:
+    return file_stamp(one)[0] == file_stamp(other)[0] and (
+        one.samefile(other) or file_digest(one) == file_digest(other)
+    )
+
+
+def bytes_to_hash(path: Path) -> int:
+    """How much `file_digest` would have to read in a new process."""
+    stamp = file_stamp(path)
+    return 0 if _stored_digest(_record_of(path.resolve()), stamp) else stamp[0]
 
 
 @lru_cache(maxsize=64)
-def _digest(path: Path, stamp: tuple[int, int], changed_ns: int) -> str:
-    size, blocks = stamp[0], 256
-    digest = hashlib.sha256(str(size).encode())
-    with path.open("rb") as file:
-        header = file.read(19)
-        whole = size <= 16 << 20 or (header.startswith(b"SQLite format 3\0") and header[18] == 2)
-        block_bytes, stride = (1 << 16, 1 << 16) if whole else (1 << 12, size // blocks)
-        for start in range(0, size, stride):
-            file.seek(start)
-            digest.update(file.read(block_bytes))
-    return digest.hexdigest()[:16]
+def _kept_digest(path: Path, stamp: Stamp) -> str:
+    record = _record_of(path) if stamp[0] > LARGE_FILE_BYTES else None
+    if digest := _stored_digest(record, stamp):
+        return digest
+    digest = _read_digest(path, stamp[0])
+    if record:
+        with suppress(OSError):
+            write_json(record, {str(stamp): digest})
+    return digest
+
+
+def _record_of(path: Path) -> Path | None:
+    folder = derived_dir("digests")
+    return folder and folder / f"{short_hash(str(path))}.json"
+
+
+def _stored_digest(record: Path | None, stamp: Stamp) -> str | None:
+    with suppress(InputError, LookupError, TypeError):  # absent, outdated or damaged
+        return read_json(record)[str(stamp)] if record else None
+    return None
+
+
+def _read_digest(path: Path, size: int) -> str:
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, lambda: hashlib.sha256(str(size).encode())).hexdigest()[:16]
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read ({error.strerror}).") from error

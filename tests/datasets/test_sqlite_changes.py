@@ -10,7 +10,6 @@ import pytest
 from planner.datasets.nuplan import NuPlan
 from planner.datasets.selection.select import select
 from planner.support.errors import InputError
-from planner.support.hashing import file_digest
 from tests.datasets.recordings import copy_log
 
 PADDING = "CREATE TABLE padding AS SELECT zeroblob(40000000)"
@@ -29,15 +28,6 @@ def test_every_update_of_a_large_log_in_wal_mode_is_noticed(town, tmp_path, home
             database.execute("UPDATE ego_pose SET x = x + 0.01 WHERE rowid = ?", (row,))
         digests.add(select(NuPlan(path, "none")).drives[0].entry.digest)
     assert (len(digests), path.stat().st_size) == (5, size)
-
-
-@pytest.mark.parametrize(
-    ("size", "digest"),
-    [(70_000, "b4ff82c4f27f2497"), (5 << 20, "33d3f9bc8e97d08b"), (20 << 20, "d20c7fbbdc9a0d2a")],
-)
-def test_other_files_keep_the_digest_that_stored_caches_know(tmp_path, size, digest):
-    np.arange(size // 4, dtype="<u4").tofile(tmp_path / "file")
-    assert file_digest(tmp_path / "file") == digest
 
 
 def test_a_log_with_a_hot_journal_is_refused_until_it_is_rolled_back(root):

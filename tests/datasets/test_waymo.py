@@ -1,6 +1,5 @@
 import gzip
 import json
-import os
 from collections import Counter
 
 import numpy as np
@@ -33,6 +32,7 @@ from tests.datasets.made_up_waymo import (
     write_drives,
     write_shard,
 )
+from tests.files import opened
 
 SHARD = "training.tfrecord-00000-of-01000"
 TINY = {
@@ -319,11 +319,10 @@ def test_points_are_decoded_as_protobuf_does_or_refused(data):
 
 def test_an_indexed_shard_is_not_parsed_again_until_it_changes(tmp_path, home):
     path = write_drives(tmp_path / "data", 3, steps=30)
-    tokens, stamp = [one.token for one in select(Waymo(path))], path.stat()
-    content = path.read_bytes()
-    path.write_bytes(bytes(len(content)))
-    os.utime(path, ns=(stamp.st_atime_ns, stamp.st_mtime_ns))
-    assert [one.token for one in select(Waymo(path))] == tokens
+    tokens = [one.token for one in select(Waymo(path))]
+    with opened(path.name) as names:
+        assert [one.token for one in select(Waymo(path))] == tokens
+    assert not names
     write_drives(tmp_path / "data", 2, steps=30)
     assert len(select(Waymo(path))) == 60
 

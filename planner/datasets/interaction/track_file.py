@@ -10,7 +10,7 @@ import pyarrow as pa
 from pyarrow import csv
 
 from planner.support.errors import InputError
-from planner.support.hashing import file_stamp
+from planner.support.hashing import Stamp, file_stamp
 from planner.support.tables import arrow_copy
 from planner.support.text import read_text
 
@@ -47,7 +47,7 @@ def read_cases(path: Path) -> dict[str, Rows]:
 
 
 @lru_cache(maxsize=1)
-def _cases(path: Path, stamp: tuple[int, int]) -> dict[str, Rows]:
+def _cases(path: Path, stamp: Stamp) -> dict[str, Rows]:
     table = _read_table(path, _COLUMNS, "case_id")
     names, case = np.unique(_labels(table["case_id"]), return_inverse=True)
     order, edges = np.argsort(case, kind="stable"), np.cumsum(np.bincount(case))[:-1]

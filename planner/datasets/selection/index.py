@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
@@ -17,7 +18,7 @@ from planner.support.arrays import flatten, map_arrays, save_arrays, unflatten
 from planner.support.errors import InputError, describe, some_of
 from planner.support.files import derived_dir
 from planner.support.fingerprint import fingerprint
-from planner.support.hashing import file_digest, file_stamp, short_hash
+from planner.support.hashing import LARGE_FILE_BYTES, bytes_to_hash, file_digest, file_stamp, short_hash
 from planner.support.progress import progress
 from planner.support.workers import Workers
 
@@ -44,7 +45,7 @@ class Entry(NamedTuple):
 
     log: Log
     map_name: str
-    digest: str  # of the file's content
+    digest: str  # of its files' content; empty for large ones, until `with_digests` has read them
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,29 @@ def load_index(dataset: Dataset, logs: Sequence[Log], workers: Workers) -> tuple
     if not pages:
         raise InputError(f"No log could be read. {some_of(failures.values(), 3)}")
     return pages, failures
+
+
+def with_digests(dataset: Dataset, entries: Iterable[Entry], workers: Workers) -> dict[str, Entry]:
+    """By log name, those that lacked their digest. Only a log that is used is worth reading through."""
+    lacking = {entry.log.name: entry for entry in entries if not entry.digest}
+    in_file = defaultdict(list)
+    for entry in lacking.values():
+        in_file[entry.log.path].append(entry.log)
+    unread = {path: size for path in in_file if (size := bytes_to_hash(path))}
+    if sum(unread.values()) < _BYTES_WORTH_WORKERS:
+        workers = Workers(1)
+    digests = _digests(dataset, [log for path in in_file if path not in unread for log in in_file[path]])
+    with progress("Hashing logs", len(unread)) as advance:
+        for _, result in workers.run(partial(_digests, dataset), [in_file[path] for path in unread]):
+            if isinstance(result, Exception):
+                raise result
+            digests |= result
+            advance(1)
+    return {name: entry._replace(digest=digests[name]) for name, entry in lacking.items()}
+
+
+def _digests(dataset: Dataset, logs: list[Log]) -> dict[str, str]:
+    return {log.name: dataset.digest(log) for log in logs}
 
 
 def map_digests(dataset: Dataset, entries: Iterable[Entry]) -> dict[str, str | InputError | None]:
@@ -152,7 +176,8 @@ def _index(dataset: Dataset, logs: list[Log]) -> tuple[Rows, Any, dict[str, str]
     for log in logs:
         try:
             identity, frames = _identity(dataset, log), dataset.frames(log)
-            listed.append((identity, frames.map_name, dataset.digest(log)))
+            is_large = not log.part and file_stamp(log.path)[0] > LARGE_FILE_BYTES
+            listed.append((identity, frames.map_name, "" if is_large else dataset.digest(log)))
             tables.append(frames)
         except Exception as error:
             failures[log.name] = describe(error, log.path)

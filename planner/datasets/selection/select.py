@@ -19,7 +19,7 @@ from planner.datasets.selection.filter_by_index import (
     Needs,
     require_some,
 )
-from planner.datasets.selection.index import load_index
+from planner.datasets.selection.index import load_index, with_digests
 from planner.datasets.selection.splits import Side, Split, SplitName, as_split, learnt_logs, logs_of
 from planner.datasets.selection.tokens import token_numbers, token_text
 from planner.scene.ragged import offsets_of
@@ -104,10 +104,12 @@ def select(
     workers: Workers | None = None,
     decided: Mapping[str, Side] | None = None,
     learnt: Set[str] = frozenset(),
+    hashed: bool = True,
 ) -> Selection:
     """Applies a filter. If nothing is left, raises an InputError that names the step that emptied the set.
 
     `decided` are the sides that a cache has stored. `learnt` are the training logs of the models to be scored.
+    A caller that stores no result turns `hashed` off, so that large logs are not read through for their digests.
     """
     needs, split = needs or Needs(), as_split(split)
     hints = dataset.layout
@@ -135,7 +137,17 @@ def select(
     selection = Selection(
         dataset, drives, anchors, list(anchor_filter.type_codes), anchor_filter.skipped, *missing, failures
     )
-    return _meeting_conditions(selection, wanted)
+    selection = _meeting_conditions(selection, wanted)
+    return _hashed(selection, workers or Workers()) if hashed else selection
+
+
+def _hashed(selection: Selection, workers: Workers) -> Selection:
+    entries = with_digests(selection.dataset, (drive.entry for drive, _ in selection.by_drive()), workers)
+    drives = [
+        drive._replace(entry=entry) if (entry := entries.get(drive.entry.log.name)) else drive
+        for drive in selection.drives
+    ]
+    return replace(selection, drives=drives)
 
 
 def unseen(logs: set[str], learnt: Set[str]) -> set[str]:
