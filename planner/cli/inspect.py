@@ -142,7 +142,9 @@ def _dataset(options: Options) -> Facts:
         "maps": maps,
     }
     try:
-        chosen = select(dataset, options.scenario_filter, split=options.split(), seed=options.seed)
+        chosen = select(
+            dataset, options.scenario_filter, split=options.split(), seed=options.seed, hashed=False
+        )
         facts |= {"scenarios": len(chosen), "scenario_types": _counts(chosen.type_names, chosen.anchors.type)}
     except InputError as error:
         facts |= {"scenarios": 0, "because": str(error)}

@@ -210,7 +210,7 @@ def _scenarios(
         episodes = source[rank::processes] or source
         return [episode.scenario for episode in episodes], episodes
     side = replace(as_split(split), name=as_split(split).name or "train")
-    selection = select(source, wanted, Needs.simulation(), split=side, seed=seed)
+    selection = select(source, wanted, Needs.simulation(), split=side, seed=seed, hashed=False)
     selection.require_maps("dataset")
     if len(selection) >= processes:
         selection = replace(selection, anchors=selection.anchors.take(slice(rank, None, processes)))

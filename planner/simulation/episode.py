@@ -181,7 +181,7 @@ def load_episodes(
     wanted = (scenario_filter or ScenarioFilter()).resolved(dataset.layout, split.splitter)
     if split.name is None and not (wanted.log_names or wanted.scenario_tokens):
         split = replace(split, name="train")
-    selection = select(dataset, wanted, Needs.simulation(history_s), split=split, seed=seed)
+    selection = select(dataset, wanted, Needs.simulation(history_s), split=split, seed=seed, hashed=False)
     return cut_episodes(dataset, selection, history_s)
 
 
