@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Mapping
 from contextlib import closing, nullcontext
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial, reduce
 from operator import add
 from pathlib import Path
@@ -65,6 +65,8 @@ class TrainResult:
     settings: dict[str, Any]  # of the model, the features and the losses
     cache: CacheResult | None  # when a dataset was given
     fingerprints: dict[str, Any]  # of your own code and of the samples
+    samples_per_s: float | None = field(default=None, compare=False)  # as in FitResult
+    loader_wait: float | None = field(default=None, compare=False)
 
 
 def train(
@@ -312,4 +314,6 @@ def _fit(
         settings={key: task.metadata[key] for key in ("model", "features", "losses")},
         cache=data.built,
         fingerprints=task.metadata[PROVENANCE] | {"samples": task.metadata["samples"]["train"]},
+        samples_per_s=fitted.samples_per_s,
+        loader_wait=fitted.loader_wait,
     )

@@ -25,6 +25,7 @@ def cache_and_train(cli, *data):
     status, printed = cli("train", "cache.path=moved", "output_dir=trained", *QUICK)
     assert status == 0, printed
     assert summary("trained")["steps"] == 3
+    assert summary("trained")["samples_per_s"] > 0 < summary("trained")["loader_wait"] < 1
     return summary("cached")
 
 
