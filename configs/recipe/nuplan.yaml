@@ -26,7 +26,6 @@ trainer:
   devices: 8
   batch_size: 128
   max_batch_weight: 200000
-  loader_workers: 6
   precision: bf16
   compile: true
   max_steps: 20000

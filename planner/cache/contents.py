@@ -80,13 +80,24 @@ class Contents:
         _, shard, piece, first, _ = self._runs[run].tolist()
         return self.shard(shard), piece, first + int(row - self._starts[run])
 
+    def places(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """For each of some samples, its drive and its shard, and its piece and row there."""
+        if len(rows) and not 0 <= rows.min() <= rows.max() < len(self):
+            raise IndexError(f"samples {rows.min()} to {rows.max()} of {len(self)}")
+        run = self._starts.searchsorted(rows, "right") - 1
+        drive, shard, piece, first, _ = self._runs[run].T.astype(np.int64, order="C")
+        return drive, shard, piece, first + rows - self._starts[run]
+
+    def names(self, drives: np.ndarray, tokens: np.ndarray) -> np.ndarray:
+        """Each sample's log and token."""
+        logs = [self.drives[drive][0] + "/" for drive in drives.tolist()]
+        return np.char.add(logs, np.array([tokens.astype(">u8").tobytes().hex()]).view("U16"))
+
     def column(self, name: str, rows: np.ndarray) -> np.ndarray:
         """One of the fields of `SampleRows`, read from the shards."""
         values = np.empty(len(rows), getattr(SampleRows.join([]), name).dtype)
         for start in range(0, len(rows), _ROWS_AT_ONCE):
-            some = rows[start : start + _ROWS_AT_ONCE]
-            run = self._starts.searchsorted(some, "right") - 1
-            shards, own_rows = self._runs[run, _SHARD], self._runs[run, _FIRST] + some - self._starts[run]
+            _, shards, _, own_rows = self.places(rows[start : start + _ROWS_AT_ONCE])
             order = shards.argsort(kind="stable")
             for part in np.split(order, np.flatnonzero(np.diff(shards[order])) + 1):
                 shard = self.shard(int(shards[part[0]]))

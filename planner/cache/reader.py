@@ -21,7 +21,7 @@ from planner.scene.lane_map import LaneMap
 from planner.support.arrays import Damaged
 from planner.support.errors import InputError, some_of
 
-_MAPS_KEPT = 2048
+MAPS_KEPT = 2048
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +50,7 @@ class Cache:
         self._start_lookups()
 
     def _start_lookups(self) -> None:
-        self._lane_map = lru_cache(_MAPS_KEPT)(lambda name: LaneMap.load(self.path / name))
+        self._lane_map = lru_cache(MAPS_KEPT)(lambda name: LaneMap.load(self.path / name))
         self._own_map = lru_cache(1)(Shard.own_map)  # which serves samples that are read in order
         self._offsets = lru_cache(self._joined_offsets)
 

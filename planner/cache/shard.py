@@ -8,15 +8,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from planner.features.actors import letters_of
 from planner.features.batching import Sample
 from planner.features.builders import EXTRA
+from planner.features.stored import Tables
 from planner.scene.lane_map import LaneMap
 from planner.scene.map_pack import pack_maps, unpack_map
-from planner.scene.ragged import Ragged, find_sorted, offsets_of
+from planner.scene.ragged import Ragged, offsets_of
 from planner.scene.scene import Lights, Objects, Routes, Scene, Vehicle
 from planner.support.arrays import Arrays, Damaged, flatten, map_arrays, save_arrays, unflatten
 from planner.support.errors import InputError
 from planner.support.files import check_version
+from planner.support.kernels import kernel
 
 FORMAT_VERSION = 3
 _EXTRA_OFFSETS = "extra_offsets."
@@ -137,7 +140,7 @@ class Shard:
             self.type_names: list[str] = header["types"]
             self.samples: SampleRows = unflatten(SampleRows, self.arrays, "samples")
             self.piece_offsets = self.arrays["piece_offsets"]
-            self.version, self._map_layout = header["version"], header.get("maps")
+            self.version, self.map_layout = header["version"], header.get("maps")
             if self.version == 1:
                 self.arrays |= self._lacking_in_version_1()
             if verify:
@@ -175,12 +178,19 @@ class Shard:
         track_ids = Ragged(arrays["track_offsets"], arrays["track_ids"])
         return arrays["time_us"], arrays["ego"], objects, track_ids, lights, routes
 
+    @property
+    def tables(self) -> Tables:
+        time_us, ego, objects, track_ids, lights, routes = self._tables
+        # Heights are not read, and version 1 has none.
+        objects, letters = objects._replace(height=objects.heading), letters_of(track_ids.values)
+        return Tables(time_us, ego, objects, Ragged(track_ids.offsets, letters), lights, routes)
+
     def own_map(self, index: int) -> LaneMap:
-        return unpack_map(self.arrays, self._map_layout, index)
+        return unpack_map(self.arrays, self.map_layout, index)
 
     def find_frames(self, piece: int, log_frames: np.ndarray) -> np.ndarray:
         """Where frames of a piece's log are in its scene, or -1."""
-        return find_sorted(self.arrays["frame_key"], (piece << 32) + log_frames)
+        return frames_in(self.arrays["frame_key"], piece, log_frames)
 
     @cached_property
     def _extra(self) -> list[tuple[str, np.ndarray, np.ndarray]]:
@@ -191,3 +201,13 @@ class Shard:
 
     def extra(self, row: int) -> Sample:
         return {key: values[offsets[row] : offsets[row + 1]] for key, values, offsets in self._extra}
+
+
+@kernel
+def frames_in(frame_keys: np.ndarray, piece: int, log_frames: np.ndarray) -> np.ndarray:
+    found = np.empty(len(log_frames), np.int64)
+    for index, frame in enumerate(log_frames):
+        key = (piece << 32) + frame
+        place = np.searchsorted(frame_keys, key)
+        found[index] = place if place < len(frame_keys) and frame_keys[place] == key else -1
+    return found

@@ -7,6 +7,7 @@ from typing import Annotated, ClassVar
 import numpy as np
 
 from planner.features.actors import (
+    ACTOR_KEYS,
     ActorSettings,
     actor_arrays,
     count_agents,
@@ -18,8 +19,9 @@ from planner.features.batching import Sample
 from planner.features.feature_set import FeatureSet, Span
 from planner.features.lanes import FrameLights
 from planner.features.moment import Moment
+from planner.features.stored import TABLE_TYPES, StoredSettings
 from planner.scene.frames import moved_ahead
-from planner.scene.scene import Objects, Scene
+from planner.scene.scene import Objects, Scene, Vehicle
 from planner.support.settings import option
 from planner.support.validation import Positive, check_fields, whole
 
@@ -57,25 +59,16 @@ class ActorFeatures(FeatureSet):
 
     def _actors(self, moment: Moment) -> Sample:
         scene = moment.scene
-        history, valid, kind, size, ahead, ahead_valid, motion, target, rows = actor_arrays(
-            scene.objects, scene.ego, moment.past, moment.future, self._actor_settings
+        vehicle = Vehicle(*map(float, scene.vehicle))
+        tracks, arrays = actor_arrays(
+            scene.objects, scene.ego, moment.past, moment.future, vehicle, self._actor_settings
         )
-        size[0], tracks = scene.vehicle[:2], np.zeros(len(kind), np.int64)
-        tracks[1:] = track_numbers(scene.track_ids, scene.objects.track[rows])
-        return {
-            "actor_position": history[:, -1, :2].copy(),
-            "actor_history": history,
-            "actor_history_valid": valid,
-            "actor_kind": kind,
-            "actor_size": size,
-            "actor_track": tracks,
-            "actor_future": ahead[..., :4],
-            "actor_future_valid": ahead_valid,
-            "ego_motion": motion,
-            "ego_center_offset": np.array([scene.vehicle.rear_axle_to_center_m], np.float32),
-            "target": target,
-            "target_valid": ahead_valid[:1].copy(),
-        }
+        tracks[1:] = track_numbers(scene.track_ids, tracks[1:])
+        return dict(zip(ACTOR_KEYS, arrays, strict=True))
+
+    @property
+    def _stored_settings(self) -> StoredSettings:
+        return StoredSettings(TABLE_TYPES, self.history_steps, float(self.pose_step_s), self._actor_settings)
 
 
 def route_and_lights(moment: Moment) -> tuple[np.ndarray, FrameLights]:

@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from planner.features.lanes import TIE_M, position_of
+from planner.features.lanes import RUN, TIE_M, position_of, run_boxes
 from planner.scene.frames import wrap
-from planner.scene.scene import AX, FIRST_STATIC_KIND, HEADING, VX, VY, ObjectKind, Objects, X, Y
+from planner.scene.scene import AX, FIRST_STATIC_KIND, HEADING, VX, VY, ObjectKind, Objects, Vehicle, X, Y
 from planner.support.kernels import kernel, leaf
 
 EGO_KIND = len(ObjectKind)
 STATE_WIDTH = 6  # x, y, the heading's cosine and sine, vx, vy
+_POSE_WIDTH = 4  # the same without the velocity
 
 
 class ActorSettings(NamedTuple):
@@ -121,33 +122,39 @@ def rows_of_sample(
 
 def track_numbers(track_ids: np.ndarray, tracks: np.ndarray) -> np.ndarray:
     """A positive int64 for each track's id, the same in a cache and in simulation; -1 if ids were not stored."""
-    if not len(track_ids):
-        return np.full(len(tracks), -1)
-    letters = track_ids[tracks].astype(str, copy=False)
-    return _hashed(letters.view(np.uint32).reshape(len(tracks), letters.itemsize // 4))
+    return _hashed(letters_of(track_ids[tracks])) if len(track_ids) else np.full(len(tracks), -1)
+
+
+def letters_of(ids: np.ndarray) -> np.ndarray:
+    """uint32 [ids, letters], padded with 0."""
+    texts = ids.astype(str, copy=False)
+    return texts.view(np.uint32).reshape(len(ids), texts.itemsize // 4)
 
 
 @kernel
 def _hashed(letters: np.ndarray) -> np.ndarray:
-    """FNV-1a over each row, less its padding."""
     hashes = np.empty(len(letters), np.int64)
     for row in range(len(letters)):
-        value = np.uint64(0xCBF29CE484222325)
-        for letter in letters[row]:
-            value = (value ^ np.uint64(letter)) * np.uint64(0x100000001B3) if letter else value
-        hashes[row] = np.int64(value >> np.uint64(1)) | 1
+        hashes[row] = track_number(letters[row])
     return hashes
 
 
 @leaf
-def _write_state(
-    out: np.ndarray, pose: tuple[float, float, float], vx: float, vy: float, origin: tuple
-) -> None:
-    origin_x, origin_y, origin_heading, cos, sin = origin
-    x, y, turn = pose[X] - origin_x, pose[Y] - origin_y, pose[HEADING] - origin_heading
-    out[0], out[1] = cos * x + sin * y, cos * y - sin * x
-    out[2], out[3] = math.cos(turn), math.sin(turn)
-    if math.isfinite(vx) and math.isfinite(vy):
+def track_number(letters: np.ndarray) -> np.int64:
+    """FNV-1a over an id, less its padding."""
+    value = np.uint64(0xCBF29CE484222325)
+    for letter in letters:
+        value = (value ^ np.uint64(letter)) * np.uint64(0x100000001B3) if letter else value
+    return np.int64(value >> np.uint64(1)) | 1
+
+
+@leaf
+def _write_state(out: np.ndarray, state: tuple, turn: tuple[float, float], origin: tuple) -> None:
+    """`state` is x, y, vx and vy in the world; `turn` the cosine and sine of the heading as seen from `origin`."""
+    (origin_x, origin_y, _, cos, sin), (x, y, vx, vy) = origin, state
+    x, y = x - origin_x, y - origin_y
+    out[0], out[1], out[2], out[3] = cos * x + sin * y, cos * y - sin * x, turn[0], turn[1]
+    if len(out) == STATE_WIDTH and math.isfinite(vx) and math.isfinite(vy):
         out[4], out[5] = cos * vx + sin * vy, cos * vy - sin * vx
 
 
@@ -158,30 +165,52 @@ def _frame_of(pose: np.ndarray) -> tuple[float, float, float, float, float]:
 
 @kernel
 def actor_states(
-    objects: Objects, rows: np.ndarray, ego: np.ndarray, frames: np.ndarray, origin: np.ndarray
+    objects: Objects, rows: np.ndarray, ego: np.ndarray, frames: np.ndarray, origin: np.ndarray, width: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """States [1 + rows, frames, STATE_WIDTH] seen from `origin`, the ego's first, and where they are valid.
+    """States [1 + rows, frames, width] seen from `origin`, the ego's first, and where they are valid.
 
     An object that cannot move has its present state at every frame. An unknown velocity is 0.
     """
-    states = np.zeros((1 + len(rows), len(frames), STATE_WIDTH), np.float32)
+    states = np.zeros((1 + len(rows), len(frames), width), np.float32)
     valid = np.zeros((1 + len(rows), len(frames)), np.bool_)
-    found, seen_from = track_rows(objects, rows, frames), _frame_of(origin)
-    for step, frame in enumerate(frames):
-        if frame < 0:
-            continue
-        x, y, heading, cos, sin = _frame_of(ego[frame])
-        vx, vy = cos * ego[frame, VX] - sin * ego[frame, VY], sin * ego[frame, VX] + cos * ego[frame, VY]
-        _write_state(states[0, step], (x, y, heading), vx, vy, seen_from)
-        valid[0, step] = True
-        for agent, present_row in enumerate(rows):
-            row = found[agent, step] if objects.kind[present_row] < FIRST_STATIC_KIND else present_row
-            if row >= 0:
-                pose = objects.position[row, 0], objects.position[row, 1], float(objects.heading[row])
-                vx, vy = float(objects.velocity[row, 0]), float(objects.velocity[row, 1])
-                _write_state(states[1 + agent, step], pose, vx, vy, seen_from)
-                valid[1 + agent, step] = True
+    _write_states(states, valid, objects, rows, track_rows(objects, rows, frames), ego, frames, origin)
     return states, valid
+
+
+@leaf
+def _write_states(
+    states: np.ndarray,
+    valid: np.ndarray,
+    objects: Objects,
+    rows: np.ndarray,
+    found: np.ndarray,
+    ego: np.ndarray,
+    frames: np.ndarray,
+    origin: np.ndarray,
+) -> None:
+    seen_from = _frame_of(origin)
+    for step, frame in enumerate(frames):
+        if frame >= 0:
+            x, y, heading, cos, sin = _frame_of(ego[frame])
+            vx, vy = cos * ego[frame, VX] - sin * ego[frame, VY], sin * ego[frame, VX] + cos * ego[frame, VY]
+            turn = math.cos(heading - origin[HEADING]), math.sin(heading - origin[HEADING])
+            _write_state(states[0, step], (x, y, vx, vy), turn, seen_from)
+            valid[0, step] = True
+    heading, turn = math.nan, (math.nan, math.nan)
+    for agent, present_row in enumerate(rows):
+        is_static = objects.kind[present_row] >= FIRST_STATIC_KIND
+        for step, frame in enumerate(frames):
+            row = present_row if is_static else found[agent, step]
+            if frame >= 0 and row >= 0:
+                if (
+                    objects.heading[row] != heading
+                ):  # most of the time goes to these, and what stands keeps them
+                    heading = objects.heading[row]
+                    turn = math.cos(heading - origin[HEADING]), math.sin(heading - origin[HEADING])
+                x, y = objects.position[row, 0], objects.position[row, 1]
+                state = x, y, objects.velocity[row, 0], objects.velocity[row, 1]
+                _write_state(states[1 + agent, step], state, turn, seen_from)
+                valid[1 + agent, step] = True
 
 
 @kernel
@@ -207,33 +236,66 @@ def local_poses(poses: np.ndarray, frames: np.ndarray, origin: np.ndarray) -> np
     return local
 
 
+ACTOR_KEYS = (
+    "actor_position",
+    "actor_history",
+    "actor_history_valid",
+    "actor_kind",
+    "actor_size",
+    "actor_track",
+    "actor_future",
+    "actor_future_valid",
+    "ego_motion",
+    "ego_center_offset",
+    "target",
+    "target_valid",
+)
+
+
 @kernel
 def actor_arrays(
-    objects: Objects, ego: np.ndarray, past: np.ndarray, future: np.ndarray, settings: ActorSettings
-) -> tuple[np.ndarray, ...]:
-    """The kernels above in one call. The ego's size is left for the caller to fill in."""
+    objects: Objects,
+    ego: np.ndarray,
+    past: np.ndarray,
+    future: np.ndarray,
+    vehicle: Vehicle,
+    settings: ActorSettings,
+) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
+    """The arrays of ACTOR_KEYS. Before them is `actor_track` again, for the caller to put the agents' numbers in.
+
+    Until then it holds their places among the scene's `track_ids`.
+    """
     origin = ego[past[-1], : HEADING + 1].copy()
     rows = chosen_rows(objects, past[-1], origin[X], origin[Y], settings)
-    history, valid = actor_states(objects, rows, ego, past, origin)
-    ahead, ahead_valid = actor_states(objects, rows, ego, future, origin)
-    kind, size = np.full(len(history), EGO_KIND), np.zeros((len(history), 2), np.float32)
+    history, valid = actor_states(objects, rows, ego, past, origin, STATE_WIDTH)
+    ahead, ahead_valid = actor_states(objects, rows, ego, future, origin, _POSE_WIDTH)
+    kind, tracks = np.full(len(history), EGO_KIND), np.zeros(len(history), np.int64)
+    size = np.empty((len(history), 2), np.float32)
+    size[0, 0], size[0, 1] = vehicle.length_m, vehicle.width_m
     for agent, row in enumerate(rows, 1):
-        kind[agent] = objects.kind[row]
+        kind[agent], tracks[agent] = objects.kind[row], objects.track[row]
         size[agent, 0], size[agent, 1] = objects.size[row, 0], objects.size[row, 1]
     motion, target = ego_motion(ego, past, settings.history_step_s), local_poses(ego, future, origin)
-    return history, valid, kind, size, ahead, ahead_valid, motion, target, rows
+    position, offset = history[:, -1, :2].copy(), np.full(1, vehicle.rear_axle_to_center_m, np.float32)
+    of_actors = position, history, valid, kind, size, tracks, ahead, ahead_valid
+    return tracks, (*of_actors, motion, offset, target, ahead_valid[:1].copy())
 
 
 @kernel
 def pairs_within(sources: np.ndarray, destinations: np.ndarray, radii_m: np.ndarray) -> np.ndarray:
     """[2, pairs]: every source within a destination's own radius of it, grouped by destination."""
-    pairs = np.empty((2, len(sources) * len(destinations) + 1), np.int64)
-    count = 0
+    pairs, boxes = np.empty((2, len(sources) * len(destinations) + 1), np.int64), run_boxes(sources)
+    count, zero = 0, sources.dtype.type(0)
     for destination in range(len(destinations)):
         x, y, limit = destinations[destination, 0], destinations[destination, 1], radii_m[destination] ** 2
-        for source in range(len(sources)):
-            pairs[0, count], pairs[1, count] = source, destination
-            count += (sources[source, 0] - x) ** 2 + (sources[source, 1] - y) ** 2 <= limit
+        for run in range(len(boxes)):
+            gap_x = max(boxes[run, 0] - x, x - boxes[run, 2], zero)
+            gap_y = max(boxes[run, 1] - y, y - boxes[run, 3], zero)
+            if gap_x**2 + gap_y**2 > limit:
+                continue
+            for source in range(run * RUN, min((run + 1) * RUN, len(sources))):
+                pairs[0, count], pairs[1, count] = source, destination
+                count += (sources[source, 0] - x) ** 2 + (sources[source, 1] - y) ** 2 <= limit
     return pairs[:, :count].copy()
 
 

@@ -1,6 +1,6 @@
 """The two ways to join samples into a batch: as one graph, or padded."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -21,7 +21,7 @@ def join_graphs(samples: Sequence[Sample]) -> Sample:
     arrays: Sample = {}
     for nodes in _NODE_SETS:
         if f"{nodes}_position" in samples[0]:
-            arrays |= _node_index(nodes, [len(sample[f"{nodes}_position"]) for sample in samples])
+            arrays |= node_index(nodes, offsets_of([len(sample[f"{nodes}_position"]) for sample in samples]))
     for key in samples[0]:
         parts = [sample[key] for sample in samples]
         if ends := edge_ends(key):
@@ -37,19 +37,24 @@ def join_graphs(samples: Sequence[Sample]) -> Sample:
 
 def join_padded(samples: Sequence[Sample], padded: tuple[str, ...]) -> Sample:
     """Arrays whose names start with one of `padded` become [samples, most rows, ...], with at least one row."""
+    parts = {key: [sample[key] for sample in samples] for key in samples[0]}
+    joined = {key: (np.concatenate(some), offsets_of(list(map(len, some)))) for key, some in parts.items()}
+    return padded_arrays(joined, padded)
+
+
+def padded_arrays(joined: Mapping[str, tuple[np.ndarray, np.ndarray]], padded: tuple[str, ...]) -> Sample:
+    """The same from joined arrays, each with the offsets of its samples' rows."""
     arrays = {}
-    for key in samples[0]:
-        parts = [sample[key] for sample in samples]
+    for key, (rows, offsets) in joined.items():
+        arrays[key] = rows
         if key.startswith(padded):
-            arrays[key] = np.zeros(
-                (len(parts), max(1, *map(len, parts)), *parts[0].shape[1:]), parts[0].dtype
-            )
-            for rows, part in zip(arrays[key], parts, strict=True):
-                rows[: len(part)] = part
-        else:
-            arrays[key] = np.concatenate(parts)
+            counts = np.diff(offsets)
+            is_filled = np.arange(max(1, counts.max())) < counts[:, None]
+            arrays[key] = np.zeros(is_filled.shape + rows.shape[1:], rows.dtype)
+            arrays[key][is_filled] = rows
     # Flattened, padded actors are those of a graph, and so the same losses serve both.
-    return arrays | _node_index("actor", [arrays["actor_position"].shape[1]] * len(samples))
+    samples, actors = arrays["actor_position"].shape[:2]
+    return arrays | node_index("actor", actors * np.arange(samples + 1))
 
 
 def row_owners(samples: Sequence[Sample], key: str) -> np.ndarray:
@@ -57,6 +62,5 @@ def row_owners(samples: Sequence[Sample], key: str) -> np.ndarray:
     return owners(offsets_of([len(sample[key]) for sample in samples]))
 
 
-def _node_index(nodes: str, counts: list[int]) -> Sample:
-    offsets = offsets_of(counts)
+def node_index(nodes: str, offsets: np.ndarray) -> Sample:
     return {f"{nodes}_ptr": offsets, f"{nodes}_batch": owners(offsets)}

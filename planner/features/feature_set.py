@@ -52,6 +52,8 @@ class FeatureSet(ABC):
     metrics: ClassVar[tuple[str, ...]] = ("ade", "fde", "ahe", "fhe", "miss_rate", "min_ade")
     # Whether `encode` reads only the present lights, and the rows of `object_rows`. It is not inherited.
     is_compact: ClassVar[bool] = False
+    # Whether it is a `BatchEncoder`, whose batches are those of `encode` and `batch`. Nor is this inherited.
+    encodes_batches: ClassVar[bool] = False
 
     history_s: Annotated[float, between(0, 600)] = option(2.0, "how far back the history reaches")
     future_s: Span = option(8.0, "how far ahead the target reaches")
@@ -62,6 +64,7 @@ class FeatureSet(ABC):
         own = vars(cls)
         cls.name = own["name"] if own.get("name") in FEATURE_SETS else cls.__name__
         cls.is_compact = own.get("is_compact", False)
+        cls.encodes_batches = own.get("encodes_batches", False)
         if "__init__" in own:
             raise InputError(
                 f"features={cls.name}: must be a frozen dataclass, with fields in place of __init__."

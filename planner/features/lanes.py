@@ -19,10 +19,14 @@ _STOP_LINE_KIND, _CROSSWALK_KIND = int(AreaKind.STOP_LINE), int(AreaKind.CROSSWA
 _METRES_A_RADIAN = 5.0  # how a heading error weighs against distance
 _COST_TIE_M = 1e-3
 _SHARED_CUT_M = 10.0
+RUN = 16  # nodes that share a bounding box, so that a search can skip most
+_NONE, _SEVERAL = -1, -2  # in place of a node's only successor
 TIE_M = 1e-6  # settles ties that rounding would decide, so that moving the world changes nothing
 
 # These are made for every sample, and a plain tuple enters a kernel faster than a named one.
-MapArrays = tuple[Lanes, np.ndarray, Areas]  # the array holds the blocks' ids
+LaneNodes = tuple[
+    np.ndarray, np.ndarray, np.ndarray, np.ndarray
+]  # each one's lane, geometry and marks; and links
 FrameLights = tuple[np.ndarray, np.ndarray]  # lane ids and statuses
 
 
@@ -138,13 +142,16 @@ def lane_relations(nodes: int, links: np.ndarray, scales: np.ndarray) -> tuple[n
     it, and 2k + 1 those before it. The last two relations bring its left and right neighbours.
     """
     first_link, next_link = np.full(nodes, -1, np.int64), np.empty(links.shape[1], np.int64)
+    only = np.full(nodes, _NONE, np.int64)
     for link in range(links.shape[1]):
         if links[2, link] == 0:
-            next_link[link], first_link[links[0, link]] = first_link[links[0, link]], link
+            node = links[0, link]
+            only[node] = links[1, link] if first_link[node] < 0 else _SEVERAL
+            next_link[link], first_link[node] = first_link[node], link
     capacity = links.shape[1] * (2 * len(scales) + 1)
     while True:
         edges = np.empty((3, capacity), np.int64)
-        count = _walk(edges, links, first_link, next_link, scales, np.full((3, nodes), -1, np.int64))
+        count = _walk(edges, links, (only, first_link, next_link), scales, np.full((3, nodes), -1, np.int64))
         if count <= capacity:
             return edges[:2, :count], edges[2, :count]
         capacity = count
@@ -152,19 +159,21 @@ def lane_relations(nodes: int, links: np.ndarray, scales: np.ndarray) -> tuple[n
 
 @leaf
 def _walk(
-    edges: np.ndarray,
-    links: np.ndarray,
-    first_link: np.ndarray,
-    next_link: np.ndarray,
-    scales: np.ndarray,
-    work: np.ndarray,
+    edges: np.ndarray, links: np.ndarray, successors: tuple, scales: np.ndarray, work: np.ndarray
 ) -> int:
     """Fills `edges` as far as they fit, and returns how many there are. `work` is two frontiers and stamps."""
+    only, first_link, next_link = successors
     count = stamp = 0
-    for node in range(len(first_link)):
-        work[0, 0], size, scale = node, 1, 0
-        for hop in range(1, scales[-1] + 1):
-            reached, stamp = 0, stamp + 1
+    for node in range(len(only)):
+        last, hop, scale = node, 0, 0
+        # Up to the first fork, the frontier is one node. An unsigned index spares the check for a negative one.
+        while scale < len(scales) and only[np.uint64(last)] >= 0:
+            last, hop = only[np.uint64(last)], hop + 1
+            if hop == scales[np.uint64(scale)]:
+                count, scale = _both_ways(edges, count, node, last, scale), scale + 1
+        work[hop & 1, 0], size = last, int(only[last] == _SEVERAL)
+        while scale < len(scales) and size:
+            reached, stamp, hop = 0, stamp + 1, hop + 1
             for member in range(size):
                 link = first_link[work[(hop - 1) & 1, member]]
                 while link >= 0:
@@ -175,10 +184,7 @@ def _walk(
             size = reached
             if hop == scales[scale]:
                 for member in range(size):
-                    if count + 2 <= edges.shape[1]:
-                        _link(edges, count, work[hop & 1, member], node, 2 * scale)
-                        _link(edges, count + 1, node, work[hop & 1, member], 2 * scale + 1)
-                    count += 2
+                    count = _both_ways(edges, count, node, work[hop & 1, member], scale)
                 scale += 1
     for link in range(links.shape[1]):
         if links[2, link] > 0:
@@ -186,6 +192,14 @@ def _walk(
                 _link(edges, count, links[1, link], links[0, link], 2 * len(scales) + links[2, link] - 1)
             count += 1
     return count
+
+
+@leaf
+def _both_ways(edges: np.ndarray, count: int, node: int, later: int, scale: int) -> int:
+    if 0 <= count < edges.shape[1] - 1:
+        edges[0, count], edges[1, count], edges[2, count] = later, node, 2 * scale
+        edges[0, count + 1], edges[1, count + 1], edges[2, count + 1] = node, later, 2 * scale + 1
+    return count + 2
 
 
 @kernel
@@ -210,25 +224,52 @@ def lane_attributes(
 
 
 @kernel
-def mark_areas(
-    flags: np.ndarray, areas: Areas, geometry: np.ndarray, x: float, y: float, radius_m: float
-) -> None:
-    """Flags the nodes that reach a stop line or a crosswalk."""
-    xs, ys, reach = geometry[:, 0].copy(), geometry[:, 1].copy(), np.empty(len(geometry))
-    gaps = np.empty(len(geometry))
+def run_boxes(points: np.ndarray) -> np.ndarray:
+    """[runs, 4]: the least x and y, and the greatest, of each RUN rows that start with x and y."""
+    boxes = np.empty((-(-len(points) // RUN), 4), points.dtype)
+    for run in range(len(boxes)):
+        left = bottom = points.dtype.type(math.inf)
+        right = top = -left
+        for row in range(run * RUN, min((run + 1) * RUN, len(points))):
+            left, bottom = min(left, points[row, 0]), min(bottom, points[row, 1])
+            right, top = max(right, points[row, 0]), max(top, points[row, 1])
+        boxes[run, 0], boxes[run, 1], boxes[run, 2], boxes[run, 3] = left, bottom, right, top
+    return boxes
+
+
+@kernel
+def mark_areas(areas: Areas, geometry: np.ndarray, x: float, y: float, radius_m: float) -> np.ndarray:
+    """[nodes, 2]: whether each reaches a stop line, and a crosswalk."""
+    marks = np.zeros((len(geometry), 2), np.bool_)
+    reach, boxes, most = np.empty(len(geometry)), run_boxes(geometry), 0.0
     for node in range(len(geometry)):
         reach[node] = math.sqrt(geometry[node, 2] ** 2 + geometry[node, 3] ** 2) / 2 - TIE_M
+        most = max(most, reach[node])
     for area in near(areas.polygons, x, y, radius_m):
         if areas.kind[area] != _STOP_LINE_KIND and areas.kind[area] != _CROSSWALK_KIND:
             continue
-        column = STOP_LINE if areas.kind[area] == _STOP_LINE_KIND else CROSSWALK
+        column = int(areas.kind[area] == _CROSSWALK_KIND)
         left, bottom, right, top = areas.polygons.bounds[area]
-        for node in range(len(geometry)):  # a loop of its own, without branches, is vectorised
-            gaps[node] = max(left - xs[node], xs[node] - right, bottom - ys[node], ys[node] - top)
-        for node in range(len(geometry)):
-            if gaps[node] <= reach[node] and not flags[node, column]:
-                distance_m = polygon_distance(areas.polygons, area, xs[node], ys[node])
-                flags[node, column] = distance_m <= reach[node]
+        for run in range(len(boxes)):
+            if (
+                max(left - boxes[run, 2], boxes[run, 0] - right, bottom - boxes[run, 3], boxes[run, 1] - top)
+                > most
+            ):
+                continue
+            for node in range(run * RUN, min((run + 1) * RUN, len(geometry))):
+                node_x, node_y = geometry[node, 0], geometry[node, 1]
+                gap = max(left - node_x, node_x - right, bottom - node_y, node_y - top)
+                if gap <= reach[node] and not marks[node, column]:
+                    marks[node, column] = (
+                        polygon_distance(areas.polygons, area, node_x, node_y) <= reach[node]
+                    )
+    return marks
+
+
+@kernel
+def cut_lanes(lanes: Lanes, areas: Areas, x: float, y: float, radius_m: float, node_m: float) -> LaneNodes:
+    node_lane, geometry, links = lane_nodes(lanes, x, y, radius_m, node_m)
+    return node_lane, geometry, mark_areas(areas, geometry, x, y, radius_m + node_m), links
 
 
 @kernel
@@ -275,18 +316,3 @@ def route_ahead(
         if nodes[step - 1] >= 0:
             nodes[step] = successor[nodes[step - 1]]
     return nodes
-
-
-@kernel
-def lane_arrays(
-    lane_map: MapArrays, route: np.ndarray, lights: FrameLights, origin: np.ndarray, settings: LaneSettings
-) -> tuple[np.ndarray, ...]:
-    """The kernels above in one call, since handing a map to a kernel costs as much as most of them do."""
-    (lanes, block_ids, areas), (radius_m, node_m, scales, route_nodes) = lane_map, settings
-    node_lane, geometry, links = lane_nodes(lanes, origin[0], origin[1], radius_m, node_m)
-    flags, limits = lane_attributes(lanes, block_ids, node_lane, route, lights)
-    mark_areas(flags, areas, geometry, origin[0], origin[1], radius_m + node_m)
-    position, direction = local_segments(geometry, origin)
-    edges, relation = lane_relations(len(node_lane), links, scales)
-    ahead = route_ahead(position, direction, flags, links, route_nodes)
-    return position, direction, flags, limits, edges, relation, ahead

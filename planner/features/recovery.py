@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from planner.features.moment import Moment
 from planner.scene.frames import wrap
 from planner.scene.path import ARC, copy_rows, measure, pose_at
 from planner.scene.scene import HEADING, VX, X, Y
@@ -24,13 +23,19 @@ class Offset(NamedTuple):
     speed_mps: float
 
 
-def displaced(moment: Moment, poses: np.ndarray, speed_mps: float) -> Moment:
+@leaf
+def displace(
+    ego: np.ndarray,
+    time_us: np.ndarray,
+    present: int,
+    future: np.ndarray,
+    step_s: float,
+    poses: np.ndarray,
+    speed_mps: float,
+) -> None:
     """Puts the ego at the first of some world poses, in place, with the others as its future. Its past follows."""
-    scene, future = moment.scene, moment.future[moment.future >= 0][: len(poses) - 1]
-    ego = scene.ego
-    _move_past(ego[: moment.present + 1], scene.time_us[: moment.present + 1], poses[0], speed_mps)
-    _set_future(ego, future, poses, moment.future_step_s)
-    return moment
+    _move_past(ego[: present + 1], time_us[: present + 1], poses[0], speed_mps)
+    _set_future(ego, future, poses, step_s)
 
 
 @leaf

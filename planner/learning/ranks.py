@@ -1,6 +1,5 @@
 """A training's processes, and work that they do only once: rank 0 leads it, and all take a share of its tasks."""
 
-import os
 import socket
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -11,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from planner.support.workers import Item, Result, Workers, usable_cores
+from planner.support.workers import Item, Result, Workers
 from planner.trainer import Trainer, TrainerConfig
 from planner.trainer.distributed import ProcessGroup
 from planner.trainer.evaluation import Interrupted
@@ -93,12 +92,9 @@ def own_share(group: ProcessGroup, workers: Workers) -> Workers:
     """`workers` is for a machine. Ranks divide its cores, unless a launcher has given each its own."""
     if group.size == 1 or workers.executor == "ray":
         return workers
-    host = socket.gethostname()
-    cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
-    here = [theirs for name, theirs in group.all_gather((host, cores)) if name == host]
     if workers.count is None:
-        return replace(workers, count=max(usable_cores() // sum(bool(cores & each) for each in here), 1))
-    return replace(workers, count=max(workers.count // len(here), 1))
+        return replace(workers, count=group.own_cores())
+    return replace(workers, count=max(workers.count // group.local_size(), 1))
 
 
 def all_see(group: ProcessGroup, folder: Path) -> bool:

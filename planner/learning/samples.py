@@ -10,17 +10,19 @@ import torch
 from planner.cache.build import CacheResult, fill_cache, select_samples
 from planner.cache.compatibility import code_behind
 from planner.cache.folder import MANIFEST, CacheFolder
+from planner.cache.locator import Located, encodes_batches, locator_of
 from planner.cache.reader import Cache
 from planner.cache.selection import filtered_rows, layout_of
 from planner.datasets.dataset import Dataset
 from planner.datasets.selection.filter import ScenarioFilter
 from planner.datasets.selection.splits import Side, Split, sides_of
-from planner.features.augmentation import Augmentation
+from planner.features.augmentation import Augmentation, drawn_changes
 from planner.features.batching import Sample
 from planner.features.default import DefaultFeatures
 from planner.features.feature_set import FeatureSet, stored_features
 from planner.models.batch import SceneGraph, collate
 from planner.models.checkpoint import Trained
+from planner.models.packed import PackedGraph, pack
 from planner.support.hashing import short_hash
 from planner.support.workers import Workers
 
@@ -145,14 +147,36 @@ class CachedSamples:
     def named_sample(self, row: int, seed: int) -> tuple[str, Sample]:
         return self.cache.name(row), self.cache.sample(row, self.augmentation, seed)
 
-    def batch(self, indices: np.ndarray, seeds: np.ndarray) -> SceneGraph:
-        names, samples = zip(
-            *map(self.named_sample, self.rows[indices].tolist(), seeds.tolist()), strict=True
-        )
+    def locate(self, rows: np.ndarray, seeds: np.ndarray, changes: np.ndarray) -> Located:
+        return locator_of(self.cache).locate(rows, changes)
+
+    def before_workers(self) -> None:
+        """Does once what every loader worker of every epoch would do: loading kernels, and preparing files."""
+        first = np.zeros(1, np.int64)
+        if self._changes(first) is not None:
+            for cache in self._caches:
+                locator_of(cache).open_all()
+            self.batch(first, first)
+
+    @property
+    def _caches(self) -> list[Cache]:
+        return [self.cache]
+
+    def _changes(self, seeds: np.ndarray) -> np.ndarray | None:
+        """None if some of the code is the user's, so that samples must be made one by one."""
+        return drawn_changes(self.augmentation, seeds) if encodes_batches(self.cache) else None
+
+    def batch(self, indices: np.ndarray, seeds: np.ndarray) -> SceneGraph | PackedGraph:
+        """Either is a SceneGraph once it has been moved to a device."""
+        rows, labels = self.rows[indices], {}
+        if self.loss_weights is not None:
+            labels["loss_weight"] = self.loss_weights[indices].astype(np.float32)
+        if self.datasets is not None:
+            labels["dataset"] = self.datasets[indices]
+        if (changes := self._changes(seeds)) is not None:
+            located = self.locate(rows, seeds, changes)
+            return pack(located.encoded() | labels, located.names)
+        names, samples = zip(*map(self.named_sample, rows.tolist(), seeds.tolist()), strict=True)
         graph = collate(samples, self.cache.features)
         graph.names = np.array(names)
-        if self.loss_weights is not None:
-            graph.loss_weight = torch.from_numpy(self.loss_weights[indices].astype(np.float32))
-        if self.datasets is not None:
-            graph.dataset = torch.from_numpy(self.datasets[indices])
-        return graph
+        return graph.update({key: torch.from_numpy(values) for key, values in labels.items()})

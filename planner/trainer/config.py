@@ -95,7 +95,10 @@ class TrainerConfig:
     accumulate_batches: PositiveInt = option(1, "Batches in one optimiser step.")
     shuffle: bool = option(True, "Shuffle the training samples each epoch.")
     drop_last: bool = option(False, "Leave out an epoch's last training step if it is not full.")
-    loader_workers: NonNegativeInt = option(0, "Batch-building workers for each process.")
+    loader_workers: NonNegativeInt | None = option(
+        None,
+        "Batch-building workers for each process; if unset, 0 on the CPU, and on CUDA as the cores allow.",
+    )
     limit_train_batches: Share | PositiveInt = option(1.0, "Share or count of batches in an epoch.")
     limit_val_batches: Probability | NonNegativeInt = option(
         1.0, "Share or count of validation batches; 0 for none."

@@ -18,6 +18,15 @@ log = logging.getLogger(__name__)
 
 Split = Literal["train", "val", "test"]
 
+_MOST_WORKERS = 8  # by default; more would mostly wait, with a batch in memory each
+
+
+def loader_workers(config: TrainerConfig, group: ProcessGroup) -> int:
+    """For this process. On a CPU, workers would take their cores from the model. All processes call this together."""
+    if config.loader_workers is not None or group.device.type != "cuda":
+        return config.loader_workers or 0
+    return min(max(group.own_cores() - 1, 1), _MOST_WORKERS)
+
 
 class SampleLoader:
     """`Samples`, sharded over the processes with no padding and no dropping."""
@@ -33,7 +42,7 @@ class SampleLoader:
     ) -> None:
         self.samples, self.split, self.config, self.group = samples, split, config, group
         self.seed, self.load = seed, load
-        self.training = split == "train"
+        self.training, self.workers = split == "train", loader_workers(config, group)
         if not len(samples):
             raise InputError(f"The {split} data holds no samples.")
         self.sizes = per_sample(samples, "sizes")
@@ -80,7 +89,7 @@ class SampleLoader:
             rank=group.rank,
             processes=group.size,
         )
-        return self.load(plan, config.loader_workers, group.device)
+        return self.load(plan, self.workers, group.device)
 
 
 class StreamLoader:

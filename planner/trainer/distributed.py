@@ -1,6 +1,7 @@
 """The process group of a run: its collectives, and how an error gets from one process to another."""
 
 import atexit
+import os
 import socket
 import traceback
 from collections import defaultdict
@@ -14,6 +15,7 @@ import torch.distributed as dist
 
 from planner.support.errors import InputError
 from planner.support.launcher import Launch, launched
+from planner.support.workers import usable_cores
 from planner.trainer.config import TrainerConfig
 from planner.trainer.devices import device_id, require_own_gpus, take_device
 
@@ -113,6 +115,17 @@ class ProcessGroup:
     def local_size(self) -> int:
         """How many of the processes are on this machine."""
         return self.all_gather(socket.gethostname()).count(socket.gethostname())
+
+    def own_cores(self) -> int:
+        """This process's share of the machine. Processes divide the cores, unless a launcher gave each its own."""
+        host, cores = (
+            socket.gethostname(),
+            os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0},
+        )
+        sharing = sum(
+            name == host and bool(cores & theirs) for name, theirs in self.all_gather((host, cores))
+        )
+        return max(usable_cores() // sharing, 1)
 
     def broadcast(self, value: T) -> T:
         """Rank 0's value."""

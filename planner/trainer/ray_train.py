@@ -74,7 +74,7 @@ def launch_on_ray(work: Work[T], job: Job, address: str | None, on_cuda: bool) -
     """Run `work` on `devices` Ray Train workers and return rank 0's result, or raise the first error."""
     config = job.config
     job = replace(job, output_dir=make_output_dir(job.output_dir.resolve()))
-    needed = config.devices * (1 + max(config.loader_workers, 1))
+    needed = config.devices * (1 + (config.loader_workers or 1))
     slots = max(needed, usable_cores())  # a hook may use the rest
     with (
         ray_session(address, slots),

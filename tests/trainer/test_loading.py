@@ -8,11 +8,15 @@ import subprocess
 import sys
 import weakref
 from collections import namedtuple
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
+from planner.trainer import TrainerConfig
+from planner.trainer.data_loaders import loader_workers
+from planner.trainer.distributed import ProcessGroup
 from planner.trainer.loading import load_locally, prefetched
 from planner.trainer.sampling import BatchPlan
 from tests.conftest import ROOT
@@ -129,3 +133,19 @@ def test_the_following_step_is_moved_before_this_one_is_run():
     steps = prefetched(steps_of(Batch, 0), CPU)
     assert (next(steps), moved) == (([0], True), [0, 1])
     assert [next(steps) for _ in range(7)][-2:] == [([6], False), ([], False)]
+
+
+@pytest.mark.parametrize(
+    ("device", "asked", "cores", "expected"),
+    [
+        ("cpu", None, 16, 0),
+        ("cpu", 3, 1, 3),
+        ("cuda", 0, 16, 0),
+        *(("cuda", None, *pair) for pair in ((1, 1), (6, 5), (64, 8))),
+    ],
+)
+def test_on_a_gpu_the_workers_default_to_what_the_cores_allow(device, asked, cores, expected, monkeypatch):
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
+    assert ProcessGroup(CPU).own_cores() == 1
+    group = SimpleNamespace(device=torch.device(device), own_cores=lambda: cores)
+    assert loader_workers(TrainerConfig(loader_workers=asked), group) == expected

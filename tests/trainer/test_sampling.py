@@ -2,6 +2,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given, settings, strategies as st
 
 from planner.support.errors import InputError
@@ -22,7 +23,7 @@ class Places:
 
 
 def steps(samples, rank=0, size=1, split="train", epoch=0, start=0, **config):
-    group = SimpleNamespace(rank=rank, size=size, is_main=True, device=None)
+    group = SimpleNamespace(rank=rank, size=size, is_main=True, device=torch.device("cpu"))
     loader = SampleLoader(samples, split, TrainerConfig(**config), group, 0, lambda plan, *_: plan)
     plan = loader.steps(epoch, start)
     return [plan[step] for step in range(len(plan))]

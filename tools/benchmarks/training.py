@@ -34,7 +34,7 @@ from planner.learning.task import PlanningTask
 from planner.models import LOSSES
 from planner.trainer import TrainerConfig
 from planner.trainer.distributed import ProcessGroup
-from planner.trainer.loading import load_locally
+from planner.trainer.loading import load_locally, to_device
 from planner.trainer.optimization import OptimizerStep
 from planner.trainer.runtime import autocast, kernel_settings
 from planner.trainer.sampling import BatchPlan, draw_epoch
@@ -174,8 +174,9 @@ def loader_rate(cache: Cache, batches: int, workers: int) -> float:
 def training_rate(cache: Cache, steps: int, batch_size: int) -> float:
     """The same with a step of the default model on each batch."""
     plan, step = loader_plan(cache, steps, batch_size), Stepper(LaneGCN(cache.features), TrainerConfig())
-    step(*plan[0])
-    return len(plan.indices) / cpu_seconds(lambda: list(starmap(step, load_locally(plan, 0, _CPU))))
+    step(*to_device(plan[0], _CPU))
+    steps = (to_device(batches, _CPU) for batches in load_locally(plan, 0, _CPU))
+    return len(plan.indices) / cpu_seconds(lambda: list(starmap(step, steps)))
 
 
 def loader_plan(cache: Cache, steps: int, size: int) -> BatchPlan:

@@ -8,13 +8,13 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from planner.cache.locator import Located, locator_of
 from planner.cache.reader import Cache
 from planner.features.augmentation import Augmentation
 from planner.features.batching import Sample
+from planner.features.changes import changed, reached_changes
 from planner.features.moment import Moment
-from planner.features.recovery import displaced
 from planner.learning.samples import CachedSamples
-from planner.scene.scene import AX, HEADING, VX
 from planner.support.arrays import map_arrays, unflatten
 from planner.support.errors import InputError
 from planner.support.files import check_version
@@ -41,18 +41,7 @@ class AtState(Augmentation):
     poses: np.ndarray
 
     def vary(self, moment: Moment, random: np.random.Generator) -> Moment:
-        """How it got there is not stored, so its past is that of a constant acceleration and yaw rate."""
-        speed_mps, acceleration, yaw_rate = self.motion.tolist()
-        moment = displaced(moment, np.array(self.poses), speed_mps)
-        past, time_us = (column[moment.present :: -1] for column in (moment.scene.ego, moment.scene.time_us))
-        time_s = (time_us - time_us[0]) / 1e6
-        past[1:, VX] = np.maximum(speed_mps + acceleration * time_s[1:], 0)
-        past[:, HEADING], past[:, AX] = past[0, HEADING] + yaw_rate * time_s, acceleration
-        velocity = past[:, VX, None] * np.column_stack([np.cos(past[:, HEADING]), np.sin(past[:, HEADING])])
-        past[1:, :2] = past[0, :2] + ((velocity[1:] + velocity[:-1]) / 2 * np.diff(time_s)[:, None]).cumsum(
-            axis=0
-        )
-        return moment
+        return changed(moment, reached_changes(self.motion[None], self.poses[None])[0])
 
 
 class Round:
@@ -88,6 +77,13 @@ class Round:
         at_state = AtState(states.motion[state], states.poses[state])
         return f"{cache.name(rows[state])} in {self.path.name}", cache.sample(rows[state], at_state)
 
+    def locate(self, seeds: np.ndarray) -> Located:
+        cache, rows, states = self.content
+        chosen = seeds % len(rows)
+        changes = reached_changes(states.motion[chosen], states.poses[chosen])
+        located = locator_of(cache).locate(rows[chosen], changes[:, None])
+        return located._replace(names=np.char.add(located.names, f" in {self.path.name}"))
+
 
 @dataclass(frozen=True)
 class MixedSamples(CachedSamples):
@@ -96,9 +92,27 @@ class MixedSamples(CachedSamples):
     rounds: Sequence[Round] = ()
     share: float = 0.0
 
+    @property
+    def _caches(self) -> list[Cache]:
+        return [self.cache, *(one.content[0] for one in self.rounds)]
+
+    def _drawn(self, seeds: Any) -> tuple[Any, Any]:
+        """For one seed or many: the round that replaces the sample, or -1, and the seed for that round."""
+        rest, draw = divmod(seeds, _DRAWS)
+        rest, index = divmod(rest, max(len(self.rounds), 1))
+        return np.where(bool(self.rounds) & (draw < self.share * _DRAWS), index, -1), rest
+
     def named_sample(self, row: int, seed: int) -> tuple[str, Sample]:
-        rest, draw = divmod(seed, _DRAWS)
-        if not self.rounds or draw >= self.share * _DRAWS:
-            return super().named_sample(row, seed)
-        rest, index = divmod(rest, len(self.rounds))
-        return self.rounds[index].named_sample(rest)
+        index, rest = self._drawn(seed)
+        return super().named_sample(row, seed) if index < 0 else self.rounds[index].named_sample(rest)
+
+    def locate(self, rows: np.ndarray, seeds: np.ndarray, changes: np.ndarray) -> Located:
+        drawn, rest = self._drawn(seeds)
+        parts, places = [], []
+        for index in np.unique(drawn).tolist():
+            places.append(own := np.flatnonzero(drawn == index))
+            if index < 0:
+                parts.append(super().locate(rows[own], seeds[own], changes[own]))
+            else:
+                parts.append(self.rounds[index].locate(rest[own]))
+        return Located.merged(parts, places)
