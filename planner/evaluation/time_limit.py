@@ -16,6 +16,7 @@ from planner.simulation.plan import PlanError
 Limited = Callable[..., Any]  # calls its first argument with the others
 _GRACE_S = 5.0
 _STDERR = 2
+_alarms: list["_Alarm"] = []  # those that are set
 
 
 @contextmanager
@@ -31,16 +32,29 @@ def time_limit(limit_s: float | None, *, may_exit: bool = False) -> Iterator[Lim
     alarm = _Alarm(limit_s, may_exit)
     timer = signal.setitimer(signal.ITIMER_REAL, 0)
     handler = signal.signal(signal.SIGALRM, alarm.ring)
+    _alarms.append(alarm)
     try:
         alarm.restart(in_call=False)
         with event.install_listener("numba:compiler_lock", alarm):
             yield alarm.call
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
+        _alarms.remove(alarm)
         if may_exit:
             faulthandler.cancel_dump_traceback_later()
         signal.signal(signal.SIGALRM, handler or signal.SIG_DFL)
         signal.setitimer(signal.ITIMER_REAL, *timer)
+
+
+def uncounted(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Calls a function with the clock stopped, for a wait that another process limits."""
+    for alarm in _alarms:
+        alarm.on_start(None)
+    try:
+        return function(*arguments)
+    finally:
+        for alarm in _alarms:
+            alarm.on_end(None)
 
 
 class _Overdue(BaseException):
@@ -55,7 +69,7 @@ class _Alarm(event.Listener):
 
     def __init__(self, limit_s: float, may_exit: bool) -> None:
         self.limit_s, self.may_exit, self.postponed_at = limit_s, may_exit, -math.inf
-        self.in_call, self.has_rung, self.compiling = False, False, 0
+        self.in_call, self.has_rung, self.pauses = False, False, 0
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         self.has_rung = False
@@ -74,7 +88,7 @@ class _Alarm(event.Listener):
             raise PlanError(f"the planner took longer than its limit of {self.limit_s:g} s") from overdue
 
     def ring(self, *_: object) -> None:
-        if self.in_call and not self.compiling:
+        if self.in_call and not self.pauses:
             self.has_rung = True
             raise _Overdue
         self.restart(self.in_call)
@@ -87,9 +101,9 @@ class _Alarm(event.Listener):
             self.postponed_at = now
             faulthandler.dump_traceback_later(2 * self.limit_s + _GRACE_S, file=_STDERR, exit=True)
 
-    def on_start(self, _: event.Event) -> None:
-        self.compiling += 1
+    def on_start(self, _: event.Event | None) -> None:
+        self.pauses += 1
 
-    def on_end(self, _: event.Event) -> None:
+    def on_end(self, _: event.Event | None) -> None:
         self.restart(self.in_call)
-        self.compiling -= 1
+        self.pauses -= 1

@@ -109,8 +109,11 @@ class ScenarioWorker:
     def _load_planners(self, task: Task) -> None:
         names = {self.writers[run].planner for pending in task for run in pending.runs}
         for name in sorted(names - self.planners.keys()):
-            self.planners[name] = _load_planner(name, self.factories[name], where=" in a worker")
+            self.planners[name] = self._load(name, self.factories[name])
         self.sign_of_life.touch()
+
+    def _load(self, name: str, factory: PlannerFactory) -> LoadedPlanner:
+        return _load_planner(name, factory, where=" in a worker")
 
     def _run(self, task: Task) -> Failures:
         failures: Failures = []

@@ -20,12 +20,13 @@ from planner.models.model import Model
 from planner.models.policy import Policy
 from planner.planners.ml import NetworkPlanner
 from planner.planners.policy import NetworkActions
-from planner.planners.serving import MOST_WORKERS, ModelServer, ServedModel, even_groups
+from planner.planners.serving import ModelServer, ServedModel
 from planner.scoring.rollout import Mode, Rollout
 from planner.scoring.score import score_rollout
 from planner.simulation import Episode, PlannerFactory
 from planner.simulation.episode import cut_episodes
 from planner.support.errors import describe
+from planner.support.serving import MOST_SERVED, even_groups
 from planner.support.workers import Workers
 from planner.trainer import Task
 from planner.trainer.distributed import ProcessGroup
@@ -44,7 +45,7 @@ def workers_around(
 ) -> tuple[Workers, Model | ServedModel]:
     """The workers for this rank's share of some scenarios, and what they drive with. The model stays here."""
     cores, own = own_share(group, replace(workers, executor="local")).size, scenarios // group.size
-    if (count := min(cores, MOST_WORKERS, own // _FEWEST_A_WORKER)) < 2:
+    if (count := min(cores, MOST_SERVED, own // _FEWEST_A_WORKER)) < 2:
         return Workers(), model
     return ModelServer({"": model}).workers(count, own // count), ServedModel(model.features)
 

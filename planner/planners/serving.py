@@ -1,7 +1,6 @@
 """One process runs a network on its device, for workers that simulate and encode on the cores."""
 
-import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from operator import call
 from typing import Any, NamedTuple
@@ -17,7 +16,6 @@ from planner.models.model import Model, Prediction, predict
 from planner.support.processes import RemoteFailure
 from planner.support.serving import ServedWorkers, ask
 
-MOST_WORKERS = 16  # for one server, unless asked for more: they encode faster than it takes batches
 _TWO_TEAMS_FROM = 128  # scenarios; a smaller batch takes a GPU no less time for being halved
 
 
@@ -71,12 +69,6 @@ class ModelServer:
                 return [RemoteFailure.of(error, "In the process that runs the network")]
         # Out here, the memory of a batch that was too large is free again.
         return [self._replies([request])[0] for request in requests]
-
-
-def even_groups(scenarios: Sequence[Any], workers: int, most: int) -> list[Sequence[Any]]:
-    """Runs of at most `most` neighbours, as many for each worker, which are then done together."""
-    count = min(workers * math.ceil(len(scenarios) / (workers * most)), len(scenarios))
-    return [scenarios[len(scenarios) * i // count : len(scenarios) * (i + 1) // count] for i in range(count)]
 
 
 @torch.inference_mode()

@@ -1,12 +1,13 @@
 """Workers whose tasks put requests to the process that started them, which answers several at once."""
 
+import math
 import mmap
 import os
 import pickle
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from multiprocessing.reduction import recv_handle, send_handle
 from typing import IO, Any, NamedTuple
 
@@ -14,6 +15,7 @@ from planner.support import processes
 from planner.support.processes import WorkerProcess
 from planner.support.workers import ONE_THREAD, Item, Result, Workers
 
+MOST_SERVED = 16  # workers for one process by default; more would only wait for it
 _ALIGNMENT = 64
 
 
@@ -68,18 +70,27 @@ class ServedWorkers(Workers):
                     client.submit(reply)
         return [results[client] for client in clients]
 
-    def _started(self, task: Callable[[Any], Any], count: int) -> list["_Client"]:
+    @cached_property
+    def _compile_notice(self) -> Any:
         from loky.backend import get_context
 
+        return get_context().Semaphore(1)
+
+    def _started(self, task: Callable[[Any], Any], count: int) -> list["_Client"]:
         self._clients[:] = [client for client in self._clients if client.is_alive]
         if (missing := count - len(self._clients)) > 0:
-            compile_notice = get_context().Semaphore(1)
             for _ in range(missing):
-                (client := _Client(task, ONE_THREAD, compile_notice, alone=False)).start()
+                (client := _Client(task, ONE_THREAD, self._compile_notice, alone=False)).start()
                 self._clients.append(client)
             for client in self._clients[-missing:]:  # only now, so that they start side by side
                 client.send_task()
         return self._clients[:count]
+
+
+def even_groups(items: Sequence[Any], workers: int, most: int) -> list[Sequence[Any]]:
+    """Runs of at most `most` neighbours, as many for each worker, which are then done together."""
+    count = min(workers * math.ceil(len(items) / (workers * most)), len(items))
+    return [items[len(items) * i // count : len(items) * (i + 1) // count] for i in range(count)]
 
 
 class _Request(NamedTuple):

@@ -36,19 +36,28 @@ def test_without_gpus_every_core_drives(stages, gpus, device):
     assert (stage.workers.size, stage.gpus) == (128, 0)
 
 
-@pytest.mark.parametrize(("gpus", "workers"), [(1, 4), (8, 32)])
-def test_a_gpu_gets_a_few_workers_with_full_batches_and_the_rules_keep_all_cores(stages, gpus, workers):
-    rules, network = stages(gpus)
-    assert (rules.workers.size, rules.gpus, network.workers.size, network.gpus) == (128, 0, workers, gpus)
-    assert Counter(map(len, network.tasks)) == {32: 62, 16: 1}
+@pytest.mark.parametrize(("gpus", "batches"), [(1, {500: 4}), (8, {250: 8})])
+def test_one_process_a_gpu_serves_many_workers_and_the_rules_keep_all_cores(stages, gpus, batches):
+    rules, network = stages(gpus, count=None if gpus == 1 else 64)
+    assert (rules.workers.size, rules.gpus, rules.served) == (128 if gpus == 1 else 64, 0, 0)
+    assert (network.workers.size, network.gpus, network.served) == (gpus, gpus, 16 if gpus == 1 else 8)
+    assert Counter(map(len, network.tasks)) == batches
     for run, stage in enumerate((rules, network)):
         assert Counter(item.runs for task in stage.tasks for item in task) == {(run,): 2000}
 
 
-def test_few_scenarios_take_few_gpus_and_a_chosen_count_holds(stages):
+def test_few_scenarios_take_few_gpus_with_no_server_and_a_chosen_count_holds(stages):
     network = stages(8, scenarios=70)[1]
-    assert (network.workers.size, network.gpus) == (3, 3)
-    assert stages(1, count=12)[1].workers.size == 12
+    assert (network.workers.size, network.gpus, network.served) == (3, 3, 0)
+    assert stages(1, count=24)[1].served == 24
+
+
+def test_a_planner_of_the_users_own_gets_a_few_workers_with_full_batches(tmp_path, monkeypatch):
+    monkeypatch.setattr(workers_module, "usable_cores", lambda: 128)
+    work = [PendingScenario(SimpleNamespace(log=row // 10), 2.2, (0,)) for row in range(2000)]
+    (stage,) = dispatch.plan_stages(work, [LoadedPlanner(partial(OnGpu, tmp_path))], Workers(None), 8, 32)
+    assert (stage.workers.size, stage.gpus, stage.served) == (32, 8, 0)
+    assert Counter(map(len, stage.tasks)) == {32: 62, 16: 1}
 
 
 class OnGpu(Batched):

@@ -31,11 +31,12 @@ from planner.learning.samples import CachedSamples
 from planner.learning.settings import RolloutTraining
 from planner.models.model import Model
 from planner.planners.policy import PolicyPlanner
-from planner.planners.serving import ServedModel, even_groups
+from planner.planners.serving import ServedModel
 from planner.support.arrays import flatten, map_arrays, save_arrays
 from planner.support.errors import InputError, describe
 from planner.support.hashing import short_hash
 from planner.support.locks import file_lock
+from planner.support.serving import even_groups
 from planner.support.workers import Workers
 from planner.trainer import Pause
 from planner.trainer.distributed import ProcessGroup
