@@ -3,7 +3,7 @@
 from planner import devkit  # noqa: F401  It registers its feature set, network and checkpoint reader.
 from planner.support.exports import lazy_exports
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 
 __getattr__, __all__ = lazy_exports(__name__, __file__)
 

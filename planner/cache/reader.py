@@ -72,11 +72,16 @@ class Cache:
     def __getitem__(self, index: int) -> Sample:
         return self.sample(index)
 
-    def sample(self, index: int, augmentation: Augmentation | None = None, seed: int = 0) -> Sample:
+    def sample(
+        self, index: int, augmentation: Augmentation | None = None, seed: int = 0, labelled: bool = True
+    ) -> Sample:
+        """Unless it is `labelled`, it is made without the future, as in simulation."""
         shard, piece, row = self.contents.place(index)
         origin, anchor = shard.origins[piece], int(shard.samples.frame[row])
         offsets, steps = self._offsets(origin.step_s)
         frames = shard.find_frames(piece, anchor + offsets)
+        if not labelled:
+            frames[steps:] = -1
         features, lane_map = (
             self.features,
             self._lane_map(origin.map_file) if origin.map_file else self._own_map(shard, origin.map_index),

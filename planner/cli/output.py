@@ -13,7 +13,8 @@ import yaml
 from planner.report.training import is_training
 from planner.runs.run import CONFIG, FAILURES, HISTORY, MANIFEST, SUMMARY
 from planner.support.errors import InputError
-from planner.support.files import atomic_write, read_json, write_json
+from planner.support.files import read_json, write_json
+from planner.support.record import Command, as_yaml
 from planner.support.text import read_yaml
 
 _CONFIG_KEYS = {"output_dir", "seed", "workers"}
@@ -35,7 +36,7 @@ def recorded(folder: Path, options: Any, *, write: bool = True) -> Iterator[None
     """Saves the options, which `config=FILE` reads back. A command that is refused leaves the folder as it was."""
     path, is_new = folder / CONFIG, write and not folder.exists()
     before = set(folder.glob("[!.]*"))
-    content = _as_yaml(plain(options))
+    command = Command(folder.absolute(), plain(options))
     for name in (CONFIG, SUMMARY, FAILURES):
         if (folder / name).exists() and not _is_ours(folder / name):
             raise InputError(
@@ -43,15 +44,12 @@ def recorded(folder: Path, options: Any, *, write: bool = True) -> Iterator[None
                 "Choose another output_dir."
             )
 
-    def save() -> None:
-        with atomic_write(path) as file:
-            file.write(content)
-
     first = write and not path.exists()
     if first:
-        save()  # at once, for a command that gets killed
+        command.save()  # at once, for a command that gets killed
     try:
-        yield
+        with command.running():
+            yield
     except InputError:
         with suppress(OSError):
             if first and set(folder.glob("[!.]*")) == before | {path}:
@@ -60,11 +58,7 @@ def recorded(folder: Path, options: Any, *, write: bool = True) -> Iterator[None
                     folder.rmdir()
         raise
     if write:
-        save()
-
-
-def _as_yaml(options: Any) -> bytes:
-    return yaml.safe_dump(options, sort_keys=False, allow_unicode=True).encode()
+        command.save()
 
 
 def _is_ours(path: Path) -> bool:
@@ -73,7 +67,7 @@ def _is_ours(path: Path) -> bool:
         if path.name == CONFIG:
             read_yaml(path)  # which refuses one that is built to explode
             content = yaml.safe_load(text := path.read_bytes())
-            return isinstance(content, dict) and content.keys() >= _CONFIG_KEYS and _as_yaml(content) == text
+            return isinstance(content, dict) and content.keys() >= _CONFIG_KEYS and as_yaml(content) == text
         content = read_json(path)
         if path.name == FAILURES:
             return isinstance(content, list) and all(

@@ -1,5 +1,7 @@
 """All that a run's scores depend on. A run continues only while these are unchanged."""
 
+import sys
+from contextlib import suppress
 from functools import partial
 from inspect import getattr_static
 from pathlib import Path
@@ -12,9 +14,11 @@ from planner.scoring.rollout import Mode
 from planner.scoring.score import score_rollout
 from planner.simulation import Episode, PlannerFactory, Simulation
 from planner.simulation.controller import gains_of
+from planner.support.errors import InputError
 from planner.support.files import exists
 from planner.support.fingerprint import fingerprint, reachable
 from planner.support.hashing import file_digest
+from planner.support.record import Record
 
 
 class PlannerProvenance(NamedTuple):
@@ -42,6 +46,14 @@ class PlannerProvenance(NamedTuple):
         logs = (getattr(part, "training_logs", None) or () for part in held if not isinstance(part, type))
         is_drawn = any(getattr_static(part, "drawn_split", False) for part in held)
         return cls(code, bare_code, Path(str(path)) if is_file else None, set().union(*logs), is_drawn)
+
+    def training_record(self) -> Record | None:
+        if self.checkpoint and "torch" in sys.modules:  # else the file is no checkpoint of ours
+            from planner.support.checkpoint_file import load_checkpoint
+
+            with suppress(InputError):
+                return Record.stored(load_checkpoint(self.checkpoint).get("record"))
+        return None
 
     def settings(self) -> dict[str, Any]:
         checkpoint = self.checkpoint and {"file": file_digest(self.checkpoint)}

@@ -20,6 +20,8 @@ from planner.simulation.plan import Plan, PlanError
 from planner.simulation.planner import PlannerFactory
 from planner.simulation.traffic import Traffic
 from planner.support.errors import InputError, describe
+from planner.support.hashing import short_hash
+from planner.support.randomness import DrewNoise, separate_randomness, without_noise
 from planner.support.validation import NonNegative, PositiveInt, check, check_fields, number
 
 TIME_LIMIT_S = 60.0
@@ -42,6 +44,7 @@ class LoopSettings:
     )
     lockstep: PositiveInt = LOCKSTEP
     drawn: frozenset[str] = frozenset()  # the tokens of the scenarios whose drawings are kept
+    seed: int = 0  # with the scenario, it decides the noise that a planner draws
 
     def __post_init__(self) -> None:
         check_fields(self, LoopSettings, "")
@@ -55,7 +58,8 @@ class LoadedPlanner:
     """
 
     def __init__(self, factory: PlannerFactory, name: str | None = None, seed: int = 0) -> None:
-        self.factory, self.instance = _adapted(factory, seed)
+        with separate_randomness(seed):
+            self.factory, self.instance = _adapted(factory, seed)
         self.name = type(self.instance).__name__ if name is None else name
         self.is_built_in = bool(PLANNERS.name_of(factory.func if isinstance(factory, partial) else factory))
         self.is_batched = hasattr(self.instance, "plan_batch")
@@ -64,7 +68,7 @@ class LoadedPlanner:
         wanted_s = getattr(self.instance, "history_s", HISTORY_S)
         check(NonNegative, f"planner={self.name}: its history_s", wanted_s)
         self.history_s = max(float(wanted_s), HISTORY_S)  # what to cut its episodes with
-        self.has_failed_as_batch = False
+        self.has_failed_as_batch = self.draws_noise = False
 
 
 def _adapted(factory: PlannerFactory, seed: int) -> tuple[PlannerFactory, Any]:
@@ -100,12 +104,18 @@ def run_episodes(
     while waiting:
         batch = waiting.popleft()
         try:
-            with time_limit(settings.time_limit_s, may_exit=may_exit) as limited:
+            if planner.draws_noise and len(batch) > 1:
+                raise DrewNoise
+            with (
+                time_limit(settings.time_limit_s, may_exit=may_exit) as limited,
+                separate_randomness(settings.seed, int(short_hash(batch[0].scenario.token), 16)),
+            ):
                 simulation = Simulation(
                     batch, mode, settings.controller, settings.traffic, draw=settings.drawn
                 )
                 outcomes = step_to_the_end(simulation, planner, limited)
         except Exception as error:  # not the planner's: alone, each episode shows whether it is the cause
+            planner.draws_noise |= isinstance(error, DrewNoise)
             outcomes = [error] if len(batch) == 1 else []
             waiting.extendleft([episode] for episode in reversed(batch) if len(batch) > 1)
         else:
@@ -126,10 +136,12 @@ def step_to_the_end(
                 instances[index]._read_log(simulation.episodes[index])
         return instances[index].plan(observation)
 
+    # A planner that draws noise gets one scenario at a time, so that each has the same noise in any company.
+    ask_together = partial(without_noise, _ask_together) if len(simulation.episodes) > 1 else _ask_together
     observations = simulation.reset()
     while observations:
         if planner.is_batched:
-            answers = _ask_together(limited, planner, observations)
+            answers = ask_together(limited, planner, observations)
         else:
             answers = _ask_each(limited, plan_one, simulation.running, observations)
         observations = simulation.step(*answers)

@@ -21,7 +21,7 @@ from planner.evaluation.worker import Failures, PendingScenario, ScenarioWorker,
 from planner.planners import PLANNERS
 from planner.runs.custom_metrics import Metrics, named_metrics
 from planner.runs.failures import ScenarioFailure
-from planner.runs.run import Run
+from planner.runs.run import Run, keys_of
 from planner.runs.writer import Coverage, RunWriter, check_parent, list_runs
 from planner.scoring.rollout import OPEN_LOOP_HORIZON_S, Mode
 from planner.scoring.score import CustomMetric, score_rollout
@@ -32,6 +32,7 @@ from planner.support.fingerprint import fingerprint
 from planner.support.locks import claim_output_dir
 from planner.support.plugins import by_name
 from planner.support.progress import progress
+from planner.support.record import running_command
 from planner.support.validation import NonNegativeInt, check, require
 from planner.support.workers import Workers
 
@@ -78,10 +79,14 @@ def simulate(
     or a metric of your own that takes `resume`, since it may read files that have changed.
     """
     factories, custom, modes = _named_planners(planners), named_metrics(metrics), _checked_modes(modes)
-    loop = LoopSettings(
-        controller=controller, traffic=traffic or Traffic(), time_limit_s=time_limit_s, lockstep=lockstep
-    )
     check(NonNegativeInt, "seed", seed)
+    loop = LoopSettings(
+        controller=controller,
+        traffic=traffic or Traffic(),
+        time_limit_s=time_limit_s,
+        lockstep=lockstep,
+        seed=int(seed),
+    )
     root, workers = Path(output_dir).expanduser().absolute(), workers or Workers()
 
     if not isinstance(dataset, Dataset):
@@ -195,15 +200,19 @@ def _plan_runs(
             selection.require_maps(f"mode={mode}")
         return scenarios
 
-    runs = []
+    runs, command = [], running_command()
     for (name, planner), folder_name in zip(planners.items(), _folder_names(planners), strict=True):
+        keys, training = (
+            keys_of(name, command.options if command else {}),
+            provenances[name].training_record(),
+        )
         for mode in request.modes:
             scenarios = scenarios_for(planner.history_s, mode)
             path = root / folder_name / mode if len(planners) * len(request.modes) > 1 else root
             settings = (
                 common | provenances[name].settings() | loop_settings(request.loop, mode) | scenarios.settings
             )
-            writer = RunWriter(path, name, mode, settings, provenances[name].checkpoint)
+            writer = RunWriter(path, name, mode, settings, provenances[name].checkpoint, keys, training)
             runs.append(_PlannedRun(writer, planner, provenances[name], scenarios))
     return runs
 
@@ -220,6 +229,8 @@ def _claim_folders(
                 check_parent(root)
         for run in runs:
             run.writer.check(may_continue=resume or (run.planner.is_built_in and not has_own_metrics))
+        if command := running_command():
+            command.save()
         yield
         if len(runs) > 1:
             list_runs(root)

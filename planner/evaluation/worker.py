@@ -113,7 +113,7 @@ class ScenarioWorker:
         self.sign_of_life.touch()
 
     def _load(self, name: str, factory: PlannerFactory) -> LoadedPlanner:
-        return _load_planner(name, factory, where=" in a worker")
+        return _load_planner(name, factory, self.settings.seed, " in a worker")
 
     def _run(self, task: Task) -> Failures:
         failures: Failures = []

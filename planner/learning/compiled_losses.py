@@ -13,9 +13,10 @@ from planner.models.batch import SceneGraph
 from planner.models.model import Model
 from planner.models.padding import Padding, shapes_of
 from planner.support.errors import describe
+from planner.support.randomness import separate_randomness
 from planner.trainer import Samples, TrainerConfig
 from planner.trainer.loading import to_device
-from planner.trainer.runtime import kernel_settings, separate_randomness
+from planner.trainer.runtime import kernel_settings
 from planner.trainer.sampling import BatchPlan, draw_epoch, per_sample
 
 Lose = Callable[[Model, SceneGraph, Tensor], tuple[Tensor, Tensor]]
@@ -88,7 +89,7 @@ def _require_no_effect(lose: Lose, model: Model, batch: SceneGraph, padding: Pad
 
     def outcome(batch: SceneGraph, shares: Tensor, training: bool) -> dict[str, list[Tensor]]:
         copy = deepcopy(model).train(training)
-        with separate_randomness(device, 0), torch.set_grad_enabled(training):
+        with separate_randomness(0), torch.set_grad_enabled(training):
             loss, terms = lose(copy, batch, shares)
         if not training:
             return {"losses": list(terms)}

@@ -9,6 +9,7 @@ from operator import add
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from planner.cache.build import CacheResult
@@ -29,10 +30,12 @@ from planner.learning.dagger.mixing import AtState
 from planner.learning.dagger.rounds import Course, DAgger, teacher_of
 from planner.learning.mixture import Datasets
 from planner.learning.provenance import (
+    cached_inputs,
     require_same_code,
     resumed_provenance,
     training_code,
     unrecorded_builders,
+    weights_digest,
 )
 from planner.learning.ranks import make_trainer, once
 from planner.learning.samples import CachedSamples, DatasetOrKind, Selected
@@ -42,13 +45,15 @@ from planner.learning.task import Losses, PlanningTask, loss_terms
 from planner.learning.training_data import Part, Requests, requests_for, samples_of, select_all, split_all
 from planner.models.checkpoint import Trained, load_unchanged
 from planner.models.losses import Term
-from planner.models.model import Model, build_model, describe_model, model_class
-from planner.support.checkpoint_file import PROVENANCE, load_weights
+from planner.models.model import Model, build_model, describe_model, model_class, predict
+from planner.support.checkpoint_file import PROVENANCE, lazy_weights, load_weights
 from planner.support.errors import InputError
+from planner.support.record import Record, as_keys
 from planner.support.validation import require
 from planner.support.workers import Workers
 from planner.trainer import Trainer, TrainerConfig
 from planner.trainer.checkpoints import BEST, LAST
+from planner.trainer.loading import to_device
 
 log = logging.getLogger(__name__)
 
@@ -127,12 +132,13 @@ def train(
     code = training_code(choice.kind, choice.terms, data.train)
     if not accept_changed_code:
         require_same_code(resumed, code, runner)
-    network = _initial_network(choice, data.train.cache, regime, seed)
+    network = _initial_network(choice, data.train, regime, seed)
     if start:
         load_weights(network, start.model.state_dict(), Path(str(start_from)))
     task = PlanningTask(
         network, choice.terms, metrics, _metadata(choice, data, regime, code), list(filter(None, requests))
     )
+    task.record = _record(task.metadata, data, regime, code, start)
     return _fit(runner, task, data, regime, workers, seed)
 
 
@@ -200,6 +206,7 @@ def _split_samples(
     parts = split_all(requests, selected, regime.sampling, learnt, resumed)
     train, val = samples_of(cache, parts, regime.sampling)
     train = replace(train, augmentation=_augmentation(regime, cache, as_first_released))
+    val = replace(val, are_measured=True)
     regime.require_for_driving(
         set(train.logs).isdisjoint(val.logs), "needs training and validation in separate logs"
     )
@@ -239,12 +246,17 @@ def _augmentation(regime: _Regime, cache: Cache, as_first_released: bool) -> Aug
     return chosen
 
 
-def _initial_network(choice: _ModelChoice, cache: Cache, regime: _Regime, seed: int) -> Model:
+def _initial_network(choice: _ModelChoice, samples: CachedSamples, regime: _Regime, seed: int) -> Model:
     # Only a model that drives builds samples itself, and so needs the user's own builders.
-    features = stored_features(cache.settings, cache.path, with_extra=regime.drives)
+    features = stored_features(samples.cache.settings, samples.cache.path, with_extra=regime.drives)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
-        return build_model(choice.kind, features, choice.description["settings"])
+        model = build_model(choice.kind, features, choice.description["settings"])
+        if lazy_weights(model):  # their layers learn their sizes from a first batch
+            first = np.arange(min(len(samples), 2))
+            with torch.no_grad():
+                predict(model, to_device(samples.batch(first, first), torch.device("cpu")))
+        return model
 
 
 def _metadata(choice: _ModelChoice, data: _Data, regime: _Regime, code: dict[str, str]) -> dict[str, Any]:
@@ -265,6 +277,20 @@ def _metadata(choice: _ModelChoice, data: _Data, regime: _Regime, code: dict[str
         **({"closed_loop": asdict(regime.closed_loop)} if regime.closed_loop.scenarios else {}),
         **({"rollouts": regime.rollouts.describe()} if regime.rollouts.at_steps else {}),
     }
+
+
+def _record(
+    metadata: Mapping[str, Any], data: _Data, regime: _Regime, code: dict[str, str], start: Trained | None
+) -> Record:
+    """With the defaults of the model, the features and the losses, which a command's options leave open."""
+    settings = {
+        "model": metadata["model"]["settings"] | {"name": metadata["model"]["name"]},
+        "features": {key: value for key, value in metadata["features"].items() if key != "extra"},
+        "loss": metadata["losses"],
+        "sampling": asdict(regime.sampling),
+    }
+    inputs = cached_inputs(data.train, data.val) | {"samples": metadata["samples"]["train"]}
+    return Record(as_keys(settings), code, inputs | {"start_from": start and weights_digest(start.model)})
 
 
 def _closed_loop(

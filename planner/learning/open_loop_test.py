@@ -63,4 +63,6 @@ def evaluate(
     if drawn_split := bool(trained.provenance.get("drawn_split")):
         log.warning("%s.", DRAWN_SPLIT)
     task = PlanningTask(trained.model, loss_terms(type(trained.model), {}), metrics)
-    return Evaluation(len(rows), runner.test(task, CachedSamples(cache, rows)), built, seen, drawn_split)
+    return Evaluation(
+        len(rows), runner.test(task, CachedSamples(cache, rows, are_measured=True)), built, seen, drawn_split
+    )

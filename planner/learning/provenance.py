@@ -1,10 +1,17 @@
 """What a training's checkpoints say of how it was made, and whether it may go on with today's code."""
 
+import hashlib
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
+import torch
+from torch import Tensor, nn
+
+from planner.cache.folder import CacheFolder
 from planner.cache.reader import Cache
+from planner.datasets.selection.index import map_digests
+from planner.datasets.selection.select import Selection
 from planner.features.augmentation import own_classes
 from planner.features.feature_set import stored_features
 from planner.learning.samples import CachedSamples
@@ -14,7 +21,9 @@ from planner.models.model import Model
 from planner.support.checkpoint_file import PROVENANCE, load_checkpoint
 from planner.support.errors import InputError
 from planner.support.fingerprint import fingerprint
+from planner.support.hashing import short_hash
 from planner.support.launcher import is_requeued
+from planner.support.record import diff
 from planner.trainer import Trainer, is_main_process
 from planner.trainer.checkpoints import LAST, PREVIOUS
 
@@ -28,7 +37,47 @@ def training_code(
         "features": class_code(type(samples.cache.features)),
         "losses": fingerprint({name: terms[name][1] for name in sorted(terms)}, with_ours=False),
         "augmentation": fingerprint(*own_classes(samples.augmentation) or (None,), with_ours=False),
+        "reader": _reader_code(samples),
     }
+
+
+def _reader_code(samples: CachedSamples) -> str:
+    """That which filled their cache."""
+    manifest = CacheFolder(samples.cache.path).read_manifest()
+    readers = sorted({manifest.datasets.get(name, "") for name in samples.logs})
+    return short_hash(
+        [(manifest.code.get(one.partition(":")[0]), manifest.code.get(f"{one} settings")) for one in readers]
+    )
+
+
+def cached_inputs(*sides: CachedSamples) -> dict[str, str]:
+    """The content of the logs and maps behind some samples."""
+    sources = CacheFolder(sides[0].cache.path).read_manifest().sources
+    return {"logs or maps": short_hash([sources[name] for side in sides for name in side.logs])}
+
+
+def selected_inputs(*selections: Selection) -> dict[str, str]:
+    """The same for scenarios of one dataset that are read as they are driven. Our own readers count by name."""
+    dataset = selections[0].dataset
+    entries = [drive.entry for selection in selections for drive, _ in selection.by_drive()]
+    maps = {
+        name: one for name, one in map_digests(dataset, entries).items() if not isinstance(one, InputError)
+    }
+    reader = fingerprint(type(dataset), getattr(dataset, "vehicle", None), with_ours=False)
+    return {
+        "logs": short_hash(sorted({entry.digest for entry in entries})),
+        "maps": short_hash(maps),
+        "reader": short_hash(reader, dataset.settings_code()),
+    }
+
+
+def weights_digest(model: nn.Module) -> str:
+    """The same in any file that holds these weights."""
+    digest = hashlib.sha256()
+    for value in model.state_dict().values():
+        if isinstance(value, Tensor):
+            digest.update(value.cpu().flatten().contiguous().view(torch.uint8).numpy().data)
+    return digest.hexdigest()[:16]
 
 
 def unrecorded_builders(cache: Cache) -> dict[str, list[str]]:
@@ -51,7 +100,7 @@ def resumed_provenance(runner: Trainer) -> dict[str, Any]:
 
 
 def require_same_code(resumed: Mapping[str, Any], code: Mapping[str, str], runner: Trainer) -> None:
-    if changed := [part for part in code if resumed.get(part, code[part]) != code[part]]:
+    if changed := diff(resumed, code, shared=True):
         raise InputError(
             f"output_dir={runner.output_dir}: the code of the {' and the '.join(changed)} has changed since this "
             "training began. Choose another output_dir, or go on with the new code by accept_changed_code=true."

@@ -21,12 +21,14 @@ from planner.envs.observation import AGENT_SIZE, ROAD_SIZE
 from planner.envs.pool import scenarios_driven
 from planner.learning.closed_loop import ClosedLoopValidation, ValidatedByDriving
 from planner.learning.ppo import PRIVILEGED_SIZE, PPOTask
+from planner.learning.provenance import selected_inputs
 from planner.learning.ranks import make_trainer, own_share
 from planner.learning.settings import PPO, PPO_TRAINER, ClosedLoop, Environment
 from planner.models.policy import Policy
 from planner.models.policy_shape import PolicyShape
 from planner.support.checkpoint_file import PROVENANCE
 from planner.support.hashing import short_hash
+from planner.support.record import Record, as_keys
 from planner.support.validation import require
 from planner.support.workers import Workers
 from planner.trainer import FitResult, TrainerConfig
@@ -103,6 +105,7 @@ def reinforce(
         "training_logs": sorted(learnt := with_groups(logs, dataset.groups)),
         PROVENANCE: {"drawn_split": any(sides[name].by == "draw" for name in logs)},
     }
+    selections = [selection]
     if closed_loop.scenarios:
         others = logs_of(replace(split, name="val"), dataset.layout, groups=dataset.groups)
         others -= learnt_logs(learnt, dataset.groups)
@@ -110,6 +113,9 @@ def reinforce(
         require(bool(others), "closed_loop.scenarios", closed_loop.scenarios, cause)
         among = replace(scenario_filter, log_names=tuple(sorted(others)))
         task.closed_loop = ClosedLoopValidation(policy, {"": (dataset, among)}, closed_loop, workers, seed)
+        selections.append(select(dataset, among, Needs.simulation(), seed=seed))
+    keys = {"policy": asdict(shape), "env": asdict(env), "ppo": asdict(ppo)}
+    task.record = Record(as_keys(keys), inputs=selected_inputs(*selections))
 
     driven = scenarios_driven(
         len(selection), processes * env.scenarios_in_memory, ppo.samples * env.action_repeat

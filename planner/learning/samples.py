@@ -26,6 +26,8 @@ from planner.models.packed import PackedGraph, pack
 from planner.support.hashing import short_hash
 from planner.support.workers import Workers
 
+UNLABELLED = "unlabelled"  # in a batch of the user's features, the same batch without the future
+
 DatasetOrKind = Dataset | type[Dataset] | None
 """A dataset; or for a cache alone, the kind of dataset whose samples are meant, if it holds several."""
 Built = tuple[CacheResult, dict[str, Side]]
@@ -125,6 +127,7 @@ class CachedSamples:
     weights: np.ndarray | None = None  # each sample's chance of being drawn
     loss_weights: np.ndarray | None = None
     datasets: np.ndarray | None = None  # which of several each is from, for validation
+    are_measured: bool = False  # in validation or a test, where a model must see no label
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -179,4 +182,7 @@ class CachedSamples:
         names, samples = zip(*map(self.named_sample, rows.tolist(), seeds.tolist()), strict=True)
         graph = collate(samples, self.cache.features)
         graph.names = np.array(names)
+        if self.are_measured and not self.cache.features.is_compact:
+            blind = [self.cache.sample(row, labelled=False) for row in rows.tolist()]
+            graph[UNLABELLED] = collate(blind, self.cache.features)
         return graph.update({key: torch.from_numpy(values) for key, values in labels.items()})

@@ -11,6 +11,7 @@ from torchmetrics import Metric
 
 from planner.learning.closed_loop import ValidatedByDriving
 from planner.learning.compiled_losses import Lose, compile_losses
+from planner.learning.samples import UNLABELLED
 from planner.models import LOSSES, METRICS
 from planner.models.batch import SceneGraph
 from planner.models.losses import Term
@@ -20,6 +21,9 @@ from planner.support.validation import Finite, check, require
 from planner.trainer import Step
 
 Losses = Mapping[str, float | Term | tuple[Term, float]]  # as the user gives them
+
+_LABELS = "target", "target_valid", "actor_future", "actor_future_valid"
+_NOT_IN_SIMULATION = "loss_weight", "dataset", "names"
 
 # The model and the baseline are also compared on the samples whose target has every pose.
 _BASELINE = "constant_velocity_ade"
@@ -67,7 +71,7 @@ class PlanningTask(ValidatedByDriving):
         return self._step(batch, *(self._compiled or self._lose)(self.model, batch, _shares(batch)))
 
     def validation_step(self, batch: SceneGraph) -> Step:
-        prediction = predict(self.model, batch)
+        prediction = predict(self.model, _without_labels(batch))
         step = self._step(batch, *self._losses_of(prediction, batch, _shares(batch)))
         batch.pose_step_s = self.model.features.pose_step_s
         with torch.autocast(batch.target.device.type, enabled=False):
@@ -104,6 +108,14 @@ class PlanningTask(ValidatedByDriving):
             weight * term for (weight, _), term in zip(self.losses.values(), terms.unbind(), strict=True)
         ]
         return torch.stack(weighted).sum(), terms.detach()
+
+
+def _without_labels(batch: SceneGraph) -> SceneGraph:
+    """As a model gets it when it drives. The user's features may hold any label, so the loader encodes those twice."""
+    if UNLABELLED in batch:
+        return batch[UNLABELLED]
+    kept = {key: value for key, value in batch.items() if key not in _NOT_IN_SIMULATION}
+    return SceneGraph(**kept | {key: torch.zeros_like(kept[key]) for key in _LABELS if key in kept})
 
 
 def _shares(batch: SceneGraph) -> Tensor:

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch_geometric.data import Data
 
 from planner.features.batching import Sample, edge_ends, join_graphs, row_owners
 from planner.features.builders import EXTRA
 from planner.features.feature_set import FeatureSet
 from planner.support.errors import InputError
+from planner.support.geometric import Data
 
 
 class SceneGraph(Data):
@@ -71,18 +71,3 @@ def _batch_of(samples: Sequence[Sample], features: FeatureSet) -> Mapping[str, A
         **arrays,
         **{key: np.concatenate([sample[key] for sample in samples]) for key in ("target", "target_valid")},
     }
-
-
-def mark_counts(graph: SceneGraph) -> bool:
-    """Has the compiler take the counts of samples, nodes and edges as variables.
-
-    Returns whether they are all 2 or more. For a count of 0 or 1, it would want to compile anew.
-    """
-    counted = [
-        (value, graph.__cat_dim__(key, value))
-        for key, value in graph.items()
-        if isinstance(value, Tensor) and value.dim()
-    ]
-    for value, axis in counted:
-        torch._dynamo.maybe_mark_dynamic(value, axis)
-    return all(value.size(axis) > 1 for value, axis in counted)

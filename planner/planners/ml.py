@@ -1,6 +1,8 @@
 """Drives with a trained network."""
 
+import random
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,13 +12,14 @@ import torch
 from planner.features.feature_set import FeatureSet
 from planner.models.batch import SceneGraph, collate
 from planner.models.checkpoint import load_trained
-from planner.models.model import Model, Prediction, predict
-from planner.planners.serving import ServedModel
+from planner.models.model import Model, Prediction
+from planner.planners.serving import ServedModel, predict_from
 from planner.planners.world_prediction import draw_agents, draw_modes, in_the_world
 from planner.scene.frames import to_world
 from planner.simulation import Observation, Plan
 from planner.support.errors import InputError
 from planner.support.plugins import load_module
+from planner.support.randomness import DrewNoise
 
 
 def model_input(features: FeatureSet, observations: Observation | Sequence[Observation]) -> SceneGraph:
@@ -35,7 +38,9 @@ def model_input(features: FeatureSet, observations: Observation | Sequence[Obser
 
 
 class NetworkPlanner:
-    """Follows a model's likeliest mode. All the scenarios of a step are one batch."""
+    """Follows a model's likeliest mode. All the scenarios of a step are one batch, unless the model draws noise."""
+
+    _samples = False
 
     def __init__(self, model: Model | ServedModel) -> None:
         self.model, self.features = model, model.features
@@ -47,11 +52,19 @@ class NetworkPlanner:
     ) -> tuple[Prediction, SceneGraph]:
         """Without `forecasts`, the other actors' futures may be left out."""
         graph = model_input(self.features, observations)
+        if not self._samples:
+            with suppress(DrewNoise):
+                return self._predict(graph, forecasts, None)
+        # The noise then is the same whichever process runs the network.
+        self._samples = True
+        return self._predict(graph, forecasts, random.getrandbits(63))
+
+    def _predict(self, graph: SceneGraph, forecasts: bool, seed: int | None) -> tuple[Prediction, SceneGraph]:
         if isinstance(self.model, ServedModel):
-            return self.model.predict(graph, forecasts), graph
+            return self.model.predict(graph, forecasts, seed), graph
         with torch.inference_mode():
             graph = graph.to(next(self.model.parameters()).device)
-            return predict(self.model, graph), graph
+            return predict_from(seed, self.model, graph), graph
 
     def plan_batch(self, observations: Sequence[Observation]) -> list[Plan]:
         draws = any(observation.draw for observation in observations)

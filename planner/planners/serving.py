@@ -14,6 +14,7 @@ from planner.features.feature_set import FeatureSet
 from planner.models.batch import SceneGraph
 from planner.models.model import Model, Prediction, predict
 from planner.support.processes import RemoteFailure
+from planner.support.randomness import separate_randomness, without_noise
 from planner.support.serving import ServedWorkers, ask
 
 _TWO_TEAMS_FROM = 128  # scenarios; a smaller batch takes a GPU no less time for being halved
@@ -23,6 +24,7 @@ class _Request(NamedTuple):
     model: str
     arrays: dict[str, Any]
     forecasts: bool  # whether it wants the other actors' futures too
+    seed: int | None  # for a model that draws noise
 
 
 @dataclass(frozen=True)
@@ -33,8 +35,10 @@ class ServedModel:
     name: str = ""
     ask: Callable[[Any], Any] = ask
 
-    def predict(self, graph: SceneGraph, forecasts: bool) -> Prediction:
-        reply = self.ask(_Request(self.name, {key: _plain(value) for key, value in graph.items()}, forecasts))
+    def predict(self, graph: SceneGraph, forecasts: bool, seed: int | None = None) -> Prediction:
+        reply = self.ask(
+            _Request(self.name, {key: _plain(value) for key, value in graph.items()}, forecasts, seed)
+        )
         if isinstance(reply, RemoteFailure):
             raise reply.exception()
         trajectories, logits, *futures = map(torch.from_numpy, reply)
@@ -55,7 +59,9 @@ class ModelServer:
         batches: dict[object, list[int]] = {}
         for index, request in enumerate(requests):
             is_graph = type(self.models[request.model].features).batch is FeatureSet.batch
-            batches.setdefault(request.model if is_graph else index, []).append(index)
+            batches.setdefault(request.model if is_graph and request.seed is None else index, []).append(
+                index
+            )
         replies: dict[int, Any] = {}
         for indices in batches.values():
             replies.update(zip(indices, self._replies([requests[i] for i in indices]), strict=True))
@@ -71,6 +77,14 @@ class ModelServer:
         return [self._replies([request])[0] for request in requests]
 
 
+def predict_from(seed: int | None, model: Model, graph: SceneGraph) -> Prediction:
+    """Without a seed, a model that draws noise raises DrewNoise."""
+    if seed is None:
+        return without_noise(predict, model, graph)
+    with separate_randomness(seed):
+        return predict(model, graph)
+
+
 @torch.inference_mode()
 def _predict_together(model: Model, requests: list[_Request]) -> list[tuple[np.ndarray, ...]]:
     device = next(model.parameters()).device
@@ -78,7 +92,9 @@ def _predict_together(model: Model, requests: list[_Request]) -> list[tuple[np.n
         {key: torch.as_tensor(array, device=device) for key, array in request.arrays.items()}
         for request in requests
     ]
-    prediction = predict(model, SceneGraph(**(parts[0] if len(parts) == 1 else _joined(parts))))
+    prediction = predict_from(
+        requests[0].seed, model, SceneGraph(**(parts[0] if len(parts) == 1 else _joined(parts)))
+    )
 
     def by_request(values: Tensor, like: str) -> list[np.ndarray]:
         counts = [len(part[like]) for part in parts] if len(parts) > 1 else [len(values)]

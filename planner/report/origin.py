@@ -1,26 +1,23 @@
 """What a run came from: the keys that were asked for, and the fingerprints of what was used."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import yaml
-
 from planner.report.run_scores import RunScores
 from planner.report.training import is_unfinished, summary_of, training_of
-from planner.runs.run import CONFIG, PLANNER, Run
+from planner.runs.run import PLANNER, Run
 from planner.support.errors import InputError
-from planner.support.text import read_text, read_yaml
+from planner.support.record import Record, as_keys, saved_options
+from planner.support.text import read_yaml
 
 Keys = dict[str, str]
 
+OF_SOME_MODES = {"controller", "traffic"}
+
 _SEED = re.compile(r"(.*[. ])?seed")
-_NO_EFFECT = re.compile(
-    r"output_dir|workers|executor|ray\..*|resume|mode|metrics|draw|debug|lockstep|time_limit_s|planner\.device"
-    r"|(planner\.)?accept_changed_code|trainer\.(resume|loggers|loader_workers|(log|checkpoint)_every_steps)"
-)
 _ALSO_OF_SIMULATE = re.compile(r"seed|plugins|(data|scenario_filter)(\..*)?")
 _DATA = "scenarios", "logs", "maps"
 
@@ -42,29 +39,30 @@ class Origin(NamedTuple):
 
 
 def _of_ours(run: Run) -> tuple[Keys, Keys]:
-    used = {key: str(value) for key, value in run.settings.items() if key not in ("seed", "metrics")}
-    used = {
-        key: value for key, value in used.items() if value != "None" or key not in ("controller", "traffic")
-    }
-    config, keys = _config(run.path), {}
-    if isinstance(planners := config.pop("planner", None), dict) and isinstance(
-        planners.get(run.planner), dict
-    ):
-        keys = dict(_flat(config | {"planner": planners[run.planner]}))
-    if (training := training_of(run)) and run.checkpoint and (config := _config(training)):
-        trained = dict(_flat(config))
+    record, folder = run.record, training_of(run)
+    keys, used = _texts(record.settings), _texts({**record.code, **record.inputs})
+    used = {key: value for key, value in used.items() if value != "null" or key not in OF_SOME_MODES}
+    if run.checkpoint and (training := run.training_record or (folder and _before_records(folder))):
+        trained = _texts(training.settings)
+        trained |= {key: " then ".join(map(_text, values)) for key, values in training.changed.items()}
         keys |= {
             f"training {key}" if _ALSO_OF_SIMULATE.fullmatch(key) else key: trained[key] for key in trained
         }
         keys["planner.checkpoint"] = run.checkpoint.name
-        code = dict(_flat(summary_of(training).get("fingerprints") or {}))
-        if (
+        is_drawn = (
             trained.get("scenario_filter.shuffle") == "true"
-            or trained.get("sampling.train_fraction") != "1.0"
-        ):
-            code.pop("samples", None)
-        used["training"] = str(training if is_unfinished(training) else code)
-    return keys | {"seed": str(run.settings["seed"])}, used
+            or trained.get("sampling.train_fraction", "1.0") != "1.0"
+        )
+        made_from = {**training.code, **({} if is_drawn else training.inputs)}
+        used["training"] = str(folder if folder and is_unfinished(folder) else sorted(made_from.items()))
+    return keys, used
+
+
+def _before_records(training: Path) -> Record | None:
+    """The first two releases kept a training's keys and fingerprints beside its checkpoints."""
+    code = dict(summary_of(training).get("fingerprints") or {})
+    inputs = {"samples": code.pop("samples", None)}
+    return Record(as_keys(options), code, inputs) if (options := saved_options(training)) else None
 
 
 def _of_devkit(scores: RunScores) -> tuple[Keys, Keys]:
@@ -77,23 +75,8 @@ def _of_devkit(scores: RunScores) -> tuple[Keys, Keys]:
     return keys, {"folder": str(folder)} if "MLPlanner" in scores.planner and not keys else {}
 
 
-def _config(folder: Path) -> dict[str, Any]:
-    with suppress(InputError, yaml.YAMLError):
-        read_yaml(folder / CONFIG)  # which refuses one that is built to explode
-        if isinstance(config := yaml.safe_load(read_text(folder / CONFIG)), dict):
-            return config
-    return {}
-
-
-def _flat(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    for name, value in values.items():
-        key = (
-            prefix[:-1] if name == "name" and prefix.count(".") == 1 else f"{prefix}{name}"
-        )  # as it is typed
-        if isinstance(value, Mapping):
-            yield from _flat(value, f"{prefix}{name}.")
-        elif not _NO_EFFECT.fullmatch(key):
-            yield key, _text(value)
+def _texts(values: Mapping[str, Any]) -> Keys:
+    return {key: _text(value) for key, value in values.items()}
 
 
 def _text(value: Any) -> str:

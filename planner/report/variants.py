@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from planner.report.origin import Keys, Origin
+from planner.report.origin import OF_SOME_MODES, Keys, Origin
 from planner.report.run_scores import RunScores
 from planner.scoring.rollout import Mode
-
-_OF_SOME_MODES = {"controller", "traffic"}
+from planner.support.record import diff
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,10 +57,10 @@ def _go_together(run: RunScores, other: RunScores, origins: dict[RunScores, Orig
     """Whether they are two seeds of one variant, or two of its modes."""
     one, two = origins[run], origins[other]
     first, second = one.fingerprints, two.fingerprints
-    compared = (first.keys() | second.keys()) - (_OF_SOME_MODES - (first.keys() & second.keys()))
+    unused = OF_SOME_MODES - (first.keys() & second.keys())
     return (
         (run.planner, one.keys, one.seeds.keys()) == (other.planner, two.keys, two.seeds.keys())
-        and all(first.get(key) == second.get(key) for key in compared)
+        and diff(first, second).keys() <= unused
         and (run.mode != other.mode or (one.seeds != two.seeds and one.data == two.data))
     )
 

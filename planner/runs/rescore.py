@@ -22,6 +22,8 @@ def rescore(run: Run | str | Path, *, metrics: Metrics = ()) -> Run:
         run.mode,
         run.settings | {SCORING_CODE: fingerprint(score_rollout)},
         run.checkpoint,
+        run.record.settings,
+        run.training_record,
     )
     if custom:
         writer.settings["metrics"] = fingerprint(run.settings.get("metrics"), custom)

@@ -1,6 +1,6 @@
 """Reading a run: the folder that one planner in one mode leaves behind."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -19,13 +19,13 @@ from planner.scoring.rollout import MODES, Mode, Rollout
 from planner.support.errors import InputError, some_of
 from planner.support.files import check_version, read_json
 from planner.support.hashing import short_hash
+from planner.support.record import CONFIG, SUMMARY, Record, as_keys, saved_options
 from planner.support.tables import open_parquet
 from planner.support.text import natural_order, read_yaml
 
 FORMAT_VERSION = 1
-MANIFEST, SUMMARY, SCORES, FAILURES = "run.json", "summary.json", "scores.parquet", "failures.json"
+MANIFEST, SCORES, FAILURES = "run.json", "scores.parquet", "failures.json"
 ROLLOUTS, FAILED, MAPS = "rollouts", "failed", "maps"
-CONFIG = "config.yaml"  # the keys of the command that wrote a folder
 HISTORY = "metrics.jsonl"  # marks a folder as a training's, even before that has a summary
 
 # The text columns of scores.parquet, which come before and after its numbers.
@@ -33,10 +33,18 @@ NAME_COLUMNS = ("scenario", "log_name", "scenario_type", "planner", "mode")
 REMARK_COLUMNS = ("reason", "notes", "error", "file")
 # Among the settings of a run.
 PLANNER, PLANNER_CODE, SCORING_CODE = "planner settings or code", "planner's code", "scoring code"
+_INPUTS = "scenarios", "logs", "maps", "checkpoint"
 DRAWN_SPLIT = "A draw chose the model's training logs, so those of a benchmark may be among them"
 
 
 Key = tuple[str, str]  # a scenario's log and token
+
+
+def keys_of(planner: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    """Of the options of a `planner simulate` with any number of planners, those for one."""
+    planners = options.get("planner")
+    is_among = isinstance(planners, dict) and isinstance(planners.get(planner), dict)
+    return as_keys({**options, "planner": options["planner"][planner]}) if is_among else {}
 
 
 def map_path(folder: Path, map_name: str) -> Path:
@@ -60,6 +68,7 @@ class Run:
         self.planner: str = manifest["planner"]
         self.mode: Mode = manifest["mode"]
         self.settings: dict[str, Any] = manifest["settings"]
+        self.training_record = Record.stored(manifest.get("training"))  # that of its checkpoint
         self._file: RecordFile | None = None
         self._map: LaneMap | None = None
 
@@ -106,6 +115,15 @@ class Run:
                 with suppress(InputError, KeyError, TypeError):
                     named = read_yaml(folder / CONFIG)["planner"][self.planner]["checkpoint"]
         return Path(named).expanduser() if isinstance(named, str) else None
+
+    @cached_property
+    def record(self) -> Record:
+        keys = self._manifest.get("keys")
+        if not isinstance(keys, dict):  # the first two releases kept them in the command's options alone
+            keys = keys_of(self.planner, saved_options(self.path))
+        hashes = {key: value for key, value in self.settings.items() if key not in ("seed", "metrics")}
+        inputs = {key: hashes.pop(key) for key in _INPUTS if key in hashes}
+        return Record(keys | {"seed": self.settings["seed"]}, hashes, inputs)
 
     @cached_property
     def summary(self) -> dict[str, Any]:

@@ -39,6 +39,7 @@ from planner.scoring.aggregate import by_type, estimate
 from planner.scoring.result import ScenarioScore
 from planner.scoring.rollout import Mode, Rollout
 from planner.scoring.weights import metric_weights
+from planner.support import record as provenance
 from planner.support.arrays import Damaged
 from planner.support.errors import InputError
 from planner.support.files import PARTIAL_SUFFIX, atomic_write, read_json, rename, write_json
@@ -70,6 +71,8 @@ class RunWriter:
     mode: Mode
     settings: dict[str, Any]  # all that the results depend on
     checkpoint: Path | None = None  # where the planner's was; it may move without changing the results
+    keys: Mapping[str, Any] | None = None  # of the command, if there is one
+    training_record: provenance.Record | None = None
 
     def check(self, may_continue: bool) -> None:
         """Refuses a folder that holds anything but this very run, or an attempt that scored nothing."""
@@ -79,7 +82,7 @@ class RunWriter:
             here = {"planner": self.planner, "mode": self.mode} | self.settings
             if not self.files() and not (found.finished and found.summary["scored"]):
                 return
-            if differing := [key for key in here if here[key] != there.get(key)]:
+            if differing := provenance.diff(there, here):
                 raise InputError(
                     f"output_dir={self.path}: holds a run that differs in its {'; '.join(differing)}. "
                     "Choose another output_dir, or delete that run."
@@ -97,7 +100,9 @@ class RunWriter:
     def write_manifest(self) -> None:
         manifest = {"format": "planner run", "version": FORMAT_VERSION, "planner": self.planner}
         manifest |= {"mode": self.mode, "settings": self.settings}
-        write_json(self.path / MANIFEST, manifest | {"checkpoint": self.checkpoint and str(self.checkpoint)})
+        manifest |= {"checkpoint": self.checkpoint and str(self.checkpoint)}
+        manifest |= {"keys": self.keys, "training": self.training_record and asdict(self.training_record)}
+        write_json(self.path / MANIFEST, manifest)
 
     def start(self) -> set[Key]:
         """Begins or continues the run, and returns the scenarios that are done."""

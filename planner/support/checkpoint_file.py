@@ -4,11 +4,13 @@ import io
 import json
 import zipfile
 from collections.abc import Mapping
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
+from torch.nn.parameter import is_lazy
 
 from planner.support.errors import InputError, some_of
 from planner.support.files import atomic_write, check_version
@@ -94,6 +96,11 @@ def serialise(checkpoint: Checkpoint) -> memoryview:
     return data.getbuffer()
 
 
+def lazy_weights(model: nn.Module) -> list[str]:
+    """Those of lazy layers that have not been called yet, and so have no shape."""
+    return [name for name, value in chain(model.named_parameters(), model.named_buffers()) if is_lazy(value)]
+
+
 def load_weights(model: nn.Module, weights: Mapping[str, Any], path: Path) -> None:
     """Load all of the weights, or none of them and say what does not fit."""
     own = model.state_dict()
@@ -102,7 +109,9 @@ def load_weights(model: nn.Module, weights: Mapping[str, Any], path: Path) -> No
     faults += [
         f"{name} has shape {tuple(weights[name].shape)}, not {tuple(value.shape)}"
         for name, value in own.items()
-        if isinstance(weights.get(name), torch.Tensor) and weights[name].shape != value.shape
+        if isinstance(weights.get(name), torch.Tensor)
+        and not is_lazy(value)
+        and weights[name].shape != value.shape
     ]
     if faults:
         raise InputError(f"{path}: the weights do not fit the model: {some_of(faults, 5)}.")

@@ -1,7 +1,8 @@
 """The record of what made a result, which checkpoints and runs carry, and the one way to compare two."""
 
+import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from itertools import zip_longest
@@ -10,27 +11,34 @@ from typing import Any, NamedTuple
 
 import yaml
 
+from planner.support.errors import InputError
 from planner.support.files import atomic_write
+from planner.support.text import read_text, read_yaml
 
 CONFIG, SUMMARY = "config.yaml", "summary.json"
 
 _SHOWN = 60  # characters of a value
+_NO_EFFECT = re.compile(
+    r"output_dir|workers|executor|ray\..*|resume|mode|metrics|draw|debug|lockstep|time_limit_s|planner\.device"
+    r"|(planner\.)?accept_changed_code"
+    r"|trainer\.(resume|accept_changed_settings|loggers|loader_workers|(log|checkpoint)_every_steps)"
+)
 
 
 @dataclass(frozen=True)
 class Record:
-    """All values are JSON's. Where a key changed while the result was being made, `earlier` has what it was."""
+    """It is stored in the result's own file, so the two cannot part. All its values are JSON's."""
 
     settings: Mapping[str, Any] = field(default_factory=dict)  # under the keys that a user types
     code: Mapping[str, Any] = field(default_factory=dict)  # fingerprints
     inputs: Mapping[str, Any] = field(default_factory=dict)  # digests of their content
-    earlier: Mapping[str, list[Any]] = field(default_factory=dict)
+    changed: Mapping[str, list[Any]] = field(default_factory=dict)  # each value of a key that had several
 
     @classmethod
     def stored(cls, value: Any) -> "Record | None":
         """From what `dataclasses.asdict` made of one. Results of the first two releases have none."""
         parts = [value.get(name) for name in cls.__dataclass_fields__] if isinstance(value, dict) else [None]
-        return cls(*parts) if all(isinstance(part, dict) for part in parts) else None  # type: ignore[arg-type]
+        return cls(*parts) if all(isinstance(part, dict) for part in parts) else None
 
 
 class Change(NamedTuple):
@@ -56,13 +64,14 @@ def diff(before: Mapping[str, Any], now: Mapping[str, Any], *, shared: bool = Fa
 
 
 def as_keys(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested settings under the keys that a user types: `model=lanegcn`, and not `model.name=lanegcn`."""
-    keys = {}
+    """The settings that a result may depend on, as a user types them: `model`, and not `model.name`."""
+    keys: dict[str, Any] = {}
     for name, value in nested.items():
+        key = prefix[:-1] if name == "name" and prefix.count(".") == 1 else f"{prefix}{name}"
         if isinstance(value, Mapping):
             keys |= as_keys(value, f"{prefix}{name}.")
-        else:
-            keys[prefix[:-1] if name == "name" and prefix.count(".") == 1 else f"{prefix}{name}"] = value
+        elif not _NO_EFFECT.fullmatch(key):
+            keys[key] = value
     return keys
 
 
@@ -93,6 +102,15 @@ _running: ContextVar[Command | None] = ContextVar("command", default=None)
 def running_command() -> Command | None:
     """None in a Python program."""
     return _running.get()
+
+
+def saved_options(folder: Path) -> dict[str, Any]:
+    """Those of the command that wrote a folder, if any."""
+    with suppress(InputError, yaml.YAMLError):
+        read_yaml(folder / CONFIG)  # which refuses one that is built to explode
+        if isinstance(options := yaml.safe_load(read_text(folder / CONFIG)), dict):
+            return options
+    return {}
 
 
 def as_yaml(options: Any) -> bytes:

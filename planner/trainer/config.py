@@ -139,6 +139,7 @@ class TrainerConfig:
     checkpoint_every_steps: PositiveInt | None = option(None, "Also rewrite last.pt this often.")
     save_weights_only: bool = option(False, "Keep training state in last.pt alone.")
     resume: bool = option(False, "Continue the run in output_dir.")
+    accept_changed_settings: bool = option(False, "Resume though a key that shapes the weights has changed.")
 
     def __post_init__(self) -> None:
         check_fields(self, TrainerConfig, "trainer.")

@@ -1,9 +1,10 @@
 """What each rank is given: the job to run, and callbacks from whatever started it."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from planner.support.record import Command, running_command
 from planner.trainer.config import TrainerConfig
 from planner.trainer.data_loaders import Loader, SampleLoader, Split, StreamLoader, is_samples
 from planner.trainer.distributed import ProcessGroup
@@ -39,6 +40,7 @@ class Job:
     data: Mapping[Split, Data]
     until_step: int | None = None
     hook: Hook | None = None
+    command: Command | None = field(default_factory=running_command)
 
     def loader(self, split: Split, group: ProcessGroup, callbacks: RankCallbacks) -> Loader:
         if is_samples(data := self.data[split]):

@@ -20,7 +20,7 @@ import torch
 from torch import Tensor
 
 from planner.support.processes import RemoteFailure, exit_with_parent, how_it_ended
-from planner.trainer.runtime import seed_generators
+from planner.support.randomness import seed_generators
 from planner.trainer.sampling import BatchPlan
 from planner.trainer.signals import STOP_SIGNALS
 

@@ -7,9 +7,10 @@ from contextlib import closing
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-from planner.support.checkpoint_file import load_weights, make_checkpoint, plain_metadata
+from planner.support.checkpoint_file import load_weights, make_checkpoint
 from planner.support.errors import InputError, did_you_mean
 from planner.support.progress import Advance
+from planner.support.randomness import random_state, seed_generators, separate_randomness, set_random_state
 from planner.trainer.checkpoints import badness
 from planner.trainer.data_loaders import SampleLoader
 from planner.trainer.distributed import ProcessGroup
@@ -20,7 +21,6 @@ from planner.trainer.loading import prefetched
 from planner.trainer.optimization import OptimizerStep
 from planner.trainer.output import OutputFolder
 from planner.trainer.resume import describe_run
-from planner.trainer.runtime import random_state, seed_generators, separate_randomness, set_random_state
 from planner.trainer.schedule import NEEDS_LENGTH, cycled_momentum, lr_factor
 from planner.trainer.step_log import BatchLog, StepLog
 from planner.trainer.task import Task
@@ -190,7 +190,7 @@ class TrainingLoop:
 
     def _run_hook(self) -> None:
         if self.hook:
-            with separate_randomness(self.group.device, self.seed, self.group.rank, self.state.step):
+            with separate_randomness(self.seed, self.group.rank, self.state.step):
                 self.hook(Pause(self.state.step, self.callbacks.should_stop, self.group))
             if self.group.sum_counts(self.callbacks.should_stop())[0]:
                 self._save(report=True)
@@ -245,7 +245,7 @@ class TrainingLoop:
         state, config = self.state, self.config
         if self.validates:
             self._save()  # so that a failure or a signal during validation costs no training
-            with separate_randomness(self.group.device, self.seed, self.group.rank):
+            with separate_randomness(self.seed, self.group.rank):
                 metrics = evaluate(self.task, self.val, "val", config, self.group, self._validating)
             if self.val is None and not metrics:  # the task's `evaluate` has nothing to give either
                 self.validates = False
@@ -333,7 +333,7 @@ class TrainingLoop:
             "position": asdict(state),
             "updater": self.updater.state_dict(),
             "ledger": self.step_log.state_dict(),
-            "random": self.group.all_gather(random_state(self.group.device)),
+            "random": self.group.all_gather(random_state()),
         }
         if not all(parameter.isfinite().all() for parameter in self.updater.parameters):
             raise FloatingPointError(f"The weights overflowed before step {state.step}, and were not saved.")
@@ -343,7 +343,7 @@ class TrainingLoop:
 
     def _restore(self) -> None:
         group, model = self.group, self.task.model
-        found = self.output.find_checkpoint(self.settings, plain_metadata(self.task.metadata), self.callbacks)
+        found = self.output.find_checkpoint(self.settings, self.callbacks)
         saved = None
         if found is None:
             group.broadcast_tensors([*model.parameters(), *model.buffers()])
@@ -360,7 +360,7 @@ class TrainingLoop:
         self.output.open(saved, self.state.step, self.settings)
         seed_generators(self.seed, group.rank, self.state.step, 1)
         if saved and len(saved["random"]) == group.size:
-            set_random_state(saved["random"][group.rank], group.device)
+            set_random_state(saved["random"][group.rank])
 
     def _warn(self, message: str, *arguments: Any) -> None:
         if self.group.is_main:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from planner.support.checkpoint_file import lazy_weights
 from planner.support.errors import InputError, some_of
 from planner.support.validation import require
 from planner.trainer.config import TrainerConfig
@@ -39,6 +40,11 @@ class OptimizerStep:
 
     def __init__(self, model: nn.Module, config: TrainerConfig, group: ProcessGroup) -> None:
         self.config, self.group = config, group
+        if lazy := lazy_weights(model):
+            raise InputError(
+                f"The model has lazy layers that were never called ({some_of(lazy, 3)}). "
+                "Give them their sizes, or run a batch through them before training."
+            )
         self.parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
         self.gradient, self._views = _gradient_buffer(self.parameters)
         self.optimizer = make_optimizer(model, config.optimizer)

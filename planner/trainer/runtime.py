@@ -1,56 +1,14 @@
-"""Process-wide state that decides a run's numbers: random seeds, autocast, determinism and TF32."""
+"""Process-wide state that decides a run's numbers: autocast, determinism and TF32."""
 
-import random
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Any
 
-import numpy as np
 import torch
 
 from planner.trainer.config import TrainerConfig
 
-# NumPy's global generator is legacy, but a task may draw from it.
-# ruff: noqa: NPY002
-
 _DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
-
-
-def seed_generators(*entropy: int) -> None:
-    seed = int(np.random.SeedSequence(entropy).generate_state(1)[0])
-    random.seed(seed)
-    np.random.seed(seed)
-    torch.manual_seed(seed)
-
-
-def random_state(device: torch.device) -> dict[str, Any]:
-    """The global generators' states, in types that load with `weights_only=True`."""
-    kind, keys, *rest = np.random.get_state()
-    return {
-        "python": random.getstate(),
-        "numpy": (kind, np.asarray(keys).tolist(), *rest),
-        "torch": torch.get_rng_state(),
-        "cuda": torch.cuda.get_rng_state(device) if device.type == "cuda" else None,
-    }
-
-
-def set_random_state(state: dict[str, Any], device: torch.device) -> None:
-    random.setstate(state["python"])
-    np.random.set_state(state["numpy"])
-    torch.set_rng_state(state["torch"])
-    if device.type == "cuda" and state["cuda"] is not None:
-        torch.cuda.set_rng_state(state["cuda"], device)
-
-
-@contextmanager
-def separate_randomness(device: torch.device, *entropy: int) -> Iterator[None]:
-    """Seed the global generators for the block, and put them back afterwards."""
-    state = random_state(device)
-    seed_generators(*entropy)
-    try:
-        yield
-    finally:
-        set_random_state(state, device)
 
 
 def autocast(config: TrainerConfig, device: torch.device) -> AbstractContextManager[Any]:

@@ -9,6 +9,7 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 from torch import Tensor, nn
 
+from planner.support.record import Record
 from planner.trainer.distributed import ProcessGroup
 
 
@@ -45,6 +46,7 @@ class Task(ABC):
     model: nn.Module
     metrics: Mapping[str, nn.Module] = MappingProxyType({})
     metadata: Mapping[str, Any] = MappingProxyType({})
+    record: Record = Record()  # its part of each checkpoint's. A run resumes only on the same inputs
 
     @abstractmethod
     def training_step(self, batch: Any) -> Step:

@@ -13,6 +13,7 @@ from planner.support.checkpoint_file import load_checkpoint, load_weights
 from planner.support.errors import InputError
 from planner.support.gpus import local_gpus, ray_gpus
 from planner.support.launcher import is_requeued, launched
+from planner.support.randomness import separate_randomness
 from planner.support.validation import NonNegativeInt, check
 from planner.trainer.checkpoints import LAST
 from planner.trainer.compiling import compiled
@@ -30,7 +31,7 @@ from planner.trainer.named_loggers import logger_factory, open_loggers
 from planner.trainer.output import OutputFolder, make_output_dir
 from planner.trainer.ray_train import inside_ray_train, launch_on_ray, ray_callbacks
 from planner.trainer.resume import describe_run
-from planner.trainer.runtime import kernel_settings, separate_randomness
+from planner.trainer.runtime import kernel_settings
 from planner.trainer.signals import stop_requests
 from planner.trainer.task import Data, Task
 
@@ -191,7 +192,7 @@ def _test(
             step, epoch = _load(task, checkpoint)
     with (
         _model_ready(job, group),
-        separate_randomness(group.device, job.seed, group.rank),
+        separate_randomness(job.seed, group.rank),
         progress_on_main(group, "Testing", loader.count_steps()) as advance,
     ):
 

@@ -55,7 +55,10 @@ def test_it_compiles_once_stops_resumes_on_two_ranks_and_drives(shared, tmp_path
     assert len(graphs) > 1
 
     with running(
-        [*torchrun(ranks), *train, f"trainer.devices={ranks}"], tmp_path, "second", variables
+        [*torchrun(ranks), *train, f"trainer.devices={ranks}", "trainer.accept_changed_settings=true"],
+        tmp_path,
+        "second",
+        variables,
     ) as second:
         assert second.wait(PATIENCE_S) == 0, (tmp_path / "second").read_text()
     assert reasons_to_compile_again("second") == []

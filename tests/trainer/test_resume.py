@@ -221,6 +221,11 @@ def with_a_frozen_layer():
         ({"optimizer": OptimizerConfig(name="sgd")}, "trainer.optimizer.name was 'adamw'"),
         ({"monitor": "val/ade"}, "trainer.monitor was 'val/loss'"),
         ({"save_top_k": 1}, "save_top_k was 2 and is now 1, which would delete checkpoints"),
+        ({"optimizer": OptimizerConfig(lr=0.5), "max_epochs": 9}, "other settings: trainer.optimizer.lr was"),
+        ({"batch_size": 8, "max_epochs": 9}, "the number of samples in a step was 4 and is now 8"),
+        ({"clip_grad_norm": 0.1, "accept_changed_settings": True}, "no step is left"),
+        ({"max_steps": 3}, "already past trainer.max_steps=3"),
+        ({"max_epochs": 1}, "already past trainer.max_epochs=1"),
     ],
 )
 def test_a_run_that_does_not_fit_is_refused_and_changes_nothing(unbroken, settings, message):
@@ -231,6 +236,15 @@ def test_a_run_that_does_not_fit_is_refused_and_changes_nothing(unbroken, settin
     with pytest.raises(InputError, match=message):
         fit(unbroken, **settings)
     assert files() == before
+
+
+def test_a_setting_changes_on_request_and_the_record_keeps_each_value(tmp_path):
+    fit(tmp_path, max_steps=2, optimizer=OptimizerConfig(lr=0.1))
+    fit(tmp_path, max_steps=4, optimizer=OptimizerConfig(lr=0.2), accept_changed_settings=True)
+    fit(tmp_path, max_steps=4, optimizer=OptimizerConfig(lr=0.2), batch_size=2, accumulate_batches=2)
+    record = saved(tmp_path)["record"]
+    assert record["settings"]["trainer.optimizer.lr"] == 0.2
+    assert record["changed"]["trainer.optimizer.lr"] == [0.1, 0.2]
 
 
 def test_a_frozen_layer_resumes_frozen_and_cannot_be_thawed(tmp_path):
@@ -266,11 +280,12 @@ def fit_seven_steps(folder):
 
 
 @pytest.mark.slow
-def test_another_process_count_keeps_the_place_in_the_data(tmp_path, caplog):
+def test_another_process_count_keeps_the_place_in_the_data(tmp_path):
     task = Regression()
     before = run_on(2, fit_seven_steps, tmp_path)
-    fit(tmp_path, task=task, max_epochs=1)
-    assert "process count changed (processes was 2 and is now 1)" in caplog.text
+    with pytest.raises(InputError, match="samples in a step was 8 and is now 4"):
+        fit(tmp_path, task=task, max_epochs=1)
+    fit(tmp_path, task=task, max_epochs=1, batch_size=8)
     assert sorted(index for seen in (*before, task.seen) for batch in seen for index in batch) == [*range(80)]
 
 

@@ -1,0 +1,224 @@
+"""A folder's records, and a table's labels, describe the weights that are there."""
+
+import csv
+import io
+import json
+import random
+import shutil
+import signal
+import subprocess
+from collections import Counter
+from pathlib import Path
+
+import pytest
+import torch
+import yaml
+
+from planner import Run
+from tests.cli.launchers import PLANNER
+from tests.conftest import ROOT
+from tests.datasets.made_up_sites import write_site
+from tests.trainer.toys import saved
+
+pytestmark = pytest.mark.slow
+
+DATA = "data=reader.py:Sites", "data.root=sites", "workers=1"
+CONSTANT = "trainer.schedule.name=constant", "trainer.schedule.warmup_steps=0"
+COMMANDS = {
+    "train": (
+        *("features=devkit", "model=lanegcn_devkit", "model.width=8", "model.attention_layers=1"),
+        *(
+            "scenario_filter.timestamp_threshold_s=2",
+            "trainer.batch_size=4",
+            "trainer.resume=true",
+            *CONSTANT,
+        ),
+    ),
+    "reinforce": (
+        "closed_loop.scenarios=1",
+        "ppo.samples=1800",
+        "ppo.envs=8",
+        "ppo.minibatches=2",
+        *CONSTANT,
+    ),
+}
+DIE = """
+import os, signal, sys
+from planner.cli import main
+from planner.trainer.checkpoints import CheckpointFolder
+
+def save_and_die(folder, checkpoint, save=CheckpointFolder.save_last):
+    save(folder, checkpoint)
+    os.kill(os.getpid(), signal.SIGKILL)
+
+CheckpointFolder.save_last = save_and_die
+sys.exit(main(sys.argv[1:]))
+"""
+
+
+@pytest.fixture(autouse=True)
+def sites(cli):
+    shutil.copy(ROOT / "examples/own_logs.py", "reader.py")
+    write_site(Path("sites/train/north"), drives=2)
+    write_site(Path("sites/val/south"), drives=1, y=50.0)
+
+
+def learning(command, folder, steps=1, lr=0.001, *keys):
+    own = f"trainer.max_steps={steps}", f"trainer.optimizer.lr={lr}", f"output_dir={folder}"
+    return command, *DATA, *COMMANDS[command], *own, *keys
+
+
+def killed_at_its_first_checkpoint(arguments):
+    return subprocess.run([PLANNER[0], "-c", DIE, *arguments], capture_output=True).returncode
+
+
+def edit(path, old, new):
+    text = Path(path).read_text()
+    assert old in text
+    Path(path).write_text(text.replace(old, new))
+
+
+def files(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("[!.]*") if path.is_file()}
+
+
+def configured(folder):
+    return yaml.safe_load(Path(folder, "config.yaml").read_text())["trainer"]
+
+
+def table(cli, *runs):
+    status, printed = cli("table", *runs, "format=csv")
+    assert status == 0, printed
+    return list(csv.DictReader(io.StringIO(printed)))
+
+
+def drive(cli, checkpoint, folder, planner="ml"):
+    keys = f"planner={planner}", f"planner.checkpoint={checkpoint}", f"output_dir={folder}"
+    features = ["planner.features.lane_radius_m=50"] * str(checkpoint).endswith(".ckpt")
+    return cli("simulate", *DATA, *keys, *features, "scenario_filter.limit_total_scenarios=1")
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_other_settings_or_inputs_are_refused_and_change_nothing(cli, command):
+    assert cli(*learning(command, "run", 2))[0] == 0
+    before = files("run")
+
+    def refused(cause, steps=3, lr=0.001, *keys):
+        status, printed = cli(*learning(command, "run", steps, lr, *keys))
+        assert status == 2 and cause in printed, printed
+        assert files("run") == before
+
+    refused("trainer.optimizer.lr was 0.001 and is now 0.5", 2, 0.5)
+    refused("run", 3, 0.001, "seed=1")
+    refused("already past trainer.max_steps=1", 1)
+    for path, old, new, cause in (
+        ("sites/train/north/drive_north_0.csv", ",4.5,1.9", ",4.6,1.9", "logs"),
+        ("sites/val/south/drive_south_0.csv", ",4.5,1.9", ",4.6,1.9", "logs"),
+        ("sites/train/north/lanes.csv", ",36", ",37", "maps"),
+    ):
+        edit(path, old, new)
+        refused(cause)
+        edit(path, new, old)
+    assert cli(*learning(command, "run", 3))[0] == 0
+
+
+def test_another_starting_point_is_another_training(cli):
+    for seed in (0, 1):
+        assert cli(*learning("train", f"start{seed}", 1, 0.001, f"seed={seed}"))[0] == 0
+    first, second = (f"start_from=start{seed}/checkpoints/last.pt" for seed in (0, 1))
+    assert cli(*learning("train", "run", 1, 0.001, first))[0] == 0
+    status, printed = cli(*learning("train", "run", 1, 0.001, second))
+    assert status == 2 and "have changed since this training began: start_from" in printed
+
+
+def test_a_kill_leaves_no_summary_or_keys_of_the_earlier_weights(cli):
+    assert cli(*learning("train", "run", 1))[0] == 0
+    longer = learning("train", "run", 2, 0.5, "trainer.accept_changed_settings=true")
+    assert killed_at_its_first_checkpoint(longer) == -signal.SIGKILL
+    assert saved(Path("run"))["step"] == configured("run")["max_steps"] == 2
+    assert not Path("run/summary.json").exists()
+
+
+def test_a_run_keeps_its_labels_when_its_training_goes_on_or_is_gone(cli):
+    for steps, lr in ((1, 0.001), (2, 0.5)):
+        assert cli(*learning("train", "run", steps, lr, "trainer.accept_changed_settings=true"))[0] == 0
+        assert drive(cli, "run/checkpoints/last.pt", f"runs/{steps}")[0] == 0
+    shutil.rmtree("run")
+    assert [row["trainer.optimizer.lr"] for row in table(cli, "runs")] == ["0.001", "0.001 then 0.5"]
+
+
+def change_the_data(draw):
+    logs = sorted(Path("sites").rglob("drive_*.csv"))
+    log, name = draw.choice(logs), f"drive_{draw.getrandbits(24):x}.csv"
+    match draw.choice(["edit", "copy", "rename"]):
+        case "edit":
+            log.write_text(log.read_text().replace(",180,", f",18{draw.randrange(1, 10)},", 50))
+        case "copy":
+            shutil.copy(log, log.with_name(name))
+        case "rename":
+            log.rename(log.with_name(name))
+
+
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.long)])
+def test_in_any_order_weights_are_those_of_fresh_folders_and_labels_are_true(cli, seed):
+    draw, seen, rates = random.Random(seed), Counter(), {}
+    ways = ["plain"] * 10 + ["killed", "swept"] * 2
+    draw.shuffle(ways)
+    for turn, way in enumerate(ways):
+        if draw.random() < 0.3:
+            change_the_data(draw)
+        command, lr = draw.choice(sorted(COMMANDS)), draw.choice([0.001, 0.001, 0.01])
+        steps, sweep = 1 + turn // 4, f"{command}{draw.randrange(2)}"
+        folder = Path(sweep, "0")
+        arguments = learning(command, folder, steps, lr)
+        if way == "killed":
+            status = killed_at_its_first_checkpoint(arguments)
+        elif way == "swept":
+            status = cli(*learning(command, sweep, steps, lr, "-m", "seed=choice(0)"))[0]
+        else:
+            status = cli(*arguments)[0]
+        seen[status] += 1
+        assert status in {"plain": (0, 2), "killed": (0, 2, -signal.SIGKILL), "swept": (0, 1)}[way]
+
+        if (checkpoint := folder / "checkpoints/last.pt").exists():
+            assert (
+                saved(folder)["record"]["settings"]["trainer.optimizer.lr"]
+                == configured(folder)["optimizer"]["lr"]
+            )
+        if (summary := folder / "summary.json").exists():
+            assert json.loads(summary.read_text())["steps"] == saved(folder)["step"]
+        if status > 0 and draw.random() < 0.7:  # as the message advises
+            for path in (sweep, "cache"):
+                shutil.rmtree(path, ignore_errors=True)
+        if status:
+            continue
+
+        own_cache = [f"cache.path=cache{turn}"] * (command == "train")
+        assert cli(*learning(command, f"fresh{turn}", steps, lr, *own_cache))[0] == 0
+        torch.testing.assert_close(
+            saved(folder)["model"], saved(Path(f"fresh{turn}"))["model"], rtol=0, atol=0
+        )
+        if command == "train" and draw.random() < 0.5:
+            exported = Path(f"{turn}{draw.choice(['.ckpt', '.pt'])}")
+            assert cli("export", f"checkpoint={checkpoint}", f"to={exported}")[0] == 0
+            checkpoint = exported
+        assert drive(cli, checkpoint, f"runs/{turn}", "ml" if command == "train" else "policy")[0] == 0
+        assert all("south" in log.parent.name for log in scored_logs(f"runs/{turn}"))
+        rates[f"runs/{turn}"] = None if checkpoint.suffix == ".ckpt" else lr
+
+    assert seen[0] >= 5 and seen[2] >= 1, seen
+    for rate in (0.001, 0.01):
+        other = next(run for run in rates if rates[run] not in (rate, None))
+        for run in (run for run in rates if rates[run] == rate):
+            labels = [row["trainer.optimizer.lr"] for row in table(cli, run, other)]
+            assert labels == [str(rate), str(rates[other])]
+
+
+def scored_logs(run):
+    names = set(Run.open(run).scores["log_name"].to_pylist())
+    found = [
+        path for path in Path("sites").rglob("drive_*.csv") if any(name.endswith(path.stem) for name in names)
+    ]
+    assert found
+    return found
