@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: setup demo test test-all test-fast lint
+.PHONY: setup demo test test-all test-fast lint gpu-check
 
 setup: $(VENV)/.installed
 
@@ -22,6 +22,11 @@ test-all: setup
 
 test-fast: setup
 	$(BIN)/pytest --numprocesses 2 -m "not slow and not long"
+
+gpu-check:
+	@nvidia-smi --list-gpus >/dev/null 2>&1 || { echo "nvidia-smi finds no GPU, so nothing was run." >&2; exit 1; }
+	@$(MAKE) --silent setup
+	@$(BIN)/python tools/benchmark.py gpu_check $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .

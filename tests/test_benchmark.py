@@ -1,3 +1,4 @@
+import os
 import re
 import subprocess
 import sys
@@ -5,7 +6,6 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-import torch
 
 from planner.trainer import TrainerConfig
 from tools.benchmarks.meters import run
@@ -16,8 +16,13 @@ TINY = "--scenarios=1", "--samples=2", "--batch-size=2", "--repeats=1", "--scale
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the benchmark reads memory from /proc")
 
 
-def benchmark(*arguments):
-    return subprocess.run([sys.executable, SCRIPT, *arguments], capture_output=True, text=True)
+def benchmark(*arguments, **variables):
+    command = [sys.executable, SCRIPT, *arguments]
+    return subprocess.run(command, capture_output=True, text=True, env=os.environ | variables)
+
+
+def table(done):
+    return [[cell.strip() for cell in line.split("|")[1:-1]] for line in done.stdout.splitlines()]
 
 
 @pytest.mark.slow
@@ -37,9 +42,7 @@ def benchmark(*arguments):
 def test_without_a_peer_every_row_has_our_own_figure(town_root, tmp_path, sections, expected):
     done = benchmark(*sections, *TINY, f"--logs={town_root}", f"--work={tmp_path}")
     assert done.returncode == 0, done.stderr
-    heading, _, *rows = [
-        [cell.strip() for cell in line.split("|")[1:-1]] for line in done.stdout.splitlines()
-    ]
+    heading, _, *rows = table(done)
     assert heading == ["Work", "Ours", "Against", "Ratio"]
     for _, ours, against, ratio in rows:
         assert re.fullmatch(r"[\d,.]+ \S+", ours)
@@ -100,6 +103,7 @@ def test_a_command_is_charged_with_its_childrens_memory_and_time():
     parent = f"import subprocess, sys; subprocess.run([sys.executable, '-c', {child!r}])"
     usage = run([sys.executable, "-c", parent], memory=True)
     assert 200 < usage.allocated_mb < 300
+    assert usage.allocated_mb < usage.pss_mb < 300
     assert usage.cpu_s >= 1
 
 
@@ -116,11 +120,11 @@ def test_bad_arguments_are_named(argument, named):
 @pytest.mark.slow
 @pytest.mark.long
 def test_a_checkout_is_timed_against_this_one(town_root, tmp_path):
-    options = f"--checkout={SCRIPT.parents[1]}", "--no-compile", f"--logs={town_root}", f"--work={tmp_path}"
-    done = benchmark(*options, *TINY)
+    options = f"--checkout={SCRIPT.parents[1]}", f"--logs={town_root}", f"--work={tmp_path}"
+    done = benchmark("checkout", *options, *TINY)
     assert done.returncode == 0, done.stderr
     rows = done.stdout.splitlines()[2:]
-    assert [row.split()[1] for row in rows] == ["training", "loader", "`ml`,", "`train"]
+    assert [row.split()[1] for row in rows] == ["training", "`ml`,", "`train"]
     assert all(re.search(r"\| [\d.]+ times \|$", row) for row in rows)
 
 
@@ -135,15 +139,78 @@ def test_the_environment_is_timed_and_compared_with_the_official_loop(town_root,
 
 @pytest.mark.slow
 @pytest.mark.long
-def test_the_gpu_sections_work_on_two_cpu_processes(town_cache, tmp_path, monkeypatch):
+def test_the_exchange_of_gradients_is_timed_on_two_cpu_processes(town_cache, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(SCRIPT.parent)
-    from benchmarks.cuda import exchange, throughput
+    from benchmarks.cuda import exchange
 
-    bench = SimpleNamespace(cache=town_cache, repeats=1, samples=2, folder=lambda: tmp_path)
-    config = TrainerConfig(batch_size=2, accelerator="cpu", devices=2)
-    rows = [
-        *throughput("training", bench, config, torch.device("cpu"), compile=False),
-        exchange(bench, config),
-    ]
-    assert [row.ours.split()[1] for row in rows] == ["samples/s", "samples/s", "%", "ms"]
-    assert rows[-1].ratio.endswith(" times")
+    bench = SimpleNamespace(repeats=1, folder=lambda: tmp_path)
+    row = exchange(bench, town_cache, TrainerConfig(batch_size=2, accelerator="cpu", devices=2))
+    assert row.ours.endswith(" ms") and row.ratio.endswith(" times")
+
+
+@pytest.fixture
+def small_on_cpu(town_root, tmp_path):
+    sizes = *TINY, "--batch-size=1", "--steps=2"
+    return *sizes, "--device=cpu", "--no-compile", f"--logs={town_root}", f"--work={tmp_path}"
+
+
+@pytest.mark.slow
+@pytest.mark.long
+@pytest.mark.timeout(1200)
+def test_the_recipe_counts_and_learns_the_same_in_the_same_checkout(small_on_cpu):
+    done = benchmark("recipe", "losses", f"--checkout={SCRIPT.parents[1]}", *small_on_cpu)
+    assert done.returncode == 0, done.stderr
+    step, optimiser, loader, sent, memory, *not_run, loss, gap = table(done)[2:]
+    assert step[3] == optimiser[3] == sent[3] == "1 times"
+    assert 0 < int(optimiser[1].split()[0]) < int(step[1].split()[0].replace(",", ""))
+    assert loader[3].endswith(" times") and memory[3].endswith(" times")
+    assert [row[1] for row in not_run] == ["not run: --no-compile", *["not run: there is no GPU"] * 2]
+    assert loss[1] == loss[2]
+    assert gap[1] == "0 %" != gap[2] and gap[3] == "within"
+
+
+@pytest.mark.slow
+def test_without_a_gpu_the_check_runs_nothing():
+    done = benchmark("gpu_check", CUDA_VISIBLE_DEVICES="")
+    assert (done.returncode, done.stdout) == (2, "") and "no GPU" in done.stderr
+
+
+CUDA_TESTS = """
+import time, pytest
+pytestmark = pytest.mark.cuda
+def test_good(): pass
+def test_bad(): assert False
+def test_skipped(): pytest.skip()
+def test_last(): time.sleep({seconds})
+"""
+
+
+def gpu_check(folder, last_test_s, *arguments):
+    (folder / "pytest.ini").write_text("[pytest]\nmarkers = cuda")
+    (folder / "test_some.py").write_text(CUDA_TESTS.format(seconds=last_test_s))
+    done = benchmark("gpu_check", *arguments, PYTEST_ADDOPTS=str(folder / "test_some.py"))
+    assert done.returncode == 1, done.stderr
+    return {work: ours for work, ours, *_ in table(done)}
+
+
+@pytest.mark.slow
+@pytest.mark.long
+@pytest.mark.timeout(1200)
+def test_a_failing_part_of_the_check_is_a_row_among_the_others(small_on_cpu, tmp_path):
+    (peer := tmp_path / "python").write_text("#!/bin/sh\necho 'ImportError: no devkit'; echo advice; exit 1")
+    peer.chmod(0o755)
+    rows = gpu_check(tmp_path, 0, *small_on_cpu, f"--peer-python={peer}", "--minutes=60")
+    assert rows.keys() >= {"GPU", "torch", "commit", "the whole check"}
+    assert rows["CUDA tests"].startswith("2 passed, 1 failed, 1 skipped")
+    assert [work.split("::")[1] for work in rows if "::" in work] == ["test_bad`"]
+    assert rows["the devkit's network"] == "failed: ImportError: no devkit"
+    assert rows["`recipe=nuplan` on cpu, batch 8, uncompiled"].endswith(" samples/s")
+    assert rows["its share of time spent waiting for the loader"].endswith(" %")
+    assert [ours.split()[1] for work, ours in rows.items() if "planner=ml" in work] == ["ms"]
+
+
+@pytest.mark.slow
+def test_the_check_stops_what_outlasts_its_time_limit(small_on_cpu, tmp_path):
+    rows = gpu_check(tmp_path, 3600, *small_on_cpu, "--minutes=0.01")
+    assert "stopped at the time limit" in rows["CUDA tests"]
+    assert "stopped at the time limit" in rows["generating and caching the data"]

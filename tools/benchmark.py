@@ -26,7 +26,11 @@ SECTIONS = {
     "scale": "scale",
     "maps": "many_maps",
     "checkout": "checkout",
+    "recipe": "recipe",
+    "losses": "recipe",
+    "gpu_check": "gpu_check",
 }
+USUAL = list(SECTIONS)[: list(SECTIONS).index("cuda") + 1]
 
 
 def positive(text: str) -> int:
@@ -48,7 +52,7 @@ def parse_arguments() -> argparse.Namespace:
     add(
         "sections",
         nargs="*",
-        help=f"any of {', '.join(SECTIONS)}; by default all but the last five, or checkout if one is given",
+        help=f"any of {', '.join(SECTIONS)}; by default those up to cuda, or recipe if a checkout is given",
     )
     add("--peer-python", type=existing, help="an interpreter that imports nuplan, and tuplan_garage for pdm")
     add(
@@ -59,8 +63,12 @@ def parse_arguments() -> argparse.Namespace:
         "--no-compile",
         dest="compiled",
         action="store_false",
-        help="leave out its compiled step, which takes minutes",
+        help="leave out what compiles, which takes minutes",
     )
+    add(
+        "--device", choices=["cpu", "cuda"], help="for recipe, losses and gpu_check (default: cuda, if found)"
+    )
+    add("--minutes", type=float, default=8, help="the time limit of gpu_check (default: 8)")
     add("--logs", type=existing, help="a folder of nuPlan logs to use in place of the generated towns")
     add("--maps", type=existing, help="their map folder")
     add("--interaction", type=existing, help="INTERACTION's folder, for environment in place of the town")
@@ -72,7 +80,8 @@ def parse_arguments() -> argparse.Namespace:
     for name, default, text in (
         ("scenarios", 8, "scenarios to simulate"),
         ("samples", 200, "samples to cache, and batches to load"),
-        ("batch-size", 16, "samples in a training step"),
+        ("batch-size", 16, "samples in a training step; recipe and cuda take eight times as many"),
+        ("steps", 200, "training steps in losses, and a third of those in cuda"),
         ("repeats", 3, "timings to take the median of"),
         (
             "scale",
@@ -91,15 +100,22 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> int:
     options = vars(parse_arguments())
-    sections = options.pop("sections") or (["checkout"] if options["checkout"] else list(SECTIONS)[:-5])
+    sections = options.pop("sections") or (["recipe"] if options["checkout"] else USUAL)
     python, sources, work = (options.pop(key) for key in ("peer_python", "peer_source", "work"))
     # One core. The numerical libraries read these as they are imported, and child processes inherit them.
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
     from benchmarks.bench import Bench
     from benchmarks.peer import Peer
-    from benchmarks.table import HEADING
+    from benchmarks.table import HEADING, Failure
 
     from planner import InputError
+    from planner.support.gpus import local_gpus
+
+    if (device := options["device"]) != "cpu" and {"cuda", "recipe", "losses", "gpu_check"} & set(sections):
+        options["device"] = "cuda" if local_gpus() else "cpu"
+        if options["device"] == "cpu" and (device or "gpu_check" in sections):
+            print("PyTorch finds no GPU, so nothing was run.", file=sys.stderr)
+            return 2
 
     logging.getLogger("planner").setLevel(logging.ERROR)
     if work:
@@ -108,15 +124,16 @@ def main() -> int:
         scratch = Path(folder).absolute()
         peer = Peer(python, sources, scratch) if python else None
         bench = Bench(towns=work.absolute() if work else scratch, scratch=scratch, peer=peer, **options)
-        print(HEADING, flush=True)
+        rows: list[object] = []
         try:
             for name in sections:
                 for row in getattr(importlib.import_module(f"benchmarks.{SECTIONS[name]}"), name)(bench):
-                    print(row, flush=True)
+                    print(row if rows else f"{HEADING}\n{row}", flush=True)
+                    rows.append(row)
         except InputError as error:
             print(error, file=sys.stderr)
             return 2
-    return 0
+    return int(any(isinstance(row, Failure) for row in rows))
 
 
 if __name__ == "__main__":

@@ -132,10 +132,8 @@ class TrainingLoop:
         config, on_cuda = self.config, self.group.device.type == "cuda"
         # The first step compiles and starts the workers. A CUDA graph is recorded in the two after it.
         warm_up_steps = 3 if on_cuda and config.cuda_graphs else 1
-        workers = config.loader_workers if on_cuda else config.loader_workers or 0
-        return Throughput(
-            self.group, warm_up_steps, workers if isinstance(self.train, SampleLoader) else None
-        )
+        workers = self.train.workers if isinstance(self.train, SampleLoader) else None
+        return Throughput(self.group, warm_up_steps, workers)
 
     def _train_epoch(self) -> None:
         state, config = self.state, self.config

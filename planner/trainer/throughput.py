@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
-from planner.support.workers import usable_cores
 from planner.trainer.distributed import ProcessGroup
 
 log = logging.getLogger(__name__)
@@ -41,7 +40,7 @@ class Throughput:
 
     def __init__(self, group: ProcessGroup, warm_up_steps: int, workers: int | None) -> None:
         self.group, self._warm_up_steps, self._workers = group, warm_up_steps, workers
-        self._local_processes = group.local_size()
+        self._spare_cores = group.own_cores() - 1
         self._recent, self._whole = _Totals(), _Totals()
         self._running_since: float | None = None
         self._waits: list[tuple[Any, Any]] = []
@@ -110,11 +109,11 @@ class Throughput:
         if self._workers is None or not is_long or not self.group.is_main:
             return
         workers, self._workers = self._workers, None
-        if workers < (room := usable_cores() // self._local_processes - 1):
+        if workers < self._spare_cores:
             share = self._whole.means()[LOADER_WAIT]
             log.warning(
                 f"Training waits for batches {share:.0%} of the time. Raise trainer.loader_workers from "
-                f"{workers}: there are cores for {room}."
+                f"{workers}: there are cores for {self._spare_cores}."
             )
 
 

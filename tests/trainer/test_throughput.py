@@ -5,6 +5,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from planner.support import progress
 from planner.trainer import throughput
+from planner.trainer.distributed import ProcessGroup
 from planner.trainer.output import OutputFolder
 from tests.trainer.ranks import run_on
 from tests.trainer.toys import TIMINGS, Logging, Points, Regression, history, trainer
@@ -21,7 +22,7 @@ class Clock:
 @pytest.fixture(autouse=True)
 def clock(monkeypatch):
     monkeypatch.setattr(throughput, "time", Clock)
-    monkeypatch.setattr(throughput, "usable_cores", lambda: 8)
+    monkeypatch.setattr(ProcessGroup, "own_cores", lambda _: 8)
 
 
 class SlowPoints(Points):
@@ -105,7 +106,7 @@ def test_a_tasks_own_log_of_that_name_stands(tmp_path):
 )
 def test_one_hint_where_workers_would_help(tmp_path, caplog, monkeypatch, case, hints):
     if case == "no spare core":
-        monkeypatch.setattr(throughput, "usable_cores", lambda: 1)
+        monkeypatch.setattr(ProcessGroup, "own_cores", lambda _: 1)
     data = SlowPoints(4 if case == "epochs of one step" else 80, batch_s=0.25 if case == "short wait" else 3)
     result = trainer(tmp_path, max_steps=16, log_every_steps=2).fit(
         SlowTask(), data.stream(4) if case == "stream" else data

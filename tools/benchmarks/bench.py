@@ -37,12 +37,19 @@ class Bench:
     peer: Peer | None
     checkout: Path | None  # an earlier one, to compare with
     compiled: bool
+    device: str  # of the sections that run the recipe
     real_batch: Path | None
     scenarios: int
     samples: int
     batch_size: int
     repeats: int
     scale: int
+    steps: int
+    minutes: float
+
+    @property
+    def recipe_batch_size(self) -> int:
+        return 8 * self.batch_size
 
     @cached_property
     def ordinary(self) -> NuPlan:

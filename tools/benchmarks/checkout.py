@@ -13,15 +13,12 @@ from typing import Any
 import numpy as np
 
 from benchmarks.bench import DENSE_TOWN, Bench, data_options, spread_tokens
-from benchmarks.meters import run
+from benchmarks.recipe_runs import HERE, importing, run_planner
 from benchmarks.scale import keys_of_links
 from benchmarks.simulation import untrained_checkpoint
 from benchmarks.table import Row, gain
 from planner import Cache, NuPlan
 from planner.datasets.selection.select import Needs
-
-HERE = Path(__file__).parents[2]
-_PLANNER = sys.executable, "-P", "-m", "planner"
 
 Turn = Callable[[], dict[str, Any]]
 """Does the work once, and gives its `seconds` and an `outcome` that both sides must agree on."""
@@ -38,15 +35,8 @@ def checkout(bench: Bench) -> Iterator[Row]:
         bench, bench.checkout, cache, *data_options(bench.dense), f"scenario_filter.log_names={first_logs}"
     )
 
-    step = "step", cache, weights, bench.batch_size
-    ours, theirs = in_turns(bench, *((side, *step, False) for side in sides))
+    ours, theirs = in_turns(bench, *((side, "step", cache, weights, bench.batch_size) for side in sides))
     yield gain(f"training step, default model, {bench.batch_size} scenes", "ms", 1e3 * ours, 1e3 * theirs)
-    if bench.compiled:
-        ours, eager = in_turns(bench, (HERE, *step, True), (HERE, *step, False))
-        yield gain("the same, compiled, against our eager step", "ms", 1e3 * ours, 1e3 * eager)
-
-    ours, theirs = in_turns(bench, *((side, "loader", cache, bench.samples) for side in sides))
-    yield gain("loader through a worker, both processes, a sample", "µs", 1e6 * ours, 1e6 * theirs)
 
     town, tokens = bench.ordinary, spread_tokens(bench.ordinary, bench.scenarios, Needs.simulation())
     driving = "ml", town.roots[0], town.map_index, tokens, weights, bench.folder()
@@ -56,26 +46,26 @@ def checkout(bench: Bench) -> Iterator[Row]:
 
 
 def in_turns(bench: Bench, *served: tuple[Any, ...]) -> list[float]:
-    """The seconds of two tasks of `checkout_tasks`, each given as a checkout, a name and arguments."""
+    """The seconds of one or two tasks of `checkout_tasks`, each given as a checkout, a name and arguments."""
     with ExitStack() as stack:
-        return _median_turn([stack.enter_context(_serving(*each)) for each in served], bench.repeats)
+        return _median_turn([stack.enter_context(serving(*each)) for each in served], bench.repeats)
 
 
 def _median_turn(sides: Sequence[Turn], repeats: int) -> list[float]:
     """Both sides' seconds in the turn with the median ratio. The first turn loads and compiles."""
-    first, other = (side()["outcome"] for side in sides)
-    if not np.allclose(first, other, rtol=1e-3, atol=1e-4):
-        raise RuntimeError(f"The two sides compute different things: {first} and {other}.")
+    outcomes = [side()["outcome"] for side in sides]
+    if not np.allclose(outcomes[0], outcomes[-1], rtol=1e-3, atol=1e-4):
+        raise RuntimeError(f"The two sides compute different things: {outcomes[0]} and {outcomes[-1]}.")
     turns = [[side()["seconds"] for side in sides] for _ in range(repeats)]
-    return sorted(turns, key=lambda turn: turn[0] / turn[1])[repeats // 2]
+    return sorted(turns, key=lambda turn: (turn[0] / turn[-1], turn[0]))[repeats // 2]
 
 
 @contextmanager
-def _serving(root: Path, *task: Any) -> Iterator[Turn]:
+def serving(root: Path, *task: Any) -> Iterator[Turn]:
     script = Path(__file__).with_name("checkout_tasks.py")
     command = [sys.executable, "-P", str(script), json.dumps(task, default=str)]
     pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command, env=os.environ | _importing(root), **pipes) as process:
+    with subprocess.Popen(command, env=os.environ | importing(root), **pipes) as process:
 
         def turn() -> dict[str, Any]:
             assert process.stdin and process.stdout
@@ -87,13 +77,8 @@ def _serving(root: Path, *task: Any) -> Iterator[Turn]:
         yield turn
 
 
-def _importing(root: Path) -> dict[str, str]:
-    return {"PYTHONPATH": os.pathsep.join([str(root), str(root / "tools")])}
-
-
 def _cache(bench: Bench, root: Path, path: Path, *keys: str) -> None:
-    command = *_PLANNER, "cache", *keys, f"cache.path={path}", f"output_dir={bench.folder()}"
-    run(command, _importing(root))
+    run_planner(root, "cache", *keys, f"cache.path={path}", f"output_dir={bench.folder()}")
 
 
 def _start_up(bench: Bench, sides: Sequence[Path]) -> Row:
@@ -104,11 +89,11 @@ def _start_up(bench: Bench, sides: Sequence[Path]) -> Row:
     for root, path in zip(sides, paths, strict=True):
         _cache(bench, root, path, *options)
     trainer = "max_steps=1", "limit_val_batches=1", "accelerator=cpu", f"batch_size={bench.batch_size}"
-    command = *_PLANNER, "train", *options, *(f"trainer.{key}" for key in trainer)
+    command = "train", *options, *(f"trainer.{key}" for key in trainer)
 
     def turn(root: Path, cache: Path) -> dict[str, Any]:
         output = bench.folder()
-        seconds = run([*command, f"cache.path={cache}", f"output_dir={output}"], _importing(root)).wall_s
+        seconds = run_planner(root, *command, f"cache.path={cache}", f"output_dir={output}").wall_s
         summary = json.loads((output / "summary.json").read_text())
         return {
             "seconds": seconds,

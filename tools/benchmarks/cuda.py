@@ -1,9 +1,7 @@
-"""The default model on GPUs, by the wall clock."""
+"""Training and driving on a GPU, by the wall clock."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, nullcontext
 from functools import partial
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -11,76 +9,132 @@ import numpy as np
 import torch
 from torch.nn.parallel import DistributedDataParallel
 
-from benchmarks.bench import Bench, spread_tokens
-from benchmarks.meters import wall_seconds, warm_median
-from benchmarks.simulation import simulate_anew, untrained_planner
+from benchmarks.bench import SAMPLE, Bench, data_options, spread_tokens
+from benchmarks.meters import wall_seconds
+from benchmarks.recipe_runs import HERE, Recipe, Training, data_keys, run_planner
 from benchmarks.table import Row, figure, gain
 from benchmarks.training import Stepper, loader_plan
 from planner import Cache, LaneGCN, SceneGraph
-from planner.datasets.selection.select import Needs
-from planner.evaluation.run_planner import LOCKSTEP
 from planner.support.gpus import local_gpus
-from planner.support.workers import usable_cores
 from planner.trainer import TrainerConfig
-from planner.trainer.compiling import compiled
 from planner.trainer.distributed import ProcessGroup
 from planner.trainer.job import Job, RankCallbacks
 from planner.trainer.launch import launch
-from planner.trainer.loading import load_locally, prefetched
+from planner.trainer.loading import to_device
 from planner.trainer.runtime import autocast, kernel_settings
 
+Measure = Callable[[], list[Row]]
+Part = Callable[[], Measure]
+"""Compiles what it needs, beside any other work, and returns the timing, which needs a quiet machine."""
+
 _BATCHES = 8
-_LARGER_BATCH = 8  # times `--batch-size`
-_LOADER_WORKERS = 6  # as in recipe=nuplan
+_TIMED_STEPS = 3  # times `--steps`
+_DRIVEN_SCENARIOS = 8  # times `--scenarios`
+_MODES: dict[str, dict[str, object]] = {
+    "uncompiled": {},
+    "compiled": {"trainer.compile": True},
+    "compiled, with CUDA graphs": {"trainer.compile": True, "trainer.cuda_graphs": True},
+}
 
 
 def cuda(bench: Bench) -> Iterator[Row]:
-    if not (gpus := local_gpus()):
+    if bench.device == "cpu":
         yield Row("CUDA", "not run: there is no GPU")
         return
-    size = _LARGER_BATCH * bench.batch_size
-    config = TrainerConfig(precision="bf16", batch_size=size, accelerator="cuda", devices=gpus)
-    for compile in (False, True):
-        work = f"training on {torch.cuda.get_device_name()}, bf16, batch {size}{', compiled' * compile}"
-        yield from throughput(work, bench, config, torch.device("cuda"), compile)
-    if gpus > 1:
-        yield exchange(bench, config)
-
-    tokens = spread_tokens(bench.ordinary, LOCKSTEP, Needs.simulation())
-    planners = untrained_planner(bench, "cuda"), untrained_planner(bench, "cpu")
-    runs = (partial(simulate_anew, bench, planner, "nonreactive", tokens) for planner in planners)
-    on_gpu, on_cpu = (1e3 * warm_median(run, bench.repeats, wall_seconds) / len(tokens) for run in runs)
-    yield gain(f"`ml` on the GPU against one core, a scenario of {len(tokens)}", "ms", on_gpu, on_cpu)
+    for prepare in parts(bench).values():
+        yield from prepare()()
 
 
-def throughput(
-    work: str, bench: Bench, config: TrainerConfig, device: torch.device, compile: bool
-) -> list[Row]:
-    """On batches that are on the device already, and then on those of the trainer's loader."""
-    cache, size = Cache(bench.cache), config.batch_size
-    step, graphs = Stepper(LaneGCN(cache.features).to(device), config), _graphs(cache, size, device)
-    workers = min(_LOADER_WORKERS, max(usable_cores() - 1, 1))
-    with compiled(step.task) if compile else nullcontext():
-        alone_s = warm_median(partial(_steps, step, graphs, device), bench.repeats, wall_seconds)
-        plan = loader_plan(cache, bench.samples + 1, size)
-        with closing(prefetched(load_locally(plan, workers, device), device)) as steps:
-            next(steps)  # starts the workers
-            fed = (batches[0] for batches, _ in islice(steps, bench.samples))
-            fed_s = wall_seconds(partial(_steps, step, fed, device))
-    # A GPU works on while its host waits, so the time lost is what the loader adds.
-    waiting = max(1 - alone_s / _BATCHES * bench.samples / fed_s, 0)
-    return [
-        Row(f"{work}, without the loader", figure(_BATCHES * size / alone_s, "samples/s")),
-        Row(f"the same, with loader_workers={workers}", figure(bench.samples * size / fed_s, "samples/s")),
-        Row("its share of time spent waiting for the loader", figure(100 * waiting, "%")),
-    ]
+def parts(bench: Bench) -> dict[str, Part]:
+    recipe = timed_recipe(bench)
+    found = training_parts(recipe) | {"`planner=ml`": partial(_driving, recipe)}
+    if bench.device == "cuda" and (gpus := local_gpus()) > 1:
+        config = TrainerConfig(
+            precision="bf16", batch_size=bench.recipe_batch_size, accelerator="cuda", devices=gpus
+        )
+        found["exchanging gradients"] = lambda: lambda: [exchange(bench, recipe.cache, config)]
+    return found
 
 
-def exchange(bench: Bench, config: TrainerConfig) -> Row:
+def timed_recipe(bench: Bench) -> Recipe:
+    """With enough samples for a timed training to stay within one epoch, as a real one mostly does."""
+    return Recipe(bench, HERE, data_keys(bench, _TIMED_STEPS * bench.steps * bench.recipe_batch_size))
+
+
+def training_parts(recipe: Recipe) -> dict[str, Part]:
+    found: dict[str, Part] = {f"training, {mode}": partial(_training, recipe, mode) for mode in _MODES}
+    return found | {"the devkit's network": partial(_devkit_network, recipe.bench)}
+
+
+def _training(recipe: Recipe, mode: str) -> Measure:
+    bench = recipe.bench
+    work = f"`recipe=nuplan` on {bench.device}, batch {bench.recipe_batch_size}, {mode}"
+    if _MODES[mode] and not bench.compiled:
+        return lambda: [Row(work, "not run: --no-compile")]
+    keys = _MODES[mode] | {"trainer.max_steps": _TIMED_STEPS * bench.steps}
+    recipe.train(keys | {"trainer.max_time": 0.001})  # one step
+
+    def measure() -> list[Row]:
+        summary = recipe.train(keys).summary
+        if summary["skipped_steps"]:
+            raise RuntimeError(f"{summary['skipped_steps']} steps had a loss or gradient that is not finite.")
+        return [
+            Row(work, figure(summary["samples_per_s"], "samples/s")),
+            Row("its share of time spent waiting for the loader", figure(100 * summary["loader_wait"], "%")),
+        ]
+
+    return measure
+
+
+def _devkit_network(bench: Bench) -> Measure:
+    """Ours is a whole training with its loader. The devkit repeats one batch, which is on the device already."""
+    size, peer = bench.batch_size, bench.peer
+    work = f"a step of the devkit's network on {bench.device}, batch {size}, float32, against the devkit"
+    if peer is None:
+        return lambda: [Row(work, "not run: give --peer-python")]
+    data = *data_keys(bench, bench.steps * size), f"cache.path={bench.folder()}"
+    network = "features=devkit", "model=lanegcn_devkit"
+    trainer = (
+        f"trainer.accelerator={bench.device}",
+        f"trainer.batch_size={size}",
+        "trainer.limit_val_batches=0",
+    )
+
+    def step_s(steps: int) -> float:
+        output = bench.folder()
+        keys = *data, *network, *trainer, f"trainer.max_steps={steps}", f"output_dir={output}"
+        return size / Training(run_planner(HERE, "train", *keys), output).summary["samples_per_s"]
+
+    def measure() -> list[Row]:
+        tokens = spread_tokens(bench.dense, size, SAMPLE)
+        ours = step_s(bench.steps)
+        theirs = peer.measure("step_on_scenes", bench.dense, bench.device, tokens=tokens, repeats=_BATCHES)
+        return [gain(work, "ms", 1e3 * ours, 1e3 * theirs["seconds"])]
+
+    step_s(2)
+    return measure
+
+
+def _driving(recipe: Recipe) -> Measure:
+    bench = recipe.bench
+    checkpoint = recipe.train({"trainer.max_steps": 1}).summary["checkpoint"]
+    keys = "planner=ml", f"planner.checkpoint={checkpoint}", *data_options(bench.ordinary), "data.split=all"
+
+    def milliseconds(device: str, count: int) -> float:
+        some = f"planner.device={device}", f"scenario_filter.limit_total_scenarios={count}"
+        return 1e3 * bench.command("simulate", *keys, *some).wall_s / count
+
+    milliseconds(bench.device, 1)
+    count = _DRIVEN_SCENARIOS * bench.scenarios
+    work = f"`planner=ml` on {bench.device} against all cores, the whole command, a scenario of {count}"
+    return lambda: [gain(work, "ms", milliseconds(bench.device, count), milliseconds("cpu", count))]
+
+
+def exchange(bench: Bench, cache: Path, config: TrainerConfig) -> Row:
     """The same steps with the trainer's one message after the backward pass, and with PyTorch's buckets."""
     nothing: Any = None
     job = Job(config, bench.folder(), 0, (), nothing, {})
-    ours, theirs = launch(partial(_time_exchanges, bench.cache, bench.repeats), job)
+    ours, theirs = launch(partial(_time_exchanges, cache, bench.repeats), job)
     work = f"a step on {config.devices} devices, against `DistributedDataParallel`"
     return gain(work, "ms", 1e3 * ours, 1e3 * theirs)
 
@@ -111,7 +165,7 @@ def _time_exchanges(path: Path, repeats: int, job: Job, group: ProcessGroup, _: 
 
 def _graphs(cache: Cache, size: int, device: torch.device) -> list[SceneGraph]:
     plan = loader_plan(cache, _BATCHES, size)
-    return [plan[step][0].to(device) for step in range(_BATCHES)]
+    return [to_device(plan[step][0], device) for step in range(_BATCHES)]
 
 
 def _steps(step: Callable[[SceneGraph], None], graphs: Iterable[SceneGraph], device: torch.device) -> None:

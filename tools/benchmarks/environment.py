@@ -9,8 +9,9 @@ import numpy as np
 
 from benchmarks.agreement import compared, reckless
 from benchmarks.bench import Bench
-from benchmarks.checkout import HERE, in_turns
+from benchmarks.checkout import in_turns
 from benchmarks.meters import run
+from benchmarks.recipe_runs import HERE
 from benchmarks.table import Row, gain, growth
 from planner import ActionPlanner, Interaction, PolicyPlanner, ScenarioFilter, load_episodes
 from planner.datasets.dataset import Dataset

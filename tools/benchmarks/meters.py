@@ -2,6 +2,7 @@
 
 import os
 import resource
+import signal
 import statistics
 import subprocess
 import tempfile
@@ -38,11 +39,11 @@ def warm_median(work: Callable[[], object], repeats: int, meter: Callable = cpu_
     return float(statistics.median(meter(work) for _ in range(repeats)))
 
 
-def step_cost(step: Callable[[], object], repeats: int) -> dict[str, float]:
+def step_cost(step: Callable[[], object], repeats: int, meter: Callable = cpu_seconds) -> dict[str, float]:
     """The seconds of a step, and how far steps raise a fresh process's resident memory."""
     Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
     before = _megabytes(Path("/proc/self/status"), "VmRSS")
-    seconds = warm_median(step, repeats)
+    seconds = warm_median(step, repeats, meter)
     return {"seconds": seconds, "megabytes": _megabytes(Path("/proc/self/status"), "VmHWM") - before}
 
 
@@ -62,18 +63,19 @@ class Usage(NamedTuple):
     wall_s: float
     allocated_mb: float  # the peak of what the system cannot take back
     mapped_mb: float  # the peak of resident pages of files, which the system drops when it needs room
+    pss_mb: float  # the peak of both together
 
 
 def run(command: Iterable[object], env: Mapping[str, str] | None = None, *, memory: bool = False) -> Usage:
     """Runs a command to its end. `memory` samples it five times a second, which costs some precision in time."""
-    words, peaks = list(map(str, command)), [0.0, 0.0]
+    words, peaks = list(map(str, command)), [0.0, 0.0, 0.0]
     with tempfile.TemporaryFile("w+") as output:
         cpu_s, wall_s = _children_cpu_s(), time.perf_counter()
         with subprocess.Popen(words, stdout=output, stderr=output, env=os.environ | dict(env or {})) as child:
             while memory and child.poll() is None:
                 with suppress(OSError):  # a process ended while it was being read
                     files = [Path(f"/proc/{pid}/smaps_rollup") for pid in _family(child.pid)]
-                    for i, keys in enumerate((("Pss_Anon", "Pss_Shmem"), ("Pss_File",))):
+                    for i, keys in enumerate((("Pss_Anon", "Pss_Shmem"), ("Pss_File",), ("Pss",))):
                         peaks[i] = max(peaks[i], sum(_megabytes(file, *keys) for file in files))
                 time.sleep(_POLL_S)
         if child.returncode:
@@ -82,6 +84,15 @@ def run(command: Iterable[object], env: Mapping[str, str] | None = None, *, memo
     return Usage(_children_cpu_s() - cpu_s, time.perf_counter() - wall_s, *peaks)
 
 
+def kill_descendants() -> None:
+    for pid in _family(os.getpid())[1:]:
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+
+
 def _family(pid: int) -> list[int]:
-    children = " ".join(path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/children")).split()
+    children = []
+    with suppress(OSError):  # it, or one of its threads, has just ended
+        for path in Path(f"/proc/{pid}/task").glob("*/children"):
+            children += path.read_text().split()
     return [pid, *(member for child in children for member in _family(int(child)))]

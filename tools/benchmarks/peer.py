@@ -23,11 +23,12 @@ class Peer:
     sources: list[Path]  # put on its import path
     scratch: Path
 
-    def measure(self, task: str, dataset: NuPlan | None = None, **arguments: Any) -> Any:
+    def measure(self, task: str, dataset: NuPlan | None = None, device: str = "cpu", **arguments: Any) -> Any:
         """What the function `task` of peer_tasks.py returns."""
         with tempfile.NamedTemporaryFile("r", dir=self.scratch) as answer:
             request = json.dumps(arguments, default=str)
-            run([self.python, "-m", "benchmarks.peer_tasks", task, request, answer.name], self._env(dataset))
+            command = self.python, "-m", "benchmarks.peer_tasks", task, request, answer.name
+            run(command, self._env(dataset, device))
             return json.load(answer)
 
     def simulation_command(self, dataset: NuPlan, planner: str, token: str) -> Usage:
@@ -44,13 +45,15 @@ class Peer:
         ]
         return run([self.python, Path(folder, "run_simulation.py"), *overrides], env)
 
-    def _env(self, dataset: NuPlan | None) -> dict[str, str]:
+    def _env(self, dataset: NuPlan | None, device: str = "cpu") -> dict[str, str]:
         env = {
             "PYTHONPATH": os.pathsep.join(map(str, [*self.sources, Path(__file__).parents[1]])),
             "NUPLAN_DATA_STORE": "local",
             "NUPLAN_EXP_ROOT": str(self.scratch),
-            "CUDA_VISIBLE_DEVICES": "",
+            "BENCHMARK_DEVICE": device,
         }
+        if device == "cpu":
+            env["CUDA_VISIBLE_DEVICES"] = ""
         if dataset is not None and dataset.map_index is not None:
             env["NUPLAN_DATA_ROOT"] = str(dataset.roots[0])
             env["NUPLAN_MAPS_ROOT"] = str(self._own_maps(dataset.map_index))

@@ -27,7 +27,7 @@ from nuplan.planning.training.preprocessing.features.vector_map import VectorMap
 from nuplan.planning.utils.multithreading.worker_sequential import Sequential
 from omegaconf import OmegaConf
 
-from benchmarks.meters import cpu_seconds, folder_bytes, step_cost
+from benchmarks.meters import cpu_seconds, folder_bytes, step_cost, wall_seconds
 from benchmarks.own_time import OwnTime
 
 _CONFIGS = Path(next(iter(script.__path__)), "config")
@@ -138,7 +138,10 @@ def step_on_batch(batch: str, weights: str, repeats: int) -> dict[str, float]:
 
 def _steps(model: Any, features: Any, target: torch.Tensor, repeats: int) -> dict[str, float]:
     """The devkit's training command does not run on current Lightning, so this is a plain loop."""
-    optimizer, losses = torch.optim.AdamW(model.parameters(), 5e-5), []
+    device = torch.device(os.environ["BENCHMARK_DEVICE"])
+    features, target = {name: part.to_device(device) for name, part in features.items()}, target.to(device)
+    optimizer, losses = torch.optim.AdamW(model.to(device).parameters(), 5e-5), []
+    torch.backends.cuda.matmul.allow_tf32 = True  # as ours does
 
     def step() -> None:
         optimizer.zero_grad()
@@ -148,7 +151,8 @@ def _steps(model: Any, features: Any, target: torch.Tensor, repeats: int) -> dic
         optimizer.step()
         losses.append(loss.item())
 
-    return step_cost(step, repeats) | {"first_loss": losses[0]}
+    meter = cpu_seconds if device.type == "cpu" else wall_seconds  # reading the loss waits for a GPU
+    return step_cost(step, repeats, meter) | {"first_loss": losses[0]}
 
 
 def _config(planner: str = "log_future", experiment: str = "closed_loop_nonreactive_agents") -> Any:

@@ -75,10 +75,10 @@ def _cache(bench: Bench, source: NuPlan, path: Path, count: int) -> Usage:
     return bench.command("cache", *keys, f"cache.path={path}", "workers=2", memory=True)
 
 
-def keys_of_links(bench: Bench, source: NuPlan, count: int) -> list[str]:
+def keys_of_links(bench: Bench, source: NuPlan, count: int, least_logs: int = 1) -> list[str]:
     """Selects `count` samples of newly linked logs, which therefore have to be indexed too."""
     samples_a_log = len(select(source, None, SAMPLE)) / len(source.logs)
-    dataset = linked(source, bench.folder(), math.ceil(count / samples_a_log))
+    dataset = linked(source, bench.folder(), max(math.ceil(count / samples_a_log), least_logs))
     return [*data_options(dataset), "data.trim_scenes=0", f"scenario_filter.limit_total_scenarios={count}"]
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -39,7 +39,7 @@ def _rows(bench: Bench, runs: list[tuple[str, Mode]]) -> Iterator[Row]:
     experiments = [(name, EXPERIMENTS[mode]) for name, mode in runs]
     theirs = bench.peer and bench.peer.measure("simulation", dataset, tokens=tokens, runs=experiments)
     for index, (name, mode) in enumerate(runs):
-        planner = untrained_planner(bench, "cpu") if name == "ml" else name
+        planner = untrained_planner(bench) if name == "ml" else name
         seconds = warm_median(partial(simulate_anew, bench, planner, mode, tokens), bench.repeats)
         work = f"`{name}`, {mode}, a scenario of {len(tokens)}"
         yield gain(work, "ms", 1e3 * seconds / len(tokens), 1e3 * theirs[index] if theirs else None)
@@ -56,11 +56,11 @@ def simulate_anew(bench: Bench, planner: Any, mode: Mode, tokens: tuple[str, ...
         raise RuntimeError(f"Not all {len(tokens)} scenarios were scored: {run.failures}")
 
 
-def untrained_planner(bench: Bench, device: Literal["cpu", "cuda"]) -> Any:
+def untrained_planner(bench: Bench) -> Any:
     """It is loaded once, which is start-up."""
     from planner import MLPlanner
 
-    planner = MLPlanner(untrained_checkpoint(bench), device)
+    planner = MLPlanner(untrained_checkpoint(bench), "cpu")
     return {"ml": lambda: planner}
 
 

@@ -10,7 +10,11 @@ class Row(NamedTuple):
     ratio: str = ""
 
     def __str__(self) -> str:
-        return f"| {' | '.join(self)} |"
+        return "| " + " | ".join(cell.replace("|", r"\|") for cell in self) + " |"
+
+
+class Failure(Row):
+    """A row that makes the benchmark's exit status 1."""
 
 
 HEADING = f"{Row('Work', 'Ours', 'Against', 'Ratio')}\n{'|---' * len(Row._fields)}|"

@@ -55,7 +55,7 @@ def training(bench: Bench) -> Iterator[Row]:
     tokens, cache = spread_tokens(bench.dense, bench.batch_size, SAMPLE), bench.folder()
     build_cache(bench.dense, cache, scenario_filter=ScenarioFilter(scenario_tokens=tokens))
     ours = _in_new_process(_default_model_cost, cache, bench.repeats)
-    arguments = {"tokens": tokens, "repeats": bench.repeats}
+    arguments: dict[str, Any] = {"tokens": tokens, "repeats": bench.repeats}
     theirs = bench.peer.measure("step_on_scenes", bench.dense, **arguments) if bench.peer else {}
     yield from _rows(f"the default model, {len(tokens)} scenes", ours, theirs, peak)
 
