@@ -10,6 +10,7 @@ import numpy as np
 from planner.features.actors import track_numbers
 from planner.planners.ml import MLPlanner
 from planner.planners.pdm import Forecast, PDMClosedPlanner, Scores, emergency_brake, roll_out, score_rollouts
+from planner.planners.pdm.scorer import TTC_STEPS, danger_times_s
 from planner.planners.pdm.sketches import draw_candidates, draw_forecast
 from planner.planners.policy import PolicyPlanner
 from planner.planners.world_prediction import WorldPrediction, draw_modes, in_the_world
@@ -18,6 +19,7 @@ from planner.simulation import Observation, Plan
 from planner.support.validation import NonNegative, check
 
 _LIMITS_MPS2 = np.array([0.0, -1.0, -2.0, -3.5])  # the likeliest mode is also tried within these
+_REACTION_S, _BRAKING_MPS2 = 1.5, 3.0  # candidates must be safe for as far as a stop with these takes
 _LEAST_PACE = 0.3  # of the furthest safe proposal; it gets a network going that stands for no reason
 _OVERSPEED_MPS = 2.23  # the mean overspeed that costs the whole of the official term
 _TURNS_FROM_MPS = 1.0  # a slower object's forecast says little about its heading
@@ -29,6 +31,7 @@ class HybridPlanner(MLPlanner):
     A candidate's value is a quick version of the official score, plus `trust` times its probability. With
     `network_forecasts`, others move as the network expects and not at constant velocity. `policy` is a
     checkpoint of `planner reinforce`, whose plan is one more candidate and gains `policy_trust`.
+    Whatever its value, a candidate must also be safe if the others keep their velocity.
     """
 
     def __init__(
@@ -69,8 +72,10 @@ class HybridPlanner(MLPlanner):
         ego, vehicle, steps = observation.ego, observation.vehicle, pdm.proposal_steps + 1
         if not all(part is None or np.isfinite(part).all() for part in prediction):
             observation.note("the network's output was not finite, so PDM-Closed drove")
+            if self.policy:
+                self.policy.overruled(observation)
             return Plan.from_poses(pdm.decide(observation).poses, observation.time_us, STEP_S)
-        forecast = pdm.forecast(observation)
+        forecast = steady = pdm.forecast(observation)
         if prediction.agents is not None:
             tracks = track_numbers(
                 observation.history.track_ids, observation.objects.track[pdm.forecast_rows]
@@ -78,8 +83,9 @@ class HybridPlanner(MLPlanner):
             objects, agents = np.nonzero(
                 (tracks[:, None] == prediction.tracks) & ~forecast.is_static[:, None]
             )
-            forecast = _with_paths(forecast, objects, prediction.agents[agents], self.step_s)
-        proposals = pdm.propose(observation, forecast)
+            scored = steady._replace(poses=steady.poses[:, : steps + TTC_STEPS])
+            forecast = _with_paths(scored, objects, prediction.agents[agents], self.step_s)
+        proposals = pdm.propose(observation, steady)
         likeliest = int(prediction.probs.argmax())
         times_s = STEP_S * np.arange(round(self.features.future_s / STEP_S) + 1)
         slower = _slower_times(prediction.modes[likeliest], self.step_s, ego[VX], times_s)
@@ -92,10 +98,19 @@ class HybridPlanner(MLPlanner):
         rollouts = roll_out(np.concatenate([held, proposals.poses]), ego, vehicle)
         scores = score_rollouts(rollouts, observation, pdm.course, forecast, pdm.map_radius)
         value = _value(scores, rollouts, likeliest, len(own), pdm.course.speed_limit_mps(observation))
-        value[: len(prediction.probs)] += self.trust * prediction.probs / prediction.probs[likeliest]
+        bonus = np.zeros(len(value))
+        bonus[: len(modes)] = self.trust * prediction.probs / prediction.probs[likeliest]
         if self.policy:
-            value[len(own) - 1] += self.policy_trust
-        best = int(value.argmax())
+            bonus[len(own) - 1] = self.policy_trust
+        stop_s = _REACTION_S + abs(ego[VX]) / (2 * _BRAKING_MPS2)
+        near = rollouts[:, : round(stop_s / STEP_S) + 1]
+        world = observation, pdm.course, steady, pdm.map_radius
+        strays = np.flatnonzero((bonus > 0) & (scores.drivable_area == 0))
+        if len(strays):  # no bonus for a candidate that is about to leave the road
+            bonus[strays] *= score_rollouts(near[strays], *world).drivable_area
+        value += bonus
+        danger_s = danger_times_s(near, *world)
+        best = _best(value, danger_s, scores.progress_m)
         if observation.draw:
             counts = {
                 "mode": len(modes),
@@ -107,15 +122,22 @@ class HybridPlanner(MLPlanner):
             draw_modes(observation, prediction)
             draw_forecast(observation, forecast, pdm.proposal_steps)
             draw_candidates(observation, "candidates", rollouts, value, best, names)
-        if self.policy and best == len(own) - 1:
+        poses = emergency_brake(ego, vehicle, min(scores.collision_time_s[best], danger_s[best]))
+        if self.policy and best == len(own) - 1 and poses is None:
             return None
         if self.policy:
             self.policy.overruled(observation)
-        poses = emergency_brake(ego, vehicle, scores.collision_time_s[best])
         if poses is None:
             proposal = best - len(own)
-            poses = own[best] if proposal < 0 else pdm.extend(observation, forecast, proposals, proposal)
+            poses = own[best] if proposal < 0 else pdm.extend(observation, steady, proposals, proposal)
         return Plan.from_poses(poses, observation.time_us, STEP_S)
+
+
+def _best(value: np.ndarray, danger_s: np.ndarray, progress_m: np.ndarray) -> int:
+    """The most valuable safe candidate. With none, the slowest of those that stay safe the longest."""
+    safest = np.flatnonzero(danger_s == danger_s.max())
+    merit = value if np.isinf(danger_s.max()) else -progress_m
+    return int(safest[merit[safest].argmax()])
 
 
 def _slower_times(mode: np.ndarray, step_s: float, speed_mps: float, times_s: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ import torch
 from planner import (
     HybridPlanner,
     MLPlanner,
+    ObjectKind,
     PolicyPlanner,
     Prediction,
     ScenarioFilter,
@@ -82,6 +83,58 @@ def test_the_hybrid_slows_for_what_only_the_network_foresees(checkpoint):
     heeding, ignoring = (scripted(checkpoint, 8.0, cutting_in, network_forecasts=on) for on in (True, False))
     assert metres_in_3_s(ignoring, run) == pytest.approx(24)
     assert metres_in_3_s(heeding, run) < 20
+
+
+def metric(run, make, name="no_ego_at_fault_collisions"):
+    (rollout,) = run_episodes([run], make)
+    return score_rollout(rollout).metrics[name].score
+
+
+@pytest.mark.parametrize(
+    ("ahead", "speed", "settings"),
+    [
+        (thing(30), 8.0, {}),
+        (thing(30), 8.0, {"trust": 100.0}),
+        (thing(55), 14.0, {}),
+        (thing(10), 1.0, {}),
+        (thing(25, speed=2.0), 8.0, {}),
+        (thing(30, kind=ObjectKind.PEDESTRIAN, size=(0.5, 0.5)), 8.0, {}),
+    ],
+    ids=["parked", "with much trust", "fast", "creeping", "slow car", "pedestrian"],
+)
+def test_the_hybrid_keeps_clear_of_what_its_network_expects_to_leave(checkpoint, ahead, speed, settings):
+    run = episode([ahead], speed=speed, steps=150)
+    (rollout,) = run_episodes([run], partial(scripted, checkpoint, speed, (speed + 2, 0.0), **settings))
+    assert score_rollout(rollout).metrics["no_ego_at_fault_collisions"].score == 1
+    front_m = rollout.ego[-1, 0] + run.scene.vehicle.rear_axle_to_center_m + run.scene.vehicle.length_m / 2
+    assert 0.3 < ahead[0] + 15 * ahead[2] - ahead[4][0] / 2 - front_m < 12
+
+
+@pytest.mark.parametrize(
+    ("things", "action", "name"),
+    [
+        ([thing(30)], [0.3, 0.0], "no_ego_at_fault_collisions"),
+        (
+            [thing(30, kind=ObjectKind.TRAFFIC_CONE, size=(0.4, 0.4))],
+            [0.3, 0.0],
+            "no_ego_at_fault_collisions",
+        ),
+        ([], [0.0, -1.0], "drivable_area_compliance"),
+    ],
+    ids=["parked car", "cone", "off the road"],
+)
+def test_the_hybrids_safety_check_covers_the_policys_plan(checkpoint, policy, things, action, name):
+    def reckless(planner):
+        planner.act = lambda seen: [action] * len(seen)
+        return planner
+
+    def hybrid():
+        planner = scripted(checkpoint, 8.0, (10.0, 0.0), policy=policy, policy_trust=5.0)
+        reckless(planner.policy)
+        return planner
+
+    run = episode(things, steps=100)
+    assert metric(run, lambda: reckless(PolicyPlanner(policy)), name) < 1 == metric(run, hybrid, name)
 
 
 def test_the_hybrid_brakes_when_every_candidate_collides(checkpoint):

@@ -28,7 +28,8 @@ from planner.support.kernels import kernel, leaf
 
 _LEAST_PROGRESS_M = 0.1
 _OFF_ROUTE_FINE_M, _OFF_ROUTE_BAD_M = 2.0, 6.0
-_TTC_STEPS, _TTC_STRIDE = 9, 3
+TTC_STEPS, _TTC_STRIDE = 9, 3
+_MARGIN_M, _MARGIN_STEPS = 0.5, 5  # the room that a moving ego needs ahead: a distance plus a time
 _BOUNDS = tuple(COMFORT_BOUNDS.values())
 
 
@@ -54,10 +55,8 @@ def score_rollouts(
     map_radius_m: float = 50.0,
 ) -> Scores:
     """Scores the states that `roll_out` gives."""
-    vehicle = observation.vehicle
-    ego = ego_box(observation.ego, vehicle)
-    road = LocalMap.around(observation.lane_map, course.on_route, ego.x, ego.y, float(map_radius_m))
-    terms = _score_terms(rollouts, vehicle, forecast, road, course.centerline)
+    road = _road(observation, course, map_radius_m)
+    terms = _score_terms(rollouts, observation.vehicle, forecast, road, course.centerline)
     no_collision, collision_time_s, time_to_collision, drivable, direction, progress_m = terms
     comfort = _comfort(rollouts, _filters(rollouts.shape[1]))
     factor = no_collision * drivable * direction
@@ -68,17 +67,51 @@ def score_rollouts(
     return Scores(total, *multipliers, *weighted, progress_m, collision_time_s)
 
 
+def danger_times_s(
+    rollouts: np.ndarray, observation: Observation, course: Course, forecast: Forecast, map_radius_m: float
+) -> np.ndarray:
+    """When each rollout first causes a collision, or has no room left ahead; infinite if it does neither."""
+    road = _road(observation, course, map_radius_m)
+    return _danger_times_s(np.ascontiguousarray(rollouts), observation.vehicle, forecast, road)
+
+
+def _road(observation: Observation, course: Course, map_radius_m: float) -> LocalMap:
+    ego = ego_box(observation.ego, observation.vehicle)
+    return LocalMap.around(observation.lane_map, course.on_route, ego.x, ego.y, float(map_radius_m))
+
+
+@kernel
+def _danger_times_s(rollouts: np.ndarray, vehicle: Vehicle, forecast: Forecast, road: LocalMap) -> np.ndarray:
+    count, steps, _ = rollouts.shape
+    times_s, egos, reaches = np.full(count, math.inf), np.empty((steps, 5)), _reaches(forecast, steps)
+    for rollout in range(count):
+        swept = _trace(rollouts[rollout], vehicle, egos)
+        for index in range(len(reaches)):
+            if gap(swept, bounds_at(reaches, index)) <= _MARGIN_M:
+                step = _first_danger(egos, vehicle, forecast, index, road)
+                if step >= 0:
+                    times_s[rollout] = min(times_s[rollout], step * STEP_S)
+    return times_s
+
+
+@kernel
+def _reaches(forecast: Forecast, steps: int) -> np.ndarray:
+    """[objects, 4]: the bounds of all that each covers, as far as the tests of some steps look."""
+    reaches = np.empty((len(forecast.size), 4))
+    for index in range(len(reaches)):
+        reach = box_bounds(forecast_box(forecast, index, 0))
+        for step in range(1, steps + TTC_STEPS):
+            reach = merged(reach, box_bounds(forecast_box(forecast, index, step)))
+        reaches[index, 0], reaches[index, 1], reaches[index, 2], reaches[index, 3] = reach
+    return reaches
+
+
 @kernel
 def _score_terms(
     rollouts: np.ndarray, vehicle: Vehicle, forecast: Forecast, road: LocalMap, centerline: np.ndarray
 ) -> np.ndarray:
     count, steps, _ = rollouts.shape
-    terms, egos, reaches = np.empty((6, count)), np.empty((steps, 5)), np.empty((len(forecast.size), 4))
-    for index in range(len(reaches)):
-        reach = box_bounds(forecast_box(forecast, index, 0))
-        for step in range(1, steps + _TTC_STEPS):
-            reach = merged(reach, box_bounds(forecast_box(forecast, index, step)))
-        reaches[index, 0], reaches[index, 1], reaches[index, 2], reaches[index, 3] = reach
+    terms, egos, reaches = np.empty((6, count)), np.empty((steps, 5)), _reaches(forecast, steps)
     for rollout in range(count):
         states = rollouts[rollout]
         swept = _trace(states, vehicle, egos)
@@ -108,7 +141,7 @@ def _trace(states: np.ndarray, vehicle: Vehicle, egos: np.ndarray) -> Bounds:
         box, ego = ego_box(states[step], vehicle), egos[step]
         speed = math.sqrt(states[step, VX] ** 2 + states[step, VY] ** 2)
         ego[0], ego[1], ego[2], ego[3], ego[4] = box.x, box.y, box.cos, box.sin, speed
-        swept = merged(swept, merged(box_bounds(box), box_bounds(slid(box, speed * _TTC_STEPS * STEP_S))))
+        swept = merged(swept, merged(box_bounds(box), box_bounds(slid(box, speed * TTC_STEPS * STEP_S))))
     return swept
 
 
@@ -130,6 +163,20 @@ def _first_fault(egos: np.ndarray, vehicle: Vehicle, forecast: Forecast, index: 
 
 
 @leaf
+def _first_danger(egos: np.ndarray, vehicle: Vehicle, forecast: Forecast, index: int, road: LocalMap) -> int:
+    """As `_first_fault`, but moving within the margin of an object ahead counts too."""
+    for step in range(len(egos)):
+        (ego, speed), other = _ego_at(egos, step, vehicle), forecast_box(forecast, index, step)
+        if boxes_touch(ego, other):
+            return _first_fault(egos, vehicle, forecast, index, road)
+        if speed >= TTC_STOPPED_MPS and is_ahead(ego, vehicle.rear_axle_to_center_m, other.x, other.y):
+            ahead = slid(ego, _MARGIN_M + speed * _MARGIN_STEPS * STEP_S)
+            if boxes_touch(ahead, forecast_box(forecast, index, step + _MARGIN_STEPS)):
+                return step
+    return -1
+
+
+@leaf
 def _comes_too_close(
     states: np.ndarray, egos: np.ndarray, vehicle: Vehicle, forecast: Forecast, index: int, road: LocalMap
 ) -> bool:
@@ -137,7 +184,7 @@ def _comes_too_close(
     axle_m = vehicle.rear_axle_to_center_m
     for step in range(len(egos)):
         ego, speed = _ego_at(egos, step, vehicle)
-        for later in range(0, _TTC_STEPS + 1 if speed >= TTC_STOPPED_MPS else 0, _TTC_STRIDE):
+        for later in range(0, TTC_STEPS + 1 if speed >= TTC_STOPPED_MPS else 0, _TTC_STRIDE):
             other = forecast_box(forecast, index, step + later)
             if boxes_touch(slid(ego, speed * later * STEP_S), other):
                 if is_behind(ego, axle_m, other.x, other.y):
