@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from dataclasses import replace
 from typing import Any, ClassVar, Literal
 
 import gymnasium
@@ -14,16 +13,16 @@ from numpy.typing import ArrayLike
 
 from planner.datasets.dataset import Dataset, Scenario
 from planner.datasets.selection.filter import ScenarioFilter
-from planner.datasets.selection.select import Needs, select
-from planner.datasets.selection.splits import Split, SplitName, as_split
+from planner.datasets.selection.splits import Split, SplitName
+from planner.envs import defaults
 from planner.envs.action import ACTION_SIZE, ActionRepeat, actions_for
 from planner.envs.observation import BOUND, OBSERVATION_SIZE
 from planner.envs.pool import Pool
 from planner.envs.referee import METRICS, SCORE, new_sheet
+from planner.envs.share import Share
 from planner.envs.slots import Slots, begin, deal, drive, lend, place_cars
-from planner.envs.stage import blank, repeated
+from planner.envs.stage import blank, item_at, put, repeated
 from planner.simulation import LQR, Episode, Traffic
-from planner.simulation.episode import require_episodes
 from planner.support.errors import InputError
 from planner.support.validation import NonNegativeInt, PositiveInt, Probability, check, require
 
@@ -48,12 +47,12 @@ class DrivingEnv(VectorEnv):
         *,
         split: Split | SplitName | None = None,
         mode: ClosedLoopMode | Sequence[ClosedLoopMode] = "nonreactive",
-        seed: int = 0,
+        seed: int | None = None,
         scenario_filter: ScenarioFilter | None = None,
-        action_repeat: int = 1,
-        perturb: float = 0.5,
-        mirror: float = 0.5,
-        scenarios_in_memory: int = 512,
+        action_repeat: int = defaults.ACTION_REPEAT,
+        perturb: float = defaults.PERTURB,
+        mirror: float = defaults.MIRROR,
+        scenarios_in_memory: int = defaults.SCENARIOS_IN_MEMORY,
         threads: int = 1,
         shard: tuple[int, int] = (0, 1),
     ) -> None:
@@ -64,7 +63,7 @@ class DrivingEnv(VectorEnv):
         check(PositiveInt, "num_envs", num_envs)
         check(PositiveInt, "scenarios_in_memory", scenarios_in_memory)
         check(PositiveInt, "threads", threads)
-        check(NonNegativeInt, "seed", seed)
+        check(NonNegativeInt | None, "seed", seed)
         check(ActionRepeat, "action_repeat", action_repeat)
         check(Probability, "perturb", perturb)
         check(Probability, "mirror", mirror)
@@ -79,33 +78,74 @@ class DrivingEnv(VectorEnv):
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self.action_space = batch_space(self.single_action_space, num_envs)
 
-        self.scenarios, source = _scenarios(dataset, scenario_filter, split, seed, shard)
+        share = Share.of(dataset, scenario_filter, split, seed or 0, shard)
+        self.training_logs, self.drawn_split = share.training_logs, share.drawn_split
         self._is_reactive = np.resize(np.array(modes) == "reactive", num_envs)
         traffic = Traffic() if self._is_reactive.any() else None
-        self._pool = Pool(self.scenarios, source, scenarios_in_memory, traffic, seed)
+        self._pool = Pool(share.scenarios, share.logs, share.source, scenarios_in_memory, traffic, seed or 0)
         self._slots = Slots.empty(num_envs, OBSERVATION_SIZE)
-        lists: list[Any] = [None if items is None else blank(items, num_envs) for items in self._pool.lists]
-        self._stages, self._rules, self._fleets = lists
-        self._sheets = repeated(new_sheet(1, 0, np.empty(0)), num_envs)
-        self._lent: Any = [blank(own, num_envs) for own in (self._stages, self._rules, self._sheets)]
-        self._threads, self._executor = threads, ThreadPoolExecutor(threads)
-        self._driving: list[Future[None]] = []
-        self._seed: int | None = seed  # for the first reset
+        self._threads, self._seed = threads, seed  # the seed is for the first reset
+        self._start: int | None = None  # in the pool's order
         self._steps, self._queue = 0, np.empty(0, np.int64)
         self._has_ended: np.ndarray | None = None
+        self._make_lists()
+
+    def _make_lists(self) -> None:
+        count = self.num_envs
+        lists: list[Any] = [None if items is None else blank(items, count) for items in self._pool.lists]
+        self._stages, self._rules, self._fleets = lists
+        self._sheets = repeated(new_sheet(1, 0, np.empty(0)), count)
+        self._lent: Any = [blank(own, count) for own in (self._stages, self._rules, self._sheets)]
+        self._executor = ThreadPoolExecutor(self._threads)
+        self._driving: list[Future[None]] = []
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Of the kernels' lists it keeps what driving writes to. The pool has the rest."""
+        drives = []
+        for slot in range(self.num_envs if self._has_ended is not None else 0):
+            traffic = None
+            if self._is_reactive[slot]:
+                traffic = item_at(self._stages, slot).objects, item_at(self._fleets, slot).cars
+            drives.append((item_at(self._sheets, slot), traffic))
+        remade = "_stages", "_rules", "_fleets", "_sheets", "_lent", "_executor", "_driving"
+        return {key: value for key, value in vars(self).items() if key not in remade} | {"drives": drives}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        drives = state.pop("drives")
+        vars(self).update(state)
+        self._make_lists()
+        for slot, (sheet, traffic) in enumerate(drives):
+            stage, rules, fleet = self._pool.staged(self._slots.status["scenario"][slot])
+            if traffic and fleet:
+                stage = stage._replace(objects=traffic[0])
+                put(self._fleets, slot, fleet._replace(cars=traffic[1]))
+            for items, part in ((self._stages, stage), (self._rules, rules), (self._sheets, sheet)):
+                put(items, slot, part)
+        self._lend(np.arange(len(drives)))
+
+    @property
+    def scenarios(self) -> Sequence[Scenario]:
+        return self._pool.scenarios
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
-        """A seed also rewinds the stream of scenarios: to its start, or to where it is after `options["steps"]`."""
-        if unknown := (options or {}).keys() - {"steps"}:
+        """A seed also says where the stream of scenarios starts, unless `options["steps"]` says how far it is."""
+        options = options or {}
+        if unknown := options.keys() - {"steps"}:
             raise InputError(f"reset() does not take the option {min(unknown)}. Slots restart by themselves.")
         self._has_ended = None  # an interrupted restart leaves slots that must not be driven
         seed, self._seed = self._seed if seed is None else seed, None
         super().reset(seed=seed)
-        if seed is not None:
-            self._steps, self._queue = (options or {}).get("steps", 0), np.empty(0, np.int64)
-        self._restart(np.arange(self.num_envs))
+        pool, jumps = self._pool, False
+        if seed is not None or self._start is None:
+            self._start, self._steps, self._queue = 0, options.get("steps", 0), np.empty(0, np.int64)
+            if jumps := pool.streams and "steps" not in options:
+                self._start = pool.start_for(self.np_random_seed)
+                # The window's first scenario leads, so that a seed for each episode comes to all of them.
+                later = 1 + self.np_random.permutation(pool.capacity - 1)
+                self._queue = (self._start + np.append(0, later)) % pool.capacity
+        self._restart(np.arange(self.num_envs), alone=jumps)
         self._has_ended = np.zeros(self.num_envs, bool)
         return self._slots.observations.copy(), self._info()
 
@@ -150,16 +190,19 @@ class DrivingEnv(VectorEnv):
         """One scenario at a time, for libraries that want a plain environment."""
         return _SingleEnv(cls(dataset, 1, **settings))
 
-    def _restart(self, which: np.ndarray) -> None:
+    def _restart(self, which: np.ndarray, alone: bool = False) -> None:
+        """With `alone`, nothing is read ahead, as another seed may soon move the window."""
         slots, pool, random = self._slots, self._pool, self.np_random
         wait(self._driving)  # threads outlive an interrupted step
         if not len(which):
             return
-        if pool.move_to(self._steps):
-            self._queue = self._queue[pool.scenario_at[self._queue] >= 0]
-        while len(self._queue) < len(which):
-            self._queue = np.append(self._queue, random.permutation(np.flatnonzero(pool.scenario_at >= 0)))
-        places, self._queue = np.split(self._queue, [len(which)])
+        pool.move(self._start or 0, self._steps)
+        places = self._queue[:0]
+        while (lacking := len(which) - len(places)) > 0:
+            if not len(self._queue):
+                self._queue = random.permutation(pool.capacity)
+            next_up, self._queue = self._queue[:lacking], self._queue[lacking:]
+            places = np.concatenate([places, pool.readable(next_up, alone)])
         stages, rules, fleets = pool.lists
         deal(self._stages, stages, which, places)
         deal(self._rules, rules, which, places)
@@ -171,6 +214,9 @@ class DrivingEnv(VectorEnv):
         moves = random.uniform(-_LARGEST_MOVE, _LARGEST_MOVE, (len(which), 4))
         moves[random.random(len(which)) >= self._perturb] = 0
         begin(slots, self._stages, self._rules, self._sheets, which, moves)
+        self._lend(which)
+
+    def _lend(self, which: np.ndarray) -> None:
         for own, lent in zip((self._stages, self._rules, self._sheets), self._lent, strict=True):
             lend(own, lent, which)
 
@@ -197,33 +243,18 @@ class DrivingEnv(VectorEnv):
         return info | dict.fromkeys((f"_{key}" for key in info), np.ones(self.num_envs, bool))
 
 
-def _scenarios(
-    source: Dataset | Sequence[Episode],
-    wanted: ScenarioFilter | None,
-    split: Split | SplitName | None,
-    seed: int,
-    shard: tuple[int, int],
-) -> tuple[Sequence[Scenario], Dataset | Sequence[Episode]]:
-    rank, processes = shard
-    if not isinstance(source, Dataset):
-        require_episodes(source, bool(wanted or split))
-        episodes = source[rank::processes] or source
-        return [episode.scenario for episode in episodes], episodes
-    side = replace(as_split(split), name=as_split(split).name or "train")
-    selection = select(source, wanted, Needs.simulation(), split=side, seed=seed, hashed=False)
-    selection.require_maps("dataset")
-    if len(selection) >= processes:
-        selection = replace(selection, anchors=selection.anchors.take(slice(rank, None, processes)))
-    return selection, source  # type: ignore[return-value]
-
-
 class _SingleEnv(gymnasium.Env):
     def __init__(self, vector: DrivingEnv) -> None:
-        self._vector, self.scenarios = vector, vector.scenarios
+        self._vector, self.action_repeat = vector, vector.action_repeat
+        self.training_logs, self.drawn_split = vector.training_logs, vector.drawn_split
         self.observation_space, self.action_space = (
             vector.single_observation_space,
             vector.single_action_space,
         )
+
+    @property
+    def scenarios(self) -> Sequence[Scenario]:
+        return self._vector.scenarios
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None

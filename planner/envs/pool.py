@@ -1,115 +1,151 @@
 """The scenarios that are in memory. As the steps go by, the others stream through."""
 
-import logging
-from collections.abc import Sequence
-from itertools import groupby
+import math
+from collections.abc import Iterator, Sequence
+from itertools import count
 from typing import Any
 
 import numpy as np
 
 from planner.datasets.dataset import HISTORY_S, Dataset, Scenario
-from planner.envs.stage import Staged, put, repeated
+from planner.envs.stage import Staged, copied, item_at, put, repeated
 from planner.simulation import Episode, Traffic
-from planner.simulation.episode import read_episodes
+from planner.simulation.episode import read_episodes, warn_of_failures
 from planner.support.errors import InputError, describe
 
 STEPS_A_SCENARIO = 10_000  # driven for each that is read, which keeps reading to a small share of the time
 _LARGEST_GROUP = 64  # scenarios of one log that are read together
 _LEAST_GROUPS = 16  # in memory at once
-
-log = logging.getLogger(__name__)
+_GOLDEN_SHARE = 0.618  # its multiples spread evenly round a circle
 
 
 def scenarios_driven(total: int, capacity: int, steps: int) -> int:
-    """About how many come through memory in some steps."""
+    """The most that come through memory in some steps."""
     return min(total, capacity + steps // STEPS_A_SCENARIO)
 
 
 class Pool:
-    """A window on the scenarios, in a seeded order. What it holds depends only on the steps driven so far.
+    """A window on the scenarios, in a seeded order in which the logs take turns. Each is read when first needed.
 
-    `stages`, `rules` and `fleets` are lists for kernels, and `scenario_at` gives each place's scenario, or -1.
+    `logs` numbers each scenario's log, in the order of their turns. `scenario_at` gives the scenario that was read
+    into each place of the window, or -1.
     """
 
     def __init__(
         self,
         scenarios: Sequence[Scenario],
+        logs: np.ndarray,
         source: Dataset | Sequence[Episode],
         capacity: int,
         traffic: Traffic | None,
         seed: int,
     ) -> None:
-        self.scenarios, self._source, self._traffic = scenarios, source, traffic
-        self.streams = len(scenarios) > capacity
-        size = int(np.clip(capacity // _LEAST_GROUPS, 1, _LARGEST_GROUP))
-        self._groups = self._grouped(size, np.random.default_rng(seed))
-        self._order = np.concatenate(self._groups)
-        self._starts = np.cumsum([0, *map(len, self._groups)])
-        self.scenario_at = np.full(min(capacity, len(scenarios)), -1)
-        self._read_as = np.full(len(self.scenario_at), -1)  # what was tried, readable or not
-        self._lists: list[Any] = []
-        self._first = -1
-        self.move_to(0)
+        self.scenarios, self._logs, self._source, self._traffic = scenarios, logs, source, traffic
+        self.streams, self.capacity = len(logs) > capacity, min(capacity, len(logs))
+        self._group = int(np.clip(capacity // max(len(np.unique(logs)), _LEAST_GROUPS), 1, _LARGEST_GROUP))
+        self._order = _in_turns(logs, self._group, seed) if self.streams else np.arange(len(logs))
+        self._first, self._wanted = 0, self._order[: self.capacity]
+        self._start_reading()
 
-    def _grouped(self, size: int, random: np.random.Generator) -> list[np.ndarray]:
-        logs = [scenario.log for scenario in self.scenarios]
-        by_log = [list(rows) for _, rows in groupby(range(len(logs)), logs.__getitem__)]
-        if not self.streams:
-            return [np.arange(len(logs))]
-        groups = [
-            part
-            for rows in by_log
-            for part in np.array_split(random.permutation(rows), -(-len(rows) // size))
-        ]
-        return [groups[index] for index in random.permutation(len(groups))]
+    def _start_reading(self) -> None:
+        self.scenario_at = np.full(self.capacity, -1)
+        self._read_as = np.full(self.capacity, -1)  # what was tried, readable or not
+        self.lists: list[Any] = []  # for kernels: stages, rules and, with reactive traffic, fleets
+        places = np.arange(self.capacity)
+        for some in places[:, None] if self.streams else [places]:
+            if len(self.readable(some, alone=True)):  # the first gives the lists their types
+                break
 
-    @property
-    def lists(self) -> tuple[Any, Any, Any]:
-        """Stages, rules and, with reactive traffic, fleets."""
-        return tuple(self._lists)
+    def __getstate__(self) -> dict[str, Any]:
+        """Another process reads the scenarios for itself."""
+        return vars(self) | {"lists": []}
 
-    def move_to(self, steps: int) -> bool:
-        """Reads what should be in memory after some steps, and says whether anything changed."""
-        total, capacity = len(self._order), len(self.scenario_at)
-        laps, end = divmod(capacity + steps // STEPS_A_SCENARIO * self.streams, total)
-        end = self._starts[self._starts.searchsorted(end, "right") - 1]  # whole groups only
-        first = max(laps * total + end - capacity, 0)
-        if first == self._first:
-            return False
-        self._first, turns = -1, np.arange(first, first + capacity)  # until all is read
-        wanted = np.roll(self._order[turns % total], first % capacity)
-        places = np.flatnonzero(wanted != self._read_as)
-        places = places[np.argsort(wanted[places])]
-        self._read_as[places] = -1
-        self._read(places.tolist(), wanted[places].tolist())
-        self._first, self._read_as = first, wanted
-        return True
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._start_reading()
 
-    def _read(self, places: list[int], rows: list[int]) -> None:
-        errors = []
+    def __deepcopy__(self, _: object) -> "Pool":
+        """Copies share what has been read, as nothing writes to it."""
+        twin = object.__new__(Pool)
+        vars(twin).update(vars(self), scenario_at=self.scenario_at.copy(), _read_as=self._read_as.copy())
+        twin.lists = [None if items is None else copied(items) for items in self.lists]
+        return twin
+
+    def start_for(self, seed: int) -> int:
+        """Where in the order a seed starts. Consecutive seeds start far apart, and in time at every scenario."""
+        total = len(self._order)
+        stride = next(one for one in count(round(_GOLDEN_SHARE * total)) if math.gcd(one, total) == 1)
+        return seed * stride % total
+
+    def move(self, start: int, steps: int) -> None:
+        """Puts the window where it is some steps after a start."""
+        groups = steps // (STEPS_A_SCENARIO * self._group)
+        if self.streams and (first := start + groups * self._group) != self._first:
+            rows = self._order.take(np.arange(first, first + self.capacity) % len(self._order))
+            self._first, self._wanted = first, np.roll(rows, first % self.capacity)
+
+    def readable(self, places: np.ndarray, alone: bool = False) -> np.ndarray:
+        """Those of some places whose scenarios can be read. Unless `alone`, others of their logs are read too."""
+        unread = places[self._wanted[places] != self._read_as[places]]
+        if len(unread) and not alone:
+            logs = self._logs[self._wanted]
+            unread = np.flatnonzero(np.isin(logs, logs[unread]) & (self._wanted != self._read_as))
+        if len(unread):
+            self._read(unread[np.argsort(self._wanted[unread])])
+        places = places[self.scenario_at[places] >= 0]
+        if not len(places) and self.scenario_at.max() < 0 and np.array_equal(self._wanted, self._read_as):
+            raise InputError(f"No scenario can be read, such as {self._failure}")
+        return places
+
+    def staged(self, row: int) -> Staged:
+        """A scenario that has been read before, whether or not it is still in memory."""
+        if len(places := np.flatnonzero(self.scenario_at == row)):
+            return Staged(*(None if items is None else item_at(items, places[0]) for items in self.lists))
+        (episode,) = self._episodes([row])
+        if isinstance(episode, Exception):
+            raise episode
+        return Staged.of(episode, self._traffic)
+
+    def _read(self, places: np.ndarray) -> None:
+        rows, failures = self._wanted[places].tolist(), {}
+        self._read_as[places] = self.scenario_at[places] = -1
+        for place, row, episode in zip(places.tolist(), rows, self._episodes(rows), strict=True):
+            if isinstance(episode, Exception):
+                name, reason = (
+                    self.scenarios[row].log.name,
+                    f"{self.scenarios[row].token}: {describe(episode)}",
+                )
+                failures[name], self._failure = f"scenario {reason}", f"{name}/{reason}"
+            else:
+                staged = Staged.of(episode, self._traffic)
+                self.lists = self.lists or [part and repeated(part, self.capacity) for part in staged]
+                for items, part in zip(self.lists, staged, strict=True):
+                    if part:
+                        put(items, place, part)
+                self.scenario_at[place] = row
+            self._read_as[place] = row
+        warn_of_failures(failures)
+
+    def _episodes(self, rows: list[int]) -> Iterator[Episode | Exception]:
         if isinstance(self._source, Dataset):
             episodes: Any = read_episodes(self._source, ((self.scenarios[row], HISTORY_S) for row in rows))
         else:
             episodes = (self._source[row] for row in rows)
-        for place, row, episode in zip(places, rows, episodes, strict=True):
-            self.scenario_at[place] = -1
-            if not isinstance(episode, Exception) and not _is_finite(episode):
-                episode = InputError("the ego's states or the objects' boxes are not all finite")
-            if isinstance(episode, Exception):
-                errors.append(
-                    f"{self.scenarios[row].log.name}/{self.scenarios[row].token}: {describe(episode)}"
-                )
-                continue
-            staged = Staged.of(episode, self._traffic)
-            self._lists = self._lists or [part and repeated(part, len(self.scenario_at)) for part in staged]
-            for items, part in zip(self._lists, staged, strict=True):
-                if part:
-                    put(items, place, part)
-            self.scenario_at[place] = row
-        if self.scenario_at.max() < 0:
-            raise InputError(f"No scenario can be read, such as {errors[0]}")
-        if errors:
-            log.warning("%d scenarios cannot be read and are left out, such as %s", len(errors), errors[0])
+        for episode in episodes:
+            is_sound = isinstance(episode, Exception) or _is_finite(episode)
+            yield (
+                episode
+                if is_sound
+                else InputError("the ego's states or the objects' boxes are not all finite")
+            )
+
+
+def _in_turns(logs: np.ndarray, group: int, seed: int) -> np.ndarray:
+    """All rows: a random group of each log's, then another of each, and so on."""
+    rows = np.random.default_rng(seed).permutation(len(logs))
+    rows = rows[np.argsort(logs[rows], kind="stable")]
+    within_log = np.arange(len(rows)) - np.searchsorted(logs[rows], logs[rows])
+    return rows[np.argsort(within_log // group, kind="stable")]
 
 
 def _is_finite(episode: Episode) -> bool:

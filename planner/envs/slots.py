@@ -177,7 +177,8 @@ def _arrive(slots: Slots, slot: int, stage: Stage, rules: Rules, sheet: Sheet) -
         ego[0, column] = ego[1, column]
     status.sample, status.steps_left = status.sample + 1, status.steps_left - 1
     judge(rules, sheet, status.sample, ego[0], stage.objects, stage.start + status.sample, metrics)
-    status.terminated = metrics[COLLISION] < 1 or not metrics[ON_ROAD]
+    # Only a score of 0 is final. After hitting a static object, there is still half of it to lose.
+    status.terminated = not (metrics[COLLISION] and metrics[ON_ROAD])
 
 
 @leaf

@@ -105,6 +105,16 @@ def put(items: list[T], index: int, item: T) -> None:
 
 
 @kernel
+def item_at(items: list[T], index: int) -> T:
+    return items[index]
+
+
+@kernel
+def copied(items: list[T]) -> list[T]:
+    return items.copy()
+
+
+@kernel
 def blank(like: list[T], count: int) -> list[T]:
     """A list of the same type, to be dealt into."""
     return repeated(like[0], count)

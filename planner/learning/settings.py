@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from planner.envs import defaults
 from planner.envs.action import ActionRepeat
 from planner.support.hashing import file_digest
 from planner.support.settings import option
@@ -96,10 +97,12 @@ class Environment:
     """The `env.*` keys."""
 
     reactive: Probability = option(0.0, "the share of slots in which others drive by IDM, which is slower")
-    action_repeat: ActionRepeat = option(4, "steps of 0.1 s for which an action holds")
-    perturb: Probability = option(0.5, "the share of episodes whose start is moved")
-    mirror: Probability = option(0.5, "the share of episodes that are mirrored")
-    scenarios_in_memory: PositiveInt = option(2048, "for each process; the others stream through")
+    action_repeat: ActionRepeat = option(defaults.ACTION_REPEAT, "steps of 0.1 s for which an action holds")
+    perturb: Probability = option(defaults.PERTURB, "the share of episodes whose start is moved")
+    mirror: Probability = option(defaults.MIRROR, "the share of episodes that are mirrored")
+    scenarios_in_memory: PositiveInt = option(
+        defaults.SCENARIOS_IN_MEMORY, "for each process; the others stream through"
+    )
 
     def __post_init__(self) -> None:
         check_fields(self, Environment, "env.")

@@ -2,18 +2,23 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from planner.envs.action import ACTION_SIZE, PLAN_POSES, ActionRepeat, write_plan
+from planner.envs.defaults import ACTION_REPEAT
 from planner.envs.guide import START, make_guide
 from planner.envs.observation import OBSERVATION_SIZE, View, observe
 from planner.scene.scene import STEP_S
 from planner.simulation import Observation, Plan
 from planner.support.errors import InputError
 from planner.support.validation import check
+
+Act = Callable[[np.ndarray], ArrayLike]
 
 
 @dataclass
@@ -28,15 +33,37 @@ class _Drive:
 class ActionPlanner:
     """`act` maps [scenarios, values] observations of a DrivingEnv to [scenarios, 2] actions.
 
-    With the environment's `action_repeat`, it drives just as it did there.
+    `training_logs` are those that it learnt from. `trained_in` takes the settings from the environment.
     """
 
     _plans_briefly = True  # too briefly for open loop
 
-    def __init__(self, act: Callable[[np.ndarray], ArrayLike], action_repeat: int = 1) -> None:
+    def __init__(
+        self,
+        act: Act,
+        action_repeat: int = ACTION_REPEAT,
+        *,
+        training_logs: Sequence[str] | None = None,
+        drawn_split: bool = False,
+    ) -> None:
         check(ActionRepeat, "action_repeat", action_repeat)
         self.act, self.action_repeat = act, action_repeat
+        self.training_logs, self.drawn_split = training_logs, drawn_split
         self._drives: WeakKeyDictionary[Hashable, _Drive] = WeakKeyDictionary()
+
+    @staticmethod
+    def trained_in(env: Any, act: Act) -> Callable[[], "ActionPlanner"]:
+        """For `simulate`: builds planners that drive as `act` did in a DrivingEnv, and are not scored on its logs."""
+        env = getattr(env, "unwrapped", env)
+        if not hasattr(env, "action_repeat"):
+            raise InputError("env: must be a DrivingEnv or a DrivingEnv.single, with or without wrappers.")
+        return partial(
+            ActionPlanner,
+            act,
+            env.action_repeat,
+            training_logs=env.training_logs,
+            drawn_split=env.drawn_split,
+        )
 
     def __getstate__(self) -> dict[str, object]:
         """Its drives stay in this process."""

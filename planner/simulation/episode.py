@@ -1,17 +1,18 @@
 """Episodes: what a simulation needs of a scenario's log, and reading that from a dataset."""
 
+import logging
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import groupby
+from itertools import groupby, islice
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from planner.datasets.dataset import HISTORY_S, Dataset, Scenario
 from planner.datasets.selection.filter import ScenarioFilter
-from planner.datasets.selection.select import Needs, select
+from planner.datasets.selection.select import Needs, Selection, select
 from planner.datasets.selection.splits import Split, SplitName, as_split
 from planner.scene import edits
 from planner.scene.lane_map import LaneMap
@@ -19,9 +20,13 @@ from planner.scene.ragged import Ragged
 from planner.scene.route_check import route_faults
 from planner.scene.scene import LightStatus, ObjectKind, Routes, Scene, Vehicle
 from planner.scoring.rollout import Expert, future_frames
-from planner.support.errors import InputError
+from planner.support.errors import InputError, some_of
 from planner.support.hashing import short_hash
 from planner.support.validation import Finite, check, require
+
+_FAILURES_SHOWN = 10
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
@@ -182,7 +187,26 @@ def load_episodes(
     if split.name is None and not (wanted.log_names or wanted.scenario_tokens):
         split = replace(split, name="train")
     selection = select(dataset, wanted, Needs.simulation(history_s), split=split, seed=seed, hashed=False)
+    warn_of_left_out(selection)
     return cut_episodes(dataset, selection, history_s)
+
+
+def warn_of_left_out(selection: Selection) -> None:
+    """Names what was asked for and is not there, for callers that write no summary."""
+    for noun, missing in (("tokens", selection.missing_tokens), ("logs", selection.missing_logs)):
+        if missing:
+            logger.warning(
+                "%d %s that the filter lists were not found: %s.", len(missing), noun, some_of(missing)
+            )
+    warn_of_failures(selection.failures)
+
+
+def warn_of_failures(failures: Mapping[str, str]) -> None:
+    """`failures` say, by log, why something could not be read."""
+    for name, reason in islice(failures.items(), _FAILURES_SHOWN):
+        logger.warning("Left out, as it cannot be read: %s: %s", name, reason)
+    if rest := list(failures)[_FAILURES_SHOWN:]:
+        logger.warning("%d more logs cannot be read: %s.", len(rest), some_of(rest))
 
 
 def require_episodes(given: object, selects: bool) -> None:

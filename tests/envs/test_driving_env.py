@@ -1,23 +1,40 @@
+import copy
 import gc
+import inspect
+import pickle
 import shutil
 import weakref
+from dataclasses import asdict, replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 from gymnasium.wrappers.vector import RecordEpisodeStatistics
 
-from planner import DrivingEnv, InputError, LightStatus, NuPlan, ObjectKind, ScenarioFilter
+from planner import ActionPlanner, DrivingEnv, InputError, LightStatus, NuPlan, ScenarioFilter, load_episodes
+from planner.datasets.dataset import Log
 from planner.datasets.selection.splits import Split, logs_of
 from planner.envs import pool
 from planner.envs.expert import expert_along
 from planner.envs.guide import START, make_guide
 from planner.envs.observation import AGENT_SIZE, AGENTS, ROAD_SIZE
+from planner.learning.settings import Environment
 from planner.scene.map_builder import build_map
 from tests.simulation.worlds import ROUTE, episode, road, thing
 
 FEW = ScenarioFilter(limit_total_scenarios=12, shuffle=True)
-PLAIN = {"perturb": 0, "mirror": 0}
+PLAIN = {"perturb": 0, "mirror": 0, "action_repeat": 1}
+
+
+def of_logs(*counts):
+    """Short episodes, as many of each log as its count."""
+    one = episode(steps=4)
+    return [
+        replace(one, scenario=replace(one.scenario, log=Log(f"log{log}", Path("log")), token=f"{log}-{row}"))
+        for log, count in enumerate(counts)
+        for row in range(count)
+    ]
 
 
 def to_the_end(scene, action, **settings):
@@ -61,12 +78,6 @@ def test_a_collision_or_leaving_the_road_terminates(things, action, broken):
     assert reward < 0 < info["steps_left"]
 
 
-def test_hitting_a_cone_terminates_and_costs_half_as_it_officially_does():
-    cone = thing(30, kind=ObjectKind.TRAFFIC_CONE, size=(0.4, 0.4))
-    _, _, terminated, _, info = to_the_end(episode([cone]), [0, 0])
-    assert (terminated, info["no_ego_at_fault_collisions"]) == (True, 0.5)
-
-
 def test_being_hit_from_behind_is_no_fault_and_time_truncates():
     _, _, terminated, truncated, info = to_the_end(episode([thing(-15, speed=14.0)]), [0, 0])
     assert (terminated, truncated, info["steps_left"]) == (False, True, 0)
@@ -74,7 +85,7 @@ def test_being_hit_from_behind_is_no_fault_and_time_truncates():
 
 @pytest.mark.parametrize("repeat", [1, 4])
 def test_hard_braking_stops_the_car_within_a_short_roll_back(repeat):
-    env = DrivingEnv.single([episode(steps=100)], action_repeat=repeat, **PLAIN)
+    env = DrivingEnv.single([episode(steps=100)], **PLAIN | {"action_repeat": repeat})
     env.reset()
     states = np.array([env.step([-1, 0])[4]["ego"] for _ in range(96 // repeat)])
     assert abs(states[-1, 3]) < 0.01
@@ -147,11 +158,82 @@ def test_a_seed_decides_everything_and_threads_nothing(town):
     def made(**settings):
         return DrivingEnv(town, 6, scenario_filter=FEW, mode=["nonreactive", "reactive"], **settings)
 
-    env = made()
+    env = made(seed=0)
     first = trace(env)
     assert np.array_equal(first, trace(env, seed=0))
-    assert np.array_equal(first, trace(made(threads=2)))
+    assert np.array_equal(first, trace(made(threads=2, seed=0)))
     assert not np.array_equal(first, trace(env, seed=1))
+
+
+@pytest.mark.parametrize("in_memory", [4, 40])
+def test_copies_without_a_seed_drive_different_episodes(in_memory):
+    def met():
+        env = DrivingEnv.single(of_logs(40), scenarios_in_memory=in_memory)
+        return tuple(env.reset()[1]["scenario"] for _ in range(4))
+
+    assert len({met() for _ in range(12)}) > 4
+
+
+def test_copies_with_different_seeds_hold_different_scenarios():
+    def met(seed):
+        env = DrivingEnv(of_logs(*[8] * 8), 4, scenarios_in_memory=4)
+        return set(env.reset(seed=seed)[1]["scenario"].tolist())
+
+    assert len(set().union(*map(met, range(1, 5)))) == 16
+
+
+def test_a_seed_for_each_episode_meets_every_scenario_and_reads_only_that_one(monkeypatch):
+    env, staged, stage = DrivingEnv.single(of_logs(20, 20), scenarios_in_memory=4), [], pool.Staged.of
+    monkeypatch.setattr(pool.Staged, "of", lambda *arguments: staged.append(1) or stage(*arguments))
+    met = [env.reset(seed=seed)[1]["scenario"] for seed in range(40)]
+    assert sorted(met) == list(range(40))
+    assert len(staged) <= 40
+    assert env.reset(seed=7)[1]["scenario"] == met[7]
+
+
+@pytest.mark.parametrize(
+    ("counts", "in_memory", "processes", "expected"),
+    [([8] * 100, 64, 1, 64), ([300, *[2] * 30], 64, 1, 31), ([8] * 100, 40, 2, 80)],
+    ids=["many logs", "one long log", "two processes"],
+)
+def test_the_scenarios_in_memory_come_from_as_many_logs_as_can_be(counts, in_memory, processes, expected):
+    logs = set()
+    for rank in range(processes):
+        env = DrivingEnv(of_logs(*counts), in_memory, scenarios_in_memory=in_memory, shard=(rank, processes))
+        logs |= {env.scenarios[row].log for row in env.reset(seed=rank, options={"steps": 0})[1]["scenario"]}
+    assert len(logs) == expected
+
+
+@pytest.mark.parametrize(
+    "twin_of", [copy.deepcopy, lambda env: pickle.loads(pickle.dumps(env))], ids=["deepcopy", "pickle"]
+)
+@pytest.mark.parametrize("steps_before", [None, 15])
+def test_a_copy_goes_on_as_the_original_does_and_leaves_it_alone(town, twin_of, steps_before, monkeypatch):
+    def onward(env, steps):
+        actions = np.random.default_rng(0).normal(0, 0.2, (steps, 4, 2))
+        return [np.column_stack(env.step(one)[:4]) for one in actions]
+
+    monkeypatch.setattr(pool, "STEPS_A_SCENARIO", 50)  # so that slots drive scenarios that have left memory
+    modes = ["nonreactive", "reactive"]
+    env = DrivingEnv(town, 4, scenario_filter=FEW, mode=modes, scenarios_in_memory=3, threads=2, seed=3)
+    if steps_before:
+        env.reset()
+        onward(env, steps_before)
+    twin = twin_of(env)
+    if not steps_before:
+        np.testing.assert_array_equal(twin.reset()[0], env.reset()[0])
+    theirs = onward(twin, 50)
+    twin.close()
+    del twin
+    gc.collect()
+    np.testing.assert_array_equal(theirs, onward(env, 50))
+
+
+def test_the_environment_its_planner_and_reinforce_have_one_set_of_defaults():
+    of_reinforce = asdict(Environment())
+    for kind, shared in ((DrivingEnv, 4), (ActionPlanner, 1)):
+        own = {key: one.default for key, one in inspect.signature(kind).parameters.items()}
+        assert len(own.items() & of_reinforce.items()) == shared == len(own.keys() & of_reinforce.keys())
 
 
 def test_it_takes_training_logs_unless_told_otherwise(town):
@@ -206,6 +288,16 @@ def test_a_log_that_cannot_be_read_costs_only_itself(town_root, tmp_path, caplog
     assert "the disk is gone" in caplog.text
 
 
+@pytest.mark.parametrize("load", [DrivingEnv, load_episodes])
+def test_damaged_and_missing_logs_are_named(town_root, tmp_path, caplog, load):
+    damaged, *others = NuPlan(shutil.copytree(town_root, tmp_path / "town")).logs
+    damaged.path.write_bytes(damaged.path.read_bytes()[:5000])
+    wanted = ScenarioFilter(log_names=(damaged.name, others[0].name, "absent"), limit_total_scenarios=1)
+    load(NuPlan(tmp_path / "town"), scenario_filter=wanted, split="all")
+    assert f"cannot be read: {damaged.name}" in caplog.text
+    assert "not found: absent" in caplog.text
+
+
 @pytest.mark.parametrize(
     "settings",
     [
@@ -239,9 +331,10 @@ def test_an_interrupted_reset_cannot_be_stepped(monkeypatch):
     assert np.isfinite(env.step(np.zeros((2, 2)))[0]).all()
 
 
-def test_an_episode_that_is_not_finite_is_refused():
+@pytest.mark.parametrize("in_memory", [1, 2])
+def test_an_episode_that_is_not_finite_is_refused(in_memory):
     with pytest.raises(InputError, match="not all finite"):
-        DrivingEnv([episode(speed=np.nan)])
+        DrivingEnv([episode(speed=np.nan)] * 2, scenarios_in_memory=in_memory)
 
 
 def test_wrong_steps_are_refused():

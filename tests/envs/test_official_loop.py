@@ -2,8 +2,18 @@
 
 import numpy as np
 import pytest
+from gymnasium.wrappers import RecordEpisodeStatistics
 
-from planner import ActionPlanner, DrivingEnv, ScenarioFilter, load_episodes, score_rollout
+from planner import (
+    ActionPlanner,
+    DrivingEnv,
+    InputError,
+    ObjectKind,
+    ScenarioFilter,
+    load_episodes,
+    score_rollout,
+    simulate,
+)
 from tests.simulation.worlds import episode, run_episodes, thing
 from tools.benchmarks.agreement import compared, reckless
 
@@ -46,6 +56,60 @@ def test_the_rewards_add_up_to_the_official_score(speed):
     (rollout,) = run_episodes([scene], lambda: ActionPlanner(lambda seen: [[-0.05, 0.0]]))
     assert 0.5 < total < 1
     assert total == pytest.approx(score_rollout(rollout).score, abs=1e-3)
+
+
+def steady(observations):
+    return np.column_stack([(6 - 5 * observations[:, 0]) / 3, np.zeros(len(observations))])
+
+
+def cone(x):
+    return thing(x, kind=ObjectKind.TRAFFIC_CONE, size=(0.4, 0.4))
+
+
+@pytest.mark.parametrize(
+    ("things", "accelerate", "pays"),
+    [
+        ([cone(30)], 0, True),
+        ([cone(12)], -0.5, False),
+        ([cone(30), cone(50)], 0, False),
+        ([cone(30), thing(60)], 0, False),
+    ],
+    ids=["alone", "and then stands", "and another", "and then a car"],
+)
+def test_hitting_a_cone_pays_what_it_officially_does(things, accelerate, pays):
+    scene = episode(things, steps=200)
+    env = DrivingEnv.single([scene], perturb=0, mirror=0)
+    total, ended = env.reset()[1]["score"], [False]
+    while not any(ended):
+        _, reward, *ended, info = env.step([accelerate, 0.0])
+        total += reward
+    (rollout,) = run_episodes([scene], ActionPlanner.trained_in(env, lambda seen: [[accelerate, 0.0]]))
+    assert info["no_ego_at_fault_collisions"] < 1
+    assert total == pytest.approx(score_rollout(rollout).score, abs=1e-6)
+    assert (total > 0.1) == pays
+
+
+@pytest.mark.parametrize("settings", [{}, {"action_repeat": 2}], ids=str)
+def test_a_planner_drives_as_its_environment_did(settings):
+    scene = episode(steps=21)
+    env = RecordEpisodeStatistics(DrivingEnv.single([scene], perturb=0, mirror=0, **settings))
+    seen, truncated = env.reset()[0], False
+    while not truncated:
+        seen, _, _, truncated, info = env.step(steady(seen[None])[0])
+    for make in (ActionPlanner.trained_in(env, steady), lambda: ActionPlanner(steady, **settings)):
+        (rollout,) = run_episodes([scene], make)
+        np.testing.assert_allclose(rollout.ego[-1], info["ego"], atol=1e-9)
+
+
+@pytest.mark.parametrize("split", ["train", "val"])
+def test_a_planner_is_not_scored_on_the_logs_that_its_environment_drove(town, tmp_path, split):
+    env = DrivingEnv(town, 1, split=split, scenarios_in_memory=1)
+    make, few = ActionPlanner.trained_in(env, steady), ScenarioFilter(limit_total_scenarios=4, shuffle=True)
+    (run,) = simulate(town, make, tmp_path / "unseen", scenario_filter=few)
+    assert {one.log.name for one in env.scenarios}.isdisjoint(run.scores["log_name"].to_pylist())
+    driven = load_episodes(town, few, split=split)
+    with pytest.raises(InputError, match="trained on"):
+        simulate(driven, ActionPlanner.trained_in(DrivingEnv(driven), steady), tmp_path / "seen")
 
 
 @pytest.mark.parametrize("actions", [[[0.0]], [[np.nan, 0.0]]])

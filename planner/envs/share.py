@@ -1,0 +1,55 @@
+"""The scenarios that one process's environment drives."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from planner.datasets.dataset import Dataset, Scenario
+from planner.datasets.selection.filter import ScenarioFilter
+from planner.datasets.selection.select import Needs, select
+from planner.datasets.selection.splits import Split, SplitName, as_split, sides_of, with_groups
+from planner.simulation import Episode
+from planner.simulation.episode import require_episodes, warn_of_left_out
+
+
+class Share(NamedTuple):
+    scenarios: Sequence[Scenario]
+    source: Dataset | Sequence[Episode]
+    logs: np.ndarray  # numbers each scenario's log, in a seeded order that each process enters elsewhere
+    training_logs: list[str]  # of all processes, as a checkpoint records them
+    drawn_split: bool
+
+    @classmethod
+    def of(
+        cls,
+        source: Dataset | Sequence[Episode],
+        wanted: ScenarioFilter | None,
+        split: Split | SplitName | None,
+        seed: int,
+        shard: tuple[int, int],
+    ) -> "Share":
+        rank, processes = shard
+        if isinstance(source, Dataset):
+            side = replace(as_split(split), name=as_split(split).name or "train")
+            selection = select(source, wanted, Needs.simulation(), split=side, seed=seed, hashed=False)
+            selection.require_maps("dataset")
+            if rank == 0:
+                warn_of_left_out(selection)
+            drives = [(drive.entry.log.name, span.stop - span.start) for drive, span in selection.by_drive()]
+        else:
+            require_episodes(source, bool(wanted or split))
+            drives = [(episode.scenario.log.name, 1) for episode in source]
+        names, logs = np.unique([name for name, _ in drives], return_inverse=True)
+        turns = np.random.default_rng(seed).permutation(len(names)) + rank * len(names) // processes
+        logs = np.repeat(turns[logs] % len(names), [count for _, count in drives])
+        own = slice(rank, None, processes) if len(logs) >= processes else slice(None)
+        if not isinstance(source, Dataset):
+            return cls(
+                [episode.scenario for episode in source[own]], source[own], logs[own], names.tolist(), False
+            )
+        scenarios: Any = replace(selection, anchors=selection.anchors.take(own))
+        sides = sides_of(source.layout, side, groups=source.groups)
+        is_drawn = any(sides[name].by == "draw" for name in names)
+        return cls(scenarios, source, logs[own], sorted(with_groups(names.tolist(), source.groups)), is_drawn)
