@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from planner.scene.map_builder import AreaSpec, BlockSpec, Key, LaneSpec, build_
 from planner.support.errors import InputError, some_of
 
 _OVERLAP_MARGIN_M = 0.25  # lanes drawn side by side stray into each other by less
+_ABREAST_M = 2.0  # between centrelines that cars can pass each other on, as in a narrow street
 _SEAM_M = 0.05
 _SPACING_M = 0.5
 _MOST_VERTICES = 2000
@@ -130,7 +132,7 @@ def network_map(
     ]
     junctions = shapely.get_parts(join([block.polygon for block in blocks if block.is_connector]))
     derived = [AreaSpec(AreaKind.INTERSECTION, junction) for junction in junctions if not junction.is_empty]
-    return build_map(name, lane_specs, blocks, [*areas, *derived], repairs)
+    return replace(build_map(name, lane_specs, blocks, [*areas, *derived], repairs), has_derived_blocks=True)
 
 
 def _area(given: AreaSpec | tuple[AreaKind, ArrayLike]) -> AreaSpec:
@@ -155,7 +157,10 @@ def _overlapping(lanes: Sequence[Lane], polygons: np.ndarray) -> set[int]:
         return set()
     cores = shapely.buffer(polygons, -_OVERLAP_MARGIN_M)
     first, second = shapely.STRtree(cores).query(cores, "intersects")
-    return {lanes[index].id for index in first[first != second] if lanes[index].in_junction is None}
+    first, second = first[first != second], second[first != second]
+    lines = np.array([shapely.LineString(lane.centerline) for lane in lanes])
+    meet = shapely.dwithin(lines[first], lines[second], _ABREAST_M)
+    return {lanes[index].id for index in first[meet] if lanes[index].in_junction is None}
 
 
 def _side_by_side(lanes: Sequence[Lane]) -> list[list[Lane]]:

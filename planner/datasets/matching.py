@@ -1,6 +1,7 @@
 """Map matching, for datasets that record no route: the likeliest walk through the lane graph."""
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -20,10 +21,11 @@ _PER_RADIAN = 4.0
 _NEXT_LANE = 0.5
 _LANE_CHANGE = 8.0
 _JUMP = 100.0  # for a turn that the map does not have; it leaves a gap in the route
+_U_TURN_RAD = np.radians(135)
 
 
 def driven_route(lane_map: LaneMap, centers: np.ndarray) -> Routes:
-    """The blocks along [frames, 3] poses and on to the next fork, with their end as the goal."""
+    """The blocks along [frames, 3] poses and straight on as far as the map goes, with their end as the goal."""
     blocks = _driven_blocks(lane_map, centers)
     goal = _end_of(lane_map, blocks[-1]) if len(blocks) else np.full(3, np.nan)
     return Routes.single(len(centers), lane_map.blocks.id[blocks], goal)
@@ -31,12 +33,19 @@ def driven_route(lane_map: LaneMap, centers: np.ndarray) -> Routes:
 
 def _end_of(lane_map: LaneMap, block: int) -> np.ndarray:
     """The last pose of the middle lane, whichever was driven: a goal tells no more than its route."""
-    lines = [lane_map.centerline(lane) for lane in lane_map.blocks.lanes.row(block)]
-    middle = np.mean([line[-1] for line in lines], axis=0)
-    line = min(lines, key=lambda line: round(math.dist(line[-1], middle), 3))
-    steps = np.diff(line, axis=0)
-    dx, dy = steps[np.flatnonzero(steps.any(axis=1)).max(initial=0)]
-    return np.array([*line[-1], math.atan2(dy, dx)])
+    ends = {lane: lane_map.centerline(lane)[-1] for lane in lane_map.blocks.lanes.row(block)}
+    middle = np.mean(list(ends.values()), axis=0)
+    lane = min(ends, key=lambda lane: round(math.dist(ends[lane], middle), 3))
+    return np.array([*ends[lane], _final_heading(lane_map, lane)])
+
+
+def _final_heading(lane_map: LaneMap, lane: int) -> float:
+    line = lane_map.centerline(lane)
+    for before in line[-2::-1]:
+        dx, dy = line[-1] - before
+        if dx or dy:
+            break
+    return math.atan2(dy, dx)
 
 
 def _driven_blocks(lane_map: LaneMap, centers: np.ndarray) -> np.ndarray:
@@ -49,10 +58,36 @@ def _driven_blocks(lane_map: LaneMap, centers: np.ndarray) -> np.ndarray:
     if not (costs < _UNMATCHED).any():
         return np.empty(0, np.int64)
     walk = _cheapest_walk(costs, lanes.successors, lanes.left, lanes.right).tolist()
-    while len(onward := lane_map.successors(walk[-1])) == 1 and onward[0] not in walk:
-        walk.append(int(onward[0]))
-    blocks = lanes.block[walk]
+    blocks = lanes.block[walk + _lanes_beyond(lane_map, walk)]
     return blocks[np.diff(blocks, prepend=-1) != 0]
+
+
+def _lanes_beyond(lane_map: LaneMap, walk: list[int]) -> list[int]:
+    """The straightest way on, until the map ends or leads back. A nearer end would tell how far the driver went."""
+    block_of, beyond = lane_map.lanes.block, walk[-1:]
+    visited = set(block_of[walk].tolist())
+
+    def ways_on(lanes: Iterable[int]) -> list[tuple[float, int]]:
+        turns = (
+            (
+                abs(
+                    math.remainder(
+                        _final_heading(lane_map, onward) - _final_heading(lane_map, lane), math.tau
+                    )
+                ),
+                onward,
+            )
+            for lane in lanes
+            for onward in lane_map.successors(lane).tolist()
+            if block_of[onward] not in visited
+        )
+        return [way for way in turns if way[0] < _U_TURN_RAD]
+
+    # Where a lane ends, the road may go on from one beside it.
+    while ways := ways_on(beyond[-1:]) or ways_on(lane_map.blocks.lanes.row(block_of[beyond[-1]]).tolist()):
+        beyond.append(min(ways)[1])
+        visited.add(block_of[beyond[-1]])
+    return beyond[1:]
 
 
 @kernel

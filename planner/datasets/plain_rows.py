@@ -1,21 +1,17 @@
-"""From a user's rows of boxes and lights, at any rate, to checked frames at 10 Hz."""
+"""A user's rows of boxes and lights, checked for shapes, units and axes."""
 
-from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from planner.datasets.lane import lane_id_of
-from planner.datasets.repair import sound_rows
 from planner.scene.ragged import offsets_of, owners
-from planner.scene.scene import STEP_S, STEP_US, Lights, LightStatus, ObjectKind, Objects
+from planner.scene.scene import STEP_S, Lights, LightStatus, ObjectKind
 from planner.support.errors import InputError, some_of
 
-_LATEST_S = 1e11
-_LONGEST_STEP_S, _LONGEST_LOG_S = 1.0, 100_000.0
-_ON_TIME_US = 5_000  # a row this near a frame stands for it, where there is none to interpolate with
-_GAP_STEPS = 1.5  # of a track's usual step; rows further apart are not joined
+ON_TIME_US = 5_000  # a row this near a frame stands for it, where there is none to interpolate with
+
 _LEAST_EXTENT_M = 0.3
 _FLOAT32_LATEST_S = 2.0**15  # past this its steps are over 2 ms
 _CHECKED_FRAMES, _CHECKED_MPS, _LEAST_CHECKED = 5, 2.0, 20
@@ -82,76 +78,7 @@ def _members(enum: type[ObjectKind | LightStatus], name: str, values: np.ndarray
     return values.astype(np.int8)
 
 
-def resampled(rows: Rows, repairs: Counter[str]) -> tuple[np.ndarray, Objects]:
-    """The times of frames 0.1 s apart, and the boxes then."""
-    timed = np.abs(rows.time_s) < _LATEST_S
-    if not timed.any():
-        raise InputError(f"`time_s` must be seconds, and starts at {rows.time_s[0]:g}.")
-    repairs["rows without a track or a frame dropped"] += int((~timed).sum())
-    time_us = np.round(np.where(timed, rows.time_s, 0) * 1e6).astype(np.int64)
-    start_us = time_us[timed].min()
-    keep = sound_rows(np.where(timed, time_us - start_us, -1), rows.track, rows.state, repairs)
-    if not len(keep):
-        raise InputError("no row has a finite position, heading and size.")
-    keep = keep[np.argsort(rows.track[keep], kind="stable")]
-    track, since_us = rows.track[keep], time_us[keep] - start_us
-    before, after, share, frame = _neighbours(track, since_us)
-
-    repairs["tracks that fall between two frames dropped"] += len(np.setdiff1d(track, track[before]))
-    state = rows.state[keep]
-    change = state[after] - state[before]
-    change[:, 2] = (change[:, 2] + np.pi) % (2 * np.pi) - np.pi
-    state, track = state[before] + share[:, None] * change, track[before]
-    if not rows.has_velocity:
-        state[:, 3:5] = _velocities(track, frame, state[:, :2])
-    kind = rows.kind[keep][before]
-    _require_consistent(track, frame, kind, state)
-    frames = int(frame.max()) + 1
-    return start_us + STEP_US * np.arange(frames), Objects.from_rows(frames, frame, track, kind, state)
-
-
-def _neighbours(track: np.ndarray, time_us: np.ndarray) -> tuple[np.ndarray, ...]:
-    """For each frame of each track, the rows before and after it, its share of the way between, and its number."""
-    same, steps_us = np.diff(track) == 0, np.diff(time_us)
-    usual_us = np.median(steps_us[same]) if same.any() else STEP_US
-    if usual_us > _LONGEST_STEP_S * 1.1e6 or time_us.max() > _LONGEST_LOG_S * 1e6:
-        raise InputError(
-            f"`time_s` must be seconds, in steps of at most {_LONGEST_STEP_S:g} and over at most "
-            f"{_LONGEST_LOG_S:,.0f}. Its steps are {usual_us / 1e6:g}, over {time_us.max() / 1e6:,.0f}."
-        )
-    # Each track has its own rate, as a car's pose is often logged more often than what it sees.
-    own_us = np.zeros(len(steps_us))
-    own_us[same] = _median_of_each(track[1:][same], steps_us[same]).clip(STEP_US, _LONGEST_STEP_S * 1e6)
-    joined = same & (steps_us <= _GAP_STEPS * own_us)
-    has_earlier, has_later = np.append(False, joined), np.append(joined, False)
-    # A row stands for the frames from its time up to the next row's.
-    first = -((np.where(has_earlier, 0, _ON_TIME_US) - time_us) // STEP_US)
-    stop = np.where(has_later, -(-np.roll(time_us, -1) // STEP_US), (time_us + _ON_TIME_US) // STEP_US + 1)
-    before = owners(offsets := offsets_of(np.maximum(stop - first, 0)))
-    if not len(before):
-        raise InputError("no track lasts from one frame to the next, 0.1 s later.")
-    frame, after = first[before] + np.arange(len(before)) - offsets[before], before + has_later[before]
-    share = (frame * STEP_US - time_us[before]) / np.maximum(time_us[after] - time_us[before], 1)
-    return before, after, share.clip(0, 1), frame
-
-
-def _median_of_each(group: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """For each value, the lower median of its group. The groups ascend."""
-    _, first, counts = np.unique(group, return_index=True, return_counts=True)
-    return values[np.lexsort((values, group))][first + (counts - 1) // 2].repeat(counts)
-
-
-def _velocities(track: np.ndarray, frame: np.ndarray, xy: np.ndarray) -> np.ndarray:
-    """From the step before each row, so that none tells the future. A track's first takes its second's."""
-    follows = (np.diff(track) == 0) & (np.diff(frame) == 1)
-    steps = np.where(follows[:, None], np.diff(xy, axis=0) / STEP_S, np.nan)
-    unknown = np.full((1, 2), np.nan)
-    return np.where(
-        np.append(False, follows)[:, None], np.vstack([unknown, steps]), np.vstack([steps, unknown])
-    )
-
-
-def _require_consistent(track: np.ndarray, frame: np.ndarray, kind: np.ndarray, state: np.ndarray) -> None:
+def require_consistent(track: np.ndarray, frame: np.ndarray, kind: np.ndarray, state: np.ndarray) -> None:
     """Other units or axes would give plausible, wrong scores. They show in how the vehicles really move."""
     if np.ptp(state[:, :2], axis=0).max() < _LEAST_EXTENT_M and np.ptp(track):
         raise InputError("`position` has all tracks at one place. Give metres, not latitude and longitude.")
@@ -178,7 +105,7 @@ def _require_consistent(track: np.ndarray, frame: np.ndarray, kind: np.ndarray, 
 def held_lights(time_us: np.ndarray, time_s: ArrayLike, lane_id: ArrayLike, status: ArrayLike) -> Lights:
     """At each frame, the last status of every lane that has had one."""
     shape = (np.size(time_s),)
-    changed_us = _numbers("the lights' times", time_s, shape) * 1e6 - _ON_TIME_US
+    changed_us = _numbers("the lights' times", time_s, shape) * 1e6 - ON_TIME_US
     if not np.isfinite(changed_us).all() or (len(changed_us) and changed_us.min() > time_us[-1]):
         raise InputError(
             "the lights' times must be seconds on the clock of `time_s`, and start before it ends."

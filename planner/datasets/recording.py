@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from planner.datasets import plain_rows
 from planner.datasets.matching import driven_route
+from planner.datasets.resampling import resampled
 from planner.datasets.tracked_ego import ego_states, vehicle_of
 from planner.scene.frames import moved_ahead
 from planner.scene.lane_map import LaneMap
@@ -29,6 +30,7 @@ class Ego(NamedTuple):
     vehicle: Vehicle
     track: int = -1  # its boxes among the log's objects, if it has any
     at_rear_axle: bool = False  # whether `motion` is of that, and not of the centre
+    is_logged: np.ndarray | None = None  # for each frame, whether it is not interpolated from a later row
 
 
 @dataclass(frozen=True)
@@ -74,8 +76,8 @@ class Recording:
         """
         repairs: Counter[str] = Counter()
         rows = plain_rows.checked(time_s, track, kind, position, heading, size, velocity, recording_car)
-        time_us, objects = plain_rows.resampled(rows, repairs)
-        egos = tracked_egos(objects, rows.track_ids, LEAST_TRAVEL_M, recording_car is not None)
+        time_us, driven, is_logged, objects = resampled(rows, repairs)
+        egos = tracked_egos(driven, rows.track_ids, LEAST_TRAVEL_M, recording_car is not None, is_logged)
         shown = None if lights is None else plain_rows.held_lights(time_us, *lights)
         return cls(
             time_us, objects, rows.track_ids, egos, recording_car is not None, shown, map_name, dict(+repairs)
@@ -85,7 +87,7 @@ class Recording:
         """The drive of one of `egos`, with the route that it took through the map."""
         if ego not in self.egos:
             raise InputError(f"{log_name}: track number {ego} is no car with a long enough track.")
-        _, frames, motion, vehicle, track, at_rear_axle = self.egos[ego]
+        _, frames, motion, vehicle, track, at_rear_axle, _ = self.egos[ego]
         to_center_m = vehicle.rear_axle_to_center_m
         objects = self.objects.take(frames)
         lost = int(np.count_nonzero(self.objects.track == track)) - len(frames)
@@ -112,7 +114,11 @@ class Recording:
 
 
 def tracked_egos(
-    objects: Objects, track_ids: np.ndarray, least_travel_m: float = 0.0, has_recording_car: bool = False
+    objects: Objects,
+    track_ids: np.ndarray,
+    least_travel_m: float = 0.0,
+    has_recording_car: bool = False,
+    is_logged: np.ndarray | None = None,
 ) -> dict[int, Ego]:
     """By track, each car's longest unbroken run, if it is long enough. The recording car, track 0, always is."""
     frame, is_recording = owners(objects.offsets), (objects.track == 0) & has_recording_car
@@ -138,6 +144,7 @@ def tracked_egos(
             ),
             vehicle_of(*np.median(objects.size[run], axis=0).tolist()),
             track,
+            is_logged=None if is_logged is None else is_logged[run],
         )
         for track, run in sorted(longest.items())
     }

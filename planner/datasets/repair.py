@@ -4,10 +4,14 @@ from collections import Counter
 
 import numpy as np
 
+from planner.scene.frames import wrapped
+from planner.scene.scene import ObjectKind
 from planner.support.kernels import kernel
 
 _LARGEST = 1e8  # no place on Earth has such a coordinate, and squares of it stay far from overflow
 _KEPT, _MENDED, _NOWHERE, _UNSOUND, _REPEATED = range(5)
+_FLIP_RAD = np.radians(135)  # more than anything on wheels turns between two rows
+_DRIVEN_M = 10.0  # further than cars reverse
 
 
 def plausible(values: np.ndarray) -> np.ndarray:
@@ -32,6 +36,43 @@ def sound_rows(frame: np.ndarray, track: np.ndarray, state: np.ndarray, repairs:
     repairs["repeated boxes dropped"] += int(np.count_nonzero(verdicts == _REPEATED))
     repairs["impossible box velocities set to unknown"] += int(np.count_nonzero(verdicts == _MENDED))
     return order[verdicts <= _MENDED]
+
+
+def mend_flips(
+    state: np.ndarray, kind: np.ndarray, rows: np.ndarray, joined: np.ndarray, repairs: Counter[str]
+) -> None:
+    """Turns back, in place, the boxes whose front a tracker took for their rear. Pedestrians do turn that fast.
+
+    `rows` are in order of track and time, and `joined` says of each but the last whether the next continues it.
+    """
+    if len(rows) < 2:
+        return
+    joined, (x, y, heading) = joined & (kind[rows[1:]] != ObjectKind.PEDESTRIAN), state[rows, :3].T
+    run = np.append(0, np.cumsum(~joined))
+    flips = np.append(0, np.cumsum(joined & (np.abs(wrapped(np.diff(heading))) > _FLIP_RAD)))
+    turned = (flips - flips[np.flatnonzero(np.append(True, ~joined))][run]) % 2 == 1  # from its run's first
+    facing = (heading + np.pi * turned)[1:]
+    ahead_m = np.bincount(run[1:], joined * (np.diff(x) * np.cos(facing) + np.diff(y) * np.sin(facing)))
+    drives, turned_share = np.abs(ahead_m) > _DRIVEN_M, np.bincount(run, turned) / np.bincount(run)
+    starts_flipped = np.where(drives, ahead_m < 0, turned_share > 0.5)
+    if (backwards := starts_flipped & (turned_share == 0)).sum() >= drives.sum() / 2:
+        starts_flipped &= ~backwards  # no blemish, but another convention
+    wrong = rows[turned != starts_flipped[run]]
+    state[wrong, 2] = wrapped(state[wrong, 2] + np.pi)
+    repairs["boxes with a flipped heading turned back"] += len(wrong)
+
+
+def mend_flips_in_frames(
+    state: np.ndarray,
+    kind: np.ndarray,
+    rows: np.ndarray,
+    frame: np.ndarray,
+    track: np.ndarray,
+    repairs: Counter[str],
+) -> None:
+    """The same for `rows` in order of frame, each of which continues its track's row of the frame before."""
+    rows = rows[np.argsort(track[rows], kind="stable")]
+    mend_flips(state, kind, rows, (np.diff(track[rows]) == 0) & (np.diff(frame[rows]) == 1), repairs)
 
 
 @kernel

@@ -95,6 +95,9 @@ class TrackDataset(Dataset):
             made_up_tokens(f"{log.name}/{ego.name}".removesuffix("/"), len(ego.frames))
             for ego in egos.values()
         ]
+        is_logged = [
+            np.ones(len(ego.frames)) if ego.is_logged is None else ego.is_logged for ego in egos.values()
+        ]
         return Frames(
             recording.map_name or log.name,
             np.concatenate([np.empty(0, np.uint64), *tokens]),
@@ -103,6 +106,7 @@ class TrackDataset(Dataset):
             scenario_tags([ego.motion for ego in egos.values()], frames, recording.objects),
             np.full(len(frames), self.has_maps),
             np.zeros(len(frames), np.int64),
+            np.concatenate([*none, *is_logged]).astype(bool),
         )
 
     def read(self, log: Log, ego: int = 0, frames: np.ndarray | None = None) -> Scene:

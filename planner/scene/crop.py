@@ -1,5 +1,7 @@
 """The piece of a map that some rollouts need."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from planner.scene.lane_map import Areas, Blocks, LaneMap, Lanes
@@ -52,7 +54,7 @@ def crop(lane_map: LaneMap, regions: np.ndarray) -> LaneMap:
         areas.kind[area], areas.polygons.take(area), areas.id[area], areas.stop_line_type[area]
     )
     boundaries = lane_map.boundaries.take((2 * lane[:, None] + [0, 1]).ravel())
-    return LaneMap(lane_map.name, kept_lanes, kept_blocks, kept_areas, boundaries, lane_map.repairs)
+    return replace(lane_map, lanes=kept_lanes, blocks=kept_blocks, areas=kept_areas, boundaries=boundaries)
 
 
 def _reaches(shapes: Shapes, regions: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 """A road map as flat, read-only arrays. Links are indices into these arrays; ids are the dataset's own."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
 from enum import IntEnum
 from functools import cached_property
 from pathlib import Path
@@ -33,6 +33,7 @@ class AreaKind(IntEnum):
 
 
 LAST_DRIVABLE_KIND = int(AreaKind.CAR_PARK)
+OFF_ROAD_M = 0.3  # how far a corner may leave the road
 
 
 class StopLineType(IntEnum):
@@ -105,6 +106,7 @@ class LaneMap:
     # Not in `lanes`, as each array of a tuple slows every kernel call that takes it.
     boundaries: Ragged
     repairs: tuple[str, ...] = field(default=())  # what the reader skipped or mended, by id
+    has_derived_blocks: bool = False  # grouped from a plain list of lanes, so their lanes may end anywhere
 
     def __post_init__(self) -> None:
         # Numba compiles writable and read-only arrays apart, and a stored map's are read-only.
@@ -116,7 +118,7 @@ class LaneMap:
                 part.setflags(write=False)
 
     def __reduce__(self) -> tuple:
-        return LaneMap, (self.name, self.lanes, self.blocks, self.areas, self.boundaries, self.repairs)
+        return LaneMap, tuple(getattr(self, one.name) for one in fields(self))
 
     def centerline(self, lane: int) -> np.ndarray:
         """[vertices, 2] in driving direction."""
@@ -219,7 +221,9 @@ class LaneMap:
         blocks = self.blocks._replace(polygons=flipped(self.blocks.polygons))
         areas = self.areas._replace(polygons=flipped(self.areas.polygons))
         offsets, xy = self.boundaries.take(np.arange(2 * len(lanes.id)) ^ 1)
-        return LaneMap(self.name, lanes, blocks, areas, Ragged(offsets, xy * _FLIP_Y), self.repairs)
+        return replace(
+            self, lanes=lanes, blocks=blocks, areas=areas, boundaries=Ragged(offsets, xy * _FLIP_Y)
+        )
 
     @cached_property
     def _block_of_id(self) -> dict[int, int]:
@@ -229,9 +233,8 @@ class LaneMap:
         return {key: array for name in _PARTS for key, array in flatten(getattr(self, name), name).items()}
 
     def save(self, path: Path) -> None:
-        save_arrays(
-            path, self.arrays(), {"version": FORMAT_VERSION, "name": self.name, "repairs": self.repairs}
-        )
+        header = {"version": FORMAT_VERSION, "name": self.name, "repairs": self.repairs}
+        save_arrays(path, self.arrays(), header | {"has_derived_blocks": self.has_derived_blocks})
 
     @classmethod
     def load(cls, path: Path, *, verify: bool = False) -> "LaneMap":
@@ -241,14 +244,18 @@ class LaneMap:
         try:
             if header["version"] == 1:
                 arrays |= _lacking_in_version_1(arrays)
-            return cls.from_arrays(header["name"], arrays, header["repairs"])
+            return cls.from_arrays(
+                header["name"], arrays, header["repairs"], header.get("has_derived_blocks", False)
+            )
         except KeyError as error:
             raise InputError(f"{path}: damaged, or not a map; it lacks {error}.") from error
 
     @classmethod
-    def from_arrays(cls, name: str, arrays: Arrays, repairs: Sequence[str] = ()) -> "LaneMap":
+    def from_arrays(
+        cls, name: str, arrays: Arrays, repairs: Sequence[str] = (), has_derived_blocks: bool = False
+    ) -> "LaneMap":
         parts = {part: unflatten(kind, arrays, part) for part, kind in _PARTS.items()}
-        return cls(name, **parts, repairs=tuple(repairs))
+        return cls(name, **parts, repairs=tuple(repairs), has_derived_blocks=has_derived_blocks)
 
 
 def is_own_map(map_name: str, log_name: str) -> bool:

@@ -10,14 +10,15 @@ from planner.scene.lane_map import LaneMap
 from planner.support.arrays import Arrays
 
 _ALIGNMENT = 16
-_ABOUT = "about"  # a map's name and repairs, as JSON
+_ABOUT = "about"  # a map's other fields, as JSON
 
 
 def pack_maps(maps: Sequence[LaneMap]) -> tuple[Arrays, list[Any]]:
     """Arrays to store, and for the header the name, type and row shape of each of a map's arrays."""
     parts, places, size, layout = [np.empty(0, np.uint8)], [], 0, []
     for lane_map in maps:
-        about = np.frombuffer(json.dumps([lane_map.name, lane_map.repairs]).encode(), np.uint8)
+        facts = [lane_map.name, lane_map.repairs, lane_map.has_derived_blocks]
+        about = np.frombuffer(json.dumps(facts).encode(), np.uint8)
         arrays, starts = lane_map.arrays() | {_ABOUT: about}, dict[int, int]()
         layout = [(name, array.dtype.str, array.shape[1:]) for name, array in arrays.items()]
         for array in arrays.values():
@@ -37,5 +38,5 @@ def unpack_map(arrays: Arrays, layout: list[Any], index: int) -> LaneMap:
         name: np.ndarray((rows, *shape), dtype, data, start)
         for (name, dtype, shape), (start, rows) in zip(layout, places, strict=True)
     }
-    name, repairs = json.loads(own[_ABOUT].tobytes())
-    return LaneMap.from_arrays(name, own, repairs)
+    name, *facts = json.loads(own[_ABOUT].tobytes())
+    return LaneMap.from_arrays(name, own, *facts)

@@ -1,11 +1,13 @@
 """Progress: along the lanes that the ego drove, and along the expert's route."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from planner.scene.frames import moved_ahead
 from planner.scene.lane_map import LaneMap
+from planner.scene.path import measure, pose_at, project
 from planner.scene.shapes import Shapes, contains, nearest_edge
 from planner.scoring.ego_track import EgoTrack
 from planner.scoring.lanes import LaneList, driven_route
@@ -18,6 +20,9 @@ _PROGRESS, _MAKING_PROGRESS = "ego_progress_along_expert_route", "ego_is_making_
 _WRONG_WAY_HALF_M, _WRONG_WAY_ZERO_M = 2.0, 6.0
 _LEAST_PROGRESS_M = 2.0
 LEAST_PROGRESS_RATIO = 0.2
+_PATH_STEP_M, _PATH_BEFORE_M, _PATH_BEYOND_M = 1.0, 10.0, 50.0
+_BESIDE_PATH_M = 5.0  # takes in the next lane, which a derived block may lack
+_BEND_M = 1.0  # more than a bend adds to one step
 
 _Centerlines = tuple[Shapes, np.ndarray]  # the `centerlines` and `arc_m` of a map's lanes
 
@@ -76,18 +81,24 @@ def _project_vertex(centerlines: _Centerlines, lane: int, vertex: int) -> float:
 
 
 class Course(NamedTuple):
-    """What progress is measured along."""
+    """What progress is measured along.
+
+    nuPlan's sum of lane lengths holds where lanes are driven from end to end. Those of a map with derived blocks
+    overlap and end anywhere, so there it is measured along the expert's own path.
+    """
 
     centerlines: _Centerlines
     lane_polygons: Shapes
     block_polygons: Shapes
     chain: np.ndarray  # [links, 2]: a lane that the expert drove, and its block or -1
+    path: np.ndarray  # empty where the lanes count
 
     @classmethod
     def of(cls, lane_map: LaneMap, expert_centers: np.ndarray) -> "Course":
         lanes = lane_map.lanes
         chain = _chain(driven_route(lane_map, expert_centers), lanes.block).reshape(-1, 2)
-        return cls((lanes.centerlines, lanes.arc_m), lanes.polygons, lane_map.blocks.polygons, chain)
+        path = _path_of(expert_centers) if lane_map.has_derived_blocks and len(chain) else np.empty((0, 4))
+        return cls((lanes.centerlines, lanes.arc_m), lanes.polygons, lane_map.blocks.polygons, chain, path)
 
     def steps_m(self, centers: np.ndarray) -> np.ndarray:
         steps_m = np.zeros(len(centers))
@@ -107,7 +118,9 @@ def progress_step(
     course: Course, current: int, last_m: float, x: float, y: float
 ) -> tuple[float, int, float]:
     """The progress to a point from a place on a link, and the new link and place. The link starts as -1."""
-    centerlines, lane_polygons, block_polygons, chain = course
+    centerlines, lane_polygons, block_polygons, chain, path = course
+    if len(path):
+        return _step_along_path(course, current, last_m, x, y)
     lines, arc_m = centerlines
     if current < 0:
         return 0.0, 0, _project(centerlines, chain[0, 0], x, y) if len(chain) else 0.0
@@ -127,6 +140,41 @@ def progress_step(
             step_m -= _project_vertex(centerlines, chain[skipped, 0], entry)
         return step_m, link, along_m
     return 0.0, current, last_m
+
+
+@leaf
+def _step_along_path(
+    course: Course, current: int, last_m: float, x: float, y: float
+) -> tuple[float, int, float]:
+    along_m = project(course.path, x, y)
+    if current < 0:
+        return 0.0, 0, along_m
+    to_x, to_y, _ = pose_at(course.path, along_m)
+    on_course = math.hypot(x - to_x, y - to_y) < _BESIDE_PATH_M
+    for block in course.chain[:, 1]:
+        on_course = on_course or (block >= 0 and contains(course.block_polygons, block, x, y))
+    if not on_course:
+        return 0.0, 0, last_m
+    # A short cut, as across a U-turn, gains only its own length.
+    from_x, from_y, _ = pose_at(course.path, last_m)
+    step_m, direct_m = along_m - last_m, math.hypot(to_x - from_x, to_y - from_y)
+    return step_m if abs(step_m) < direct_m + _BEND_M else math.copysign(direct_m, step_m), 0, along_m
+
+
+def _path_of(centers: np.ndarray) -> np.ndarray:
+    """Where some poses went forwards, and straight on at both ends."""
+    poses = centers[:1].tolist()
+    for x, y, heading in centers.tolist():
+        if (x - poses[-1][0]) * math.cos(heading) + (y - poses[-1][1]) * math.sin(heading) > _PATH_STEP_M:
+            poses.append([x, y, heading])
+    path = np.zeros((len(poses) + 2, 4))
+    path[:, :3] = (
+        moved_ahead(centers[0], -_PATH_BEFORE_M),
+        *poses,
+        moved_ahead(np.array(poses[-1]), _PATH_BEYOND_M),
+    )
+    measure(path)
+    return path
 
 
 @leaf

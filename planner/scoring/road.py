@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from planner.scene.lane_map import LAST_DRIVABLE_KIND, LaneMap
+from planner.scene.lane_map import LAST_DRIVABLE_KIND, OFF_ROAD_M, LaneMap
 from planner.scene.shapes import Shapes, candidates_at, polygon_distance
 from planner.scoring.ego_track import EgoTrack
 from planner.scoring.lanes import AreaShapes, LaneList, in_area, with_successors
@@ -14,7 +14,6 @@ from planner.support.kernels import leaf
 
 _DRIVABLE, _CORNERS = "drivable_area_compliance", "corners_in_drivable_area"
 _SPEED, _LANE_CHANGE = "speed_limit_compliance", "ego_lane_change"
-_OFF_ROAD_M = 0.3
 OVERSPEED_FOR_ZERO_MPS = 2.23
 _MOST_FAILED_LANE_CHANGES = 0.3
 _CORNER_NAMES = ("front left", "rear left", "rear right", "front right")
@@ -47,13 +46,13 @@ def close_to_road(lanes: Shapes, areas: AreaShapes, driven: np.ndarray, x: float
     """Whether a point is within the margin of a lane that the ego drives along, or of the drivable area."""
     close = False
     for lane in driven:
-        close = close or polygon_distance(lanes, lane, x, y) < _OFF_ROAD_M
-    for dx in (-_OFF_ROAD_M, _OFF_ROAD_M):
-        for dy in (-_OFF_ROAD_M, _OFF_ROAD_M):  # every cell of the index that the margin reaches
+        close = close or polygon_distance(lanes, lane, x, y) < OFF_ROAD_M
+    for dx in (-OFF_ROAD_M, OFF_ROAD_M):
+        for dy in (-OFF_ROAD_M, OFF_ROAD_M):  # every cell of the index that the margin reaches
             first, stop = candidates_at(areas.polygons, x + dx, y + dy)
             for area in areas.polygons.cells.values[first:stop]:
                 if not close and areas.kind[area] <= LAST_DRIVABLE_KIND:
-                    close = polygon_distance(areas.polygons, area, x, y) < _OFF_ROAD_M
+                    close = polygon_distance(areas.polygons, area, x, y) < OFF_ROAD_M
     return close
 
 

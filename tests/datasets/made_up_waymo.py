@@ -37,14 +37,18 @@ def line(field, start, end):
     return b"".join(point(field, xyz) for xyz in np.linspace(start, end, count))
 
 
+def _listed(steps):
+    return range(steps) if isinstance(steps, int) else steps
+
+
 def track(track_id, start, velocity, steps=198, kind=VEHICLE, valid=lambda step: True):
-    """A box on the ground at `start`, at a steady velocity."""
+    """A box on the ground at `start`, at a steady velocity. `steps` is their number, or a list of them."""
     size, heading = (
         (4.5, 2.0, 1.6) if kind == VEHICLE else (0.7, 0.7, 1.6),
         np.arctan2(velocity[1], velocity[0]),
     )
     states = []
-    for step in range(steps):
+    for step in _listed(steps):
         center = np.add(start, np.multiply(velocity, step / 10)) + np.array([0, 0, size[2] / 2])
         values = [double(field, value) for field, value in enumerate(center, 2)]
         values += [single(field, value) for field, value in enumerate([*size, heading, *velocity[:2]], 5)]
@@ -69,7 +73,7 @@ def edge(feature_id, start, end):
 
 def scenario(name, tracks, features=(), signals=(), steps=198):
     """The last track is the recording car's."""
-    times = (double(1, step / 10) for step in range(steps))
+    times = (double(1, step / 10) for step in _listed(steps))
     return b"".join(
         [*times, *tracks, nested(5, name.encode()), number(6, len(tracks) - 1), *signals, *features]
     )

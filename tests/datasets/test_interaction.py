@@ -174,8 +174,8 @@ def test_an_ego_has_its_own_size_and_sees_the_others(interaction_root):
     [
         ([(5, 2), (195, 2)], [RIGHT, ONWARD]),
         ([(5, 6), (30, 6), (60, 2), (100, 2), (130, -13)], [RIGHT, SLIP]),
-        ([(5, 2), (60, 2)], [RIGHT]),
-        ([(5, 6), (30, 6), (40, 9), (50, 9), (60, 6), (90, 6)], [RIGHT]),
+        ([(5, 2), (60, 2)], [RIGHT, ONWARD]),
+        ([(5, 6), (30, 6), (40, 9), (50, 9), (60, 6), (90, 6)], [RIGHT, ONWARD]),
         ([(20, 6), (70, 6), (72, 8), (70, 10), (20, 10)], [RIGHT, ONCOMING]),
         ([(5, 80), (95, 80)], []),
     ],
@@ -191,7 +191,7 @@ def test_the_goal_tells_neither_where_nor_in_which_lane_the_drive_ends(interacti
     ]
     (interaction_root / TRACKS).write_text("\n".join([VEHICLE_HEADER, *np.concatenate(rows)]))
     *goals, off_the_map = (read(interaction_root, ego).goal(0) for ego in range(4))
-    np.testing.assert_allclose(goals, [(100, 2, 0)] * 3, atol=1e-6)
+    np.testing.assert_allclose(goals, [(200, 2, 0)] * 3, atol=1e-6)
     assert np.isnan(off_the_map).all()
 
 
@@ -280,7 +280,7 @@ def test_turns_stops_and_starts_are_tagged(interaction_root):
     rows += [f"1,{frame},0,car,119,60,0,0,0,4,2" for frame in range(181, 240)]
     rows += car_rows(1, [(119, 60), (130, 60)], 5, first_frame=240)
     (interaction_root / TRACKS).write_text("\n".join([VEHICLE_HEADER, *rows]))
-    dataset = Interaction(interaction_root)
+    dataset = Interaction(interaction_root, maps="none")
     scenarios = select(dataset, split=Split("train"))
     assert [scenarios[frame].type for frame in (5, 40, 100, 160, 190, 230)] == [
         "high_magnitude_speed",

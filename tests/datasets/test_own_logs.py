@@ -1,5 +1,6 @@
 import json
 import pickle
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,7 @@ from hypothesis import given, settings, strategies as st
 
 import planner
 from planner import AreaKind, InputError, Lane, LightStatus, ObjectKind, Recording, build_lane_map
-from planner.datasets.selection.select import select
+from planner.datasets.selection.select import Needs, select
 from planner.support.plugins import load
 from tests.datasets.made_up_sites import READER, write_site
 
@@ -57,6 +58,94 @@ def test_each_track_has_its_own_rate():
     objects = recording.scene("log", ROAD).objects
     assert np.diff(objects.offsets).tolist() == [0] + [1] * 58 + [0]
     np.testing.assert_allclose(objects.velocity[:, 0], 10)
+
+
+def two_cars(rates_hz, phase_s, changed_after_s=np.inf, **more):
+    """Both weave, and a third comes into view at 3 s. Rows after a time can be moved."""
+    times = [np.arange(0, 8, 1 / rates_hz[0]), phase_s + np.arange(0, 8, 1 / rates_hz[1])]
+    times.append(times[1][times[1] >= 3])
+    time_s, track = np.concatenate(times), np.repeat([0, 1, 2], list(map(len, times)))
+    position = np.column_stack([10 * time_s + 20 * track, np.sin(time_s) + (time_s > changed_after_s)])
+    return Recording.from_rows(**rows(time_s, track=track, position=position), recording_car=0, **more)
+
+
+@pytest.mark.parametrize(
+    ("rates_hz", "phase_s", "least"),
+    [
+        ((1, 1), 0, 7),
+        ((2, 2), 0, 15),
+        ((3, 3), 0, 23),
+        ((50, 2), 0.03, 16),
+        ((2, 2), 0.25, 15),
+        ((2, 10), 0, 15),
+    ],
+)
+def test_a_frame_that_can_be_a_sample_knows_nothing_of_later_rows(rates_hz, phase_s, least):
+    recording = two_cars(rates_hz, phase_s)
+    ego, scene = recording.egos[0], recording.scene("log", ROAD)
+    assert ego.is_logged.sum() >= least
+    for frame in np.flatnonzero(ego.is_logged)[np.flatnonzero(ego.is_logged) > 0]:
+        changed = two_cars(rates_hz, phase_s, scene.time_us[frame] / 1e6 + 0.0501).scene("log", ROAD)
+        past, other = scene.take(np.arange(frame + 1)), changed.take(np.arange(frame + 1))
+        if rates_hz[1] == 10:  # the first velocity of a track at 10 Hz is that of its first step
+            past, other = (
+                replace(one, objects=one.objects.where(one.objects.track != 2)) for one in (past, other)
+            )
+        np.testing.assert_equal([past.ego, *past.objects], [other.ego, *other.objects])
+
+
+class TwiceASecond(Sites):
+    def parse_log(self, log):
+        return Recording.from_rows(**rows(np.arange(41) / 2), map_name=log.path.parent.name)
+
+
+def test_samples_and_simulations_start_at_real_rows(sites):
+    assert {one.anchor for one in select(TwiceASecond(sites))} == set(range(5, 201, 5))
+    assert {one.anchor for one in select(TwiceASecond(sites), needs=Needs.simulation())} == {25}
+
+
+@pytest.mark.parametrize("rate_hz", [2, 5, 10, 25])
+@pytest.mark.parametrize("flipped_s", [(3.1, 9), (0, 0.9), (0, 4.9), (2, 2.6)])
+def test_a_heading_that_flips_is_turned_back(rate_hz, flipped_s):
+    time_s = np.arange(6 * rate_hz + 1) / rate_hz
+    heading = np.pi * ((time_s >= flipped_s[0]) & (time_s < flipped_s[1]))
+    driving = Recording.from_rows(**rows(time_s, heading=heading))
+    assert np.cos(driving.objects.heading).min() > 0.999
+    assert driving.repairs == {"boxes with a flipped heading turned back": np.count_nonzero(heading)}
+    parked = rows(time_s, heading=heading, position=np.zeros((len(time_s), 2)))
+    assert np.ptp(np.cos(Recording.from_rows(**parked).objects.heading)) < 1e-9
+    assert not Recording.from_rows(**parked | {"kind": ObjectKind.PEDESTRIAN}).repairs
+
+
+def test_a_track_that_is_logged_back_to_front_is_turned_unless_most_are():
+    def three_cars(*headings):
+        time_s = np.tile(np.arange(60) / 10, 3)
+        return Recording.from_rows(
+            **rows(time_s, track=np.repeat([1, 2, 3], 60), heading=np.repeat(headings, 60))
+        )
+
+    assert np.cos(three_cars(0, np.pi, 0).objects.heading).min() > 0.999
+    with pytest.raises(InputError, match="does not point the way"):
+        three_cars(np.pi, np.pi, 0)
+
+
+@pytest.mark.parametrize("speed_mps", [0, 5, 15, 30])
+def test_a_route_runs_straight_on_to_the_maps_end_however_far_the_driver_went(speed_mps):
+    lanes = [Lane(n, [(50 * n - 10, 0), (50 * n + 40, 0)], successors=[100 + n, n + 1]) for n in range(6)]
+    lanes += [Lane(100 + n, [(50 * n + 40, 0), (50 * n + 46, 0), (50 * n + 50, 30)]) for n in range(6)]
+    lanes += [Lane(6, [(290, 0), (300, 0)], left=7), Lane(7, [(290, 4), (300, 4)], successors=[8])]
+    lanes += [
+        Lane(8, [(300, 4), (350, 4)], successors=[9]),
+        Lane(9, [(350, 4), (355, 8), (350, 12), (0, 12)]),
+    ]
+    drive = rows(position=np.column_stack([speed_mps * np.arange(60) / 10, np.zeros(60)]))
+    scene = Recording.from_rows(**drive, recording_car=7).scene("log", build_lane_map("forks", lanes))
+    assert scene.route(0).tolist() == [0, 1, 2, 3, 4, 5, 6, 8] and scene.goal(0).tolist() == [350, 4, 0]
+
+
+def test_the_two_lanes_of_a_narrow_street_are_no_junction():
+    lanes = [Lane(1, [(0, 0), (90, 0)]), Lane(2, [(90, 2.5), (0, 2.5)])]
+    assert not build_lane_map("narrow", lanes).lanes.is_connector.any()
 
 
 def test_a_light_keeps_a_large_id_and_one_without_a_lane_is_noted():
@@ -219,7 +308,7 @@ class Slowed(Sites):
 
 
 def test_nothing_is_reused_under_other_settings_or_after_the_map_changes(sites, tmp_path):
-    assert [len(select(Slowed(sites, factor))) for factor in (1, 2)] == [3 * 60, 3 * 119]
+    assert [len(select(Slowed(sites, factor))) for factor in (1, 2)] == [3 * 60, 3 * 59]
     assert pickle.loads(pickle.dumps(Slowed(sites, 2)))._factor == 2
     planner.build_cache(Slowed(sites), tmp_path / "cache")
     assert planner.build_cache(Slowed(root=sites, factor=1.0), tmp_path / "cache").built == 0

@@ -11,10 +11,12 @@ import planner
 from planner import AreaKind, InputError, LightStatus, ObjectKind, Split, StopLineType, Waymo
 from planner.datasets.selection.select import Needs, select
 from planner.datasets.selection.splits import sides_of
-from planner.datasets.waymo import _scenario, messages
+from planner.datasets.waymo import _scenario, listing, messages
 from planner.scene.frames import moved_ahead
 from planner.scene.lane_map import LAST_DRIVABLE_KIND
 from planner.scoring.lanes import in_area
+from planner.scoring.progress import Course
+from planner.support.workers import Workers
 from planner.trainer import TrainerConfig
 from tests.datasets.made_up_waymo import (
     PEDESTRIAN,
@@ -205,15 +207,58 @@ def test_a_scenario_lasts_15_s_or_to_the_end_of_a_short_record(tmp_path, steps, 
     assert [one.frames for one in select(dataset, None, Needs.simulation())] == [frames]
 
 
-def test_a_scenario_without_lanes_is_cached_and_driven(tmp_path):
-    dataset = read_one(tmp_path, scenario("a", [track(1, (0, 0, 0), (8, 0, 0))]))[0]
+def test_a_scenario_without_lanes_among_others_is_cached_and_not_driven(tmp_path):
+    records = scenario("a", [track(1, (0, 0, 0), (8, 0, 0))]), drive("b", 20.0), drive("c", 40.0)
+    dataset = Waymo(write_shard(tmp_path / SHARD, records))
     built = planner.build_cache(dataset, tmp_path / "cache")
-    assert (
-        built.cached == built.empty_lanes == 178
-        and planner.Cache(tmp_path / "cache")[0]["target_valid"].all()
-    )
-    runs = planner.simulate(dataset, ["idm", "pdm_closed"], tmp_path / "run", modes="reactive")
-    assert [run.summary["scored"] for run in runs] == [1, 1]
+    assert (built.cached, built.empty_lanes) == (3 * 178, 178)
+    assert [one.log.name for one in select(dataset, None, Needs.simulation())] == ["b", "c"]
+
+
+@pytest.mark.parametrize("dropped", [[190], [50, 51, 52, 120]])
+def test_dropped_frames_are_interpolated_counted_and_no_samples(tmp_path, dropped):
+    def record(steps):
+        signals = [nested(7, nested(1, number(1, 2), number(2, 4 if step < 100 else 6))) for step in steps]
+        return drive("a", steps=steps, tracks=[track(1, (30, 0, 0), (7, 0, 0), steps)], signals=signals)
+
+    whole = read_one(tmp_path / "whole", record(range(198)))[1]
+    dataset, scene, _ = read_one(tmp_path / "gap", record(steps := sorted(set(range(198)) - set(dropped))))
+    for ours, theirs in zip(
+        *([one.time_us, one.ego, *one.objects, *one.lights] for one in (scene, whole)), strict=True
+    ):
+        np.testing.assert_allclose(ours, theirs, atol=1e-9)
+    assert scene.repairs == {"dropped frames interpolated": len(dropped)}
+    assert [one.anchor for one in select(dataset)] == steps
+
+
+def test_smaller_disagreements_within_a_record_are_counted(tmp_path):
+    twins = [track(1, (x, 0, 0), (8, 0, 0)) for x in (20, 40)]
+    dataset, scene, _ = read_one(tmp_path, drive("a", tracks=twins, signals=[nested(7)] * 197), egos="all")
+    assert scene.repairs == {"steps of lights missing or left over": 1, "tracks with another's id renamed": 1}
+    assert len(set(select(dataset).tokens())) == 3 * 198
+
+
+def test_sensor_files_are_left_out_with_one_notice(tmp_path, caplog):
+    write_drives(tmp_path / "scenario", 1, steps=30)
+    for field in (12, 13):
+        write_shard(tmp_path / f"lidar/{field}.tfrecord", [nested(5, b"a") + nested(field, bytes(99))])
+    selection = select(Waymo(tmp_path))
+    assert len(selection) == 30 and not selection.failures and caplog.text.count("lidar or camera data") == 1
+    with pytest.raises(InputError, match="holds lidar or camera data"):
+        select(Waymo(tmp_path / "lidar"))
+
+
+def test_the_first_listing_is_shared_among_the_workers(tmp_path, home, monkeypatch):
+    class Counted(Workers):
+        def run(self, task, items):
+            tasks.extend(items)
+            return super().run(task, items)
+
+    tasks, paths = [], [write_drives(tmp_path / "data" / name, 2, steps=30) for name in ("a", "bb", "ccc")]
+    monkeypatch.setattr(listing, "_BYTES_WORTH_WORKERS", 1)
+    found = Waymo(tmp_path / "data").logs_found_by(Counted(2))
+    assert tasks == [[path] for path in paths] and len(found) == 6
+    assert Waymo(tmp_path / "data").logs_found_by(Counted(2)) == found and len(tasks) == 3
 
 
 def crossing(height_m, has_lane=True):
@@ -229,9 +274,9 @@ def crossing(height_m, has_lane=True):
 
 @pytest.mark.parametrize(("height_m", "has_lane"), [(0, True), (6, True), (-6, True), (6, False)])
 def test_roads_that_pass_over_each_other_do_not_collide(tmp_path, height_m, has_lane):
-    dataset = read_one(tmp_path, crossing(height_m, has_lane), egos="all")[0]
+    dataset = read_one(tmp_path, crossing(height_m, has_lane), egos="all" if has_lane else "recording")[0]
     (run,) = planner.simulate(dataset, "log_future", tmp_path / "run")
-    assert run.summary["scored"] == 6
+    assert run.summary["scored"] == (6 if has_lane else 1)
     assert (run.summary["metrics"]["no_ego_at_fault_collisions"] == 1) == bool(height_m)
     assert (run.summary["metrics"]["time_to_collision_within_bound"] == 1) == bool(height_m)
 
@@ -274,6 +319,14 @@ def flipped(data, at):
         (lambda data: framed(b"\xff" * 40), "record 1 is no Scenario"),
         (lambda data: framed(data + number(6, 7)), "scenario b: names track 7 of 1"),
         (lambda data: framed(data + double(1, 5.0)), "scenario b: its timestamps"),
+        (
+            lambda data: framed(data + double(1, 3.0)),
+            "scenario b: its track 99 has 30 states for 31 timestamps",
+        ),
+        (
+            lambda data: framed(data + track(1, (9, 0, 0), (1, 0, 0), 29)),
+            "scenario b: its track 1 has 29 states",
+        ),
         (lambda data: framed(data + nested(2, nested(3, b"\x11\x00"))), "scenario b: one of its states"),
     ],
 )
@@ -298,7 +351,7 @@ def test_a_bad_file_is_named_with_its_cause(tmp_path, saved, cause):
 
 def test_tf_example_files_are_named_as_such(shared, caplog):
     with pytest.raises(InputError, match=r"motion_data_one_example\.tfrecord holds tf\.Example"):
-        Waymo(shared / "waymo/tf_example")
+        select(Waymo(shared / "waymo/tf_example"))
     assert len(Waymo(shared / "waymo").logs) == 11 and "tf.Example" in caplog.text
 
 
@@ -354,6 +407,26 @@ def test_a_map_without_heights_keeps_its_lanes(tmp_path):
     tracks = [track(1, (60, -40, 26), (0, 6, 0)), track(2, (0, 0, 20), (8, 0, 0))]
     _, scene, lane_map = read_one(tmp_path, scenario("a", tracks, street()))
     assert len(lane_map.lanes.id) == 2 and (np.abs(scene.objects.position[:, 1]) > 5).all()
+
+
+@pytest.mark.parametrize(
+    ("map_m", "rise_m", "tracks_m"), [(0.2, 0, 65), (60, 5, 0), (30, 1, 34.5), (0.2, 0.1, -40)]
+)
+def test_a_map_at_another_height_than_its_tracks_keeps_its_lanes(tmp_path, map_m, rise_m, tracks_m):
+    lanes = [lane(1, (-20, 0, map_m), (260, 0, map_m + rise_m))]
+    tracks = [track(n, (30 * n, 0, tracks_m), (8, 0, 0)) for n in (1, 0)]
+    _, scene, lane_map = read_one(tmp_path, scenario("a", tracks, lanes))
+    assert scene.route(0).tolist() == [1] and len(scene.objects.track) == 198
+    assert lane_map.repairs == ("heights that do not fit the tracks ignored: 1",)
+
+
+def test_progress_on_real_drives_is_about_the_distance_driven(shared):
+    dataset = Waymo(shared / "waymo", egos="all")
+    for episode in planner.load_episodes(dataset, split="all"):
+        centers = moved_ahead(episode.expert.states, episode.scene.vehicle.rear_axle_to_center_m)
+        driven_m = np.hypot(*np.diff(centers[:, :2], axis=0).T).sum()
+        progress_m = Course.of(episode.lane_map, centers).steps_m(centers).sum()
+        assert progress_m == pytest.approx(driven_m, rel=0.05, abs=2)
 
 
 def test_a_run_says_which_scenarios_are_shorter(tmp_path):

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from planner.datasets.dataset import Log
 from planner.datasets.recording import Ego, Recording
-from planner.datasets.repair import known_rates, sound_rows
+from planner.datasets.repair import known_rates, mend_flips_in_frames, sound_rows
 from planner.scene.scene import STEP_S, STEP_US, ObjectKind, Objects, Vehicle
 from planner.support.errors import InputError
 from planner.support.tables import open_parquet
@@ -52,6 +52,7 @@ def read_scenario(log: Log) -> Recording:
     repairs["rows without a track or a frame dropped"] += int((~timed).sum())
     step = np.where(timed, step, -1).astype(np.int64)
     keep = sound_rows(step, track, state, repairs)
+    mend_flips_in_frames(state, traits[:, 0], keep, step, track, repairs)
 
     is_ego = track_ids[track[keep]] == "AV"
     rows = keep[is_ego]

@@ -7,7 +7,7 @@ import numpy as np
 
 from planner.datasets.interaction.track_file import Rows, read_cases, read_rows
 from planner.datasets.recording import Recording, tracked_egos
-from planner.datasets.repair import sound_rows
+from planner.datasets.repair import mend_flips_in_frames, sound_rows
 from planner.scene.scene import STEP_US, ObjectKind, Objects
 from planner.support.errors import InputError
 
@@ -53,8 +53,9 @@ def _recording(source: str, rows: Rows, repairs: Counter[str]) -> Recording:
         raise InputError(f"{source}: holds no vehicle with a pose and a size.")
     keep = keep[np.argsort(track[keep], kind="stable")]
     first, frames = int(frame[keep].min()), int(np.ptp(frame[keep])) + 1
-    kind = np.where(track[keep] < cars, ObjectKind.VEHICLE, ObjectKind.PEDESTRIAN)
-    objects = Objects.from_rows(frames, frame[keep] - first, track[keep], kind, state[keep])
+    kind = np.where(track < cars, ObjectKind.VEHICLE, ObjectKind.PEDESTRIAN)
+    mend_flips_in_frames(state, kind, keep, frame, track, repairs)
+    objects = Objects.from_rows(frames, frame[keep] - first, track[keep], kind[keep], state[keep])
     time_us = (first + np.arange(frames)) * STEP_US
     return Recording(time_us, objects, track_ids, tracked_egos(objects, track_ids), repairs=dict(+repairs))
 

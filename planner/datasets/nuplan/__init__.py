@@ -1,7 +1,7 @@
 """nuPlan: SQLite logs and GeoPackage maps."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
 
@@ -32,8 +32,8 @@ _MAP_FOLDERS: tuple[str, ...] = (
 class NuPlan(Dataset):
     """nuPlan logs under `root`.
 
-    `maps` is the map folder or its index file, or "none" to go without maps. By default it is looked for in
-    `$NUPLAN_MAPS_ROOT` and near the logs. `trim_scenes` scenes at each end of a log give no scenarios.
+    `maps` is the map folder or its index file, or "none" to go without maps. By default it is the one
+    nearest to each log, or else `$NUPLAN_MAPS_ROOT`. `trim_scenes` scenes at each end of a log give no scenarios.
     The attributes `vehicle` and `windows`, by scenario type, may be replaced.
     """
 
@@ -48,7 +48,9 @@ class NuPlan(Dataset):
         self.logs = self.find_logs()
         self.has_maps = not without_maps(maps)
         if self.has_maps:
-            self.map_index = self._find_map_index(maps)
+            folders = dict.fromkeys(log.path.parent for log in self.logs)
+            self._own_indexes = {} if maps else {folder: self._index_near(folder) for folder in folders}
+            self.map_index = next(filter(None, self._own_indexes.values()), None) or self._named_index(maps)
 
     def find_logs(self) -> list[Log]:
         paths = find_files(self.roots, "*.db")
@@ -68,13 +70,12 @@ class NuPlan(Dataset):
         return self.windows.get(scenario_type, Window(20.0))
 
     def map_file(self, log: Log, name: str) -> Path:
-        versions = read_json_text(self.map_index)
+        index = self._own_indexes.get(log.path.parent) or self.map_index
+        versions = read_json_text(index)
         try:
-            path = self.map_index.parent / name / versions[name]["version"] / "map.gpkg"
+            path = index.parent / name / versions[name]["version"] / "map.gpkg"
         except (KeyError, TypeError) as error:
-            raise InputError(
-                f"{self.map_index}: gives no version of {name}, the map of {log.name}."
-            ) from error
+            raise InputError(f"{index}: gives no version of {name}, the map of {log.name}.") from error
         require_settled(path)
         return path
 
@@ -84,7 +85,16 @@ class NuPlan(Dataset):
 
         return read_map(self.map_file(log, name), name)
 
-    def _find_map_index(self, maps: str | Path | None) -> Path:
+    def _index_near(self, folder: Path) -> Path | None:
+        roots = (root for root in self.roots if folder.is_relative_to(root) or folder == root.parent)
+        near = [
+            folder,
+            *folder.parents[:4],
+            *(above for root in roots for above in (root, *root.parents[:4])),
+        ]
+        return _first_index([(above, _MAP_FOLDERS[1:]) for above in dict.fromkeys(near)], _MAP_INDEX)
+
+    def _named_index(self, maps: str | Path | None) -> Path:
         index = _MAP_INDEX
         if maps:
             (given,) = as_paths(maps)
@@ -95,17 +105,21 @@ class NuPlan(Dataset):
             searches = [(given, _MAP_FOLDERS), (given.parent, _MAP_FOLDERS if index == given.name else ("",))]
             searches += [(above, ("",)) for above in given.parents[1:3]]
         else:
-            named = os.environ.get("NUPLAN_MAPS_ROOT")
-            above_logs = (above for log in self.logs for above in log.path.parents[:5])
-            near = [self.roots[0], *self.roots[0].parents[:4], *above_logs]
-            searches = [(folder, _MAP_FOLDERS) for folder in as_paths(named or [])]
-            searches += [(folder, _MAP_FOLDERS[1:]) for folder in dict.fromkeys(near)]
-        for folder, inner in searches:
-            for pattern in inner:
-                if found := sorted(folder.glob(pattern + index)):
-                    return found[-1]
-        folders = [folder for folder, _ in searches]
+            searches = [
+                (folder, _MAP_FOLDERS) for folder in as_paths(os.environ.get("NUPLAN_MAPS_ROOT") or [])
+            ]
+        if found := _first_index(searches, index):
+            return found
+        folders = [folder for folder, _ in searches] + (
+            [] if maps else [self.roots[0], *self.roots[0].parents[:4]]
+        )
         raise InputError(
             f"data.maps: no {index} in {some_of(folders, 6)}, nor in a maps/ or nuplan-maps-v1.0/ there. "
             "Give nuPlan's map folder, or data.maps=none to go without maps."
         )
+
+
+def _first_index(searches: Iterable[tuple[Path, Sequence[str]]], index: str) -> Path | None:
+    """The newest version in the first folder that has one, or holds it in one of its inner folders."""
+    matches = (sorted(folder.glob(pattern + index)) for folder, inner in searches for pattern in inner)
+    return next((found[-1] for found in matches if found), None)

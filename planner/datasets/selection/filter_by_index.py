@@ -75,7 +75,12 @@ class AnchorFilter:
         if self.needs.window and dataset.one_simulation_per_ego and not wanted.scenario_tokens:
             # The same frame for planners that want less history, so that their runs can be paired.
             start = self._frames_in(max(self.needs.history_s, HISTORY_S))
-            keep &= frame == np.minimum(start, lengths - 1).repeat(lengths)
+            could_start = rows.is_logged & (frame >= start)
+            could_start[rows.offsets[1:] - 1] = True  # a track that is too short is counted as skipped
+            first = np.flatnonzero(could_start)
+            keep &= np.bincount(first[first.searchsorted(starts)], minlength=len(keep)) > 0
+        elif not self.needs.window:
+            keep &= rows.is_logged
 
         def test(step: str, passed: np.ndarray | bool, cause: str = "leaves no scenario") -> None:
             np.logical_and(keep, passed, out=keep)

@@ -1,8 +1,9 @@
 """Choosing scenarios from a dataset."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping, Set
-from dataclasses import dataclass, replace
+from collections import Counter
+from collections.abc import Callable, Container, Iterator, Mapping, Set
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from planner.datasets.dataset import Dataset, Scenario
 from planner.datasets.selection.filter import ScenarioFilter
 from planner.datasets.selection.filter_by_content import conditions
 from planner.datasets.selection.filter_by_count import apply_limits
+from planner.datasets.selection.filter_by_fit import MapFit
 from planner.datasets.selection.filter_by_index import (
     AnchorFilter,
     Candidates,
@@ -60,6 +62,7 @@ class Selection:
     missing_tokens: tuple[str, ...]
     missing_logs: tuple[str, ...]
     failures: dict[str, str]  # why each unreadable log is so
+    undrivable: dict[str, str] = field(default_factory=dict)  # by token, what the ego does or lacks
 
     def __len__(self) -> int:
         return len(self.anchors.frame)
@@ -111,7 +114,8 @@ def select(
     `decided` are the sides that a cache has stored. `learnt` are the training logs of the models to be scored.
     A caller that stores no result turns `hashed` off, so that large logs are not read through for their digests.
     """
-    needs, split = needs or Needs(), as_split(split)
+    needs, split, workers = needs or Needs(), as_split(split), workers or Workers()
+    dataset.logs_found_by(workers)
     hints = dataset.layout
     wanted = (scenario_filter or ScenarioFilter()).resolved(hints, split.splitter)
     if wanted.expand_scenarios and needs.window:
@@ -126,19 +130,25 @@ def select(
         names = unseen(names, learnt)
 
     logs = [found for found in dataset.logs if found.name in names]
-    pages, failures = load_index(dataset, logs, workers or Workers())
+    pages, failures = load_index(dataset, logs, workers)
     anchor_filter = AnchorFilter(dataset, wanted, needs)
     passed = [one for page in pages for one in anchor_filter.apply(page)]
     anchor_filter.require_some()
     require_unseen({one.source.entry.log.name for one in passed if len(one.frame)}, learnt)
     passed.sort(key=lambda one: (str(one.source.entry.log.path), one.source.ego))
     missing = _missing_tokens(wanted, passed), tuple(name for name in asked if name not in hints)
-    drives, anchors = [one.source for one in passed], _limited(dataset, passed, wanted, seed)
+    choice = _Choice(passed, _limited(dataset, passed, wanted, seed))
+    drives, types = [one.source for one in passed], list(anchor_filter.type_codes)
     selection = Selection(
-        dataset, drives, anchors, list(anchor_filter.type_codes), anchor_filter.skipped, *missing, failures
+        dataset, drives, choice.anchors(choice.rows), types, anchor_filter.skipped, *missing, failures
     )
+    if dataset.has_maps:
+        fit = MapFit(dataset, pages, workers)
+        selection = _on_fitting_maps(selection, choice, fit)
+        if needs.window and dataset.derives_routes:
+            selection = _drivable(selection, choice, fit, wanted)
     selection = _meeting_conditions(selection, wanted)
-    return _hashed(selection, workers or Workers()) if hashed else selection
+    return _hashed(selection, workers) if hashed else selection
 
 
 def _hashed(selection: Selection, workers: Workers) -> Selection:
@@ -196,8 +206,7 @@ class _Column:
         return values
 
 
-def _limited(dataset: Dataset, passed: list[Candidates], wanted: ScenarioFilter, seed: int) -> Anchors:
-    frame = _Column(passed, np.int32, lambda _, frames: frames)
+def _limited(dataset: Dataset, passed: list[Candidates], wanted: ScenarioFilter, seed: int) -> np.ndarray:
     token = _Column(passed, np.uint64, lambda ego, frames: passed[ego].source.token[frames])
     time_us = _Column(passed, np.int64, lambda ego, frames: passed[ego].source.time_us[frames])
 
@@ -208,8 +217,64 @@ def _limited(dataset: Dataset, passed: list[Candidates], wanted: ScenarioFilter,
     # Tracked egos share no clock with other logs, and those of one log drive at the same time.
     clock_us = _Column(passed, np.int64, own_clock_us) if dataset.one_simulation_per_ego else time_us
     types = np.concatenate([one.type for one in passed])
-    rows = apply_limits(wanted, seed, token, clock_us, types, 0)
-    return Anchors(rows.searchsorted(frame.offsets.astype(rows.dtype)), frame(rows), types[rows])
+    return apply_limits(wanted, seed, token, clock_us, types, 0)
+
+
+class _Choice:
+    """The rows that the limits keep, of the candidates of all egos."""
+
+    def __init__(self, passed: list[Candidates], rows: np.ndarray) -> None:
+        self.passed, self.rows = passed, rows
+        self.frame = _Column(passed, np.int32, lambda _, frames: frames)
+        self.types = np.concatenate([one.type for one in passed])
+
+    def anchors(self, rows: np.ndarray) -> Anchors:
+        offsets = rows.searchsorted(self.frame.offsets.astype(rows.dtype))
+        return Anchors(offsets, self.frame(rows), self.types[rows])
+
+    def rows_outside(self, logs: Container[str]) -> np.ndarray:
+        is_outside = np.array([one.source.entry.log.name not in logs for one in self.passed])
+        return np.flatnonzero(is_outside.repeat(np.diff(self.frame.offsets)))
+
+
+def _on_fitting_maps(selection: Selection, choice: _Choice, fit: MapFit) -> Selection:
+    """The logs of a map that does not fit them fail."""
+    if not (refused := fit.refused_logs(drive.entry for drive, _ in selection.by_drive())):
+        return selection
+    choice.rows = np.intersect1d(choice.rows, choice.rows_outside(refused), assume_unique=True)
+    if not len(choice.rows):
+        raise InputError(some_of(dict.fromkeys(refused.values()), 2))
+    return replace(selection, anchors=choice.anchors(choice.rows), failures=selection.failures | refused)
+
+
+def _drivable(selection: Selection, choice: _Choice, fit: MapFit, wanted: ScenarioFilter) -> Selection:
+    """Without the scenarios that every planner must fail. Under a limit, each gives way to the next candidate."""
+    rows, kept, undrivable = choice.rows, [], {}
+    spare = (
+        rows[:0] if wanted.scenario_tokens else np.setdiff1d(choice.rows_outside(selection.failures), rows)
+    )
+    while len(rows):
+        scenarios, stand_ins = list(replace(selection, anchors=choice.anchors(rows))), []
+        for row, scenario, fault in zip(rows.tolist(), scenarios, fit.start_faults(scenarios), strict=True):
+            if not fault:
+                kept.append(row)
+                continue
+            undrivable[scenario.token] = fault
+            alike = (
+                spare[choice.types[spare] == choice.types[row]] if wanted.num_scenarios_per_type else spare
+            )
+            if len(alike):
+                stand_ins.append(alike[alike.searchsorted(row) % len(alike)])
+                spare = spare[spare != stand_ins[-1]]
+        rows = np.sort(np.array(stand_ins, np.int64))
+    if not undrivable:
+        return selection
+    causes = " and ".join(
+        f"{count:,} whose ego {fault}" for fault, count in Counter(undrivable.values()).items()
+    )
+    require_some(len(kept), "no scenario", f"can be driven; there are {causes}")
+    log.warning("Left out scenarios that no planner could drive, %s: %s.", causes, some_of(undrivable, 3))
+    return replace(selection, anchors=choice.anchors(np.sort(kept)), undrivable=undrivable)
 
 
 def _meeting_conditions(selection: Selection, wanted: ScenarioFilter) -> Selection:

@@ -6,7 +6,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from planner.datasets.dataset import Dataset, Log
-from planner.datasets.find_files import Roots
+from planner.datasets.find_files import Roots, find_files
 from planner.datasets.recording import Recording
 from planner.datasets.track_dataset import Egos, TrackDataset
 from planner.datasets.waymo.listing import PATTERN, find_scenarios
@@ -16,6 +16,7 @@ from planner.scene.lane_map import LaneMap
 from planner.support.errors import InputError
 from planner.support.hashing import short_hash
 from planner.support.validation import require
+from planner.support.workers import Workers
 
 
 class Waymo(TrackDataset):
@@ -30,10 +31,18 @@ class Waymo(TrackDataset):
     def __init__(self, root: Roots, maps: str | Path | None = None, egos: Egos = "recording") -> None:
         super().__init__(root, maps, egos)
         require(self.maps is None, "data.maps", maps, "can only be none, as each record holds its map")
-        _ = self.logs  # a wrong root is refused here
+        find_files(self.roots, PATTERN)  # a wrong root is refused here
+        self._workers, self._faults = Workers(None), dict[str, str]()
+
+    def logs_found_by(self, workers: Workers) -> list[Log]:
+        self._workers = workers
+        try:
+            return self.logs
+        finally:
+            self._workers = Workers(None)  # the others may hold processes, which cannot be sent on
 
     def find_logs(self) -> list[Log]:
-        logs, self._faults = find_scenarios(self.roots)
+        logs, self._faults = find_scenarios(self.roots, self._workers)
         return logs
 
     @classmethod

@@ -16,12 +16,25 @@ _STEP_M, _STEP_RISE_M = 8.0, 1.5  # places this close are on one surface, as acr
 _SHORTEST_RAMP_M = 20.0
 _OUT_OF_SIGHT_M = 80.0  # how far from a crossing the other road is left out
 _UNREACHED_M = 1e5
+_AT_LANE_M, _AGREEING = 1.5, 0.75
 
 
 def is_overhead(points: np.ndarray, others: np.ndarray) -> np.ndarray:
     """For pairs of [points, 3], whether no street could lead from one to the other."""
     dx, dy, dz = (points - others).T
     return np.abs(dz) > _CLEARANCE_M + _STEEPEST * np.hypot(dx, dy)
+
+
+def heights_agree(lanes: np.ndarray, vehicles: np.ndarray) -> bool:
+    """Whether a map has relief, and the vehicles that are at a lane in plan are at one in height too."""
+    from scipy.spatial import KDTree
+
+    lanes, vehicles = (points[plausible(points).all(axis=1)] for points in (lanes, vehicles))
+    if not len(lanes) or np.ptp(lanes[:, 2]) == 0:
+        return False
+    in_plan = KDTree(lanes[:, :2]).query(vehicles[:, :2], distance_upper_bound=_AT_LANE_M)[0]
+    in_space = KDTree(lanes).query(vehicles, distance_upper_bound=np.hypot(_AT_LANE_M, _STEP_RISE_M))[0]
+    return bool(np.isfinite(in_space[np.isfinite(in_plan)]).sum() >= _AGREEING * np.isfinite(in_plan).sum())
 
 
 class Level(NamedTuple):
@@ -67,7 +80,8 @@ class Ground:
         dx, dy, dz = np.abs(places[pairs[0]] - places[pairs[1]]).T
         apart_m = np.hypot(dx, dy)
         steps, stacked = dz < _STEP_RISE_M, pairs[:, (apart_m < _STACKED_M) & (dz > _CLEARANCE_M)]
-        graph = csr_array((apart_m[steps] + 0.01, tuple(pairs[:, steps])), shape=(len(places),) * 2)
+        ends = pairs[:, steps].astype(np.int32)  # before SciPy 1.15, csgraph takes no other indices
+        graph = csr_array((apart_m[steps] + 0.01, tuple(ends)), shape=(len(places),) * 2)
         return KDTree(places), graph, np.hstack([stacked, stacked[::-1]])
 
     def level_of(self, driven: np.ndarray) -> Level | None:

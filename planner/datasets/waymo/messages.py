@@ -32,7 +32,8 @@ _FIELDS = {
     "Polygon": "points:1:bytes*",
     "Point": "x:1:double y:2:double z:3:double",
     # A Scenario with its parts left as bytes, which is ten times as quick.
-    "Outline": "tracks:2:bytes* id:5:bytes recording_car:6:int32 features:8:bytes*",
+    "Outline": "tracks:2:bytes* id:5:bytes recording_car:6:int32 features:8:bytes* lidar:12:bytes* "
+    "cameras:13:bytes*",
     "Example": "features:1:NamedFeatures",
     "NamedFeatures": "entries:1:NamedFeature*",
     "NamedFeature": "name:1:bytes",

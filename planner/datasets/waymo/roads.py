@@ -32,6 +32,8 @@ _POLYGONS = {"crosswalk": AreaKind.CROSSWALK, "driveway": AreaKind.GENERIC_DRIVA
 
 def read_map(scenario: Scenario, name: str, level: Level | None) -> LaneMap:
     repairs: Counter[str] = Counter()
+    if scenario.centerlines and not scenario.has_heights:
+        repairs["heights that do not fit the tracks ignored"] += 1
     centers = dict(_centerlines(scenario, level, repairs))
     edges = dict(_lines(scenario.points("road_edge"), repairs))
     points = np.concatenate([np.empty((0, 2)), *centers.values(), *(edge[:, :2] for edge in edges.values())])

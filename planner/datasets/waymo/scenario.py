@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from planner.datasets.recording import LEAST_TRAVEL_M, Recording, tracked_egos
-from planner.datasets.repair import plausible, sound_rows
-from planner.datasets.waymo.levels import Ground, Level, is_overhead
+from planner.datasets.repair import mend_flips_in_frames, plausible, sound_rows
+from planner.datasets.waymo.levels import Ground, Level, heights_agree, is_overhead
 from planner.datasets.waymo.messages import (
     HEADING,
     HEIGHT,
@@ -25,6 +25,7 @@ from planner.datasets.waymo.messages import (
     points_of,
     states_of,
 )
+from planner.scene.frames import wrapped
 from planner.scene.ragged import owners
 from planner.scene.scene import STEP_S, Lights, LightStatus, ObjectKind, Objects
 from planner.support.errors import InputError
@@ -33,7 +34,7 @@ _KINDS = {1: ObjectKind.VEHICLE, 2: ObjectKind.PEDESTRIAN, 3: ObjectKind.BICYCLE
 # By Waymo's number. A flashing red light is a stop sign, and will never turn green.
 _STATUSES = {1: LightStatus.RED, 2: LightStatus.YELLOW, 3: LightStatus.GREEN, 8: LightStatus.YELLOW}
 _STATUSES |= {4: LightStatus.RED, 5: LightStatus.YELLOW, 6: LightStatus.GREEN}
-_JITTER_S = 0.05
+_LONGEST_STEP_S = 1.0
 
 
 class Scenario:
@@ -53,39 +54,41 @@ class Scenario:
     def _tracks(self) -> tuple[Recording, np.ndarray]:
         """Also the height of the ground under each of its boxes."""
         message, repairs = self.message, Counter[str]()
-        time_s, tracks = np.array(message.times_s), list(message.tracks)
-        if not (
-            len(time_s)
-            and plausible(time_s / 1e3).all()
-            and (abs(np.diff(time_s) - STEP_S) < _JITTER_S).all()
-        ):
-            raise InputError(f"its timestamps are missing, or not {STEP_S} s apart.")
+        tracks = list(message.tracks)
+        time_s, steps = _timeline(np.array(message.times_s))
         if not 0 <= message.recording_car < len(tracks):
             raise InputError(f"names track {message.recording_car} of {len(tracks)} as the recording car.")
         tracks.insert(0, tracks.pop(message.recording_car))
-        offsets, table = states_of(tracks)
+        table = states_of(tracks).values
+        if odd := next((one for one in tracks if len(one.states) != len(steps)), None):
+            raise InputError(f"its track {odd.id} has {len(odd.states)} states for {len(steps)} timestamps.")
+        if len(steps) < len(time_s):
+            repairs["dropped frames interpolated"] += len(time_s) - len(steps)
+            table = _filled(table.reshape(len(tracks), len(steps), -1), steps).reshape(-1, table.shape[1])
+        if message.signals:
+            repairs["steps of lights missing or left over"] += abs(len(message.signals) - len(steps))
         valid = np.flatnonzero(table[:, VALID])
-        track = owners(offsets)[valid]
-        frame, state = (
-            valid - offsets[track],
-            table[valid][:, [X, Y, HEADING, VX, VY, LENGTH, WIDTH]].copy("C"),
-        )
-        repairs["rows without a track or a frame dropped"] += int((frame >= len(time_s)).sum())
-        keep = sound_rows(np.where(frame < len(time_s), frame, -1), track, state, repairs)
+        track, frame = np.divmod(valid, len(time_s))
+        state = table[valid][:, [X, Y, HEADING, VX, VY, LENGTH, WIDTH]].copy("C")
+        keep = sound_rows(frame, track, state, repairs)
         kind = np.array([_KINDS.get(one.type, ObjectKind.GENERIC_OBJECT) for one in tracks])[track]
+        mend_flips_in_frames(state, kind, keep, frame, track, repairs)
         keep = keep[np.lexsort((kind[keep], frame[keep]))]  # the order of Objects
-        state[keep, 2] = (state[keep, 2] + np.pi) % (2 * np.pi) - np.pi
+        state[keep, 2] = wrapped(state[keep, 2])
         vertical = table[valid[keep, None], [Z, HEIGHT]]
         z, height = np.where(plausible(vertical), vertical, np.nan).T
         objects = Objects.from_rows(len(time_s), frame[keep], track[keep], kind[keep], state[keep], height)
-        track_ids = np.array([str(one.id) for one in tracks])
+        track_ids, is_logged = (
+            _distinct([str(one.id) for one in tracks], repairs),
+            np.isin(frame[keep], steps),
+        )
         recording = Recording(
             np.round(time_s * 1e6).astype(np.int64),
             objects,
             track_ids,
-            tracked_egos(objects, track_ids, LEAST_TRAVEL_M, has_recording_car=True),
+            tracked_egos(objects, track_ids, LEAST_TRAVEL_M, has_recording_car=True, is_logged=is_logged),
             has_recording_car=True,
-            lights=self._lights(len(time_s)),
+            lights=self._lights(len(steps)).take(_step_before(steps)),
             repairs=dict(+repairs),
         )
         return recording, z - np.nan_to_num(height) / 2
@@ -125,18 +128,24 @@ class Scenario:
         return np.column_stack([self.recording.objects.position, self._tracks[1]])
 
     @cached_property
-    def _ground(self) -> Ground:
-        return Ground(np.concatenate([self._boxes, *(self.centerlines.values() if self.has_heights else ())]))
+    def _ground(self) -> tuple[Ground, bool]:
+        """Also whether the map is part of it. At other heights than the tracks, all of it would seem a bridge."""
+        lanes = np.concatenate([np.empty((0, 3)), *self.centerlines.values()])
+        ground = Ground(np.concatenate([self._boxes, lanes]))
+        vehicles = self._boxes[self.recording.objects.kind == ObjectKind.VEHICLE]
+        if not ground.has_levels or heights_agree(lanes, vehicles):
+            return ground, True
+        return Ground(self._boxes), False
 
-    @cached_property
+    @property
     def has_heights(self) -> bool:
-        """Whether its map has. One that a converter has flattened lies at 0, wherever the tracks are."""
-        return any(line[:, 2].any() for line in self.centerlines.values())
+        """Whether its map's heights can be compared with its tracks'."""
+        return self._ground[1]
 
     def level_of(self, ego: int) -> Level | None:
         """None where no road passes over another."""
         if ego not in self._levels:
-            self._levels[ego] = self._ground.level_of(self._boxes[self.recording.objects.track == ego])
+            self._levels[ego] = self._ground[0].level_of(self._boxes[self.recording.objects.track == ego])
         return self._levels[ego]
 
     def seen_by(self, ego: int, level: Level | None) -> Recording:
@@ -150,3 +159,36 @@ class Scenario:
             return recording
         repairs = recording.repairs | {"boxes above or below the ego's road dropped": int(apart.sum())}
         return replace(recording, objects=objects.where(~apart), repairs=repairs)
+
+
+def _timeline(logged_s: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The times of frames 0.1 s apart, and which of them the record has. Real records drop a frame now and then."""
+    apart = np.round(np.diff(logged_s) / STEP_S) if plausible(logged_s / 1e3).all() else np.zeros(1)
+    if not (len(logged_s) and ((apart >= 1) & (apart <= _LONGEST_STEP_S / STEP_S)).all()):
+        raise InputError(f"its timestamps are missing, or not {STEP_S} to {_LONGEST_STEP_S:g} s apart.")
+    steps = np.append(0, apart.cumsum()).astype(np.int64)
+    return np.interp(np.arange(steps[-1] + 1), steps, logged_s), steps
+
+
+def _step_before(steps: np.ndarray) -> np.ndarray:
+    """For each frame, the last of the record's steps that is not later."""
+    return steps.searchsorted(np.arange(steps[-1] + 1), "right") - 1
+
+
+def _filled(states: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """[tracks, frames, fields] from the states at some frames. A state between two is valid if both are."""
+    filled = states[:, before := _step_before(steps)]
+    missing = np.flatnonzero(steps[before] != np.arange(len(before)))
+    before = before[missing]
+    with np.errstate(invalid="ignore", over="ignore"):  # such boxes are dropped
+        change = states[:, before + 1] - states[:, before]
+        change[..., HEADING] = wrapped(2 * change[..., HEADING]) / 2  # a box that flips does not swing round
+        filled[:, missing] += change * ((missing - steps[before]) / np.diff(steps)[before])[:, None]
+    filled[:, missing, VALID] = states[:, before, VALID] * states[:, before + 1, VALID]
+    return filled
+
+
+def _distinct(ids: list[str], repairs: Counter[str]) -> np.ndarray:
+    first = {name: index for index, name in reversed(list(enumerate(ids)))}
+    repairs["tracks with another's id renamed"] += len(ids) - len(first)
+    return np.array([name if first[name] == index else f"{name}#{index}" for index, name in enumerate(ids)])
