@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 import torch
 
 import planner
+from planner.cache.folder import CacheFolder
 from planner.cache.shard import Shard
 from planner.runs.records import RecordFile
 from planner.trainer import TrainerConfig
@@ -77,6 +79,20 @@ def test_training_resumes(stored, caplog):
         planner.train(stored / "cache", stored / "train", model_settings=settings, trainer=further).steps == 3
     )
     assert "afresh" not in caplog.text and "max_steps was 2" in caplog.text
+
+
+def test_a_cache_of_an_earlier_reader_is_made_again_only_if_that_loses_nothing(town, town_cache, tmp_path):
+    folder = CacheFolder(shutil.copytree(town_cache, tmp_path / "cache"))
+    folder.write_manifest(earlier := replace(folder.read_manifest(), code={"NuPlan": "earlier"}, marks={}))
+
+    def build(count):
+        wanted = planner.ScenarioFilter(limit_total_scenarios=count)
+        return planner.build_cache(town, folder.path, scenario_filter=wanted)
+
+    with pytest.raises(planner.InputError, match="the code that read"):
+        build(10)
+    assert len(planner.Cache(folder.path)) == build(120).built == 120
+    assert folder.stored().sides == earlier.sides and build(120).built == 0
 
 
 def test_a_run_opens_scores_again_and_reports(stored, expected):

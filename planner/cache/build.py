@@ -17,6 +17,7 @@ from planner.cache.reader import Cache
 from planner.cache.writer import SampleFailure
 from planner.datasets.dataset import Dataset
 from planner.datasets.selection.filter import ScenarioFilter
+from planner.datasets.selection.logs import Stored
 from planner.datasets.selection.select import Needs, Selection, select
 from planner.datasets.selection.splits import Side, Split, SplitName, as_split, sides_of
 from planner.features.default import DefaultFeatures
@@ -87,12 +88,12 @@ def build_cache(
     decided = {}
     with suppress(InputError):  # overwrite mends a damaged manifest, and else `fill` reports it
         decided = {
-            one: side for one, side in folder.sides().items() if not overwrite or side.by == "splitter"
+            one: side for one, side in folder.stored().sides.items() if not overwrite or side.by == "splitter"
         }
     selection = select_samples(
         dataset, None if overwrite else folder, features, scenario_filter, split, seed, workers
     )
-    sides = sides_of(dataset.layout, split, decided, dataset.groups)
+    sides = sides_of(dataset.layout, split, decided, dataset.groups, selection.marks)
     stored = {one: side for one, side in decided.items() if side.by == "splitter" and side.name}
     if not overwrite and (moved := [one for one, side in stored.items() if sides.get(one, side) != side]):
         raise InputError(
@@ -117,9 +118,9 @@ def select_samples(
     """In keeping with what is `cached` already: its logs' sides, and whether it has maps."""
     past, future = features.offsets(dataset.step_s)
     needs = Needs(-past[0] * dataset.step_s, future[-1] * dataset.step_s)
-    decided = cached.sides() if cached else {}
+    stored = cached.stored() if cached else Stored()
     selection = select(
-        dataset, wanted, needs, split=split, seed=seed, workers=workers, decided=decided, learnt=learnt
+        dataset, wanted, needs, split=split, seed=seed, workers=workers, stored=stored, learnt=learnt
     )
     if cached:
         require_maps_alike(cached, {drive.entry.map_name for drive in selection.drives}, dataset.has_maps)

@@ -6,17 +6,21 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from planner.cache.folder import MANIFEST, CacheFolder, Manifest
+from planner.cache.reader import Cache
 from planner.cache.shard import Shard
 from planner.cache.writer import Request
 from planner.datasets.dataset import Dataset
+from planner.datasets.marks import Marks
 from planner.datasets.selection.splits import Side
 from planner.features.feature_set import FeatureSet
 from planner.scene.lane_map import LaneMap
 from planner.support.arrays import Damaged
 from planner.support.errors import InputError, some_of
 from planner.support.fingerprint import fingerprint, methods_behind
-from planner.support.hashing import file_digest, short_hash
+from planner.support.hashing import same_content, short_hash
 
 _WAY_OUT = "Choose another cache.path, or replace it with `planner cache cache.overwrite=true`."
 
@@ -29,6 +33,7 @@ def require_compatible(
     features: FeatureSet,
     requests: Sequence[Request],
     sides: Mapping[str, Side],
+    marks: Marks,
     overwrite: bool,
     name: str,
 ) -> None:
@@ -49,6 +54,11 @@ def require_compatible(
             )
         manifest = folder.read_manifest() if folder.has_manifest() else Manifest(features.settings())
         folder.require_features(manifest.features, features.settings(like=manifest.features))
+        if manifest.code.get(kind, code) != code and not manifest.marks and _asks_for_all(folder, requests):
+            _note_changes(folder, manifest, requests)
+            log.warning("Caching anew, since an earlier release read the logs of %s.", folder.path)
+            folder.clear()
+            manifest = Manifest(features.settings(), sides=manifest.sides)
         if manifest.code.get(kind, code) != code:
             raise InputError(
                 f"cache.path={folder.path}: the code that read its {kind} logs or built their features has "
@@ -68,6 +78,8 @@ def require_compatible(
             for one, before in manifest.sides.items()
             if one in sides and (sides[one].by == "draw" or (before.by == "splitter" and before.name))
         }
+        # The marks of a cached log are those of its samples, whatever has its name now.
+        marks = {one: text for one, text in marks.items() if one in sources or one not in manifest.sources}
         folder.write_manifest(
             replace(
                 manifest,
@@ -75,9 +87,17 @@ def require_compatible(
                 sides=manifest.sides | dict(sides) | kept,
                 datasets=manifest.datasets | (dict.fromkeys(sources, label) if name else labels),
                 paths=manifest.paths | paths,
+                marks=manifest.marks | marks,
                 code=manifest.code | {kind: code} | {f"{one} settings": settings for one in used if settings},
             )
         )
+
+
+def _asks_for_all(folder: CacheFolder, requests: Sequence[Request]) -> bool:
+    """Whether these would make every cached sample again, so that emptying the cache loses nothing."""
+    contents = Cache(folder.path).contents
+    found = (contents.find(one.log.name, one.drive.ego, one.frame) >= 0 for one in requests)
+    return sum(map(np.count_nonzero, found)) == len(contents)
 
 
 def _note_changes(folder: CacheFolder, manifest: Manifest, requests: Sequence[Request]) -> None:
@@ -89,7 +109,7 @@ def _note_changes(folder: CacheFolder, manifest: Manifest, requests: Sequence[Re
     }
     for name, found in changed.items():
         before = Path(manifest.paths.get(name, found.path))
-        if not found.part and before.is_file() and file_digest(before) != file_digest(found.path):
+        if not found.part and before.is_file() and not same_content(before, found.path):
             raise InputError(
                 f"{found.path}: cache.path={folder.path} holds another log of this name, {before}. "
                 "Rename one, or choose another cache.path."

@@ -1,7 +1,7 @@
 """The samples of some shards as one table, which takes memory for each drive and none for each sample."""
 
 from bisect import bisect_left
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Set
 from functools import cached_property
 from pathlib import Path
@@ -25,7 +25,7 @@ class Contents:
 
     def __init__(self, folder: Path, shards: Mapping[str, Shard], manifest: Manifest) -> None:
         self.folder, self.shard_names, self._shards = folder, list(shards), dict(enumerate(shards.values()))
-        self.sides, self._kinds = manifest.sides, manifest.datasets
+        self.sides, self.marks, self._kinds = manifest.sides, manifest.marks, manifest.datasets
         pieces = defaultdict(list)
         for index, shard in self._shards.items():
             for piece, origin in enumerate(shard.origins):
@@ -151,6 +151,13 @@ class Contents:
         is_among[rows] = True
         has_some = np.logical_or.reduceat(is_among, self._drive_starts[:-1]) if len(self) else is_among
         return sorted({self.drives[drive][0] for drive in np.flatnonzero(has_some).tolist()})
+
+    def samples_by_log(self, rows: np.ndarray) -> Counter[str]:
+        """Of some ascending rows."""
+        counts: Counter[str] = Counter()
+        for (name, _), count in zip(self.drives, np.diff(rows.searchsorted(self._drive_starts)), strict=True):
+            counts[name] += int(count)
+        return +counts
 
     def in_logs(self, names: Set[str]) -> np.ndarray:
         """A mask of the samples of these logs."""

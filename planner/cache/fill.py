@@ -55,7 +55,7 @@ def fill(
     total = Outcome()
     cached_sources = folder.read_manifest().sources if folder.has_manifest() and not overwrite else {}
     requests = _requests(selection, cached_sources, total)
-    require_compatible(folder, selection.dataset, features, requests, sides, overwrite, name)
+    require_compatible(folder, selection.dataset, features, requests, sides, selection.marks, overwrite, name)
     restore_map = partial(_restore_map, folder, selection.dataset, requests)
     contents, named_maps = reconcile(folder, "all" if recheck else "new", restore_map)
     rows = _rows(contents, requests)

@@ -9,13 +9,14 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from planner.datasets.selection.logs import Stored
 from planner.datasets.selection.splits import Side
 from planner.support.errors import InputError, some_of
 from planner.support.files import PARTIAL_SUFFIX, check_version, read_json, write_json
 from planner.support.hashing import short_hash
 from planner.support.locks import file_lock
 
-_FORMAT, _VERSION = "planner-cache", 2
+_FORMAT, _VERSION = "planner-cache", 3
 _MANIFEST_KEYS = {
     "features": dict,
     "sources": dict,
@@ -24,7 +25,9 @@ _MANIFEST_KEYS = {
     "datasets": dict,
     "code": dict,
     "paths": dict,
+    "marks": dict,
 }
+_KEYS_OF_VERSION = {1: 3, 2: 7}
 _FILE_NAME = re.compile(r"(shard|map)-[0-9a-f]{16}\.npz")
 MANIFEST = "manifest.json"
 
@@ -40,6 +43,7 @@ class Manifest:
     datasets: dict[str, str] = field(default_factory=dict)  # by log name: the reader's class, or class:name
     code: dict[str, str] = field(default_factory=dict)  # fingerprints of each class, and of settings
     paths: dict[str, str] = field(default_factory=dict)  # by log name, to tell a changed log from a namesake
+    marks: dict[str, str] = field(default_factory=dict)  # since version 3; also of logs that are not cached
 
 
 @dataclass(frozen=True)
@@ -63,7 +67,7 @@ class CacheFolder:
 
     def read_manifest(self) -> Manifest:
         path, content = self.path / MANIFEST, self._read_own_json()
-        kinds = dict(list(_MANIFEST_KEYS.items())[: 3 if content["version"] == 1 else None])
+        kinds = dict(list(_MANIFEST_KEYS.items())[: _KEYS_OF_VERSION.get(content["version"])])
         parts = {key: content.get(key) for key in kinds}
         if not (
             all(isinstance(parts[key], kind) for key, kind in kinds.items())
@@ -82,7 +86,7 @@ class CacheFolder:
     def write_manifest(self, manifest: Manifest) -> None:
         by_log = {
             key: dict(sorted(vars(manifest)[key].items()))
-            for key in ("sources", "sides", "datasets", "paths")
+            for key in ("sources", "sides", "datasets", "paths", "marks")
         }
         heading = {
             "format": _FORMAT,
@@ -92,8 +96,9 @@ class CacheFolder:
         # It has lines for every log, and indenting takes ten times the time and memory.
         write_json(self.path / MANIFEST, heading | vars(manifest) | by_log, indent=None)
 
-    def sides(self) -> dict[str, Side]:
-        return self.read_manifest().sides if self.has_manifest() else {}
+    def stored(self) -> Stored:
+        manifest = self.read_manifest() if self.has_manifest() else Manifest({})
+        return Stored(manifest.sides, manifest.marks)
 
     def require_features(self, stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
         if stored == wanted:

@@ -8,10 +8,12 @@ import numpy as np
 
 from planner.cache.contents import Contents
 from planner.datasets.dataset import Dataset
+from planner.datasets.layout import HELD_OUT_ORDER
+from planner.datasets.marks import copies_among
 from planner.datasets.selection.filter import ScenarioFilter
 from planner.datasets.selection.filter_by_count import UNKNOWN_TYPE, Column, apply_limits
 from planner.datasets.selection.select import require_unseen, unseen
-from planner.datasets.selection.splits import Split, learnt_logs, logs_of
+from planner.datasets.selection.splits import Split, learnt_logs, logs_of, once_each, sides_of
 from planner.datasets.selection.tokens import token_numbers, token_text
 from planner.support.errors import InputError, some_of
 from planner.support.validation import require
@@ -38,7 +40,7 @@ def filtered_rows(
             raise InputError(f"scenario_filter.{key}: needs the logs. Give data.root, or leave it out.")
     require(len(contents) > 0, "cache.path", "this cache", "holds no sample yet; run `planner cache` again")
     layout = layout_of(contents, kind, name)
-    logs = layout.keys() & logs_of(split, layout, contents.sides, contents.groups)
+    logs = layout.keys() & logs_of(split, layout, contents.sides, contents.groups, contents.marks)
     require(bool(logs), "data.split", split.name, "has no sample of the cache")
     rows, tokens = contents.rows_where(contents.in_logs(logs)), token_numbers(wanted.scenario_tokens or ())
     for key, passes in (
@@ -48,8 +50,9 @@ def filtered_rows(
     ):
         if getattr(wanted, key) and not len(rows := rows[passes(getattr(wanted, key))]):
             raise InputError(f"Nothing to do: scenario_filter.{key} leaves no sample of the cache.")
+    rows = _without_copies(contents, rows, layout, split)
     if learnt and not split.keeps_training_logs:
-        logs, learnt = set(contents.logs_among(rows)), learnt_logs(learnt, contents.groups)
+        logs, learnt = set(contents.logs_among(rows)), learnt_logs(learnt, contents.groups, contents.marks)
         require_unseen(logs if len(tokens) else set(), learnt)
         rows = rows[contents.in_logs(unseen(logs, learnt))[rows]]
     if len(tokens) and len(missing := np.setdiff1d(tokens, contents.column("token", rows))):
@@ -64,6 +67,20 @@ def filtered_rows(
     return rows[
         apply_limits(wanted, seed, column("token"), column("time_us"), contents.column("type", rows), unknown)
     ]
+
+
+def _without_copies(
+    contents: Contents, rows: np.ndarray, layout: dict[str, str | None], split: Split
+) -> np.ndarray:
+    """A log that was renamed is cached under both names. Of equals, the one with more samples stays."""
+    if not copies_among(contents.marks):
+        return rows
+    sides = sides_of(layout, split, contents.sides, contents.groups, contents.marks)
+    counts = contents.samples_by_log(rows)
+    logs = once_each(
+        counts.keys(), contents.marks, lambda name: (HELD_OUT_ORDER.index(sides[name].name), counts[name])
+    )
+    return rows[contents.in_logs(logs)[rows]]
 
 
 def layout_of(contents: Contents, kind: type[Dataset] | None, name: str = "") -> dict[str, str | None]:

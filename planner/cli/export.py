@@ -60,6 +60,7 @@ def run(options: Options) -> int:
 
 
 def _convert(trained: "Trained", source: Path, path: Path) -> None:
+    from planner.datasets.selection.splits import as_metadata
     from planner.devkit.checkpoint import save_for_devkit
     from planner.devkit.network import DevkitLaneGCN
     from planner.support.checkpoint_file import PROVENANCE, make_checkpoint, save_checkpoint
@@ -75,7 +76,7 @@ def _convert(trained: "Trained", source: Path, path: Path) -> None:
         metadata = {
             "model": trained.description,
             "features": trained.model.features.settings(),
-            "training_logs": trained.training_logs,
+            **as_metadata(trained.training_logs),
             PROVENANCE: trained.provenance,
         }
         save_checkpoint(path, make_checkpoint(trained.model, metadata))

@@ -24,6 +24,7 @@ from planner.datasets.find_files import files_below, name_left_out
 from planner.datasets.interaction.track_file import has_cases
 from planner.datasets.selection.index import Entry, load_index
 from planner.datasets.selection.select import select
+from planner.datasets.selection.splits import as_metadata
 from planner.datasets.selection.tokens import token_text
 from planner.devkit.read_results import devkit_results_beside
 from planner.report.training import is_training, read_history
@@ -239,7 +240,7 @@ def _checkpoint(path: Path) -> Facts:
         facts["policy"] = vars(network.shape) | {"action_repeat": network.action_repeat}
     facts |= {
         "parameters": sum(parameter.numel() for parameter in network.parameters()),
-        "training_logs": list(network.training_logs),
+        "training_logs": as_metadata(network.training_logs)["training_logs"],
         "drawn_split": network.drawn_split,
     }
     with suppress(InputError):  # one of nuplan-devkit's has none of these

@@ -10,6 +10,7 @@ from typing import ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
+from planner.datasets.marks import frame_marks
 from planner.scene.lane_map import LaneMap, is_own_map
 from planner.scene.scene import Scene
 from planner.support.errors import InputError
@@ -26,7 +27,7 @@ Content = TypeVar("Content")
 
 @dataclass(frozen=True, slots=True)
 class Log:
-    """One recording on disk. Its name is the same wherever it is kept, and no other log's."""
+    """One recording on disk. Its name is no other log's in its dataset."""
 
     name: str
     path: Path
@@ -112,6 +113,10 @@ class Dataset(ABC):
         """Follows a log's content wherever it is copied."""
         return short_hash(*map(file_digest, self.files(log)))
 
+    def marks(self, log: Log, frames: Frames) -> np.ndarray:
+        """What tells its drive from any other, under any name: see `marks.py`."""
+        return frame_marks(frames.token, frames.time_us)
+
     @property
     def index_settings(self) -> object:
         """What `frames` depends on besides the files and the code."""
@@ -134,11 +139,6 @@ class Dataset(ABC):
     def groups(self) -> dict[str, str]:
         """By log name, for the logs that are in one."""
         return {log.name: log.group for log in self.logs if log.group}
-
-    @classmethod
-    def groups_among(cls, datasets: Sequence["Dataset"]) -> dict[str, str]:
-        """The groups of several datasets of this kind, whose logs may overlap each other's."""
-        return {name: group for dataset in datasets for name, group in dataset.groups.items()}
 
     def lane_map(self, log: Log, name: str) -> LaneMap:
         """The map called `name`, the `map_name` of a scene of `log`."""

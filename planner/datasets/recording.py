@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from planner.datasets import plain_rows
+from planner.datasets.marks import Positions
 from planner.datasets.matching import driven_route
 from planner.datasets.resampling import resampled
 from planner.datasets.tracked_ego import ego_states, vehicle_of
@@ -45,6 +46,7 @@ class Recording:
     lights: Lights | None = None
     map_name: str | None = None  # unless the log has a map of its own
     repairs: dict[str, int] = field(default_factory=dict)
+    logged: Positions | None = None  # where the frames are resampled, and so depend on when the log starts
 
     @classmethod
     def from_rows(
@@ -79,9 +81,27 @@ class Recording:
         time_us, driven, is_logged, objects = resampled(rows, repairs)
         egos = tracked_egos(driven, rows.track_ids, LEAST_TRAVEL_M, recording_car is not None, is_logged)
         shown = None if lights is None else plain_rows.held_lights(time_us, *lights)
+        tells = rows.kind == ObjectKind.VEHICLE if recording_car is None else rows.track == 0
+        logged = Positions(rows.time_s[tells], rows.state[tells, :2])
         return cls(
-            time_us, objects, rows.track_ids, egos, recording_car is not None, shown, map_name, dict(+repairs)
+            time_us,
+            objects,
+            rows.track_ids,
+            egos,
+            recording_car is not None,
+            shown,
+            map_name,
+            dict(+repairs),
+            logged,
         )
+
+    def positions(self) -> Positions:
+        if self.logged:
+            return self.logged
+        if self.has_recording_car:
+            return Positions(self.egos[0].frames, self.egos[0].motion[:, :2])
+        vehicles = self.objects.where(self.objects.kind == ObjectKind.VEHICLE)
+        return Positions(owners(vehicles.offsets), vehicles.position)
 
     def scene(self, log_name: str, lane_map: LaneMap, ego: int = 0) -> Scene:
         """The drive of one of `egos`, with the route that it took through the map."""

@@ -11,6 +11,7 @@ import numpy as np
 from planner.datasets.dataset import Dataset, Frames, Log, Window, made_up_tokens
 from planner.datasets.find_files import Roots, as_paths, find_files, unique, without_maps
 from planner.datasets.layout import side_of
+from planner.datasets.marks import track_marks
 from planner.datasets.recording import Recording
 from planner.datasets.selection.splits import SIDES
 from planner.datasets.tracked_ego import scenario_tags
@@ -108,6 +109,10 @@ class TrackDataset(Dataset):
             np.zeros(len(frames), np.int64),
             np.concatenate([*none, *is_logged]).astype(bool),
         )
+
+    def marks(self, log: Log, frames: Frames) -> np.ndarray:
+        recording = self._recording(log)  # its tokens are made from its name, so they tell nothing
+        return track_marks(recording.positions(), recording.objects, recording.lights)
 
     def read(self, log: Log, ego: int = 0, frames: np.ndarray | None = None) -> Scene:
         recording = self._seen_by(log, ego)

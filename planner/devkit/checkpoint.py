@@ -9,8 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from planner.datasets.selection.splits import as_metadata, from_metadata
 from planner.devkit.features import DevkitFeatures
-from planner.devkit.lightning_pickle import lightning_weights
+from planner.devkit.lightning_pickle import lightning_entry, lightning_weights
 from planner.devkit.network import DevkitLaneGCN
 from planner.models.checkpoint import Trained
 from planner.models.model import describe_model
@@ -19,6 +20,7 @@ from planner.support.errors import InputError, some_of
 from planner.support.settings import from_mapping
 
 _PREFIX = "model."
+_OURS = "planner"  # the key of what the devkit does not record, and passes over
 _FUSION = "lane_net.fusion_net"
 _NOT_STORED = ("history_s", "future_s", "lane_radius_m", "lane_pair_m", "actor_pair_m")
 
@@ -71,7 +73,9 @@ def read_checkpoint(path: Path, features: Mapping[str, Any]) -> Trained | None:
     if (state := lightning_weights(path)) is None:
         return None
     model, settings = model_from_weights(state, features, path)
-    return Trained(model.eval(), describe_model(DevkitLaneGCN, settings), [], model.features.settings())
+    description, ours = describe_model(DevkitLaneGCN, settings), lightning_entry(path, _OURS)
+    provenance = {"drawn_split": bool(ours.get("drawn_split"))}
+    return Trained(model.eval(), description, from_metadata(ours), model.features.settings(), provenance)
 
 
 def model_from_weights(
@@ -122,7 +126,10 @@ def save_for_devkit(model: DevkitLaneGCN, path: Path) -> None:
     weights = {_PREFIX + name: view.contiguous().clone() for name, view in devkit_weights(model).items()}
     arguments = {"objectives": [], "metrics": [], "batch_size": 1}  # which its Lightning module requires
     bookkeeping = {"epoch": 0, "global_step": 0, "pytorch-lightning_version": "1.3.8"}
-    save_checkpoint(path, bookkeeping | {"state_dict": weights, "hyper_parameters": arguments})
+    learnt = as_metadata(vars(model).get("training_logs", ())) | {
+        "drawn_split": vars(model).get("drawn_split")
+    }
+    save_checkpoint(path, bookkeeping | {"state_dict": weights, "hyper_parameters": arguments, _OURS: learnt})
     ours, usual = model.features.settings(), DevkitFeatures().settings()
     if lost := [f"features.{key}={ours[key]}" for key in _NOT_STORED if ours[key] != usual[key]]:
         log.warning("%s cannot store %s. Give the same wherever it is used.", path, ", ".join(lost))

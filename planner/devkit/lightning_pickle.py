@@ -60,17 +60,29 @@ def lightning_weights(path: Path) -> dict[str, torch.Tensor] | None:
         return None
     with archive:
         try:
-            (index,) = (name for name in archive.namelist() if name.endswith("/data.pkl"))
-            described = dict(_InertUnpickler(io.BytesIO(archive.read(index))).load()["state_dict"])
+            folder, content = _unpickled(archive)
+            described = dict(content["state_dict"])
         except Exception:
             return None
-        folder, weights = index.removesuffix(".pkl"), {}
+        weights = {}
         for name, tensor in described.items():
             try:
                 weights[str(name)] = _tensor(archive, folder, tensor)
             except Exception as error:
                 raise InputError(f"{path}: its weight {name} is damaged, or no tensor ({error}).") from error
         return weights
+
+
+def lightning_entry(path: Path, key: str) -> dict[str, Any]:
+    """A table of plain values in a Lightning checkpoint; empty if there is none."""
+    with zipfile.ZipFile(path) as archive:
+        return dict(_unpickled(archive)[1].get(key, {}))
+
+
+def _unpickled(archive: zipfile.ZipFile) -> tuple[str, Any]:
+    """The folder of the tensors' data, and all else."""
+    (index,) = (name for name in archive.namelist() if name.endswith("/data.pkl"))
+    return index.removesuffix(".pkl"), _InertUnpickler(io.BytesIO(archive.read(index))).load()
 
 
 def _tensor(archive: zipfile.ZipFile, folder: str, described: _Inert) -> torch.Tensor:

@@ -3,11 +3,13 @@
 import hashlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 
 from planner.datasets.dataset import Scenario
-from planner.datasets.selection.index import map_digests
+from planner.datasets.marks import Marks
+from planner.datasets.selection.index import load_index, map_digests
 from planner.datasets.selection.select import Selection
 from planner.datasets.selection.splits import learnt_logs
 from planner.runs.writer import Coverage
@@ -17,6 +19,7 @@ from planner.simulation import Episode
 from planner.simulation.episode import history_frames
 from planner.support.errors import InputError
 from planner.support.hashing import short_hash
+from planner.support.workers import Workers
 
 
 @dataclass(frozen=True)
@@ -26,10 +29,13 @@ class Scenarios:
     coverage: Coverage
     lane_map: Callable[[str], LaneMap]
     groups: Mapping[str, str]  # of their datasets
+    marks: Marks
 
     def learnt(self, recorded: Iterable[str]) -> set[str]:
         """The logs of these that a model has seen, from its `training_logs`."""
-        return learnt_logs(recorded, self.groups) & {scenario.log.name for scenario in self.listed}
+        return learnt_logs(recorded, self.groups, self.marks) & {
+            scenario.log.name for scenario in self.listed
+        }
 
     @classmethod
     def selected(cls, selection: Selection) -> "Scenarios":
@@ -50,6 +56,7 @@ class Scenarios:
             Coverage(*left_out, ()),
             lambda name: dataset.lane_map(log_on[name], name),
             dataset.groups,
+            selection.marks,
         )
 
     @classmethod
@@ -80,7 +87,16 @@ class Scenarios:
         settings = _settings(list(listed), scenes, {name: digest_of(one) for name, one in maps.items()})
         datasets = {one.dataset for one in episodes if one.dataset}
         groups = {name: group for dataset in datasets for name, group in dataset.groups.items()}
-        return cls(listed, settings, Coverage(0, (), (), {}, ()), maps.__getitem__, groups)
+        return cls(listed, settings, Coverage(0, (), (), {}, ()), maps.__getitem__, groups, _marks(episodes))
+
+
+def _marks(episodes: Sequence[Episode]) -> Marks:
+    marks: dict[str, str] = {}
+    for dataset in {one.dataset for one in episodes if one.dataset}:
+        logs = {one.scenario.log for one in episodes if one.dataset is dataset}
+        with suppress(InputError):  # the files are gone, so names have to tell
+            marks |= load_index(dataset, list(logs), Workers()).marks
+    return marks
 
 
 def _settings(scenarios: Sequence[Scenario], logs: object, maps: object) -> dict[str, str]:

@@ -12,7 +12,7 @@ from pathlib import Path
 from planner.datasets.dataset import Dataset, Scenario
 from planner.datasets.selection.filter import ScenarioFilter
 from planner.datasets.selection.select import Needs, Selection, select
-from planner.datasets.selection.splits import Split, SplitName, as_split
+from planner.datasets.selection.splits import UNKNOWN_TRAINING_LOGS, Split, SplitName, as_split
 from planner.evaluation.dispatch import execute
 from planner.evaluation.provenance import PlannerProvenance, code_settings, factory_codes, loop_settings
 from planner.evaluation.run_planner import LOCKSTEP, TIME_LIMIT_S, LoadedPlanner, LoopSettings, run_episodes
@@ -142,6 +142,8 @@ class _PlannedRun:
             name,
             self.writer.mode,
         )
+        if self.provenance.checkpoint and not self.provenance.training_logs:
+            log.warning(UNKNOWN_TRAINING_LOGS, self.provenance.checkpoint)
         if trained_on := self._coverage().training_logs:
             log.warning("%s was trained on logs that it is scored on: %s.", name, some_of(trained_on, 3))
         return [

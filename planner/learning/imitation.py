@@ -15,7 +15,7 @@ import torch
 from planner.cache.build import CacheResult
 from planner.cache.reader import Cache
 from planner.datasets.selection.filter import ScenarioFilter
-from planner.datasets.selection.splits import Split, SplitName, as_split, with_groups
+from planner.datasets.selection.splits import Split, SplitName, as_metadata, as_split, with_groups
 from planner.features.augmentation import (
     Augmentation,
     AugmentationChoice,
@@ -217,7 +217,7 @@ def _split_samples(
         parts,
         train,
         val,
-        sorted(learnt | with_groups(train.logs, cache.contents.groups)),
+        sorted(learnt | with_groups(train.logs, cache.contents.groups, cache.contents.marks)),
         provenance | unrecorded_builders(cache),
         reduce(add, built) if built else None,
     )
@@ -264,7 +264,7 @@ def _metadata(choice: _ModelChoice, data: _Data, regime: _Regime, code: dict[str
     return {
         "model": choice.description,
         "features": data.train.cache.settings,
-        "training_logs": data.learnt,
+        **as_metadata(data.learnt),
         "samples": {"train": data.train.digest(), "val": data.val.digest(), **asdict(regime.sampling)},
         **(
             {"datasets": {name: part.request.weight for name, part in data.parts.items()}}

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from planner.cache.build import CacheResult
 from planner.datasets.selection.filter import ScenarioFilter
-from planner.datasets.selection.splits import Split, SplitName, as_split, learnt_logs
+from planner.datasets.selection.splits import UNKNOWN_TRAINING_LOGS, Split, SplitName, as_split, learnt_logs
 from planner.learning.ranks import make_trainer, once
 from planner.learning.samples import CachedSamples, DatasetOrKind, SampleRequest
 from planner.learning.task import PlanningTask, loss_terms
@@ -56,9 +56,10 @@ def evaluate(
     runner = make_trainer(trainer, output_dir, seed, workers)
     with runner.preparing() as group:
         cache, rows, _, built = once(group, workers, request.path, partial(request.for_testing, trained))
-    if seen := sorted(
-        set(cache.contents.logs_among(rows)) & learnt_logs(trained.training_logs, cache.contents.groups)
-    ):
+    learnt = learnt_logs(trained.training_logs, cache.contents.groups, cache.contents.marks)
+    if not trained.training_logs:
+        log.warning(UNKNOWN_TRAINING_LOGS, checkpoint)
+    if seen := sorted(learnt.intersection(cache.contents.logs_among(rows))):
         log.warning("The model was trained on logs that it is tested on: %s.", some_of(seen, 3))
     if drawn_split := bool(trained.provenance.get("drawn_split")):
         log.warning("%s.", DRAWN_SPLIT)

@@ -14,7 +14,7 @@ import torch
 from planner.datasets.dataset import Dataset
 from planner.datasets.selection.filter import ScenarioFilter
 from planner.datasets.selection.select import Needs, Selection, select
-from planner.datasets.selection.splits import Split, learnt_logs, logs_of, sides_of, with_groups
+from planner.datasets.selection.splits import Split, as_metadata, learnt_logs, logs_of, sides_of, with_groups
 from planner.envs.action import ACTION_SIZE
 from planner.envs.driving_env import DrivingEnv
 from planner.envs.observation import AGENT_SIZE, ROAD_SIZE
@@ -102,13 +102,13 @@ def reinforce(
         "ppo": {key: value for key, value in asdict(ppo).items() if key != "samples"},
         "closed_loop": asdict(closed_loop),
         "scenarios": short_hash(selection.tokens().tolist()),
-        "training_logs": sorted(learnt := with_groups(logs, dataset.groups)),
+        **as_metadata(learnt := with_groups(logs, dataset.groups, selection.marks)),
         PROVENANCE: {"drawn_split": any(sides[name].by == "draw" for name in logs)},
     }
     selections = [selection]
     if closed_loop.scenarios:
-        others = logs_of(replace(split, name="val"), dataset.layout, groups=dataset.groups)
-        others -= learnt_logs(learnt, dataset.groups)
+        others = logs_of(replace(split, name="val"), dataset.layout, {}, dataset.groups, selection.marks)
+        others -= learnt_logs(learnt, dataset.groups, selection.marks)
         cause = "no validation log is left to drive. Set it to 0"
         require(bool(others), "closed_loop.scenarios", closed_loop.scenarios, cause)
         among = replace(scenario_filter, log_names=tuple(sorted(others)))

@@ -73,7 +73,7 @@ class SampleRequest:
         selection = select_samples(
             dataset, folder, features, self.scenario_filter, self._among, self.seed, workers
         )
-        sides = sides_of(dataset.layout, self.split, folder.sides(), dataset.groups)
+        sides = sides_of(dataset.layout, self.split, folder.stored().sides, dataset.groups, selection.marks)
         return fill_cache(folder, selection, features, sides, workers, name=self.name), sides
 
     def for_training(self, cache: Cache, built: Built | None) -> Selected:
@@ -81,11 +81,9 @@ class SampleRequest:
             return Selected(cache, built[0].rows_in(cache), built[1], built[0])
         contents, kind = cache.contents, cast(type[Dataset] | None, self.source)
         rows = filtered_rows(contents, self.scenario_filter, self._among, self.seed, kind, name=self.name)
+        layout = layout_of(contents, kind, self.name)
         return Selected(
-            cache,
-            rows,
-            sides_of(layout_of(contents, kind, self.name), self.split, contents.sides, contents.groups),
-            None,
+            cache, rows, sides_of(layout, self.split, contents.sides, contents.groups, contents.marks), None
         )
 
     @property
@@ -100,7 +98,7 @@ class SampleRequest:
         own = f"test-{short_hash(trained.features)}-"
         if isinstance(source, Dataset):
             selection = select_samples(source, folder, features, wanted, split, self.seed, workers, learnt)
-            sides = sides_of(source.layout, split, folder.sides(), source.groups)
+            sides = sides_of(source.layout, split, folder.stored().sides, source.groups, selection.marks)
             folder = CacheFolder(
                 self.path
                 / f"{own}{short_hash(code_behind(source, features) + source.settings_code(), source.has_maps)}"

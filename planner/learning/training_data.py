@@ -1,7 +1,6 @@
 """From the datasets of a training to the samples that it draws, and those that it validates on."""
 
 import logging
-from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from itertools import combinations
@@ -13,7 +12,7 @@ import numpy as np
 from planner.cache.contents import Contents
 from planner.cache.folder import CacheFolder
 from planner.cache.reader import Cache
-from planner.datasets.dataset import Dataset
+from planner.datasets.marks import copies_among
 from planner.datasets.selection.filter import ScenarioFilter
 from planner.datasets.selection.splits import Split, learnt_logs
 from planner.features.feature_set import FeatureSet
@@ -87,11 +86,15 @@ def split_all(
 ) -> dict[str, Part]:
     """`learnt` are the logs that the model has been trained on before."""
     contents = next(iter(selected.values())).cache.contents
-    logs = {name: set(contents.logs_among(one.rows)) for name, one in selected.items()}
+    originals = {log: same[0] for same in copies_among(contents.marks) for log in same}
+    logs = {
+        name: {originals.get(log, log) for log in contents.logs_among(one.rows)}
+        for name, one in selected.items()
+    }
     for one, other in combinations(logs, 2):
         if both := sorted(logs[one] & logs[other]):
             raise InputError(
-                f"data.{one} and data.{other}: both select {some_of(both, 3)}. Keep each log in one."
+                f"data.{one} and data.{other}: both select {some_of(both, 3)}, or a copy. Keep each log in one."
             )
     splits: dict[str, TrainingSplit] = {}
     for name, request in requests.items():
@@ -101,22 +104,14 @@ def split_all(
             else:
                 splits[name] = split_rows(selected[name], request, learnt, name)
     trained = {log for split in splits.values() for log in contents.logs_among(split.train)}
-    overlapping = contents.in_logs(learnt_logs(trained, contents.groups | _joint_groups(requests)) - trained)
+    # Datasets are split one by one, so one may validate on a window of a drive that another trains on.
+    overlapping = contents.in_logs(learnt_logs(trained, contents.groups, contents.marks) - trained)
     parts = {}
     for name, (train, val, is_drawn) in splits.items():
         with about(name):
             val = _unseen(val, overlapping[val])
         parts[name] = Part(requests[name], *sampling.subsets(train, val, requests[name].seed), is_drawn)
     return parts
-
-
-def _joint_groups(requests: Requests) -> dict[str, str]:
-    """Datasets are split one by one, so one may hold out a window of a drive that another trains on."""
-    of_kind: dict[type[Dataset], list[Dataset]] = defaultdict(list)
-    for request in requests.values():
-        if request.dataset and request.name:
-            of_kind[type(request.dataset)].append(request.dataset)
-    return {log: group for kind, some in of_kind.items() for log, group in kind.groups_among(some).items()}
 
 
 def _unseen(val: np.ndarray, is_seen: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from planner.cache.contents import Contents
-from planner.datasets.selection.splits import draw, learnt_logs
+from planner.datasets.selection.splits import apart_from, draw, held_out, learnt_logs
 from planner.learning.samples import SampleRequest, Selected
 from planner.support.errors import InputError, some_of
 
@@ -29,7 +29,7 @@ def split_rows(
     """`learnt` are the logs that the model has been trained on before, and `label` is the dataset's name."""
     (cache, rows, sides, _), split, wanted = selected, request.split, request.scenario_filter
     contents = cache.contents
-    groups, learnt = contents.groups, learnt_logs(learnt, contents.groups)
+    groups, learnt = contents.groups, learnt_logs(learnt, contents.groups, contents.marks)
     named = [name.removesuffix(".db") for name in (wanted and wanted.log_names) or ()]
     logs = contents.logs_among(rows)
     train, val = ({name for name in logs if sides[name].name == side} for side in ("train", "val"))
@@ -40,10 +40,13 @@ def split_rows(
         )
     if split.name in ("val", "test") or (not train and set(logs) <= set(named) and not split.splitter):
         train, val = set(logs), set()  # held out, but asked for by name
+    else:
+        train = apart_from(train, held_out(contents.sides | sides), contents.marks)
     if not train:
         raise InputError(
-            f"Every selected log is held out by {' and '.join(sorted(methods))} ({some_of(logs, 3)}). Select "
-            "others too. To train on these all the same, name their split, as in data.split=val."
+            f"Every selected log is held out by {' and '.join(sorted(methods))}, or overlaps one that is "
+            f"({some_of(logs, 3)}). Select others too. To train on held-out logs all the same, name their split, "
+            "as in data.split=val."
         )
     if seen := val & set(learnt):
         log.info(
@@ -59,11 +62,12 @@ def split_rows(
                 "start_from or rollouts.teacher was trained on every selected log, so none can validate."
             )
         drawn = draw({groups.get(name, name) for name in unseen}, split.seed or 0, spare=int(unseen == train))
-        if not (val := {name for name in unseen if groups.get(name, name) in drawn}) and len(train) > 1:
+        val = {name for name in unseen if groups.get(name, name) in drawn}
+        train = apart_from(train - val, val, contents.marks)
+        if not train or (not val and len(train) > 1):
             raise InputError(
                 f"The selected logs ({some_of(logs, 3)}) all overlap, so none can validate. Select more."
             )
-        train -= val
         methods.add("a draw among the training logs" if val else "time, as there is only one log")
 
     train_rows, val_rows = (rows[contents.in_logs(side)[rows]] for side in (train, val))

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from planner.datasets.selection.splits import from_metadata
 from planner.features.feature_set import FeatureSet, stored_features
 from planner.models import CHECKPOINT_READERS, MODELS
 from planner.models.model import Model, build_model
@@ -21,7 +22,7 @@ class Trained:
 
     model: Model
     description: dict[str, Any]
-    training_logs: Sequence[str]
+    training_logs: Sequence[str]  # as `with_groups` gives them; empty if they are not known
     features: dict[str, Any]  # the settings as they were stored
     provenance: dict[str, Any] = field(default_factory=dict)  # see docs/formats.md
     model_code: str | None = None  # as it is loaded now
@@ -95,7 +96,7 @@ def _read(path: Path, feature_settings: Mapping[str, Any]) -> Trained:
         metadata = dict(checkpoint["metadata"])
         description, stored = dict(metadata["model"]), metadata["features"]
         name, settings = description["name"], dict(description["settings"])
-        training_logs = [str(name) for name in metadata.get("training_logs", [])]
+        training_logs = from_metadata(metadata)
         provenance = dict(metadata.get(PROVENANCE, {}))
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path}: a checkpoint, but not of a planning model ({error!r}).") from error

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import max_pool2d
 
+from planner.datasets.selection.splits import from_metadata
 from planner.models.policy_shape import PolicyShape
 from planner.support.checkpoint_file import PROVENANCE, Checkpoint, load_checkpoint, load_weights
 from planner.support.errors import InputError, describe
@@ -78,7 +79,7 @@ def load_policy(path: Path) -> Policy:
         policy = Policy(
             PolicyShape(**metadata["policy"]), tuple(metadata["sizes"]), metadata["env"]["action_repeat"]
         )
-        policy.training_logs = list(metadata["training_logs"])
+        policy.training_logs = from_metadata(metadata)
         policy.drawn_split = metadata[PROVENANCE]["drawn_split"]
         weights = {
             name.removeprefix("policy."): value for name, value in stored if name.startswith("policy.")

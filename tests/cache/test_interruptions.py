@@ -12,6 +12,7 @@ import pytest
 
 from planner import NuPlan, ScenarioFilter, Workers, build_cache
 from tests.cache.test_cache import files_of
+from tests.datasets.recordings import later_log
 
 pytestmark = pytest.mark.xdist_group("interruptions")
 
@@ -20,11 +21,11 @@ WANTED = ScenarioFilter(num_scenarios_per_type=20)
 
 @pytest.fixture(scope="module")
 def many(town_root, tmp_path_factory):
-    """Links to the town's logs, enough to fill several shards."""
+    """The town's logs over and over, enough to fill several shards."""
     root, logs = tmp_path_factory.mktemp("many"), sorted((town_root / "logs").iterdir())
     (root / "maps").symlink_to(town_root / "maps")
     for index in range(80):
-        (root / f"log{index:02}.db").symlink_to(logs[index % len(logs)])
+        later_log(logs[index % len(logs)], root / f"log{index:02}.db", index)
     return root
 
 

@@ -2,13 +2,14 @@ import pytest
 
 from planner import Cache, DefaultFeatures, NuPlan, build_cache, train
 from planner.trainer import TrainerConfig
+from tests.datasets.recordings import later_log
 
 pytestmark = pytest.mark.slow
 
 
 def test_training_starts_on_100_000_samples_without_visiting_them(town, town_root, tmp_path, monkeypatch):
     for copy in range(170):
-        (tmp_path / f"{copy}.db").symlink_to(town.logs[0].path)
+        later_log(town.logs[0].path, tmp_path / f"{copy}.db", copy)
     dataset, cache = NuPlan(tmp_path, town_root / "maps", trim_scenes=0), tmp_path / "cache"
     small = DefaultFeatures(max_agents=1, agent_radius_m=5, lane_radius_m=5)
     assert build_cache(dataset, cache, features=small).cached >= 100_000

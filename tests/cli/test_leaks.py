@@ -14,6 +14,7 @@ from planner import (
     Interaction,
     NuPlan,
     Plan,
+    PolicyPlanner,
     Run,
     ScenarioFilter,
     Simulation,
@@ -223,3 +224,37 @@ def test_of_two_datasets_in_a_cache_only_the_one_asked_for_is_used(cli, train, s
     assert not set(chain(*train("theirs", "data=argoverse"))) & set(names)
     with pytest.raises(InputError, match="no sample of Interaction"):
         training.train("cache", "none", dataset=Interaction)
+
+
+def test_exports_and_renamed_logs_forget_no_training_log(cli, laid_out, names, shared):
+    devkit = "features=devkit", "model=lanegcn_devkit", "model.width=8", *QUICK[3:]
+    few = "scenario_filter.limit_total_scenarios=6", "workers=1"
+    assert cli("train", f"data.root={laid_out}", *devkit, *few, "output_dir=t")[0] == 0
+    assert cli("export", "checkpoint=t/checkpoints/last.pt", "to=m.ckpt")[0] == 0
+    assert cli("export", "checkpoint=m.ckpt", "to=m.pt")[0] == 0
+    assert load_checkpoint("m.pt")["metadata"]["training_logs"] == names[:1]
+    data = f"data.root={next(laid_out.glob('train/*')).rename(laid_out / 'renamed.db')}", *few
+    for path in ("t/checkpoints/last.pt", "m.ckpt", "m.pt"):
+        for command in (
+            ("test", f"checkpoint={path}"),
+            ("simulate", "planner=ml", f"planner.checkpoint={path}"),
+        ):
+            status, printed = cli(*command, *data, "output_dir=refused")
+            assert status == 2 and "trained on every selected log (renamed)" in printed
+    assert cli("test", "checkpoint=m.ckpt", *data, "data.split=all", "output_dir=asked")[0] == 0
+    assert summary("asked")["training_logs"] == ["renamed"]
+
+    theirs = shared / "golden/model/small.ckpt"
+    one = data[0], "scenario_filter.limit_total_scenarios=1", "workers=1"
+    drive = "simulate", "planner=ml", f"planner.checkpoint={theirs}", "mode=open_loop"
+    for command in (("test", f"checkpoint={theirs}", "cache.path=theirs"), drive):
+        status, printed = cli(*command, *one, f"output_dir={command[0]}")
+        assert status == 0 and "training logs are not known" in " ".join(printed.split())
+
+
+def test_a_policy_is_not_scored_on_episodes_of_its_renamed_logs(policy, town_root, tmp_path):
+    name = load_checkpoint(policy)["metadata"]["training_logs"][0]
+    dataset = NuPlan(shutil.copy(town_root / f"logs/{name}.db", tmp_path / "x.db"), town_root / "maps")
+    episodes = load_episodes(dataset, ScenarioFilter(limit_total_scenarios=1), split="all")
+    with pytest.raises(InputError, match=r"trained on the logs of some episodes \(x\)"):
+        simulate(episodes, {"policy": lambda: PolicyPlanner(policy)}, tmp_path / "run")

@@ -76,12 +76,13 @@ def write_interaction(root):
     folder.mkdir(parents=True)
     (root / "maps").mkdir()
     (root / "maps" / f"{SITE}.osm").write_text(osm_text())
-    rows = [
-        *car_rows(1, [(5, 2), (195, 2)], 10),
-        *car_rows(2, [(5, 6), (30, 6), (60, 2), (100, 2), (130, -13)], 8, first_frame=41, size="5.0,2.0"),
-        *car_rows(10, [(90, 10), (70, 10)], 10),
-    ]
-    for number in ("000", "001"):
+    turning = np.array([(5, 6), (30, 6), (60, 2), (100, 2), (130, -13)])
+    for number, aside_m in (("000", 0), ("001", 0.002)):  # or they would be one drive
+        rows = [
+            *car_rows(1, [(5, 2 + aside_m), (195, 2 + aside_m)], 10),
+            *car_rows(2, turning + np.array([0, aside_m]), 8, first_frame=41, size="5.0,2.0"),
+            *car_rows(10, [(90, 10), (70, 10)], 10),
+        ]
         (folder / f"vehicle_tracks_{number}.csv").write_text("\n".join([VEHICLE_HEADER, *rows]) + "\n")
     walk = [
         f"P1,{f},{f * 100},pedestrian/bicycle,51,{min(f, 30) / 10 - 7},0,{int(f < 30)}" for f in range(1, 61)
@@ -99,6 +100,11 @@ def copy_log(source, target, *statements):
     with closing(sqlite3.connect(target)) as database:
         database.executescript(";".join(["PRAGMA synchronous = OFF", *statements]))
     return target
+
+
+def later_log(source, target, seconds):
+    """Another drive, though it differs in nothing but its clock."""
+    return copy_log(source, target, f"UPDATE lidar_pc SET timestamp = timestamp + {seconds * 10**6}")
 
 
 def copy_scenario(log, folder, rows=None, archive=None):

@@ -304,7 +304,9 @@ class Slowed(Sites):
         self._factor = factor
 
     def parse_log(self, log):
-        return Recording.from_rows(**rows(np.arange(60) / 10 * self._factor), map_name=log.path.parent.name)
+        given = rows(np.arange(60) / 10 * self._factor)
+        given["position"][:, 1] = int(log.name[-1]) / 100  # or they would be copies
+        return Recording.from_rows(**given, map_name=log.path.parent.name)
 
 
 def test_nothing_is_reused_under_other_settings_or_after_the_map_changes(sites, tmp_path):
@@ -321,9 +323,8 @@ def test_nothing_is_reused_under_other_settings_or_after_the_map_changes(sites, 
 
 
 def test_two_maps_of_one_name_are_refused(sites, tmp_path):
-    write_site(sites / "more/north", 0, y=500.0).joinpath("drive_x.csv").symlink_to(
-        sites / "north/drive_north_0.csv"
-    )
+    other = write_site(sites / "more/north", 1, y=500.0)
+    (other / "drive_north_0.csv").rename(other / "drive_x.csv")
     for use in (planner.build_cache, lambda dataset, path: planner.simulate(dataset, "idm", path)):
         with pytest.raises(InputError, match="different maps, and both are called north"):
             use(Sites(sites), tmp_path / "out")

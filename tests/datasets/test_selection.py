@@ -10,6 +10,7 @@ from planner.datasets.selection.select import Needs, select
 from planner.datasets.selection.splits import Split
 from planner.datasets.selection.tokens import token_text
 from planner.support.errors import InputError
+from tests.datasets.recordings import later_log
 
 
 def test_filters_select_what_the_devkit_selects(shared):
@@ -120,7 +121,7 @@ def test_single_frames_cannot_be_simulated(standin):
 
 
 def test_a_limit_is_met_when_logs_share_their_tokens(real_logs, tmp_path, home):
-    for name in "abc":
-        (tmp_path / f"{name}.db").symlink_to(real_logs[0])
+    for seconds, name in enumerate("abc"):
+        later_log(real_logs[0], tmp_path / f"{name}.db", seconds)
     selection = select(NuPlan(tmp_path, "none", trim_scenes=0), ScenarioFilter(limit_total_scenarios=1000))
     assert len({(scenario.log.name, scenario.token) for scenario in selection}) == 1000

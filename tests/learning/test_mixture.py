@@ -68,12 +68,19 @@ def test_each_dataset_is_validated_as_it_would_be_alone(town, waymo, tmp_path):
 
 
 @pytest.mark.parametrize("has_other_map", [False, True])
-def test_a_drive_that_one_dataset_trains_on_is_not_validated_on_in_another(waymo, tmp_path, has_other_map):
+def test_a_drive_that_one_dataset_holds_out_is_not_trained_on_in_another(waymo, tmp_path, has_other_map):
     more = [edge(50, (0, -90, 0), (9, -90, 0))] * has_other_map
-    windows = [drive(f"window-{n}", 20.0 * n + len("training"), 91, 30, features=more) for n in range(5)]
+    windows = [drive(f"window-{n}", 20.0 * n + len("training"), 91, 30, features=more) for n in (2, 3)]
     other = Waymo(write_shard(tmp_path / "validation/a.tfrecord", windows))
     train, val = samples({"b": DataSource(other, weight=0), "a": waymo}, tmp_path / "cache")
-    assert len(train.logs) == 3 and val.logs == ["validation-0", "window-3", "window-4"]
+    assert (train.logs, val.logs) == (["training-0", "training-1"], ["validation-0", "window-2", "window-3"])
+
+
+def test_a_group_that_one_dataset_trains_on_is_not_validated_on_in_another(waymo, tmp_path):
+    later = [drive(f"window-{n}", 20.0 * n + len("training"), 60, 200) for n in (2, 3)]  # on the same map
+    other = Waymo(write_shard(tmp_path / "validation/a.tfrecord", later))
+    train, val = samples({"b": DataSource(other, weight=0), "a": waymo}, tmp_path / "cache")
+    assert len(train.logs) == 3 and val.logs == ["validation-0", "window-3"]
 
 
 def test_one_reader_serves_twice_with_other_settings_and_from_the_cache_alone(tmp_path):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+from benchmarks import repeated
 from benchmarks.meters import Usage, run
 from benchmarks.peer import Peer
 from planner import NuPlan, ScenarioFilter, TownConfig, build_cache, generate_town
@@ -92,11 +93,12 @@ def spread_tokens(dataset: NuPlan, count: int, needs: Needs) -> tuple[str, ...]:
 
 
 def data_options(dataset: NuPlan) -> list[str]:
-    return [f"data.root={dataset.roots[0]}", f"data.maps={dataset.map_index}"]
+    reader = [f"data={repeated.__file__}:RepeatedNuPlan"] * isinstance(dataset, repeated.RepeatedNuPlan)
+    return [*reader, f"data.root={dataset.roots[0]}", f"data.maps={dataset.map_index}"]
 
 
 def linked(dataset: NuPlan, folder: Path, count: int) -> NuPlan:
     """`count` logs, which are those of `dataset` over and over under other names."""
     for index in range(count):
         (folder / f"link-{index:05}.db").symlink_to(dataset.logs[index % len(dataset.logs)].path)
-    return NuPlan(folder, dataset.map_index, dataset.trim_scenes)
+    return repeated.RepeatedNuPlan(folder, dataset.map_index, dataset.trim_scenes)

@@ -59,7 +59,7 @@ def _build(
     path, results = bench.folder(), []
 
     def build() -> None:
-        reader = NuPlan(dataset.roots, dataset.map_index)
+        reader = type(dataset)(dataset.roots, dataset.map_index)
         results.append(build_cache(reader, path, features=features, scenario_filter=wanted, overwrite=True))
 
     seconds = warm_median(build, bench.repeats)

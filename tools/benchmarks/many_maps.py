@@ -5,6 +5,7 @@ import struct
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from benchmarks import repeated
 from benchmarks.bench import Bench
 from benchmarks.meters import folder_bytes, warm_median
 from benchmarks.table import Row, figure, growth
@@ -57,8 +58,9 @@ def _costs(
     """Of whole commands, which list and index the logs too, and cache every frame."""
     root, path = bench.folder(), bench.folder()
     copy(logs, root, count)
+    reader = f"{repeated.__file__}:RepeatedArgoverse" if copy is _linked else name
     caching = bench.command(
-        "cache", f"data={name}", f"data.root={root}", f"cache.path={path}", "workers=1", memory=True
+        "cache", f"data={reader}", f"data.root={root}", f"cache.path={path}", "workers=1", memory=True
     )
     shutil.rmtree(root)
     keys = "trainer.max_steps=1", "trainer.limit_val_batches=1", f"trainer.batch_size={bench.batch_size}"

@@ -87,7 +87,7 @@ def _selection(bench: Bench, source: NuPlan) -> Iterator[Row]:
     dataset, wanted = linked(source, bench.folder(), logs), ScenarioFilter(limit_total_scenarios=logs // 2)
 
     def choose() -> None:
-        reader = NuPlan(dataset.roots, dataset.map_index, dataset.trim_scenes)
+        reader = type(dataset)(dataset.roots, dataset.map_index, dataset.trim_scenes)
         select(reader, wanted, Needs.simulation(), workers=Workers(2))
 
     yield gain(f"indexing {logs:,} logs, CPU", "s", cpu_seconds(choose))

@@ -3,8 +3,8 @@
 import contextlib
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence, Set
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from planner.datasets.dataset import Dataset, Frames, Log
+from planner.datasets.marks import Marks, marks_text
 from planner.scene.lane_map import is_own_map
 from planner.scene.ragged import offsets_of
 from planner.support.arrays import flatten, map_arrays, save_arrays, unflatten
@@ -53,10 +54,34 @@ class Page:
     rows: Rows
     entries: list[Entry | None]  # None for a log that is not wanted, or has changed since
     tag_sets: list[list[str]]
+    marks: Marks  # of its entries
 
 
-def load_index(dataset: Dataset, logs: Sequence[Log], workers: Workers) -> tuple[list[Page], dict[str, str]]:
-    """Pages that cover `logs`, indexing those that are new or changed; and why any could not be read."""
+class Index(NamedTuple):
+    pages: list[Page]
+    failures: dict[str, str]  # why each unreadable log is so
+
+    @property
+    def marks(self) -> Marks:
+        return {name: text for page in self.pages for name, text in page.marks.items()}
+
+    def of(self, names: Set[str]) -> "Index":
+        """For some of its logs, of which one at least must be readable."""
+        pages = [
+            replace(
+                page, entries=[entry if entry and entry.log.name in names else None for entry in page.entries]
+            )
+            for page in self.pages
+            if not names.isdisjoint(page.marks)
+        ]
+        failures = {name: cause for name, cause in self.failures.items() if name in names}
+        if not pages:
+            raise InputError(f"No log could be read. {some_of(failures.values(), 3)}")
+        return Index(pages, failures)
+
+
+def load_index(dataset: Dataset, logs: Sequence[Log], workers: Workers) -> Index:
+    """Pages that cover `logs`, indexing those that are new or changed."""
     failures: dict[str, str] = {}
     pending: dict[str, Log] = {}
     for log in logs:
@@ -88,10 +113,7 @@ def load_index(dataset: Dataset, logs: Sequence[Log], workers: Workers) -> tuple
             rows, header, unreadable = result
             failures |= unreadable
             pages.append(_claim(_stored(folder, rows, header), header, pending))
-    pages = [page for page in pages if any(page.entries)]
-    if not pages:
-        raise InputError(f"No log could be read. {some_of(failures.values(), 3)}")
-    return pages, failures
+    return Index(pages, failures).of({log.name for log in logs})
 
 
 def with_digests(dataset: Dataset, entries: Iterable[Entry], workers: Workers) -> dict[str, Entry]:
@@ -146,7 +168,7 @@ def _identity(dataset: Dataset, log: Log) -> str:
 
 def _folder(dataset: Dataset) -> Path | None:
     root = derived_dir("indexes")
-    code = dataset.code_of("frames"), dataset.settings_code(), fingerprint(_index)
+    code = dataset.code_of("frames", "marks"), dataset.settings_code(), fingerprint(_index)
     return root and root / short_hash(
         code, type(dataset).__name__, list(map(str, dataset.roots)), dataset.index_settings
     )
@@ -156,9 +178,10 @@ def _claim(rows: Rows, header: Any, pending: dict[str, Log]) -> Page:
     """A page whose entries are the pending logs that it covers. Those are no longer pending."""
     entries = [
         Entry(pending.pop(identity), map_name, digest) if identity in pending else None
-        for identity, map_name, digest in header["logs"]
+        for identity, map_name, digest, _ in header["logs"]
     ]
-    return Page(rows, entries, header["tag_sets"])
+    marks = {entry.log.name: row[-1] for entry, row in zip(entries, header["logs"], strict=True) if entry}
+    return Page(rows, entries, header["tag_sets"], marks)
 
 
 def _stored(folder: Path | None, rows: Rows, header: Any) -> Rows:
@@ -177,7 +200,10 @@ def _index(dataset: Dataset, logs: list[Log]) -> tuple[Rows, Any, dict[str, str]
         try:
             identity, frames = _identity(dataset, log), dataset.frames(log)
             is_large = not log.part and file_stamp(log.path)[0] > LARGE_FILE_BYTES
-            listed.append((identity, frames.map_name, "" if is_large else dataset.digest(log)))
+            digest, marks = "" if is_large else dataset.digest(log), dataset.marks(log, frames)
+            if digest:  # an unchanged file stays the same log, though its reader may come to give other poses
+                marks = np.append(marks, np.uint64(int(short_hash(log.name, digest), 16)))
+            listed.append((identity, frames.map_name, digest, marks_text(marks)))
             tables.append(frames)
         except Exception as error:
             failures[log.name] = describe(error, log.path)

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Container, Iterator, Mapping, Set
+from collections.abc import Callable, Container, Iterator, Set
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from planner.datasets.dataset import Dataset, Scenario
+from planner.datasets.marks import Marks
 from planner.datasets.selection.filter import ScenarioFilter
 from planner.datasets.selection.filter_by_content import conditions
 from planner.datasets.selection.filter_by_count import apply_limits
@@ -21,8 +22,9 @@ from planner.datasets.selection.filter_by_index import (
     Needs,
     require_some,
 )
-from planner.datasets.selection.index import load_index, with_digests
-from planner.datasets.selection.splits import Side, Split, SplitName, as_split, learnt_logs, logs_of
+from planner.datasets.selection.index import with_digests
+from planner.datasets.selection.logs import Stored, choose_logs
+from planner.datasets.selection.splits import Split, SplitName, as_split, learnt_logs
 from planner.datasets.selection.tokens import token_numbers, token_text
 from planner.scene.ragged import offsets_of
 from planner.scene.scene import STEP_S
@@ -62,6 +64,7 @@ class Selection:
     missing_tokens: tuple[str, ...]
     missing_logs: tuple[str, ...]
     failures: dict[str, str]  # why each unreadable log is so
+    marks: Marks  # of its logs, and of those that they were compared with
     undrivable: dict[str, str] = field(default_factory=dict)  # by token, what the ego does or lacks
 
     def __len__(self) -> int:
@@ -105,13 +108,13 @@ def select(
     split: Split | SplitName | None = None,
     seed: int = 0,
     workers: Workers | None = None,
-    decided: Mapping[str, Side] | None = None,
+    stored: Stored | None = None,
     learnt: Set[str] = frozenset(),
     hashed: bool = True,
 ) -> Selection:
     """Applies a filter. If nothing is left, raises an InputError that names the step that emptied the set.
 
-    `decided` are the sides that a cache has stored. `learnt` are the training logs of the models to be scored.
+    `stored` is what a cache remembers of logs. `learnt` are the training logs of the models to be scored.
     A caller that stores no result turns `hashed` off, so that large logs are not read through for their digests.
     """
     needs, split, workers = needs or Needs(), as_split(split), workers or Workers()
@@ -120,17 +123,13 @@ def select(
     wanted = (scenario_filter or ScenarioFilter()).resolved(hints, split.splitter)
     if wanted.expand_scenarios and needs.window:
         raise InputError("scenario_filter.expand_scenarios: a single frame cannot be simulated. Turn it off.")
-    names = logs_of(split, hints, decided, dataset.groups) & set(hints)
-    require_some(len(names), f"data.split={split.name}", "has no log of the dataset")
     asked = [name.removesuffix(".db") for name in wanted.log_names or ()]
-    names &= set(asked or names)
-    require_some(len(names), "scenario_filter.log_names", f"matches none of {some_of(hints, 3)}")
-    learnt = names & (set() if split.keeps_training_logs else learnt_logs(learnt, dataset.groups))
+    names, index, marks = choose_logs(dataset, split, asked, stored, workers)
+    learnt = names & (set() if split.keeps_training_logs else learnt_logs(learnt, dataset.groups, marks))
     if not wanted.scenario_tokens:
         names = unseen(names, learnt)
 
-    logs = [found for found in dataset.logs if found.name in names]
-    pages, failures = load_index(dataset, logs, workers)
+    pages, failures = index.of(names)
     anchor_filter = AnchorFilter(dataset, wanted, needs)
     passed = [one for page in pages for one in anchor_filter.apply(page)]
     anchor_filter.require_some()
@@ -140,7 +139,7 @@ def select(
     choice = _Choice(passed, _limited(dataset, passed, wanted, seed))
     drives, types = [one.source for one in passed], list(anchor_filter.type_codes)
     selection = Selection(
-        dataset, drives, choice.anchors(choice.rows), types, anchor_filter.skipped, *missing, failures
+        dataset, drives, choice.anchors(choice.rows), types, anchor_filter.skipped, *missing, failures, marks
     )
     if dataset.has_maps:
         fit = MapFit(dataset, pages, workers)

@@ -1,11 +1,13 @@
 """Which logs are for training, validation and testing."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Set
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
+from planner.datasets.find_files import name_left_out
 from planner.datasets.layout import most_held_out
+from planner.datasets.marks import Marks, copies_among, overlapping
 from planner.support.errors import InputError
 from planner.support.hashing import short_hash
 from planner.support.settings import convert
@@ -14,7 +16,9 @@ from planner.support.validation import NonNegativeInt, check
 
 SplitName = Literal["all", "train", "val", "test"]
 SIDES = ("train", "val", "test")
+UNKNOWN_TRAINING_LOGS = "%s: its training logs are not known, so it may be scored on some of them."
 _VAL_SHARE = 0.2
+_BEFORE_MARKS = "\0"  # in an entry of a model's `training_logs`, after the name
 
 
 @dataclass(frozen=True)
@@ -72,14 +76,22 @@ def sides_of(
     split: Split,
     decided: Mapping[str, Side] | None = None,
     groups: Mapping[str, str] | None = None,
+    marks: Marks | None = None,
 ) -> dict[str, Side]:
     """The side of each log, given with the one that the dataset's layout puts it on, if any; and of each group.
 
     `decided` are those that a cache has stored. They hold unless `split` names a splitter or a seed.
+    A copy is on the side of its original, as far as `marks` tell.
     """
     decided, groups = decided or {}, groups or {}
     if split.splitter is not None:
         return _listed_sides(logs, split.splitter, groups)
+    originals = {
+        name: next((one for one in names if one in decided), names[0])
+        for names in copies_among(marks or {})
+        for name in names
+    }
+    groups = {**groups, **{name: groups.get(one, one) for name, one in originals.items()}}
     hints: dict[str, str | None] = {}
     earlier: dict[str, Side] = {}
     for name, hint in logs.items():
@@ -89,7 +101,11 @@ def sides_of(
             earlier.setdefault(unit, before)
     sides = _unlisted_sides(hints, split, earlier)
     listed = {name: side for name in groups if (side := decided.get(name)) and side.by == "splitter"}
-    return sides | {name: listed.get(name) or sides[groups[name]] for name in logs if name in groups}
+    sides |= {name: listed.get(name) or sides[groups[name]] for name in logs if name in groups}
+    for name in originals.keys() - logs.keys():  # former names: only a draw gives way
+        if (before := decided.get(name)) and groups[name] in sides:
+            sides[name] = sides[groups[name]] if before.by == "draw" else before
+    return sides
 
 
 def _listed_sides(logs: Iterable[str], splitter: Path, groups: Mapping[str, str]) -> dict[str, Side]:
@@ -139,22 +155,62 @@ def logs_of(
     logs: Mapping[str, str | None],
     decided: Mapping[str, Side] | None = None,
     groups: Mapping[str, str] | None = None,
+    marks: Marks | None = None,
 ) -> set[str]:
     """The names on one side. A splitter file may name logs that are not among `logs`."""
     if split.name in (None, "all"):
         return set(logs)
-    sides = sides_of(logs, split, decided, groups)
+    sides = sides_of(logs, split, decided, groups, marks)
     if split.splitter is not None:
         return read_splitter(split.splitter)[str(split.name)]  # it may list a log for both val and test
     return {name for name in logs if sides[name].name == split.name}
 
 
-def with_groups(logs: Iterable[str], groups: Mapping[str, str]) -> set[str]:
-    """What a checkpoint records of the logs that it learnt from: their names, and those of their groups."""
-    return {one for name in logs for one in (name, groups.get(name, name))}
+def held_out(sides: Mapping[str, Side]) -> set[str]:
+    return {name for name, side in sides.items() if side.name in ("val", "test")}
 
 
-def learnt_logs(recorded: Iterable[str], groups: Mapping[str, str]) -> set[str]:
-    """Those logs, and the others in their groups."""
-    learnt = with_groups(recorded, groups)  # a group's name can change as logs join it
+def apart_from(train: Set[str], held: Iterable[str], marks: Marks) -> set[str]:
+    """The training logs that share no frames with held-out ones. So no log has to change its side."""
+    own = {name: marks[name] for name in train if name in marks}
+    leaking = overlapping(own, (marks.get(name, "") for name in held))
+    name_left_out(sorted(leaking), "they are for training but overlap held-out logs")
+    return set(train - leaking)
+
+
+def once_each(names: Set[str], marks: Marks, rank: Callable[[str], Any]) -> set[str]:
+    """Without copies. Of the names of one log, that of the highest rank stays."""
+    copies = set()
+    for same in copies_among({name: marks[name] for name in names if name in marks}):
+        copies |= set(same) - {max(same, key=rank)}
+    name_left_out(sorted(copies), "they are copies of other logs")
+    return set(names - copies)
+
+
+def with_groups(logs: Iterable[str], groups: Mapping[str, str], marks: Marks) -> set[str]:
+    """A model's `training_logs`: the name of each log, with its marks if those are known, and its group."""
+    entries = {name: f"{name}{_BEFORE_MARKS}{marks[name]}" if name in marks else name for name in logs}
+    return {*entries.values(), *(groups[name] for name in entries if name in groups)}
+
+
+def learnt_logs(recorded: Iterable[str], groups: Mapping[str, str], marks: Marks) -> set[str]:
+    """The logs that share a drive or a group with those. A name decides only where marks cannot."""
+    entries = [entry.partition(_BEFORE_MARKS) for entry in recorded]
+    learnt = {name for name, _, text in entries if not (text and name in marks)}
+    learnt |= overlapping(marks, (text or marks.get(name, "") for name, _, text in entries))
+    learnt |= {groups[name] for name in learnt if name in groups}  # a group's name can change as logs join it
     return learnt | {name for name, group in groups.items() if group in learnt}
+
+
+def as_metadata(training_logs: Collection[str]) -> dict[str, list[str]]:
+    """What a checkpoint stores of them. Its own `training_logs` are plain names."""
+    return {
+        "training_logs": sorted({entry.partition(_BEFORE_MARKS)[0] for entry in training_logs}),
+        "_marks": sorted(entry for entry in training_logs if _BEFORE_MARKS in entry),
+    }
+
+
+def from_metadata(metadata: Mapping[str, Any]) -> list[str]:
+    marked = [str(entry) for entry in metadata.get("_marks", [])]
+    names = {entry.partition(_BEFORE_MARKS)[0] for entry in marked}
+    return sorted([*marked, *(str(name) for name in metadata.get("training_logs", []) if name not in names)])

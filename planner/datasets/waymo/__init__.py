@@ -1,11 +1,12 @@
 """Waymo Open Motion: shards of `Scenario` records, each 9 or 20 s of traffic with its own map."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
-from planner.datasets.dataset import Dataset, Log
+import numpy as np
+
+from planner.datasets.dataset import Frames, Log
 from planner.datasets.find_files import Roots, find_files
 from planner.datasets.recording import Recording
 from planner.datasets.track_dataset import Egos, TrackDataset
@@ -45,9 +46,11 @@ class Waymo(TrackDataset):
         logs, self._faults = find_scenarios(self.roots, self._workers)
         return logs
 
-    @classmethod
-    def groups_among(cls, datasets: Sequence[Dataset]) -> dict[str, str]:
-        return cls([root for dataset in datasets for root in dataset.roots]).groups
+    def marks(self, log: Log, frames: Frames) -> np.ndarray:
+        """A record holds its id, so one with another id may be of the same drive, but is no copy."""
+        marks = super().marks(log, frames)
+        marks[0] = int(short_hash(log.name, int(marks[0])), 16)
+        return marks
 
     def digest(self, log: Log) -> str:
         return short_hash(log.name, log.part[1:])
