@@ -53,14 +53,12 @@ def run(options: Options) -> int:
     ade, baseline = (
         trained.metrics.get(f"val/{name}", math.nan) for name in ("ade", "constant_velocity_ade")
     )
-    scores = {found.planner: found.score for found in runs}
+    scores = {found.planner: found.summary["score_failures_as_zero"] for found in runs}
     write_summary(output, {"ade": ade, "constant_velocity_ade": baseline, "scores": scores})
     _heading("On generated logs that the model has not trained on")
     print(f"ADE over 8 s: {ade:.2f} m for the model, {baseline:.2f} m for constant velocity.")
     print(
-        "Closed-loop score: "
-        + ", ".join(f"{score or 0:.3f} for {name}" for name, score in scores.items())
-        + "."
+        "Closed-loop score: " + ", ".join(f"{score:.3f} for {name}" for name, score in scores.items()) + "."
     )
     print(f"The report: {page.resolve().as_uri()}")
     return status

@@ -25,7 +25,7 @@ from planner.support.settings import option
 
 EXAMPLE = """\
 planner simulate data.root=~/nuplan/dataset planner=ml,idm mode=reactive \\
-    planner.checkpoint=runs/first/checkpoints/best.pt scenario_filter.limit_total_scenarios=100"""
+    planner.checkpoint=runs/first/checkpoints/last.pt scenario_filter.limit_total_scenarios=100"""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,9 +1,8 @@
 """Reading the result files of nuplan-devkit."""
 
-import math
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +11,9 @@ import pyarrow as pa
 from planner.datasets.find_files import name_left_out, walk
 from planner.devkit.scripts.arguments import read_table
 from planner.runs.run import NAME_COLUMNS, REMARK_COLUMNS
+from planner.runs.scores import is_number
 from planner.scoring.rollout import Mode
-from planner.scoring.weights import metric_weights
+from planner.scoring.weights import metric_weights, official_score
 from planner.support.errors import InputError, some_of
 from planner.support.tables import open_parquet
 from planner.support.text import read_text
@@ -42,7 +42,7 @@ class DevkitResult:
     scores: pa.Table  # the columns of a run's scores.parquet; no rows if the file has only final scores
     score: float | None
     scored: int  # how many scenarios `score` and `metrics` are the means of
-    metrics: dict[str, float | None]
+    metrics: dict[str, float | None]  # the official ones, and then its own
     lacking: tuple[str, ...] = ()  # the metrics without which some scenario has no score
 
     @property
@@ -99,17 +99,27 @@ def _read_folder(folder: Path) -> list[DevkitResult]:
     # Aggregating again adds a file with a later time in its name.
     files = sorted(folder.glob(f"{AGGREGATES}/[!.]*.parquet"))
     read = [result for file in files for result in _read_aggregate(file)]
-    newest = {(result.planner, result.mode): result for result in read}
-    older = {result.path for result in read if newest[result.planner, result.mode] is not result}
+    kept = [result for place, result in enumerate(read) if not _is_repeated(result, read[place + 1 :])]
+    older = {result.path for result in read} - {result.path for result in kept}
     name_left_out(sorted(older), "their scenarios were aggregated again")
     runs = _runs(folder)
-    aggregated = {_class_of(planner) for planner, _ in newest}
-    if newest and all(_class_of(run["planner_name"]) in aggregated for run in runs):
-        return list(newest.values())
+    aggregated = {_class_of(result.planner) for result in kept}
+    if kept and all(_class_of(run["planner_name"]) in aggregated for run in runs):
+        return kept
     others = [each for each in _unaggregated(folder, runs) if _class_of(each.planner) not in aggregated]
-    if not (results := [*newest.values(), *others]):
+    if not (results := [*kept, *others]):
         raise InputError(f"{folder}: its result files name no scenario.")
     return results
+
+
+def _is_repeated(result: DevkitResult, later: list[DevkitResult]) -> bool:
+    """Whether a later file has all its scenarios. Simulating into a folder again leaves files of other ones."""
+    tokens = set(result.scores.filter(result.scores["error"].is_null())["scenario"].to_pylist())
+    return any(
+        (other.planner, other.mode) == (result.planner, result.mode)
+        and tokens <= set(other.scores["scenario"].to_pylist())
+        for other in later
+    )
 
 
 def _class_of(label: object) -> str:
@@ -132,31 +142,23 @@ def _unaggregated(folder: Path, runs: list[Row]) -> list[DevkitResult]:
     for run in runs:
         if run["succeeded"]:
             scenario(run)
-    for name in read_table("metrics")["metrics"]:
-        if (file := folder / METRICS / f"{name}.parquet").exists():
-            for row in _read_rows(file, _NAMES | {"scenario_type", "metric_score"}):
-                if not isinstance(score := row["metric_score"], int | float | None):
-                    raise InputError(f"{file}: its metric_score is no number.")
-                scenario(row).update({"scenario_type": row["scenario_type"], name: score})
+    for file in sorted(folder.glob(f"{METRICS}/[!.]*.parquet")):
+        for row in _read_rows(file, _NAMES | {"scenario_type", "metric_score"}):
+            if not isinstance(score := row["metric_score"], int | float | None):
+                raise InputError(f"{file}: its metric_score is no number.")
+            scenario(row).update({"scenario_type": row["scenario_type"], file.stem: score})
     results = []
     for planner, scenarios in by_planner.items():
         rows = list(scenarios.values())
         mode = _mode(folder, rows[0] if rows else {})
-        weights = metric_weights(mode)
         for row in rows:
-            row |= {name: float(row[name]) for name in weights if row.get(name) is not None}
-            row["score"] = _official_score(row, weights)
-        lacking = tuple(name for name in weights if any(row.get(name) is None for row in rows))
-        results.append(replace(_result(folder, planner, mode, rows, runs), lacking=lacking))
+            row["score"] = None if _lacking([row], mode) else official_score(row, mode)
+        results.append(_result(folder, planner, mode, rows, runs))
     return results
 
 
-def _official_score(row: Row, weights: dict[str, int | None]) -> float | None:
-    if any(row.get(name) is None for name in weights):
-        return None
-    weighted = {name: weight for name, weight in weights.items() if weight}
-    mean = sum(row[name] * weight for name, weight in weighted.items()) / sum(weighted.values())
-    return float(mean * math.prod(row[name] for name, weight in weights.items() if weight is None))
+def _lacking(rows: list[Row], mode: Mode) -> tuple[str, ...]:
+    return tuple(name for name in metric_weights(mode) if not all(is_number(row.get(name)) for row in rows))
 
 
 def _read_rows(path: Path, needed: set[str]) -> list[Row]:
@@ -199,14 +201,28 @@ def _mode(path: Path, row: Row) -> Mode:
 
 
 def _result(path: Path, planner: str, mode: Mode, rows: list[Row], runs: list[Row]) -> DevkitResult:
-    numbers = ["score", *metric_weights(mode)]
+    valued = {
+        key
+        for row in rows
+        for key, value in row.items()
+        if isinstance(value, int | float) and is_number(value)
+    }
+    own = valued - _NEEDED - {"__index_level_0__", *NAME_COLUMNS, *REMARK_COLUMNS, *metric_weights(mode)}
+    numbers = ["score", *metric_weights(mode), *sorted(own)]
+    rows = [_with_official_score(row, mode) for row in rows]
     scored = [row for row in rows if row["log_name"] is not None]
     done = {row["scenario"] for row in scored}
+    runs = [run for run in runs if run["planner_name"] == planner]
+    succeeded = {run["scenario_name"] for run in runs if run["succeeded"]}
+    if (
+        succeeded and done and not succeeded & done
+    ):  # the report is that of another simulation into this folder
+        runs = []
     failed = [
         {"scenario": run["scenario_name"], "log_name": run["log_name"], "scenario_type": "unknown"}
         | {"error": str(run.get("error_message") or "failed").strip().rpartition("\n")[2]}
         for run in runs
-        if not run["succeeded"] and run["planner_name"] == planner and run["scenario_name"] not in done
+        if not run["succeeded"] and run["scenario_name"] not in done
     ]
     names = (*NAME_COLUMNS, *numbers, *REMARK_COLUMNS)
     schema = pa.schema((name, pa.float64() if name in numbers else pa.string()) for name in names)
@@ -216,12 +232,21 @@ def _result(path: Path, planner: str, mode: Mode, rows: list[Row], runs: list[Ro
     except pa.ArrowException as error:
         raise InputError(f"{path}: a column has the wrong type ({error}).") from error
     final = next((row for row in reversed(rows) if row["scenario_type"] == FINAL), None)
+    lacking = _lacking(scored or rows, mode)
+    if lacking and scored:  # the devkit's means count what is no official score
+        final = None
     means = {name: final.get(name) if final else _mean(scored, name) for name in numbers}
     count = int(final["num_scenarios"] or 0) if final else sum(row["score"] is not None for row in scored)
     ordered = table.sort_by([("log_name", "ascending"), ("scenario", "ascending")])
-    return DevkitResult(path, planner, mode, ordered, means.pop("score"), count, means)
+    return DevkitResult(path, planner, mode, ordered, means.pop("score"), count, means, lacking)
+
+
+def _with_official_score(row: Row, mode: Mode) -> Row:
+    """The devkit aggregates whichever metrics there are, and with none it gives 0."""
+    row = {key: float(value) if isinstance(value, bool) else value for key, value in row.items()}
+    return row | {"score": None} if _lacking([row], mode) else row
 
 
 def _mean(rows: list[Row], column: str) -> float | None:
-    values = [row[column] for row in rows if row.get(column) is not None]
+    values = [row[column] for row in rows if is_number(row.get(column))]
     return sum(values) / len(values) if values else None

@@ -12,6 +12,7 @@ from planner.datasets.marks import Marks
 from planner.datasets.selection.index import load_index, map_digests
 from planner.datasets.selection.select import Selection
 from planner.datasets.selection.splits import learnt_logs
+from planner.runs.scores import DATA, GROUP, Key, Row
 from planner.runs.writer import Coverage
 from planner.scene.lane_map import LaneMap
 from planner.scoring.rollout import OPEN_LOOP_HORIZON_S, Mode
@@ -30,6 +31,17 @@ class Scenarios:
     lane_map: Callable[[str], LaneMap]
     groups: Mapping[str, str]  # of their datasets
     marks: Marks
+    data: Mapping[Scenario, str]  # a hash of what each is made from, after the kind of that
+
+    def sources(self) -> dict[Key, Row]:
+        """What a run keeps of each, so that it is paired only with the same data, and resampled with its drive."""
+        groups = {name: self.groups.get(name) for name in {one.log.name for one in self.listed}}
+        logs_in = Counter(filter(None, groups.values()))
+        shared = {name: {GROUP: group} for name, group in groups.items() if group and logs_in[group] > 1}
+        return {
+            (one.log.name, one.token): {DATA: data} | shared.get(one.log.name, {})
+            for one, data in self.data.items()
+        }
 
     def learnt(self, recorded: Iterable[str]) -> set[str]:
         """The logs of these that a model has seen, from its `training_logs`."""
@@ -49,6 +61,8 @@ class Scenarios:
         }
         listed = dict.fromkeys(selection)
         logs = sorted({(entry.log.name, entry.digest) for entry in entries})
+        reader = [*map(dataset.code_of, ("frames", "read", "parse_map")), dataset.settings_code()]
+        content = {one.log.name: short_hash(one.digest, maps.get(one.map_name), reader) for one in entries}
         left_out = selection.skipped, selection.missing_tokens, selection.missing_logs, selection.failures
         return cls(
             listed,
@@ -57,6 +71,7 @@ class Scenarios:
             lambda name: dataset.lane_map(log_on[name], name),
             dataset.groups,
             selection.marks,
+            {one: f"files:{short_hash(content[one.log.name], str(one.frames))}" for one in listed},
         )
 
     @classmethod
@@ -83,11 +98,17 @@ class Scenarios:
                     f"mode=open_loop: replays the ego's log, and {episode.scenario.token} moves the ego."
                 )
             listed[episode.scenario] = replace(episode, history_frames=frames)
-        scenes = sorted(_episode_digest(one) for one in episodes)
-        settings = _settings(list(listed), scenes, {name: digest_of(one) for name, one in maps.items()})
+        scenes = {one: _episode_digest(one) for one in episodes}
+        data = {
+            one.scenario: f"episode:{short_hash(scenes[one], digest_of(one.lane_map))}" for one in episodes
+        }
+        settings = _settings(
+            list(listed), sorted(scenes.values()), {name: digest_of(one) for name, one in maps.items()}
+        )
         datasets = {one.dataset for one in episodes if one.dataset}
         groups = {name: group for dataset in datasets for name, group in dataset.groups.items()}
-        return cls(listed, settings, Coverage(0, (), (), {}, ()), maps.__getitem__, groups, _marks(episodes))
+        coverage = Coverage(0, (), (), {}, ())
+        return cls(listed, settings, coverage, maps.__getitem__, groups, _marks(episodes), data)
 
 
 def _marks(episodes: Sequence[Episode]) -> Marks:

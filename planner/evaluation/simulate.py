@@ -151,7 +151,9 @@ class _PlannedRun:
         ]
 
     def finish(self, failures: list[ScenarioFailure]) -> Run:
-        return self.writer.finish(failures, self._coverage(), self.scenarios.lane_map)
+        return self.writer.finish(
+            failures, self._coverage(), self.scenarios.lane_map, self.scenarios.sources()
+        )
 
     def _coverage(self) -> Coverage:
         instance = self.planner.instance

@@ -1,12 +1,12 @@
 """One run against another, scenario by scenario."""
 
-from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from planner.report.run_scores import Row, RunScores, is_number, key_of
-from planner.scoring.aggregate import Estimate, by_type, estimate
+from planner.report.run_scores import RunScores
+from planner.runs.scores import OTHER_DATA, Row, Scores, has_failed
+from planner.scoring.aggregate import Estimate
 from planner.scoring.weights import metric_weights
 
 TIE = 5e-4  # a smaller change would print as 0.000
@@ -23,16 +23,25 @@ class Pair(NamedTuple):
 
 @dataclass(frozen=True)
 class Comparison:
-    """`candidate` less `baseline`, over the scenarios that both scored."""
+    """`candidate` less `baseline`, over the scenarios that both ran. A failed one counts as 0."""
 
     baseline: RunScores
     candidate: RunScores
 
     @cached_property
+    def obstacle(self) -> str | None:
+        """Why they are not paired."""
+        if self.candidate.has_other_data(self.baseline):
+            return f"one was {OTHER_DATA}"
+        if not (self.baseline.counted and self.candidate.counted):
+            return "one has no score"
+        return None if self._changes.rows else "they have no scenario in common"
+
+    @cached_property
     def pairs(self) -> list[Pair]:
         """From the greatest loss to the greatest gain."""
-        before = self.baseline.scored
-        pairs = [Pair(before[key], row) for key, row in self.candidate.scored.items() if key in before]
+        before, after = self.baseline.counted, self.candidate.counted
+        pairs = [Pair(before[key], after[key]) for key in self._changes.counted]
         return sorted(pairs, key=lambda pair: pair.change)
 
     @property
@@ -45,30 +54,29 @@ class Comparison:
 
     @property
     def unpaired(self) -> int:
-        return len(self.baseline.scored.keys() ^ self.candidate.scored.keys())
+        return len(self.baseline.counted.keys() ^ self.candidate.counted.keys())
 
-    @cached_property
+    @property
+    def failed(self) -> int:
+        """The pairs of which either failed."""
+        return sum(any(map(has_failed, pair)) for pair in self.pairs)
+
+    @property
     def difference(self) -> Estimate | None:
-        return self._difference_in("score")
+        return None if self.obstacle else self._changes.score
 
     @cached_property
     def by_metric(self) -> dict[str, Estimate]:
-        found = {name: self._difference_in(name) for name in metric_weights(self.candidate.mode)}
+        found = {name: self._changes.estimate_of(name) for name in metric_weights(self.candidate.mode)}
         return {name: difference for name, difference in found.items() if difference}
 
     @cached_property
     def by_type(self) -> dict[str, Estimate]:
-        types = (pair.after["scenario_type"] for pair in self.pairs)
-        differences = by_type(types, [pair.change for pair in self.pairs], groups=self._groups(self.pairs))
-        return dict(sorted(differences.items(), key=lambda item: -abs(item[1].mean)))
+        return dict(sorted(self._changes.by_type.items(), key=lambda item: -abs(item[1].mean)))
 
-    def _difference_in(self, column: str) -> Estimate | None:
-        pairs = [pair for pair in self.pairs if all(is_number(row.get(column)) for row in pair)]
-        changes = [after[column] - before[column] for before, after in pairs]
-        return estimate(changes, groups=self._groups(pairs)) if changes else None
-
-    def _groups(self, pairs: list[Pair]) -> list[Hashable]:
-        return self.candidate.groups(key_of(pair.after) for pair in pairs)
+    @cached_property
+    def _changes(self) -> Scores:
+        return self.candidate.less(self.baseline)
 
 
 def comparisons(runs: list[RunScores]) -> list[Comparison]:

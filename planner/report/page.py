@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import cycle
+from itertools import combinations, cycle
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +15,14 @@ from planner import __version__
 from planner.report import display_names, palette
 from planner.report.comparison import TIE, comparisons
 from planner.report.replay import Replays
-from planner.report.run_scores import Row, RunScores, is_number, key_of
+from planner.report.run_scores import RunScores
 from planner.report.table import Cell, mean_and_spread
 from planner.report.training import charts, is_training, training_of
 from planner.report.variants import Variant, distinct_part, variants_of
 from planner.runs.failures import ScenarioFailure
-from planner.runs.run import Key, Run
+from planner.runs.run import Run
+from planner.runs.scores import GROUP, Key, Row, has_failed, is_number, key_of, length_text
+from planner.scoring.aggregate import FEWEST_GROUPS
 from planner.scoring.weights import metric_weights
 from planner.support.errors import InputError
 from planner.support.files import atomic_write
@@ -103,14 +105,22 @@ class _RunView:
 
     @property
     def histogram(self) -> list[int]:
-        return list(np.histogram(np.clip(self.result.scores, 0, 1), _HISTOGRAM_BINS, (0, 1))[0].tolist())
+        scores = [row["score"] for row in self.result.counted.values()]
+        return list(np.histogram(np.clip(scores, 0, 1), _HISTOGRAM_BINS, (0, 1))[0].tolist())
 
-    def as_json(self) -> dict[str, Any]:
+    def as_json(self, runs: list["_RunView"]) -> dict[str, Any]:
         weights = metric_weights(self.result.mode)
         return {
             "label": self.label,
             "color": self.color,
             "mode": self.result.mode,
+            "peers": [
+                run.place
+                for run in runs
+                if run is not self
+                and run.result.mode == self.result.mode
+                and not run.result.has_other_data(self.result)
+            ],
             "metrics": [
                 {"key": name, "official": name in weights}
                 | display_names.METRICS.get(name, display_names.DisplayName(name, name))._asdict()
@@ -126,6 +136,7 @@ class _RunView:
             "log": row["log_name"],
             "type": row["scenario_type"],
             "score": row["score"] if is_number(row["score"]) else None,
+            "failed": has_failed(row),
             "reason": row.get("error") or row.get("reason") or "",
             "traceback": failure.traceback if (failure := self.failures.get(key_of(row))) else None,
             "notes": row.get("notes") or "",
@@ -151,30 +162,38 @@ class _SeedsView:
 
     @property
     def score(self) -> tuple[float | None, float | None]:
-        return mean_and_spread(Cell([run.result for run in self.runs], True).values("score", 1))
+        scores = [run.result.score.mean for run in self.runs if run.result.score]
+        return mean_and_spread(scores if len(scores) == len(self.runs) else [])
 
     @cached_property
     def means(self) -> dict[str, float]:
-        return _mean_of([run.result.means for run in self.runs])
+        return _mean_of([{name: mean.value for name, mean in run.result.means.items()} for run in self.runs])
+
+    def coverage(self, metric: str) -> str:
+        return Cell([run.result for run in self.runs], self.runs[0].result).coverage(metric)
 
     @cached_property
     def points_lost(self) -> dict[str, float]:
-        return _mean_of([run.result.points_lost for run in self.runs])
+        return _mean_of([{"failed": 0.0} | run.result.points_lost for run in self.runs])
 
     @cached_property
     def pooled(self) -> RunScores:
-        """Each scenario's mean over the seeds that scored it."""
+        """Each scenario's mean over the seeds that ran it."""
         if len(self.runs) == 1:
             return self.runs[0].result
         rows, scores = {}, defaultdict(list)
         for run in self.runs:
-            for key, row in run.result.scored.items():
+            for key, row in run.result.counted.items():
                 rows[key] = row
                 scores[key].append(row["score"])
         first = self.runs[0].result
-        has_all = rows.keys() == first.scored.keys()  # or else it cannot tell which overlap
-        means = [row | {"score": float(np.mean(scores[key]))} for key, row in rows.items()]
-        return replace(first, rows=means, run=first.run if has_all else None)
+        # Each run names its own groups, so among different scenarios only logs are known to be apart.
+        regrouped = {} if all(run.result.asked == first.asked for run in self.runs) else {GROUP: None}
+        means = [
+            row | regrouped | {"score": float(np.mean(scores[key])), "error": None}
+            for key, row in rows.items()
+        ]
+        return replace(first, rows=means)
 
 
 def _mean_of(tables: list[dict[str, float]]) -> dict[str, float]:
@@ -198,6 +217,9 @@ def _render(runs: list[_RunView], variants: list[Variant], trainings: list[Path]
         "types_of": _types_of,
         "costliest_first": _costliest_first,
         "have_same_scenarios": _have_same_scenarios,
+        "have_same_data": _have_same_data,
+        "length_text": length_text,
+        "FEWEST_GROUPS": FEWEST_GROUPS,
     }
     environment.filters |= {
         "thousands": "{:,}".format,
@@ -207,7 +229,7 @@ def _render(runs: list[_RunView], variants: list[Variant], trainings: list[Path]
     }
     curves = [{"name": distinct_part(folder, trainings), "charts": charts(folder)} for folder in trainings]
     data = {
-        "runs": [run.as_json() for run in runs],
+        "runs": [run.as_json(runs) for run in runs],
         "trainings": curves,
         "modes": display_names.MODES,
         "tie": TIE,
@@ -237,10 +259,10 @@ def _render(runs: list[_RunView], variants: list[Variant], trainings: list[Path]
 
 
 def _types_of(runs: list[_RunView]) -> list[tuple[str, int]]:
-    """Each scenario type with the scenarios of it that any run scored, from the lowest mean score up."""
+    """Each scenario type with the scenarios of it that any run counts, from the lowest mean score up."""
     scores, scenarios = defaultdict(list), defaultdict(set)
     for run in runs:
-        for key, row in run.result.scored.items():
+        for key, row in run.result.counted.items():
             scores[row["scenario_type"]].append(row["score"])
             scenarios[row["scenario_type"]].add(key)
     return [(name, len(scenarios[name])) for name in sorted(scores, key=lambda name: np.mean(scores[name]))]
@@ -253,7 +275,11 @@ def _costliest_first(groups: list[_SeedsView]) -> list[str]:
 
 
 def _have_same_scenarios(runs: list[_RunView]) -> bool:
-    return all(run.result.scored.keys() == runs[0].result.scored.keys() for run in runs)
+    return all(run.result.asked == runs[0].result.asked for run in runs)
+
+
+def _have_same_data(runs: list[_RunView]) -> bool:
+    return not any(one.result.has_other_data(other.result) for one, other in combinations(runs, 2))
 
 
 def _signed(value: float) -> str:

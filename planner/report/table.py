@@ -9,8 +9,9 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from planner.report.run_scores import RunScores, key_of
+from planner.report.run_scores import RunScores
 from planner.report.variants import variants_of
+from planner.runs.scores import OTHER_DATA, Mean, length_text
 from planner.scoring.rollout import MODES
 from planner.scoring.weights import metric_weights
 from planner.support.errors import InputError, did_you_mean
@@ -32,26 +33,49 @@ _LATEX = {
         "‡": r"\ddag{}",
     },
 }
-_OTHER_SCENARIOS, _FLAWED = "†", "‡"
+_INCOMPARABLE, _FLAWED = "†", "‡"
 
 
 class Cell(NamedTuple):
     """The runs of one variant in one mode."""
 
     runs: list[RunScores]
-    is_comparable: bool  # whether each ran the scenarios that most runs of its mode did
+    usual: RunScores  # one that ran what most runs of the mode did
 
-    def values(self, metric: str, full_marks: int = 100) -> list[float]:
+    def values(self, metric: str, without_failures: bool = False) -> list[float]:
         """One for each run. If any run lacks it there are none, as a mean of the others would pass for that of all."""
-        scale = full_marks if metric == "score" or metric in metric_weights(self.runs[0].mode) else 1
-        means = [run.means.get(metric) for run in self.runs]
-        return [] if None in means else [scale * mean for mean in means]  # type: ignore[operator]
+        scale = 100 if self.is_official(metric) else 1
+        tables = (run.means_without_failures if without_failures else run.means for run in self.runs)
+        means = [table[metric].value for table in tables if metric in table]
+        return [scale * mean for mean in means] if len(means) == len(self.runs) else []
+
+    def is_official(self, metric: str) -> bool:
+        return metric == "score" or metric in metric_weights(self.usual.mode)
+
+    def covered(self, metric: str) -> int:
+        """The fewest scenarios that a run's mean is over."""
+        return min(run.means.get(metric, Mean(0, 0)).scenarios for run in self.runs)
+
+    def coverage(self, metric: str) -> str:
+        """Empty if every mean is over all the scenarios of its run."""
+        return ", ".join(dict.fromkeys(filter(None, (run.coverage(metric) for run in self.runs))))
 
     @property
-    def flaws(self) -> list[str]:
-        failed = sum(len(run.failed) for run in self.runs)
+    def failed(self) -> int:
+        return sum(len(run.failed) for run in self.runs)
+
+    @property
+    def differences(self) -> list[str]:
+        """Why it cannot be set beside the other figures of its column."""
+        other_scenarios = any(run.asked != self.usual.asked for run in self.runs)
+        other_data = any(run.has_other_data(self.usual) for run in self.runs)
+        return [f"covers other scenarios ({self.scenarios})"] * other_scenarios + [OTHER_DATA] * other_data
+
+    def flaws(self, metrics: Sequence[str]) -> list[str]:
+        failed = [f"Failed scenarios count as 0 ({self.failed:,})"] * bool(self.failed)
+        gaps = (f"{name} covers {self.coverage(name)} scenarios" for name in metrics if self.coverage(name))
         warnings = (note.title for run in self.runs for note in run.notes if note.is_warning)
-        return [*[f"Failed scenarios are left out ({failed:,})"] * bool(failed), *dict.fromkeys(warnings)]
+        return [*failed, *gaps, *dict.fromkeys(warnings)]
 
     @property
     def scenarios(self) -> str:
@@ -75,14 +99,9 @@ class Table:
             (mode, name) for mode in known for name in dict.fromkeys(metrics) if name in known[mode]
         ]
         self.modes = list(dict.fromkeys(mode for mode, _ in self.columns))
-        asked = {run: frozenset(map(key_of, run.rows)) for run in runs}
-        uses = Counter((run.mode, asked[run]) for run in runs)
-        self.usual = dict(sorted(uses, key=lambda one: (uses[one], len(one[1]))))  # the last of a mode wins
+        self.usual = {mode: _usual([run for run in runs if run.mode == mode]) for mode in known}
         self.cells = [
-            {
-                mode: Cell(some, all(asked[run] == self.usual[mode] for run in some))
-                for mode, some in variant.runs.items()
-            }
+            {mode: Cell(some, self.usual[mode]) for mode, some in variant.runs.items()}
             for variant in self.variants
         ]
 
@@ -115,19 +134,22 @@ class Table:
         return rows
 
     def notes(self) -> list[str]:
-        counts = ", ".join(f"{len(self.usual[mode]):,} in {mode}" for mode in self.modes)
+        counts = ", ".join(_extent(self.usual[mode]) for mode in self.modes)
         notes = [f"Scenarios: {counts}. Official metrics are out of 100."]
+        if any(cell.failed for cells in self.cells for cell in cells.values()):
+            notes[0] += " Beside a figure with failures is nuplan-devkit's, which leaves them out."
         if any(len(cell.runs) > 1 for cells in self.cells for cell in cells.values()):
             notes[0] += " ± is the sample standard deviation over seeds."
         for variant, cells in zip(self.variants, self.cells, strict=True):
             for mode in filter(cells.__contains__, self.modes):
-                if not (cell := cells[mode]).is_comparable:
-                    notes.append(
-                        f"{_OTHER_SCENARIOS} {variant.label}, {mode}: covers other scenarios ({cell.scenarios})."
-                    )
-                if cell.flaws:
-                    notes.append(f"{_FLAWED} {variant.label}, {mode}: {'. '.join(cell.flaws)}.")
+                if differences := cells[mode].differences:
+                    notes.append(f"{_INCOMPARABLE} {variant.label}, {mode}: {'; '.join(differences)}.")
+                if flaws := cells[mode].flaws(self._metrics(mode)):
+                    notes.append(f"{_FLAWED} {variant.label}, {mode}: {'. '.join(flaws)}.")
         return notes
+
+    def _metrics(self, mode: str) -> list[str]:
+        return [name for other, name in self.columns if other == mode]
 
     def _names(self) -> list[list[str]]:
         return [[one.planner, *(one.keys.get(key, "") for key in self.keys)] for one in self.variants]
@@ -136,14 +158,29 @@ class Table:
         """With numbers in cells of their own, and unrounded."""
         rows: list[list[object]] = [["planner", *self.keys], *map(list, self._names())]  # type: ignore[list-item]
         for mode in self.modes:
-            metrics = [name for other, name in self.columns if other == mode]
-            titles = [title for name in metrics for title in (name, f"{name} std")]
-            rows[0] += [f"{mode} {title}" for title in (*titles, "seeds", "scenarios", "remarks")]
+            metrics = self._metrics(mode)
+            titles = [
+                f"{name}{end}" for name in metrics for end in ("", " std", " without failures", " scenarios")
+            ]
+            titles += ["seeds", "scenarios", "failed", "remarks"]
+            rows[0] += [f"{mode} {title}" for title in titles]
             for row, cells in zip(rows[1:], self.cells, strict=True):
-                row += _csv_cells(cells[mode], metrics) if mode in cells else [None] * (len(titles) + 3)
+                row += _csv_cells(cells[mode], metrics) if mode in cells else [None] * len(titles)
         text = io.StringIO()
         csv.writer(text, lineterminator="\n").writerows([_inert(cell) for cell in row] for row in rows)
         return text.getvalue()
+
+
+def _usual(runs: list[RunScores]) -> RunScores:
+    """A run with the commonest scenarios, and of those with the commonest data. The devkit's do not tell theirs."""
+    uses = Counter(run.asked for run in runs)
+    asked = max(reversed(uses), key=lambda one: (uses[one], len(one)))
+    peers = [run for run in runs if run.asked == asked]
+    return min(peers, key=lambda run: (not run.settings, sum(map(run.has_other_data, peers))))
+
+
+def _extent(run: RunScores) -> str:
+    return f"{len(run.rows):,} in {run.mode}" + (f" ({length_text(*run.lengths_s)})" if run.lengths_s else "")
 
 
 def mean_and_spread(values: Sequence[float]) -> tuple[float | None, float | None]:
@@ -154,19 +191,28 @@ def mean_and_spread(values: Sequence[float]) -> tuple[float | None, float | None
 def _figure(cell: Cell | None, metric: str) -> str:
     if cell is None:
         return ""
-    mean, spread = mean_and_spread(cell.values(metric))
-    is_official = metric == "score" or metric in metric_weights(cell.runs[0].mode)
-    figure = " ± ".join(
-        f"{value:{'.2f' if is_official else '.4g'}}" for value in (mean, spread) if value is not None
-    )
-    marks = _OTHER_SCENARIOS * (not cell.is_comparable) + _FLAWED * bool(cell.flaws)
-    return f"{figure or 'none'} {marks}".rstrip()
+
+    def text(without_failures: bool) -> str:
+        numbers = mean_and_spread(cell.values(metric, without_failures))
+        spec = ".2f" if cell.is_official(metric) else ".4g"
+        return " ± ".join(f"{number:{spec}}" for number in numbers if number is not None) or "none"
+
+    figure = text(False)
+    if cell.failed and cell.is_official(metric):
+        figure += f" ({text(True)})"
+    if coverage := cell.coverage(metric):
+        figure += f" ({coverage})"
+    marks = _INCOMPARABLE * bool(cell.differences) + _FLAWED * bool(cell.flaws([metric]))
+    return f"{figure} {marks}".rstrip()
 
 
 def _csv_cells(cell: Cell, metrics: list[str]) -> list[object]:
-    remarks = [*["Covers other scenarios"] * (not cell.is_comparable), *cell.flaws]
-    numbers = (number for name in metrics for number in mean_and_spread(cell.values(name)))
-    return [*numbers, len(cell.runs), cell.scenarios, ". ".join(remarks)]
+    numbers: list[object] = []
+    for name in metrics:
+        devkits, _ = mean_and_spread(cell.values(name, without_failures=True))
+        numbers += [*mean_and_spread(cell.values(name)), devkits, cell.covered(name)]
+    remarks = [*map(str.capitalize, cell.differences), *cell.flaws(metrics)]
+    return [*numbers, len(cell.runs), cell.scenarios, cell.failed, ". ".join(remarks)]
 
 
 def _inert(cell: object) -> object:

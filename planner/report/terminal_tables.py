@@ -9,8 +9,9 @@ from rich.text import Text
 
 from planner.devkit.agreement import TOLERANCE, Agreement
 from planner.devkit.read_results import DevkitResult
-from planner.report.run_scores import RunScores, planner_time_in, warnings_in
-from planner.runs.run import FAILURES, SCORES, Run
+from planner.report.run_scores import RunScores, planner_time_in
+from planner.runs.run import DRAWN_SPLIT, FAILURES, SCORES, Run
+from planner.scoring.aggregate import Estimate
 from planner.scoring.weights import metric_weights
 from planner.support.errors import some_of
 from planner.support.terminal import printable
@@ -21,8 +22,9 @@ _LISTED = 5
 def score_table(runs: Run | Sequence[Run]) -> RenderableType:
     """For `rich.print`: each run by metric and by scenario type, and several runs side by side."""
     runs = [runs] if isinstance(runs, Run) else runs
-    parts = [part for run in runs for part in _sections(run)]
-    return Group(*parts, *([_overview(runs)] if len(runs) > 1 else []))
+    scores = [RunScores.of(run) for run in runs]
+    parts = [part for both in zip(runs, scores, strict=True) for part in _sections(*both)]
+    return Group(*parts, *([_overview(scores)] if len(runs) > 1 else []))
 
 
 def agreement_table(result: DevkitResult, run: Run, agreed: Agreement) -> RenderableType:
@@ -43,28 +45,33 @@ def agreement_table(result: DevkitResult, run: Run, agreed: Agreement) -> Render
     return Group(
         Text(printable(f"\n{result.planner}, {result.mode}, in {result.folder}"), "bold"),
         _table(("Metric", "Agree", "Largest difference"), rows),
-        *(Text(printable(line), "yellow") for line in (*lines, *_warnings(run))),
+        *(Text(printable(line), "yellow") for line in (*lines, *_warnings(run, RunScores.of(run)))),
         Text(f"{verdict}. The devkit ran {len(result.scores):,}.", "bold"),
         *(Text(printable(f"Not checked: {what}."), "bold yellow") for what in agreed.unchecked),
     )
 
 
-def _sections(run: Run) -> Iterator[RenderableType]:
-    summary = run.summary
+def _sections(run: Run, scores: RunScores) -> Iterator[RenderableType]:
     yield Text(f"\n{printable(run.planner)}, {run.mode}", "bold")
-    if run.score is not None:
-        lost, weights = RunScores.of(run).points_lost, metric_weights(run.mode)
+    if scores.scored:
+        lost, weights = scores.points_lost, metric_weights(run.mode)
+        weight_of = {name: str(weight or "multiplies") for name, weight in weights.items()}
         official = [
-            (name, str(weights[name] or "multiplies"), _number(summary["metrics"][name]), _number(lost[name]))
+            (
+                name,
+                weight_of.get(name, ""),
+                _mean(scores, name) if name in weights else "",
+                _number(lost[name]),
+            )
             for name in sorted(lost, key=lambda name: -lost[name])
         ]
-        own = [(name, "", _number(mean), "") for name, mean in summary["custom_metrics"].items()]
+        own = [(name, "", _mean(scores, name), "") for name in scores.custom_metrics]
         yield _table(("Metric", "Weight", "Mean score", "Points lost"), official + own)
-        types = summary["scenario_types"].items()
-        rows = [(name, f"{of['scored']:,}", _number(of["score"]), _interval(of)) for name, of in types]
-        yield _table(("Scenario type", "Scored", "Score", "95% interval"), rows)
+        yield _parts_table("Scenario type", scores.by_type)
+        if scores.mixes_lengths:
+            yield _parts_table("Scenario length", {f"{s} s": of for s, of in scores.by_length.items()})
     yield from (Text(printable(line)) for line in _remarks(run))
-    yield from (Text(printable(line), "yellow") for line in _warnings(run))
+    yield from (Text(printable(line), "yellow") for line in _warnings(run, scores))
     yield Text(run.headline[0].upper() + run.headline[1:] + ".", "bold")
 
 
@@ -83,24 +90,30 @@ def _remarks(run: Run) -> Iterator[str]:
             yield f"Repaired {noun}, with details in the summary: {some_of(summary[key], _LISTED)}."
 
 
-def _warnings(run: Run) -> Iterator[str]:
-    summary, failures = run.summary, run.failures
+def _warnings(run: Run, scores: RunScores) -> Iterator[str]:
+    failures = run.failures
     for failure in failures[:_LISTED]:
         yield f"Failed: {failure.scenario} of {failure.log_name}: {failure.reason}"
     if failures:
         yield f"All {len(failures):,} failures are in {run.path / FAILURES}. To debug one, add debug=TOKEN."
-    for title, names, _ in warnings_in(summary):
-        yield f"{title} ({len(names):,}): {some_of(names)}" if names else f"{title}."
+    for title, names, is_warning in scores.notes:
+        if is_warning or title == DRAWN_SPLIT:
+            yield f"{title} ({len(names):,}): {some_of(names)}" if names else f"{title}."
 
 
-def _overview(runs: Sequence[Run]) -> Table:
+def _overview(runs: Sequence[RunScores]) -> Table:
     rows = []
     for run in runs:
-        summary = run.summary
-        covers = f"{summary['scored']:,} of {summary['scenarios']:,}" + ", partial" * summary["partial"]
-        as_zero = _number(summary["score_failures_as_zero"])
-        rows.append((f"{run.planner}, {run.mode}", _number(run.score), _interval(summary), covers, as_zero))
-    return _table(("Run", "Score", "95% interval", "Covers", "Failures as 0"), rows)
+        covers = f"{len(run.scored):,} of {len(run.rows):,}" + ", partial" * run.partial
+        devkits = run.means_without_failures.get("score")
+        figures = _mean(run, "score"), _interval(run.score), covers, _number(devkits and devkits.value)
+        rows.append((f"{run.planner}, {run.mode}", *figures))
+    return _table(("Run", "Score", "95% interval", "Covers", "Without failures"), rows)
+
+
+def _parts_table(heading: str, parts: dict[str, Estimate]) -> Table:
+    rows = [(name, f"{of.scenarios:,}", _number(of.mean), _interval(of)) for name, of in parts.items()]
+    return _table((heading, "Scenarios", "Score", "95% interval"), rows)
 
 
 def _table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
@@ -117,5 +130,10 @@ def _number(value: float | None) -> str:
     return "-" if value is None else f"{value:.4f}"
 
 
-def _interval(totals: dict) -> str:
-    return "{:.3f} to {:.3f}".format(*totals["score_interval"]) if totals["scored"] > 1 else "-"
+def _mean(scores: RunScores, metric: str) -> str:
+    mean, coverage = scores.means.get(metric), scores.coverage(metric)
+    return _number(mean and mean.value) + f" ({coverage})" * bool(coverage)
+
+
+def _interval(score: Estimate | None) -> str:
+    return "{:.3f} to {:.3f}".format(*score.interval) if score and score.interval else "-"

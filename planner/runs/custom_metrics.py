@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from planner.runs.run import NAME_COLUMNS, REMARK_COLUMNS
+from planner.runs.scores import DATA, GROUP, LENGTH
 from planner.scoring.rollout import MODES
 from planner.scoring.score import CustomMetric
 from planner.scoring.weights import metric_weights
@@ -14,6 +15,7 @@ _TAKEN_COLUMNS = {
     *NAME_COLUMNS,
     "score",
     *REMARK_COLUMNS,
+    *(LENGTH, GROUP, DATA),
     *(name for m in MODES for name in metric_weights(m)),
 }
 

@@ -1,5 +1,6 @@
 """A file of scored rollouts: their arrays joined end to end, and a JSON record for each."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict
 from itertools import compress
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from planner.runs.scores import GROUP, LENGTH, Key, Row, key_of
 from planner.scene.lane_map import LaneMap, is_own_map
 from planner.scene.map_pack import pack_maps, unpack_map
 from planner.scene.scene import Lights, Objects, Vehicle
@@ -96,29 +98,33 @@ class RecordFile:
             )
         return ScenarioScore(record["score"], metrics, record["custom"], record["custom_errors"])
 
-    def span_us(self, index: int) -> tuple[int, int]:
-        """The times of a scenario's first and last sample."""
-        time_us = self._array(index, "time_us")
-        return int(time_us[0]), int(time_us[-1])
+    def iterations_us(self, index: int) -> np.ndarray:
+        """The times of a whole scenario, even if its planner failed on the way."""
+        return self._array(index, "expert.time_us")
 
     def _array(self, index: int, name: str) -> np.ndarray:
         start, stop = self._arrays["starts"][index : index + 2, self._names.index(name)]
         return self._arrays[name][start:stop].copy()
 
 
-def overlap_groups(paths: Iterable[Path]) -> dict[tuple[str, str], int]:
-    """By log and token, a number that scenarios share if their times overlap, directly or by way of others."""
-    files = (RecordFile(path, verify=False) for path in paths)
-    spans = sorted(
-        (record["log_name"], *file.span_us(index), record["scenario"])
-        for file in files
-        for index, record in enumerate(file.records)
-    )
-    groups, group, reach = {}, 0, ("", 0)
-    for log_name, start_us, end_us, token in spans:
-        group += (log_name, start_us) > reach
-        groups[log_name, token], reach = group, max(reach, (log_name, end_us))
-    return groups
+def extents(paths: Iterable[Path], keys: Iterable[Key]) -> dict[Key, Row]:
+    """Each scenario's length, and a name that it shares with those that overlap it, directly or by way of others.
+
+    One that left no rollout could lie anywhere in its log.
+    """
+    spans, lengths = dict.fromkeys(keys, (-math.inf, math.inf)), {}
+    for file in (RecordFile(path, verify=False) for path in paths):
+        for index, record in enumerate(file.records):
+            if (key := key_of(record)) in spans:
+                start_us, last_sample_us, end_us = file.iterations_us(index)[[0, -2, -1]].tolist()
+                spans[key], lengths[key] = (start_us, last_sample_us), (end_us - start_us) / 1e6
+    found, group, reach = {}, "", ("", -math.inf)
+    for log_name, start, end, token in sorted((key[0], *span, key[1]) for key, span in spans.items()):
+        if (log_name, start) > reach:
+            group = f"{log_name}/{token}"
+        found[log_name, token] = {LENGTH: lengths.get((log_name, token)), GROUP: group}
+        reach = max(reach, (log_name, end))
+    return found
 
 
 def _arrays(scored: Scored) -> Arrays:

@@ -6,6 +6,7 @@ from pathlib import Path
 from planner.runs.custom_metrics import Metrics, named_metrics
 from planner.runs.records import RecordFile, Scored, save_records
 from planner.runs.run import SCORING_CODE, Run, rollout_path
+from planner.runs.scores import DATA, GROUP, key_of
 from planner.runs.writer import Coverage, RunWriter
 from planner.scoring.score import score_rollout
 from planner.support.fingerprint import fingerprint
@@ -44,6 +45,7 @@ def rescore(run: Run | str | Path, *, metrics: Metrics = ()) -> Run:
     with claim_output_dir(run.path):
         coverage = Coverage(**{f.name: run.summary.get(f.name, f.default) for f in fields(Coverage)})
         failures = run.failures
+        sources = {key_of(row): {name: row.get(name) for name in (GROUP, DATA)} for row in run._figures.rows}
         # Going by the table, not the folder, a lost file is an error instead of a smaller run.
         paths = [
             rollout_path(run.path, name) for name in sorted(set(run.scores["file"].to_pylist()) - {None})
@@ -57,4 +59,4 @@ def rescore(run: Run | str | Path, *, metrics: Metrics = ()) -> Run:
                 save_records(path, [rescored(file, index) for index in range(len(file.records))])
                 advance(len(file.records))
         writer.write_manifest()
-        return writer.finish(failures, coverage, None)
+        return writer.finish(failures, coverage, None, sources)

@@ -10,10 +10,11 @@ import pyarrow as pa
 
 from planner.planners import PLANNERS
 from planner.runs.failures import ScenarioFailure
-from planner.runs.records import RecordFile, overlap_groups
+from planner.runs.records import RecordFile, extents
+from planner.runs.scores import GROUP, OTHER_DATA, Key, Row, Scores, key_of, length_text
 from planner.runs.summary import read_summary
 from planner.scene.lane_map import LaneMap
-from planner.scoring.aggregate import Estimate, paired_difference
+from planner.scoring.aggregate import Estimate
 from planner.scoring.result import ScenarioScore
 from planner.scoring.rollout import MODES, Mode, Rollout
 from planner.support.errors import InputError, some_of
@@ -37,9 +38,6 @@ _INPUTS = "scenarios", "logs", "maps", "checkpoint"
 DRAWN_SPLIT = "A draw chose the model's training logs, so those of a benchmark may be among them"
 
 
-Key = tuple[str, str]  # a scenario's log and token
-
-
 def keys_of(planner: str, options: Mapping[str, Any]) -> dict[str, Any]:
     """Of the options of a `planner simulate` with any number of planners, those for one."""
     planners = options.get("planner")
@@ -58,6 +56,11 @@ def rollout_path(folder: Path, file: str) -> Path:
 
 def failed_path(folder: Path, key: Key) -> Path:
     return folder / FAILED / f"{short_hash(*key)}.npz"
+
+
+def record_files(folder: Path) -> list[Path]:
+    """Those of failed scenarios too."""
+    return [path for name in (ROLLOUTS, FAILED) for path in (folder / name).glob("*.npz")]
 
 
 class Run:
@@ -143,15 +146,15 @@ class Run:
     @property
     def headline(self) -> str:
         """The score in a line, with all that must be said beside it."""
-        summary = self.summary
+        summary, score, lengths_s = self.summary, self._figures.score, self._figures.lengths_s
         covers = f"covers {summary['scored']:,} of {summary['scenarios']:,} scenarios"
-        if self.score is None:
+        covers += f" of {length_text(*lengths_s)}" if lengths_s else ""
+        if self.score is None or score is None:
             parts = [f"no score: it {covers}"]
         else:
-            low, high = summary["score_interval"]
-            parts = [f"score {self.score:.4f} (95% interval {low:.4f} to {high:.4f})", covers]
-        if summary["failed"] and self.score is not None:
-            parts.append(f"{summary['score_failures_as_zero']:.4f} with failures as zeros")
+            zeros = " with failures as zeros" * bool(summary["failed"])
+            parts = [f"score {score.mean:.4f}{zeros} ({score.interval_text('.4f')})", covers]
+            parts += [f"{self.score:.4f} without the failures, as in nuplan-devkit"] * bool(zeros)
         return ", ".join(parts) + ("; partial, as some of what was asked for is missing" * summary["partial"])
 
     @cached_property
@@ -203,19 +206,16 @@ class Run:
             yield file.rollout(index, self.lane_map), file.result(index)
 
     def compare(self, baseline: "Run", seed: int = 0) -> Estimate:
-        """This run's score less the baseline's, over the scenarios that both scored."""
-        first, second = (
-            {(row["log_name"], row["scenario"]): row["score"] for row in run._rows if row["file"]}
-            for run in (baseline, self)
-        )
-        return paired_difference(first, second, seed, self.overlaps)
-
-    @cached_property
-    def overlaps(self) -> dict[Key, int]:
-        """Scenarios that overlap share a number, and are resampled together."""
-        return overlap_groups(
-            rollout_path(self.path, name) for name in {row["file"] for row in self._rows} - {None}
-        )
+        """This run's score less the baseline's, over the scenarios that both ran. A failed one counts as 0."""
+        if self.mode != baseline.mode:
+            cause = f"one is {self.mode} and the other {baseline.mode}"
+        elif self._figures.has_other_data(baseline._figures):
+            cause = f"one was {OTHER_DATA}"
+        elif difference := self._figures.less(baseline._figures, seed).score:
+            return difference
+        else:
+            cause = "they have no scenario in common"
+        raise InputError(f"{self.path} and {baseline.path}: cannot be compared, as {cause}.")
 
     def lane_map(self, map_name: str) -> LaneMap:
         """The piece around this run's scenarios of a map that logs share."""
@@ -231,8 +231,16 @@ class Run:
         return self.path / name
 
     @cached_property
-    def _rows(self) -> list[dict[str, Any]]:
-        return self.scores.select(["scenario", "log_name", "score", "error", "file"]).to_pylist()
+    def _rows(self) -> list[Row]:
+        return self.scores.select(["scenario", "log_name", "error", "file"]).to_pylist()
+
+    @cached_property
+    def _figures(self) -> Scores:
+        rows = self.scores.to_pylist()
+        if GROUP not in self.scores.column_names:  # the first two releases left it to the rollouts
+            found = extents(record_files(self.path), map(key_of, rows))
+            rows = [row | found[key_of(row)] for row in rows]
+        return Scores(mode=self.mode, rows=rows, settings=self.settings)
 
     @cached_property
     def _row_of(self) -> dict[str, dict[str, Any]]:

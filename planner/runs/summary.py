@@ -8,9 +8,8 @@ from planner.scoring.weights import metric_weights
 from planner.support.errors import InputError
 from planner.support.files import read_json
 
-# A shape is a type, a tuple of shapes, a list of any length, or a table. The key `str` stands for any key.
+# A shape is a type, a list of any length, or a table. The key `str` stands for any key.
 _NUMBER = int | float
-_ESTIMATE = {"score": _NUMBER, "score_interval": (_NUMBER, _NUMBER)}
 _TIMES = dict.fromkeys(("median", "p95", "max", "first_call_max"), _NUMBER)
 _SHAPE = {
     **dict.fromkeys(("planner", "mode"), str),
@@ -18,7 +17,7 @@ _SHAPE = {
     **{key: [str] for key in ("missing_tokens", "missing_logs", "training_logs")},
     "score_failures_as_zero": _NUMBER,
     "custom_metrics": {str: _NUMBER | None},
-    "scenario_types": {str: {"scored": int, **_ESTIMATE}},
+    "scenario_types": {str: {"scored": int, "score": _NUMBER}},
     "partial": bool,
     "sees_future": bool,
     "failed_logs": {str: str},
@@ -32,7 +31,7 @@ def read_summary(path: Path, mode: Mode) -> dict[str, Any]:
     summary = read_json(path)
     if not isinstance(summary, dict):
         raise InputError(f"{path}: not a run's summary.")
-    score = _ESTIMATE if summary.get("scored") else dict.fromkeys(_ESTIMATE, type(None))
+    score = {"score": _NUMBER if summary.get("scored") else type(None)}
     shapes = _SHAPE | score | {"metrics": dict.fromkeys(metric_weights(mode), _NUMBER | None)}
     if summary.setdefault("planner_time_s", None) is not None:  # older runs lack it
         shapes["planner_time_s"] = _TIMES
@@ -54,6 +53,4 @@ def _fits(value: Any, shape: Any) -> bool:
         return all(key in value and _fits(value[key], part) for key, part in keys.items())
     if isinstance(shape, list):
         return isinstance(value, list) and all(_fits(item, shape[0]) for item in value)
-    if isinstance(shape, tuple):
-        return isinstance(value, list) and len(value) == len(shape) and all(map(_fits, value, shape))
     return isinstance(value, shape)

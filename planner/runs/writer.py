@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 
 from planner.runs.failures import ScenarioFailure
 from planner.runs.planner_time import planner_times
-from planner.runs.records import Record, RecordFile, Scored, overlap_groups, save_records
+from planner.runs.records import Record, RecordFile, Scored, extents, save_records
 from planner.runs.run import (
     FAILED,
     FAILURES,
@@ -27,15 +27,16 @@ from planner.runs.run import (
     ROLLOUTS,
     SCORES,
     SUMMARY,
-    Key,
     Run,
     failed_path,
     map_path,
+    record_files,
 )
+from planner.runs.scores import DATA, GROUP, LENGTH, Key, Row, Scores, has_failed, key_of
 from planner.scene.crop import crop
 from planner.scene.lane_map import LaneMap
 from planner.scene.ragged import offsets_of
-from planner.scoring.aggregate import by_type, estimate
+from planner.scoring.aggregate import Estimate
 from planner.scoring.result import ScenarioScore
 from planner.scoring.rollout import Mode, Rollout
 from planner.scoring.weights import metric_weights
@@ -147,8 +148,12 @@ class RunWriter:
         failures: Sequence[ScenarioFailure],
         coverage: Coverage,
         source_map: Callable[[str], LaneMap] | None,
+        sources: Mapping[Key, Row] | None = None,
     ) -> Run:
-        """Writes the tables. `source_map` gives a whole map by name; without it the saved pieces stay."""
+        """Writes the tables. `source_map` gives a whole map by name; without it the saved pieces stay.
+
+        `sources` has the columns that only the dataset can tell: a scenario's data, and its group if logs overlap.
+        """
         tally = _Tally()
         for name, record in self._records():
             tally.add(record, name)
@@ -168,12 +173,11 @@ class RunWriter:
             if source_map:
                 piece.save(map_path(self.path, name))
             map_repairs |= {name: piece.repairs} if piece.repairs else {}
-        self._write_scores(tally, failures)
+        rows, custom = self._rows(tally, failures, sources or {}), sorted(tally.custom_columns)
+        self._write_scores(rows, custom)
         write_json(self.path / FAILURES, [failure._asdict() for failure in failures])
         partial = bool(coverage.missing_tokens or coverage.missing_logs or coverage.failed_logs)
-        summary = (
-            self._totals(tally, len(failures)) | {"partial": partial} | asdict(coverage) | tally.remarks()
-        )
+        summary = self._totals(rows, custom) | {"partial": partial} | asdict(coverage) | tally.remarks()
         write_json(self.path / SUMMARY, summary | {"map_repairs": dict(sorted(map_repairs.items()))})
         return Run.open(self.path)
 
@@ -188,41 +192,47 @@ class RunWriter:
             else:
                 path.unlink()
 
-    def _write_scores(self, tally: "_Tally", failures: Sequence[ScenarioFailure]) -> None:
+    def _rows(
+        self, tally: "_Tally", failures: Sequence[ScenarioFailure], sources: Mapping[Key, Row]
+    ) -> list[Row]:
         names = {"planner": self.planner, "mode": self.mode}
         failed = [
-            failure._asdict() | names | {"reason": None, "error": failure.reason} for failure in failures
+            failure._asdict() | names | {"score": None, "reason": None, "error": failure.reason}
+            for failure in failures
         ]
-        rows = sorted(tally.rows + failed, key=lambda row: (row["log_name"], row["scenario"]))
-        numbers = ["score", *metric_weights(self.mode), *sorted(tally.custom_columns)]
+        rows = {key_of(row): row for row in tally.rows + failed}
+        found = extents(record_files(self.path), rows)
+        return [rows[key] | found[key] | sources.get(key, {}) for key in sorted(rows)]
+
+    def _write_scores(self, rows: list[Row], custom: list[str]) -> None:
+        numbers = ["score", *metric_weights(self.mode), *custom]
         columns = {
-            name: _column([row.get(name) for row in rows], is_number=name in numbers)
-            for name in (*NAME_COLUMNS, *numbers, *REMARK_COLUMNS)
+            name: _column([row.get(name) for row in rows], is_number=name in (*numbers, LENGTH))
+            for name in (*NAME_COLUMNS, *numbers, *REMARK_COLUMNS, LENGTH, GROUP, DATA)
         }
         with atomic_write(self.path / SCORES) as file:
             pq.write_table(pa.table(columns), file, write_page_checksum=True)
 
-    def _totals(self, tally: "_Tally", failed: int) -> dict[str, Any]:
-        rows, seed = tally.rows, self.settings["seed"]
-        scores = [row["score"] for row in rows]
-        group_of = overlap_groups(self.files())
-        groups = [group_of[row["log_name"], row["scenario"]] for row in rows]
-        overall = estimate(scores, seed, groups) if rows else None
-        types = by_type((row["scenario_type"] for row in rows), scores, seed, groups)
+    def _totals(self, rows: list[Row], custom: list[str]) -> dict[str, Any]:
+        """As in nuplan-devkit, they leave the failures out."""
+        ran = [row for row in rows if not has_failed(row)]
+        scored = Scores(mode=self.mode, rows=ran, custom_metrics=custom, settings=self.settings)
+        means = {name: mean.value for name, mean in scored.means.items()}
+        counts = {name: mean.scenarios for name, mean in scored.means.items()}
         return {
             "planner": self.planner,
             "mode": self.mode,
-            "scenarios": len(rows) + failed,
-            "scored": len(rows),
-            "failed": failed,
-            "score": overall and overall.mean,
-            "score_interval": overall and [overall.low, overall.high],
-            "score_failures_as_zero": math.fsum(scores) / (len(rows) + failed),
-            "metrics": {name: _mean(rows, name) for name in metric_weights(self.mode)},
-            "custom_metrics": {name: _mean(rows, name) for name in sorted(tally.custom_columns)},
+            "scenarios": len(rows),
+            "scored": len(ran),
+            "failed": len(rows) - len(ran),
+            **_estimate_keys(scored.score),
+            "score_failures_as_zero": math.fsum(row["score"] for row in ran) / len(rows),
+            "metrics": {name: means.get(name) for name in metric_weights(self.mode)},
+            "custom_metrics": {name: means.get(name) for name in custom},
+            "custom_metric_scenarios": {name: counts.get(name, 0) for name in custom},
             "scenario_types": {
-                name: {"scored": count, "score": mean, "score_interval": [low, high]}
-                for name, (mean, low, high, count) in types.items()
+                name: {"scored": score.scenarios} | _estimate_keys(score)
+                for name, score in scored.by_type.items()
             },
             "planner_time_s": planner_times(self.files()),
         }
@@ -240,9 +250,12 @@ def _column(values: list[Any], is_number: bool) -> pa.Array:
     return pa.Array.from_buffers(kind, len(values), [pa.py_buffer(buffer) for buffer in buffers])
 
 
-def _mean(rows: list[dict[str, Any]], column: str) -> float | None:
-    values = [row[column] for row in rows if math.isfinite(row.get(column, math.nan))]
-    return math.fsum(values) / len(values) if values else None
+def _estimate_keys(score: Estimate | None) -> dict[str, Any]:
+    return {
+        "score": score and score.mean,
+        "score_interval": score and score.interval,
+        "independent_groups": score.groups if score else 0,
+    }
 
 
 class _Tally:

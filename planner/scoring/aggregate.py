@@ -1,68 +1,62 @@
-"""From scenario scores to a final score: means by type, and bootstrap intervals."""
+"""From scenario scores to a final score, with its bootstrap interval."""
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Sequence
+from statistics import NormalDist
+from typing import NamedTuple
 
 import numpy as np
 
-from planner.support.errors import InputError
+FEWEST_GROUPS = 10  # with fewer, resampling says little about how others would score
 
 _RESAMPLES = 2000
 _DRAWS_AT_ONCE = 1 << 18
 
 
 class Estimate(NamedTuple):
-    """A mean over scenarios, with its 95% bootstrap interval."""
+    """A mean over scenarios, with its 95% bootstrap interval. From too few groups, its ends are NaN."""
 
     mean: float
     low: float
     high: float
     scenarios: int
+    groups: int  # of scenarios, which are independent of each other
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        return None if math.isnan(self.low) else (self.low, self.high)
+
+    def interval_text(self, spec: str) -> str:
+        """`spec` formats its ends."""
+        groups = f"{self.groups:,} independent group{'s' * (self.groups != 1)} of scenarios"
+        if self.interval is None:
+            return f"no interval from {groups}"
+        return f"95% interval {self.low:{spec}} to {self.high:{spec}}, from {groups}"
 
 
 def estimate(scores: Sequence[float], seed: int = 0, groups: Sequence[Hashable] | None = None) -> Estimate:
-    """Resamples whole groups, by default of one scenario each. The order of `scores`, at least one, does not matter.
-
-    A single group says nothing of how others would score, so its interval is the range of its scores.
-    """
+    """Resamples whole groups, by default of one scenario each. The order of `scores`, at least one, does not matter."""
     members = defaultdict(list)
     for group, score in zip(range(len(scores)) if groups is None else groups, scores, strict=True):
         members[group].append(score)
+    mean, count = math.fsum(scores) / len(scores), len(members)
+    if count < FEWEST_GROUPS:
+        return Estimate(mean, math.nan, math.nan, len(scores), count)
     totals, sizes = np.array(sorted((math.fsum(some), len(some)) for some in members.values())).T
-    random, count, at_once = np.random.default_rng(seed), len(totals), max(1, _DRAWS_AT_ONCE // len(totals))
+    random, at_once = np.random.default_rng(seed), max(1, _DRAWS_AT_ONCE // count)
     draws = (
         random.integers(count, size=(min(at_once, _RESAMPLES - done), count))
         for done in range(0, _RESAMPLES, at_once)
     )
     means = np.concatenate([totals[drawn].sum(axis=1) / sizes[drawn].sum(axis=1) for drawn in draws])
-    low, high = np.percentile(means, [2.5, 97.5]).tolist() if count > 1 else (min(scores), max(scores))
-    return Estimate(math.fsum(scores) / len(scores), low, high, len(scores))
+    tail = _tail(count)
+    low, high = np.quantile(means, [tail, 1 - tail]).tolist()
+    return Estimate(mean, low, high, len(scores), count)
 
 
-def paired_difference(
-    first: Mapping[Any, float],
-    second: Mapping[Any, float],
-    seed: int = 0,
-    groups: Mapping[Any, Hashable] | None = None,
-) -> Estimate:
-    """`second` less `first`, over the scenarios that both scored. Each maps a scenario to its score."""
-    if not (both := [key for key in first if key in second]):
-        raise InputError("The two runs have no scored scenario in common, so they cannot be compared.")
-    return estimate(
-        [second[key] - first[key] for key in both], seed, [groups[key] for key in both] if groups else None
-    )
-
-
-def by_type(
-    types: Iterable[str], scores: Sequence[float], seed: int = 0, groups: Sequence[Hashable] | None = None
-) -> dict[str, Estimate]:
-    """In alphabetical order. The final score is the mean over scenarios, not over these."""
-    rows = defaultdict(list)
-    for row, scenario_type in enumerate(types):
-        rows[scenario_type].append(row)
-    return {
-        name: estimate([scores[row] for row in own], seed, [groups[row] for row in own] if groups else None)
-        for name, own in sorted(rows.items())
-    }
+def _tail(count: int) -> float:
+    """The share to cut from each end. Plain 2.5% is too narrow for few groups, so it widens as Student's t does."""
+    z, freedom = NormalDist().inv_cdf(0.975), count - 1
+    t = z + (z**3 + z) / (4 * freedom) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * freedom**2)  # Fisher's series
+    return NormalDist().cdf(-t * math.sqrt(count / freedom))

@@ -1,6 +1,5 @@
 """A scenario's official score, and the user's own metrics beside it."""
 
-import math
 from collections.abc import Callable, Mapping
 
 from planner.scoring.collisions import collisions
@@ -11,7 +10,7 @@ from planner.scoring.progress import driving_direction, progress
 from planner.scoring.result import Metric, ScenarioScore
 from planner.scoring.road import drivable_area, lane_changes, speed_limit
 from planner.scoring.rollout import Rollout
-from planner.scoring.weights import metric_weights
+from planner.scoring.weights import metric_weights, official_score
 from planner.support.errors import describe
 
 CustomMetric = Callable[[Rollout], float | Mapping[str, float]]
@@ -21,11 +20,9 @@ def score_rollout(rollout: Rollout, metrics: Mapping[str, CustomMetric] | None =
     """Scores one scenario. Each of `metrics` gives the column of its name, or `name/key` for each key."""
     computed = open_loop(rollout) if rollout.mode == "open_loop" else _closed_loop(rollout)
     results, weights = {metric.name: metric for metric in computed}, metric_weights(rollout.mode)
-    weighted = [(results[name].score or 0.0, weight) for name, weight in weights.items()]
-    factor = math.prod(score for score, weight in weighted if weight is None)
-    mean = sum(score * weight for score, weight in weighted if weight) / sum(filter(None, weights.values()))
+    score = official_score({name: results[name].score or 0.0 for name in weights}, rollout.mode)
     scored_first = {name: results[name] for name in weights} | results
-    return ScenarioScore(factor * mean, scored_first, *_custom(rollout, metrics or {}))
+    return ScenarioScore(score, scored_first, *_custom(rollout, metrics or {}))
 
 
 def _closed_loop(rollout: Rollout) -> list[Metric]:

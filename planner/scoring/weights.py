@@ -30,6 +30,13 @@ def metric_weights(mode: Mode) -> dict[str, int | None]:
     return dict(_OPEN_LOOP if mode == "open_loop" else _CLOSED_LOOP)
 
 
+def official_score(scores: Mapping[str, float], mode: Mode) -> float:
+    weights = metric_weights(mode)
+    factor = math.prod(scores[name] for name, weight in weights.items() if weight is None)
+    weighted = {name: weight for name, weight in weights.items() if weight}
+    return factor * (sum(scores[name] * weight for name, weight in weighted.items()) / sum(weighted.values()))
+
+
 def points_lost(scores: Mapping[str, float | None]) -> dict[str, float]:
     """Each official metric's part of what a scenario's score lacks of 1, the largest first.
 

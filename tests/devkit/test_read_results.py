@@ -1,3 +1,4 @@
+import re
 import shutil
 from pathlib import Path
 
@@ -6,6 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from planner.devkit.read_results import devkit_results_beside, read_devkit_results
+from planner.scoring.weights import metric_weights
 from planner.support.errors import InputError
 
 
@@ -138,3 +140,43 @@ def test_results_are_found_at_any_depth_and_inside_each_other(shared, cli):
     shutil.copytree(Path(__file__).parents[1] / "fixtures/0.1.0/run", "exp/old/1/2/3/4/new")
     status, printed = cli("inspect", "exp")
     assert (status, printed.count(": results of nuplan-devkit"), printed.count("new: run")) == (0, 2, 1)
+
+
+def aggregate(minute, tokens, score=0.0, **metrics):
+    """Writes an aggregator's file of an open-loop run."""
+    names = {"planner_name": "Old", "num_scenarios": None, "scenario_type": "turn", "log_name": "log"}
+    rows = [names | {"scenario": token} for token in tokens]
+    total = {"scenario": "final_score", "scenario_type": "final_score", "log_name": None}
+    rows.append(names | total | {"num_scenarios": len(tokens)})
+    path = Path(f"run/aggregator_metric/open_loop_boxes_weighted_average_metrics_{minute}.parquet")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pq.write_table(pa.Table.from_pylist([row | metrics | {"score": score} for row in rows]), path)
+    return path
+
+
+@pytest.mark.parametrize("official", [{}, {"planner_miss_rate_within_bound": 1.0}])
+def test_a_result_without_the_official_metrics_has_its_own_and_no_score(cli, official):
+    aggregate(0, "ab", gap=0.25, ego_jerk=None, **official)
+    (result,) = read_devkit_results("run")
+    assert (result.score, result.metrics["gap"]) == (None, 0.25) and "ego_jerk" not in result.metrics
+    status, printed = cli("table", "run", "metrics=score,gap")
+    assert status == 0 and re.search(r"\| +none ‡ \| +0.25 ‡ \|", printed) and "Failed" not in printed
+    assert cli("report", "run", "output_dir=out")[0] == 0
+    assert all(words in Path("out/index.html").read_text() for words in ("No score", "gap 0.25"))
+
+
+def test_a_file_is_left_out_only_if_its_scenarios_were_aggregated_again(cli):
+    files = [aggregate(minute, tokens, gap=1.0) for minute, tokens in enumerate(("a", "b", "bc"))]
+    names = {"log_name": "log", "planner_name": "Old"}
+    runs = [names | {"scenario_name": token, "succeeded": token != "d"} for token in "bcd"]
+    pq.write_table(pa.Table.from_pylist(runs), "run/runner_report.parquet")
+    found = {result.path: result.scores["scenario"].to_pylist() for result in read_devkit_results("run")}
+    assert found == {files[0]: ["a"], files[2]: ["b", "c", "d"]}
+    status, printed = cli("table", "run")
+    assert status == 0 and f"Left out 1, as their scenarios were aggregated again: {files[1]}" in printed
+
+
+@pytest.mark.parametrize(("score", "is_marked"), [(1.0, False), (0.9, True)])
+def test_a_score_by_other_weights_is_marked(cli, score, is_marked):
+    aggregate(0, "ab", score, **dict.fromkeys(metric_weights("open_loop"), 1.0))
+    assert ("other metrics or weights" in cli("table", "run")[1]) == is_marked

@@ -55,7 +55,7 @@ def test_the_overview_gives_each_runs_own_figures(visit, index, runs):
     for place, run in enumerate(runs):
         card = page.locator("#view-overview .score").nth(place)
         expect(card.locator("strong")).to_have_text(f"{run.score:.3f}")
-        expect(card).to_contain_text("95% interval {:.3f} to {:.3f}".format(*run.summary["score_interval"]))
+        expect(card).to_contain_text(f"no interval from {run.summary['independent_groups']} independent")
         expect(card).to_contain_text("Covers 8 of 8 scenarios")
     for name, group in (("drivable_area_compliance", "metrics"), ("top_speed", "custom_metrics")):
         shown = page.locator(f".line:has([title={name}]) .number")
@@ -167,8 +167,7 @@ def test_compare_leads_to_both_egos_in_one_player(visit, index, runs):
     page, difference = visit(index), runs[1].compare(runs[0])
     page.get_by_role("link", name="Compare").click()
     expect(page.locator(".verdict")).to_have_count(1)  # the open-loop run is compared with neither
-    expected = f"95% interval {difference.low:+.3f} to {difference.high:+.3f}"
-    expect(page.locator(".verdict")).to_contain_text(expected.replace("-", "\N{MINUS SIGN}"))
+    expect(page.locator(".verdict")).to_contain_text(f"in {difference.groups} independent group")
     expect(page.locator(".verdict strong")).to_have_text(f"\N{MINUS SIGN}{-difference.mean:.3f}")
     page.locator("#view-compare a.case.worse").first.click()
     expect(ready(page).locator("#scenario-score .names .run")).to_have_text(["simple", "log_future"])
@@ -223,15 +222,26 @@ def test_failures_and_gaps_stand_beside_the_score(visit, altered):
     run = altered(8, failures, ["0123456789abcdef"])
     page = visit(write_report([run, altered(0, failures)], run.path / "report"))
     first, second = page.locator("#view-overview .score").all()
-    zeros = f"{run.summary['score_failures_as_zero']:.3f} with failures as zeros"
-    for words in ("partial", "2 failed", "Covers 8 of 10", zeros):
+    expect(first.locator("strong")).to_have_text(f"{run.summary['score_failures_as_zero']:.3f}")
+    for words in ("partial", "2 failed", "Covers 8 of 10", f"{run.score:.3f} without the failures"):
         expect(first).to_contain_text(words)
-    expect(second).to_contain_text("No score")
+    expect(second.locator("strong")).to_have_text("0.000")
     for words in ("RuntimeError: no plan", "0123456789abcdef", "cover different scenarios"):
         expect(page.locator("#view-overview")).to_contain_text(words)
-    expect(page.locator("#view-compare")).to_contain_text("no scored scenario in common")
+    expect(page.locator("#view-compare")).to_contain_text("Failures count as 0, in 2.")
     first.get_by_role("link").click()
     expect(page.locator("#table td.score").first).to_have_text("failed")
+
+
+def test_the_table_counts_a_failure_as_a_loss_and_offers_no_run_on_other_data(visit, tmp_path):
+    def run(name, data, **result):
+        row = {"scenario": "a", "log_name": "log", "scenario_type": "turn", "data_hash": f"files:{data}"}
+        return RunScores(planner=name, mode="reactive", path=tmp_path / name, rows=[row | result])
+
+    runs = [run("sound", 1, score=0.5), run("fails", 1, score=None, error="no"), run("edited", 2, score=1.0)]
+    page = visit(write_report(runs, tmp_path), "scenarios?run=1&against=0")
+    assert column(page, "change") == ["\N{MINUS SIGN}0.500"]
+    expect(page.locator("#filters [name=against] option")).to_have_text(["Nothing", "sound"])
 
 
 def test_a_scenario_without_map_or_traffic_plays(visit, altered, runs, tmp_path):

@@ -223,8 +223,8 @@ def test_failures_are_marked_on_their_own_run_and_long_notes_fit_the_page(altere
         1, [(first["scenario"], first["log_name"], "turn", "no plan")], ["0"], planner="flawed " * 4
     )
     table = Table([RunScores.of(flawed), RunScores.of(whole)])
-    assert [row[1].lstrip("0123456789. ") for row in table.rows()[1:]] == ["‡", ""]
-    assert "Scenarios: 2" in table.notes()[0] and "Failed scenarios are left out (1)" in table.notes()[1]
+    assert [row[1].lstrip("0123456789.() ") for row in table.rows()[1:]] == ["‡", ""]
+    assert "Scenarios: 2" in table.notes()[0] and "Failed scenarios count as 0 (1)" in table.notes()[1]
     assert "Overfull" not in compile_latex(table.text("latex"), tmp_path)
 
 

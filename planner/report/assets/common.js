@@ -40,6 +40,7 @@ function fixed(value, digits = 3) {
 const signed = (value) => (value >= REPORT.tie ? "+" : "") + fixed(value);
 const outcomeOf = (change) => (change >= REPORT.tie ? "better" : change <= -REPORT.tie ? "worse" : "even");
 const runName = (run) => make("span", { class: "run", style: `--run: ${run.color}`, title: run.label }, run.label);
+const countedScore = (row) => (row.failed ? 0 : row.score);
 const keyOf = (row) => JSON.stringify([row.log, row.token]);
 
 /** The address of a view. All that a view shows is in its address, so links and the back button work. */
@@ -53,8 +54,8 @@ REPORT.runs.forEach((run, place) => {
   run.rowOf = new Map(run.rows.map((row) => [keyOf(row), row]));
 });
 
-/** The runs that one may be compared with: those of its mode. */
-const peersOf = (run) => REPORT.runs.filter((other) => other !== run && other.mode === run.mode);
+/** The runs that one may be compared with: those of its mode and data. */
+const peersOf = (run) => run.peers.map((place) => REPORT.runs[place]);
 
 function chosenRuns(state) {
   const run = REPORT.runs[state.run] ?? REPORT.runs[0];

@@ -4,7 +4,7 @@
 const OUTCOMES = {
   lost: ["Below full marks", ({ row }) => row.score != null && row.score < 1],
   zero: ["Scored 0", ({ row }) => row.score === 0],
-  failed: ["Failed to run", ({ row }) => row.score == null],
+  failed: ["Failed to run", ({ row }) => row.failed],
   worse: ["Got worse", ({ change }) => outcomeOf(change) === "worse"],
   better: ["Got better", ({ change }) => outcomeOf(change) === "better"],
 };
@@ -19,7 +19,7 @@ function metricCell(metric, value) {
 function columnsOf(run, against) {
   const score = ({ row }) =>
     row.score == null
-      ? make("span", { class: "badge bad" }, "failed")
+      ? make("span", { class: row.failed ? "badge bad" : "badge" }, row.failed ? "failed" : "none")
       : make("span", { class: "meter", style: `--run: ${run.color}; --share: ${100 * row.score}%` }, fixed(row.score));
   const change = (entry) => entry.change != null && make("b", { class: outcomeOf(entry.change) }, signed(entry.change));
   const name = ({ row, link }) => [
@@ -58,7 +58,8 @@ function listScenarios(state) {
     .filter((row) => lost < 0 || (row.metrics[lost] ?? 1) < 1)
     .map((row) => {
       const other = against?.rowOf.get(keyOf(row));
-      return { row, other, change: row.score != null && other?.score != null ? row.score - other.score : null };
+      const [now, before] = [countedScore(row), other && countedScore(other)];
+      return { row, other, change: now != null && before != null ? now - before : null };
     })
     .filter(({ row, other }) => {
       const text = `${row.token} ${row.log} ${row.type} ${row.reason} ${row.notes} ${other?.reason ?? ""}`.toLowerCase();
