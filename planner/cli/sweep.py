@@ -1,13 +1,17 @@
 """Hydra's multirun. Hydra chooses and launches the jobs, and each is a `planner` command in a process of its own."""
 
 import os
+import re
+import shutil
+import signal
 import sys
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import fields
+from functools import partial
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
@@ -16,12 +20,21 @@ from planner.cli import INTERRUPTED, SOME_FAILED
 from planner.cli.options import CommandOptions
 from planner.cli.overrides import parse
 from planner.cli.sweep_arguments import Arguments, as_typed, for_hydra
-from planner.cli.sweep_job import Jobs, Outcome, is_maximised
+from planner.cli.sweep_job import Jobs, Outcome
+from planner.cli.sweep_process import Tether
+from planner.cli.sweep_search import Search
+from planner.support.environment import environment
 from planner.support.errors import InputError, describe
-from planner.support.files import read_json
+from planner.support.gpus import visible_gpus
+from planner.trainer.signals import STOP_SIGNALS, stop_requests
 
 _QUIET = "hydra/job_logging=none", "hydra/hydra_logging=none", "hydra.output_subdir=null"
 _YEAR_MIN = 365 * 24 * 60
+_LOCAL_LAUNCHERS = {  # each with our defaults
+    "basic": [],
+    "joblib": ["+hydra.launcher.initializer={_target_:planner.cli.sweep_job.outlast_jobs,_partial_:true}"],
+    "submitit_local": [f"hydra.launcher.timeout_min={_YEAR_MIN}"],  # its own kills a job after an hour
+}
 
 
 def sweep(command: str, kind: type, words: Sequence[str]) -> int:
@@ -35,63 +48,124 @@ def sweep(command: str, kind: type, words: Sequence[str]) -> int:
     if getattr(options, "debug", None):
         raise InputError(f"debug={options.debug}: is for one command, not for -m.")
     folder = (options if "output_dir" in keys else CommandOptions()).output(command).absolute()
+    launcher = arguments.setting("hydra/launcher") or "basic"
+    is_search = arguments.setting("hydra/sweeper") == "optuna"
     settings = [
         *_QUIET,
         for_hydra("hydra.sweep.dir", str(folder).replace("${", r"\${")),
         f"hydra.job.name={command}",
+        *_LOCAL_LAUNCHERS.get(launcher, ()),
+        *(word for word in arguments.hydra if not (is_search and re.match(r"\+*hydra[./]sweeper", word))),
     ]
-    if "hydra/sweeper=optuna" in arguments.hydra:
-        settings += _optuna_defaults(command, options, arguments)
 
-    if "hydra/launcher=submitit_local" in arguments.hydra:
-        settings.append(f"hydra.launcher.timeout_min={_YEAR_MIN}")  # its default kills a job after an hour
+    with (
+        _made_unless_refused(folder),
+        tempfile.TemporaryDirectory(prefix="planner-sweep-", ignore_cleanup_errors=True) as locks,
+    ):
+        search = Search(command, options, arguments, folder) if is_search else None
+        gpu_sets = _gpu_sets(launcher, options, arguments)
+        reports = Path(tempfile.mkdtemp(prefix=".outcomes-", dir=folder))
+        (running := reports / "running").touch()
+        is_local = launcher in _LOCAL_LAUNCHERS
+        tether = Tether(str(running), os.getpid(), locks, gpu_sets) if is_local else Tether(str(running))
+        jobs = Jobs(command, fixed, "output_dir" in keys, Path.cwd(), reports, tether)
+        if search:
+            is_stopped, fault = _supervised(tether, lambda: search.run(partial(_run_trials, jobs, settings)))
+            search.write_result()
+        else:
+            is_stopped, fault = _supervised(
+                tether, lambda: _multirun(jobs, [*settings, *arguments.overrides()])
+            )
+        outcomes = jobs.outcomes()
+        if is_local or not (fault and outcomes):  # else the other jobs on the cluster go on
+            shutil.rmtree(reports, ignore_errors=True)
+        if fault and not outcomes:
+            raise InputError(f"-m: {fault}")
+    if search and outcomes and not (is_stopped or fault or any(one.objective for one in outcomes)):
+        fault = "no job of the search gave a finite value to optimise."
+    return _conclude(outcomes, folder, fault, is_stopped)
 
+
+@contextmanager
+def _made_unless_refused(folder: Path) -> Iterator[None]:
     is_new = not folder.exists()
     folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".outcomes-", dir=folder) as reports:
-        jobs = Jobs(command, fixed, "output_dir" in keys, Path.cwd(), Path(reports))
-        fault = _multirun(jobs, [*settings, *arguments.hydra, *arguments.overrides()])
-        outcomes = sorted(Outcome(*read_json(path)) for path in Path(reports).glob("*.json"))
-    if fault and not outcomes:
+    try:
+        yield
+    except InputError:
         if is_new and not any(folder.iterdir()):
             folder.rmdir()
-        raise InputError(f"-m: {fault}")
-    return _conclude(outcomes, folder, fault)
+        raise
 
 
-def _optuna_defaults(command: str, options: Any, arguments: Arguments) -> list[str]:
-    """With a seed, a repeated search asks for the same jobs, and so continues."""
-    direction = "maximize" if is_maximised(command, options) else "minimize"
-    seeded = [] if "hydra/sweeper/sampler=grid" in arguments.hydra else ["hydra.sweeper.sampler.seed=0"]
-    return [f"hydra.sweeper.direction={direction}", "hydra.sweeper.max_failure_rate=1.0", *seeded]
+def _gpu_sets(launcher: str, options: Any, arguments: Arguments) -> list[list[str]] | None:
+    """Jobs that run side by side begin at different GPUs. submitit's see only as many as they asked for."""
+    asked = arguments.setting("hydra.launcher.gpus_per_node") or ""
+    if launcher == "submitit_local" and asked.isdecimal() and (each := int(asked)):
+        shown = each
+    elif launcher == "joblib" and hasattr(options, "trainer") and options.trainer.accelerator != "cpu":
+        each, shown = options.trainer.devices, None
+    elif launcher == "joblib" and any(key.endswith("checkpoint") for key in getattr(options, "planner", ())):
+        each, shown = options.workers or 1, None
+    else:
+        return None
+    gpus = visible_gpus()
+    return [(gpus[at:] + gpus[:at])[:shown] for at in range(0, max(len(gpus) - each, 0) + 1, each)]
 
 
-def _multirun(jobs: Jobs, overrides: list[str]) -> str | None:
-    """Returns what went wrong in Hydra or a plug-in, if anything did."""
+def _supervised(tether: Tether, launch: Callable[[], None]) -> tuple[bool, str | None]:
+    """Returns whether a signal stopped the jobs, and what went wrong in Hydra, a plug-in or Optuna."""
 
-    def task(_: object) -> float | None:
+    def stop() -> None:
+        tether.cut()
+        tether.wait_for_jobs()  # first, since a launcher that is interrupted kills them
+        raise KeyboardInterrupt
+
+    # Logging out must not stop jobs on a cluster.
+    signals = [number for number in STOP_SIGNALS if tether.sweep_pid or number != signal.SIGHUP]
+    try:
+        with stop_requests(stop, signals):
+            try:
+                launch()
+            except Exception as error:
+                tether.wait_for_jobs()  # a launcher gives up on all when it loses one
+                missing = ' Hydra\'s plug-ins come with `pip install ".[sweep]"`.' * (
+                    "Could not find" in str(error)
+                )
+                return False, " ".join(describe(error).split("Config search path")[0].split()) + missing
+    except KeyboardInterrupt:
+        return True, None
+    return False, None
+
+
+def _run_trials(jobs: Jobs, settings: list[str], trials: Mapping[int, list[str]]) -> list[Outcome]:
+    _multirun(
+        jobs, ["hydra.sweep.subdir=${trial}", *settings, f"+trial={','.join(map(str, trials))}"], trials
+    )
+    return [outcome for outcome in jobs.outcomes() if outcome.number in trials]
+
+
+def _multirun(jobs: Jobs, overrides: list[str], trials: Mapping[int, list[str]] | None = None) -> None:
+    def task(config: Any) -> float | None:
         job = HydraConfig.get()
-        return jobs.run(job.job.num, Path(job.runtime.output_dir), as_typed(job.overrides.task))
+        number = config.trial if trials else job.job.num
+        return jobs.run(
+            number, Path(job.runtime.output_dir), trials[number] if trials else as_typed(job.overrides.task)
+        )
 
-    launch: Callable[[], None] = hydra.main(config_path=None, version_base="1.3")(task)
-    with (
-        patch.object(sys, "argv", ["planner", "--multirun", *overrides]),
-        patch.dict(os.environ, HYDRA_FULL_ERROR="1"),
-    ):
-        try:
-            launch()
-        except Exception as error:
-            missing = ' Hydra\'s plug-ins come with `pip install ".[sweep]"`.' * (
-                "Could not find" in str(error)
-            )
-            return " ".join(describe(error).split("Config search path")[0].split()) + missing
-    return None
+    before, sys.argv = sys.argv, ["planner", "--multirun", *overrides]
+    try:
+        with environment({"HYDRA_FULL_ERROR": "1"}):
+            hydra.main(config_path=None, version_base="1.3")(task)()
+    finally:
+        sys.argv = before
 
 
-def _conclude(outcomes: list[Outcome], folder: Path, fault: str | None) -> int:
+def _conclude(outcomes: list[Outcome], folder: Path, fault: str | None, is_stopped: bool) -> int:
     print(f"\nThe sweep is in {folder}.")
     for number, values, status, objective in outcomes:
-        ending = "did not finish" if status is None else f"failed with status {status}" if status else "done"
+        ending = f"failed with status {status}" if status else "done"
+        ending = "did not finish" if status in (None, INTERRUPTED) else ending
         print(
             f"  {number}  {' '.join(values)}: {ending}"
             + (f", {objective[0]} {objective[1]:.4f}" if objective else "")
@@ -99,4 +173,7 @@ def _conclude(outcomes: list[Outcome], folder: Path, fault: str | None) -> int:
     if fault:
         print(f"error: {fault}", file=sys.stderr)
     statuses = {outcome.status for outcome in outcomes}
-    return INTERRUPTED if INTERRUPTED in statuses else SOME_FAILED if fault or statuses - {0} else 0
+    if is_stopped or INTERRUPTED in statuses:
+        print("Interrupted. Repeat the command to continue.", file=sys.stderr)
+        return INTERRUPTED
+    return SOME_FAILED if fault or statuses - {0} else 0

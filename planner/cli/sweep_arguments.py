@@ -10,7 +10,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
-from planner.cli.overrides import FOR_HYDRA, OVERRIDE, canonical
+from planner.cli.overrides import FOR_HYDRA, OVERRIDE, canonical, parse_value
 from planner.support.errors import InputError
 from planner.support.files import exists
 from planner.support.text import natural_order
@@ -46,15 +46,26 @@ class Arguments(NamedTuple):
             raise InputError("output_dir: a sweep has one. Write a comma in its name as \\, .")
         return found
 
+    def setting(self, key: str) -> str | None:
+        """What the user gave one of Hydra's keys."""
+        given = self._settings().get(key, "null")
+        return None if given == "null" else str(parse_value(given))
+
+    def keys_under(self, prefix: str) -> list[str]:
+        return [key.removeprefix(prefix) for key in self._settings() if key.startswith(prefix)]
+
+    def _settings(self) -> dict[str, str]:
+        return dict(word.lstrip("+").partition("=")[::2] for word in self.hydra)
+
     def overrides(self) -> list[str]:
         return [str(override.input_line) for override in self.swept.values()]
 
     def first(self) -> list[str]:
-        return [f"{key}={next(_some_values(override))}" for key, override in self.swept.items()]
+        return [f"{key}={next(some_values(override))}" for key, override in self.swept.items()]
 
     def others(self) -> Iterator[str]:
         for key, override in self.swept.items():
-            values = zip(range(_MOST_CHECKED), _some_values(override), strict=False)
+            values = zip(range(_MOST_CHECKED), some_values(override), strict=False)
             yield from (f"{key}={value}" for place, value in values if place)
 
 
@@ -88,7 +99,7 @@ def _sweep_in(key: str, text: str) -> Override | None:
         override = OverridesParser.create().parse_override(line)
     except HydraException as error:
         raise InputError(f"{key}={text}: {str(error).splitlines()[0]}.") from error
-    if next(_some_values(override), None) is None:
+    if next(some_values(override), None) is None:
         raise InputError(f"{key}={text}: has no values.")
     return override
 
@@ -105,7 +116,7 @@ def _alternatives(text: str) -> list[str]:
     return [value.strip() for value in values]
 
 
-def _some_values(override: Override) -> Iterator[str]:
+def some_values(override: Override) -> Iterator[str]:
     value: Any = override.value()
     if override.is_interval_sweep():
         return map(str, (value.start, value.end))

@@ -23,13 +23,14 @@ from torch.utils._pytree import tree_leaves
 from planner.models import onnx_file
 from planner.models.batch import SceneGraph, collate
 from planner.models.example_scenes import Size, example_sample
+from planner.models.export_errors import explained
 from planner.models.model import Model, Prediction, predict
-from planner.support.errors import InputError, describe
 from planner.support.files import atomic_write
 
 Tensors = dict[str, Tensor]
 
 _TOLERANCE = 1e-3  # far above float32's rounding of a plan 100 m long, and far below what a wrong graph gives
+_LABELS = ("target", "target_valid", "actor_future", "actor_future_valid")
 _EMPTY = Size(0, 0, 0)
 _TRACED = (Size(9, 2, 3), Size(4, 3, 2), Size(6, 1, 4))
 _CHECKED = {
@@ -37,8 +38,6 @@ _CHECKED = {
     "a small scene": (Size(1, 1, 1),),
     "an empty scene": (_EMPTY,),
 }
-
-log = logging.getLogger(__name__)
 
 
 def export_model(model: Model, path: Path) -> float:
@@ -49,59 +48,75 @@ def export_model(model: Model, path: Path) -> float:
     with _quiet(), _without_fast_path():
         batches, expected = {}, {}
         for scenes, sizes in ({"generated scenes": _TRACED} | _CHECKED).items():
-            with _explained(model, f"it fails on {scenes}"), torch.no_grad():
+            with explained(model, f"it fails on {scenes}"), torch.no_grad():
                 batches[scenes] = collate(
                     [example_sample(model.features, size) for size in sizes], model.features
                 )
+                for name in set(_LABELS) & set(batches[scenes].keys()):
+                    batches[scenes][name] = torch.zeros_like(batches[scenes][name])
                 expected[scenes] = _named(predict(model, copy.copy(batches[scenes])))
-        with _explained(model, "PyTorch cannot trace it for all sizes"):
+        with explained(model, "PyTorch cannot trace it for all sizes"):
             network = _Network(model, list(batches.values()))
             program = _trace(network, list(batches.values()))
         inputs, outputs = network.inputs, list(expected[scenes])
         metadata = {"features": model.features.settings(), "inputs": inputs, "outputs": outputs}
         texts = {key: json.dumps(value) for key, value in metadata.items()}
-        with _explained(model, f"it has no {path.suffix} form"):
+        with explained(model, f"it has no {path.suffix} form"):
             content = onnx_file.dump(program, inputs, outputs, texts) if is_onnx else _dump(program, texts)
             run = onnx_file.load(content) if is_onnx else _load(content)
         largest = 0.0
         for scenes, batch in batches.items():
-            with _explained(model, f"the file would be wrong on {scenes}"), torch.no_grad():
+            with explained(model, f"the file would be wrong on {scenes}"), torch.no_grad():
                 found = run({name: batch[name] for name in inputs})
                 largest = max(largest, _difference(found, expected[scenes]))
     with atomic_write(path) as file:
         file.write(content)
-    if labels := [name for name in inputs if name.startswith(("target", "actor_future"))]:
-        log.warning(
-            "%s takes %s as input, which only a log can fill in. When driving, pass zeros.",
-            path.name,
-            ", ".join(labels),
-        )
     return largest
 
 
 class _Network(nn.Module):
-    """A model with named tensors coming out, and with those that it reads going in."""
+    """A model with named tensors coming out, and with those that it reads going in. Its labels are blank."""
 
     def __init__(self, model: Model, batches: Sequence[SceneGraph]) -> None:
         super().__init__()
         self.model, example = model, batches[0].to_dict()
-        # A batch counts its samples by the target, which a deployed network should not be asked for.
         read = _arrays_read(model, _counted(example, lambda _: len(_TRACED)))
-        by_sample = (
-            name for name in read if all(one[name].shape[:1] == (one.num_graphs,) for one in batches)
-        )
-        counted = next(by_sample, "target")
+        # A batch counts its samples by the target, which a deployed network must not be asked for.
+        sizers = {name: _sizer(name, batches, read) for name in _LABELS if name in (*read, "target")}
 
-        def count(batch: SceneGraph) -> int:
-            return batch[counted].size(0)
+        def unlabelled(arrays: Tensors) -> SceneGraph:
+            for name in sizers.keys() & read:
+                (sizer, axes), label = sizers[name], example[name]
+                shape = *arrays[sizer].shape[:axes], *label.shape[axes:]
+                arrays[name] = torch.zeros(shape, dtype=label.dtype)
+            return _counted(arrays, lambda batch: batch[sizers["target"][0]].size(0))
 
         def forward(**inputs: Tensor) -> Tensors:
-            return _named(Prediction.of(self.model(_counted(example | inputs, count))))
+            return _named(Prediction.of(self.model(unlabelled(example | inputs))))
 
-        self.inputs = _arrays_read(model, _counted(example, count))
+        needed = {
+            *_arrays_read(model, unlabelled(dict(example))),
+            *(sizers[name][0] for name in sizers.keys() & read),
+        }
+        self.inputs = sorted(needed - (sizers.keys() - {sizer for sizer, _ in sizers.values()}))
         # The exporter matches variable axes to arguments by the signature.
         parameters = [Parameter(name, Parameter.KEYWORD_ONLY) for name in self.inputs]
         vars(forward)["__signature__"], self.forward = Signature(parameters), forward
+
+
+def _sizer(label: str, batches: Sequence[SceneGraph], read: Sequence[str]) -> tuple[str, int]:
+    """An array that shares a label's variable axes, at best one that the model reads anyway, and their count."""
+    axes = max(_variable_axes(label, batches), default=0) + 1
+    others = (name for name in (*read, *sorted(batches[0].keys())) if name not in _LABELS)
+    alike = (
+        name for name in others if all(one[name].shape[:axes] == one[label].shape[:axes] for one in batches)
+    )
+    return next(alike, label), axes
+
+
+def _variable_axes(name: str, batches: Sequence[SceneGraph]) -> list[int]:
+    lengths = zip(*(batch[name].shape for batch in batches), strict=True)
+    return [axis for axis, seen in enumerate(lengths) if len(set(seen)) > 1]
 
 
 def _counted(arrays: Tensors, count: Callable[[SceneGraph], int]) -> SceneGraph:
@@ -138,10 +153,8 @@ def _arrays_read(model: Model, batch: SceneGraph) -> list[str]:
 def _trace(network: _Network, batches: Sequence[SceneGraph]) -> ExportedProgram:
     """On the first batch. An axis is variable if its length differs among the batches."""
     names = network.inputs
-    inputs, shapes = {name: batches[0][name].clone() for name in names}, {}
-    for name in names:
-        lengths = zip(*(batch[name].shape for batch in batches), strict=True)
-        shapes[name] = {axis: Dim.DYNAMIC for axis, seen in enumerate(lengths) if len(set(seen)) > 1}
+    inputs = {name: batches[0][name].clone() for name in names}
+    shapes = {name: dict.fromkeys(_variable_axes(name, batches), Dim.DYNAMIC) for name in names}
     # Otherwise every length is taken to be 2 or more.
     any_length = shape_config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
     with any_length, _variable_len(network.model):
@@ -185,22 +198,6 @@ def _difference(found: Tensors, expected: Tensors) -> float:
             raise ValueError(f"{name} is off by {gaps.max():.2g}")
         largest = max(largest, float(gaps.max(initial=0)))
     return largest
-
-
-@contextmanager
-def _explained(model: Model, problem: str) -> Iterator[None]:
-    """The exporters' errors run to pages, of which the first lines of the first cause say the most."""
-    try:
-        yield
-    except Exception as error:
-        cause: BaseException = error
-        while cause.__cause__ is not None:
-            cause = cause.__cause__
-        text = " ".join(describe(cause).strip().split("\n\n")[0].split())[:400].removeprefix("ValueError: ")
-        raise InputError(
-            f"{type(model).__name__} cannot be exported: {problem} ({text}). "
-            "docs/export.md says what a model must avoid."
-        ) from error
 
 
 @contextmanager

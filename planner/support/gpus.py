@@ -1,6 +1,7 @@
 """The GPUs that processes can be given."""
 
 import os
+from collections.abc import Sequence
 
 from planner.support.ray_cluster import is_private, ray_session
 
@@ -22,8 +23,17 @@ def ray_gpus(address: str | None) -> int:
         return int(ray.cluster_resources().get("GPU", 0))
 
 
+def visible_gpus() -> list[str]:
+    """Their names, for `showing`."""
+    if _VISIBLE not in os.environ:
+        return list(map(str, range(local_gpus())))
+    return os.environ[_VISIBLE].replace(",", " ").split()
+
+
+def showing(names: Sequence[str]) -> dict[str, str]:
+    return {_VISIBLE: ",".join(names)}
+
+
 def showing_only(index: int) -> dict[str, str]:
     """The environment of a process whose `cuda` is this one's `cuda:index`."""
-    return {
-        _VISIBLE: os.environ[_VISIBLE].split(",")[index].strip() if _VISIBLE in os.environ else str(index)
-    }
+    return showing([visible_gpus()[index] if _VISIBLE in os.environ else str(index)])

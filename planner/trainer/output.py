@@ -13,7 +13,7 @@ from planner.support.record import SUMMARY, Record
 from planner.trainer.checkpoints import LAST, CheckpointFolder
 from planner.trainer.distributed import ProcessGroup
 from planner.trainer.job import Job, RankCallbacks
-from planner.trainer.loggers import MetricsLog
+from planner.trainer.loggers import Logger, MetricsLog
 from planner.trainer.named_loggers import open_loggers, run_ids_of
 from planner.trainer.resume import find_checkpoint, record_of
 
@@ -26,6 +26,7 @@ class OutputFolder(ExitStack):
         self._metrics_log: MetricsLog | None = None
         self._run_ids: dict[str, str] = {}
         self._record, self._unsaved_command = Record(), job.command
+        self._named: dict[str, Logger] = {}
         self._frozen = [name for name, each in job.task.model.named_parameters() if not each.requires_grad]
 
     def find_checkpoint(
@@ -46,9 +47,8 @@ class OutputFolder(ExitStack):
         if self.group.is_main:
             self.checkpoints.recover(state["ranked"] if state else {})
             path, keep_bytes = self.job.output_dir / "metrics.jsonl", state["history_bytes"] if state else 0
-            earlier = state.get("run_ids", {}) if state else {}
-            named = open_loggers(self.job, settings, earlier, self)
-            self._run_ids = earlier | run_ids_of(named)
+            self._run_ids = state.get("run_ids", {}) if state else {}
+            self._named = named = open_loggers(self.job, settings, self._run_ids, self)
             self._metrics_log = MetricsLog(path, [*self.job.loggers, *named.values()], keep_bytes, step)
             self.callback(self._metrics_log.close)
 
@@ -65,7 +65,7 @@ class OutputFolder(ExitStack):
             self._save_command()
             checkpoint["record"], state = asdict(self._record), checkpoint["training"]
             state |= {"history_bytes": self._metrics_log.mark(), "ranked": {}, "frozen": self._frozen}
-            state["run_ids"] = self._run_ids
+            state["run_ids"] = self._run_ids | run_ids_of(self._named)  # a service may answer late
             # This first: were `last.pt` ahead of it, a kill between the two would lose a best checkpoint.
             if compete:
                 self.checkpoints.offer(checkpoint)

@@ -6,12 +6,13 @@ import re
 import time
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 from planner.support.environment import environment
 from planner.support.errors import InputError
+from planner.support.locks import file_lock
 
 log = logging.getLogger(__name__)
 
@@ -27,11 +28,13 @@ _METRICS_AND_SETTINGS_ONLY: dict[str, Any] = {
     "x_save_requirements": False,
 }
 _LONGEST_NAME, _LONGEST_VALUE = 250, 6000  # MLflow's limits
+_WANDB_WAITS = "init_timeout", "finish_timeout"  # Python cannot exit while wandb waits for its server
 
 
 @contextmanager
 def open_wandb(output_dir: Path, settings: Mapping[str, Any], run_id: str | None) -> Iterator["_Wandb"]:
-    with _unless_set("WANDB_ERROR_REPORTING", "false"):
+    waits_s = {name: float(os.environ.get(f"WANDB_{name.upper()}", 20)) for name in _WANDB_WAITS}
+    with _unless_set(WANDB_ERROR_REPORTING="false"):
         import wandb
 
         try:
@@ -43,10 +46,13 @@ def open_wandb(output_dir: Path, settings: Mapping[str, Any], run_id: str | None
                 config=dict(settings),
                 allow_val_change=True,
                 reinit="create_new",  # a run of the user's own stays as it is
-                settings=wandb.Settings(**_METRICS_AND_SETTINGS_ONLY),
+                settings=wandb.Settings(**_METRICS_AND_SETTINGS_ONLY | waits_s),
             )
         except wandb.Error as error:
-            raise InputError(f"trainer.loggers: wandb cannot start a run: {error}") from error
+            is_outage = type(error) is wandb.errors.CommError and "timed out" in str(error).lower()
+            raise (TimeoutError if is_outage else InputError)(
+                f"trainer.loggers: wandb cannot start a run: {error}"
+            ) from error
         exit_code = 1
         try:
             run.define_metric("*", step_metric="step")
@@ -67,25 +73,34 @@ class _Wandb:
 
 @contextmanager
 def open_mlflow(output_dir: Path, settings: Mapping[str, Any], run_id: str | None) -> Iterator["_Mlflow"]:
-    with _unless_set("MLFLOW_DISABLE_TELEMETRY", "true"):
-        from mlflow import MlflowClient, MlflowException
+    # Its own retries take minutes to say that a server is down. `BackgroundLogger` tries again.
+    with _unless_set(MLFLOW_DISABLE_TELEMETRY="true", MLFLOW_HTTP_REQUEST_MAX_RETRIES="0"):
+        import mlflow
 
-        try:
-            client = MlflowClient()
+        with _mlflow_errors("start a run"), _alone_in(mlflow.get_tracking_uri()):
+            client = mlflow.MlflowClient()
             run = _continued(client, run_id) or client.create_run(
                 _experiment(client), run_name=output_dir.name
             )
             logger = _Mlflow(client, run.info.run_id)
             logger.log_settings(settings, run.data.params)
-        except MlflowException as error:
-            raise InputError(f"trainer.loggers: mlflow cannot start a run: {error}") from error
         status = "FAILED"
         try:
             yield logger
             status = "FINISHED"
         finally:
-            with _surviving_mlflow("the run's end"):
+            with _mlflow_errors("end the run"):
                 client.set_terminated(logger.run_id, status)
+
+
+def _alone_in(uri: str) -> Any:
+    """MLflow makes an SQLite file's tables in many transactions, which two processes must not mix."""
+    if not uri.startswith("sqlite"):
+        return nullcontext()
+    from sqlalchemy import make_url
+
+    path = Path(make_url(uri).database or "mlflow.db")
+    return file_lock(path.with_name(f".{path.name}.lock"))
 
 
 class _Mlflow:
@@ -106,7 +121,7 @@ class _Mlflow:
 
         now_ms = time.time_ns() // 10**6
         points = [Metric(_mlflow_name(name), value, now_ms, step) for name, value in metrics.items()]
-        with _surviving_mlflow(f"the metrics of step {step}"):
+        with _mlflow_errors(f"take the metrics of step {step}"):
             self.client.log_batch(self.run_id, metrics=points)
 
 
@@ -129,10 +144,17 @@ def _continued(client: Any, run_id: str | None) -> Any:
 
 
 def _experiment(client: Any) -> str:
+    from mlflow import MlflowException
+
     if not (name := os.environ.get("MLFLOW_EXPERIMENT_NAME")):
         return os.environ.get("MLFLOW_EXPERIMENT_ID", "0")
-    found = client.get_experiment_by_name(name)
-    return found.experiment_id if found else client.create_experiment(name)
+    if not (found := client.get_experiment_by_name(name)):
+        try:
+            return client.create_experiment(name)
+        except MlflowException:
+            if not (found := client.get_experiment_by_name(name)):  # else another job was quicker
+                raise
+    return found.experiment_id
 
 
 def _mlflow_name(name: str) -> str:
@@ -145,15 +167,17 @@ def _mlflow_name(name: str) -> str:
 
 
 @contextmanager
-def _surviving_mlflow(what: str) -> Iterator[None]:
-    """A server that is down must not end a training, whose records are in its folder too."""
+def _mlflow_errors(action: str) -> Iterator[None]:
+    """Tells a server that is down or busy from one that refuses."""
     from mlflow import MlflowException
 
     try:
         yield
     except MlflowException as error:
-        log.warning("MLflow did not take %s: %s", what, error)
+        status = error.get_http_status_code()
+        kind = ConnectionError if status == 429 or status >= 500 else InputError
+        raise kind(f"trainer.loggers: mlflow cannot {action}: {error}") from error
 
 
-def _unless_set(variable: str, value: str) -> Any:
-    return environment({variable: os.environ.get(variable, value)})
+def _unless_set(**defaults: str) -> Any:
+    return environment({name: os.environ.get(name, value) for name, value in defaults.items()})

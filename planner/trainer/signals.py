@@ -1,28 +1,47 @@
-"""Turning SIGTERM and Ctrl-C into a request to stop."""
+"""Turning Ctrl-C, SIGTERM and a scheduler's warning into a request to stop."""
 
+import os
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_ALWAYS = (signal.SIGINT, signal.SIGTERM)
+STOP_SIGNALS = (*_ALWAYS, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 
 
 @contextmanager
-def stop_requests() -> Iterator[Callable[[], bool]]:
-    """Yield a function that tells whether a stop signal has come. A second Ctrl-C does not wait."""
+def stop_requests(
+    on_request: Callable[[], None] = lambda: None, signals: Iterable[int] = STOP_SIGNALS
+) -> Iterator[Callable[[], bool]]:
+    """Yield a function that tells whether a stop signal has come. A second Ctrl-C does not wait.
+
+    `on_request` is called at the first. submitit gets its warning after the block, and only then requeues the job.
+    """
     received: list[int] = []
 
     def note(number: int, _frame: FrameType | None) -> None:
         if number == signal.SIGINT and number in received:
             raise KeyboardInterrupt
         received.append(number)
+        if len(received) == 1:
+            on_request()
 
     can_handle = threading.current_thread() is threading.main_thread()
-    before = {number: signal.signal(number, note) for number in STOP_SIGNALS if can_handle}
+    before = {number: signal.signal(number, note) for number in signals if can_handle and _means_stop(number)}
     try:
         yield lambda: bool(received)
     finally:
         for number, handler in before.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
+    for number in set(received) - set(_ALWAYS):
+        if callable(before[number]):
+            signal.raise_signal(number)
+
+
+def _means_stop(number: int) -> bool:
+    """Not if it is ignored, as under nohup, or if the program has a use of its own for it."""
+    handler = signal.getsignal(number)
+    is_submitits = callable(handler) and "SUBMITIT_FOLDER" in os.environ
+    return number in _ALWAYS or handler == signal.SIG_DFL or is_submitits

@@ -1,10 +1,13 @@
 import json
+import os
+import subprocess
 from contextlib import ExitStack, contextmanager
 
 import pytest
 
 from tests.cli.launchers import PLANNER, records, running, slurm_task
 from tests.cli.test_whole_road import TINY
+from tests.conftest import ROOT
 from tests.trainer.ranks import PATIENCE_S, free_port, wait_until
 from tests.trainer.toys import saved
 
@@ -61,3 +64,16 @@ def test_tasks_that_were_meant_as_separate_runs_are_refused(town_cache, tmp_path
     with srun(tmp_path, keys, free_port()) as tasks:
         assert [task.wait(PATIENCE_S) for task in tasks] == [2, 2]
     assert "seed: differs between ranks 0 and 1" in (tmp_path / "0.log").read_text()
+
+
+@pytest.mark.parametrize(
+    ("array", "folder", "job"),
+    [({}, "full", "70"), ({"SLURM_ARRAY_JOB_ID": "70", "SLURM_ARRAY_TASK_ID": "3"}, "full3", "70_3")],
+)
+def test_the_manuals_script_requeues_its_own_task_alone(array, folder, job):
+    """One task of an array has the array's number for its own, which to scontrol means every task."""
+    script = (ROOT / "docs/training.md").read_text().split("#!/bin/bash")[1].split("```")[0]
+    slurm = 'srun() { echo "${@: -1}"; return 130; }; scontrol() { echo "$@"; }'
+    env = os.environ | {"SLURM_JOB_ID": "70"} | array
+    done = subprocess.run(["bash", "-c", slurm + script], env=env, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (130, f"output_dir=runs/{folder}\nrequeue {job}\n")

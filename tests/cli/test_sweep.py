@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -10,7 +11,23 @@ from planner import InputError, Run
 from planner.cli import COMMANDS
 from planner.cli.overrides import parse_value
 from planner.cli.sweep_arguments import Arguments
+from planner.cli.sweep_job import Outcome
+from planner.cli.sweep_search import Search
 from tests import thinking
+from tests.cli.test_whole_road import QUICK
+
+OWN = """
+from planner.planners.idm import IDMPlanner
+
+class Own(IDMPlanner):
+    def __init__(self, fails_at: int):
+        super().__init__()
+        self.fails_at = fails_at
+
+    def plan(self, observation):
+        assert observation.step != self.fails_at
+        return super().plan(observation)
+"""
 
 
 @pytest.fixture
@@ -73,6 +90,9 @@ def test_a_wrong_sweep_is_named(word):
         (["-m", "sed=0,1"], "seed?"),
         (["-m", "seed=0,1", "hydra/launcher=absent"], "hydra/launcher"),
         (["hydra/launcher=joblib"], "Add -m"),
+        (["-m", "hydra/sweeper=optuna", "hydra.sweeper.n_trial=1"], "hydra.sweeper.n_trials?"),
+        (["-m", "hydra/sweeper=optuna", "hydra.sweeper.n_jobs=0"], "hydra.sweeper.n_jobs"),
+        (["-m", "hydra/sweeper=optuna", "hydra.sweeper.storage=study.db"], "hydra.sweeper.storage"),
     ],
 )
 def test_a_wrong_option_is_refused_before_any_job(cli, few, words, named):
@@ -148,6 +168,76 @@ def test_optuna_maximises_the_score_past_a_job_that_fails(cli, few):
     best = yaml.safe_load(Path("sweep/optimization_results.yaml").read_text())
     scores = [json.loads(path.read_text())["score"] for path in Path("sweep").glob("*/summary.json")]
     assert len(set(scores)) == 2 and "failed with" in printed and best["best_value"] == max(scores)
+
+
+def searched(*words):
+    """The values of a search's jobs, which are not run."""
+    asked = []
+
+    def launch(trials):
+        asked.extend(value for values in trials.values() for value in values)
+        return [Outcome(number, values, 0, ("score", number)) for number, values in trials.items()]
+
+    Search("simulate", None, Arguments.of(words, takes_paths=False), Path("absent")).run(launch)
+    return asked
+
+
+def test_a_search_draws_what_its_sweep_allows_and_the_same_each_time():
+    assert set(searched("a=range(0,6,2)")) == {"a=0", "a=2", "a=4"}
+    assert sorted(searched("a=007,[x,y],1e-3", "hydra/sweeper/sampler=grid")) == [
+        "a=007",
+        "a=1e-3",
+        "a=[x,y]",
+    ]
+    rates = "a=tag(log,interval(1e-8,1))", "hydra/sweeper/sampler=random"
+    assert searched(*rates) == searched(*rates) != searched(*rates, "hydra.sweeper.sampler.seed=1")
+    assert 1e-8 <= sorted(float(one[2:]) for one in searched(*rates))[5] < 1e-2
+
+
+def best_of(folder):
+    return yaml.safe_load(Path(folder, "optimization_results.yaml").read_text())
+
+
+@pytest.mark.slow
+def test_a_search_keeps_its_result_when_a_repeat_does_worse(cli, few):
+    Path("own.py").write_text(OWN)
+    search = "simulate", "-m", *few, "planner=own.py:Own", "hydra/sweeper=optuna"
+    search += "planner.fails_at=0,-1", "hydra.sweeper.n_trials=2", "output_dir=sweep"
+    grid = "hydra/sweeper/sampler=grid"
+    assert cli(*search, grid)[1].count(", score ") == 2
+    first = best_of("sweep")
+    assert first["best_params"] == {"++planner.fails_at": -1} and first["best_value"] > 0
+    assert "failed with status 2" in cli(*search, grid)[1]  # one's own planner needs resume=true
+    assert best_of("sweep") == first
+
+
+@pytest.mark.slow
+def test_a_stored_study_is_continued(cli, few):
+    optuna = pytest.importorskip("optuna")
+    search = "simulate", "-m", *few, "planner=idm", "planner.target_velocity=interval(2.0,9.0)"
+    search += "hydra/sweeper=optuna", "hydra.sweeper.storage=sqlite:///study.db"
+    for trials in (1, 2):
+        status, printed = cli(*search, f"hydra.sweeper.n_trials={trials}", "output_dir=sweep")
+        assert status == 0 and printed.count(": done") == trials, printed
+    trials = optuna.load_study(study_name=None, storage="sqlite:///study.db").trials
+    assert [trial.value for trial in trials] == [Run.open(f"sweep/{job}").score for job in "01"]
+    assert trials[0].params != trials[1].params
+    assert best_of("sweep")["best_value"] == max(trial.value for trial in trials)
+
+
+@pytest.mark.slow
+def test_a_training_counts_in_a_search_though_a_log_is_unreadable(cli, town_root):
+    shutil.copytree(town_root, "town")
+    Path("town/logs/broken.db").write_bytes(b"not a database")
+    keys = "data.root=town", "scenario_filter.limit_total_scenarios=40", "workers=1", *QUICK, "seed=0,1"
+    status, printed = cli(
+        "train", "-m", *keys, "hydra/sweeper=optuna", "hydra.sweeper.n_trials=1", "output_dir=sweep"
+    )
+    assert status == 1 and "error" not in printed
+    assert (
+        best_of("sweep")["best_value"]
+        in json.loads(Path("sweep/0/summary.json").read_text())["metrics"].values()
+    )
 
 
 @pytest.mark.slow

@@ -1,6 +1,5 @@
 """Exported files, run on scenes of the generated town that the export never saw."""
 
-import os
 import pickle
 import runpy
 import subprocess
@@ -12,6 +11,8 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch_geometric.nn import global_mean_pool
+from torch_geometric.utils import to_dense_batch
 
 from planner import DefaultFeatures, InputError, Model, Prediction, collate, load_model
 from planner.devkit.features import DevkitFeatures
@@ -59,7 +60,6 @@ def assert_agrees(path, model, moments):
         [sys.executable, "-c", code_that_runs(path), path],
         input=pickle.dumps(arrays),
         stdout=subprocess.PIPE,
-        env=os.environ | {"ORT_DISABLE_TELEMETRY": "1"},
         check=True,
     )
     stored, results = pickle.loads(done.stdout)
@@ -173,7 +173,6 @@ def test_sums_into_repeated_indices_need_no_scatter_that_races(tmp_path, moments
 @pytest.mark.parametrize(
     ("function", "cause"),
     [
-        (lambda graph: 1 if graph.ego_motion.sum() > 0 else 2, "cannot trace it"),
         (lambda graph: sum(row.sum() for row in graph.actor_size), "cannot trace it"),
         (lambda graph: 1 if graph.lane_position.size(0) > 5000 else 2, "lane_position is longer than 5000"),
         (lambda graph: 1 if graph.lane_position.size(0) > 0 else 2, "wrong on an empty scene"),
@@ -186,9 +185,47 @@ def test_a_model_that_would_be_exported_wrongly_is_refused(tmp_path, function, c
     assert len(str(refusal.value)) < 600 and not list(tmp_path.iterdir())
 
 
-def test_a_network_that_reads_its_labels_is_pointed_out(tmp_path, caplog):
-    export_model(Made(lambda graph: graph.target), tmp_path / "model.pt2")
-    assert "model.pt2 takes target as input" in caplog.text
+@pytest.mark.parametrize(
+    ("function", "named"),
+    [
+        (
+            lambda graph: to_dense_batch(graph.actor_size, graph.actor_batch)[0].sum(),
+            "to_dense_batch .* batch_size: .* max_num_nodes: ",
+        ),
+        (
+            lambda graph: global_mean_pool(graph.actor_size, graph.actor_batch).sum(),
+            "global_mean_pool .* size: ",
+        ),
+        (
+            lambda graph: 1 if graph.ego_motion.sum() > 0 else 2,
+            r"1 if graph.ego_motion.sum\(\) > 0.*torch.where",
+        ),
+    ],
+)
+def test_a_call_that_needs_a_tensors_values_is_named_with_the_way_round(tmp_path, function, named):
+    with pytest.raises(InputError, match=rf"line \d+ of test_export.py, .*{named}"):
+        export_model(Made(function), tmp_path / "model.pt2")
+
+
+@pytest.mark.parametrize("suffix", ["pt2", "onnx"])
+def test_the_way_round_exports(tmp_path, moments, suffix):
+    def pooled(graph):
+        sizes, samples = graph.actor_size, graph.num_graphs
+        dense, _ = to_dense_batch(sizes, graph.actor_batch, batch_size=samples, max_num_nodes=8)
+        return (dense.mean(dim=1) + global_mean_pool(sizes, graph.actor_batch, size=samples))[:, :1, None]
+
+    export_model(Made(pooled), tmp_path / f"model.{suffix}")
+    assert_agrees(tmp_path / f"model.{suffix}", Made(pooled), moments)
+
+
+def test_a_network_that_reads_its_labels_gets_blank_ones_as_when_it_drives(tmp_path, moments):
+    def peeking(graph):
+        return graph.target + graph.actor_future.sum() + graph.actor_future_valid.size(0)
+
+    export_model(Made(peeking), tmp_path / "model.pt2")
+    blind = Made(lambda graph: graph.actor_position.size(0))
+    inputs = assert_agrees(tmp_path / "model.pt2", blind, moments)["inputs"]
+    assert not [name for name in inputs if "target" in name or "future" in name]
 
 
 def test_the_missing_extra_is_named(cli, checkpoint, monkeypatch):

@@ -1,16 +1,20 @@
 """`trainer.loggers`: the user's own class, and the real wandb and MLflow on local files."""
 
 import json
+import os
 import struct
 import sys
 
 import pytest
 
 from planner.support.errors import InputError
+from planner.trainer import background_logger
+from planner.trainer.services import open_mlflow
+from tests.trainer.ranks import PATIENCE_S, free_port, run_on, wait_until
 from tests.trainer.toys import TIMINGS, Logging, Points, Regression, history, repeatable, trainer
 
 OWN = """
-import json, os
+import json, os, threading
 
 class Notes:
     def __init__(self, output_dir, settings, run_id):
@@ -32,6 +36,34 @@ class Bare:
 
     def log(self, step, metrics):
         self.steps.append(step)
+
+class Stuck:
+    free, steps, settings = threading.Event(), [], {}
+
+    def log(self, step, metrics):
+        self.free.wait()
+        self.steps.append(step)
+
+class StuckAtStart(Stuck):
+    def __init__(self):
+        self.free.wait()
+
+class Offline(Stuck):
+    def __init__(self, settings):
+        self.settings.update(settings)
+
+    def log(self, step, metrics):
+        if not self.free.is_set():
+            raise RuntimeError("no answer") from ConnectionRefusedError()
+        self.steps.append(step)
+
+class Picky(Bare):
+    def log(self, step, metrics):
+        self.steps.append(metrics["val/loss"])
+
+class Broken(Bare):
+    def __init__(self):
+        raise KeyError("TOKEN")
 
 class Mute:
     pass
@@ -56,6 +88,8 @@ def offline(monkeypatch, tmp_path):
     }
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
+    monkeypatch.setattr(background_logger, "START_S", PATIENCE_S)  # these trainings are over at once
+    monkeypatch.setattr(background_logger, "END_S", PATIENCE_S)
     monkeypatch.delenv("WANDB_DIR", raising=False)
     monkeypatch.chdir(tmp_path)
 
@@ -127,6 +161,44 @@ def test_a_logger_that_cannot_work_is_refused_at_once(tmp_path, own, monkeypatch
         monkeypatch.setitem(sys.modules, package, None)
     with pytest.raises(InputError, match=f"trainer.loggers={name}.*{message}"):
         trainer(tmp_path, named=[name])
+
+
+@pytest.mark.parametrize("name", ["Stuck", "StuckAtStart", "Offline"])
+def test_a_logger_that_does_not_answer_holds_up_nothing_and_catches_up(tmp_path, own, monkeypatch, name):
+    monkeypatch.setattr(background_logger, "START_S", 0.01)
+    task = Regression()
+    task.evaluate = lambda: sys.modules["own_loggers"].Stuck.free.set() or {}  # after the last step
+    trainer(tmp_path, named=[f"{own}:{name}"], log_every_steps=1).fit(task, Points(16), Points(4))
+    assert sys.modules["own_loggers"].Stuck.steps == [each["step"] for each in history(tmp_path)]
+
+
+def test_a_logger_that_never_answers_is_left_behind(tmp_path, own, monkeypatch, caplog):
+    monkeypatch.setattr(background_logger, "END_S", 0.01)
+    trainer(tmp_path, named=[f"{own}:Stuck"]).fit(Regression(), Points(8), Points(4))
+    sys.modules["own_loggers"].Stuck.free.set()
+    assert "Stuck lacks 3 of 3 records" in caplog.text
+
+
+def test_a_loggers_error_costs_its_record_alone_and_one_at_the_start_is_raised(tmp_path, own, caplog):
+    trainer(tmp_path, named=[f"{own}:Picky"]).fit(Regression(), Points(8), Points(4))
+    assert sys.modules["own_loggers"].Picky.steps == [history(tmp_path, "val/loss")[2]]
+    assert caplog.text.count("KeyError") == 1 and "Picky lacks 2 of 3 records" in caplog.text
+    with pytest.raises(KeyError, match="TOKEN"):
+        trainer(tmp_path / "other", named=[f"{own}:Broken"]).fit(Regression(), Points(8))
+
+
+def test_a_long_list_is_sent_as_its_count_and_a_hash(tmp_path, own):
+    def sent(last):
+        task = Regression()
+        task.metadata = {"data": {"logs": [*map(str, range(999)), last], "splits": ["train", "val"]}}
+        trainer(tmp_path / last, named=[f"{own}:Offline"]).fit(task, Points(4))
+        return {
+            key: value for key, value in sys.modules["own_loggers"].Offline.settings.items() if "data." in key
+        }
+
+    first, second = sent("a"), sent("b")
+    assert first.pop("data.logs.hash") != second.pop("data.logs.hash")
+    assert first == {"data.logs.count": 1000, "data.splits": ["train", "val"]}
 
 
 def fit_twice_and_fail(folder, service):
@@ -213,8 +285,41 @@ def test_mlflow_receives_metrics_and_settings(tmp_path, caplog):
     task = Regression()
     task.metadata, task.evaluate = {"model": {"width": 8}}, lambda: client.delete_run(run.info.run_id) or {}
     trainer(tmp_path / "run", named=["mlflow"], max_steps=5, resume=True).fit(task, Points(8), Points(4))
-    assert "MLflow did not take the metrics of step 5" in caplog.text
+    assert "mlflow cannot take the metrics of step 5" in caplog.text
     del task.evaluate
     trainer(tmp_path / "run", named=["mlflow"], max_steps=6, resume=True).fit(task, Points(8))
     assert "a new one starts" in caplog.text
     assert runs()[0].data.metrics["train/loss"] == history(tmp_path / "run", "train/loss")[6]
+
+
+def join_mlflow(folder, variables):
+    os.environ.update(variables)
+    import mlflow.store.tracking.sqlalchemy_store  # noqa: F401
+
+    (mine := folder / f"job-{os.getpid()}").mkdir()
+    wait_until(lambda: len(list(folder.glob("job-*"))) == 2)
+    with open_mlflow(mine, {}, None) as logger:
+        logger.log(1, {"loss": 1.0})
+
+
+@pytest.mark.slow
+def test_two_jobs_create_mlflows_database_at_once(tmp_path):
+    mlflow = pytest.importorskip("mlflow")
+    run_on(2, join_mlflow, tmp_path, dict(os.environ))
+    client = mlflow.MlflowClient()
+    runs = client.search_runs([client.get_experiment_by_name("toys").experiment_id])
+    assert [run.data.metrics for run in runs] == [{"loss": 1}] * 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("service", ["mlflow", "wandb"])
+def test_a_training_goes_on_while_its_server_is_down(tmp_path, monkeypatch, caplog, service):
+    package, nobody = pytest.importorskip(service), f"http://127.0.0.1:{free_port()}"
+    online = {"WANDB_MODE": "online", "WANDB_API_KEY": "0" * 40, "WANDB_INIT_TIMEOUT": "1"}
+    for name, value in (online | dict.fromkeys(["MLFLOW_TRACKING_URI", "WANDB_BASE_URL"], nobody)).items():
+        monkeypatch.setenv(name, value)
+    try:
+        assert trainer(tmp_path, named=[service]).fit(Regression(), Points(8), Points(4)).steps == 2
+    finally:
+        getattr(package, "teardown", list)()
+    assert caplog.text.count("the training goes on") == 1 and "lacks 3 of 3 records" in caplog.text

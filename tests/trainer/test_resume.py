@@ -146,7 +146,7 @@ def fit_until_signal(folder, number, at):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("number", "at", "step"),
-    [(signal.SIGTERM, 3, 3), (signal.SIGINT, 5, 5), (signal.SIGTERM, 7, 5)],
+    [(signal.SIGTERM, 3, 3), (signal.SIGINT, 5, 5), (signal.SIGUSR1, 7, 5)],
     ids=["in training", "before validation", "in validation"],
 )
 def test_a_signal_saves_first(tmp_path, unbroken, number, at, step):
