@@ -151,7 +151,8 @@ def _distribution(key: str, override: Override, is_grid: bool) -> Any:
         except ValueError as error:
             raise InputError(f"{key}: {error}") from error
     if override.is_range_sweep() and isinstance(steps := sweep.range(), range) and not is_grid:
-        return IntDistribution(*sorted((steps[0], steps[-1])), step=abs(steps.step))
+        low, high = sorted((steps[0], steps[-1]))
+        return IntDistribution(low, high, step=abs(steps.step))
     return CategoricalDistribution(list(some_values(override)))
 
 

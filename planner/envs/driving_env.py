@@ -119,8 +119,9 @@ class DrivingEnv(VectorEnv):
             if traffic and fleet:
                 stage = stage._replace(objects=traffic[0])
                 put(self._fleets, slot, fleet._replace(cars=traffic[1]))
-            for items, part in ((self._stages, stage), (self._rules, rules), (self._sheets, sheet)):
-                put(items, slot, part)
+            put(self._stages, slot, stage)
+            put(self._rules, slot, rules)
+            put(self._sheets, slot, sheet)
         self._lend(np.arange(len(drives)))
 
     @property
@@ -141,7 +142,7 @@ class DrivingEnv(VectorEnv):
         if seed is not None or self._start is None:
             self._start, self._steps, self._queue = 0, options.get("steps", 0), np.empty(0, np.int64)
             if jumps := pool.streams and "steps" not in options:
-                self._start = pool.start_for(self.np_random_seed)
+                self._start = pool.start_for(self.np_random_seed or 0)
                 # The window's first scenario leads, so that a seed for each episode comes to all of them.
                 later = 1 + self.np_random.permutation(pool.capacity - 1)
                 self._queue = (self._start + np.append(0, later)) % pool.capacity

@@ -100,7 +100,7 @@ class Pool:
     def staged(self, row: int) -> Staged:
         """A scenario that has been read before, whether or not it is still in memory."""
         if len(places := np.flatnonzero(self.scenario_at == row)):
-            return Staged(*(None if items is None else item_at(items, places[0]) for items in self.lists))
+            return Staged._make(None if items is None else item_at(items, places[0]) for items in self.lists)
         (episode,) = self._episodes([row])
         if isinstance(episode, Exception):
             raise episode

@@ -50,6 +50,7 @@ class Share(NamedTuple):
                 [episode.scenario for episode in source[own]], source[own], logs[own], names.tolist(), False
             )
         scenarios: Any = replace(selection, anchors=selection.anchors.take(own))
-        sides = sides_of(source.layout, side, groups=source.groups)
+        sides = sides_of(source.layout, side, groups=source.groups, marks=selection.marks)
         is_drawn = any(sides[name].by == "draw" for name in names)
-        return cls(scenarios, source, logs[own], sorted(with_groups(names.tolist(), source.groups)), is_drawn)
+        learnt = sorted(with_groups(names.tolist(), source.groups, selection.marks))
+        return cls(scenarios, source, logs[own], learnt, is_drawn)

@@ -33,7 +33,7 @@ _WANDB_WAITS = "init_timeout", "finish_timeout"  # Python cannot exit while wand
 
 @contextmanager
 def open_wandb(output_dir: Path, settings: Mapping[str, Any], run_id: str | None) -> Iterator["_Wandb"]:
-    waits_s = {name: float(os.environ.get(f"WANDB_{name.upper()}", 20)) for name in _WANDB_WAITS}
+    waits_s: Any = {name: float(os.environ.get(f"WANDB_{name.upper()}", 20)) for name in _WANDB_WAITS}
     with _unless_set(WANDB_ERROR_REPORTING="false"):
         import wandb
 
@@ -46,7 +46,7 @@ def open_wandb(output_dir: Path, settings: Mapping[str, Any], run_id: str | None
                 config=dict(settings),
                 allow_val_change=True,
                 reinit="create_new",  # a run of the user's own stays as it is
-                settings=wandb.Settings(**_METRICS_AND_SETTINGS_ONLY | waits_s),
+                settings=wandb.Settings(**_METRICS_AND_SETTINGS_ONLY, **waits_s),
             )
         except wandb.Error as error:
             is_outage = type(error) is wandb.errors.CommError and "timed out" in str(error).lower()

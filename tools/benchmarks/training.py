@@ -175,8 +175,8 @@ def training_rate(cache: Cache, steps: int, batch_size: int) -> float:
     """The same with a step of the default model on each batch."""
     plan, step = loader_plan(cache, steps, batch_size), Stepper(LaneGCN(cache.features), TrainerConfig())
     step(*to_device(plan[0], _CPU))
-    steps = (to_device(batches, _CPU) for batches in load_locally(plan, 0, _CPU))
-    return len(plan.indices) / cpu_seconds(lambda: list(starmap(step, steps)))
+    loaded = (to_device(batches, _CPU) for batches in load_locally(plan, 0, _CPU))
+    return len(plan.indices) / cpu_seconds(lambda: list(starmap(step, loaded)))
 
 
 def loader_plan(cache: Cache, steps: int, size: int) -> BatchPlan:

@@ -71,7 +71,7 @@ class MapFit:
             doubted = {
                 name: doubted[name] for name in doubted if len(misfits[name]) > tolerated * len(found[name])
             }
-        refused = {}
+        refused: dict[str, str] = {}
         for name, entries in doubted.items():
             ((cause, _),) = Counter(faults[one] for one in misfits[name]).most_common(1)
             log, map_name, *_ = next(one.entry for one in misfits[name] if faults[one] == cause)
