@@ -1,7 +1,6 @@
 """Writes a checkpoint's network as a .onnx or .pt2 file, which runs without planner on scenes of any size.
 
-For model=lanegcn_devkit it also writes a .ckpt for nuplan-devkit, or a .pt of our own. A .pt keeps the feature
-settings that the devkit's files lack, so they need to be given only once.
+For model=lanegcn_devkit it also writes a .ckpt for nuplan-devkit, or a .pt of our own.
 """
 
 from dataclasses import dataclass
@@ -79,4 +78,4 @@ def _convert(trained: "Trained", source: Path, path: Path) -> None:
             **as_metadata(trained.training_logs),
             PROVENANCE: trained.provenance,
         }
-        save_checkpoint(path, make_checkpoint(trained.model, metadata))
+        save_checkpoint(path, make_checkpoint(trained.model, metadata) | {"record": trained.record})

@@ -13,11 +13,15 @@ from planner.datasets.selection.splits import as_metadata, from_metadata
 from planner.devkit.features import DevkitFeatures
 from planner.devkit.lightning_pickle import lightning_entry, lightning_weights
 from planner.devkit.network import DevkitLaneGCN
+from planner.devkit.scripts.arguments import read_table
+from planner.devkit.scripts.recorded import RECORD
 from planner.models.checkpoint import Trained
 from planner.models.model import describe_model
 from planner.support.checkpoint_file import save_checkpoint
 from planner.support.errors import InputError, some_of
+from planner.support.record import as_keys
 from planner.support.settings import from_mapping
+from planner.support.text import read_yaml
 
 _PREFIX = "model."
 _OURS = "planner"  # the key of what the devkit does not record, and passes over
@@ -69,13 +73,29 @@ def devkit_weights(model: DevkitLaneGCN, weights: Mapping[str, Tensor] | None = 
 
 
 def read_checkpoint(path: Path, features: Mapping[str, Any]) -> Trained | None:
-    """None for a file that is not Lightning's. `features` are those that were not the devkit's defaults."""
+    """None for a file that is not Lightning's. `features` override what is recorded of its training."""
     if (state := lightning_weights(path)) is None:
         return None
-    model, settings = model_from_weights(state, features, path)
-    description, ours = describe_model(DevkitLaneGCN, settings), lightning_entry(path, _OURS)
+    ours = lightning_entry(path, _OURS)
+    recorded = ours.get("features") or _features_beside(path)
+    model, settings = model_from_weights(state, {**recorded, **features}, path)
+    description = describe_model(DevkitLaneGCN, settings)
     provenance = {"drawn_split": bool(ours.get("drawn_split"))}
     return Trained(model.eval(), description, from_metadata(ours), model.features.settings(), provenance)
+
+
+def _features_beside(path: Path) -> dict[str, Any]:
+    """What the weights do not tell, if they still lie in the folder of the devkit's training."""
+    record = path.absolute().parent.parent / RECORD
+    config = read_yaml(record) if record.is_file() else None
+    keys = as_keys(config) if isinstance(config, dict) else {}
+    return {ours: keys[theirs] for ours, theirs in _devkit_keys().items() if theirs in keys}
+
+
+def _devkit_keys() -> dict[str, str]:
+    """For each setting of the features that weights do not tell."""
+    renamed = read_table("common")["renamed"]
+    return {name: key for name in _NOT_STORED for key in renamed if renamed[key] == f"features.{name}"}
 
 
 def model_from_weights(
@@ -126,10 +146,13 @@ def save_for_devkit(model: DevkitLaneGCN, path: Path) -> None:
     weights = {_PREFIX + name: view.contiguous().clone() for name, view in devkit_weights(model).items()}
     arguments = {"objectives": [], "metrics": [], "batch_size": 1}  # which its Lightning module requires
     bookkeeping = {"epoch": 0, "global_step": 0, "pytorch-lightning_version": "1.3.8"}
-    learnt = as_metadata(vars(model).get("training_logs", ())) | {
-        "drawn_split": vars(model).get("drawn_split")
+    features, usual = model.features.settings(), DevkitFeatures().settings()
+    ours = as_metadata(vars(model).get("training_logs", ())) | {
+        "drawn_split": vars(model).get("drawn_split"),
+        "features": {name: features[name] for name in _NOT_STORED},
     }
-    save_checkpoint(path, bookkeeping | {"state_dict": weights, "hyper_parameters": arguments, _OURS: learnt})
-    ours, usual = model.features.settings(), DevkitFeatures().settings()
-    if lost := [f"features.{key}={ours[key]}" for key in _NOT_STORED if ours[key] != usual[key]]:
-        log.warning("%s cannot store %s. Give the same wherever it is used.", path, ", ".join(lost))
+    save_checkpoint(path, bookkeeping | {"state_dict": weights, "hyper_parameters": arguments, _OURS: ours})
+    if keys := [
+        f"{key}={features[name]}" for name, key in _devkit_keys().items() if features[name] != usual[name]
+    ]:
+        log.warning("nuplan-devkit reads no settings from %s, so give it %s.", path, " ".join(keys))

@@ -12,7 +12,7 @@ from pathlib import Path
 from planner.datasets.dataset import Dataset, Scenario
 from planner.datasets.selection.filter import ScenarioFilter
 from planner.datasets.selection.select import Needs, Selection, select
-from planner.datasets.selection.splits import UNKNOWN_TRAINING_LOGS, Split, SplitName, as_split
+from planner.datasets.selection.splits import UNKNOWN_TRAINING_LOGS, Split, SplitName, as_split, logs_of
 from planner.evaluation.dispatch import execute
 from planner.evaluation.provenance import PlannerProvenance, code_settings, factory_codes, loop_settings
 from planner.evaluation.run_planner import LOCKSTEP, TIME_LIMIT_S, LoadedPlanner, LoopSettings, run_episodes
@@ -180,6 +180,8 @@ def _plan_runs(
             )
     provenances = {name: PlannerProvenance.of(planner, codes[name]) for name, planner in planners.items()}
     learnt = set().union(*(provenance.training_logs for provenance in provenances.values()))
+    if any(getattr(one.instance, "training_logs", ()) is None for one in planners.values()):
+        learnt |= _usual_training_logs(request)
     common = code_settings(dataset) | {"metrics": fingerprint(request.metrics), "seed": seed}
 
     @cache
@@ -219,6 +221,15 @@ def _plan_runs(
             writer = RunWriter(path, name, mode, settings, provenances[name].checkpoint, keys, training)
             runs.append(_PlannedRun(writer, planner, provenances[name], scenarios))
     return runs
+
+
+def _usual_training_logs(request: _Request) -> set[str]:
+    """What a planner that has learnt, but does not know from which logs, is taken to have seen."""
+    dataset, wanted = request.dataset, request.scenario_filter or ScenarioFilter()
+    split = as_split(request.split)
+    if dataset is None or split.name or wanted.log_names or wanted.scenario_tokens or wanted.file:
+        return set()
+    return logs_of(replace(split, name="train"), dataset.layout, groups=dataset.groups)
 
 
 @contextmanager

@@ -238,10 +238,7 @@ def _augmentation(regime: _Regime, cache: Cache, as_first_released: bool) -> Aug
         try:
             features = cache.with_builders(chosen)
         except InputError as error:
-            if regime.augmentation not in ("auto", ("auto", {})):
-                raise
-            log.warning("Training without augmentation. %s", error)
-            return None
+            raise InputError(f"{error} Or train with augmentation=none.") from error
         cache.use_builders(features)
     return chosen
 

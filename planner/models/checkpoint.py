@@ -26,6 +26,7 @@ class Trained:
     features: dict[str, Any]  # the settings as they were stored
     provenance: dict[str, Any] = field(default_factory=dict)  # see docs/formats.md
     model_code: str | None = None  # as it is loaded now
+    record: dict[str, Any] | None = None  # of its training, as it was stored
 
     def __post_init__(self) -> None:
         # The model carries these into whatever planner holds it.
@@ -108,7 +109,9 @@ def _read(path: Path, feature_settings: Mapping[str, Any]) -> Trained:
     except InputError as error:
         raise InputError(f"{path}: its model cannot be built. {error}") from error
     load_weights(model, checkpoint["model"], path)
-    return Trained(model.eval(), description, training_logs, stored, provenance, code)
+    return Trained(
+        model.eval(), description, training_logs, stored, provenance, code, checkpoint.get("record")
+    )
 
 
 def load_unchanged(path: str | Path, accept_changed_code: bool) -> Trained:

@@ -33,7 +33,8 @@ class _Drive:
 class ActionPlanner:
     """`act` maps [scenarios, values] observations of a DrivingEnv to [scenarios, 2] actions.
 
-    `training_logs` are those that it learnt from. `trained_in` takes the settings from the environment.
+    `training_logs` are those that it learnt from, and by default the dataset's training split. `trained_in` takes
+    the settings from the environment.
     """
 
     _plans_briefly = True  # too briefly for open loop

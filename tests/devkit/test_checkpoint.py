@@ -28,7 +28,8 @@ def test_a_checkpoint_imports_and_exports_under_the_devkits_names(checkpoint, we
     )
     assert load_model(tmp_path / "ours.pt").features.lane_pair_m == 12
     assert main(["export", f"checkpoint={tmp_path}/ours.pt", f"to={tmp_path}/epoch=1.ckpt"]) == 0
-    assert "cannot store features.lane_pair_m=12.0." in capsys.readouterr().err
+    assert "give it model.l2a_dist_threshold=12.0." in capsys.readouterr().err
+    assert load_model(tmp_path / "epoch=1.ckpt").features.lane_pair_m == 12
     exported = torch.load(tmp_path / "epoch=1.ckpt", weights_only=True)["state_dict"]
     torch.testing.assert_close(exported, dict(weights), rtol=0, atol=0)
     assert main(["export", f"checkpoint={checkpoint}", f"to={tmp_path}/ours.pt"]) == 2
@@ -128,3 +129,15 @@ def test_what_a_checkpoint_does_not_store_can_be_set(checkpoint):
     assert MLPlanner(checkpoint, features={"lane_radius_m": "80"}).features.lane_radius_m == 80
     with pytest.raises(InputError, match="do not fit"):
         MLPlanner(checkpoint, features={"future_poses": 8})
+
+
+def test_settings_come_from_the_folder_of_the_devkits_training(checkpoint, tmp_path):
+    for folder in ("best_model", "code/hydra"):
+        (tmp_path / folder).mkdir(parents=True)
+    (moved := tmp_path / "best_model/epoch=9.ckpt").write_bytes(checkpoint.read_bytes())
+    (tmp_path / "code/hydra/config.yaml").write_text(
+        "model:\n  vector_map_feature_radius: 70\n  past_trajectory_sampling: {time_horizon: 2.0}\n"
+    )
+    features = load_model(moved).features
+    assert (features.lane_radius_m, features.history_s, features.lane_pair_m) == (70, 2, 30)
+    assert MLPlanner(moved, features={"lane_radius_m": 80}).features.lane_radius_m == 80

@@ -112,6 +112,16 @@ def test_a_planner_is_not_scored_on_the_logs_that_its_environment_drove(town, tm
         simulate(driven, ActionPlanner.trained_in(DrivingEnv(driven), steady), tmp_path / "seen")
 
 
+def test_a_planner_that_does_not_know_its_logs_is_scored_on_held_out_ones(town, tmp_path):
+    few = ScenarioFilter(limit_total_scenarios=6, shuffle=True)
+    driven = {one.log.name for one in DrivingEnv(town, 1, scenarios_in_memory=1).scenarios}
+    for split, is_unseen in ((None, True), ("all", False)):
+        (run,) = simulate(
+            town, lambda: ActionPlanner(steady), tmp_path / str(split), scenario_filter=few, split=split
+        )
+        assert driven.isdisjoint(run.scores["log_name"].to_pylist()) == is_unseen
+
+
 @pytest.mark.parametrize("actions", [[[0.0]], [[np.nan, 0.0]]])
 def test_a_function_that_gives_no_action_is_named(actions):
     (error,) = run_episodes([episode()], lambda: ActionPlanner(lambda seen: actions))
