@@ -159,9 +159,8 @@ def bring_a_devkit_project(cli):
     Path("val14_split.yaml").write_text("log_names: ${splitter.log_splits.val}")
 
 
-@pytest.mark.parametrize("page", [PAGES[0], TUTORIAL], ids=lambda page: page.name)
-def test_no_example_scores_a_checkpoint_on_the_logs_that_chose_it(page):
-    commands = page.read_text().replace("\\\n", " ").splitlines()
+def test_no_example_scores_a_checkpoint_on_the_logs_that_chose_it():
+    commands = "".join(page.read_text() for page in (*PAGES, TUTORIAL)).replace("\\\n", " ").splitlines()
     scoring = [line for line in commands if re.match(r"planner (simulate|test) .*checkpoint=", line)]
     assert scoring and not [line for line in scoring if "best.pt" in line and "data.split=test" not in line]
 

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +9,9 @@ import pytest
 import torch
 
 import planner
-from planner.cache.folder import CacheFolder
 from planner.cache.shard import Shard
 from planner.runs.records import RecordFile
+from planner.support.hashing import short_hash
 from planner.trainer import TrainerConfig
 from tests.learning.reinforcing import small
 from tests.scene.sides import assert_left_is_left
@@ -81,18 +80,19 @@ def test_training_resumes(stored, caplog):
     assert "afresh" not in caplog.text and "max_steps was 2" in caplog.text
 
 
-def test_a_cache_of_an_earlier_reader_is_made_again_only_if_that_loses_nothing(town, town_cache, tmp_path):
-    folder = CacheFolder(shutil.copytree(town_cache, tmp_path / "cache"))
-    folder.write_manifest(earlier := replace(folder.read_manifest(), code={"NuPlan": "earlier"}, marks={}))
+def test_a_nuplan_cache_of_the_second_release_keeps_its_samples_and_grows(town, town_cache, tmp_path):
+    path = shutil.copytree(town_cache, tmp_path / "cache") / "manifest.json"
+    content = json.loads(path.read_text()) | {"version": 2, "code": {"NuPlan": "that release's"}}
+    del content["marks"]
+    path.write_text(json.dumps(content | {"fingerprint": short_hash(*list(content.values())[3:])}))
 
     def build(count):
-        wanted = planner.ScenarioFilter(limit_total_scenarios=count)
-        return planner.build_cache(town, folder.path, scenario_filter=wanted)
+        return planner.build_cache(
+            town, path.parent, scenario_filter=planner.ScenarioFilter(limit_total_scenarios=count)
+        )
 
-    with pytest.raises(planner.InputError, match="the code that read"):
-        build(10)
-    assert len(planner.Cache(folder.path)) == build(120).built == 120
-    assert folder.stored().sides == earlier.sides and build(120).built == 0
+    assert build(120).built == 0
+    assert 120 + build(130).built == len(planner.Cache(path.parent)) > 120
 
 
 def test_a_run_opens_scores_again_and_reports(stored, expected):

@@ -6,10 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from planner.cache.folder import MANIFEST, CacheFolder, Manifest
-from planner.cache.reader import Cache
 from planner.cache.shard import Shard
 from planner.cache.writer import Request
 from planner.datasets.dataset import Dataset
@@ -54,11 +51,6 @@ def require_compatible(
             )
         manifest = folder.read_manifest() if folder.has_manifest() else Manifest(features.settings())
         folder.require_features(manifest.features, features.settings(like=manifest.features))
-        if manifest.code.get(kind, code) != code and not manifest.marks and _asks_for_all(folder, requests):
-            _note_changes(folder, manifest, requests)
-            log.warning("Caching anew, since an earlier release read the logs of %s.", folder.path)
-            folder.clear()
-            manifest = Manifest(features.settings(), sides=manifest.sides)
         if manifest.code.get(kind, code) != code:
             raise InputError(
                 f"cache.path={folder.path}: the code that read its {kind} logs or built their features has "
@@ -93,13 +85,6 @@ def require_compatible(
         )
 
 
-def _asks_for_all(folder: CacheFolder, requests: Sequence[Request]) -> bool:
-    """Whether these would make every cached sample again, so that emptying the cache loses nothing."""
-    contents = Cache(folder.path).contents
-    found = (contents.find(one.log.name, one.drive.ego, one.frame) >= 0 for one in requests)
-    return sum(map(np.count_nonzero, found)) == len(contents)
-
-
 def _note_changes(folder: CacheFolder, manifest: Manifest, requests: Sequence[Request]) -> None:
     """Refuses a log that is not the cached one changed, but its namesake. A record's id has none."""
     changed = {
@@ -115,7 +100,9 @@ def _note_changes(folder: CacheFolder, manifest: Manifest, requests: Sequence[Re
                 "Rename one, or choose another cache.path."
             )
     if changed:
-        log.warning("Caching anew, since the log, its map or its split has changed: %s.", some_of(changed))
+        log.warning(
+            "Caching anew, since the log, its map, its split or its reader has changed: %s.", some_of(changed)
+        )
 
 
 def code_behind(dataset: Dataset, features: FeatureSet) -> str:

@@ -27,6 +27,7 @@ from planner.support.workers import Workers
 # A shard closes at either limit. They do not depend on the workers, so neither do the cache's bytes.
 _SAMPLES_A_SHARD, _LOGS_A_SHARD = 2048, 16
 _WITH_OWN_MAPS = 65_536, 128  # such logs are short, and come by the hundred thousand
+_DERIVED_ROUTES = "to the map's end"  # those of the first two releases told how far the driver went
 
 log = logging.getLogger(__name__)
 
@@ -92,7 +93,8 @@ def _requests(selection: Selection, cached_sources: dict[str, str], total: Outco
             total.failures.append(SampleFailure(found.name, None, span.stop - span.start, str(map_digest)))
             continue
         map_file: str | None = map_file_of(map_name, map_digest)
-        source = short_hash(digest, map_file, found.split, *filter(None, [found.group]))
+        optional = found.group, dataset.derives_routes and _DERIVED_ROUTES
+        source = short_hash(digest, map_file, found.split, *filter(None, optional))
         if is_own_map(map_name, found.name):
             map_file = None if dataset.has_maps else BLANK_MAP
         # A change removes the log's samples, so first make sure that its new map can replace them.

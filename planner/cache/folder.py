@@ -76,6 +76,10 @@ class CacheFolder:
         ):
             raise InputError(f"{path}: damaged or edited. Build the cache anew with cache.overwrite=true.")
         manifest = Manifest(**{key: content[key] for key in kinds})
+        if content["version"] < _VERSION:  # its readers are gone; a log's source says whether that matters
+            manifest = replace(
+                manifest, code={key: one for key, one in manifest.code.items() if key.endswith(" settings")}
+            )
         side_of = cache(Side)  # there are few, and many logs
         return replace(
             manifest,

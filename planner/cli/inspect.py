@@ -27,9 +27,10 @@ from planner.datasets.selection.select import select
 from planner.datasets.selection.splits import as_metadata
 from planner.datasets.selection.tokens import token_text
 from planner.devkit.read_results import devkit_results_beside
-from planner.report.training import is_training, read_history
+from planner.report.training import read_history
 from planner.runs.run import Run
 from planner.runs.search import results_in
+from planner.runs.training import is_training
 from planner.support.arrays import map_arrays
 from planner.support.errors import InputError, describe, some_of
 from planner.support.settings import option

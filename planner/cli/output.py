@@ -10,8 +10,8 @@ from typing import Any
 
 import yaml
 
-from planner.report.training import is_training
 from planner.runs.run import CONFIG, FAILURES, HISTORY, MANIFEST, SUMMARY
+from planner.runs.training import is_training
 from planner.support.errors import InputError
 from planner.support.files import read_json, write_json
 from planner.support.record import Command, as_yaml

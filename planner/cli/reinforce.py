@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass, field
 
-from planner.cli import INTERRUPTED
+from planner.cli import INTERRUPTED, SOME_FAILED
 from planner.cli.options import DataOptions
 from planner.cli.output import recorded, require_no_run, write_training_summary
 from planner.learning.settings import PPO, PPO_TRAINER, ClosedLoop, Environment
 from planner.models.policy_shape import PolicyShape
+from planner.runs.run import FAILURES
+from planner.support.files import write_json
 from planner.trainer import TrainerConfig
 
 EXAMPLE = "planner reinforce data=interaction data.root=~/interaction output_dir=runs/policy"
@@ -32,7 +34,7 @@ def run(options: Options) -> int:
     output, dataset = joint_output(options, options.trainer, "reinforce"), options.dataset()
     require_no_run(output)
     with recorded(output, options, write=is_main_process()):
-        result = reinforce(
+        result, failures = reinforce(
             dataset,
             output,
             scenario_filter=options.scenario_filter,
@@ -48,7 +50,10 @@ def run(options: Options) -> int:
     if is_main_process():
         checkpoint = output / "checkpoints" / LAST
         write_training_summary(output, vars(result) | {"checkpoint": checkpoint})
+        write_json(output / FAILURES, [{"log_name": name, "reason": why} for name, why in failures.items()])
+        if failures:
+            print(f"{len(failures):,} logs failed; {output / FAILURES} says why.")
         print(
             f"Trained for {result.epochs:,} rounds. Drive with planner=policy planner.checkpoint={checkpoint}."
         )
-    return INTERRUPTED if result.interrupted else 0
+    return INTERRUPTED if result.interrupted else SOME_FAILED if failures and is_main_process() else 0

@@ -15,9 +15,9 @@ from planner.devkit.read_results import devkit_results_beside
 from planner.report import write_report
 from planner.report.devkit_results import devkit_scores
 from planner.report.run_scores import RunScores
-from planner.report.training import is_training
 from planner.runs.run import Run
 from planner.runs.search import results_in
+from planner.runs.training import is_training
 from planner.support.errors import InputError
 from planner.support.settings import option
 

@@ -10,7 +10,7 @@ from planner.support.errors import InputError
 from planner.support.settings import option
 from planner.trainer import TrainerConfig
 
-EXAMPLE = "planner test checkpoint=runs/first/checkpoints/best.pt cache.path=cache data.split=val"
+EXAMPLE = "planner test checkpoint=runs/first/checkpoints/last.pt cache.path=cache data.split=val"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,14 +6,15 @@ They are kept as base64 text, in indexes, caches and checkpoints, so how they ar
 
 from base64 import b64decode, b64encode
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from planner.scene.ragged import owners
+from planner.scene.ragged import Ragged, offsets_of, owners
 from planner.scene.scene import Lights, Objects
+from planner.support.hashing import short_hash
 
 Marks = Mapping[str, str]  # by log name
 
@@ -66,6 +67,37 @@ def overlapping(marks: Marks, others: Iterable[str]) -> set[str]:
     is_shared = np.isin(np.frombuffer(b"".join(own), "<u8"), theirs)
     logs = np.arange(len(own)).repeat([len(one) // 8 for one in own])[is_shared]
     return set(np.array(list(marks), object)[logs])
+
+
+def drive_names(marks: Ragged) -> list[str | None]:
+    """For each row, a name that it shares with those that have a mark in common with it, or by way of others.
+
+    It is made from the least of their first marks.
+    """
+    order = marks.values.argsort()
+    owner, same = marks.owners()[order], np.flatnonzero(np.diff(marks.values[order]) == 0)
+    first, second = owner[same], owner[same + 1]
+    has_marks = np.diff(marks.offsets) > 0
+    least = np.where(has_marks, np.append(marks.values, 0)[marks.offsets[:-1]], 0)
+    while (least[first] != least[second]).any():
+        for one, other in ((first, second), (second, first)):
+            np.minimum.at(least, one, least[other])
+    return [
+        f"drive-{mark:016x}" if has else None for mark, has in zip(least.tolist(), has_marks, strict=True)
+    ]
+
+
+def drives_of(logs: Sequence[str], marks: Marks, groups: Mapping[str, str]) -> dict[str, str | None]:
+    """A name for each log's drive, which logs share if they overlap or are in one group."""
+    rows = [
+        np.append(
+            np.frombuffer(b64decode(marks.get(name, "")), "<i8"),
+            int(short_hash(groups.get(name, name)), 16) >> 1,
+        )
+        for name in logs
+    ]
+    joined = Ragged(offsets_of(np.array([len(row) for row in rows])), np.concatenate(rows))
+    return dict(zip(logs, drive_names(joined), strict=True))
 
 
 def copies_among(marks: Marks) -> Collection[list[str]]:

@@ -11,7 +11,8 @@ from planner.support.kernels import kernel
 _LARGEST = 1e8  # no place on Earth has such a coordinate, and squares of it stay far from overflow
 _KEPT, _MENDED, _NOWHERE, _UNSOUND, _REPEATED = range(5)
 _FLIP_RAD = np.radians(135)  # more than anything on wheels turns between two rows
-_DRIVEN_M = 10.0  # further than cars reverse
+_DRIVEN_M = 10.0  # enough to tell which of two ways a car faces
+_REVERSED_M = 40.0  # further than cars reverse
 
 
 def plausible(values: np.ndarray) -> np.ndarray:
@@ -54,7 +55,7 @@ def mend_flips(
     facing = (heading + np.pi * turned)[1:]
     ahead_m = np.bincount(run[1:], joined * (np.diff(x) * np.cos(facing) + np.diff(y) * np.sin(facing)))
     drives, turned_share = np.abs(ahead_m) > _DRIVEN_M, np.bincount(run, turned) / np.bincount(run)
-    starts_flipped = np.where(drives, ahead_m < 0, turned_share > 0.5)
+    starts_flipped = np.where(drives, ahead_m < -_REVERSED_M * (turned_share == 0), turned_share > 0.5)
     if (backwards := starts_flipped & (turned_share == 0)).sum() >= drives.sum() / 2:
         starts_flipped &= ~backwards  # no blemish, but another convention
     wrong = rows[turned != starts_flipped[run]]

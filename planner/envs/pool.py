@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from planner.datasets.dataset import HISTORY_S, Dataset, Scenario
+from planner.datasets.fit import start_fault
 from planner.envs.stage import Staged, copied, item_at, put, repeated
 from planner.simulation import Episode, Traffic
 from planner.simulation.episode import read_episodes, warn_of_failures
@@ -94,7 +95,7 @@ class Pool:
             self._read(unread[np.argsort(self._wanted[unread])])
         places = places[self.scenario_at[places] >= 0]
         if not len(places) and self.scenario_at.max() < 0 and np.array_equal(self._wanted, self._read_as):
-            raise InputError(f"No scenario can be read, such as {self._failure}")
+            raise InputError(f"No scenario can be read and driven, such as {self._failure}")
         return places
 
     def staged(self, row: int) -> Staged:
@@ -132,12 +133,16 @@ class Pool:
         else:
             episodes = (self._source[row] for row in rows)
         for episode in episodes:
-            is_sound = isinstance(episode, Exception) or _is_finite(episode)
-            yield (
-                episode
-                if is_sound
-                else InputError("the ego's states or the objects' boxes are not all finite")
-            )
+            fault = "" if isinstance(episode, Exception) else self._fault(episode)
+            yield InputError(fault) if fault else episode
+
+    def _fault(self, episode: Episode) -> str:
+        """Starts are checked here, since a large dataset has far more than are ever driven."""
+        if not _is_finite(episode):
+            return "the ego's states or the objects' boxes are not all finite"
+        is_checked = isinstance(self._source, Dataset) and self._source.derives_routes
+        fault = is_checked and start_fault(episode.lane_map, episode.scene, episode.start)
+        return f"its ego {fault}" if fault else ""
 
 
 def _in_turns(logs: np.ndarray, group: int, seed: int) -> np.ndarray:

@@ -11,7 +11,7 @@ from planner.datasets.selection.filter import ScenarioFilter
 from planner.datasets.selection.select import Needs, select
 from planner.datasets.selection.splits import Split, SplitName, as_split, sides_of, with_groups
 from planner.simulation import Episode
-from planner.simulation.episode import require_episodes, warn_of_left_out
+from planner.simulation.episode import groups_and_marks, require_episodes, warn_of_left_out
 
 
 class Share(NamedTuple):
@@ -33,7 +33,9 @@ class Share(NamedTuple):
         rank, processes = shard
         if isinstance(source, Dataset):
             side = replace(as_split(split), name=as_split(split).name or "train")
-            selection = select(source, wanted, Needs.simulation(), split=side, seed=seed, hashed=False)
+            selection = select(
+                source, wanted, Needs.simulation(), split=side, seed=seed, hashed=False, check_starts=False
+            )
             selection.require_maps("dataset")
             if rank == 0:
                 warn_of_left_out(selection)
@@ -46,9 +48,8 @@ class Share(NamedTuple):
         logs = np.repeat(turns[logs] % len(names), [count for _, count in drives])
         own = slice(rank, None, processes) if len(logs) >= processes else slice(None)
         if not isinstance(source, Dataset):
-            return cls(
-                [episode.scenario for episode in source[own]], source[own], logs[own], names.tolist(), False
-            )
+            learnt = sorted(with_groups(names.tolist(), *groups_and_marks(source)))
+            return cls([episode.scenario for episode in source[own]], source[own], logs[own], learnt, False)
         scenarios: Any = replace(selection, anchors=selection.anchors.take(own))
         sides = sides_of(source.layout, side, groups=source.groups, marks=selection.marks)
         is_drawn = any(sides[name].by == "draw" for name in names)

@@ -1,7 +1,7 @@
 """All that a run's scores depend on. A run continues only while these are unchanged."""
 
 import sys
-from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from inspect import getattr_static
 from pathlib import Path
@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from planner.datasets.dataset import Dataset
 from planner.evaluation.run_planner import LoadedPlanner, LoopSettings, step_to_the_end
 from planner.runs.run import PLANNER, PLANNER_CODE, SCORING_CODE
+from planner.runs.training import UNFINISHED, is_training, is_unfinished
 from planner.scoring.rollout import Mode
 from planner.scoring.score import score_rollout
 from planner.simulation import Episode, PlannerFactory, Simulation
@@ -48,12 +49,18 @@ class PlannerProvenance(NamedTuple):
         return cls(code, bare_code, Path(str(path)) if is_file else None, set().union(*logs), is_drawn)
 
     def training_record(self) -> Record | None:
-        if self.checkpoint and "torch" in sys.modules:  # else the file is no checkpoint of ours
-            from planner.support.checkpoint_file import load_checkpoint
+        if not (self.checkpoint and "torch" in sys.modules):  # the file is no checkpoint of ours
+            return None
+        from planner.support.checkpoint_file import load_checkpoint
 
-            with suppress(InputError):
-                return Record.stored(load_checkpoint(self.checkpoint).get("record"))
-        return None
+        try:
+            stored = load_checkpoint(self.checkpoint)
+        except InputError:
+            return None
+        record, folder = Record.stored(stored.get("record")), self.checkpoint.absolute().parent.parent
+        if record and is_training(folder) and is_unfinished(folder):
+            return replace(record, inputs={**record.inputs, UNFINISHED: stored["step"]})
+        return record
 
     def settings(self) -> dict[str, Any]:
         checkpoint = self.checkpoint and {"file": file_digest(self.checkpoint)}

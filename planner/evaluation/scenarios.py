@@ -3,24 +3,22 @@
 import hashlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 
 from planner.datasets.dataset import Scenario
-from planner.datasets.marks import Marks
-from planner.datasets.selection.index import load_index, map_digests
+from planner.datasets.marks import Marks, drives_of
+from planner.datasets.selection.index import map_digests
 from planner.datasets.selection.select import Selection
 from planner.datasets.selection.splits import learnt_logs
 from planner.runs.scores import DATA, GROUP, Key, Row
 from planner.runs.writer import Coverage
-from planner.scene.lane_map import LaneMap
+from planner.scene.lane_map import LaneMap, is_own_map
 from planner.scoring.rollout import OPEN_LOOP_HORIZON_S, Mode
 from planner.simulation import Episode
-from planner.simulation.episode import history_frames
+from planner.simulation.episode import groups_and_marks, history_frames
 from planner.support.errors import InputError
 from planner.support.hashing import short_hash
-from planner.support.workers import Workers
 
 
 @dataclass(frozen=True)
@@ -35,9 +33,9 @@ class Scenarios:
 
     def sources(self) -> dict[Key, Row]:
         """What a run keeps of each, so that it is paired only with the same data, and resampled with its drive."""
-        groups = {name: self.groups.get(name) for name in {one.log.name for one in self.listed}}
-        logs_in = Counter(filter(None, groups.values()))
-        shared = {name: {GROUP: group} for name, group in groups.items() if group and logs_in[group] > 1}
+        drives = drives_of(list({one.log.name for one in self.listed}), self.marks, self.groups)
+        logs_in = Counter(drives.values())
+        shared = {name: {GROUP: drive} for name, drive in drives.items() if logs_in[drive] > 1}
         return {
             (one.log.name, one.token): {DATA: data} | shared.get(one.log.name, {})
             for one, data in self.data.items()
@@ -63,11 +61,16 @@ class Scenarios:
         logs = sorted({(entry.log.name, entry.digest) for entry in entries})
         reader = [*map(dataset.code_of, ("frames", "read", "parse_map")), dataset.settings_code()]
         content = {one.log.name: short_hash(one.digest, maps.get(one.map_name), reader) for one in entries}
+        map_files = {
+            name: list(map(str, dataset.map_files(log_on[name], name)))
+            for name in sorted(maps)
+            if dataset.has_maps and maps[name] and not is_own_map(name, log_on[name].name)
+        }
         left_out = selection.skipped, selection.missing_tokens, selection.missing_logs, selection.failures
         return cls(
             listed,
             _settings(list(listed), logs, maps),
-            Coverage(*left_out, ()),
+            Coverage(*left_out, (), undrivable=selection.undrivable, map_files=map_files),
             lambda name: dataset.lane_map(log_on[name], name),
             dataset.groups,
             selection.marks,
@@ -105,19 +108,8 @@ class Scenarios:
         settings = _settings(
             list(listed), sorted(scenes.values()), {name: digest_of(one) for name, one in maps.items()}
         )
-        datasets = {one.dataset for one in episodes if one.dataset}
-        groups = {name: group for dataset in datasets for name, group in dataset.groups.items()}
         coverage = Coverage(0, (), (), {}, ())
-        return cls(listed, settings, coverage, maps.__getitem__, groups, _marks(episodes), data)
-
-
-def _marks(episodes: Sequence[Episode]) -> Marks:
-    marks: dict[str, str] = {}
-    for dataset in {one.dataset for one in episodes if one.dataset}:
-        logs = {one.scenario.log for one in episodes if one.dataset is dataset}
-        with suppress(InputError):  # the files are gone, so names have to tell
-            marks |= load_index(dataset, list(logs), Workers()).marks
-    return marks
+        return cls(listed, settings, coverage, maps.__getitem__, *groups_and_marks(episodes), data)
 
 
 def _settings(scenarios: Sequence[Scenario], logs: object, maps: object) -> dict[str, str]:

@@ -14,6 +14,7 @@ from planner.datasets.selection.filter import ScenarioFilter
 from planner.datasets.selection.select import Needs, select
 from planner.evaluation.run_planner import LOCKSTEP, LoopSettings, run_episodes
 from planner.learning.mixture import about
+from planner.learning.provenance import selected_inputs
 from planner.learning.ranks import own_share, share_out
 from planner.learning.settings import ClosedLoop
 from planner.models.model import Model
@@ -73,12 +74,18 @@ class ClosedLoopValidation:
         self.history_s = max(network.features.lookback_s if isinstance(network, Model) else 0, HISTORY_S)
         self.datasets = {name: dataset for name, (dataset, _) in courses.items()}
         self.scenarios: list[tuple[str, Scenario]] = []
+        self.inputs: dict[str, str] = {}
+        self.failures: dict[str, str] = {}
         for name, (dataset, among) in courses.items():
             wanted = replace(among, limit_total_scenarios=settings.scenarios, shuffle=True)
             with about(name):
                 selection = select(dataset, wanted, Needs.simulation(self.history_s), seed=seed)
                 selection.require_maps("closed_loop.scenarios")
             self.scenarios += [(name, scenario) for scenario in selection]
+            self.inputs |= {
+                f"{name or 'validation'} {key}": one for key, one in selected_inputs(selection).items()
+            }
+            self.failures |= selection.failures
         self._started: tuple[Workers, _Scorer] | None = None
 
     def __call__(self, group: ProcessGroup, should_stop: Callable[[], bool]) -> dict[str, Any]:

@@ -5,10 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from planner.cache.build import CacheResult
 from planner.datasets.selection.filter import ScenarioFilter
 from planner.datasets.selection.splits import UNKNOWN_TRAINING_LOGS, Split, SplitName, as_split, learnt_logs
+from planner.learning.provenance import cached_inputs
 from planner.learning.ranks import make_trainer, once
 from planner.learning.samples import CachedSamples, DatasetOrKind, SampleRequest
 from planner.learning.task import PlanningTask, loss_terms
@@ -16,6 +18,9 @@ from planner.models.checkpoint import load_unchanged
 from planner.models.losses import Term
 from planner.runs.run import DRAWN_SPLIT
 from planner.support.errors import some_of
+from planner.support.fingerprint import fingerprint
+from planner.support.hashing import file_digest
+from planner.support.record import Record, as_keys, running_command
 from planner.support.workers import Workers
 from planner.trainer import TrainerConfig
 
@@ -29,6 +34,8 @@ class Evaluation:
     cache: CacheResult | None
     training_logs: list[str]  # those that it was both trained and tested on
     drawn_split: bool  # whether a draw chose its training logs
+    record: Record
+    training: dict[str, Any] | None  # the checkpoint's own record
 
 
 def evaluate(
@@ -50,6 +57,7 @@ def evaluate(
     Logs that the model was trained on are left out, unless `split` is "all" or "train".
     """
     trained, workers = load_unchanged(checkpoint, accept_changed_code), workers or Workers()
+    digest = file_digest(Path(checkpoint).expanduser())
     request = SampleRequest(
         Path(cache_path).expanduser().absolute(), dataset, scenario_filter, as_split(split), seed
     )
@@ -64,6 +72,8 @@ def evaluate(
     if drawn_split := bool(trained.provenance.get("drawn_split")):
         log.warning("%s.", DRAWN_SPLIT)
     task = PlanningTask(trained.model, loss_terms(type(trained.model), {}), metrics)
-    return Evaluation(
-        len(rows), runner.test(task, CachedSamples(cache, rows, are_measured=True)), built, seen, drawn_split
-    )
+    samples, command = CachedSamples(cache, rows, are_measured=True), running_command()
+    inputs = cached_inputs(samples) | {"samples": samples.digest(), "checkpoint": digest}
+    keys = as_keys(command.options if command else {"seed": seed})
+    record = Record(keys, {"metrics": fingerprint(metrics, with_ours=False)}, inputs)
+    return Evaluation(len(rows), runner.test(task, samples), built, seen, drawn_split, record, trained.record)

@@ -56,10 +56,9 @@ def cached_inputs(*sides: CachedSamples) -> dict[str, str]:
     return {"logs or maps": short_hash([sources[name] for side in sides for name in side.logs])}
 
 
-def selected_inputs(*selections: Selection) -> dict[str, str]:
-    """The same for scenarios of one dataset that are read as they are driven. Our own readers count by name."""
-    dataset = selections[0].dataset
-    entries = [drive.entry for selection in selections for drive, _ in selection.by_drive()]
+def selected_inputs(selection: Selection) -> dict[str, str]:
+    """The same for scenarios that are read as they are driven. Our own readers count by name."""
+    dataset, entries = selection.dataset, [drive.entry for drive, _ in selection.by_drive()]
     maps = {
         name: one for name, one in map_digests(dataset, entries).items() if not isinstance(one, InputError)
     }

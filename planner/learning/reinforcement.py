@@ -22,11 +22,12 @@ from planner.envs.pool import scenarios_driven
 from planner.learning.closed_loop import ClosedLoopValidation, ValidatedByDriving
 from planner.learning.ppo import PRIVILEGED_SIZE, PPOTask
 from planner.learning.provenance import selected_inputs
-from planner.learning.ranks import make_trainer, own_share
+from planner.learning.ranks import make_trainer, once, own_share
 from planner.learning.settings import PPO, PPO_TRAINER, ClosedLoop, Environment
 from planner.models.policy import Policy
 from planner.models.policy_shape import PolicyShape
 from planner.support.checkpoint_file import PROVENANCE
+from planner.support.files import derived_dir
 from planner.support.hashing import short_hash
 from planner.support.record import Record, as_keys
 from planner.support.validation import require
@@ -66,8 +67,8 @@ def reinforce(
     trainer: TrainerConfig,
     workers: Workers,
     seed: int,
-) -> FitResult:
-    """It learns from the training logs alone, unless `split` names others. `workers` are threads."""
+) -> tuple[FitResult, dict[str, str]]:
+    """Also says why any log could not be used. It learns from the training logs, unless `split` names others."""
     for key in _SET_BY_PPO:
         value = getattr(trainer, key)
         require(value == getattr(PPO_TRAINER, key), f"trainer.{key}", value, "follows from the ppo.* keys")
@@ -75,11 +76,16 @@ def reinforce(
     with make_trainer(trainer, output_dir, seed, workers).preparing() as group:
         processes = max(group.size, trainer.devices)
         threads = max(own_share(group, workers).size * group.size // processes, 1)
-    selection = select(dataset, scenario_filter, Needs.simulation(), split=split, seed=seed)
+        choose = partial(
+            select, dataset, scenario_filter, Needs.simulation(), split=split, seed=seed, check_starts=False
+        )
+        selection = once(
+            group, workers, derived_dir("indexes") or output_dir, lambda pool: choose(workers=pool)
+        )
     selection.require_maps("data.root")
     logs = {drive.entry.log.name for drive, _ in selection.by_drive()}
     sides, ppo = (
-        sides_of(dataset.layout, split, groups=dataset.groups),
+        sides_of(dataset.layout, split, groups=dataset.groups, marks=selection.marks),
         _with_horizon(ppo, selection, env.action_repeat),
     )
 
@@ -105,7 +111,7 @@ def reinforce(
         **as_metadata(learnt := with_groups(logs, dataset.groups, selection.marks)),
         PROVENANCE: {"drawn_split": any(sides[name].by == "draw" for name in logs)},
     }
-    selections = [selection]
+    inputs, failures = selected_inputs(selection), selection.failures
     if closed_loop.scenarios:
         others = logs_of(replace(split, name="val"), dataset.layout, {}, dataset.groups, selection.marks)
         others -= learnt_logs(learnt, dataset.groups, selection.marks)
@@ -113,9 +119,9 @@ def reinforce(
         require(bool(others), "closed_loop.scenarios", closed_loop.scenarios, cause)
         among = replace(scenario_filter, log_names=tuple(sorted(others)))
         task.closed_loop = ClosedLoopValidation(policy, {"": (dataset, among)}, closed_loop, workers, seed)
-        selections.append(select(dataset, among, Needs.simulation(), seed=seed))
+        inputs, failures = inputs | task.closed_loop.inputs, failures | task.closed_loop.failures
     keys = {"policy": asdict(shape), "env": asdict(env), "ppo": asdict(ppo)}
-    task.record = Record(as_keys(keys), inputs=selected_inputs(*selections))
+    task.record = Record(as_keys(keys), inputs=inputs)
 
     driven = scenarios_driven(
         len(selection), processes * env.scenarios_in_memory, ppo.samples * env.action_repeat
@@ -127,7 +133,7 @@ def reinforce(
     )
     config = replace(trainer, max_epochs=task.rounds, batch_size=task.batch_size, shuffle=False)
     with _torch_threads(threads * (processes // group.size)):  # processes that the trainer starts share these
-        return make_trainer(config, output_dir, seed, workers).fit(task, task, hook=task)
+        return make_trainer(config, output_dir, seed, workers).fit(task, task, hook=task), failures
 
 
 def _with_horizon(ppo: PPO, selection: Selection, action_repeat: int) -> PPO:

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from planner.report.run_scores import RunScores
-from planner.report.training import is_unfinished, summary_of, training_of
+from planner.report.training import has_unfinished_weights, training_of
 from planner.runs.run import PLANNER, Run
+from planner.runs.training import UNFINISHED, summary_of
 from planner.support.errors import InputError
 from planner.support.record import Record, as_keys, saved_options
 from planner.support.text import read_yaml
@@ -54,7 +55,8 @@ def _of_ours(run: Run) -> tuple[Keys, Keys]:
             or trained.get("sampling.train_fraction", "1.0") != "1.0"
         )
         made_from = {**training.code, **({} if is_drawn else training.inputs)}
-        used["training"] = str(folder if folder and is_unfinished(folder) else sorted(made_from.items()))
+        made_from[UNFINISHED] = has_unfinished_weights(run) and used["checkpoint"]
+        used["training"] = str(sorted(made_from.items()))
     return keys, used
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from planner.report.training import is_unfinished, training_of
+from planner.report.training import has_unfinished_weights
 from planner.runs.run import DRAWN_SPLIT, Run
 from planner.runs.scores import Scores
 from planner.support.errors import some_of
@@ -32,10 +32,9 @@ class RunScores(Scores):
 
     @classmethod
     def of(cls, run: Run) -> "RunScores":
-        training = training_of(run)
-        unfinished = [Note("Its checkpoint's training did not finish", is_warning=True)] * bool(
-            training and is_unfinished(training)
-        )
+        unfinished = [
+            Note("Its checkpoint's training did not finish", is_warning=True)
+        ] * has_unfinished_weights(run)
         scores = cls(
             planner=run.planner,
             mode=run.mode,
@@ -90,6 +89,9 @@ def _notes(summary: dict[str, Any]) -> Iterator[Note]:
         yield Note("The planner was given the log, so it could see the future", is_warning=True)
     if summary.get("drawn_split"):
         yield Note(DRAWN_SPLIT)
+    if isinstance(undrivable := summary.get("undrivable"), dict) and undrivable:
+        causes = [f"{token}: its ego {fault}" for token, fault in undrivable.items()]
+        yield Note("Left out, as no planner could drive them", causes)
     tallies = summary["notes"].items()
     notes = [f"In {n['scenarios']:,}: {note} ({n['count']:,} in all)" for note, n in tallies]
     logs, maps = summary["log_repairs"].items(), summary["map_repairs"].items()

@@ -7,6 +7,7 @@ import re
 import statistics
 from collections import Counter
 from collections.abc import Sequence
+from itertools import compress
 from typing import Literal, NamedTuple
 
 from planner.report.run_scores import RunScores
@@ -69,7 +70,9 @@ class Cell(NamedTuple):
         """Why it cannot be set beside the other figures of its column."""
         other_scenarios = any(run.asked != self.usual.asked for run in self.runs)
         other_data = any(run.has_other_data(self.usual) for run in self.runs)
-        return [f"covers other scenarios ({self.scenarios})"] * other_scenarios + [OTHER_DATA] * other_data
+        other_release = any(run.is_of_other_release(self.usual) for run in self.runs)
+        causes = f"covers other scenarios ({self.scenarios})", OTHER_DATA, "made by another release"
+        return list(compress(causes, (other_scenarios, other_data, other_release)))
 
     def flaws(self, metrics: Sequence[str]) -> list[str]:
         failed = [f"Failed scenarios count as 0 ({self.failed:,})"] * bool(self.failed)

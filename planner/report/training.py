@@ -4,15 +4,13 @@ import json
 import logging
 import math
 from collections import defaultdict
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from planner.runs.run import CONFIG, HISTORY, SUMMARY, Run
-from planner.support.errors import InputError
-from planner.support.files import read_json
+from planner.runs.run import HISTORY, Run
+from planner.runs.training import UNFINISHED, is_training, is_unfinished
 from planner.support.hashing import file_digest
 from planner.support.text import read_text
 
@@ -20,23 +18,6 @@ _MAX_POINTS = 400
 _FIRST_CHARTS = ("loss", "ade", "fde")
 
 log = logging.getLogger(__name__)
-
-
-def is_training(folder: Path) -> bool:
-    return (folder / HISTORY).is_file()
-
-
-def summary_of(training: Path) -> dict[str, Any]:
-    """Empty until `planner train` has returned."""
-    with suppress(InputError):
-        if isinstance(summary := read_json(training / SUMMARY), dict):
-            return summary
-    return {}
-
-
-def is_unfinished(training: Path) -> bool:
-    """Of a training by a command; one from Python does not say."""
-    return (training / CONFIG).exists() and summary_of(training).get("stopped_by", "signal") == "signal"
 
 
 def read_history(folder: Path) -> dict[str, list[tuple[int, float]]]:
@@ -81,3 +62,10 @@ def training_of(run: Run) -> Path | None:
         if is_there and run.settings.get("checkpoint") == {"file": file_digest(path)}:
             return training
     return None
+
+
+def has_unfinished_weights(run: Run) -> bool:
+    """As the run recorded it, unless the training still holds those weights and so knows better."""
+    if folder := training_of(run):
+        return is_unfinished(folder)
+    return bool(run.training_record and UNFINISHED in run.training_record.inputs)

@@ -126,6 +126,10 @@ class Scores:
         changed = diff(self.settings, other.settings, shared=True)
         return bool(changed.keys() & {"logs", "maps"}) and self._logs == other._logs
 
+    def is_of_other_release(self, other: "Scores") -> bool:
+        """The first two kept no hash of each scenario's data, and outside nuPlan measured progress otherwise."""
+        return bool(self.settings and other.settings) and bool(self._data) != bool(other._data)
+
     @cached_property
     def _logs(self) -> set[str]:
         return {log_name for log_name, _ in self.asked}

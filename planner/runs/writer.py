@@ -63,6 +63,8 @@ class Coverage:
     drawn_split: bool = False  # whether a draw chose the planner's training logs
     sees_future: bool = False
     own_name: str | None = None  # what an adapted planner calls itself
+    undrivable: Mapping[str, str] | None = None  # by token, why no planner could drive it
+    map_files: Mapping[str, Sequence[str]] | None = None  # of the maps that logs share
 
 
 @dataclass(frozen=True)

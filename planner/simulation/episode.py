@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby, islice
@@ -11,7 +12,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from planner.datasets.dataset import HISTORY_S, Dataset, Scenario
+from planner.datasets.marks import Marks
 from planner.datasets.selection.filter import ScenarioFilter
+from planner.datasets.selection.index import load_index
 from planner.datasets.selection.select import Needs, Selection, select
 from planner.datasets.selection.splits import Split, SplitName, as_split
 from planner.scene import edits
@@ -23,6 +26,7 @@ from planner.scoring.rollout import Expert, future_frames
 from planner.support.errors import InputError, some_of
 from planner.support.hashing import short_hash
 from planner.support.validation import Finite, check, require
+from planner.support.workers import Workers
 
 _FAILURES_SHOWN = 10
 
@@ -191,6 +195,17 @@ def load_episodes(
     return cut_episodes(dataset, selection, history_s)
 
 
+def groups_and_marks(episodes: Sequence[Episode]) -> tuple[dict[str, str], Marks]:
+    """What tells the drives of their logs."""
+    groups, marks = dict[str, str](), dict[str, str]()
+    for dataset in {one.dataset for one in episodes if one.dataset}:
+        groups |= dataset.groups
+        logs = {one.scenario.log for one in episodes if one.dataset is dataset}
+        with suppress(InputError):  # the files are gone, so names have to tell
+            marks |= load_index(dataset, list(logs), Workers()).marks
+    return groups, marks
+
+
 def warn_of_left_out(selection: Selection) -> None:
     """Names what was asked for and is not there, for callers that write no summary."""
     for noun, missing in (("tokens", selection.missing_tokens), ("logs", selection.missing_logs)):
@@ -202,11 +217,11 @@ def warn_of_left_out(selection: Selection) -> None:
 
 
 def warn_of_failures(failures: Mapping[str, str]) -> None:
-    """`failures` say, by log, why something could not be read."""
+    """`failures` say, by log, why something cannot be used."""
     for name, reason in islice(failures.items(), _FAILURES_SHOWN):
-        logger.warning("Left out, as it cannot be read: %s: %s", name, reason)
+        logger.warning("Left out: %s: %s", name, reason)
     if rest := list(failures)[_FAILURES_SHOWN:]:
-        logger.warning("%d more logs cannot be read: %s.", len(rest), some_of(rest))
+        logger.warning("%d more logs are left out: %s.", len(rest), some_of(rest))
 
 
 def require_episodes(given: object, selects: bool) -> None:

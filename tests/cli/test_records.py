@@ -15,6 +15,7 @@ import torch
 import yaml
 
 from planner import Run
+from planner.support.hashing import file_digest
 from tests.cli.launchers import PLANNER
 from tests.conftest import ROOT
 from tests.datasets.made_up_sites import write_site
@@ -94,8 +95,7 @@ def table(cli, *runs):
 
 def drive(cli, checkpoint, folder, planner="ml"):
     keys = f"planner={planner}", f"planner.checkpoint={checkpoint}", f"output_dir={folder}"
-    features = ["planner.features.lane_radius_m=50"] * str(checkpoint).endswith(".ckpt")
-    return cli("simulate", *DATA, *keys, *features, "scenario_filter.limit_total_scenarios=1")
+    return cli("simulate", *DATA, *keys, "scenario_filter.limit_total_scenarios=1")
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -145,6 +145,35 @@ def test_a_run_keeps_its_labels_when_its_training_goes_on_or_is_gone(cli):
         assert drive(cli, "run/checkpoints/last.pt", f"runs/{steps}")[0] == 0
     shutil.rmtree("run")
     assert [row["trainer.optimizer.lr"] for row in table(cli, "runs")] == ["0.001", "0.001 then 0.5"]
+
+
+def test_weights_scored_in_mid_training_never_pass_for_a_finished_seed(cli):
+    assert cli(*learning("train", "first", 2))[0] == 0
+    second = learning("train", "second", 2, 0.001, "seed=1", "trainer.checkpoint_every_steps=1")
+    assert killed_at_its_first_checkpoint(second) == -signal.SIGKILL
+    for name in ("first", "second"):
+        assert drive(cli, f"{name}/checkpoints/last.pt", f"runs/{name}")[0] == 0
+    assert cli(*second)[0] == 0
+    assert ["did not finish" in row["nonreactive remarks"] for row in table(cli, "runs")] == [False, True]
+
+
+def test_exported_weights_and_a_test_say_what_made_them(cli):
+    for lr in (0.001, 0.01):
+        assert cli(*learning("train", f"run{lr}", 1, lr))[0] == 0
+        assert cli("export", f"checkpoint=run{lr}/checkpoints/last.pt", f"to={lr}.pt")[0] == 0
+        assert drive(cli, f"{lr}.pt", f"runs/{lr}")[0] == 0
+    assert {row["trainer.optimizer.lr"] for row in table(cli, "runs")} == {"0.001", "0.01"}
+    assert cli("test", "checkpoint=0.01.pt", "data=reader.py:Sites", "output_dir=tested")[0] == 0
+    summary = json.loads(Path("tested/summary.json").read_text())
+    assert summary["record"]["inputs"]["checkpoint"] == file_digest(Path("0.01.pt"))
+    assert summary["training"]["settings"]["trainer.optimizer.lr"] == 0.01
+
+
+@pytest.mark.parametrize("log", ["train/north/drive_north_0", "val/south/drive_south_1"])
+def test_reinforce_names_the_logs_that_it_cannot_read(cli, log):
+    Path(f"sites/{log}.csv").write_text("not a log")
+    assert cli(*learning("reinforce", "run"))[0] == 1
+    assert [one["log_name"] for one in json.loads(Path("run/failures.json").read_text())] == [Path(log).name]
 
 
 def change_the_data(draw):

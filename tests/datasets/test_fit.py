@@ -103,6 +103,16 @@ def test_an_ego_that_starts_off_the_road_is_counted_and_gives_way_under_a_limit(
     (run,) = planner.simulate(dataset, "log_future", tmp_path / "run")
     assert run.summary["scenarios"] == 4 and min(run.scores["drivable_area_compliance"].to_pylist()) == 1
     assert "2 whose ego starts off the mapped road" in caplog.text
+    assert list(run.summary["undrivable"].values()) == ["starts off the mapped road"] * 2
+    assert run.summary["map_files"] == ({} if suffix else {"north": [str(tmp_path / "north/map.json")]})
+    listed = ScenarioFilter(scenario_tokens=(*run.summary["undrivable"], run.scores["scenario"][0].as_py()))
+    assert planner.simulate(dataset, "simple", tmp_path / "listed", scenario_filter=listed)[0].summary[
+        "partial"
+    ]
+    env = planner.DrivingEnv(dataset, 12, split="all", seed=0)
+    assert {env.scenarios[row].token for row in env.reset()[1]["scenario"]} == set(
+        run.scores["scenario"].to_pylist()
+    )
     for seed in range(5):
         wanted = ScenarioFilter(limit_total_scenarios=3, shuffle=True)
         chosen = [

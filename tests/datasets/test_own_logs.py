@@ -129,6 +129,12 @@ def test_a_track_that_is_logged_back_to_front_is_turned_unless_most_are():
         three_cars(np.pi, np.pi, 0)
 
 
+def test_a_car_that_reverses_is_left_as_it_is():
+    time_s, speed_mps = np.tile(np.arange(200) / 10, 3), np.repeat([8, -0.6, 8], 200)
+    position = np.column_stack([speed_mps * time_s, np.zeros(600)])
+    assert not Recording.from_rows(**rows(time_s, track=np.repeat([1, 2, 3], 200), position=position)).repairs
+
+
 @pytest.mark.parametrize("speed_mps", [0, 5, 15, 30])
 def test_a_route_runs_straight_on_to_the_maps_end_however_far_the_driver_went(speed_mps):
     lanes = [Lane(n, [(50 * n - 10, 0), (50 * n + 40, 0)], successors=[100 + n, n + 1]) for n in range(6)]

@@ -1,20 +1,33 @@
 """Wherever a figure is shown or paired, it says what it covers."""
 
+import json
 import math
 import shutil
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from planner import InputError, Run, ScenarioFilter, Waymo, load_episodes, rescore, simulate, write_report
+from planner import (
+    InputError,
+    Recording,
+    Run,
+    ScenarioFilter,
+    Waymo,
+    load_episodes,
+    rescore,
+    simulate,
+    write_report,
+)
 from planner.cli.scores import show_scores
 from planner.datasets.dataset import Log
 from planner.report.run_scores import RunScores
 from planner.report.table import Table
 from tests.datasets.made_up_sites import READER, write_site
 from tests.datasets.made_up_waymo import drive, write_shard
+from tests.datasets.test_fit import Streets, road, site
 from tests.report.test_table import as_csv
 from tests.simulation.worlds import StraightOn, episode, straight_on
 
@@ -135,6 +148,25 @@ def test_many_scenarios_of_one_moment_give_no_interval(tmp_path, shown):
         terminal, _, page = shown(*some)
         assert terminal.count("no interval from 1 independent group") == 3
         assert "in 1 independent group" in page and "leaves out 0" not in page
+
+
+def test_windows_that_only_their_content_shows_to_overlap_are_one_group(tmp_path):
+    class Windows(Streets):
+        def parse_log(self, log):
+            time_s = (np.arange(200) + 2 * json.loads(log.path.read_text())) / 10
+            position = np.column_stack([8 * time_s, np.zeros(200)])
+            return Recording.from_rows(
+                time_s=time_s,
+                track=[0] * 200,
+                kind=0,
+                position=position,
+                heading=np.zeros(200),
+                size=(4.5, 1.9),
+            )
+
+    site(tmp_path / "north", road(), range(12))
+    (run,) = simulate(Windows(tmp_path / "north"), "simple", tmp_path / "run")
+    assert [run.summary[key] for key in ("scored", "independent_groups", "score_interval")] == [12, 1, None]
 
 
 def test_logs_of_one_drive_are_one_group_also_after_rescoring(tmp_path):

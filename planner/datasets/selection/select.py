@@ -111,11 +111,13 @@ def select(
     stored: Stored | None = None,
     learnt: Set[str] = frozenset(),
     hashed: bool = True,
+    check_starts: bool = True,
 ) -> Selection:
     """Applies a filter. If nothing is left, raises an InputError that names the step that emptied the set.
 
     `stored` is what a cache remembers of logs. `learnt` are the training logs of the models to be scored.
     A caller that stores no result turns `hashed` off, so that large logs are not read through for their digests.
+    One that leaves out undrivable scenarios as it reads them turns `check_starts` off.
     """
     needs, split, workers = needs or Needs(), as_split(split), workers or Workers()
     dataset.logs_found_by(workers)
@@ -144,7 +146,7 @@ def select(
     if dataset.has_maps:
         fit = MapFit(dataset, pages, workers)
         selection = _on_fitting_maps(selection, choice, fit)
-        if needs.window and dataset.derives_routes:
+        if needs.window and dataset.derives_routes and check_starts:
             selection = _drivable(selection, choice, fit, wanted)
     selection = _meeting_conditions(selection, wanted)
     return _hashed(selection, workers) if hashed else selection
@@ -273,7 +275,10 @@ def _drivable(selection: Selection, choice: _Choice, fit: MapFit, wanted: Scenar
     )
     require_some(len(kept), "no scenario", f"can be driven; there are {causes}")
     log.warning("Left out scenarios that no planner could drive, %s: %s.", causes, some_of(undrivable, 3))
-    return replace(selection, anchors=choice.anchors(np.sort(kept)), undrivable=undrivable)
+    missing = (*selection.missing_tokens, *(undrivable if wanted.scenario_tokens else ()))
+    return replace(
+        selection, anchors=choice.anchors(np.sort(kept)), undrivable=undrivable, missing_tokens=missing
+    )
 
 
 def _meeting_conditions(selection: Selection, wanted: ScenarioFilter) -> Selection:

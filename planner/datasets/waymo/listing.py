@@ -15,6 +15,7 @@ import numpy as np
 from planner.datasets.dataset import Log
 from planner.datasets.find_files import find_files, name_left_out
 from planner.datasets.layout import HELD_OUT_ORDER, most_held_out, side_of
+from planner.datasets.marks import drive_names
 from planner.datasets.waymo.messages import HEADING, VALID, X, Y, Z, parse, states_of
 from planner.datasets.waymo.tfrecord import Place, records
 from planner.scene.ragged import Ragged, offsets_of
@@ -64,7 +65,9 @@ def find_scenarios(roots: Sequence[Path], workers: Workers) -> tuple[list[Log], 
         if not found:
             raise InputError(f"data.root: {some_of(paths, 3)} holds {holds}.")
         name_left_out(paths, f"they hold {holds}")
-    groups = _drives(marks)
+    offsets = offsets_of(np.concatenate([np.diff(part.offsets) for part in marks]))
+    # Windows of a drive mostly have one map, whose mark is the first.
+    groups = drive_names(Ragged(offsets, np.concatenate([part.values for part in marks])))
     logs = [Log(*log[:3], group, log[3]) for log, group in zip(found, groups, strict=True)]
     return _once_each(logs, faults), faults
 
@@ -176,26 +179,6 @@ def _marks(outline: Any) -> list[int]:
 def _mixed(values: np.ndarray) -> np.ndarray:
     values = values * np.uint64(0x9E3779B97F4A7C15)
     return values ^ (values >> np.uint64(29))
-
-
-def _drives(parts: Sequence[Ragged]) -> list[str | None]:
-    """For each record, a name that it shares with those that have a mark in common with it, or by way of others.
-
-    Windows of a drive mostly have one map, and then the name does not depend on which of them are present.
-    """
-    offsets = offsets_of(np.concatenate([np.diff(part.offsets) for part in parts]))
-    marks = Ragged(offsets, np.concatenate([part.values for part in parts]))
-    order = marks.values.argsort()
-    owner, same = marks.owners()[order], np.flatnonzero(np.diff(marks.values[order]) == 0)
-    first, second = owner[same], owner[same + 1]
-    has_marks = np.diff(offsets) > 0
-    least = np.where(has_marks, np.append(marks.values, 0)[offsets[:-1]], 0)
-    while (least[first] != least[second]).any():
-        for one, other in ((first, second), (second, first)):
-            np.minimum.at(least, one, least[other])
-    return [
-        f"drive-{mark:016x}" if has else None for mark, has in zip(least.tolist(), has_marks, strict=True)
-    ]
 
 
 def _once_each(logs: list[Log], faults: dict[str, str]) -> list[Log]:

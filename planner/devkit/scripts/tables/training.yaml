@@ -44,6 +44,7 @@ presets:
     true: {trainer.max_steps: 1, trainer.limit_val_batches: 1, trainer.limit_test_batches: 1}
 
 renamed:
+  trainer.accept_changed_settings: trainer.accept_changed_settings  # ours, which the devkit has no key for
   data_loader.params.batch_size: trainer.batch_size
   data_loader.params.num_workers: trainer.loader_workers
   data_loader.params.drop_last: trainer.drop_last
