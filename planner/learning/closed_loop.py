@@ -27,6 +27,7 @@ from planner.scoring.score import score_rollout
 from planner.simulation import Episode, PlannerFactory
 from planner.simulation.episode import cut_episodes
 from planner.support.errors import describe
+from planner.support.processes import WorkerLost
 from planner.support.serving import MOST_SERVED, even_groups
 from planner.support.workers import Workers
 from planner.trainer import Task
@@ -93,10 +94,16 @@ class ClosedLoopValidation:
         workers, scorer = self._started = self._started or self._start(group)
         groups = even_groups(self.scenarios, sum(group.all_gather(workers.size)), LOCKSTEP)
         outcomes: dict[tuple[str, Scenario], float | str] = {}
-        for some, scores in share_out(group, workers, scorer, groups, should_stop):
-            if isinstance(scores, Exception):
-                raise scores
-            outcomes.update(zip(some, scores, strict=True))
+        for may_retry in (True, False):
+            lost = []
+            for some, scores in share_out(group, workers, scorer, groups, should_stop):
+                if isinstance(scores, WorkerLost) and may_retry:
+                    lost.append(some)
+                elif isinstance(scores, Exception):
+                    raise scores
+                else:
+                    outcomes.update(zip(some, scores, strict=True))
+            groups = group.broadcast(lost)
         if not group.is_main:
             return {}
         results = {

@@ -1,7 +1,7 @@
 """A model and its losses as one compiled graph, of a fixed shape wherever padding changes nothing."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from copy import deepcopy
 
 import numpy as np
@@ -10,10 +10,11 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from planner.models.batch import SceneGraph
-from planner.models.model import Model
+from planner.models.losses import Term
+from planner.models.model import Model, predict
 from planner.models.padding import Padding, shapes_of
 from planner.support.errors import describe
-from planner.support.randomness import separate_randomness
+from planner.support.randomness import DrewNoise, separate_randomness, without_noise
 from planner.trainer import Samples, TrainerConfig
 from planner.trainer.loading import to_device
 from planner.trainer.runtime import kernel_settings
@@ -21,9 +22,12 @@ from planner.trainer.sampling import BatchPlan, draw_epoch, per_sample
 
 Lose = Callable[[Model, SceneGraph, Tensor], tuple[Tensor, Tensor]]
 """From a model, a batch and each sample's share in the loss, to the loss and its terms."""
+Outcome = dict[str, list[Tensor]]
 
 _EXAMPLES = 32
 _TRIAL_SAMPLES = 3
+_LEAST_FILLED = 1 / 8  # what max_batch_weight cuts off a batch is not worth the whole shape
+_JITTER = 0.02  # so that a layer which starts at zero hides nothing
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +54,9 @@ def typical_batches(samples: Samples, config: TrainerConfig) -> Iterator[SceneGr
         yield samples.batch(plan.indices[fullest], plan.seeds[fullest])
 
 
-def compile_losses(lose: Lose, model: Model, examples: Iterator[SceneGraph], mode: str | None) -> Lose:
+def compile_losses(
+    lose: Lose, model: Model, terms: Iterable[Term], examples: Iterator[SceneGraph], mode: str | None
+) -> Lose:
     """`lose`, compiled. `examples` are as `typical_batches` gives them. A rare batch runs uncompiled."""
     device = next(model.parameters()).device
     few = to_device(next(examples), device)
@@ -59,13 +65,14 @@ def compile_losses(lose: Lose, model: Model, examples: Iterator[SceneGraph], mod
         padding = Padding(shapes)
         with kernel_settings(TrainerConfig(tf32=False), device):
             _require_no_effect(lose, model, few, padding.for_few(few))
+            _require_values_by_sample(model, terms, few)
     except Exception as error:  # an error that is not the padding's comes again at the first step
         log.info("Compiling for batches of any size, as these cannot be padded to one (%s).", describe(error))
         return _for_any_size(lose)
     compiled = torch.compile(lose, dynamic=False, mode=mode)
 
     def padded(model: Model, batch: SceneGraph, shares: Tensor) -> tuple[Tensor, Tensor]:
-        if not padding.fits(batch):
+        if not padding.fits(batch) or len(shares) < _LEAST_FILLED * padding.samples:
             return lose(model, batch, shares)
         if mode:
             torch.compiler.cudagraph_mark_step_begin()
@@ -87,25 +94,40 @@ def _require_no_effect(lose: Lose, model: Model, batch: SceneGraph, padding: Pad
     shares = torch.linspace(1, 2, batch.num_graphs, device=device)
     padded_shares = _with_idle_samples(shares, padding)
 
-    def outcome(batch: SceneGraph, shares: Tensor, training: bool) -> dict[str, list[Tensor]]:
+    def outcome(batch: SceneGraph, shares: Tensor, training: bool, quiet: bool = False) -> Outcome:
         copy = deepcopy(model).train(training)
-        with separate_randomness(0), torch.set_grad_enabled(training):
-            loss, terms = lose(copy, batch, shares)
-        if not training:
-            return {"losses": list(terms)}
         weights = [weight for weight in copy.parameters() if weight.requires_grad]
-        gradients = torch.autograd.grad(loss, weights, materialize_grads=True)
-        whole = torch.cat([gradient.flatten() for gradient in gradients])
-        return {"statistics": list(copy.buffers()), "losses": list(terms), "gradients": [whole]}
+        with separate_randomness(0):
+            for weight in weights:
+                weight.data += _JITTER * torch.randn_like(weight)
+            loss, terms = without_noise(lose, copy, batch, shares) if quiet else lose(copy, batch, shares)
+        found = {"statistics": list(copy.buffers()), "losses": list(terms)}
+        if training:
+            gradients = torch.autograd.grad(loss, weights, materialize_grads=True)
+            found["gradients"] = [torch.cat([gradient.flatten() for gradient in gradients])]
+        return found
 
-    # What dropout draws depends on the shapes, so in training only the padding's values are varied.
+    try:
+        unpadded = outcome(batch, shares, True, quiet=True)
+    except DrewNoise:  # what dropout draws depends on the shapes
+        unpadded = {"statistics": outcome(batch, shares, True)["statistics"]}
+    in_training = outcome(altered, padded_shares, True)
     for one, other in (
-        (outcome(padded, padded_shares, True), outcome(altered, padded_shares, True)),
+        (outcome(padded, padded_shares, True), in_training),
+        (unpadded, in_training),
         (outcome(batch, shares, False), outcome(altered, padded_shares, False)),
     ):
         for name, values in one.items():
             if not all(map(_agree, values, other[name])):
                 raise ValueError(f"padding would change the {name}")
+
+
+def _require_values_by_sample(model: Model, terms: Iterable[Term], batch: SceneGraph) -> None:
+    """One value for the whole batch would count the padding in, even if it is still 0."""
+    with separate_randomness(0), torch.no_grad():
+        prediction = predict(deepcopy(model), batch)
+        if any(term(prediction, batch).dim() == 0 for term in terms):
+            raise ValueError("padding would change the losses that give one value for a whole batch")
 
 
 def _agree(one: Tensor, other: Tensor) -> bool:

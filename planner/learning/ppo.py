@@ -68,7 +68,7 @@ class PPOTask(Task):
             cause,
         )
         self.batch_size = -(-self.envs * self.horizon // settings.minibatches)
-        self.steps_a_round = settings.passes * settings.minibatches
+        self.steps_a_round, self._passes = settings.passes * settings.minibatches, settings.passes
         self.rounds = -(-settings.samples // (self.envs * processes * self.horizon))
         self.steps = range(self.steps_a_round, self.rounds * self.steps_a_round, self.steps_a_round)
 

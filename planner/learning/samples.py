@@ -151,7 +151,7 @@ class CachedSamples:
     def locate(self, rows: np.ndarray, seeds: np.ndarray, changes: np.ndarray) -> Located:
         return locator_of(self.cache).locate(rows, changes)
 
-    def before_workers(self) -> None:
+    def _before_workers(self) -> None:
         """Does once what every loader worker of every epoch would do: loading kernels, and preparing files."""
         first = np.zeros(1, np.int64)
         if self._changes(first) is not None:

@@ -65,7 +65,8 @@ class PlanningTask(ValidatedByDriving):
     def compile(self, mode: str | None = None) -> None:
         """Only the training step. Validating and driving are too short to repay a compilation of their own."""
         if self.typical_batches:
-            self._compiled = compile_losses(self._lose, self.model, self.typical_batches(), mode)
+            terms = [term for _, term in self.losses.values()]
+            self._compiled = compile_losses(self._lose, self.model, terms, self.typical_batches(), mode)
 
     def training_step(self, batch: SceneGraph) -> Step:
         return self._step(batch, *(self._compiled or self._lose)(self.model, batch, _shares(batch)))

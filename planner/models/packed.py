@@ -47,8 +47,9 @@ class PackedGraph:
         indices = steps.view(torch.int16).long()
         indices.index_copy_(0, long_places.view(torch.int64), long_steps.view(torch.int64)).cumsum_(0)
         wide = floats.view(torch.float32), flags.bool(), small.long(), indices
+        # With `data`, autograd does not take a model's edit of one array for an edit of all.
         tensors = {
-            key: wide[part].as_strided(shape, strides, start)
+            key: wide[part].as_strided(shape, strides, start).data
             for key, (part, shape, strides, start) in self.places.items()
         }
         return SceneGraph(**tensors, names=self.names)

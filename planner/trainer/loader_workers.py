@@ -36,7 +36,7 @@ def built_by_workers(plan: BatchPlan, count: int, pin: bool) -> Generator[list[A
     own_gpu = partial(torch.cuda.set_device, torch.cuda.current_device()) if pin else None
     receiver = ThreadPoolExecutor(1, initializer=own_gpu)
     try:
-        if before_workers := getattr(plan.samples, "before_workers", None):
+        if before_workers := getattr(plan.samples, "_before_workers", None):
             before_workers()
         for first in range(min(count, len(plan))):
             workers.append(_Worker(plan, range(first, len(plan), count)))

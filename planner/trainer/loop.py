@@ -188,6 +188,8 @@ class TrainingLoop:
 
     def _run_hook(self) -> None:
         if self.hook:
+            if self.task._passes:
+                self.throughput.start()
             with separate_randomness(self.seed, self.group.rank, self.state.step):
                 self.hook(Pause(self.state.step, self.callbacks.should_stop, self.group))
             if self.group.sum_counts(self.callbacks.should_stop())[0]:
@@ -210,7 +212,7 @@ class TrainingLoop:
         momentum = cycled_momentum(schedule, state.step, self.total_steps)
         state.lr = self.updater.peak_lr * factor
         state.step += 1
-        self.throughput.count(samples)
+        self.throughput.count(samples / (self.task._passes or 1))
         if samples:
             self.step_log.add(state.step, self.updater.finish_step(samples, state.lr, momentum), batch_logs)
         self._advance(1, note=f"epoch {state.epoch}{self._note}")

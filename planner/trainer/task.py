@@ -47,6 +47,7 @@ class Task(ABC):
     metrics: Mapping[str, nn.Module] = MappingProxyType({})
     metadata: Mapping[str, Any] = MappingProxyType({})
     record: Record = Record()  # its part of each checkpoint's. A run resumes only on the same inputs
+    _passes: int | None = None  # over each sample, where a hook makes them and so counts towards the speed
 
     @abstractmethod
     def training_step(self, batch: Any) -> Step:

@@ -22,7 +22,7 @@ _LONG_WAIT_SHARE, _LONG_WAIT_S = 0.25, 2.0
 
 @dataclass
 class _Totals:
-    samples: int = 0
+    samples: float = 0
     seconds: float = 0.0
     waited_s: float = 0.0
 
@@ -55,8 +55,7 @@ class Throughput:
             yield next(steps)
             starts_epoch = False
         while True:
-            if self._running_since is None:
-                self._running_since = time.perf_counter()
+            self.start()
             before = self._stamp()
             step = next(steps)
             self._waits.append((before, self._stamp()))
@@ -64,7 +63,11 @@ class Throughput:
             yield step
             starts_epoch = False
 
-    def count(self, samples: int) -> None:
+    def start(self) -> None:
+        if self._running_since is None and not self._warm_up_steps:
+            self._running_since = time.perf_counter()
+
+    def count(self, samples: float) -> None:
         if self._running_since is not None:
             self._recent.samples += samples
 
@@ -109,12 +112,11 @@ class Throughput:
         if self._workers is None or not is_long or not self.group.is_main:
             return
         workers, self._workers = self._workers, None
-        if workers < self._spare_cores:
-            share = self._whole.means()[LOADER_WAIT]
-            log.warning(
-                f"Training waits for batches {share:.0%} of the time. Raise trainer.loader_workers from "
-                f"{workers}: there are cores for {self._spare_cores}."
-            )
+        advice = f"Raise trainer.loader_workers from {workers}: there are cores for {self._spare_cores}."
+        log.warning(
+            f"Training waits for batches {self._whole.means()[LOADER_WAIT]:.0%} of the time. "
+            + (advice if workers < self._spare_cores else "Give each process more CPU cores.")
+        )
 
 
 def _seconds_between(before: Any, after: Any) -> float:

@@ -30,11 +30,11 @@ PATIENCE_S = 1200
 @pytest.mark.parametrize(
     "device", [pytest.param("cpu", marks=pytest.mark.long), pytest.param("cuda", marks=pytest.mark.cuda)]
 )
-def test_it_compiles_once_stops_resumes_on_two_ranks_and_drives(shared, tmp_path, cli, device):
+def test_it_compiles_once_stops_resumes_on_two_ranks_and_drives(town_root, tmp_path, cli, device):
     """One process does the compiling, since two would each do the same."""
     if not (ranks := 2 if device == "cpu" else min(torch.cuda.device_count(), 2)):
         pytest.skip("no GPU")
-    data, run = f"data.root={shared / 'standin'}", tmp_path / "run"
+    data, run = f"data.root={town_root}", tmp_path / "run"
     train = "train", "recipe=nuplan", data, *SIZES, f"trainer.accelerator={device}", f"output_dir={run}"
     variables = {"TORCH_LOGS": "recompiles", "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "code")}
 
@@ -62,7 +62,8 @@ def test_it_compiles_once_stops_resumes_on_two_ranks_and_drives(shared, tmp_path
     ) as second:
         assert second.wait(PATIENCE_S) == 0, (tmp_path / "second").read_text()
     assert reasons_to_compile_again("second") == []
-    assert set(tmp_path.glob("code/fxgraph/*/*")) == graphs
+    if device == "cpu":  # each GPU has code of its own
+        assert set(tmp_path.glob("code/fxgraph/*/*")) == graphs
     assert [each["step"] for each in records(run) if each.get("val/closed_loop/failed") == 0] == [20, 40]
     summary = json.loads((run / "summary.json").read_text())
     assert summary["skipped_steps"] == 0 and (run / "rollouts/step=36.npz").exists()

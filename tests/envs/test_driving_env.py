@@ -294,7 +294,7 @@ def test_damaged_and_missing_logs_are_named(town_root, tmp_path, caplog, load):
     damaged.path.write_bytes(damaged.path.read_bytes()[:5000])
     wanted = ScenarioFilter(log_names=(damaged.name, others[0].name, "absent"), limit_total_scenarios=1)
     load(NuPlan(tmp_path / "town"), scenario_filter=wanted, split="all")
-    assert f"cannot be read: {damaged.name}" in caplog.text
+    assert f"Left out: {damaged.name}" in caplog.text
     assert "not found: absent" in caplog.text
 
 

@@ -113,6 +113,29 @@ class ByCount(nn.Module):
         return rows / rows.size(0)
 
 
+class ByCountFromZero(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.gain = nn.Parameter(torch.zeros(()))
+
+    def forward(self, rows):
+        return self.gain * rows / rows.size(0)
+
+
+class Counting(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("seen", torch.zeros(()))
+
+    def forward(self, rows):
+        self.seen += self.training * rows.size(0)
+        return rows + 0 * torch.rand(())
+
+
+def still_zero(prediction, graph):
+    return (prediction.likeliest - 1e6).relu().mean()
+
+
 def mean_of_the_batch(prediction, graph):
     return prediction.likeliest.square().mean()
 
@@ -124,7 +147,10 @@ def mean_of_the_batch(prediction, graph):
         (partial(nn.BatchNorm1d, 4), {}, "statistics"),
         (Centred, {}, "losses"),
         (ByCount, {}, "losses"),
+        (ByCountFromZero, {}, "losses"),
+        (Counting, {}, "statistics"),
         (nn.Identity, {"own": mean_of_the_batch}, "losses"),
+        (nn.Identity, {"own": still_zero}, "losses"),
     ],
 )
 def test_what_would_count_the_padding_in_is_compiled_without_it(norm, losses, changed, graphs, caplog):
@@ -143,6 +169,23 @@ def test_dropout_is_no_obstacle_and_trying_it_leaves_the_model_and_the_generator
         task.compile()
     assert "cannot be padded" not in caplog.text and torch.get_rng_state().equal(before)
     assert task.model.training and all(weight.grad is None for weight in task.model.parameters())
+
+
+class Editing(Pooled):
+    def __init__(self, features):
+        super().__init__(nn.Identity())
+
+    def forward(self, graph):
+        plans = super().forward(graph)
+        graph.ego_motion[:, 1:] = 0
+        return plans
+
+
+def test_a_model_may_edit_one_array_of_its_batch_after_it_has_read_another(town_cache, tmp_path):
+    assert (
+        train(town_cache, tmp_path, model=Editing, trainer=TrainerConfig(batch_size=4, max_steps=1)).steps
+        == 1
+    )
 
 
 class WithDropout(Pooled):

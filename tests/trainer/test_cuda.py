@@ -67,6 +67,7 @@ def test_waiting_for_the_loader_counts_only_once_the_device_is_idle():
         for _ in range(products):
             matrix @ matrix
         next(steps)
+        meter.count(1)
         torch.cuda.synchronize()
         waits.append(meter.take_recent()[LOADER_WAIT])
     assert waits[0] < 0.01 and waits[1] > 0.2

@@ -113,10 +113,23 @@ def test_one_hint_where_workers_would_help(tmp_path, caplog, monkeypatch, case, 
     )
     assert result.loader_wait == (0.2 if case == "short wait" else 0.75)
     assert caplog.text.count("loader_workers") == hints
+    assert caplog.text.count("Give each process more CPU cores") == (case == "no spare core")
     assert (
         caplog.text.count("75% of the time. Raise trainer.loader_workers from 0: there are cores for 7")
         == hints
     )
+
+
+def test_samples_that_a_hook_makes_count_once_and_with_the_time_of_making_them(tmp_path):
+    class Reusing(SlowTask):
+        _passes, steps = 2, range(100)
+
+        def __call__(self, pause):
+            Clock.now += 3
+
+    task = Reusing()
+    result = trainer(tmp_path, max_steps=5).fit(task, Points(80), hook=task)
+    assert result.samples_per_s == pytest.approx(4 / 2 / (1 + 3))
 
 
 def fit_with_a_slow_second_rank(folder):

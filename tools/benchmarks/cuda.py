@@ -63,7 +63,30 @@ def timed_recipe(bench: Bench) -> Recipe:
 
 def training_parts(recipe: Recipe) -> dict[str, Part]:
     found: dict[str, Part] = {f"training, {mode}": partial(_training, recipe, mode) for mode in _MODES}
+    found["the whole command"] = partial(_whole_command, recipe)
     return found | {"the devkit's network": partial(_devkit_network, recipe.bench)}
+
+
+def _whole_command(recipe: Recipe) -> Measure:
+    """It compiles nothing itself: the compiled training has left its code, or else this one is uncompiled."""
+    bench = recipe.bench
+    steps, scenarios = _TIMED_STEPS * bench.steps, _DRIVEN_SCENARIOS * bench.scenarios
+    keys = {
+        "trainer.compile": bench.compiled,
+        "trainer.max_steps": steps,
+        "trainer.limit_val_batches": _BATCHES,
+        "closed_loop.scenarios": scenarios,
+        "rollouts.at_steps": [steps // 2],
+        "rollouts.scenarios": scenarios,
+    }
+    work = f"the whole command of {steps} steps, with start-up, {scenarios} rollouts and as many validation drives"
+
+    def measure() -> list[Row]:
+        return [
+            Row(work, figure(steps * bench.recipe_batch_size / recipe.train(keys).usage.wall_s, "samples/s"))
+        ]
+
+    return measure
 
 
 def _training(recipe: Recipe, mode: str) -> Measure:
@@ -79,7 +102,7 @@ def _training(recipe: Recipe, mode: str) -> Measure:
         if summary["skipped_steps"]:
             raise RuntimeError(f"{summary['skipped_steps']} steps had a loss or gradient that is not finite.")
         return [
-            Row(work, figure(summary["samples_per_s"], "samples/s")),
+            Row(f"{work}, its steps alone", figure(summary["samples_per_s"], "samples/s")),
             Row("its share of time spent waiting for the loader", figure(100 * summary["loader_wait"], "%")),
         ]
 
