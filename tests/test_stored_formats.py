@@ -111,7 +111,7 @@ def test_a_training_that_recorded_no_split_resumes_on_the_one_that_its_seed_drew
 
     begun = fit("old", 1, seed=1, split=planner.Split(seed=1))
     checkpoint = torch.load(path := tmp_path / "old/checkpoints/last.pt")
-    del checkpoint["metadata"]["_provenance"]
+    del checkpoint["metadata"]["_provenance"], checkpoint["record"]
     torch.save(checkpoint, path)
     assert fit("old", 2, seed=1).val_logs == fit("old", 3, seed=1).val_logs == begun.val_logs
     assert fit("new", 1, seed=1).val_logs != begun.val_logs
@@ -135,7 +135,7 @@ def test_such_a_training_also_resumes_where_a_folder_is_only_now_known_to_be_hel
         )
 
     begun, checkpoint = fit(1), torch.load(path := tmp_path / "run/checkpoints/last.pt")
-    del checkpoint["metadata"]["_provenance"]
+    del checkpoint["metadata"]["_provenance"], checkpoint["record"]
     torch.save(checkpoint, path)
     for old, new in (("a", "train_boston"), ("b", "test_boston")):
         (tmp_path / "data" / old).rename(tmp_path / "data" / new)

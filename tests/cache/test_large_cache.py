@@ -1,6 +1,7 @@
 import pytest
 
-from planner import Cache, DefaultFeatures, NuPlan, build_cache, train
+from planner import DefaultFeatures, NuPlan, build_cache, train
+from planner.cache.locator import Locator
 from planner.trainer import TrainerConfig
 from tests.datasets.recordings import later_log
 
@@ -15,9 +16,9 @@ def test_training_starts_on_100_000_samples_without_visiting_them(town, town_roo
     assert build_cache(dataset, cache, features=small).cached >= 100_000
     assert len(list(cache.glob("*.npz"))) < 50
 
-    visited, sample = [], Cache.sample
+    visited, locate = [], Locator.locate
     monkeypatch.setattr(
-        Cache, "sample", lambda self, row, *rest: visited.append(row) or sample(self, row, *rest)
+        Locator, "locate", lambda self, rows, *rest: visited.extend(rows) or locate(self, rows, *rest)
     )
     one_step = TrainerConfig(max_steps=1, batch_size=4, limit_val_batches=1, loader_workers=0)
     assert train(cache, tmp_path / "out", model_settings={"width": 8}, trainer=one_step).steps == 1

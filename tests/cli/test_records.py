@@ -18,12 +18,12 @@ from planner import Run
 from planner.support.hashing import file_digest
 from tests.cli.launchers import PLANNER
 from tests.conftest import ROOT
-from tests.datasets.made_up_sites import write_site
+from tests.datasets.made_up_sites import READER, write_site
 from tests.trainer.toys import saved
 
 pytestmark = pytest.mark.slow
 
-DATA = "data=reader.py:Sites", "data.root=sites", "workers=1"
+DATA = f"data={READER}", "data.root=sites", "workers=1"
 CONSTANT = "trainer.schedule.name=constant", "trainer.schedule.warmup_steps=0"
 COMMANDS = {
     "train": (
@@ -59,7 +59,6 @@ sys.exit(main(sys.argv[1:]))
 
 @pytest.fixture(autouse=True)
 def sites(cli):
-    shutil.copy(ROOT / "examples/own_logs.py", "reader.py")
     write_site(Path("sites/train/north"), drives=2)
     write_site(Path("sites/val/south"), drives=1, y=50.0)
 
@@ -122,6 +121,18 @@ def test_other_settings_or_inputs_are_refused_and_change_nothing(cli, command):
     assert cli(*learning(command, "run", 3))[0] == 0
 
 
+def test_reinforce_does_not_resume_under_an_edited_reader():
+    shutil.copy(ROOT / "examples/own_logs.py", "reader.py")
+
+    def reinforce(steps):
+        arguments = [word.replace(READER, "reader.py:Sites") for word in learning("reinforce", "run", steps)]
+        return subprocess.run([*PLANNER, *arguments], capture_output=True, text=True)
+
+    assert reinforce(1).returncode == 0
+    edit("reader.py", "3.6", "7.2")
+    assert "have changed since this training began: reader" in reinforce(2).stderr
+
+
 def test_another_starting_point_is_another_training(cli):
     for seed in (0, 1):
         assert cli(*learning("train", f"start{seed}", 1, 0.001, f"seed={seed}"))[0] == 0
@@ -163,7 +174,7 @@ def test_exported_weights_and_a_test_say_what_made_them(cli):
         assert cli("export", f"checkpoint=run{lr}/checkpoints/last.pt", f"to={lr}.pt")[0] == 0
         assert drive(cli, f"{lr}.pt", f"runs/{lr}")[0] == 0
     assert {row["trainer.optimizer.lr"] for row in table(cli, "runs")} == {"0.001", "0.01"}
-    assert cli("test", "checkpoint=0.01.pt", "data=reader.py:Sites", "output_dir=tested")[0] == 0
+    assert cli("test", "checkpoint=0.01.pt", f"data={READER}", "output_dir=tested")[0] == 0
     summary = json.loads(Path("tested/summary.json").read_text())
     assert summary["record"]["inputs"]["checkpoint"] == file_digest(Path("0.01.pt"))
     assert summary["training"]["settings"]["trainer.optimizer.lr"] == 0.01

@@ -26,6 +26,12 @@ os._exit(0)
 """
 
 
+def hear_signals():
+    """Tests that run in the background inherit these as ignored."""
+    for number in (signal.SIGHUP, signal.SIGINT):
+        signal.signal(number, signal.SIG_DFL)
+
+
 @contextmanager
 def training_sweep(folder, cache, *keys):
     """Yields the sweep's process, which leads a group, once its first job has taken a step."""
@@ -33,7 +39,12 @@ def training_sweep(folder, cache, *keys):
     command = *PLANNER, "train", "-m", f"cache.path={cache}", *TINY, *endless, "trainer.accelerator=cpu"
     with (folder / "log").open("w") as log:
         sweep = subprocess.Popen(
-            [*command, *keys, "output_dir=sweep"], cwd=folder, stdout=log, stderr=log, start_new_session=True
+            [*command, *keys, "output_dir=sweep"],
+            cwd=folder,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+            preexec_fn=hear_signals,
         )
     try:
         wait_until(lambda: sweep.poll() is not None or records(folder / "sweep/0"))

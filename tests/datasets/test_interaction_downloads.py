@@ -38,7 +38,7 @@ def test_each_case_is_a_recording(cases, root, maps):
     assert [len(scene.objects.track) for scene in scenes] == [0, 0, 80]
     assert scenes[2].objects.kind[:2].tolist() == [ObjectKind.VEHICLE, ObjectKind.PEDESTRIAN]
     assert not scenes[2].repairs
-    assert len(scenes[0].route(0)) == (maps is None)
+    assert len(scenes[0].route(0)) == 2 * (maps is None)
 
 
 def test_cases_are_told_by_their_column_whatever_the_file_is_called(cases):

@@ -116,7 +116,8 @@ def test_maps_and_lights_are_what_waymos_own_classes_read(real):
 def test_the_real_drivers_score_well_and_every_rule_finishes(shared, tmp_path):
     dataset = Waymo(shared / "waymo/training_20s", egos="all")
     replay, *_ = planner.simulate(dataset, "log_future", tmp_path / "all")
-    assert replay.summary["scored"] == 45 and replay.score > 0.85
+    assert replay.summary["scored"] == 44 and replay.score > 0.85
+    assert list(replay.summary["undrivable"].values()) == ["starts off the mapped road"]  # in a car park
     dataset, modes = Waymo(shared / "waymo/training_20s"), ["open_loop", "nonreactive", "reactive"]
     for run in planner.simulate(dataset, ["idm", "pdm_closed"], tmp_path / "rules", modes=modes):
         assert run.summary["scored"] == run.summary["scenarios"] == 7

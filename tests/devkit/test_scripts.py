@@ -99,6 +99,9 @@ def test_training_for_epochs_then_resuming_and_testing(devkit_home, listed, monk
 
     Path("split.yaml").write_text(f"log_splits: {{test: [{RED_LIGHT_LOG}]}}")
     testing = ["py_func=test", f"+checkpoint={best}", "splitter=split.yaml", "output_dir=tested"]
+    assert run_training([*arguments, *testing]) == 2  # the exported file knows that it learnt from this log
+    unseen = summary_in(devkit_home, "vector_model/vector_model")["val_logs"]
+    Path("split.yaml").write_text(f"log_splits: {{test: {unseen}}}")
     assert run_training([*arguments, *testing]) == 0
     assert json.loads(Path("tested/summary.json").read_text())["samples"] == 2
 

@@ -94,7 +94,7 @@ def test_a_metric_that_the_devkit_left_out_is_not_said_to_agree(verify, results)
     assert (
         status == 1
         and "Not checked" in printed
-        and found["unchecked"][0].endswith(": drivable_area_compliance")
+        and found["unchecked"][0].endswith(": score, drivable_area_compliance")
     )
 
 

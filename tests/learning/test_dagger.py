@@ -181,7 +181,7 @@ def test_a_run_that_is_stopped_between_rounds_resumes_exactly(town, town_cache, 
 
 
 def test_earlier_rounds_stay_usable_after_the_readers_code_has_changed(town, tmp_path):
-    def fit(steps, cache, dataset):
+    def fit(steps, cache, dataset, **options):
         return train(
             tmp_path / cache,
             tmp_path / "run",
@@ -190,11 +190,14 @@ def test_earlier_rounds_stay_usable_after_the_readers_code_has_changed(town, tmp
             model_settings={"width": 8, "lane_blocks": 1, "fusion_layers": 1},
             rollouts=RolloutTraining(at_steps=(1, 3), scenarios=1, share=1.0),
             trainer=TrainerConfig(max_steps=steps, batch_size=4, resume=True),
+            **options,
         )
 
     fit(2, "before", town)
     edited = type("NuPlan", (type(town),), {"read": lambda self, *given: type(town).read(self, *given)})
-    assert fit(6, "after", edited(town.roots)).steps == 6
+    with pytest.raises(InputError, match="the code of the reader has changed"):
+        fit(6, "after", edited(town.roots))
+    assert fit(6, "after", edited(town.roots), accept_changed_code=True).steps == 6
     assert len(list(tmp_path.glob("run/rollouts/cache*"))) == 2
 
 

@@ -128,6 +128,7 @@ def test_one_command_trains_on_three_datasets_and_its_config_resumes_it(town_roo
         "trainer.resume=true",
         "trainer.max_steps=3",
         "trainer.devices=1",
+        "trainer.accept_changed_settings=true",
     )
     status, printed = cli(*again, "data.waymo.weight=1")
     assert status == 2 and "datasets" in printed

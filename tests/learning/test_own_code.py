@@ -129,14 +129,14 @@ def test_a_planner_that_sees_too_little_history_for_its_features_is_told(town):
 class Peeking(planner.PolylineFeatures):
     """Reads more than its base class stores."""
 
-    def _map(self, moment):
+    def encode(self, moment):
         history, lane_map = moment.history, moment.lane_map
         seen = (
             len(lane_map.lanes_at(*history.ego[-1, :2])),
             len(history.lights.status),
             len(history.routes.goal),
         )
-        return super()._map(moment) | {"seen": np.array([seen])}
+        return super().encode(moment) | {"seen": np.array([seen])}
 
 
 def test_a_subclass_of_a_built_in_set_sees_in_the_cache_what_it_sees_in_the_log(town, tmp_path):

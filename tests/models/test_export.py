@@ -190,7 +190,7 @@ def test_a_model_that_would_be_exported_wrongly_is_refused(tmp_path, function, c
     [
         (
             lambda graph: to_dense_batch(graph.actor_size, graph.actor_batch)[0].sum(),
-            "to_dense_batch .* batch_size: .* max_num_nodes: ",
+            "to_dense_batch .* max_num_nodes: .* batch_size: ",
         ),
         (
             lambda graph: global_mean_pool(graph.actor_size, graph.actor_batch).sum(),

@@ -250,11 +250,11 @@ def test_a_change_is_rounded_alike_everywhere_and_either_reason_is_found(visit, 
 
 def test_an_interval_that_leaves_out_zero_does_not_print_it(visit, tmp_path):
     runs = [
-        made_up(tmp_path, name, {"score": 0.5 + 0.0002 * gain}, {"score": 0.5 + 0.2 * gain})
+        made_up(tmp_path, name, *[{"score": 0.5 + 0.0002 * gain}] * 9, {"score": 0.5 + 0.2 * gain})
         for gain, name in enumerate("ab")
     ]
     expect(visit(write_report(runs, tmp_path), "compare").locator(".verdict")).to_contain_text(
-        "+0.0002 to +0.200, which leaves"
+        re.compile(r"\+0\.0002 to \+0\.\d+,\s+which leaves")
     )
 
 

@@ -4,6 +4,7 @@ import os
 import shutil
 import statistics
 import subprocess
+import sys
 from functools import partial
 from pathlib import Path
 
@@ -169,23 +170,22 @@ def test_the_dataset_of_a_training_is_not_taken_for_the_one_that_was_driven(cli,
 
 
 @pytest.mark.slow
-def test_a_training_that_was_cut_short_or_had_other_code_is_no_seed(cli, town_root, town_cache):
+def test_a_training_that_was_cut_short_or_had_other_code_is_no_seed(cli, town_root, town_cache, monkeypatch):
     few = f"data.root={town_root}", "scenario_filter.limit_total_scenarios=1", "workers=1", "planner=ml"
     for seed, power in enumerate((1, 1, 1, 2)):
-        Path(f"loss{seed}.py").write_text(
-            f"def own(prediction, graph):\n    return prediction.logits[:, 0] ** {power}"
+        monkeypatch.delitem(sys.modules, "edited_loss", raising=False)
+        Path("edited_loss.py").write_text(
+            f"def own(prediction, graph):\n    return prediction.logits[:, 0] ** {power}" + "\n" * seed
         )
         tiny = "model.width=8", "model.lane_blocks=1", "trainer.max_steps=1", "trainer.limit_val_batches=1"
         keys = (
             f"cache.path={town_cache}",
-            f"loss.own=loss{seed}.py:own",
+            "loss.own=edited_loss.py:own",
             f"seed={seed}",
             f"output_dir=t{seed}",
         )
         status, printed = cli("train", *tiny, *keys)
         assert status == 0, printed
-        config = Path(f"t{seed}/config.yaml")  # as if one file had been edited
-        config.write_text(config.read_text().replace(f"loss{seed}", "loss"))
         assert (
             cli("simulate", *few, f"planner.checkpoint=t{seed}/checkpoints/last.pt", f"output_dir=s{seed}")[0]
             == 0

@@ -105,7 +105,7 @@ def test_episodes_score_as_their_dataset_does_also_in_workers(town, tmp_path):
     few = ScenarioFilter(scenario_tokens=[one.scenario.token for one in episodes])
     (read,) = simulate(town, Straight, tmp_path / "read", scenario_filter=few)
     (given,) = simulate(episodes, Straight, tmp_path / "given", workers=Workers(2))
-    assert given.scores.drop_columns("file") == read.scores.drop_columns("file")
+    assert given.scores.drop_columns(["file", "data_hash"]) == read.scores.drop_columns(["file", "data_hash"])
 
 
 def test_what_cannot_be_simulated_as_given_is_refused(tmp_path):

@@ -193,5 +193,7 @@ def test_pausing_changes_nothing_in_a_run(tmp_path):
 
 def test_a_run_that_is_resumed_in_fp16_starts_with_a_high_loss_scale(tmp_path):
     trainer(tmp_path, max_steps=1).fit(Regression(), Points(8))
-    trainer(tmp_path, max_steps=2, precision="fp16", resume=True).fit(Regression(), Points(8))
+    trainer(tmp_path, max_steps=2, precision="fp16", resume=True, accept_changed_settings=True).fit(
+        Regression(), Points(8)
+    )
     assert saved(tmp_path)["training"]["updater"]["loss_scale"] >= 2**15
