@@ -13,7 +13,7 @@ import shapely
 from numpy.typing import ArrayLike
 
 from planner.datasets.lane import Lane, as_line, completed, mended
-from planner.scene.lane_map import AreaKind, LaneMap
+from planner.scene.lane_map import LAST_DRIVABLE_KIND, AreaKind, LaneMap
 from planner.scene.map_builder import AreaSpec, BlockSpec, Key, LaneSpec, build_map
 from planner.support.errors import InputError, some_of
 
@@ -75,7 +75,8 @@ def build_lane_map(
             f"lane {dangling[0]}: its stop_lines must be positions among the {len(specs)} areas."
         )
     by_id, notes = {lane.id: lane for lane in lanes}, list(repairs)
-    return network_map(name, [mended(lane, by_id, notes) for lane in lanes], specs, notes, merged)
+    lanes = [mended(lane, by_id, notes) for lane in lanes]
+    return network_map(name, lanes, [*specs, *_road_under(lanes, specs)], notes, merged)
 
 
 def network_map(
@@ -140,6 +141,15 @@ def _area(given: AreaSpec | tuple[AreaKind, ArrayLike]) -> AreaSpec:
         return given
     kind, outline = given
     return AreaSpec(AreaKind(kind), polygon_of(as_line(outline, "an area's outline")))
+
+
+def _road_under(lanes: Sequence[Lane], areas: Sequence[AreaSpec]) -> list[AreaSpec]:
+    """A road segment for each lane on no drivable area: the score's margin of 0.3 m is around those."""
+    drivable = shapely.STRtree([area.polygon for area in areas if area.kind <= LAST_DRIVABLE_KIND])
+    polygons = _polygons(lanes)
+    paved, _ = drivable.query(shapely.point_on_surface(polygons), "intersects")
+    bare = shapely.get_parts(np.delete(polygons, paved))
+    return [AreaSpec(AreaKind.ROAD_SEGMENT, polygon) for polygon in bare if not polygon.is_empty]
 
 
 def _polygons(lanes: Sequence[Lane]) -> np.ndarray:
