@@ -116,3 +116,11 @@ def test_two_planners_are_compared_on_three_hard_cases(town_root, tmp_path, monk
             rollout = run.rollout(case.scenario.token)
             added = rollout.objects.position[rollout.track_ids[rollout.objects.track] == "added-1"]
             assert np.linalg.norm(added - rollout.ego[:, :2], axis=1).min() < 15
+
+
+def test_two_planners_meet_at_a_junction(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["junction.py", str(tmp_path)])
+    bold, polite = runpy.run_path(str(ROOT / "examples/junction.py"), run_name="__main__")["runs"]
+    assert (bold.score, bold.summary["traffic"]["collision_rate"]) == (0, 1)
+    assert polite.score > 0.99 and polite.summary["traffic"]["collision_rate"] == 0
+    assert (tmp_path / "report/index.html").exists()

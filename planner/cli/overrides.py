@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import planner
+from planner.planners import OFFICIAL_TRAFFIC
 from planner.support.errors import InputError, did_you_mean
 from planner.support.files import exists
 from planner.support.settings import convert, from_mapping, is_null
@@ -18,7 +19,8 @@ from planner.support.text import read_yaml
 
 Options = TypeVar("Options")
 
-_CHOICES = ("data", "features", "model", "planner", "augmentation")  # `data=x` stands for `data.name=x`
+# `data=x` stands for `data.name=x`.
+_CHOICES = ("data", "features", "model", "planner", "traffic", "augmentation")
 _FILTER = "scenario_filter"
 _MOST_REFERENCES = 200
 _REFERENCE = re.compile(r"\$\{\s*([^${}:\s]*)")
@@ -62,6 +64,9 @@ def options_from(kind: type[Options], given: Mapping[str, Any]) -> Options:
             raise InputError(f"config={path}: expected keys and values.")
         _merge(values, saved)
         _outrank_planner_tables(values, typed)
+        traffic = values.get("traffic", {}).get("name") or OFFICIAL_TRAFFIC
+        if typed.get("traffic", traffic) != traffic:
+            values.pop("traffic", None)  # those keys were another planner's
         _merge(from_file, saved)
     _merge(values, typed)
     values = _interpolated(values, values)

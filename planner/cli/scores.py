@@ -19,11 +19,11 @@ def show_scores(runs: Sequence[Run]) -> None:
     for scores in all_scores:
         ranked = sorted(scores.scored.values(), key=lambda row: row["score"])
         if worst := [row for row in ranked[:_WORST_SHOWN] if row["score"] < 1]:
-            print(f"Worst scenarios of {scores.planner}, {scores.mode}:")
+            print(f"Worst scenarios of {scores.planner}, {scores.challenge}:")
             for row in worst:
                 print(f"  {row['scenario']}  {row['score']:.3f}  {row['reason']}")
     for pair in comparisons(all_scores):
-        names = f"{pair.candidate.planner} against {pair.baseline.planner}, {pair.candidate.mode}"
+        names = f"{pair.candidate.planner} against {pair.baseline.planner}, {pair.candidate.challenge}"
         print(printable(f"{names}: {_verdict(pair)}"))
 
 

@@ -5,7 +5,7 @@ Several planners or modes, as in planner=idm,pdm_closed, write a run each under 
 
 import shlex
 from contextlib import nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -15,13 +15,14 @@ from planner.cli.output import recorded
 from planner.cli.planners import chosen_planners
 from planner.cli.scores import show_scores
 from planner.evaluation.run_planner import LOCKSTEP, TIME_LIMIT_S
-from planner.evaluation.simulate import MOST_DRAWN, simulate
-from planner.planners import PLANNERS
+from planner.evaluation.simulate import MOST_DRAWN, Planners, simulate
+from planner.evaluation.worker import as_traffic
+from planner.planners import OFFICIAL_TRAFFIC, PLANNERS
 from planner.runs.run import Run
 from planner.scoring.rollout import Mode
 from planner.simulation import LQR, PlanError, Traffic
 from planner.support.errors import InputError
-from planner.support.settings import option
+from planner.support.settings import from_mapping, option
 
 EXAMPLE = """\
 planner simulate data.root=~/nuplan/dataset planner=ml,idm mode=reactive \\
@@ -41,7 +42,11 @@ class Options(DataOptions):
     mode: tuple[Mode, ...] = option(("nonreactive",), "open_loop, nonreactive or reactive")
     controller: Literal["lqr", "perfect"] = option("lqr", "how the ego follows its plan in closed loop")
     lqr: LQR = field(default_factory=LQR)
-    traffic: Traffic = field(default_factory=Traffic)
+    traffic: dict[str, Any] = open_keys(
+        "who drives the other vehicles in reactive mode. The default is the official traffic. Any other planner "
+        "can, built in or as file.py:Name, and then traffic.key sets its keys",
+        {OFFICIAL_TRAFFIC: Traffic},
+    )
     metrics: tuple[str, ...] = option((), "metrics of your own, each as file.py:name; they add columns")
     time_limit_s: float | None = option(TIME_LIMIT_S, "a planner's call that takes longer fails its scenario")
     lockstep: int = option(LOCKSTEP, "the most scenarios that a network or built-in planner drives at once")
@@ -79,8 +84,10 @@ def simulate_with(options: Options, output: Path, only: str | None = None) -> li
     """`only` names the one of the chosen planners to run."""
     planners, dataset = chosen_planners(options.planner, options.plugins), options.dataset()
     resolved = {"name": options.planner["name"]} | {name: one.settings for name, one in planners.items()}
-    runs_own_code = bool(options.plugins or options.metrics) or any(one.is_own for one in planners.values())
-    options = replace(options, planner=resolved)
+    traffic, traffic_keys, is_own_traffic = _traffic(options)
+    has_own_planner = is_own_traffic or any(one.is_own for one in planners.values())
+    runs_own_code = bool(options.plugins or options.metrics) or has_own_planner
+    options = replace(options, planner=resolved, traffic=traffic_keys)
     with nullcontext() if options.debug else recorded(output, options):
         runs = simulate(
             dataset,
@@ -93,7 +100,7 @@ def simulate_with(options: Options, output: Path, only: str | None = None) -> li
             seed=options.seed,
             metrics=functions_from(options.metrics, "metrics"),
             controller=options.lqr if options.controller == "lqr" else "perfect",
-            traffic=options.traffic,
+            traffic=traffic,
             time_limit_s=options.time_limit_s,
             lockstep=options.lockstep,
             resume=options.resume,
@@ -105,6 +112,22 @@ def simulate_with(options: Options, output: Path, only: str | None = None) -> li
             with recorded(found.path, options):
                 pass
     return runs
+
+
+def _traffic(options: Options) -> tuple[Traffic | Planners, dict[str, Any], bool]:
+    """What `simulate` takes, the keys that config.yaml keeps, and whether it is the user's own code."""
+    keys = dict(options.traffic)
+    if (target := keys.pop("name", None) or OFFICIAL_TRAFFIC) == OFFICIAL_TRAFFIC:
+        official = from_mapping(Traffic, keys, "traffic.")
+        return official, asdict(official), False
+    with as_traffic():
+        chosen = chosen_planners(options.traffic, options.plugins)
+    first = next(iter(chosen.values()))  # `simulate` refuses several
+    return (
+        {name: one.factory for name, one in chosen.items()},
+        {"name": target, **first.settings},
+        first.is_own,
+    )
 
 
 def _drawn(words: tuple[str, ...] | None) -> bool | tuple[str, ...] | None:

@@ -53,7 +53,7 @@ def _is_linked(lane_map: LaneMap, block_ids: np.ndarray) -> bool:
 
 
 def _mostly(holds: list | np.ndarray) -> bool:
-    return 2 * np.count_nonzero(holds) >= len(holds)
+    return bool(2 * np.count_nonzero(holds) >= len(holds))
 
 
 def _within(polygons: Shapes, point: np.ndarray, reach_m: float) -> list[int]:

@@ -8,11 +8,11 @@ import math
 import numpy as np
 
 from planner.envs.route import REACH_M, Leg, lanes_beyond, legs_along
-from planner.scene.lane_map import LAST_DRIVABLE_KIND, LaneMap, StopLineType
+from planner.scene.lane_map import LaneMap, StopLineType
 from planner.scene.path import ARC, lane_path, piece, project
 from planner.scene.scene import HEADING, X, Y
-from planner.scene.shapes import Shapes, candidates_at, contains
-from planner.scoring.lanes import AreaShapes, in_intersection, point_in_area
+from planner.scene.shapes import Shapes
+from planner.scoring.lanes import AreaShapes, in_intersection, is_road
 from planner.scoring.road import limit_mps
 from planner.support.kernels import leaf
 
@@ -102,25 +102,16 @@ def _mark_lane(lane_map: LaneMap, lane: int, first: int, guide: np.ndarray) -> N
 
 
 @leaf
-def _is_road(lanes: Shapes, areas: AreaShapes, x: float, y: float) -> bool:
-    found = point_in_area(areas, x, y, 0, LAST_DRIVABLE_KIND)
-    first, stop = candidates_at(lanes, x, y)
-    for lane in lanes.cells.values[first:stop]:
-        found = found or contains(lanes, lane, x, y)
-    return found
-
-
-@leaf
 def _measure_widths(lanes: Shapes, areas: AreaShapes, guide: np.ndarray) -> None:
     """How far the road reaches to each side, to 10 cm. Both are 0 where the guide is off it."""
     for row in guide:
-        if not _is_road(lanes, areas, row[X], row[Y]):
+        if not is_road(lanes, areas, row[X], row[Y]):
             continue
         for column, side in ((FREE_LEFT, 1.0), (FREE_RIGHT, -1.0)):
             for step_m in (0.5, 0.1):
                 while row[column] + step_m <= WIDEST_M:
                     left_m = side * (row[column] + step_m)
-                    if not _is_road(lanes, areas, row[X] - left_m * row[SIN], row[Y] + left_m * row[COS]):
+                    if not is_road(lanes, areas, row[X] - left_m * row[SIN], row[Y] + left_m * row[COS]):
                         break
                     row[column] += step_m
 

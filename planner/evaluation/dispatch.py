@@ -3,7 +3,7 @@
 import logging
 import math
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from itertools import groupby
@@ -25,11 +25,14 @@ log = logging.getLogger(__name__)
 
 def execute(worker: ScenarioWorker, pending: list[PendingScenario], workers: Workers) -> Failures:
     gpus = 0
-    if pending and any(map(_wants_gpu, worker.planners.values())):
+    with_gpu_traffic = {
+        run for run, writer in enumerate(worker.writers) if writer.traffic and _wants_gpu(worker.traffic)
+    }
+    if pending and (with_gpu_traffic or any(map(_wants_gpu, worker.planners.values()))):
         gpus = ray_gpus(workers.ray_address) if workers.executor == "ray" else local_gpus()
     planners = [worker.planners[writer.planner] for writer in worker.writers]
     failures: Failures = []
-    for stage in plan_stages(pending, planners, workers, gpus, worker.settings.lockstep):
+    for stage in plan_stages(pending, planners, workers, gpus, worker.settings.lockstep, with_gpu_traffic):
         if stage.gpus:
             count = stage.workers.size * (stage.served or 1)
             log.info("Device: cuda, %d GPU(s) for %d worker(s).", stage.gpus, count)
@@ -43,8 +46,8 @@ def execute(worker: ScenarioWorker, pending: list[PendingScenario], workers: Wor
     return failures
 
 
-def _wants_gpu(planner: LoadedPlanner) -> bool:
-    return str(getattr(planner.instance, "device", None)) in ("auto", "cuda", "cuda:0")
+def _wants_gpu(planner: LoadedPlanner | None) -> bool:
+    return str(getattr(planner and planner.instance, "device", None)) in ("auto", "cuda", "cuda:0")
 
 
 def plan_stages(
@@ -53,14 +56,17 @@ def plan_stages(
     workers: Workers,
     gpus: int,
     lockstep: int,
+    with_gpu_traffic: Collection[int] = (),
 ) -> Iterator[Stage]:
     """The runs for the CPU, then those of our planners on GPUs, and then the user's. `planners` is by run."""
 
-    def place(planner: LoadedPlanner) -> str:
+    def place(run: int, planner: LoadedPlanner) -> str:
+        if gpus and run in with_gpu_traffic:
+            return "gpu"
         return "cpu" if not (gpus and _wants_gpu(planner)) else "served" if planner.is_built_in else "gpu"
 
     for where in ("cpu", "served", "gpu"):
-        runs = {run for run, planner in enumerate(planners) if place(planner) == where}
+        runs = {run for run, planner in enumerate(planners) if place(run, planner) == where}
         own = [item._replace(runs=tuple(sorted(both))) for item in pending if (both := runs & set(item.runs))]
         if not own:
             continue

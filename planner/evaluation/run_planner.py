@@ -2,7 +2,7 @@
 
 import logging
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from time import perf_counter
@@ -70,6 +70,10 @@ class LoadedPlanner:
         self.history_s = max(float(wanted_s), HISTORY_S)  # what to cut its episodes with
         self.has_failed_as_batch = self.draws_noise = False
 
+    def lockstep(self, most: int) -> int:
+        """Lockstep is faster even without a batch, but the instances of a user's planner may share state."""
+        return most if self.is_batched else min(_BUILT_IN_LOCKSTEP, most) if self.is_built_in else 1
+
 
 def _adapted(factory: PlannerFactory, seed: int) -> tuple[PlannerFactory, Any]:
     """A factory of planners that we can call, and one of them. What a function builds shows only once it has."""
@@ -88,18 +92,20 @@ def run_episodes(
     mode: Mode = "nonreactive",
     settings: LoopSettings | None = None,
     *,
+    traffic: LoadedPlanner | None = None,
     may_exit: bool = False,
     on_failure: Callable[[Episode, Rollout], None] | None = None,
 ) -> Iterator[Rollout | Exception]:
     """For each episode in turn its record, or what made it fail. `may_exit` is that of `time_limit`.
 
+    `traffic` drives the other vehicles in reactive mode.
     `on_failure` gets the drive up to a failure, before that is yielded.
     """
     planner = planner if isinstance(planner, LoadedPlanner) else LoadedPlanner(planner)
     settings = settings or LoopSettings()
-    # Lockstep is faster even without a batch, but the instances of a user's planner may share state.
-    most = settings.lockstep if planner.is_batched else _BUILT_IN_LOCKSTEP if planner.is_built_in else 1
-    size = min(most, settings.lockstep)
+    traffic = traffic if mode == "reactive" else None
+    size = min(one.lockstep(settings.lockstep) for one in (planner, traffic) if one)
+    others: dict[str, Any] = {"controlled": "vehicles"} if traffic else {"traffic": settings.traffic}
     waiting = deque(episodes[start : start + size] for start in range(0, len(episodes), size))
     while waiting:
         batch = waiting.popleft()
@@ -110,10 +116,8 @@ def run_episodes(
                 time_limit(settings.time_limit_s, may_exit=may_exit) as limited,
                 separate_randomness(settings.seed, int(short_hash(batch[0].scenario.token), 16)),
             ):
-                simulation = Simulation(
-                    batch, mode, settings.controller, settings.traffic, draw=settings.drawn
-                )
-                outcomes = step_to_the_end(simulation, planner, limited)
+                simulation = Simulation(batch, mode, settings.controller, draw=settings.drawn, **others)
+                outcomes = step_to_the_end(simulation, planner, limited, traffic, settings.lockstep)
         except Exception as error:  # not the planner's: alone, each episode shows whether it is the cause
             planner.draws_noise |= isinstance(error, DrewNoise)
             outcomes = [error] if len(batch) == 1 else []
@@ -125,39 +129,53 @@ def run_episodes(
 
 
 def step_to_the_end(
-    simulation: Simulation, planner: LoadedPlanner, limited: Limited
+    simulation: Simulation,
+    planner: LoadedPlanner,
+    limited: Limited,
+    traffic: LoadedPlanner | None,
+    batch_size: int,
 ) -> list[Rollout | Exception]:
-    instances: dict[int, Any] = {}
+    instances: dict[Hashable, Any] = {}  # a vehicle has its own
 
-    def plan_one(index: int, observation: Observation) -> Plan:
-        if index not in instances:
-            instances[index] = planner.factory()
-            if hasattr(instances[index], "_read_log"):  # one that drives by it must set `sees_future`
-                instances[index]._read_log(simulation.episodes[index])
-        return instances[index].plan(observation)
+    def plan_one(driver: LoadedPlanner, observation: Observation) -> Plan:
+        if (key := observation.key) not in instances:
+            instances[key] = driver.factory()
+            if hasattr(instances[key], "_read_log"):  # one that drives by it must set `sees_future`
+                instances[key]._read_log(observation._episode)
+        return instances[key].plan(observation)
 
     # A planner that draws noise gets one scenario at a time, so that each has the same noise in any company.
     ask_together = partial(without_noise, _ask_together) if len(simulation.episodes) > 1 else _ask_together
+
+    def ask(driver: LoadedPlanner, observations: list[Observation]) -> _Answers:
+        if driver.is_batched:
+            return ask_together(limited, driver, observations)
+        return _ask_each(limited, partial(plan_one, driver), observations)
+
     observations = simulation.reset()
+    keys = [observation.key for observation in observations if observation.is_ego]
     while observations:
-        if planner.is_batched:
-            answers = ask_together(limited, planner, observations)
-        else:
-            answers = _ask_each(limited, plan_one, simulation.running, observations)
-        observations = simulation.step(*answers)
+        egos = len(set(simulation.running))
+        plans, times_s = ask(planner, observations[:egos])
+        for first in range(egos, len(observations), batch_size):
+            more_plans, more_times_s = ask(traffic or planner, observations[first : first + batch_size])
+            plans, times_s = plans + more_plans, times_s + more_times_s
+        observations = simulation.step(plans, times_s)
     results = simulation.results(planner.name)
-    for index, instance in instances.items():
-        if hasattr(type(instance), "_finish") and isinstance(results[index], Rollout):
-            instance._finish()  # no planning, so neither timed nor limited
+    for instance, result in zip(map(instances.get, keys), results, strict=True):
+        if hasattr(type(instance), "_finish") and isinstance(result, Rollout):
+            instance._finish()  # type: ignore[union-attr]  # no planning, so neither timed nor limited
     return results
 
 
-def _ask_each(limited: Limited, plan: Callable[..., Plan], *arguments: Sequence) -> _Answers:
+def _ask_each(
+    limited: Limited, plan: Callable[[Observation], Plan], observations: list[Observation]
+) -> _Answers:
     plans, times_s = [], []
-    for some in zip(*arguments, strict=True):
+    for observation in observations:
         started = perf_counter()
         try:
-            plans.append(limited(plan, *some))
+            plans.append(limited(plan, observation))
         except (Exception, SystemExit) as error:
             plans.append(error if isinstance(error, Exception) else PlanError("the planner called exit()"))
         times_s.append(perf_counter() - started)

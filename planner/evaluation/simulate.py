@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from planner.datasets.dataset import Dataset, Scenario
 from planner.datasets.selection.filter import ScenarioFilter
@@ -17,11 +18,12 @@ from planner.evaluation.dispatch import execute
 from planner.evaluation.provenance import PlannerProvenance, code_settings, factory_codes, loop_settings
 from planner.evaluation.run_planner import LOCKSTEP, TIME_LIMIT_S, LoadedPlanner, LoopSettings, run_episodes
 from planner.evaluation.scenarios import Scenarios
-from planner.evaluation.worker import Failures, PendingScenario, ScenarioWorker, load_planners
-from planner.planners import PLANNERS
+from planner.evaluation.worker import Failures, PendingScenario, ScenarioWorker, as_traffic, load_planners
+from planner.planners import OFFICIAL_TRAFFIC, PLANNERS
 from planner.runs.custom_metrics import Metrics, named_metrics
 from planner.runs.failures import ScenarioFailure
 from planner.runs.run import Run, keys_of
+from planner.runs.scores import challenge_of
 from planner.runs.writer import Coverage, RunWriter, check_parent, list_runs
 from planner.scoring.rollout import OPEN_LOOP_HORIZON_S, Mode
 from planner.scoring.score import CustomMetric, score_rollout
@@ -55,7 +57,7 @@ def simulate(
     seed: int = 0,
     metrics: Metrics = (),
     controller: Controller = "lqr",
-    traffic: Traffic | None = None,
+    traffic: Traffic | Planners | None = None,
     time_limit_s: float | None = TIME_LIMIT_S,
     lockstep: int = LOCKSTEP,
     resume: bool = False,
@@ -67,6 +69,8 @@ def simulate(
     A planner is a built-in's name, a class (nuplan-devkit's kind too), or anything else that builds one when
     called; a mapping also names them. `metrics` take a Rollout and add columns to the scores. `time_limit_s`
     is for one call of a planner, and `lockstep` is the most scenarios that a batch or built-in one drives at once.
+
+    In reactive mode, `traffic` is the settings of the official IDM, or one planner to drive the other vehicles.
 
     Logs that any of the planners was trained on are left out, unless `split` is "all" or "train". In place of a
     dataset, a list of episodes is simulated as it is, or refused for such a log.
@@ -82,7 +86,7 @@ def simulate(
     check(NonNegativeInt, "seed", seed)
     loop = LoopSettings(
         controller=controller,
-        traffic=traffic or Traffic(),
+        traffic=traffic if isinstance(traffic, Traffic) else Traffic(),
         time_limit_s=time_limit_s,
         lockstep=lockstep,
         seed=int(seed),
@@ -92,13 +96,16 @@ def simulate(
     if not isinstance(dataset, Dataset):
         require_episodes(dataset, bool(scenario_filter) or as_split(split).name in ("val", "test"))
 
-    request = _Request(dataset, scenario_filter, split, int(seed), modes, custom, loop)
-    runs = _plan_runs(request, factories, root, workers if debug is None else Workers())
+    loaders = workers if debug is None else Workers()
+    driver = _traffic_planner(traffic, modes, loaders, loop)
+    request = _Request(dataset, scenario_filter, split, int(seed), modes, custom, loop, driver)
+    runs = _plan_runs(request, factories, root, loaders)
     if debug is not None:
         _debug(request, runs, debug)
         return []
     request = replace(request, loop=replace(loop, drawn=_drawn(draw, runs)))
-    with _claim_folders(root, runs, resume, has_own_metrics=bool(custom)):
+    has_own_code = bool(custom or (driver and not driver.planner.is_built_in))
+    with _claim_folders(root, runs, resume, has_own_code):
         if draw and any(token in request.loop.drawn for run in runs for _, token in run.writer.done()):
             log.warning(
                 "Scenarios that are already done are not drawn again. For that, choose another output_dir."
@@ -107,6 +114,26 @@ def simulate(
         return [
             run.finish([failure for i, failure in failures if i == index]) for index, run in enumerate(runs)
         ]
+
+
+class _TrafficPlanner(NamedTuple):
+    planner: LoadedPlanner
+    provenance: PlannerProvenance
+
+
+def _traffic_planner(
+    given: Traffic | Planners | None, modes: list[Mode], workers: Workers, loop: LoopSettings
+) -> _TrafficPlanner | None:
+    if given is None or isinstance(given, Traffic) or given == OFFICIAL_TRAFFIC:
+        return None
+    with as_traffic():
+        factories = _named_planners(given)
+        (name, factory), *others = factories.items()
+        require(not others, "traffic", ",".join(factories), "takes one planner")
+        require("reactive" in modes, "traffic", name, "drives only with mode=reactive")
+        codes = factory_codes(factory)
+        planner = load_planners(factories, workers, loop.time_limit_s, loop.seed)[name]
+    return _TrafficPlanner(planner, PlannerProvenance.of(planner, codes))
 
 
 @dataclass(frozen=True)
@@ -120,6 +147,7 @@ class _Request:
     modes: list[Mode]
     metrics: dict[str, CustomMetric]
     loop: LoopSettings
+    traffic: _TrafficPlanner | None
 
     @property
     def dataset(self) -> Dataset | None:
@@ -132,6 +160,7 @@ class _PlannedRun:
     planner: LoadedPlanner
     provenance: PlannerProvenance
     scenarios: Scenarios
+    history_s: float
 
     def start(self) -> list[Scenario]:
         """Opens the folder, and says and returns what is left to do."""
@@ -140,7 +169,7 @@ class _PlannedRun:
         log.info(
             f"Simulating {count:,} scenario{'s' * (count != 1)} with %s, %s{continuing}.",
             name,
-            self.writer.mode,
+            challenge_of(self.writer.mode, self.writer.traffic),
         )
         if self.provenance.checkpoint and not self.provenance.training_logs:
             log.warning(UNKNOWN_TRAINING_LOGS, self.provenance.checkpoint)
@@ -213,13 +242,17 @@ def _plan_runs(
             provenances[name].training_record(),
         )
         for mode in request.modes:
-            scenarios = scenarios_for(planner.history_s, mode)
+            traffic = request.traffic if mode == "reactive" else None
+            history_s = max(planner.history_s, traffic.planner.history_s if traffic else 0)
+            scenarios = scenarios_for(history_s, mode)
             path = root / folder_name / mode if len(planners) * len(request.modes) > 1 else root
-            settings = (
-                common | provenances[name].settings() | loop_settings(request.loop, mode) | scenarios.settings
+            loop = loop_settings(request.loop, mode, traffic.provenance if traffic else None)
+            settings = common | provenances[name].settings() | loop | scenarios.settings
+            driven_by = traffic.planner.name if traffic else None
+            writer = RunWriter(
+                path, name, mode, settings, provenances[name].checkpoint, keys, training, driven_by
             )
-            writer = RunWriter(path, name, mode, settings, provenances[name].checkpoint, keys, training)
-            runs.append(_PlannedRun(writer, planner, provenances[name], scenarios))
+            runs.append(_PlannedRun(writer, planner, provenances[name], scenarios, history_s))
     return runs
 
 
@@ -233,9 +266,7 @@ def _usual_training_logs(request: _Request) -> set[str]:
 
 
 @contextmanager
-def _claim_folders(
-    root: Path, runs: list[_PlannedRun], resume: bool, has_own_metrics: bool
-) -> Iterator[None]:
+def _claim_folders(root: Path, runs: list[_PlannedRun], resume: bool, has_own_code: bool) -> Iterator[None]:
     """Refuses folders that hold other results. Afterwards, `root` lists its runs if there are several."""
     with ExitStack() as locks:
         for folder in dict.fromkeys([root, *(run.writer.path for run in runs)]):
@@ -243,7 +274,7 @@ def _claim_folders(
             if folder == root and len(runs) > 1:
                 check_parent(root)
         for run in runs:
-            run.writer.check(may_continue=resume or (run.planner.is_built_in and not has_own_metrics))
+            run.writer.check(may_continue=resume or (run.planner.is_built_in and not has_own_code))
         if command := running_command():
             command.save()
         yield
@@ -255,12 +286,13 @@ def _simulate_pending(request: _Request, runs: list[_PlannedRun], workers: Worke
     lacking: dict[tuple[Scenario, float], list[int]] = defaultdict(list)
     for index, run in enumerate(runs):
         for scenario in run.start():
-            lacking[scenario, run.planner.history_s].append(index)
+            lacking[scenario, run.history_s].append(index)
     pending = [
         PendingScenario(scenario, history_s, tuple(indices), runs[indices[0]].scenarios.listed[scenario])
         for (scenario, history_s), indices in lacking.items()
     ]
     pending.sort(key=lambda item: (item.scenario.log.path, item.scenario.ego, item.scenario.anchor))
+    traffic = request.traffic.planner if request.traffic else None
     with progress("Simulating", sum(len(item.runs) for item in pending)) as advance:
         worker = ScenarioWorker(
             dataset=request.dataset,
@@ -269,6 +301,8 @@ def _simulate_pending(request: _Request, runs: list[_PlannedRun], workers: Worke
             metrics=request.metrics,
             settings=request.loop,
             planners={run.planner.name: run.planner for run in runs},
+            traffic_factory=(traffic.name, traffic.factory) if traffic else None,
+            traffic=traffic,
             advance=advance,
         )
         return execute(worker, pending, workers)
@@ -290,13 +324,14 @@ def _drawn(draw: bool | Collection[str] | None, runs: list[_PlannedRun]) -> froz
 
 def _debug(request: _Request, runs: list[_PlannedRun], token: str) -> None:
     loop = replace(request.loop, time_limit_s=None, drawn=_tokens_among(runs, "debug", [token]))
+    traffic = request.traffic.planner if request.traffic else None
     for run in runs:
         for scenario, episode in run.scenarios.listed.items():
             if scenario.token not in loop.drawn:
                 continue
             if episode is None:
-                (episode,) = cut_episodes(request.source, [scenario], run.planner.history_s)  # type: ignore[arg-type]
-            (outcome,) = run_episodes([episode], run.planner, run.writer.mode, loop)
+                (episode,) = cut_episodes(request.source, [scenario], run.history_s)  # type: ignore[arg-type]
+            (outcome,) = run_episodes([episode], run.planner, run.writer.mode, loop, traffic=traffic)
             if isinstance(outcome, Exception):
                 raise outcome
             result = score_rollout(outcome, request.metrics)

@@ -1,10 +1,12 @@
 """What a worker does with its share of the scenarios: reads, simulates, scores and saves them."""
 
 import atexit
+import re
 import signal
 import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
@@ -71,6 +73,17 @@ def _load_planner(name: str, factory: PlannerFactory, seed: int = 0, where: str 
         raise InputError(f"planner={name}: cannot be built{where} ({describe(error)}).") from error
 
 
+@contextmanager
+def as_traffic() -> Iterator[None]:
+    """A planner's errors name the `planner` keys. When it drives the traffic, its keys are under `traffic`."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(
+            re.sub(r"(?<![\w/.=-])planner(?=[=:]|\.(?!py\b)\w)", "traffic", str(error))
+        ) from error.__cause__
+
+
 _resident: dict[str, "ScenarioWorker"] = {}
 atexit.register(_resident.clear)  # else the files that a planner left open are never closed
 
@@ -84,13 +97,15 @@ class ScenarioWorker:
     factories: Mapping[str, PlannerFactory]
     metrics: Mapping[str, CustomMetric]
     settings: LoopSettings
-    # These two stay in the main process. Another loads its own planners, and has no progress bar.
+    traffic_factory: tuple[str, PlannerFactory] | None = None  # with its name
+    # These three stay in the main process. Another loads its own planners, and has no progress bar.
     planners: dict[str, LoadedPlanner]
+    traffic: LoadedPlanner | None = None
     advance: Callable[[int], None] | None
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     def __getstate__(self) -> dict:
-        return vars(self) | {"planners": {}, "advance": None}
+        return vars(self) | {"planners": {}, "traffic": None, "advance": None}
 
     def __call__(self, task: Task) -> Failures:
         if self.advance is not None:
@@ -110,6 +125,9 @@ class ScenarioWorker:
         names = {self.writers[run].planner for pending in task for run in pending.runs}
         for name in sorted(names - self.planners.keys()):
             self.planners[name] = self._load(name, self.factories[name])
+        if self.traffic_factory and not self.traffic:
+            with as_traffic():
+                self.traffic = _load_planner(*self.traffic_factory, self.settings.seed, " in a worker")
         self.sign_of_life.touch()
 
     def _load(self, name: str, factory: PlannerFactory) -> LoadedPlanner:
@@ -137,6 +155,7 @@ class ScenarioWorker:
             planner,
             writer.mode,
             self.settings,
+            traffic=self.traffic,
             may_exit=not in_main,
             on_failure=stopped.__setitem__,
         )

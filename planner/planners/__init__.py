@@ -14,6 +14,8 @@ PLANNERS = Registry(
     hybrid="planner.planners.hybrid:HybridPlanner",
 )
 
+OFFICIAL_TRAFFIC = "idm"  # as `traffic`, this name is nuplan-devkit's reactive traffic, and not the planner
+
 # For planners written against another interface. Each takes a factory or an instance, and gives None or a class
 # that is built from the factory and a seed, and has `plan`.
 ADAPTERS = Registry("adapter")

@@ -80,6 +80,6 @@ class Comparison:
 
 
 def comparisons(runs: list[RunScores]) -> list[Comparison]:
-    """Each run against the first of its mode. Scores of different modes measure different things."""
-    first = {run.mode: run for run in reversed(runs)}
-    return [Comparison(first[run.mode], run) for run in runs if run is not first[run.mode]]
+    """Each run against the first of its challenge. Scores of different ones measure different things."""
+    first = {run.challenge: run for run in reversed(runs)}
+    return [Comparison(first[run.challenge], run) for run in runs if run is not first[run.challenge]]

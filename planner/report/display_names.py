@@ -2,13 +2,15 @@
 
 from typing import NamedTuple
 
+from planner.runs.scores import Scores
+
 
 class DisplayName(NamedTuple):
     name: str
     short: str  # for a narrow column
 
 
-MODES = {
+_MODES = {
     "open_loop": "Open loop",
     "nonreactive": "Closed loop, logged traffic",
     "reactive": "Closed loop, reactive traffic",
@@ -29,3 +31,9 @@ METRICS = {
     "planner_expert_average_heading_error_within_bound": DisplayName("Score for average heading", "AHE"),
     "planner_expert_final_heading_error_within_bound": DisplayName("Score for final heading", "FHE"),
 }
+
+
+def heading(scores: Scores) -> str:
+    if scores.traffic:
+        return f"Closed loop, traffic driven by {scores.traffic}: not an official score"
+    return _MODES[scores.mode]

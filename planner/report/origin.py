@@ -16,7 +16,7 @@ from planner.support.text import read_yaml
 
 Keys = dict[str, str]
 
-OF_SOME_MODES = {"controller", "traffic"}
+OF_SOME_MODES = re.compile(r"controller|traffic(\..*)?")
 
 _SEED = re.compile(r"(.*[. ])?seed")
 _ALSO_OF_SIMULATE = re.compile(r"seed|plugins|(data|scenario_filter)(\..*)?")
@@ -42,7 +42,11 @@ class Origin(NamedTuple):
 def _of_ours(run: Run) -> tuple[Keys, Keys]:
     record, folder = run.record, training_of(run)
     keys, used = _texts(record.settings), _texts({**record.code, **record.inputs})
-    used = {key: value for key, value in used.items() if value != "null" or key not in OF_SOME_MODES}
+    used = {key: value for key, value in used.items() if value != "null" or not OF_SOME_MODES.fullmatch(key)}
+    if planner := keys.pop("traffic", None):  # each has columns of its own in a table, and so keys of its own
+        keys = {re.sub(r"^traffic\.", lambda _: f"traffic.{planner}.", key): keys[key] for key in keys}
+    if run.traffic:
+        used[f"traffic.{run.traffic}"] = used.pop("traffic")
     if run.checkpoint and (training := run.training_record or (folder and _before_records(folder))):
         trained = _texts(training.settings)
         trained |= {key: " then ".join(map(_text, values)) for key, values in training.changed.items()}

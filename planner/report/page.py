@@ -114,12 +114,13 @@ class _RunView:
         return {
             "label": self.label,
             "color": self.color,
-            "mode": self.result.mode,
+            "mode": self.result.challenge,
+            "traffic": self.result.traffic,
             "peers": [
                 run.place
                 for run in runs
                 if run is not self
-                and run.result.mode == self.result.mode
+                and run.result.challenge == self.result.challenge
                 and not run.result.has_other_data(self.result)
             ],
             "metrics": [
@@ -212,7 +213,7 @@ def _render(runs: list[_RunView], variants: list[Variant], trainings: list[Path]
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals |= {"MODES": display_names.MODES, "METRICS": display_names.METRICS, "TIE": TIE}
+    environment.globals |= {"heading": display_names.heading, "METRICS": display_names.METRICS, "TIE": TIE}
     environment.globals |= {
         "weights": metric_weights,
         "types_of": _types_of,
@@ -232,17 +233,16 @@ def _render(runs: list[_RunView], variants: list[Variant], trainings: list[Path]
     data = {
         "runs": [run.as_json(runs) for run in runs],
         "trainings": curves,
-        "modes": display_names.MODES,
         "tie": TIE,
         "palette": palette.MAP
         | {"kinds": palette.KINDS, "lights": palette.LIGHTS, "runs": palette.RUNS, "layers": palette.LAYERS},
     }
     views = {run.result: run for run in runs}
     modes = {
-        run.result.mode: [
-            _SeedsView(variant, [views[one] for one in variant.runs[run.result.mode]])
+        run.result.challenge: [
+            _SeedsView(variant, [views[one] for one in variant.runs[run.result.challenge]])
             for variant in variants
-            if run.result.mode in variant.runs
+            if run.result.challenge in variant.runs
         ]
         for run in runs
     }

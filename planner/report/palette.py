@@ -10,6 +10,7 @@ MAP = {
     "route": "#24384f",
     "marking": "#4d596d",
     "expert": "#f4f6fa",
+    "driven": "#7fb98c",
     "alert": "#ff5364",
     "text": "#aab5c5",
 }

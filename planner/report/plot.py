@@ -101,7 +101,9 @@ def draw_frame(
     if isinstance(shown, Rollout):
         add(LineCollection([shown.plans.at(frame)[1][:, :2]], colors=RUNS[0], linewidths=2))
         add(_ego_box(shown.expert.states[frame], shown.vehicle, "none", MAP["expert"]))
-    colors = np.where(np.isin(shown.track_ids[now.track], involved), MAP["alert"], np.array(KINDS)[now.kind])
+    tracks, driven = shown.track_ids[now.track], getattr(shown, "traffic", {}).get("driven", [])
+    colors = np.where(np.isin(tracks, driven), MAP["driven"], np.array(KINDS)[now.kind])
+    colors = np.where(np.isin(tracks, involved), MAP["alert"], colors)
     outlines = list(box_corners(now.position, now.heading, now.size))
     add(PolyCollection(outlines, facecolors=colors.tolist(), linewidths=0, zorder=2))
     add(_ego_box(shown.ego[frame], shown.vehicle, RUNS[0], RUNS[0]))

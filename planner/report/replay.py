@@ -99,6 +99,7 @@ def _metadata(rollout: Rollout, violations: Sequence[Violation]) -> dict[str, An
             for name, series in drawings.values().items()
         },
         "vehicle": rollout.vehicle._asdict(),
+        "driven": rollout.traffic.get("driven", []),
         "tracks": rollout.track_ids.tolist(),
         "violations": [
             {"metric": found.metric, "sample": found.sample, "what": found.what, "track": found.track_id}

@@ -44,6 +44,7 @@ class RunScores(Scores):
             partial=run.summary["partial"],
             planner_time=planner_time_in(run.summary),
             settings=run.settings,
+            traffic=run.traffic,
             run=run,
         )
         return replace(scores, notes=[*unfinished, *_mixed_lengths(scores), *_notes(run.summary)])
@@ -72,6 +73,17 @@ def planner_time_in(summary: dict[str, Any]) -> str | None:
     )
 
 
+def traffic_in(summary: dict[str, Any]) -> str | None:
+    if not (traffic := summary["traffic"]):
+        return None
+    if not traffic["vehicles"]:
+        return f"No vehicle moves, so {traffic['planner']} drove none"
+    return (
+        "Of the {vehicles:,} vehicles that {planner} drove, {collision_rate:.1%} collided and "
+        "{off_road_rate:.1%} left the road"
+    ).format(**traffic)
+
+
 def _milliseconds(seconds: float) -> str:
     return f"{1e3 * seconds:{'.2g' if seconds < 0.01 else ',.0f'}} ms"
 
@@ -87,6 +99,8 @@ def _notes(summary: dict[str, Any]) -> Iterator[Note]:
             yield Note(title, list(items), is_warning=True)
     if summary["sees_future"]:
         yield Note("The planner was given the log, so it could see the future", is_warning=True)
+    if traffic := traffic_in(summary):
+        yield Note(traffic)
     if summary.get("drawn_split"):
         yield Note(DRAWN_SPLIT)
     if isinstance(undrivable := summary.get("undrivable"), dict) and undrivable:

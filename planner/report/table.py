@@ -90,9 +90,10 @@ class Table:
     def __init__(self, runs: Sequence[RunScores], metrics: Sequence[str] = ("score",)) -> None:
         self.variants = variants_of(runs)
         self.keys = sorted({key for variant in self.variants for key in variant.keys})
-        known = {mode: {"score"} for mode in MODES if any(run.mode == mode for run in runs)}
+        in_order = sorted(runs, key=lambda run: (MODES.index(run.mode), run.traffic or ""))
+        known = {run.challenge: {"score"} for run in in_order}
         for run in runs:
-            known[run.mode] |= {*metric_weights(run.mode), *run.custom_metrics}
+            known[run.challenge] |= {*metric_weights(run.mode), *run.custom_metrics}
         for metric in metrics:
             if metric not in (names := sorted(set().union(*known.values()))):
                 raise InputError(
@@ -102,7 +103,7 @@ class Table:
             (mode, name) for mode in known for name in dict.fromkeys(metrics) if name in known[mode]
         ]
         self.modes = list(dict.fromkeys(mode for mode, _ in self.columns))
-        self.usual = {mode: _usual([run for run in runs if run.mode == mode]) for mode in known}
+        self.usual = {mode: _usual([run for run in runs if run.challenge == mode]) for mode in known}
         self.cells = [
             {mode: Cell(some, self.usual[mode]) for mode, some in variant.runs.items()}
             for variant in self.variants
@@ -183,7 +184,9 @@ def _usual(runs: list[RunScores]) -> RunScores:
 
 
 def _extent(run: RunScores) -> str:
-    return f"{len(run.rows):,} in {run.mode}" + (f" ({length_text(*run.lengths_s)})" if run.lengths_s else "")
+    return f"{len(run.rows):,} in {run.challenge}" + (
+        f" ({length_text(*run.lengths_s)})" if run.lengths_s else ""
+    )
 
 
 def mean_and_spread(values: Sequence[float]) -> tuple[float | None, float | None]:

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from planner.devkit.agreement import TOLERANCE, Agreement
 from planner.devkit.read_results import DevkitResult
-from planner.report.run_scores import RunScores, planner_time_in
+from planner.report.run_scores import RunScores, planner_time_in, traffic_in
 from planner.runs.run import DRAWN_SPLIT, FAILURES, SCORES, Run
 from planner.scoring.aggregate import Estimate
 from planner.scoring.weights import metric_weights
@@ -52,7 +52,7 @@ def agreement_table(result: DevkitResult, run: Run, agreed: Agreement) -> Render
 
 
 def _sections(run: Run, scores: RunScores) -> Iterator[RenderableType]:
-    yield Text(f"\n{printable(run.planner)}, {run.mode}", "bold")
+    yield Text("\n" + printable(f"{run.planner}, {scores.challenge}"), "bold")
     if scores.scored:
         lost, weights = scores.points_lost, metric_weights(run.mode)
         weight_of = {name: str(weight or "multiplies") for name, weight in weights.items()}
@@ -79,6 +79,8 @@ def _remarks(run: Run) -> Iterator[str]:
     summary = run.summary
     if planner_time := planner_time_in(summary):
         yield planner_time
+    if traffic := traffic_in(summary):
+        yield f"{traffic}."
     if summary["skipped"]:
         yield f"Skipped {summary['skipped']:,} frames that lack the history or future to be a scenario."
     for note, tally in list(summary["notes"].items())[: 2 * _LISTED]:
@@ -107,7 +109,7 @@ def _overview(runs: Sequence[RunScores]) -> Table:
         covers = f"{len(run.scored):,} of {len(run.rows):,}" + ", partial" * run.partial
         devkits = run.means_without_failures.get("score")
         figures = _mean(run, "score"), _interval(run.score), covers, _number(devkits and devkits.value)
-        rows.append((f"{run.planner}, {run.mode}", *figures))
+        rows.append((f"{run.planner}, {run.challenge}", *figures))
     return _table(("Run", "Score", "95% interval", "Covers", "Without failures"), rows)
 
 

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from planner.report.origin import OF_SOME_MODES, Keys, Origin
 from planner.report.run_scores import RunScores
-from planner.scoring.rollout import Mode
 from planner.support.record import diff
 
 
@@ -17,7 +16,7 @@ class Variant:
 
     planner: str
     keys: Keys  # those in which variants differ
-    runs: dict[Mode, list[RunScores]]
+    runs: dict[str, list[RunScores]]  # by challenge
     seeds: dict[RunScores, str]  # what tells a run from the others of its mode
 
     @property
@@ -36,7 +35,7 @@ def variants_of(runs: Sequence[RunScores]) -> list[Variant]:
             groups.append(group := [])
         group.append(run)
 
-    keys = [origins[first].keys for first, *_ in groups]
+    keys = [{key: value for run in group for key, value in origins[run].keys.items()} for group in groups]
     shown = _differing(keys)
     names = [
         (group[0].planner, {k: own[k] for k in shown if k in own})
@@ -48,7 +47,9 @@ def variants_of(runs: Sequence[RunScores]) -> list[Variant]:
         folder = {"run": distinct_part(group[0].path, twins)} if len(twins) > 1 else {}
         varied = _differing([origins[run].seeds for run in group])
         labels = {run: ", ".join(f"{key} {origins[run].seeds[key]}" for key in varied) for run in group}
-        by_mode = {run.mode: [other for other in group if other.mode == run.mode] for run in group}
+        by_mode = {
+            run.challenge: [other for other in group if other.challenge == run.challenge] for run in group
+        }
         found.append(Variant(name[0], name[1] | folder, by_mode, labels))
     return found
 
@@ -56,13 +57,16 @@ def variants_of(runs: Sequence[RunScores]) -> list[Variant]:
 def _go_together(run: RunScores, other: RunScores, origins: dict[RunScores, Origin]) -> bool:
     """Whether they are two seeds of one variant, or two of its modes."""
     one, two = origins[run], origins[other]
-    first, second = one.fingerprints, two.fingerprints
-    unused = OF_SOME_MODES - (first.keys() & second.keys())
     return (
-        (run.planner, one.keys, one.seeds.keys()) == (other.planner, two.keys, two.seeds.keys())
-        and diff(first, second).keys() <= unused
-        and (run.mode != other.mode or (one.seeds != two.seeds and one.data == two.data))
+        (run.planner, one.seeds.keys()) == (other.planner, two.seeds.keys())
+        and _agree(one.keys, two.keys)
+        and _agree(one.fingerprints, two.fingerprints)
+        and (run.challenge != other.challenge or (one.seeds != two.seeds and one.data == two.data))
     )
+
+
+def _agree(first: Keys, second: Keys) -> bool:
+    return diff(first, second).keys() <= set(filter(OF_SOME_MODES.fullmatch, first.keys() ^ second.keys()))
 
 
 def distinct_part(path: Path, among: Sequence[Path]) -> str:

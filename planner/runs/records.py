@@ -85,6 +85,7 @@ class RecordFile:
             if "map_index" in record
             else shared_map(record["map_name"]),
             drawings=drawings,
+            traffic=record.get("traffic", {}),
         )
 
     def result(self, index: int) -> ScenarioScore:
@@ -183,6 +184,7 @@ def _record(scored: Scored) -> Record:
         "vehicle": {name: float(value) for name, value in rollout.vehicle._asdict().items()},
         "map_name": rollout.lane_map.name,
         "map_region": region.tolist(),
+        "traffic": rollout.traffic,
         "log_repairs": dict(log_repairs),
         "score": result.score,
         "reason": result.reason,

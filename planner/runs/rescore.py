@@ -25,6 +25,7 @@ def rescore(run: Run | str | Path, *, metrics: Metrics = ()) -> Run:
         run.checkpoint,
         run.record.settings,
         run.training_record,
+        run.traffic,
     )
     if custom:
         writer.settings["metrics"] = fingerprint(run.settings.get("metrics"), custom)

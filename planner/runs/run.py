@@ -70,6 +70,9 @@ class Run:
         self.path, self._manifest = path, manifest
         self.planner: str = manifest["planner"]
         self.mode: Mode = manifest["mode"]
+        self.traffic: str | None = manifest.get(
+            "traffic"
+        )  # the planner that drove the other vehicles, if any
         self.settings: dict[str, Any] = manifest["settings"]
         self.training_record = Record.stored(manifest.get("training"))  # that of its checkpoint
         self._file: RecordFile | None = None
@@ -155,6 +158,7 @@ class Run:
             zeros = " with failures as zeros" * bool(summary["failed"])
             parts = [f"score {score.mean:.4f}{zeros} ({score.interval_text('.4f')})", covers]
             parts += [f"{self.score:.4f} without the failures, as in nuplan-devkit"] * bool(zeros)
+        parts += [f"with traffic={self.traffic}, so not the official reactive score"] * bool(self.traffic)
         return ", ".join(parts) + ("; partial, as some of what was asked for is missing" * summary["partial"])
 
     @cached_property
@@ -207,8 +211,8 @@ class Run:
 
     def compare(self, baseline: "Run", seed: int = 0) -> Estimate:
         """This run's score less the baseline's, over the scenarios that both ran. A failed one counts as 0."""
-        if self.mode != baseline.mode:
-            cause = f"one is {self.mode} and the other {baseline.mode}"
+        if (own := self._figures.challenge) != (other := baseline._figures.challenge):
+            cause = f"one is {own} and the other {other}"
         elif self._figures.has_other_data(baseline._figures):
             cause = f"one was {OTHER_DATA}"
         elif difference := self._figures.less(baseline._figures, seed).score:
@@ -240,7 +244,7 @@ class Run:
         if GROUP not in self.scores.column_names:  # the first two releases left it to the rollouts
             found = extents(record_files(self.path), map(key_of, rows))
             rows = [row | found[key_of(row)] for row in rows]
-        return Scores(mode=self.mode, rows=rows, settings=self.settings)
+        return Scores(mode=self.mode, rows=rows, settings=self.settings, traffic=self.traffic)
 
     @cached_property
     def _row_of(self) -> dict[str, dict[str, Any]]:

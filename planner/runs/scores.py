@@ -31,6 +31,11 @@ class Scores:
     rows: Sequence[Row]
     custom_metrics: Sequence[str] = ()
     settings: Mapping[str, Any] = field(default_factory=dict)  # empty for results of nuplan-devkit
+    traffic: str | None = None  # the planner that drove it, unless it was logged or official
+
+    @property
+    def challenge(self) -> str:
+        return challenge_of(self.mode, self.traffic)
 
     @cached_property
     def asked(self) -> frozenset[Key]:
@@ -155,6 +160,11 @@ class Scores:
             if (part := part_of(row)) is not None:
                 parts[part].append(row)
         return {part: self._estimate(parts[part]) for part in sorted(parts)}
+
+
+def challenge_of(mode: Mode, traffic: str | None) -> str:
+    """What a score is of. Only scores of the same challenge are set side by side."""
+    return f"{mode} with traffic={traffic}" if traffic else mode
 
 
 def is_number(value: float | None) -> TypeGuard[float]:

@@ -11,6 +11,12 @@ from planner.support.files import read_json
 # A shape is a type, a list of any length, or a table. The key `str` stands for any key.
 _NUMBER = int | float
 _TIMES = dict.fromkeys(("median", "p95", "max", "first_call_max"), _NUMBER)
+_TRAFFIC = {
+    "planner": str,
+    "vehicles": int,
+    "collision_rate": _NUMBER | None,
+    "off_road_rate": _NUMBER | None,
+}
 _SHAPE = {
     **dict.fromkeys(("planner", "mode"), str),
     **dict.fromkeys(("scenarios", "scored", "failed", "skipped"), int),
@@ -35,6 +41,8 @@ def read_summary(path: Path, mode: Mode) -> dict[str, Any]:
     shapes = _SHAPE | score | {"metrics": dict.fromkeys(metric_weights(mode), _NUMBER | None)}
     if summary.setdefault("planner_time_s", None) is not None:  # older runs lack it
         shapes["planner_time_s"] = _TIMES
+    if summary.setdefault("traffic", None) is not None:
+        shapes["traffic"] = _TRAFFIC
     summary.setdefault("sees_future", summary.get("planner") == "log_future")  # older runs lack it
     for key, shape in shapes.items():
         if not _fits(summary, {key: shape}):

@@ -76,6 +76,7 @@ class RunWriter:
     checkpoint: Path | None = None  # where the planner's was; it may move without changing the results
     keys: Mapping[str, Any] | None = None  # of the command, if there is one
     training_record: provenance.Record | None = None
+    traffic: str | None = None  # the planner that drives it
 
     def check(self, may_continue: bool) -> None:
         """Refuses a folder that holds anything but this very run, or an attempt that scored nothing."""
@@ -102,7 +103,7 @@ class RunWriter:
 
     def write_manifest(self) -> None:
         manifest = {"format": "planner run", "version": FORMAT_VERSION, "planner": self.planner}
-        manifest |= {"mode": self.mode, "settings": self.settings}
+        manifest |= {"mode": self.mode, "traffic": self.traffic, "settings": self.settings}
         manifest |= {"checkpoint": self.checkpoint and str(self.checkpoint)}
         manifest |= {"keys": self.keys, "training": self.training_record and asdict(self.training_record)}
         write_json(self.path / MANIFEST, manifest)
@@ -180,6 +181,7 @@ class RunWriter:
         write_json(self.path / FAILURES, [failure._asdict() for failure in failures])
         partial = bool(coverage.missing_tokens or coverage.missing_logs or coverage.failed_logs)
         summary = self._totals(rows, custom) | {"partial": partial} | asdict(coverage) | tally.remarks()
+        summary["traffic"] = self.traffic and tally.traffic(self.traffic)
         write_json(self.path / SUMMARY, summary | {"map_repairs": dict(sorted(map_repairs.items()))})
         return Run.open(self.path)
 
@@ -212,6 +214,8 @@ class RunWriter:
             name: _column([row.get(name) for row in rows], is_number=name in (*numbers, LENGTH))
             for name in (*NAME_COLUMNS, *numbers, *REMARK_COLUMNS, LENGTH, GROUP, DATA)
         }
+        if self.traffic:
+            columns["traffic"] = _column([self.traffic] * len(rows), is_number=False)
         with atomic_write(self.path / SCORES) as file:
             pq.write_table(pa.table(columns), file, write_page_checksum=True)
 
@@ -270,6 +274,7 @@ class _Tally:
         self.map_repairs: dict[str, Sequence[str]] = {}
         self.notes: dict[str, Counter[str]] = defaultdict(Counter)
         self.log_repairs: dict[str, Counter[str]] = defaultdict(Counter)
+        self.vehicles: Counter[str] = Counter()
 
     def add(self, record: Record, file: str) -> None:
         notes = record["notes"] | {
@@ -283,6 +288,7 @@ class _Tally:
         self.rows.append(row | {"notes": listed, "file": file})
         self.custom_columns.update(record["custom"])
         self.add_map(record)
+        self.vehicles.update({kind: len(tracks) for kind, tracks in record.get("traffic", {}).items()})
         for note, count in notes.items():
             self.notes[note].update(scenarios=1, count=count)
         if record["log_repairs"]:
@@ -293,6 +299,15 @@ class _Tally:
             self.regions[record["map_name"]].append(record["map_region"])
         elif record["map_repairs"]:
             self.map_repairs[record["map_name"]] = record["map_repairs"]
+
+    def traffic(self, planner: str) -> dict[str, Any]:
+        driven = self.vehicles["driven"]
+        return {
+            "planner": planner,
+            "vehicles": driven,
+            "collision_rate": self.vehicles["collided"] / driven if driven else None,
+            "off_road_rate": self.vehicles["off_road"] / driven if driven else None,
+        }
 
     def remarks(self) -> dict[str, Any]:
         return {
@@ -314,6 +329,7 @@ def list_runs(folder: Path) -> None:
     keys = (
         "planner",
         "mode",
+        "traffic",
         "scenarios",
         "scored",
         "failed",

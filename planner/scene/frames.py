@@ -38,7 +38,7 @@ def to_world(poses: np.ndarray, origin: np.ndarray) -> np.ndarray:
     return np.concatenate([xy, wrapped(poses[..., 2:3] + origin[..., 2:3])], axis=-1)
 
 
-def moved_ahead(poses: np.ndarray, distance_m: float) -> np.ndarray:
+def moved_ahead(poses: np.ndarray, distance_m: np.ndarray | float) -> np.ndarray:
     """[..., 3] poses moved along their headings, as from a rear axle to the centre of its box."""
     heading = poses[..., 2]
     return poses[..., :3] + distance_m * np.stack([np.cos(heading), np.sin(heading), 0 * heading], axis=-1)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from planner.scene.lane_map import AreaKind, LaneMap
+from planner.scene.lane_map import LAST_DRIVABLE_KIND, AreaKind, LaneMap
 from planner.scene.shapes import Shapes, candidates_at, contains, nearest_edge, polygon_distance
 from planner.support.kernels import kernel, leaf
 
@@ -51,6 +51,16 @@ class AreaShapes(NamedTuple):
     @classmethod
     def of(cls, lane_map: LaneMap) -> "AreaShapes":
         return cls(lane_map.areas.polygons, lane_map.areas.kind)
+
+
+@leaf
+def is_road(lanes: Shapes, areas: AreaShapes, x: float, y: float) -> bool:
+    """Whether a point is on a lane or in the drivable area."""
+    found = point_in_area(areas, x, y, 0, LAST_DRIVABLE_KIND)
+    first, stop = candidates_at(lanes, x, y)
+    for lane in lanes.cells.values[first:stop]:
+        found = found or contains(lanes, lane, x, y)
+    return found
 
 
 @leaf

@@ -76,6 +76,8 @@ class Rollout:
     planner_time_s: np.ndarray  # float64 [samples]; a batch's time is shared among its scenarios
     notes: dict[str, int] = field(default_factory=dict)  # what was repaired, moved or removed, and how often
     drawings: Drawings = field(default_factory=Drawings.none)
+    # Where planners drove the traffic, the ids of the tracks that were `driven`, that `collided` and went `off_road`.
+    traffic: dict[str, list[str]] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.time_us)

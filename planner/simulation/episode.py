@@ -88,6 +88,9 @@ class Episode:
             scene.ego[iterations.start :],
         )
 
+    def __deepcopy__(self, _: object) -> "Episode":
+        return self  # nothing writes to it, so the branches of a simulation share it
+
     @property
     def steps(self) -> int:
         """How often the planner is called: at every iteration but the last."""

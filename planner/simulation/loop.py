@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from planner.scoring.rollout import Mode, Rollout
+from planner.simulation.agents import EGO, Controlled
 from planner.simulation.controller import Controller, gains_of
 from planner.simulation.episode import Episode
 from planner.simulation.observation import Observation
@@ -10,7 +11,7 @@ from planner.simulation.plan import Plan
 from planner.simulation.state import EpisodeState
 from planner.simulation.traffic import Traffic
 from planner.support.errors import InputError
-from planner.support.validation import check
+from planner.support.validation import check, require
 
 
 class Simulation:
@@ -22,6 +23,9 @@ class Simulation:
 
     Episodes never affect each other. Each leaves the batch when it ends or fails. `draw` says whether
     to keep the planner's drawings, or lists the tokens of the scenarios that do.
+
+    With `controlled="vehicles"`, each vehicle that moves has an observation and needs a plan, after all the egos.
+    `copy.deepcopy` branches a simulation at any step.
     """
 
     def __init__(
@@ -32,38 +36,53 @@ class Simulation:
         traffic: Traffic | None = None,
         *,
         draw: bool | Collection[str] = True,
+        controlled: Controlled = "ego",
     ) -> None:
         check(Mode, "mode", mode)
-        self.episodes, self.mode = list(episodes), mode
+        check(Controlled, "controlled", controlled)
+        cause = 'must be a Traffic. To drive it with a planner, pass controlled="vehicles" or call `simulate`'
+        require(isinstance(traffic, Traffic | None), "traffic", traffic, cause)
+        if controlled == "vehicles" and (mode != "reactive" or traffic):
+            raise InputError('controlled=vehicles: needs mode="reactive", and takes the place of `traffic`.')
+        self.episodes, self.mode, self._controlled = list(episodes), mode, controlled
         self._gains, self._traffic = gains_of(controller), traffic or Traffic()
         self._draws = [draw if isinstance(draw, bool) else one.scenario.token in draw for one in episodes]
         self._states: list[EpisodeState] = []
         self.running: list[int] = []  # for each of the latest observations, its place among the episodes
+        self._agents: list[int] = []  # and among that episode's agents
 
     def reset(self) -> list[Observation]:
         """Puts every episode at its start."""
         self._states = [
-            EpisodeState(episode, self.mode, self._gains, self._traffic, draws)
+            EpisodeState(episode, self.mode, self._gains, self._traffic, self._controlled, draws)
             for episode, draws in zip(self.episodes, self._draws, strict=True)
         ]
-        self.running = list(range(len(self._states)))
-        return [Observation(state) for state in self._states]
+        return self._observe(list(range(len(self._states))))
 
     def step(
         self, plans: Sequence[Plan | Exception], planner_time_s: Sequence[float] | None = None
     ) -> list[Observation]:
         """Takes a plan for each of the latest observations, or the error that should end its episode."""
         if len(plans) != len(self.running):
-            raise InputError(f"step() got {len(plans)} plans for {len(self.running)} running episodes.")
+            raise InputError(f"step() got {len(plans)} plans for {len(self.running)} observations.")
         times = [0.0] * len(plans) if planner_time_s is None else planner_time_s
         if len(times) != len(plans):
             raise InputError(f"step() got {len(times)} values of planner_time_s for {len(plans)} plans.")
-        self.running = [
-            index
-            for index, plan, time_s in zip(self.running, plans, times, strict=True)
-            if self._states[index].advance(plan, time_s)
+        for index, agent, plan, time_s in zip(self.running, self._agents, plans, times, strict=True):
+            self._states[index].follow(agent, plan, time_s)
+        return self._observe(
+            [index for index in dict.fromkeys(self.running) if self._states[index].advance()]
+        )
+
+    def _observe(self, episodes: list[int]) -> list[Observation]:
+        self.running, self._agents = list(episodes), [EGO] * len(episodes)
+        for index in episodes if self._controlled == "vehicles" else ():
+            self._agents += (vehicles := self._states[index].vehicles)
+            self.running += [index] * len(vehicles)
+        return [
+            Observation(self._states[index], agent)
+            for index, agent in zip(self.running, self._agents, strict=True)
         ]
-        return [Observation(self._states[index]) for index in self.running]
 
     def results(self, planner_name: str = "") -> list[Rollout | Exception]:
         """For each episode its record, or what made it fail."""

@@ -9,31 +9,34 @@ import numpy as np
 from planner.scene.lane_map import LaneMap
 from planner.scene.ragged import Ragged
 from planner.scene.scene import STATE_COLUMNS, Lights, Objects, Routes, Scene, Vehicle
+from planner.simulation.agents import EGO
+from planner.simulation.episode import Episode
 from planner.simulation.sketchpad import Sketchpad
 from planner.simulation.state import EpisodeState, frames_of
 
 
 class Observation:
-    """One scenario at one step. Nothing in it tells the future, and its arrays are the planner's to keep."""
+    """One vehicle's view at one step. Nothing in it tells the future, and its arrays are the planner's to keep."""
 
-    def __init__(self, state: EpisodeState) -> None:
-        self._state, self._frame = state, state.episode.start + state.step
-        self.step = state.step  # 0 at the first call
+    def __init__(self, state: EpisodeState, agent: int = EGO) -> None:
+        self._state, self._agent, self._frame = state, agent, state.frame
+        self.is_ego = agent == EGO  # the scenario's own; to its planner, any vehicle is `ego`
+        self.step = self._frame - state.entered_at(agent)  # 0 at the first call
         self.time_us = state.time_us[self._frame]
 
     @property
     def key(self) -> Hashable:
-        """The same throughout one run of a scenario. State kept in a WeakKeyDictionary ends with the run."""
-        return self._state.key
+        """The same throughout one vehicle's drive. State kept in a WeakKeyDictionary ends with the run."""
+        return self._state.keys[self._agent]
 
     @property
     def ego(self) -> np.ndarray:
         """Rear-axle x, y, heading, vx, vy, ax, ay; steering angle and rate; yaw rate and acceleration."""
-        return self._state.ego[self._frame].copy()
+        return self._state.states[self._agent, self._frame].copy()
 
     @property
     def vehicle(self) -> Vehicle:
-        return self._state.episode.scene.vehicle
+        return self._state.agents[self._agent].vehicle
 
     @property
     def lane_map(self) -> LaneMap:
@@ -42,12 +45,12 @@ class Observation:
     @property
     def route(self) -> np.ndarray:
         """Block ids as logged: there may be none, gaps, or ids that the map lacks."""
-        return self._state.episode.scene.route(0).copy()
+        return self._state.agents[self._agent].routes.block_ids.row(0).copy()
 
     @property
     def goal(self) -> np.ndarray:
         """x, y and heading; NaN without a goal."""
-        return self._state.episode.scene.goal(0).copy()
+        return self._state.agents[self._agent].routes.goal[0].copy()
 
     @property
     def history_s(self) -> float:
@@ -62,7 +65,7 @@ class Observation:
     @cached_property
     def objects(self) -> Objects:
         """The other road users and obstacles now, a row each."""
-        return Objects(*frames_of(self._state.objects, self._frame, self._frame + 1))
+        return self._state.objects_seen_by(self._agent, self._frame, self._frame + 1)
 
     @cached_property
     def history(self) -> Scene:
@@ -71,21 +74,33 @@ class Observation:
         start, stop = max(self._frame + 1 - episode.history_frames, 0), self._frame + 1
         route = self.route
         block_ids = Ragged(np.array([0, len(route)]), route)
+        track_ids = episode.scene.track_ids[: episode.tracks_seen[self._frame]].copy()
+        if not self.is_ego:
+            track_ids = np.where(
+                np.arange(len(track_ids)) == self._state.agents[self._agent].track, "ego", track_ids
+            )
         return replace(
             episode.scene,
             time_us=episode.scene.time_us[start:stop].copy(),
-            ego=self._state.ego[start:stop, :STATE_COLUMNS].copy(),
-            objects=Objects(*frames_of(self._state.objects, start, stop)),
-            track_ids=episode.scene.track_ids[: episode.tracks_seen[self._frame]].copy(),
+            ego=self._state.states[self._agent, start:stop, :STATE_COLUMNS].copy(),
+            objects=self._state.objects_seen_by(self._agent, start, stop),
+            track_ids=track_ids,
+            vehicle=self.vehicle,
             lights=Lights(*frames_of(episode.scene.lights, start, stop)),
             routes=Routes(np.zeros(stop - start, np.int64), block_ids, self.goal[None]),
         )
 
     @property
     def draw(self) -> Sketchpad:
-        """Takes lines, boxes, points, text and values, for the player to show at this step."""
-        return self._state.sketchpad
+        """Takes lines, boxes, points, text and values, for the player to show at this step. Only the ego's are kept."""
+        return self._state.sketchpad if self.is_ego else Sketchpad(False, self._state.notes)
 
     def note(self, text: str) -> None:
         """Counts something in the run's record, such as a repair or a fallback."""
-        self._state.notes[text] += 1
+        self._state.note(self._agent, text)
+
+    @property
+    def _episode(self) -> Episode:
+        """With this vehicle's log. It tells the future."""
+        episode, agent = self._state.episode, self._state.agents[self._agent]
+        return episode if self.is_ego else agent.as_ego_of(episode, self._frame - self.step)

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from planner.scene.lane_map import AreaKind, LaneMap
 from planner.scene.path import lane_path, nearest_pose, thinned
 from planner.scene.scene import VX, VY, ObjectKind
 from planner.scoring.lanes import in_intersection
-from planner.simulation.cars import Cars, Roads, advance_cars, first_frames, new_cars
+from planner.simulation.cars import Cars, Roads, World, advance_cars, first_frames, new_cars
 from planner.simulation.episode import Episode
 from planner.simulation.idm import IDMParameters
 from planner.support.validation import Positive, check_fields
@@ -40,12 +41,19 @@ class ReactiveTraffic:
 
     def __init__(self, episode: Episode, settings: Traffic) -> None:
         self.episode, self.notes = episode, Counter[str]()
-        logged, lanes = episode.scene.objects, episode.lane_map.lanes
+        logged = episode.scene.objects
         self._replays = (logged.kind != ObjectKind.VEHICLE) & (logged.kind != ObjectKind.BICYCLE)
         if episode.added:
             self._replays |= np.isin(episode.scene.track_ids, episode.added)[logged.track]
         self._replayed = logged.where(self._replays)
         self.cars = self._place_cars(settings.target_velocity)
+        idm = IDMParameters.of(settings, exponent=4)
+        self.rules = (idm, float(settings.minimum_path_length), float(settings.radius))
+        self.objects = first_frames(self.cars, self._replayed, logged, episode.start)
+
+    @cached_property
+    def world(self) -> World:
+        episode, lanes = self.episode, self.episode.lane_map.lanes
         roads = Roads(
             lanes.centerlines,
             lanes.successors,
@@ -56,10 +64,11 @@ class ReactiveTraffic:
             episode.red_lanes,
             episode.green_lanes,
         )
-        self.world = (roads, self._replayed, episode.scene.vehicle)
-        idm = IDMParameters.of(settings, exponent=4)
-        self.rules = (idm, float(settings.minimum_path_length), float(settings.radius))
-        self.objects = first_frames(self.cars, self._replayed, logged, episode.start)
+        return roads, self._replayed, episode.scene.vehicle
+
+    def __getstate__(self) -> dict[str, object]:
+        """Copies of the map's arrays would be writable, and the kernels would compile again for them."""
+        return {name: value for name, value in vars(self).items() if name != "world"}
 
     def advance(self, frame: int, ego: np.ndarray) -> None:
         """Makes the frame after `frame`. The cars react to the ego as it was, in the state `ego`."""

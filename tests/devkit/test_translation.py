@@ -144,7 +144,7 @@ def test_simulation_keys(translated):
         3,
         "x_3",
     )
-    assert (options.lqr.q_heading, options.traffic.headway_time) == (20, 1)
+    assert (options.lqr.q_heading, float(options.traffic["headway_time"])) == (20, 1)
     assert options.planner["pdm_closed"] == {"accel_max": "2"}
     assert options.planner["ml"] == {"checkpoint": "a, b/epoch=9.ckpt", "features": {"actor_pair_m": "5"}}
 

@@ -36,6 +36,12 @@ def test_without_gpus_every_core_drives(stages, gpus, device):
     assert (stage.workers.size, stage.gpus) == (128, 0)
 
 
+def test_a_network_in_the_traffic_takes_its_runs_to_the_gpus():
+    work = [PendingScenario(SimpleNamespace(log=row), 2.2, (0, 1)) for row in range(200)]
+    stages = dispatch.plan_stages(work, [LoadedPlanner(SimplePlanner)] * 2, Workers(4), 2, 32, {1})
+    assert [(stage.gpus, stage.tasks[0][0].runs) for stage in stages] == [(0, (0,)), (2, (1,))]
+
+
 @pytest.mark.parametrize(("gpus", "batches"), [(1, {500: 4}), (8, {250: 8})])
 def test_one_process_a_gpu_serves_many_workers_and_the_rules_keep_all_cores(stages, gpus, batches):
     rules, network = stages(gpus, count=None if gpus == 1 else 64)

@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 
 from planner import simulate
 from planner.report import write_report
-from planner.report.palette import LAYERS, RUNS
+from planner.report.palette import LAYERS, MAP, RUNS
 from planner.report.run_scores import RunScores
 from planner.scoring.weights import metric_weights
 from tests.report.test_browser import pixels_of, ready, tokens
@@ -266,3 +266,19 @@ def test_a_replay_that_was_missing_is_tried_again(visit, pair, tmp_path):
     for tab in ("Scenarios", "Player"):
         page.get_by_role("link", name=tab, exact=True).click()
     ready(page)
+
+
+def test_the_player_shows_which_vehicles_a_planner_drives(visit, tmp_path):
+    scenes = [episode([thing(12, 3.5, 8)])]
+    official, planned = (
+        simulate(scenes, "idm", tmp_path / name, modes="reactive", traffic=name)[0]
+        for name in ("idm", "pdm_closed")
+    )
+    index = write_report([official, planned], tmp_path)
+    expect(
+        visit(index).get_by_role("heading", name="traffic driven by pdm_closed: not an official")
+    ).to_be_visible()
+    for run, is_driven in enumerate((False, True)):
+        page = ready(visit(index, f"player?run={run}"))
+        expect(page.locator("#legend").get_by_text("driven by pdm_closed")).to_have_count(int(is_driven))
+        assert (len(pixels_of(page, MAP["driven"])) > 100) == is_driven

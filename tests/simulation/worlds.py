@@ -10,6 +10,7 @@ from planner.datasets.dataset import HISTORY_S, Log, Scenario
 from planner.evaluation import run_planner
 from planner.scene.lane_map import AreaKind
 from planner.scene.map_builder import BlockSpec, LaneSpec, build_map
+from planner.scene.ragged import owners
 from planner.scene.scene import Lights, ObjectKind, Objects, Routes, Scene, Vehicle
 from planner.simulation import Episode, Plan
 
@@ -114,3 +115,9 @@ class StraightOn:
 
 def run_episodes(episodes, planner, mode="nonreactive", **settings):
     return list(run_planner.run_episodes(episodes, planner, mode, run_planner.LoopSettings(**settings)))
+
+
+def path_of(rollout, name):
+    """The samples that show a track, and where."""
+    own = rollout.track_ids[rollout.objects.track] == name
+    return owners(rollout.objects.offsets)[own], rollout.objects.position[own]

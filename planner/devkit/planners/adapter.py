@@ -100,7 +100,7 @@ class DevkitAdapter:
             states.ego_state(observation.ego, observation.time_us, self._vehicle),
             states.detections(history, now),
         )
-        if observation._state.mode == "reactive":
+        if observation._state.idm:
             states.put_in_reactive_order(present[1])
         if observation.step == 0:
             past = range(now)[1 - _BUFFER_FRAMES :]

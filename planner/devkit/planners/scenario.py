@@ -25,6 +25,10 @@ class LoggedScenario(AbstractScenario):
     """The log is read when it is first asked for, and its objects only if they are."""
 
     def __init__(self, episode: Episode, map_api: MapApi) -> None:
+        if episode.dataset is None:
+            raise InputError(
+                "a planner that is given the scenario reads the ego's log, so it drives only the ego."
+            )
         if episode.added or episode.is_ego_moved:
             raise InputError(
                 "a planner that is given the scenario reads the log, so it would miss your edits."

@@ -4,13 +4,15 @@
 function showLegend(drives) {
   const [{ run, violations }] = drives;
   const key = (label, color, kind = "") => make("span", { class: `run ${kind}`, style: `--run: ${color}`, title: label }, label);
+  const around = drives[1] ? ` around ${run.label}` : "";
   fill(
     byId("legend"),
     drives.map((drive) => runName(drive.run)),
     key("plan", run.color, "stroke"),
     key("expert", COLORS.expert, "hollow"),
     key("route", COLORS.route, "framed"),
-    key(drives[1] && run.mode === "reactive" ? `traffic around ${run.label}` : "vehicle", COLORS.kinds[VEHICLE]),
+    key(run.mode === "reactive" && drives[1] ? `traffic${around}` : "vehicle", COLORS.kinds[VEHICLE]),
+    run.traffic && key(`driven by ${run.traffic}${around}`, COLORS.driven),
     key("pedestrian", COLORS.kinds[PEDESTRIAN]),
     violations.some(({ track }) => track) && key("hit or nearly hit", COLORS.alert),
   );

@@ -249,16 +249,17 @@ class Stage {
   }
 
   drawObjects(drive) {
-    const { objects, objectsAt, tracks } = drive;
+    const { objects, objectsAt, tracks, driven } = drive;
     const { sample, share } = momentOf(drive.ego, this.seconds);
     const involved = new Set(alertsAt(drive, this.seconds).map((violation) => violation.track));
     for (const row of objectsAt[sample] ?? []) {
       const goesOn = objects.track[row + 1] === objects.track[row] && objects.sample[row + 1] === sample + 1;
       const { x, y, heading } = poseBetween(objects, row, goesOn ? row + 1 : row, share);
-      const [kind, alert] = [objects.kind[row], involved.has(tracks[objects.track[row]])];
+      const [kind, track] = [objects.kind[row], tracks[objects.track[row]]];
+      const [alert, color] = [involved.has(track), driven.includes(track) ? COLORS.driven : COLORS.kinds[kind]];
       const [length, width] = [objects.length[row], objects.width[row]].map((m) => Math.max(m, 5 / this.scale));
       const box = { x: x - this.origin.x, y: y - this.origin.y, heading, length, width };
-      this.drawBox(box, alert ? COLORS.alert : COLORS.kinds[kind], { kind, glow: alert });
+      this.drawBox(box, alert ? COLORS.alert : color, { kind, glow: alert });
     }
   }
 
