@@ -57,7 +57,7 @@ def _run(arguments: Sequence[str], translate: Callable[[Mapping[str, Value]], Tr
     module, output = import_module(f"planner.cli.{command}"), options["output_dir"]
     status: int = module.run(options_from(module.Options, options))
     if command == "simulate":
-        runs = [run for run in Run.open_all(output) if run.finished and run.mode == options["mode"]]
+        runs = [run for run in Run.open_all(output) if run.finished and run.challenge == options["mode"]]
         write_devkit_results(runs, output, started)
     elif command == "train" and status != INTERRUPTED:
         export_best_model(output)

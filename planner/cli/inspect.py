@@ -267,7 +267,7 @@ def _training(path: Path) -> Facts:
 
 
 def _run(found: Run) -> Facts:
-    facts = {"kind": "run", "path": found.path, "planner": found.planner, "mode": found.mode}
+    facts = {"kind": "run", "path": found.path, "planner": found.planner, "mode": found.challenge}
     if not found.finished:
         return facts | {"problems": ["It is unfinished. Run the same command again to continue it."]}
     return facts | {"summary": found.summary}

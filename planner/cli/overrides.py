@@ -65,7 +65,7 @@ def options_from(kind: type[Options], given: Mapping[str, Any]) -> Options:
         _merge(values, saved)
         _outrank_planner_tables(values, typed)
         traffic = values.get("traffic", {}).get("name") or OFFICIAL_TRAFFIC
-        if typed.get("traffic", traffic) != traffic:
+        if typed.get("traffic", typed.get("traffic.name", traffic)) != traffic:
             values.pop("traffic", None)  # those keys were another planner's
         _merge(from_file, saved)
     _merge(values, typed)

@@ -61,7 +61,7 @@ def _gif_files(runs: list[Run], tokens: tuple[str, ...]) -> dict[str, tuple[Run,
         if not having:
             raise InputError(f"gif={token}: none of these runs has a rollout of that scenario.")
         for place, found in enumerate(having, 1):
-            name = re.sub(r"[^\w-]", "_", f"{token}-{place}-{found.planner[:60]}-{found.mode}")
+            name = re.sub(r"[^\w-]", "_", f"{token}-{place}-{found.planner[:60]}-{found.challenge[:80]}")
             files[f"{name}.gif"] = found, token
     return files
 

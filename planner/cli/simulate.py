@@ -117,7 +117,7 @@ def simulate_with(options: Options, output: Path, only: str | None = None) -> li
 def _traffic(options: Options) -> tuple[Traffic | Planners, dict[str, Any], bool]:
     """What `simulate` takes, the keys that config.yaml keeps, and whether it is the user's own code."""
     keys = dict(options.traffic)
-    if (target := keys.pop("name", None) or OFFICIAL_TRAFFIC) == OFFICIAL_TRAFFIC:
+    if (target := keys.pop("name", None) or OFFICIAL_TRAFFIC) in (OFFICIAL_TRAFFIC, [OFFICIAL_TRAFFIC]):
         official = from_mapping(Traffic, keys, "traffic.")
         return official, asdict(official), False
     with as_traffic():

@@ -101,11 +101,12 @@ def _made_unless_refused(folder: Path) -> Iterator[None]:
 def _gpu_sets(launcher: str, options: Any, arguments: Arguments) -> list[list[str]] | None:
     """Jobs that run side by side begin at different GPUs. submitit's see only as many as they asked for."""
     asked = arguments.setting("hydra.launcher.gpus_per_node") or ""
+    planner_keys = *getattr(options, "planner", ()), *getattr(options, "traffic", ())
     if launcher == "submitit_local" and asked.isdecimal() and (each := int(asked)):
         shown = each
     elif launcher == "joblib" and hasattr(options, "trainer") and options.trainer.accelerator != "cpu":
         each, shown = options.trainer.devices, None
-    elif launcher == "joblib" and any(key.endswith("checkpoint") for key in getattr(options, "planner", ())):
+    elif launcher == "joblib" and any(key.endswith("checkpoint") for key in planner_keys):
         each, shown = options.workers or 1, None
     else:
         return None

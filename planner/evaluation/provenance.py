@@ -79,13 +79,10 @@ def code_settings(dataset: Dataset | None) -> dict[str, str]:
     return {"simulation or reader code": simulation, SCORING_CODE: fingerprint(score_rollout)}
 
 
-def loop_settings(
-    settings: LoopSettings, mode: Mode, traffic: PlannerProvenance | None
-) -> dict[str, str | None]:
+def loop_settings(settings: LoopSettings, mode: Mode, traffic: PlannerProvenance | None) -> dict[str, Any]:
     gains = gains_of(settings.controller)
+    official = fingerprint(settings.traffic) if mode == "reactive" else None
     return {
         "controller": fingerprint(gains) if mode != "open_loop" else None,
-        "traffic": fingerprint(traffic.settings() if traffic else settings.traffic)
-        if mode == "reactive"
-        else None,
+        "traffic": traffic.settings() if traffic else official,
     }

@@ -72,7 +72,7 @@ def simulate(
 
     In reactive mode, `traffic` is the settings of the official IDM, or one planner to drive the other vehicles.
 
-    Logs that any of the planners was trained on are left out, unless `split` is "all" or "train". In place of a
+    Logs that any of these planners was trained on are left out, unless `split` is "all" or "train". In place of a
     dataset, a list of episodes is simulated as it is, or refused for such a log.
 
     `draw` says whether to keep the planners' drawings, or lists the tokens to keep them for; by default, small runs
@@ -124,7 +124,7 @@ class _TrafficPlanner(NamedTuple):
 def _traffic_planner(
     given: Traffic | Planners | None, modes: list[Mode], workers: Workers, loop: LoopSettings
 ) -> _TrafficPlanner | None:
-    if given is None or isinstance(given, Traffic) or given == OFFICIAL_TRAFFIC:
+    if given is None or isinstance(given, Traffic) or given in (OFFICIAL_TRAFFIC, [OFFICIAL_TRAFFIC]):
         return None
     with as_traffic():
         factories = _named_planners(given)
@@ -160,6 +160,7 @@ class _PlannedRun:
     planner: LoadedPlanner
     provenance: PlannerProvenance
     scenarios: Scenarios
+    traffic: _TrafficPlanner | None
     history_s: float
 
     def start(self) -> list[Scenario]:
@@ -174,7 +175,8 @@ class _PlannedRun:
         if self.provenance.checkpoint and not self.provenance.training_logs:
             log.warning(UNKNOWN_TRAINING_LOGS, self.provenance.checkpoint)
         if trained_on := self._coverage().training_logs:
-            log.warning("%s was trained on logs that it is scored on: %s.", name, some_of(trained_on, 3))
+            who = f"{name} or its traffic" if self.traffic else name
+            log.warning("%s was trained on logs that it is scored on: %s.", who, some_of(trained_on, 3))
         return [
             scenario for scenario in self.scenarios.listed if (scenario.log.name, scenario.token) not in done
         ]
@@ -186,9 +188,12 @@ class _PlannedRun:
 
     def _coverage(self) -> Coverage:
         instance = self.planner.instance
+        learnt = self.provenance.training_logs | (
+            self.traffic.provenance.training_logs if self.traffic else set()
+        )
         return replace(
             self.scenarios.coverage,
-            training_logs=sorted(self.scenarios.learnt(self.provenance.training_logs)),
+            training_logs=sorted(self.scenarios.learnt(learnt)),
             drawn_split=self.provenance.drawn_split,
             sees_future=bool(getattr(instance, "sees_future", False)),
             own_name=getattr(instance, "_own_name", None),
@@ -208,8 +213,9 @@ def _plan_runs(
                 f"mode=open_loop: scores plans of 8 s, and a policy's, as in {name}, are shorter."
             )
     provenances = {name: PlannerProvenance.of(planner, codes[name]) for name, planner in planners.items()}
-    learnt = set().union(*(provenance.training_logs for provenance in provenances.values()))
-    if any(getattr(one.instance, "training_logs", ()) is None for one in planners.values()):
+    drivers = [*zip(planners.values(), provenances.values(), strict=True), *filter(None, [request.traffic])]
+    learnt = set().union(*(provenance.training_logs for _, provenance in drivers))
+    if any(getattr(one.instance, "training_logs", ()) is None for one, _ in drivers):
         learnt |= _usual_training_logs(request)
     common = code_settings(dataset) | {"metrics": fingerprint(request.metrics), "seed": seed}
 
@@ -252,7 +258,7 @@ def _plan_runs(
             writer = RunWriter(
                 path, name, mode, settings, provenances[name].checkpoint, keys, training, driven_by
             )
-            runs.append(_PlannedRun(writer, planner, provenances[name], scenarios, history_s))
+            runs.append(_PlannedRun(writer, planner, provenances[name], scenarios, traffic, history_s))
     return runs
 
 

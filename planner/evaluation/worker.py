@@ -125,7 +125,8 @@ class ScenarioWorker:
         names = {self.writers[run].planner for pending in task for run in pending.runs}
         for name in sorted(names - self.planners.keys()):
             self.planners[name] = self._load(name, self.factories[name])
-        if self.traffic_factory and not self.traffic:
+        needs_traffic = any(self.writers[run].traffic for pending in task for run in pending.runs)
+        if self.traffic_factory and needs_traffic and not self.traffic:
             with as_traffic():
                 self.traffic = _load_planner(*self.traffic_factory, self.settings.seed, " in a worker")
         self.sign_of_life.touch()

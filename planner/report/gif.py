@@ -31,6 +31,7 @@ def write_gif(run: Run | str | Path, scenario: str, path: str | Path) -> Path:
         violations, outcome = [as_violation(failure, rollout)], "failed"
     else:
         violations, outcome = (result := run.result(scenario)).violations, f"score {result.score:.3f}"
+    outcome += f" with traffic={run.traffic}" * bool(run.traffic)
     # One palette for all frames, so that each stores only the pixels that changed.
     drawn = _frames(rollout, violations, outcome)
     frames = [frame.quantize(palette=colors, dither=Image.Dither.NONE) for frame in drawn]

@@ -74,12 +74,12 @@ def planner_time_in(summary: dict[str, Any]) -> str | None:
 
 
 def traffic_in(summary: dict[str, Any]) -> str | None:
-    if not (traffic := summary["traffic"]):
+    if not (traffic := summary["traffic"]) or not summary["scored"]:
         return None
     if not traffic["vehicles"]:
-        return f"No vehicle moves, so {traffic['planner']} drove none"
+        return f"No vehicle moves in the scored scenarios, so {traffic['planner']} drove none"
     return (
-        "Of the {vehicles:,} vehicles that {planner} drove, {collision_rate:.1%} collided and "
+        "In the scored scenarios, {planner} drove {vehicles:,} vehicles: {collision_rate:.1%} collided, and "
         "{off_road_rate:.1%} left the road"
     ).format(**traffic)
 

@@ -6,13 +6,12 @@ import math
 import re
 import statistics
 from collections import Counter
-from collections.abc import Sequence
-from itertools import compress
+from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
 from planner.report.run_scores import RunScores
 from planner.report.variants import variants_of
-from planner.runs.scores import OTHER_DATA, Mean, length_text
+from planner.runs.scores import OTHER_DATA, OTHER_TRAFFIC, Mean, length_text
 from planner.scoring.rollout import MODES
 from planner.scoring.weights import metric_weights
 from planner.support.errors import InputError, did_you_mean
@@ -68,11 +67,13 @@ class Cell(NamedTuple):
     @property
     def differences(self) -> list[str]:
         """Why it cannot be set beside the other figures of its column."""
-        other_scenarios = any(run.asked != self.usual.asked for run in self.runs)
-        other_data = any(run.has_other_data(self.usual) for run in self.runs)
-        other_release = any(run.is_of_other_release(self.usual) for run in self.runs)
-        causes = f"covers other scenarios ({self.scenarios})", OTHER_DATA, "made by another release"
-        return list(compress(causes, (other_scenarios, other_data, other_release)))
+        causes: dict[str, Callable[[RunScores, RunScores], bool]] = {
+            f"covers other scenarios ({self.scenarios})": lambda run, usual: run.asked != usual.asked,
+            OTHER_DATA: RunScores.has_other_data,
+            OTHER_TRAFFIC: RunScores.has_other_traffic,
+            "made by another release": RunScores.is_of_other_release,
+        }
+        return [cause for cause, holds in causes.items() if any(holds(run, self.usual) for run in self.runs)]
 
     def flaws(self, metrics: Sequence[str]) -> list[str]:
         failed = [f"Failed scenarios count as 0 ({self.failed:,})"] * bool(self.failed)

@@ -11,7 +11,17 @@ import pyarrow as pa
 from planner.planners import PLANNERS
 from planner.runs.failures import ScenarioFailure
 from planner.runs.records import RecordFile, extents
-from planner.runs.scores import GROUP, OTHER_DATA, Key, Row, Scores, key_of, length_text
+from planner.runs.scores import (
+    GROUP,
+    OTHER_DATA,
+    OTHER_TRAFFIC,
+    Key,
+    Row,
+    Scores,
+    challenge_of,
+    key_of,
+    length_text,
+)
 from planner.runs.summary import read_summary
 from planner.scene.lane_map import LaneMap
 from planner.scoring.aggregate import Estimate
@@ -73,6 +83,7 @@ class Run:
         self.traffic: str | None = manifest.get(
             "traffic"
         )  # the planner that drove the other vehicles, if any
+        self.challenge = challenge_of(self.mode, self.traffic)
         self.settings: dict[str, Any] = manifest["settings"]
         self.training_record = Record.stored(manifest.get("training"))  # that of its checkpoint
         self._file: RecordFile | None = None
@@ -106,7 +117,9 @@ class Run:
         ]
 
     def __repr__(self) -> str:
-        return f"<Run of {self.planner}, {self.mode}: {self.headline if self.finished else 'unfinished'}>"
+        return (
+            f"<Run of {self.planner}, {self.challenge}: {self.headline if self.finished else 'unfinished'}>"
+        )
 
     @property
     def finished(self) -> bool:
@@ -211,8 +224,10 @@ class Run:
 
     def compare(self, baseline: "Run", seed: int = 0) -> Estimate:
         """This run's score less the baseline's, over the scenarios that both ran. A failed one counts as 0."""
-        if (own := self._figures.challenge) != (other := baseline._figures.challenge):
-            cause = f"one is {own} and the other {other}"
+        if self.challenge != baseline.challenge:
+            cause = f"one is {self.challenge} and the other {baseline.challenge}"
+        elif self._figures.has_other_traffic(baseline._figures):
+            cause = f"one was {OTHER_TRAFFIC}"
         elif self._figures.has_other_data(baseline._figures):
             cause = f"one was {OTHER_DATA}"
         elif difference := self._figures.less(baseline._figures, seed).score:

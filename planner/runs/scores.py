@@ -18,6 +18,7 @@ Part = TypeVar("Part", str, int)
 
 LENGTH, GROUP, DATA = "scenario_length_s", "overlap_group", "data_hash"  # columns
 OTHER_DATA = "made from other logs or maps, or by another reader"
+OTHER_TRAFFIC = "made with other settings, code or weights of the traffic"
 
 
 class Mean(NamedTuple):
@@ -130,6 +131,9 @@ class Scores:
         # Runs of the first two releases have only hashes of all their logs and maps together.
         changed = diff(self.settings, other.settings, shared=True)
         return bool(changed.keys() & {"logs", "maps"}) and self._logs == other._logs
+
+    def has_other_traffic(self, other: "Scores") -> bool:
+        return bool(self.traffic) and self.settings["traffic"] != other.settings["traffic"]
 
     def is_of_other_release(self, other: "Scores") -> bool:
         """The first two kept no hash of each scenario's data, and outside nuPlan measured progress otherwise."""

@@ -79,6 +79,11 @@ class Simulation:
         for index in episodes if self._controlled == "vehicles" else ():
             self._agents += (vehicles := self._states[index].vehicles)
             self.running += [index] * len(vehicles)
+        return self.observations
+
+    @property
+    def observations(self) -> list[Observation]:
+        """The latest, as `reset` or `step` returned them."""
         return [
             Observation(self._states[index], agent)
             for index, agent in zip(self.running, self._agents, strict=True)

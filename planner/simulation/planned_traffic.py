@@ -8,7 +8,7 @@ import numpy as np
 from planner.scene.boxes import boxes_touch, ego_box
 from planner.scene.frames import moved_ahead, rotate, to_local
 from planner.scene.ragged import owners
-from planner.scene.scene import HEADING, VX, VY, ObjectKind, Objects
+from planner.scene.scene import HEADING, VX, VY, ObjectKind, Objects, Vehicle, X
 from planner.scoring.collisions import time_to_touch
 from planner.simulation.agents import EGO, Agent
 from planner.simulation.episode import Episode
@@ -35,6 +35,7 @@ class PlannedTraffic:
         self._logged_m[self._stop == len(episode.scene)] = np.inf  # the log never loses it
 
         self.valid = self._first == start
+        self._has_faced_goal = np.zeros(len(agents), bool)
         self.entered_at = np.where(self.valid, start, -1)
         self._replayed = logged.where((owners(logged.offsets) < start) | ~np.isin(logged.track, self.track))
         rows = len(self._replayed.track) + len(agents) * len(episode.scene)
@@ -50,10 +51,8 @@ class PlannedTraffic:
         away_m = np.hypot(*(self.states[:, frame, :2] - self._logged_xy[:, frame]).T)
         has_strayed = ~(is_logged & (away_m < _ON_LOG_M))
         self.valid &= ~(has_strayed & self._has_arrived(frame))
-        # Among those that keep to the log, the logged driver found room.
-        strays = np.flatnonzero(self.valid & has_strayed).tolist()
         for agent in np.flatnonzero(is_logged & (self.entered_at < 0)).tolist():
-            if not any(self._would_touch(agent, other, frame) for other in strays):
+            if all(self._leaves_room(other, agent, frame) for other in np.flatnonzero(self.valid).tolist()):
                 self.valid[agent], self.entered_at[agent] = True, frame
         self._show(frame, np.flatnonzero(self.valid))
 
@@ -63,17 +62,22 @@ class PlannedTraffic:
 
     def _has_arrived(self, frame: int) -> np.ndarray:
         """At the end of its route, or as far on as where the log lost it."""
-        ahead_m, aside_m, turn_rad = np.abs(to_local(self._goal, self.states[:, frame, :3])).T
+        goal = to_local(self._goal, self.states[:, frame, :3])
+        self._has_faced_goal |= self.valid & (goal[:, X] > 0)  # a route round a loop ends behind its start
+        ahead_m, aside_m, turn_rad = np.abs(goal).T
         is_at_exit = (ahead_m < _EXIT_AHEAD_M) & (aside_m < _EXIT_ASIDE_M) & (turn_rad < _EXIT_TURN_RAD)
+        is_at_exit &= self._has_faced_goal
         driven_m = self.step_s * self.states[:, : frame + 1, VX].sum(axis=1)
         return (is_at_exit | (driven_m > self._logged_m - _ON_LOG_M)) & (np.arange(len(self.agents)) != EGO)
 
-    def _would_touch(self, agent: int, other: int, frame: int) -> bool:
-        box, second = (ego_box(self.states[one, frame], self.agents[one].vehicle) for one in (agent, other))
-        speed, other_speed = self.states[[agent, other], frame, VX]
-        return (
-            boxes_touch(box, second) or time_to_touch(box, speed, second, other_speed, _ROOM_STEPS) < math.inf
+    def _leaves_room(self, agent: int, entering: int, frame: int) -> bool:
+        """Enough, or as much as the logged driver found."""
+        one, other = self.agents[agent], self.agents[entering]
+        time_s, logged_s = (
+            _time_to_touch(state, one.vehicle, other.logged[frame], other.vehicle)
+            for state in (self.states[agent, frame], one.logged[frame])
         )
+        return time_s == math.inf or (frame in one.frames and time_s >= logged_s)
 
     def _show(self, frame: int, agents: np.ndarray) -> None:
         states = self.states[agents, frame]
@@ -92,3 +96,12 @@ class PlannedTraffic:
         self.objects.offsets[frame + 1] = stop = middle + replayed.stop - replayed.start
         for column, own, logged in zip(self.objects[1:], driven, self._replayed[1:], strict=True):
             column[first:middle], column[middle:stop] = own, logged[replayed]
+
+
+def _time_to_touch(
+    state: np.ndarray, vehicle: Vehicle, other_state: np.ndarray, other_vehicle: Vehicle
+) -> float:
+    box, other = ego_box(state, vehicle), ego_box(other_state, other_vehicle)
+    return (
+        0.0 if boxes_touch(box, other) else time_to_touch(box, state[VX], other, other_state[VX], _ROOM_STEPS)
+    )

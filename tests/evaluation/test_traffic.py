@@ -3,10 +3,13 @@
 import csv
 import io
 import json
+import subprocess
+import sys
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 
 from planner import InputError, Run, ScenarioFilter, Waymo, rescore, simulate
@@ -52,7 +55,7 @@ def test_its_score_is_never_set_beside_the_official_one(reactive, cli):
         ("own", [f"traffic={OWN}:LaneFollower", "traffic.speed_mps=3"]),
     ):
         status, printed = reactive(*keys, f"output_dir={folder}")
-        assert status == 0 and ("vehicles that" in printed and "collided" in printed) == bool(keys), printed
+        assert status == 0 and ("collided" in printed) == bool(keys), printed
     with pytest.raises(InputError, match="one is reactive with traffic=simple and the other reactive"):
         Run.open("simple").compare(Run.open("official"))
     status, printed = cli("table", "official", "simple", "own", "format=csv")
@@ -67,6 +70,48 @@ def test_its_score_is_never_set_beside_the_official_one(reactive, cli):
     assert reactive(f"traffic={OWN}:LaneFollower", "traffic.speed_mps=4", "output_dir=faster")[0] == 0
     rows = list(csv.reader(io.StringIO(cli("table", "own", "faster", "format=csv")[1])))
     assert [row[1] for row in rows] == [f"traffic.{OWN}:LaneFollower.speed_mps", "3.0", "4.0"]
+    assert rows[2][-1].startswith("Made with other settings, code or weights of the traffic")
+    with pytest.raises(InputError, match="other settings, code or weights of the traffic"):
+        Run.open("own").compare(Run.open("faster"))
+
+
+def test_it_never_enters_the_devkits_result_files(reactive, town_root):
+    assert reactive("planner=simple,log_future", "traffic=simple", "output_dir=out")[0] == 0
+    script = [sys.executable, ROOT / "tools/run_simulation.py", "+simulation=closed_loop_reactive_agents"]
+    keys = (
+        f"scenario_builder.data_root={town_root}",
+        "scenario_filter.limit_total_scenarios=1",
+        "output_dir=out",
+    )
+    ran = subprocess.run(
+        [*script, "scenario_filter=all_scenarios", "planner=[idm_planner,pdm_closed_planner]", *keys],
+        capture_output=True,
+        text=True,
+    )
+    assert ran.returncode == 0, ran.stderr
+    (aggregate,) = Path("out/aggregator_metric").iterdir()
+    assert set(pq.read_table(aggregate)["planner_name"].to_pylist()) == {"IDMPlanner", "PDMClosedPlanner"}
+
+
+def test_traffic_is_not_scored_on_the_logs_that_it_learnt_from(tmp_path):
+    class Learnt(StraightOn):
+        training_logs = ("log",)
+
+    call = partial(
+        simulate, [episode([thing(20, 3.5, 8)])], StraightOn, tmp_path, modes="reactive", traffic=Learnt
+    )
+    with pytest.raises(InputError, match="was trained on the logs"):
+        call()
+    assert call(split="all")[0].summary["training_logs"] == ["log"]
+
+
+def test_traffic_that_always_fails_gets_no_rates(reactive):
+    Path("broken_traffic.py").write_text(
+        "class Broken:\n    def plan(self, observation):\n        return 1 / 0\n"
+    )
+    status, printed = reactive("traffic=broken_traffic.py:Broken", "output_dir=run")
+    assert status == 1 and "drove" not in printed
+    assert "the traffic's planner failed for vehicle" in Run.open("run").failures[0].reason
 
 
 def test_a_folder_keeps_one_traffic_and_its_config_repeats_it(reactive, cli):
@@ -76,8 +121,9 @@ def test_a_folder_keeps_one_traffic_and_its_config_repeats_it(reactive, cli):
         assert status == 2 and "differs in its traffic" in printed
     assert cli("simulate", "config=run/config.yaml", "output_dir=again", "workers=2")[0] == 0
     assert results(Run.open("again")) == results(Run.open("run"))
-    assert cli("simulate", "config=run/config.yaml", "traffic=idm", "output_dir=official")[0] == 0
-    assert Run.open("official").traffic is None
+    for official in ("traffic=idm", "traffic.name=idm", "traffic=[idm]"):
+        assert cli("simulate", "config=run/config.yaml", official, "output_dir=official")[0] == 0
+        assert Run.open("official").traffic is None
 
     own = f"traffic={OWN}:Coast", "output_dir=own"
     assert [reactive(*own, *more)[0] for more in ([], [], ["resume=true"])] == [0, 2, 0]

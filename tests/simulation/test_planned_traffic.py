@@ -12,7 +12,10 @@ from planner import InputError, ObjectKind, ScenarioFilter, Simulation, Traffic,
 from planner.evaluation.run_planner import LoadedPlanner, LoopSettings, run_episodes
 from planner.planners import PLANNERS
 from planner.scene.ragged import owners
+from planner.scene.scene import Vehicle
+from planner.simulation.agents import ego_of, moving_vehicles
 from planner.simulation.cars import advance_cars
+from planner.simulation.planned_traffic import PlannedTraffic
 from tests.simulation.worlds import StraightOn, episode, path_of, straight_on, thing
 
 
@@ -68,6 +71,30 @@ def test_a_vehicle_enters_when_the_log_shows_it_and_there_is_room():
     assert positions[0, 0] > blocked.ego[samples[0], 0] + 5 and blocked.traffic["collided"] == []
     assert positions[0, 0] == pytest.approx(-32 + 0.8 * samples[0])
     assert blocked.notes == {"vehicles that entered late or never, for lack of room": 1}
+
+
+def test_a_vehicle_does_not_enter_inside_an_ego_that_is_only_a_little_off_its_log():
+    class Brisk:
+        def plan(self, observation):
+            return straight_on(observation, 8.6)
+
+    bumper_m = Vehicle().rear_axle_to_center_m + Vehicle().length_m / 2
+    scene = shown_only(episode([thing(bumper_m + 1.5 + 2, speed=8)]), "track0", first=30)
+    (close,), (brisk,) = (
+        drive([scene], ego, StraightOn, controller="perfect") for ego in (StraightOn, Brisk)
+    )
+    assert path_of(close, "track0")[0][0] == 30 and brisk.traffic["driven"] == []
+
+
+def test_a_vehicle_stays_where_its_route_ends_behind_it():
+    scene = episode([thing(20, 3.5, 3)])
+    (agent,) = moving_vehicles(scene)
+    agents = [ego_of(scene), agent._replace(routes=agent.routes._replace(goal=np.array([[15, 3.5, 0]])))]
+    traffic = PlannedTraffic(scene, agents, np.array([one.logged for one in agents]))
+    traffic.states[1, scene.start :] = traffic.states[1, scene.start]
+    for frame in range(scene.start + 1, len(scene.scene)):
+        traffic.arrive_at(frame)
+    assert traffic.valid.all()
 
 
 @pytest.mark.parametrize("speed", [4.0, 8.0, 12.0])
@@ -202,7 +229,8 @@ def test_a_simulation_branches_in_mid_episode(clone, settings):
 
     trunk, observations = begun()
     compiled = len(advance_cars.signatures)
-    np.testing.assert_equal(finished(clone(trunk), observations, 2.0), finished(*begun(), 2.0))
+    branch = clone(trunk)
+    np.testing.assert_equal(finished(branch, branch.observations, 2.0), finished(*begun(), 2.0))
     np.testing.assert_equal(finished(trunk, observations, 9.0), finished(*begun(), 9.0))
     assert len(advance_cars.signatures) == compiled
 

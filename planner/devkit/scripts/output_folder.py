@@ -38,7 +38,7 @@ def require_own_folder(translation: Translation) -> None:
 def _require_same_mode(folder: Path, mode: str) -> None:
     """The devkit's files have room for one mode, and are written anew from the runs in their folder."""
     runs = [*folder.glob(MANIFEST), *folder.glob(f"*/*/{MANIFEST}")]
-    if not runs or any(Run.open(manifest.parent).mode != mode for manifest in runs):
+    if not runs or any(Run.open(manifest.parent).challenge != mode for manifest in runs):
         raise InputError(
             f"output_dir={folder}: holds the results of another simulation. "
             "Choose another output_dir or experiment_uid."
