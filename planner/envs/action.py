@@ -1,4 +1,7 @@
-"""How an action becomes a plan. Its two numbers, from -1 to 1, are an acceleration and an offset from the guide."""
+"""How an action becomes a plan.
+
+Its two numbers, from -1 to 1, are an acceleration and a lateral offset from the reference line.
+"""
 
 import math
 from functools import cache
@@ -6,7 +9,7 @@ from typing import Annotated
 
 import numpy as np
 
-from planner.envs.guide import nearest_row, point_at, relative_to
+from planner.envs.reference_line import nearest_row, point_at, relative_to
 from planner.scene.scene import HEADING, STEP_S, VX, X, Y
 from planner.support.kernels import leaf
 from planner.support.validation import whole
@@ -20,10 +23,10 @@ ActionRepeat = Annotated[int, whole(1, 5)]
 # Each number's effect is linear around 0, and grows with its cube to give hard braking and wide offsets.
 _ACCELERATION_MPS2, _BRAKING_MPS2 = 2.6, 2.2  # the tracker gives ten elevenths of these
 _NEAR_M, _FAR_M = 1.0, 2.5
-_PURSUIT_M, _PURSUIT_S = 4.0, 0.5
+_LOOKAHEAD_M, _LOOKAHEAD_S = 4.0, 0.5
 # The tracker only creeps up to a plan that stands. To stop it, a plan backs up at this many times the ego's speed.
 _BACKING = 1.5
-_SHARPEST = 0.35  # 1/m
+_MAX_CURVATURE = 0.35  # 1/m
 
 
 @leaf
@@ -51,13 +54,13 @@ def actions_for(wanted_mps2: np.ndarray, offset_m: np.ndarray) -> np.ndarray:
 
 
 @leaf
-def aimed_at(place: float, speed_mps: float) -> float:
-    return place + _PURSUIT_M + _PURSUIT_S * max(speed_mps, 0.0)
+def lookahead_arc_m(arc_m: float, speed_mps: float) -> float:
+    return arc_m + _LOOKAHEAD_M + _LOOKAHEAD_S * max(speed_mps, 0.0)
 
 
 @leaf
 def write_plan(
-    guide: np.ndarray, place: float, ego: np.ndarray, accelerate: float, left: float, poses: np.ndarray
+    line: np.ndarray, arc_m: float, ego: np.ndarray, accelerate: float, left: float, poses: np.ndarray
 ) -> None:
     """Fills [poses, 3] with an even acceleration, steered by pure pursuit."""
     accelerate, left = min(max(accelerate, -1.0), 1.0), min(max(left, -1.0), 1.0)
@@ -67,10 +70,10 @@ def write_plan(
     for pose in poses:
         pose[X], pose[Y], pose[HEADING] = x, y, heading
         cos, sin, moved_m = math.cos(heading), math.sin(heading), speed * STEP_S
-        aim_x, aim_y = point_at(guide, aimed_at(place, speed), left_m)
+        aim_x, aim_y = point_at(line, lookahead_arc_m(arc_m, speed), left_m)
         dx, dy = aim_x - x, aim_y - y
         curvature = 2 * (dy * cos - dx * sin) / (dx * dx + dy * dy + 1e-6)
         x, y = x + moved_m * cos, y + moved_m * sin
-        heading += moved_m * min(max(curvature, -_SHARPEST), _SHARPEST)
+        heading += moved_m * min(max(curvature, -_MAX_CURVATURE), _MAX_CURVATURE)
         speed = max(speed + gain_mps, slowest)
-        place = relative_to(guide, nearest_row(guide, place + moved_m), x, y)[0]
+        arc_m = relative_to(line, nearest_row(line, arc_m + moved_m), x, y)[0]

@@ -16,19 +16,29 @@ from planner.datasets.selection.filter import ScenarioFilter
 from planner.datasets.selection.splits import Split, SplitName
 from planner.envs import defaults
 from planner.envs.action import ACTION_SIZE, ActionRepeat, actions_for
+from planner.envs.metrics import METRICS, SCORE, reset_metrics
 from planner.envs.observation import BOUND, OBSERVATION_SIZE
 from planner.envs.pool import Pool
-from planner.envs.referee import METRICS, SCORE, new_sheet
-from planner.envs.share import Share
-from planner.envs.slots import Slots, begin, deal, drive, lend, place_cars
-from planner.envs.stage import blank, item_at, put, repeated
+from planner.envs.scenario_data import blank, item_at, put, repeated
+from planner.envs.shard import Shard
+from planner.envs.slots import Slots, assign, borrow, reset_slots, reset_traffic, step_slots
 from planner.simulation import LQR, Episode, Traffic
 from planner.support.errors import InputError
 from planner.support.validation import NonNegativeInt, PositiveInt, Probability, check, require
 
 ClosedLoopMode = Literal["nonreactive", "reactive"]
 
-_LARGEST_MOVE = np.array([4.0, 0.6, 0.1, 2.0])  # of a perturbed start: m ahead, m left, radians, m/s
+_MAX_PERTURBATION = np.array([4.0, 0.6, 0.1, 2.0])  # of a perturbed start: m ahead, m left, radians, m/s
+_REMADE = (
+    "_scenario_data",
+    "_metric_data",
+    "_traffic",
+    "_metric_states",
+    "_owned",
+    "_borrowed",
+    "_executor",
+    "_stepping",
+)
 
 
 class DrivingEnv(VectorEnv):
@@ -78,11 +88,11 @@ class DrivingEnv(VectorEnv):
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self.action_space = batch_space(self.single_action_space, num_envs)
 
-        share = Share.of(dataset, scenario_filter, split, seed or 0, shard)
-        self.training_logs, self.drawn_split = share.training_logs, share.drawn_split
+        own = Shard.of(dataset, scenario_filter, split, seed or 0, shard)
+        self.training_logs, self.drawn_split = own.training_logs, own.drawn_split
         self._is_reactive = np.resize(np.array(modes) == "reactive", num_envs)
         traffic = Traffic() if self._is_reactive.any() else None
-        self._pool = Pool(share.scenarios, share.logs, share.source, scenarios_in_memory, traffic, seed or 0)
+        self._pool = Pool(own.scenarios, own.logs, own.source, scenarios_in_memory, traffic, seed or 0)
         self._slots = Slots.empty(num_envs, OBSERVATION_SIZE)
         self._threads, self._seed = threads, seed  # the seed is for the first reset
         self._start: int | None = None  # in the pool's order
@@ -93,36 +103,37 @@ class DrivingEnv(VectorEnv):
     def _make_lists(self) -> None:
         count = self.num_envs
         lists: list[Any] = [None if items is None else blank(items, count) for items in self._pool.lists]
-        self._stages, self._rules, self._fleets = lists
-        self._sheets = repeated(new_sheet(1, 0, np.empty(0)), count)
-        self._lent: Any = [blank(own, count) for own in (self._stages, self._rules, self._sheets)]
+        self._scenario_data, self._metric_data, self._traffic = lists
+        self._metric_states = repeated(reset_metrics(1, 0, np.empty(0)), count)
+        self._owned: Any = self._scenario_data, self._metric_data, self._metric_states
+        self._borrowed: Any = [blank(own, count) for own in self._owned]
         self._executor = ThreadPoolExecutor(self._threads)
-        self._driving: list[Future[None]] = []
+        self._stepping: list[Future[None]] = []
 
     def __getstate__(self) -> dict[str, Any]:
         """Of the kernels' lists it keeps what driving writes to. The pool has the rest."""
-        drives = []
+        episodes = []
         for slot in range(self.num_envs if self._has_ended is not None else 0):
             traffic = None
             if self._is_reactive[slot]:
-                traffic = item_at(self._stages, slot).objects, item_at(self._fleets, slot).cars
-            drives.append((item_at(self._sheets, slot), traffic))
-        remade = "_stages", "_rules", "_fleets", "_sheets", "_lent", "_executor", "_driving"
-        return {key: value for key, value in vars(self).items() if key not in remade} | {"drives": drives}
+                traffic = item_at(self._scenario_data, slot).objects, item_at(self._traffic, slot).cars
+            episodes.append((item_at(self._metric_states, slot), traffic))
+        kept = {key: value for key, value in vars(self).items() if key not in _REMADE}
+        return kept | {"episodes": episodes}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        drives = state.pop("drives")
+        episodes = state.pop("episodes")
         vars(self).update(state)
         self._make_lists()
-        for slot, (sheet, traffic) in enumerate(drives):
-            stage, rules, fleet = self._pool.staged(self._slots.status["scenario"][slot])
-            if traffic and fleet:
-                stage = stage._replace(objects=traffic[0])
-                put(self._fleets, slot, fleet._replace(cars=traffic[1]))
-            put(self._stages, slot, stage)
-            put(self._rules, slot, rules)
-            put(self._sheets, slot, sheet)
-        self._lend(np.arange(len(drives)))
+        for slot, (metric_state, traffic) in enumerate(episodes):
+            data, metric_data, first_traffic = self._pool.prepared(self._slots.status["scenario"][slot])
+            if traffic and first_traffic:
+                data = data._replace(objects=traffic[0])
+                put(self._traffic, slot, first_traffic._replace(cars=traffic[1]))
+            put(self._scenario_data, slot, data)
+            put(self._metric_data, slot, metric_data)
+            put(self._metric_states, slot, metric_state)
+        self._borrow(np.arange(len(episodes)))
 
     @property
     def scenarios(self) -> Sequence[Scenario]:
@@ -166,11 +177,13 @@ class DrivingEnv(VectorEnv):
         self._restart(np.flatnonzero(restarts))
         before = slots.metrics[:, SCORE].copy()
         if self._threads == 1:
-            self._drive(np.arange(self.num_envs), actions, restarts)
+            self._step_part(np.arange(self.num_envs), actions, restarts)
         else:
             parts = np.array_split(np.arange(self.num_envs), self._threads)
-            self._driving = [self._executor.submit(self._drive, part, actions, restarts) for part in parts]
-            for thread in self._driving:
+            self._stepping = [
+                self._executor.submit(self._step_part, part, actions, restarts) for part in parts
+            ]
+            for thread in self._stepping:
                 thread.result()
         terminated = slots.status["terminated"].copy()
         truncated = (slots.status["steps_left"] == 0) & ~terminated
@@ -194,47 +207,58 @@ class DrivingEnv(VectorEnv):
     def _restart(self, which: np.ndarray, alone: bool = False) -> None:
         """With `alone`, nothing is read ahead, as another seed may soon move the window."""
         slots, pool, random = self._slots, self._pool, self.np_random
-        wait(self._driving)  # threads outlive an interrupted step
+        wait(self._stepping)  # threads outlive an interrupted step
         if not len(which):
             return
         pool.move(self._start or 0, self._steps)
-        places = self._queue[:0]
-        while (lacking := len(which) - len(places)) > 0:
+        entries = self._queue[:0]
+        while (lacking := len(which) - len(entries)) > 0:
             if not len(self._queue):
                 self._queue = random.permutation(pool.capacity)
             next_up, self._queue = self._queue[:lacking], self._queue[lacking:]
-            places = np.concatenate([places, pool.readable(next_up, alone)])
-        stages, rules, fleets = pool.lists
-        deal(self._stages, stages, which, places)
-        deal(self._rules, rules, which, places)
+            entries = np.concatenate([entries, pool.readable(next_up, alone)])
+        scenario_data, metric_data, traffic = pool.lists
+        assign(self._scenario_data, scenario_data, which, entries)
+        assign(self._metric_data, metric_data, which, entries)
         if (reactive := self._is_reactive[which]).any():
-            deal(self._fleets, fleets, which[reactive], places[reactive])
-            place_cars(self._stages, self._fleets, which[reactive])
-        slots.status["scenario"][which] = pool.scenario_at[places]
+            assign(self._traffic, traffic, which[reactive], entries[reactive])
+            reset_traffic(self._scenario_data, self._traffic, which[reactive])
+        slots.status["scenario"][which] = pool.scenario_at[entries]
         slots.status["side"][which] = np.where(random.random(len(which)) < self._mirror, -1, 1)
-        moves = random.uniform(-_LARGEST_MOVE, _LARGEST_MOVE, (len(which), 4))
-        moves[random.random(len(which)) >= self._perturb] = 0
-        begin(slots, self._stages, self._rules, self._sheets, which, moves)
-        self._lend(which)
+        perturbations = random.uniform(-_MAX_PERTURBATION, _MAX_PERTURBATION, (len(which), 4))
+        perturbations[random.random(len(which)) >= self._perturb] = 0
+        reset_slots(slots, self._scenario_data, self._metric_data, self._metric_states, which, perturbations)
+        self._borrow(which)
 
-    def _lend(self, which: np.ndarray) -> None:
-        for own, lent in zip((self._stages, self._rules, self._sheets), self._lent, strict=True):
-            lend(own, lent, which)
+    def _borrow(self, which: np.ndarray) -> None:
+        for own, borrowed in zip(self._owned, self._borrowed, strict=True):
+            borrow(own, borrowed, which)
 
-    def _drive(self, part: np.ndarray, actions: np.ndarray, restarts: np.ndarray) -> None:
-        moving, (stages, rules, sheets) = part[~restarts[part]], self._lent
+    def _step_part(self, part: np.ndarray, actions: np.ndarray, restarts: np.ndarray) -> None:
+        moving = part[~restarts[part]]
+        scenario_data, metric_data, metric_states = self._borrowed
         is_reactive = self._is_reactive[moving]
-        for fleets, which in ((None, moving[~is_reactive]), (self._fleets, moving[is_reactive])):
+        for traffic, which in ((None, moving[~is_reactive]), (self._traffic, moving[is_reactive])):
             if len(which):
-                drive(self._slots, stages, rules, sheets, fleets, which, actions, LQR(), self.action_repeat)
+                step_slots(
+                    self._slots,
+                    scenario_data,
+                    metric_data,
+                    metric_states,
+                    traffic,
+                    which,
+                    actions,
+                    LQR(),
+                    self.action_repeat,
+                )
 
     def _info(self) -> dict[str, Any]:
         status = self._slots.status.copy()
         info = dict(zip(METRICS, self._slots.metrics.T.copy(), strict=True)) | {
             "scenario": status["scenario"],
             "steps_left": status["steps_left"],
-            "expert_progress_m": status["expert_m"],
-            "expert_action": actions_for(status["advised_mps2"], status["side"] * status["advised_left_m"]),
+            "expert_progress_m": status["expert_progress_m"],
+            "expert_action": actions_for(status["expert_mps2"], status["side"] * status["expert_left_m"]),
             "ahead_of_expert_m": status["ahead_m"],
             "reactive": self._is_reactive.copy(),
             "mirrored": status["side"] < 0,

@@ -1,4 +1,4 @@
-"""What a policy is shown: the ego, the road along its guide, and the road users nearest to that.
+"""What a policy is shown: the ego, the road along its reference line, and the road users nearest to that.
 
 The values are scaled to about -1 to 1. In a mirrored scene, `side` is -1 and left and right change places.
 """
@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from planner.envs.guide import (
+from planner.envs.reference_line import (
     AHEAD_M,
     COS,
     FREE_LEFT,
@@ -52,7 +52,7 @@ _VEHICLE = int(ObjectKind.VEHICLE)
 class View(NamedTuple):
     """A moment, as far as a planner may know it."""
 
-    guide: np.ndarray
+    line: np.ndarray
     ego: np.ndarray
     vehicle: Vehicle
     objects: Objects
@@ -62,24 +62,24 @@ class View(NamedTuple):
 
 
 @leaf
-def observe(view: View, last_place: float, out: np.ndarray) -> float:
-    """Writes the observation, and returns the rear axle's place on the guide, which was `last_place` before."""
-    guide = view.guide
-    place, left_m, row = locate_ego(guide, view.ego, last_place)
+def observe(view: View, last_arc_m: float, out: np.ndarray) -> float:
+    """Writes the observation, and returns the rear axle's arc length, which was `last_arc_m` before."""
+    line = view.line
+    arc_m, left_m, row = locate_ego(line, view.ego, last_arc_m)
     for index in range(len(out)):
         out[index] = 0.0
-    _write_ego(view, place, left_m, row, out)
+    _write_ego(view, arc_m, left_m, row, out)
     for index in range(len(_AHEAD_M)):
-        at, point = place + _AHEAD_M[index], out[_EGO_SIZE + _POINT_SIZE * index :]
+        at, point = arc_m + _AHEAD_M[index], out[_EGO_SIZE + _POINT_SIZE * index :]
         half_m, (near_side, far_side) = view.vehicle.width_m / 2, _sides(view.side)
-        point[0] = view.side * (value_at(guide, at + 3, HEADING) - value_at(guide, at, HEADING)) * 3
-        point[1] = (value_at(guide, at, near_side) - half_m) / WIDEST_M * 2 - 0.5
-        point[2] = (value_at(guide, at, far_side) - half_m) / WIDEST_M * 2 - 0.5
-        point[3] = value_at(guide, at, IN_JUNCTION)
-    _write_agents(view, place, out[ROAD_SIZE:])
+        point[0] = view.side * (value_at(line, at + 3, HEADING) - value_at(line, at, HEADING)) * 3
+        point[1] = (value_at(line, at, near_side) - half_m) / WIDEST_M * 2 - 0.5
+        point[2] = (value_at(line, at, far_side) - half_m) / WIDEST_M * 2 - 0.5
+        point[3] = value_at(line, at, IN_JUNCTION)
+    _write_agents(view, arc_m, out[ROAD_SIZE:])
     for index in range(len(out)):
         out[index] = min(max(out[index], -BOUND), BOUND)
-    return place
+    return arc_m
 
 
 @leaf
@@ -99,38 +99,42 @@ def _squashed(value: float) -> float:
 
 
 @leaf
-def red_light_m(guide: np.ndarray, front: float, red_lanes: np.ndarray) -> float:
-    """How far a place is from the next light, if that is red."""
-    row = min(max(int(front), 0), len(guide) - 1)
+def red_light_m(line: np.ndarray, front: float, red_lanes: np.ndarray) -> float:
+    """The distance from an arc length to the next light, if that is red."""
+    row = min(max(int(front), 0), len(line) - 1)
     for lane in red_lanes:
-        if lane == guide[row, LIGHT]:
-            return guide[row, TO_LIGHT] - (front - row)
+        if lane == line[row, LIGHT]:
+            return line[row, TO_LIGHT] - (front - row)
     return math.inf
 
 
 @leaf
-def _write_ego(view: View, place: float, left_m: float, row: int, out: np.ndarray) -> None:
-    guide, ego, vehicle, side = view.guide, view.ego, view.vehicle, view.side
-    front = place + vehicle.rear_axle_to_center_m + vehicle.length_m / 2
-    limit = min(guide[row, LIMIT], guide[min(row + 10, len(guide) - 1), LIMIT], _FASTEST_MPS)
+def _write_ego(view: View, arc_m: float, left_m: float, row: int, out: np.ndarray) -> None:
+    line, ego, vehicle, side = view.line, view.ego, view.vehicle, view.side
+    front = arc_m + vehicle.rear_axle_to_center_m + vehicle.length_m / 2
+    limit = min(line[row, LIMIT], line[min(row + 10, len(line) - 1), LIMIT], _FASTEST_MPS)
     out[0], out[1], out[2] = ego[VX] / 5, _nearness(ego[VX], 0.5), ego[AX] / 2
     out[3] = side * ego[STEERING] / vehicle.wheelbase_m * 10
-    out[4], out[5] = side * left_m, side * wrap(ego[HEADING] - value_at(guide, place, HEADING)) * 4
+    out[4], out[5] = side * left_m, side * wrap(ego[HEADING] - value_at(line, arc_m, HEADING)) * 4
     out[6], out[7] = (vehicle.length_m - 4.6) / 2, vehicle.width_m - 1.9
     out[8], out[9] = limit / 10, _squashed((ego[VX] - limit) / 2)
-    out[10] = _nearness(guide[row, TO_END] + row - front, 10.0)
-    out[11] = _nearness(guide[row, TO_STOP] + row - place, 10.0)
-    out[12] = out[11] * guide[row, IS_STOP_SIGN]
-    out[13] = _nearness(guide[row, TO_LIGHT] + row - front, 10.0)
+    out[10] = _nearness(line[row, TO_END] + row - front, 10.0)
+    out[11] = _nearness(line[row, TO_STOP] + row - arc_m, 10.0)
+    out[12] = out[11] * line[row, IS_STOP_SIGN]
+    out[13] = _nearness(line[row, TO_LIGHT] + row - front, 10.0)
     # A light holds until the rear axle is past it.
-    red_m = red_light_m(guide, place, view.red_lanes) + place - front
+    red_m = red_light_m(line, arc_m, view.red_lanes) + arc_m - front
     out[14], out[15] = _nearness(red_m, 20.0), 2 * _nearness(red_m, 3.0)
 
 
 @leaf
-def _write_agents(view: View, place: float, out: np.ndarray) -> None:
-    """Ranks them in `out` itself: until an agent is written, its first values are its rank, its row and the guide's."""
-    objects, ego, near = view.objects, ego_box(view.ego, view.vehicle), int(place)
+def _write_agents(view: View, arc_m: float, out: np.ndarray) -> None:
+    """Writes the agents that are most in the way.
+
+    They are sorted in `out` itself, to allocate nothing. Until an agent is written, its first three values are its
+    rank, its row in `objects`, and the nearest row of the reference line.
+    """
+    objects, ego, near = view.objects, ego_box(view.ego, view.vehicle), int(arc_m)
     first, count = objects.offsets[view.frame], 0
     for row in range(first, objects.offsets[view.frame + 1]):
         x, y = objects.position[row, 0], objects.position[row, 1]
@@ -138,9 +142,9 @@ def _write_agents(view: View, place: float, out: np.ndarray) -> None:
         is_outranked = count == AGENTS and distance_m / 3 >= out[(AGENTS - 1) * AGENT_SIZE]
         if is_outranked or not distance_m < _RADIUS_M:
             continue
-        along, left_m, at = locate(view.guide, x, y, near - START, near + AHEAD_M)
+        along, left_m, at = locate(view.line, x, y, near - START, near + AHEAD_M)
         aside_m = max(abs(left_m) - _FORECAST_S * object_speed(objects, row), abs(left_m) / 3)
-        rank = distance_m / 3 + 2 * aside_m + max(place - along, 0.0) / 2
+        rank = distance_m / 3 + 2 * aside_m + max(arc_m - along, 0.0) / 2
         slot = min(count, AGENTS - 1)
         if count == AGENTS and rank >= out[slot * AGENT_SIZE]:
             continue
@@ -153,26 +157,26 @@ def _write_agents(view: View, place: float, out: np.ndarray) -> None:
         count = min(count + 1, AGENTS)
     for slot in range(count):
         agent = out[slot * AGENT_SIZE :]
-        _write_agent(view, ego, place, first + int(agent[1]), agent)
+        _write_agent(view, ego, arc_m, first + int(agent[1]), agent)
 
 
 @leaf
-def _write_agent(view: View, ego: Box, place: float, row: int, out: np.ndarray) -> None:
-    guide, objects, side, near = view.guide, view.objects, view.side, int(place)
+def _write_agent(view: View, ego: Box, arc_m: float, row: int, out: np.ndarray) -> None:
+    line, objects, side, near = view.line, view.objects, view.side, int(arc_m)
     box, speed = object_box(objects, row), object_speed(objects, row)
     gain_mps2, turn_rate = _rates(objects, view.frame, row)
     dx, dy = box.x - ego.x, box.y - ego.y
-    along, left_m, at = relative_to(guide, int(out[2]), box.x, box.y)
+    along, left_m, at = relative_to(line, int(out[2]), box.x, box.y)
     cos, sin = (
-        box.cos * guide[at, COS] + box.sin * guide[at, SIN],
-        box.sin * guide[at, COS] - box.cos * guide[at, SIN],
+        box.cos * line[at, COS] + box.sin * line[at, SIN],
+        box.sin * line[at, COS] - box.cos * line[at, SIN],
     )
     chord = box_at(box.x, box.y, objects.heading[row] + turn_rate * _FORECAST_S / 2, 0.0, 0.0)
     moved_m = max(speed + gain_mps2 * _FORECAST_S / 2, speed / 3) * _FORECAST_S
     later, later_left_m, _ = locate(
-        guide, box.x + moved_m * chord.cos, box.y + moved_m * chord.sin, near - START, near + AHEAD_M
+        line, box.x + moved_m * chord.cos, box.y + moved_m * chord.sin, near - START, near + AHEAD_M
     )
-    center, gap_m = place + view.vehicle.rear_axle_to_center_m, box_distance(ego, box)
+    center, gap_m = arc_m + view.vehicle.rear_axle_to_center_m, box_distance(ego, box)
     is_close = gap_m < (abs(view.ego[VX]) + speed) * _TTC_STEPS * STEP_S
     touch_s = time_to_touch(ego, view.ego[VX], box, speed, _TTC_STEPS) if is_close else math.inf
     clear_m = abs(left_m) - ego.half_width - abs(cos) * box.half_width - abs(sin) * box.half_length

@@ -9,7 +9,7 @@ import numpy as np
 
 from planner.datasets.dataset import HISTORY_S, Dataset, Scenario
 from planner.datasets.fit import start_fault
-from planner.envs.stage import Staged, copied, item_at, put, repeated
+from planner.envs.scenario_data import PreparedScenario, copied, item_at, put, repeated
 from planner.simulation import Episode, Traffic
 from planner.simulation.episode import read_episodes, warn_of_failures
 from planner.support.errors import InputError, describe
@@ -29,7 +29,7 @@ class Pool:
     """A window on the scenarios, in a seeded order in which the logs take turns. Each is read when first needed.
 
     `logs` numbers each scenario's log, in the order of their turns. `scenario_at` gives the scenario that was read
-    into each place of the window, or -1.
+    into each entry of the window, or -1.
     """
 
     def __init__(
@@ -51,9 +51,9 @@ class Pool:
     def _start_reading(self) -> None:
         self.scenario_at = np.full(self.capacity, -1)
         self._read_as = np.full(self.capacity, -1)  # what was tried, readable or not
-        self.lists: list[Any] = []  # for kernels: stages, rules and, with reactive traffic, fleets
-        places = np.arange(self.capacity)
-        for some in places[:, None] if self.streams else [places]:
+        self.lists: list[Any] = []  # for kernels: one for each field of PreparedScenario
+        entries = np.arange(self.capacity)
+        for some in entries[:, None] if self.streams else [entries]:
             if len(self.readable(some, alone=True)):  # the first gives the lists their types
                 break
 
@@ -85,32 +85,34 @@ class Pool:
             rows = self._order.take(np.arange(first, first + self.capacity) % len(self._order))
             self._first, self._wanted = first, np.roll(rows, first % self.capacity)
 
-    def readable(self, places: np.ndarray, alone: bool = False) -> np.ndarray:
-        """Those of some places whose scenarios can be read. Unless `alone`, others of their logs are read too."""
-        unread = places[self._wanted[places] != self._read_as[places]]
+    def readable(self, entries: np.ndarray, alone: bool = False) -> np.ndarray:
+        """Those of some entries whose scenarios can be read. Unless `alone`, others of their logs are read too."""
+        unread = entries[self._wanted[entries] != self._read_as[entries]]
         if len(unread) and not alone:
             logs = self._logs[self._wanted]
             unread = np.flatnonzero(np.isin(logs, logs[unread]) & (self._wanted != self._read_as))
         if len(unread):
             self._read(unread[np.argsort(self._wanted[unread])])
-        places = places[self.scenario_at[places] >= 0]
-        if not len(places) and self.scenario_at.max() < 0 and np.array_equal(self._wanted, self._read_as):
+        entries = entries[self.scenario_at[entries] >= 0]
+        if not len(entries) and self.scenario_at.max() < 0 and np.array_equal(self._wanted, self._read_as):
             raise InputError(f"No scenario can be read and driven, such as {self._failure}")
-        return places
+        return entries
 
-    def staged(self, row: int) -> Staged:
+    def prepared(self, row: int) -> PreparedScenario:
         """A scenario that has been read before, whether or not it is still in memory."""
-        if len(places := np.flatnonzero(self.scenario_at == row)):
-            return Staged._make(None if items is None else item_at(items, places[0]) for items in self.lists)
+        if len(entries := np.flatnonzero(self.scenario_at == row)):
+            return PreparedScenario._make(
+                None if items is None else item_at(items, entries[0]) for items in self.lists
+            )
         (episode,) = self._episodes([row])
         if isinstance(episode, Exception):
             raise episode
-        return Staged.of(episode, self._traffic)
+        return PreparedScenario.of(episode, self._traffic)
 
-    def _read(self, places: np.ndarray) -> None:
-        rows, failures = self._wanted[places].tolist(), {}
-        self._read_as[places] = self.scenario_at[places] = -1
-        for place, row, episode in zip(places.tolist(), rows, self._episodes(rows), strict=True):
+    def _read(self, entries: np.ndarray) -> None:
+        rows, failures = self._wanted[entries].tolist(), {}
+        self._read_as[entries] = self.scenario_at[entries] = -1
+        for entry, row, episode in zip(entries.tolist(), rows, self._episodes(rows), strict=True):
             if isinstance(episode, Exception):
                 name, reason = (
                     self.scenarios[row].log.name,
@@ -118,13 +120,13 @@ class Pool:
                 )
                 failures[name], self._failure = f"scenario {reason}", f"{name}/{reason}"
             else:
-                staged = Staged.of(episode, self._traffic)
-                self.lists = self.lists or [part and repeated(part, self.capacity) for part in staged]
-                for items, part in zip(self.lists, staged, strict=True):
+                prepared = PreparedScenario.of(episode, self._traffic)
+                self.lists = self.lists or [part and repeated(part, self.capacity) for part in prepared]
+                for items, part in zip(self.lists, prepared, strict=True):
                     if part:
-                        put(items, place, part)
-                self.scenario_at[place] = row
-            self._read_as[place] = row
+                        put(items, entry, part)
+                self.scenario_at[entry] = row
+            self._read_as[entry] = row
         warn_of_failures(failures)
 
     def _episodes(self, rows: list[int]) -> Iterator[Episode | Exception]:

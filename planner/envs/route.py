@@ -25,9 +25,9 @@ class Leg(NamedTuple):
     is_change: bool  # it takes the place of the lane before it, its neighbour
 
 
-class _Way(NamedTuple):
+class _Path(NamedTuple):
     cost: float
-    place: int  # in the route, of the last of its blocks that was reached
+    block_index: int  # in the route, of the last of its blocks that was reached
     legs: tuple[Leg, ...]
     length_m: float = 0.0
     off_route_m: float = 0.0
@@ -40,13 +40,13 @@ def legs_along(lane_map: LaneMap, block_ids: np.ndarray, pose: np.ndarray) -> tu
     """
     route = [block for block in lane_map.route_blocks(block_ids).tolist() if block >= 0]
     frontier, seen = sorted(_starts(lane_map, route, pose)), set()
-    best = frontier[0] if frontier else _Way(0.0, -1, ())
-    while frontier and best.place < len(route) - 1 and best.length_m < REACH_M:
-        way = heapq.heappop(frontier)
-        if (state := (way.legs[-1].lane, way.place)) not in seen:
+    best = frontier[0] if frontier else _Path(0.0, -1, ())
+    while frontier and best.block_index < len(route) - 1 and best.length_m < REACH_M:
+        path = heapq.heappop(frontier)
+        if (state := (path.legs[-1].lane, path.block_index)) not in seen:
             seen.add(state)
-            best = way if way.place > best.place else best
-            for onward in _onward(lane_map, route, way):
+            best = path if path.block_index > best.block_index else best
+            for onward in _onward(lane_map, route, path):
                 heapq.heappush(frontier, onward)
     return best.legs
 
@@ -60,34 +60,38 @@ def lanes_beyond(lane_map: LaneMap, lane: int, length_m: float) -> list[int]:
     return lanes[1:]
 
 
-def _starts(lane_map: LaneMap, route: list[int], pose: np.ndarray) -> Iterator[_Way]:
+def _starts(lane_map: LaneMap, route: list[int], pose: np.ndarray) -> Iterator[_Path]:
     lanes, (x, y, heading) = lane_map.lanes, pose[:3].tolist()
     for lane in lane_map.lanes_near(x, y, _START_WITHIN_M):
         on_x, on_y, along, arc_m = nearest_pose(lane_path(lanes.centerlines, lane), x, y)
         if (angle := abs(wrap(along - heading))) < math.pi / 2:
-            place = route.index(lanes.block[lane]) if lanes.block[lane] in route else -1
+            block_index = route.index(lanes.block[lane]) if lanes.block[lane] in route else -1
             cost = _PER_M_AWAY * math.hypot(on_x - x, on_y - y) + _PER_RADIAN * angle
             # The rest of the lane counts only once it is driven, so that the nearest lane is the fallback.
-            yield _Way(cost + _PER_BLOCK_SKIPPED * max(place, 0), place, (Leg(lane, False),), -arc_m)
+            yield _Path(
+                cost + _PER_BLOCK_SKIPPED * max(block_index, 0), block_index, (Leg(lane, False),), -arc_m
+            )
 
 
-def _onward(lane_map: LaneMap, route: list[int], way: _Way) -> Iterator[_Way]:
-    lanes, lane = lane_map.lanes, way.legs[-1].lane
-    lane_m = _length_m(lane_map, lane) + min(way.length_m, 0)
+def _onward(lane_map: LaneMap, route: list[int], path: _Path) -> Iterator[_Path]:
+    lanes, lane = lane_map.lanes, path.legs[-1].lane
+    lane_m = _length_m(lane_map, lane) + min(path.length_m, 0)
     options = [Leg(other, False) for other in lane_map.successors(lane).tolist()]
     options += [Leg(int(other), True) for other in (lanes.left[lane], lanes.right[lane]) if other >= 0]
-    first = max(way.place, 0)
-    ahead = route[first : first + _SKIPPED_BLOCKS + 1] if way.place >= 0 else route
+    first = max(path.block_index, 0)
+    ahead = route[first : first + _SKIPPED_BLOCKS + 1] if path.block_index >= 0 else route
     for leg in options:
         block, driven_m = lanes.block[leg.lane], 0.0 if leg.is_change else lane_m
-        length_m = way.length_m if leg.is_change else max(way.length_m, 0) + lane_m
-        cost, legs = way.cost + (_LANE_CHANGE if leg.is_change else driven_m), (*way.legs, leg)
+        length_m = path.length_m if leg.is_change else max(path.length_m, 0) + lane_m
+        cost, legs = path.cost + (_LANE_CHANGE if leg.is_change else driven_m), (*path.legs, leg)
         if block in ahead:
-            place = first + ahead.index(block)
-            yield _Way(cost + _PER_BLOCK_SKIPPED * (place - first), place, legs, length_m)
-        elif way.off_route_m < _LONGEST_GAP_M:
+            block_index = first + ahead.index(block)
+            yield _Path(cost + _PER_BLOCK_SKIPPED * (block_index - first), block_index, legs, length_m)
+        elif path.off_route_m < _LONGEST_GAP_M:
             off_m = _length_m(lane_map, leg.lane)
-            yield _Way(cost + _PER_M_OFF_ROUTE * off_m, way.place, legs, length_m, way.off_route_m + off_m)
+            yield _Path(
+                cost + _PER_M_OFF_ROUTE * off_m, path.block_index, legs, length_m, path.off_route_m + off_m
+            )
 
 
 def _length_m(lane_map: LaneMap, lane: int) -> float:

@@ -1,5 +1,6 @@
 """Proximal policy optimisation, as a task and a hook of the trainer. Each of its epochs is one round of driving."""
 
+import math
 from collections.abc import Callable
 from copy import deepcopy
 from functools import cached_property
@@ -13,15 +14,18 @@ from torch.nn.functional import smooth_l1_loss
 
 from planner.envs.action import ACTION_SIZE
 from planner.envs.driving_env import DrivingEnv
-from planner.envs.referee import METRICS
+from planner.envs.metrics import METRICS
 from planner.learning.settings import PPO
 from planner.models.policy import Policy
 from planner.support.validation import require
 from planner.trainer import Pause, Step, Task
 
-PRIVILEGED_SIZE = len(METRICS) + 7
-_TRUST = -3
+# What the critic alone is told: the metrics so far, four values about what is left, and the cloning loss's inputs.
+_CLONING_MASK = len(METRICS) + 4
+_EXPERT_ACTION = slice(_CLONING_MASK + 1, _CLONING_MASK + 1 + ACTION_SIZE)
+PRIVILEGED_SIZE = _EXPERT_ACTION.stop
 _NEAR_EXPERT_M = 5.0
+_BOUNDS_WEIGHT = 0.01
 
 
 class Experience(NamedTuple):
@@ -34,15 +38,20 @@ class Experience(NamedTuple):
 
 
 class Learner(nn.Module):
-    """A checkpoint also keeps the weights that drove the round, so that resuming can drive it again."""
+    """A checkpoint also keeps the old policy, so that resuming can collect the round's experience again."""
 
     def __init__(self, policy: Policy) -> None:
         super().__init__()
         self.policy, self.driver = policy, deepcopy(policy).requires_grad_(False)
 
+    @property
+    def old_policy(self) -> Policy:
+        """Checkpoints store it as `driver`."""
+        return self.driver
+
 
 class PPOTask(Task):
-    """It is its own data and its own hook: before each epoch it drives, and then hands out minibatches.
+    """It is its own data and its own hook: before each epoch it collects experience, and then hands out minibatches.
 
     The experience stays on the model's device, so all that passes through the loader is a minibatch's number.
     """
@@ -59,17 +68,16 @@ class PPOTask(Task):
     ) -> None:
         self.model, self.settings, self.make_env = Learner(policy), settings, make_env
         self.processes, self.seed, self.rank = processes, seed, 0
-        self.envs, self.horizon = -(-settings.envs // processes), cast(int, settings.horizon)
+        self.envs = math.ceil(settings.envs / processes)
+        self.horizon = cast(int, settings.horizon)
+        own_samples = self.envs * self.horizon
         cause = "must be at most half of the samples that a process takes in a round"
-        require(
-            2 * settings.minibatches <= self.envs * self.horizon,
-            "ppo.minibatches",
-            settings.minibatches,
-            cause,
-        )
-        self.batch_size = -(-self.envs * self.horizon // settings.minibatches)
-        self.steps_a_round, self._passes = settings.passes * settings.minibatches, settings.passes
-        self.rounds = -(-settings.samples // (self.envs * processes * self.horizon))
+        require(2 * settings.minibatches <= own_samples, "ppo.minibatches", settings.minibatches, cause)
+        self.batch_size = math.ceil(own_samples / settings.minibatches)
+        self.samples_a_round = own_samples * processes
+        self.steps_a_round = settings.passes * settings.minibatches
+        self._passes = settings.passes
+        self.rounds = math.ceil(settings.samples / self.samples_a_round)
         self.steps = range(self.steps_a_round, self.rounds * self.steps_a_round, self.steps_a_round)
 
     @cached_property
@@ -77,64 +85,71 @@ class PPOTask(Task):
         return self.make_env(self.envs, shard=(self.rank, self.processes))
 
     def __call__(self, pause: Pause) -> None:
-        """A round follows from the seed, its number and the driver's weights alone."""
-        number, step = divmod(pause.step, self.steps_a_round)
-        if step == 0:
-            self.model.driver.load_state_dict(self.model.policy.state_dict())
-        self.rank = pause.group.rank
-        driven = number * self.envs * self.processes * self.horizon
-        self.cloning_weight = self.settings.cloning_weight * 0.5 ** (driven / self.settings.cloning_half_life)
-        seed = int(np.random.SeedSequence([self.seed, self.rank, number]).generate_state(1)[0])
-        random = np.random.default_rng(seed)
-        self.experience, self.endings = self._drive(number, random)
+        """Starts a round. It follows from the seed, its number and the old policy alone."""
+        settings, self.rank = self.settings, pause.group.rank
+        round_index, step_in_round = divmod(pause.step, self.steps_a_round)
+        if step_in_round == 0:
+            self.model.old_policy.load_state_dict(self.model.policy.state_dict())
+        half_lives = round_index * self.samples_a_round / settings.cloning_half_life
+        self.cloning_weight = settings.cloning_weight * 0.5**half_lives
+
+        seed = np.random.SeedSequence([self.seed, self.rank, round_index]).generate_state(1)[0]
+        random = np.random.default_rng(int(seed))
+        self.experience, self.episode_metrics = self._collect(round_index, random)
         size = len(self.experience.actions)
-        orders = self._tensor([random.permutation(size) for _ in range(self.settings.passes)], np.int64)
+        update_epochs = self._tensor([random.permutation(size) for _ in range(settings.passes)], np.int64)
         self.minibatches = [
-            rows for order in orders for rows in order.tensor_split(self.settings.minibatches)
+            rows for order in update_epochs for rows in order.tensor_split(settings.minibatches)
         ]
 
     def _tensor(self, values: ArrayLike, dtype: DTypeLike = np.float32) -> Tensor:
-        return torch.from_numpy(np.asarray(values, dtype)).to(self.model.driver.log_std.device)
+        return torch.from_numpy(np.asarray(values, dtype)).to(self.model.old_policy.log_std.device)
 
     @torch.no_grad()
-    def _drive(self, number: int, random: np.random.Generator) -> tuple[Experience, dict[str, float]]:
-        env, driver, horizon, tensor = self.env, self.model.driver, self.horizon, self._tensor
-        driven = number * horizon * env.num_envs * env.action_repeat
-        seen, info = env.reset(seed=int(random.integers(2**63)), options={"steps": driven})
-        steps, endings, is_first = [], [], np.ones(env.num_envs, bool)
-        rewards, ended = np.empty((horizon, env.num_envs)), np.empty((horizon, env.num_envs), bool)
-        for step, noise in enumerate(tensor(random.standard_normal((horizon, env.num_envs, ACTION_SIZE)))):
-            observations, privileged = tensor(seen), tensor(_privileged(info))
-            policy, values = driver(observations, privileged)
-            actions = policy.mean + policy.stddev * noise
-            steps.append((observations, privileged, actions, policy.log_prob(actions).sum(dim=1), values))
-            seen, rewards[step], terminated, truncated, info = env.step(actions.cpu().numpy())
+    def _collect(self, round_index: int, random: np.random.Generator) -> tuple[Experience, dict[str, float]]:
+        """Rolls out the old policy. Also gives the mean metrics of each slot's first episode."""
+        env, old_policy, tensor = self.env, self.model.old_policy, self._tensor
+        shape = self.horizon, env.num_envs
+        steps_so_far = round_index * self.horizon * env.num_envs * env.action_repeat
+        next_observations, info = env.reset(seed=int(random.integers(2**63)), options={"steps": steps_so_far})
+        transitions, rewards, dones = [], np.empty(shape), np.empty(shape, bool)
+        final_metrics, in_first_episode = [], np.ones(env.num_envs, bool)
+        for step, noise in enumerate(tensor(random.standard_normal((*shape, ACTION_SIZE)))):
+            observations, privileged = tensor(next_observations), tensor(_privileged(info))
+            distribution, values = old_policy(observations, privileged)
+            actions = distribution.mean + distribution.stddev * noise
+            log_probs = distribution.log_prob(actions).sum(dim=1)
+            transitions.append((observations, privileged, actions, log_probs, values))
+            next_observations, rewards[step], terminated, truncated, info = env.step(actions.cpu().numpy())
             # The score is final when time is up, and the critic knows the time. So nothing is bootstrapped.
-            ended[step] = terminated | truncated
+            dones[step] = terminated | truncated
             # A slot's later episodes end within the round only if they end badly.
-            endings.append(np.column_stack([info[name][ended[step] & is_first] for name in METRICS]))
-            is_first &= ~ended[step]
+            counted = dones[step] & in_first_episode
+            final_metrics.append(np.column_stack([info[name][counted] for name in METRICS]))
+            in_first_episode &= ~dones[step]
 
-        *taken, values = map(torch.stack, zip(*steps, strict=True))
-        last_values = driver(tensor(seen), tensor(_privileged(info)))[1]
-        advantages = self._advantages(tensor(rewards), torch.cat([values, last_values[None]]), tensor(~ended))
-        restarts = np.vstack([np.zeros_like(ended[0]), ended[:-1]])  # such a slot ignores its action
-        acted = tensor(np.flatnonzero(~restarts), np.int64)
-        experience = Experience(
-            *(part.flatten(0, 1).index_select(0, acted) for part in (*taken, advantages, advantages + values))
+        observations, privileged, actions, log_probs, values = map(
+            torch.stack, zip(*transitions, strict=True)
         )
+        _, last_values = old_policy(tensor(next_observations), tensor(_privileged(info)))
+        advantages = self._advantages(tensor(rewards), torch.cat([values, last_values[None]]), tensor(~dones))
+        columns = observations, privileged, actions, log_probs, advantages, advantages + values
+
+        is_reset = np.vstack([np.zeros_like(dones[0]), dones[:-1]])  # such a slot ignores its action
+        rows = tensor(np.flatnonzero(~is_reset), np.int64)
+        experience = Experience(*(column.flatten(0, 1).index_select(0, rows) for column in columns))
         advantages = experience.advantages
         advantages = (advantages - advantages.mean()) / (advantages.std(correction=0) + 1e-8)
-        finished = np.concatenate(endings)
+        finished = np.concatenate(final_metrics)
         means = dict(zip(METRICS, finished.mean(axis=0).tolist(), strict=True)) if len(finished) else {}
         return experience._replace(advantages=advantages), means
 
-    def _advantages(self, rewards: Tensor, values: Tensor, goes_on: Tensor) -> Tensor:
+    def _advantages(self, rewards: Tensor, values: Tensor, nonterminal: Tensor) -> Tensor:
         """Generalised advantage estimation."""
         gamma, advantages = self.settings.gamma, torch.zeros_like(values)
         for step in reversed(range(len(rewards))):
             future = values[step + 1] + self.settings.gae_lambda * advantages[step + 1]
-            advantages[step] = rewards[step] + gamma * goes_on[step] * future - values[step]
+            advantages[step] = rewards[step] + gamma * nonterminal[step] * future - values[step]
         return advantages[:-1]
 
     def __len__(self) -> int:
@@ -144,32 +159,40 @@ class PPOTask(Task):
         return int(indices[0]) // (self.batch_size * self.processes)
 
     def training_step(self, minibatch: int) -> Step:
-        settings, rows = self.settings, self.minibatches[minibatch]
-        batch = Experience(*(part.index_select(0, rows) for part in self.experience))
-        policy, values = self.model.policy(batch.observations, batch.privileged)
-        log_ratio = policy.log_prob(batch.actions).sum(dim=1) - batch.log_probs
+        settings, policy, rows = self.settings, self.model.policy, self.minibatches[minibatch]
+        batch = Experience(*(column.index_select(0, rows) for column in self.experience))
+        distribution, values = policy(batch.observations, batch.privileged)
+
+        log_ratio = distribution.log_prob(batch.actions).sum(dim=1) - batch.log_probs
         ratio = log_ratio.exp()
         clipped = ratio.clamp(1 - settings.clip, 1 + settings.clip)
-        gain = torch.minimum(ratio * batch.advantages, clipped * batch.advantages).mean()
-        value_loss, entropy = (values - batch.returns).square().mean(), self.model.policy.log_std.sum()
-        beyond = (policy.mean.abs() - 1).clamp(min=0).square().mean()  # the environment clips actions
-        loss = settings.value_weight * value_loss - gain - settings.entropy_weight * entropy + 0.01 * beyond
-        trust, advised = batch.privileged[:, _TRUST], batch.privileged[:, _TRUST + 1 :]
-        cloning = (trust * smooth_l1_loss(policy.mean, advised, reduction="none", beta=0.2).sum(dim=1)).mean()
-        loss = loss + self.cloning_weight * cloning
+        surrogate = torch.minimum(ratio * batch.advantages, clipped * batch.advantages).mean()
+        value_loss = (values - batch.returns).square().mean()
+        entropy = policy.log_std.sum()
+        # The environment clips actions, so nothing else would bring back a mean that lies outside.
+        bounds_loss = (distribution.mean.abs() - 1).clamp(min=0).square().mean()
+        loss = settings.value_weight * value_loss - surrogate - settings.entropy_weight * entropy
+        loss = loss + _BOUNDS_WEIGHT * bounds_loss
+
+        mask, expert_actions = batch.privileged[:, _CLONING_MASK], batch.privileged[:, _EXPERT_ACTION]
+        errors = smooth_l1_loss(distribution.mean, expert_actions, reduction="none", beta=0.2)
+        cloning_loss = (mask * errors.sum(dim=1)).mean()
+        loss = loss + self.cloning_weight * cloning_loss
+
         logs: dict[str, Any] = {
-            "cloning": cloning,
+            "cloning": cloning_loss,
             "value_loss": value_loss,
             "kl": (ratio - 1 - log_ratio).mean(),
+            "std": dict(zip(("acceleration", "offset"), distribution.stddev[0], strict=True)),
+            "episode": self.episode_metrics,
         }
-        logs["std"] = dict(zip(("acceleration", "offset"), policy.stddev[0], strict=True))
-        return Step(loss, len(values), logs | {"episode": self.endings})
+        return Step(loss, len(values), logs)
 
 
 def _privileged(info: dict[str, Any]) -> np.ndarray:
-    """What the critic alone is told: the metrics so far, the time left, and the distance that is left to score."""
-    left_m = info["expert_progress_m"] * (1 - info["ego_progress_along_expert_route"])
+    to_score_m = info["expert_progress_m"] * (1 - info["ego_progress_along_expert_route"])
     ahead = info["ahead_of_expert_m"] / _NEAR_EXPERT_M
-    trust = np.exp(-(ahead**2)) * ~info["reactive"]
-    known = [info["steps_left"] / 100, left_m / 40, np.tanh(ahead / 3), info["reactive"]]
-    return np.column_stack([*(info[name] for name in METRICS), *known, trust, info["expert_action"]])
+    outlook = [info["steps_left"] / 100, to_score_m / 40, np.tanh(ahead / 3), info["reactive"]]
+    # The logged driver is a guide only near where they were, and among the traffic that they met.
+    cloning_mask = np.exp(-(ahead**2)) * ~info["reactive"]
+    return np.column_stack([*(info[name] for name in METRICS), *outlook, cloning_mask, info["expert_action"]])

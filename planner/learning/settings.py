@@ -78,8 +78,8 @@ class PPO:
     horizon: PositiveInt | None = option(
         None, "actions of each in a round; if unset, those of the longest scenario"
     )
-    passes: PositiveInt = option(2, "over a round's samples")
-    minibatches: PositiveInt = option(12, "optimiser steps in a pass")
+    passes: PositiveInt = option(2, "update epochs over a round's samples")
+    minibatches: PositiveInt = option(12, "optimiser steps in an update epoch")
     gamma: Probability = option(0.99, "the discount")
     gae_lambda: Probability = option(0.9, "0 trusts the critic, and 1 the rewards")
     clip: Positive = option(0.2, "how far an action's probability may move in a round")

@@ -38,7 +38,7 @@ class Policy(nn.Module):
         self.critic = nn.Sequential(
             *_layers(shape.width + privileged_size, _CRITIC_WIDTH), nn.Linear(_CRITIC_WIDTH, 1)
         )
-        with torch.no_grad():  # it starts by keeping its speed along the guide
+        with torch.no_grad():  # it starts by keeping its speed along the reference line
             for head in (self.actor, self.critic[-1]):
                 for parameter in head.parameters():
                     parameter.mul_(0.01)

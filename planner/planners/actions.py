@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 
 from planner.envs.action import ACTION_SIZE, PLAN_POSES, ActionRepeat, write_plan
 from planner.envs.defaults import ACTION_REPEAT
-from planner.envs.guide import START, make_guide
 from planner.envs.observation import OBSERVATION_SIZE, View, observe
+from planner.envs.reference_line import START, reference_line
 from planner.scene.scene import STEP_S
 from planner.simulation import Observation, Plan
 from planner.support.errors import InputError
@@ -23,8 +23,8 @@ Act = Callable[[np.ndarray], ArrayLike]
 
 @dataclass
 class _Drive:
-    guide: np.ndarray
-    place: float = float(START)
+    line: np.ndarray
+    arc_m: float = float(START)
     action: tuple[float, float] = (0.0, 0.0)
     plan: Plan | None = None
     made_at: int = 0  # the step
@@ -80,7 +80,7 @@ class ActionPlanner:
                 raise InputError(f"the policy must give finite actions of shape {(len(due), ACTION_SIZE)}.")
             for observation, (accelerate, left) in zip(due, actions.tolist(), strict=True):
                 drive, poses = self._drives[observation.key], np.empty((PLAN_POSES, 3))
-                write_plan(drive.guide, drive.place, observation.ego, accelerate, left, poses)
+                write_plan(drive.line, drive.arc_m, observation.ego, accelerate, left, poses)
                 drive.plan = Plan.from_poses(poses, observation.time_us, STEP_S)
                 drive.action, drive.made_at = (accelerate, left), observation.step
         return [self._drives[one.key].plan for one in observations]  # type: ignore[misc]
@@ -92,10 +92,12 @@ class ActionPlanner:
     def _observe(self, observation: Observation) -> np.ndarray:
         ego, past, values = observation.ego, observation.history, np.empty(OBSERVATION_SIZE, np.float32)
         if observation.key not in self._drives:
-            self._drives[observation.key] = _Drive(make_guide(observation.lane_map, observation.route, ego))
+            self._drives[observation.key] = _Drive(
+                reference_line(observation.lane_map, observation.route, ego)
+            )
         drive = self._drives[observation.key]
         view = View(
-            drive.guide, ego, observation.vehicle, past.objects, len(past) - 1, observation.red_lanes, 1.0
+            drive.line, ego, observation.vehicle, past.objects, len(past) - 1, observation.red_lanes, 1.0
         )
-        drive.place = observe(view, drive.place, values)
+        drive.arc_m = observe(view, drive.arc_m, values)
         return values

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from planner.envs.action import acceleration_mps2, write_plan
-from planner.envs.guide import locate_ego
+from planner.envs.reference_line import locate_ego
 from planner.models.policy import Policy, load_policy
 from planner.planners.actions import ActionPlanner
 from planner.scene.scene import STEP_S, VX
@@ -38,8 +38,8 @@ class PolicyPlanner(NetworkActions):
         """[count, 3] poses from the present on: the latest action for a second, and then an even speed."""
         drive, ego, path = self._drives[observation.key], observation.ego, np.empty((count, 3))
         (accelerate, left), time_s = drive.action, STEP_S * np.arange(count - 1)
-        place = locate_ego(drive.guide, ego, drive.place)[0]
-        write_plan(drive.guide, place, ego, max(accelerate, 0.0), left, path)
+        arc_m = locate_ego(drive.line, ego, drive.arc_m)[0]
+        write_plan(drive.line, arc_m, ego, max(accelerate, 0.0), left, path)
         speeds = ego[VX] + acceleration_mps2(np.clip(accelerate, -1, 1)) * np.minimum(time_s, 1)
         wanted_m = np.cumsum([0, *np.maximum(speeds, 0) * STEP_S])
         arcs_m = np.cumsum([0, *np.hypot(*np.diff(path[:, :2], axis=0).T) + 1e-9])

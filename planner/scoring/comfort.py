@@ -85,11 +85,13 @@ def comfort_filters(samples: int, step_s: float) -> Filters:
 @leaf
 def _ride(ego: np.ndarray, axle_m: float, filters: Filters, series: np.ndarray, known: np.ndarray) -> None:
     for state in ego:
-        feel(state, axle_m, filters, series, known)
+        update_comfort(state, axle_m, filters, series, known)
 
 
 @leaf
-def feel(state: np.ndarray, axle_m: float, filters: Filters, series: np.ndarray, known: np.ndarray) -> bool:
+def update_comfort(
+    state: np.ndarray, axle_m: float, filters: Filters, series: np.ndarray, known: np.ndarray
+) -> bool:
     """Adds a sample to [SERIES, samples] `series`, of which `known` counts the values so far.
 
     The filters look ahead, so a value becomes known up to 2 s late. Says whether the new ones are within bounds.

@@ -17,8 +17,8 @@ from planner.datasets.dataset import Log
 from planner.datasets.selection.splits import Split, logs_of
 from planner.envs import pool
 from planner.envs.expert import expert_along
-from planner.envs.guide import START, make_guide
 from planner.envs.observation import AGENT_SIZE, AGENTS, ROAD_SIZE
+from planner.envs.reference_line import START, reference_line
 from planner.learning.settings import Environment
 from planner.scene.map_builder import build_map
 from tests.simulation.worlds import ROUTE, episode, road, thing
@@ -121,11 +121,11 @@ def test_the_nearest_road_users_are_shown_first_and_an_unknown_speed_is_no_nan()
 
 
 @pytest.mark.parametrize("speed", [-30.0, 30.0])
-def test_a_driver_who_goes_far_off_either_end_of_the_guide_is_still_placed(speed):
-    guide = make_guide(road(), np.array(ROUTE), np.zeros(3))
+def test_a_driver_who_goes_far_off_either_end_of_the_reference_line_is_still_placed(speed):
+    line = reference_line(road(), np.array(ROUTE), np.zeros(3))
     states = np.zeros((400, 7))
     states[:, 0] = speed * np.arange(400) / 10
-    assert expert_along(guide, states)[:, 0] == pytest.approx(START + states[:, 0], abs=0.01)
+    assert expert_along(line, states)[:, 0] == pytest.approx(START + states[:, 0], abs=0.01)
 
 
 def test_a_red_light_is_seen():
@@ -183,11 +183,17 @@ def test_copies_with_different_seeds_hold_different_scenarios():
 
 
 def test_a_seed_for_each_episode_meets_every_scenario_and_reads_only_that_one(monkeypatch):
-    env, staged, stage = DrivingEnv.single(of_logs(20, 20), scenarios_in_memory=4), [], pool.Staged.of
-    monkeypatch.setattr(pool.Staged, "of", lambda *arguments: staged.append(1) or stage(*arguments))
+    env, prepared, prepare = (
+        DrivingEnv.single(of_logs(20, 20), scenarios_in_memory=4),
+        [],
+        pool.PreparedScenario.of,
+    )
+    monkeypatch.setattr(
+        pool.PreparedScenario, "of", lambda *arguments: prepared.append(1) or prepare(*arguments)
+    )
     met = [env.reset(seed=seed)[1]["scenario"] for seed in range(40)]
     assert sorted(met) == list(range(40))
-    assert len(staged) <= 40
+    assert len(prepared) <= 40
     assert env.reset(seed=7)[1]["scenario"] == met[7]
 
 
@@ -254,14 +260,14 @@ def test_processes_share_out_the_scenarios(town):
 
 def test_all_scenarios_stream_through_bounded_memory(town, monkeypatch):
     monkeypatch.setattr(pool, "STEPS_A_SCENARIO", 300)
-    guides, stage = [], pool.Staged.of
+    lines, prepare = [], pool.PreparedScenario.of
 
     def watched(*arguments):
-        staged = stage(*arguments)
-        guides.append(weakref.ref(staged.stage.guide))
-        return staged
+        prepared = prepare(*arguments)
+        lines.append(weakref.ref(prepared.data.line))
+        return prepared
 
-    monkeypatch.setattr(pool.Staged, "of", watched)
+    monkeypatch.setattr(pool.PreparedScenario, "of", watched)
     env = DrivingEnv(town, 2, scenario_filter=FEW, scenarios_in_memory=3, action_repeat=5)
     info, met = env.reset()[1], set()
     for _ in range(1200):
@@ -269,8 +275,8 @@ def test_all_scenarios_stream_through_bounded_memory(town, monkeypatch):
         met.update(info["scenario"].tolist())
     gc.collect()
     assert met == set(range(12))
-    assert len(guides) > 36
-    assert sum(guide() is not None for guide in guides) <= 3 + 2
+    assert len(lines) > 36
+    assert sum(line() is not None for line in lines) <= 3 + 2
 
 
 def test_a_log_that_cannot_be_read_costs_only_itself(town_root, tmp_path, caplog, monkeypatch):
@@ -321,7 +327,7 @@ def test_an_interrupted_reset_cannot_be_stepped(monkeypatch):
     env = DrivingEnv([episode()], 2, mode="reactive")
     env.reset()
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr("planner.envs.driving_env.lend", lambda *_: 1 / 0)
+        patch.setattr("planner.envs.driving_env.borrow", lambda *_: 1 / 0)
         env.reset()
     with pytest.raises(InputError, match="reset"):
         env.step(np.zeros((2, 2)))

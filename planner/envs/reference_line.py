@@ -1,6 +1,7 @@
-"""The guide: a line along the route, which observations and actions are measured from.
+"""The reference line, which runs along the route. Observations and actions are in its Frenet frame.
 
-It is a float64 table with a row for every metre. It comes from the map, the route and the ego's first pose alone.
+It is a float64 table with a row for every metre, so a row's index is its arc length. It comes from the map, the route
+and the ego's first pose alone.
 """
 
 import math
@@ -20,8 +21,8 @@ from planner.support.kernels import leaf
 COS, SIN, FREE_LEFT, FREE_RIGHT, IN_JUNCTION, LIMIT, TO_END, TO_STOP, IS_STOP_SIGN, TO_LIGHT, LIGHT = range(
     3, 14
 )
-START = 25  # the row of the ego's first pose; those before it place the traffic behind
-AHEAD_M = 80  # how far the guide runs on past the route's end
+START = 25  # the row of the ego's first pose; those before it locate the traffic behind
+AHEAD_M = 80  # how far the reference line runs on past the route's end
 WIDEST_M = 5.0
 
 _CHANGE_M = 20.0  # the length of a lane change
@@ -29,28 +30,28 @@ _SMOOTHING = np.array([1, 4, 6, 4, 1]) / 16
 _STRIDE = 7
 
 
-def make_guide(lane_map: LaneMap, block_ids: np.ndarray, pose: np.ndarray) -> np.ndarray:
+def reference_line(lane_map: LaneMap, block_ids: np.ndarray, pose: np.ndarray) -> np.ndarray:
     """Without a usable route it follows the ego's lane, or off all lanes its heading."""
     legs = legs_along(lane_map, block_ids, pose)
     beyond = lanes_beyond(lane_map, legs[-1].lane, AHEAD_M) if legs else []
-    xy, lanes = _line(lane_map, [*legs, *(Leg(lane, False) for lane in beyond)], pose)
-    guide = np.zeros((len(xy), LIGHT + 1))
-    guide[:, : Y + 1] = xy
-    guide[:, HEADING] = np.unwrap(np.arctan2(*np.gradient(xy, axis=0).T[::-1]))
-    guide[:, COS], guide[:, SIN] = np.cos(guide[:, HEADING]), np.sin(guide[:, HEADING])
-    guide[:, IN_JUNCTION] = in_intersection(lane_map, xy)
-    guide[:, LIMIT] = np.inf
-    guide[:, TO_END] = len(xy) - 1 - AHEAD_M - np.arange(len(xy))
-    guide[:, TO_STOP] = guide[:, TO_LIGHT] = np.inf
-    _measure_widths(lane_map.lanes.polygons, AreaShapes.of(lane_map), guide)
+    xy, lanes = _polyline(lane_map, [*legs, *(Leg(lane, False) for lane in beyond)], pose)
+    line = np.zeros((len(xy), LIGHT + 1))
+    line[:, : Y + 1] = xy
+    line[:, HEADING] = np.unwrap(np.arctan2(*np.gradient(xy, axis=0).T[::-1]))
+    line[:, COS], line[:, SIN] = np.cos(line[:, HEADING]), np.sin(line[:, HEADING])
+    line[:, IN_JUNCTION] = in_intersection(lane_map, xy)
+    line[:, LIMIT] = np.inf
+    line[:, TO_END] = len(xy) - 1 - AHEAD_M - np.arange(len(xy))
+    line[:, TO_STOP] = line[:, TO_LIGHT] = np.inf
+    _measure_widths(lane_map.lanes.polygons, AreaShapes.of(lane_map), line)
     for first in np.flatnonzero(np.diff(lanes, prepend=-1) * (lanes >= 0))[::-1].tolist():
-        _mark_lane(lane_map, int(lanes[first]), first, guide)
+        _mark_lane(lane_map, int(lanes[first]), first, line)
     for lane in set(lanes.tolist()) - {-1}:
-        guide[lanes == lane, LIMIT] = limit_mps(lane_map, (lane,))
-    return guide
+        line[lanes == lane, LIMIT] = limit_mps(lane_map, (lane,))
+    return line
 
 
-def _line(lane_map: LaneMap, legs: list[Leg], pose: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _polyline(lane_map: LaneMap, legs: list[Leg], pose: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Points a metre apart, and the lane of each or -1."""
     paths: list[tuple[int, np.ndarray]] = []
     entries: list[np.ndarray] = []  # where each path would have begun without a lane change
@@ -88,23 +89,23 @@ def _line(lane_map: LaneMap, legs: list[Leg], pose: np.ndarray) -> tuple[np.ndar
     return np.column_stack(points), lanes[arcs_m.searchsorted(marks_m[margin // 2 : -(margin // 2)])]
 
 
-def _mark_lane(lane_map: LaneMap, lane: int, first: int, guide: np.ndarray) -> None:
+def _mark_lane(lane_map: LaneMap, lane: int, first: int, line: np.ndarray) -> None:
     """Notes the light and the stop lines of the lane that starts at a row."""
-    rows = np.arange(len(guide))
+    rows = np.arange(len(line))
     if lane_map.lanes.has_lights[lane] and first:
-        guide[:first, TO_LIGHT], guide[:first, LIGHT] = first - rows[:first], lane
+        line[:first, TO_LIGHT], line[:first, LIGHT] = first - rows[:first], lane
     for area in lane_map.stop_lines(lane).tolist():
         x, y = np.nanmean(lane_map.areas.polygons.vertices(area), axis=0)
-        ahead_m = locate(guide, x, y, max(first - START, 0), first + AHEAD_M)[0] - rows
-        nearest = (ahead_m >= 0) & (ahead_m < guide[:, TO_STOP])
-        guide[nearest, TO_STOP] = ahead_m[nearest]
-        guide[nearest, IS_STOP_SIGN] = lane_map.areas.stop_line_type[area] == StopLineType.STOP_SIGN
+        ahead_m = locate(line, x, y, max(first - START, 0), first + AHEAD_M)[0] - rows
+        nearest = (ahead_m >= 0) & (ahead_m < line[:, TO_STOP])
+        line[nearest, TO_STOP] = ahead_m[nearest]
+        line[nearest, IS_STOP_SIGN] = lane_map.areas.stop_line_type[area] == StopLineType.STOP_SIGN
 
 
 @leaf
-def _measure_widths(lanes: Shapes, areas: AreaShapes, guide: np.ndarray) -> None:
-    """How far the road reaches to each side, to 10 cm. Both are 0 where the guide is off it."""
-    for row in guide:
+def _measure_widths(lanes: Shapes, areas: AreaShapes, line: np.ndarray) -> None:
+    """How far the road reaches to each side, to 10 cm. Both are 0 where the reference line is off it."""
+    for row in line:
         if not is_road(lanes, areas, row[X], row[Y]):
             continue
         for column, side in ((FREE_LEFT, 1.0), (FREE_RIGHT, -1.0)):
@@ -117,47 +118,47 @@ def _measure_widths(lanes: Shapes, areas: AreaShapes, guide: np.ndarray) -> None
 
 
 @leaf
-def locate(guide: np.ndarray, x: float, y: float, first: int, stop: int) -> tuple[float, float, int]:
-    """A point's place along some rows of the guide, how far it is to the left, and the nearest of them."""
-    stop = min(max(stop, 1), len(guide))
+def locate(line: np.ndarray, x: float, y: float, first: int, stop: int) -> tuple[float, float, int]:
+    """A point's arc length, its offset to the left, and the nearest row. Only rows `first` to `stop` are searched."""
+    stop = min(max(stop, 1), len(line))
     first = min(max(first, 0), stop - 1)
     best, least = first, math.inf
     for row in range(first, stop, _STRIDE):
-        squared = (guide[row, X] - x) ** 2 + (guide[row, Y] - y) ** 2
+        squared = (line[row, X] - x) ** 2 + (line[row, Y] - y) ** 2
         best, least = row if squared < least else best, min(squared, least)
-    ahead_m = (x - guide[best, X]) * guide[best, COS] + (y - guide[best, Y]) * guide[best, SIN]
+    ahead_m = (x - line[best, X]) * line[best, COS] + (y - line[best, Y]) * line[best, SIN]
     row = int(best + min(max(ahead_m, -_STRIDE / 2), _STRIDE / 2) + 0.5)
-    return relative_to(guide, min(max(row, first), stop - 1), x, y)
+    return relative_to(line, min(max(row, first), stop - 1), x, y)
 
 
 @leaf
-def locate_ego(guide: np.ndarray, state: np.ndarray, last_place: float) -> tuple[float, float, int]:
-    """It is looked for near its last place, as a guide may pass the same spot twice."""
-    return locate(guide, state[X], state[Y], int(last_place) - 10, int(last_place) + 30)
+def locate_ego(line: np.ndarray, state: np.ndarray, last_arc_m: float) -> tuple[float, float, int]:
+    """It is looked for near its last arc length, as a reference line may pass the same spot twice."""
+    return locate(line, state[X], state[Y], int(last_arc_m) - 10, int(last_arc_m) + 30)
 
 
 @leaf
-def relative_to(guide: np.ndarray, row: int, x: float, y: float) -> tuple[float, float, int]:
+def relative_to(line: np.ndarray, row: int, x: float, y: float) -> tuple[float, float, int]:
     """What `locate` gives, if the nearest row is known."""
-    dx, dy, cos, sin = x - guide[row, X], y - guide[row, Y], guide[row, COS], guide[row, SIN]
+    dx, dy, cos, sin = x - line[row, X], y - line[row, Y], line[row, COS], line[row, SIN]
     return row + dx * cos + dy * sin, dy * cos - dx * sin, row
 
 
 @leaf
-def value_at(guide: np.ndarray, place: float, column: int) -> float:
-    place = min(max(place, 0.0), len(guide) - 1.0)
-    row = min(int(place), len(guide) - 2)
-    return guide[row, column] + (place - row) * (guide[row + 1, column] - guide[row, column])
+def value_at(line: np.ndarray, arc_m: float, column: int) -> float:
+    arc_m = min(max(arc_m, 0.0), len(line) - 1.0)
+    row = min(int(arc_m), len(line) - 2)
+    return line[row, column] + (arc_m - row) * (line[row + 1, column] - line[row, column])
 
 
 @leaf
-def point_at(guide: np.ndarray, place: float, left_m: float) -> tuple[float, float]:
-    """The inverse of `locate`. Past its ends the guide runs straight on."""
-    row = nearest_row(guide, place)
-    ahead_m, cos, sin = place - row, guide[row, COS], guide[row, SIN]
-    return guide[row, X] + ahead_m * cos - left_m * sin, guide[row, Y] + ahead_m * sin + left_m * cos
+def point_at(line: np.ndarray, arc_m: float, left_m: float) -> tuple[float, float]:
+    """The inverse of `locate`. Past its ends the reference line runs straight on."""
+    row = nearest_row(line, arc_m)
+    ahead_m, cos, sin = arc_m - row, line[row, COS], line[row, SIN]
+    return line[row, X] + ahead_m * cos - left_m * sin, line[row, Y] + ahead_m * sin + left_m * cos
 
 
 @leaf
-def nearest_row(guide: np.ndarray, place: float) -> int:
-    return min(max(int(place + 0.5), 0), len(guide) - 1)
+def nearest_row(line: np.ndarray, arc_m: float) -> int:
+    return min(max(int(arc_m + 0.5), 0), len(line) - 1)

@@ -14,7 +14,7 @@ from planner.simulation import Episode
 from planner.simulation.episode import groups_and_marks, require_episodes, warn_of_left_out
 
 
-class Share(NamedTuple):
+class Shard(NamedTuple):
     scenarios: Sequence[Scenario]
     source: Dataset | Sequence[Episode]
     logs: np.ndarray  # numbers each scenario's log, in a seeded order that each process enters elsewhere
@@ -29,12 +29,18 @@ class Share(NamedTuple):
         split: Split | SplitName | None,
         seed: int,
         shard: tuple[int, int],
-    ) -> "Share":
+    ) -> "Shard":
         rank, processes = shard
         if isinstance(source, Dataset):
-            side = replace(as_split(split), name=as_split(split).name or "train")
+            training = replace(as_split(split), name=as_split(split).name or "train")
             selection = select(
-                source, wanted, Needs.simulation(), split=side, seed=seed, hashed=False, check_starts=False
+                source,
+                wanted,
+                Needs.simulation(),
+                split=training,
+                seed=seed,
+                hashed=False,
+                check_starts=False,
             )
             selection.require_maps("dataset")
             if rank == 0:
@@ -51,7 +57,7 @@ class Share(NamedTuple):
             learnt = sorted(with_groups(names.tolist(), *groups_and_marks(source)))
             return cls([episode.scenario for episode in source[own]], source[own], logs[own], learnt, False)
         scenarios: Any = replace(selection, anchors=selection.anchors.take(own))
-        sides = sides_of(source.layout, side, groups=source.groups, marks=selection.marks)
+        sides = sides_of(source.layout, training, groups=source.groups, marks=selection.marks)
         is_drawn = any(sides[name].by == "draw" for name in names)
         learnt = sorted(with_groups(names.tolist(), source.groups, selection.marks))
         return cls(scenarios, source, logs[own], learnt, is_drawn)

@@ -7,8 +7,8 @@ import numpy as np
 from numba.typed import List
 
 from planner.envs.expert import expert_along
-from planner.envs.guide import make_guide
-from planner.envs.referee import Rules, lane_limits
+from planner.envs.metrics import MetricData, lane_limits
+from planner.envs.reference_line import reference_line
 from planner.scene.frames import moved_ahead
 from planner.scene.lane_map import LaneMap
 from planner.scene.ragged import Ragged
@@ -28,7 +28,7 @@ T = TypeVar("T")
 _LIMITS: WeakKeyDictionary[LaneMap, np.ndarray] = WeakKeyDictionary()
 
 
-class Stage(NamedTuple):
+class ScenarioData(NamedTuple):
     """The ego's surroundings. Frames are those of the episode's scene."""
 
     start: int
@@ -36,13 +36,13 @@ class Stage(NamedTuple):
     time_us: np.ndarray
     objects: Objects
     red_lanes: Ragged
-    guide: np.ndarray
-    expert: np.ndarray
+    line: np.ndarray  # the reference line
+    expert: np.ndarray  # see `expert_along`
     first_state: np.ndarray
     vehicle: Vehicle
 
 
-class Fleet(NamedTuple):
+class TrafficState(NamedTuple):
     """The cars of reactive mode."""
 
     cars: Cars
@@ -50,13 +50,13 @@ class Fleet(NamedTuple):
     rules: DrivingRules
 
 
-class Staged(NamedTuple):
-    stage: Stage
-    rules: Rules
-    fleet: Fleet | None
+class PreparedScenario(NamedTuple):
+    data: ScenarioData
+    metric_data: MetricData
+    traffic: TrafficState | None  # at the start
 
     @classmethod
-    def of(cls, episode: Episode, traffic: Traffic | None) -> "Staged":
+    def of(cls, episode: Episode, traffic: Traffic | None) -> "PreparedScenario":
         """With `traffic`, it can be driven in reactive mode too."""
         scene, lane_map, start = episode.scene, episode.lane_map, episode.start
         if episode.steps < 2:
@@ -66,10 +66,18 @@ class Staged(NamedTuple):
         state, vehicle = np.zeros(EGO_COLUMNS), Vehicle(*map(float, scene.vehicle))
         state[:STATE_COLUMNS] = scene.ego[start]
         objects = Objects(*(np.require(column, requirements=("C", "W")) for column in scene.objects))
-        guide, time_us = make_guide(lane_map, scene.route(0), state), np.array(scene.time_us)
-        driver = expert_along(guide, np.array(episode.expert.states))
-        stage = Stage(
-            start, len(scene.track_ids), time_us, objects, episode.red_lanes, guide, driver, state, vehicle
+        line, time_us = reference_line(lane_map, scene.route(0), state), np.array(scene.time_us)
+        expert_track = expert_along(line, np.array(episode.expert.states))
+        data = ScenarioData(
+            start,
+            len(scene.track_ids),
+            time_us,
+            objects,
+            episode.red_lanes,
+            line,
+            expert_track,
+            state,
+            vehicle,
         )
 
         if lane_map not in _LIMITS:
@@ -77,7 +85,7 @@ class Staged(NamedTuple):
         expert = moved_ahead(episode.expert.states, vehicle.rear_axle_to_center_m)
         course = Course.of(lane_map, expert)
         step_s = float(time_us[-2] - time_us[start]) / (episode.steps - 1) / 1e6
-        rules = Rules(
+        metric_data = MetricData(
             LaneGraph.of(lane_map),
             AreaShapes.of(lane_map),
             _LIMITS[lane_map],
@@ -87,7 +95,7 @@ class Staged(NamedTuple):
             vehicle,
         )
         cars = ReactiveTraffic(episode, traffic) if traffic else None
-        return cls(stage, rules, Fleet(cars.cars, cars.world, cars.rules) if cars else None)
+        return cls(data, metric_data, TrafficState(cars.cars, cars.world, cars.rules) if cars else None)
 
 
 # Python's own access to a typed list compiles anew in every process, so these kernels are used instead.
@@ -116,5 +124,5 @@ def copied(items: list[T]) -> list[T]:
 
 @kernel
 def blank(like: list[T], count: int) -> list[T]:
-    """A list of the same type, to be dealt into."""
+    """A list of the same type, whose items are yet to be assigned."""
     return repeated(like[0], count)

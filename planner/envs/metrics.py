@@ -10,7 +10,7 @@ from planner.scene.lane_map import LAST_DRIVABLE_KIND, AreaKind, LaneMap
 from planner.scene.scene import STEP_S, VX, VY, Objects, Vehicle, X, Y
 from planner.scene.shapes import Shapes, nearest_edge
 from planner.scoring.collisions import CONTACT_COLUMNS, TOO_CLOSE_STEPS, Ego, collision_score, scan_frame
-from planner.scoring.comfort import SERIES, Filters, feel
+from planner.scoring.comfort import SERIES, Filters, update_comfort
 from planner.scoring.corners import (
     SETS_SHAPE,
     SHARED,
@@ -37,14 +37,16 @@ WEIGHTS = metric_weights("nonreactive")
 # The official metrics, in the order of WEIGHTS, and the score that they give.
 METRICS = (*WEIGHTS, "score")
 COLLISION, ON_ROAD, DIRECTION, MOVING, TTC, PROGRESS, SPEED, COMFORT, SCORE = range(len(METRICS))
-_SHARES = tuple((weight or 0) / sum(filter(None, WEIGHTS.values())) for weight in WEIGHTS.values())
+_NORMALIZED_WEIGHTS = tuple(
+    (weight or 0) / sum(filter(None, WEIGHTS.values())) for weight in WEIGHTS.values()
+)
 _INTERSECTION = int(AreaKind.INTERSECTION)
 _DIRECTION_STEPS = 11  # the official second
-_TALLY = np.dtype([("link", np.int64), ("along_m", float), ("progress_m", float), ("overspeed_mps", float)])
+_TOTALS = np.dtype([("link", np.int64), ("along_m", float), ("progress_m", float), ("overspeed_mps", float)])
 
 
-class Rules(NamedTuple):
-    """What a scenario is judged by."""
+class MetricData(NamedTuple):
+    """What the metrics need of a scenario. It is never written to."""
 
     graph: LaneGraph
     areas: AreaShapes
@@ -55,10 +57,10 @@ class Rules(NamedTuple):
     vehicle: Vehicle
 
 
-class Sheet(NamedTuple):
-    """What has been noted of one drive."""
+class MetricState(NamedTuple):
+    """What the metrics remember of one episode so far."""
 
-    tally: np.ndarray  # one _TALLY
+    totals: np.ndarray  # one _TOTALS
     contacts: np.ndarray
     corner_lanes: np.ndarray
     driven: np.ndarray  # a set of lanes, those that the centre drives along
@@ -72,13 +74,13 @@ def lane_limits(lane_map: LaneMap) -> np.ndarray:
 
 
 @kernel
-def new_sheet(samples: int, tracks: int, metrics: np.ndarray) -> Sheet:
-    tally: Any = np.zeros(1, _TALLY)
-    tally[0].link = -1
+def reset_metrics(samples: int, tracks: int, metrics: np.ndarray) -> MetricState:
+    totals: Any = np.zeros(1, _TOTALS)
+    totals[0].link = -1
     for index in range(len(metrics)):
         metrics[index] = 1.0
-    return Sheet(
-        tally,
+    return MetricState(
+        totals,
         np.full((tracks, CONTACT_COLUMNS), -1),
         np.zeros(SETS_SHAPE, np.int64),
         np.zeros(SETS_SHAPE[1], np.int64),
@@ -89,9 +91,9 @@ def new_sheet(samples: int, tracks: int, metrics: np.ndarray) -> Sheet:
 
 
 @leaf
-def judge(
-    rules: Rules,
-    sheet: Sheet,
+def update_metrics(
+    data: MetricData,
+    running: MetricState,
     sample: int,
     state: np.ndarray,
     objects: Objects,
@@ -99,45 +101,47 @@ def judge(
     metrics: np.ndarray,
 ) -> None:
     """Brings METRICS up to a sample, as if nothing more were lost or gained after it."""
-    vehicle, samples = rules.vehicle, len(sheet.forward_m)
-    tally: Any = sheet.tally[0]
+    vehicle, samples = data.vehicle, len(running.forward_m)
+    totals: Any = running.totals[0]
     box, speed = ego_box(state, vehicle), math.hypot(state[VX], state[VY])
-    follow_corners(rules.graph, box, sample, sheet.corner_lanes)
-    lane, agreement = _follow_center(rules.graph, rules.course.centerlines[0], box, sheet.driven)
+    follow_corners(data.graph, box, sample, running.corner_lanes)
+    lane, agreement = _follow_center(data.graph, data.course.centerlines[0], box, running.driven)
 
-    in_one_lane = sheet.corner_lanes[SHARED, 0] > 0
-    exposed = not in_one_lane or point_in_area(rules.areas, state[X], state[Y], _INTERSECTION, _INTERSECTION)
+    in_one_lane = running.corner_lanes[SHARED, 0] > 0
+    exposed = not in_one_lane or point_in_area(data.areas, state[X], state[Y], _INTERSECTION, _INTERSECTION)
     ego = Ego(box, vehicle.rear_axle_to_center_m, speed, in_one_lane, exposed)
-    ttc_s = scan_frame(ego, objects, frame, sheet.contacts, TOO_CLOSE_STEPS)[0]
+    ttc_s = scan_frame(ego, objects, frame, running.contacts, TOO_CLOSE_STEPS)[0]
     if ttc_s == 0:
-        metrics[COLLISION] = collision_score(sheet.contacts, objects)
+        metrics[COLLISION] = collision_score(running.contacts, objects)
     metrics[TTC] *= ttc_s == math.inf
     for index in range(4):
         x, y = corner(box, index)
-        if not (sheet.corner_lanes[index, 0] or point_in_area(rules.areas, x, y, 0, LAST_DRIVABLE_KIND)):
-            metrics[ON_ROAD] *= close_to_road(rules.graph.polygons, rules.areas, members(sheet.driven), x, y)
-    metrics[COMFORT] *= feel(
-        state, vehicle.rear_axle_to_center_m, rules.filters, sheet.comfort, sheet.comfort_known
+        if not (running.corner_lanes[index, 0] or point_in_area(data.areas, x, y, 0, LAST_DRIVABLE_KIND)):
+            metrics[ON_ROAD] *= close_to_road(data.graph.polygons, data.areas, members(running.driven), x, y)
+    metrics[COMFORT] *= update_comfort(
+        state, vehicle.rear_axle_to_center_m, data.filters, running.comfort, running.comfort_known
     )
 
     if lane >= 0:
-        sheet.forward_m[sample] = state[VX] * STEP_S * agreement
-        tally.overspeed_mps += max(speed - rules.limit_mps[lane], 0.0)
-    metrics[SPEED] = max(1 - tally.overspeed_mps / max(samples - 1, 1) / OVERSPEED_FOR_ZERO_MPS, 0.0)
+        running.forward_m[sample] = state[VX] * STEP_S * agreement
+        totals.overspeed_mps += max(speed - data.limit_mps[lane], 0.0)
+    metrics[SPEED] = max(1 - totals.overspeed_mps / max(samples - 1, 1) / OVERSPEED_FOR_ZERO_MPS, 0.0)
     against_m = 0.0
-    for step_m in sheet.forward_m[max(sample + 1 - _DIRECTION_STEPS, 0) : sample + 1]:
+    for step_m in running.forward_m[max(sample + 1 - _DIRECTION_STEPS, 0) : sample + 1]:
         against_m -= step_m
     metrics[DIRECTION] = min(metrics[DIRECTION], direction_score(against_m))
 
-    step_m, tally.link, tally.along_m = progress_step(rules.course, tally.link, tally.along_m, box.x, box.y)
-    tally.progress_m += step_m
-    metrics[PROGRESS] = progress_ratio(tally.progress_m, rules.expert_m)
+    step_m, totals.link, totals.along_m = progress_step(
+        data.course, totals.link, totals.along_m, box.x, box.y
+    )
+    totals.progress_m += step_m
+    metrics[PROGRESS] = progress_ratio(totals.progress_m, data.expert_m)
     metrics[MOVING] = sample < samples - 1 or metrics[PROGRESS] >= LEAST_PROGRESS_RATIO
 
     factor, mean = 1.0, 0.0
     for index in range(SCORE):
-        mean += _SHARES[index] * metrics[index]
-        factor *= 1.0 if _SHARES[index] else metrics[index]
+        mean += _NORMALIZED_WEIGHTS[index] * metrics[index]
+        factor *= 1.0 if _NORMALIZED_WEIGHTS[index] else metrics[index]
     metrics[SCORE] = factor * mean
 
 
