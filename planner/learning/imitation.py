@@ -82,7 +82,6 @@ def train(
     features: FeatureSet | None = None,
     scenario_filter: ScenarioFilter | None = None,
     split: Split | SplitName | None = None,
-    splitter: str | Path | None = None,
     model: str | type[Model] | None = None,
     model_settings: Mapping[str, Any] | None = None,
     start_from: str | Path | None = None,
@@ -107,9 +106,8 @@ def train(
     chooses among the samples of a cache that holds several. To train on several, map a name to each dataset or
     `DataSource`; validation then also reports each under its name.
     """
-    split = as_split(split) if splitter is None else replace(as_split(split), splitter=Path(splitter))
     path = Path(cache_path).expanduser().absolute()
-    requests = requests_for(dataset, path, scenario_filter, split, seed)
+    requests = requests_for(dataset, path, scenario_filter, as_split(split), seed)
     regime = _Regime(
         augmentation, sampling or Sampling(), closed_loop or ClosedLoop(), rollouts or RolloutTraining()
     )

@@ -4,10 +4,9 @@ import inspect
 import random
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 from nuplan.common.actor_state.state_representation import TimePoint
@@ -15,6 +14,7 @@ from nuplan.planning.simulation.history.simulation_history_buffer import Simulat
 from nuplan.planning.simulation.observation.observation_type import DetectionsTracks
 from nuplan.planning.simulation.planner.abstract_planner import PlannerInitialization, PlannerInput
 from nuplan.planning.simulation.simulation_time_controller.simulation_iteration import SimulationIteration
+from shapely import constructive
 from shapely.algorithms._oriented_envelope import _oriented_envelope_min_area_vectorized
 from shapely.geometry.base import BaseGeometry
 
@@ -29,16 +29,19 @@ _BUFFER_FRAMES = 22
 
 # Shapely 2.1 starts a minimum rotated rectangle at another corner, and runs round it the other way. planTF and its
 # successors read crosswalks from those corners, so their weights need the order of Shapely 2.0.
-_old_envelope = _oriented_envelope_min_area_vectorized
+_OLD_SHAPELY = {
+    (constructive, "_oriented_envelope_geos"): _oriented_envelope_min_area_vectorized,
+    (BaseGeometry, "minimum_rotated_rectangle"): property(_oriented_envelope_min_area_vectorized),
+    (BaseGeometry, "oriented_envelope"): property(_oriented_envelope_min_area_vectorized),
+}
 
 
 @contextmanager
 def _as_in_old_shapely() -> Iterator[None]:
-    method = property(_old_envelope)
-    with (
-        patch("shapely.constructive._oriented_envelope_geos", _old_envelope),
-        patch.multiple(BaseGeometry, minimum_rotated_rectangle=method, oriented_envelope=method),
-    ):
+    with ExitStack() as undo:
+        for (owner, name), old in _OLD_SHAPELY.items():
+            undo.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, old)
         yield
 
 
