@@ -197,7 +197,8 @@ class DrivingEnv(VectorEnv):
         )
 
     def close_extras(self, **_: Any) -> None:
-        self._executor.shutdown()
+        if hasattr(self, "_executor"):  # Gymnasium 1.1 also closes one whose arguments were refused
+            self._executor.shutdown()
 
     @classmethod
     def single(cls, dataset: Dataset | Sequence[Episode], **settings: Any) -> gymnasium.Env:

@@ -167,7 +167,7 @@ def test_reached_states_among_the_samples(cache_of, tmp_path, name, augmentation
     rounds = [stored_round(cached, tmp_path / f"{n}.npz", range(n, len(cached), 5)) for n in range(2)]
     samples = MixedSamples(cached, np.arange(len(cached)), augmentation, rounds=rounds, share=0.4)
     seeds = np.random.default_rng(0).integers(2**63 - 1, size=len(cached))
-    samples.before_workers()
+    samples._before_workers()
     assert_as_one_by_one(samples, samples.rows, seeds)
     assert_as_one_by_one(replace(samples, rounds=()), samples.rows, seeds)
     sources = {one.partition(" in ")[2] for one in samples.batch(samples.rows, seeds).names}
