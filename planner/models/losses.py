@@ -68,9 +68,8 @@ def speed(prediction: Prediction, graph: SceneGraph) -> Tensor:
     """The error in metres from pose to pose. Every mode answers for the first, the nearest alone for the last."""
     errors = _huber(_strides(prediction.trajectories), 0.05, _strides(graph.target[:, None]))
     # Not `of_mode`: for a gather here, torch 2.11 generates invalid C++.
-    is_nearest = _nearest_mode(prediction, graph)[:, None] == torch.arange(
-        errors.size(1), device=errors.device
-    )
+    modes = torch.arange(errors.size(1), device=errors.device)
+    is_nearest = _nearest_mode(prediction, graph)[:, None] == modes
     nearest = (errors * is_nearest[..., None]).sum(dim=1)
     shared = torch.exp(1 - _ranks(errors) / 2).clamp(_LOSER_SHARE, 1)
     return _soonest_first(torch.lerp(nearest, errors.mean(dim=1), shared), graph.target_valid)
