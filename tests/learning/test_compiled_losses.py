@@ -114,12 +114,14 @@ class ByCount(nn.Module):
 
 
 class ByCountFromZero(nn.Module):
+    """As it starts, neither its result nor its gradient shows the count."""
+
     def __init__(self):
         super().__init__()
         self.gain = nn.Parameter(torch.zeros(()))
 
     def forward(self, rows):
-        return self.gain * rows / rows.size(0)
+        return self.gain.square() * rows / rows.size(0)
 
 
 class Counting(nn.Module):
@@ -147,7 +149,7 @@ def mean_of_the_batch(prediction, graph):
         (partial(nn.BatchNorm1d, 4), {}, "statistics"),
         (Centred, {}, "losses"),
         (ByCount, {}, "losses"),
-        (ByCountFromZero, {}, "losses"),
+        (ByCountFromZero, {}, "gradients"),
         (Counting, {}, "statistics"),
         (nn.Identity, {"own": mean_of_the_batch}, "losses"),
         (nn.Identity, {"own": still_zero}, "losses"),
