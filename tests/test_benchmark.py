@@ -204,7 +204,7 @@ def test_a_failing_part_of_the_check_is_a_row_among_the_others(small_on_cpu, tmp
     assert rows["CUDA tests"].startswith("2 passed, 1 failed, 1 skipped")
     assert [work.split("::")[1] for work in rows if "::" in work] == ["test_bad`"]
     assert rows["the devkit's network"] == "failed: ImportError: no devkit"
-    assert rows["`recipe=nuplan` on cpu, batch 8, uncompiled"].endswith(" samples/s")
+    assert rows["`recipe=nuplan` on cpu, batch 8, uncompiled, its steps alone"].endswith(" samples/s")
     assert rows["its share of time spent waiting for the loader"].endswith(" %")
     assert [ours.split()[1] for work, ours in rows.items() if "planner=ml" in work] == ["ms"]
 
