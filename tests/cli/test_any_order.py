@@ -17,15 +17,19 @@ pytestmark = pytest.mark.slow
 
 def outcome(command, folder):
     if command == "simulate":
-        return Run.open(folder).scores.select(["log_name", "scenario", "score"]).to_pylist()
+        run = Run.open(folder)
+        rows = run.scores.select(["log_name", "scenario", "score"]).to_pylist()
+        return [row | {"traffic": run.summary["traffic"]} for row in rows]
     summary = json.loads(Path(folder, "summary.json").read_text())
     return [summary.get(key) for key in ("cached", "samples", "metrics", "train_logs", "val_logs")]
 
 
+@pytest.mark.timeout(800)
 @pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.long)])
 def test_each_result_equals_that_of_fresh_folders_or_is_refused(cli, town_root, own, seed):  # noqa: F811
     draw, values, seen = random.Random(seed), {"SCALE": 1.0, "GAIN": 1.0, "SPEED": 3.0}, Counter()
     builder, plugins = f"features.extra={own / 'Near'}", f"plugins={own.folder / 'mine.py'}"
+    traffic = f"traffic={own / 'Cruise'}"
 
     def limit(*counts):
         return (
@@ -39,6 +43,7 @@ def test_each_result_equals_that_of_fresh_folders_or_is_refused(cli, town_root, 
         yield "cache", *limit(20, 40), builder, f"cache.overwrite={draw.random() < 0.6}"
         yield "train", *limit(20, 20, 40), builder, f"model={own / 'Small'}", *steps
         yield "simulate", *limit(1, 2), f"planner={own / 'Cruise'}", f"resume={draw.random() < 0.7}"
+        yield "simulate", *limit(1, 2), "planner=idm", "mode=reactive", traffic, "resume=true"
         if checkpoint:
             yield "test", *limit(10, 30), f"checkpoint={checkpoint}", plugins
             yield "simulate", *limit(1, 2), "planner=ml", f"planner.checkpoint={checkpoint}", plugins
@@ -50,7 +55,7 @@ def test_each_result_equals_that_of_fresh_folders_or_is_refused(cli, town_root, 
             own.edit("helper.py", f"{name} = {values[name]}", f"{name} = {values[name] + 1}")
             values[name] += 1
         command, *keys = draw.choice(list(commands(checkpoint)))
-        folder = f"{command}{draw.randrange(2)}"
+        folder = "traffic" if traffic in keys else f"{command}{draw.randrange(2)}"
         status, printed = cli(command, *keys, f"output_dir={folder}")
         seen[status] += 1
         assert status in (0, 2), printed
@@ -68,6 +73,7 @@ def test_each_result_equals_that_of_fresh_folders_or_is_refused(cli, town_root, 
             == 0
         )
         assert outcome(command, folder) == outcome(command, f"fresh{turn}"), (turn, command, keys)
+        seen["traffic"] += traffic in keys
         if command == "train":
             checkpoint = shutil.copy(f"{folder}/checkpoints/last.pt", f"{turn}.pt")
         elif command == "test":
@@ -75,4 +81,4 @@ def test_each_result_equals_that_of_fresh_folders_or_is_refused(cli, town_root, 
         elif "planner=ml" in keys:
             scored = {row["log_name"] for row in outcome(command, folder)}
             assert not scored & set(load_checkpoint(checkpoint)["metadata"]["training_logs"])
-    assert seen[0] >= 8 and seen[2] >= 2
+    assert seen[0] >= 8 and seen[2] >= 2 and seen["traffic"]
