@@ -10,6 +10,7 @@ from planner.models.policy_shape import PolicyShape
 from planner.runs.run import FAILURES
 from planner.support.files import write_json
 from planner.trainer import TrainerConfig
+from planner.trainer.signals import holding_stop_requests
 
 EXAMPLE = "planner reinforce data=interaction data.root=~/interaction output_dir=runs/policy"
 
@@ -25,6 +26,7 @@ class Options(DataOptions):
     trainer: TrainerConfig = PPO_TRAINER
 
 
+@holding_stop_requests()
 def run(options: Options) -> int:
     from planner.cli.ranks import joint_output
     from planner.learning.reinforcement import reinforce

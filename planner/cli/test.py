@@ -9,6 +9,7 @@ from planner.cli.output import free_folder, recorded, write_summary
 from planner.support.errors import InputError
 from planner.support.settings import option
 from planner.trainer import TrainerConfig
+from planner.trainer.signals import holding_stop_requests
 
 EXAMPLE = "planner test checkpoint=runs/first/checkpoints/last.pt cache.path=cache data.split=val"
 
@@ -24,6 +25,7 @@ class Options(DataOptions):
     trainer: TrainerConfig = field(default_factory=TrainerConfig)
 
 
+@holding_stop_requests()
 def run(options: Options) -> int:
     if options.checkpoint is None:
         raise InputError("checkpoint: name the checkpoint to measure, such as checkpoints/best.pt.")

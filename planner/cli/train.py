@@ -23,6 +23,7 @@ from planner.support.plugins import load
 from planner.support.settings import convert, option
 from planner.support.validation import require
 from planner.trainer import TrainerConfig
+from planner.trainer.signals import holding_stop_requests
 
 if TYPE_CHECKING:
     from planner.learning.imitation import TrainResult
@@ -69,6 +70,7 @@ def run(options: Options) -> int:
     return INTERRUPTED if result.stopped_by == "signal" else status
 
 
+@holding_stop_requests()
 def train_with(options: Options, output: Path) -> "TrainResult":
     from planner.learning.imitation import train
     from planner.trainer import is_main_process

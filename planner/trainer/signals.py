@@ -4,11 +4,25 @@ import os
 import signal
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from types import FrameType
 
 _ALWAYS = (signal.SIGINT, signal.SIGTERM)
 STOP_SIGNALS = (*_ALWAYS, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+
+_holders: list[ExitStack] = []
+
+
+@contextmanager
+def holding_stop_requests() -> Iterator[None]:
+    """A block of `stop_requests` within lasts to the end of this one, which can so record how the work ended.
+
+    A job often hears two signals in a row: one that goes to its whole group, and one from whoever started it.
+    """
+    with ExitStack() as holder:
+        _holders.append(holder)
+        holder.callback(_holders.pop)
+        yield
 
 
 @contextmanager
@@ -19,6 +33,12 @@ def stop_requests(
 
     `on_request` is called at the first. submitit gets its warning after the block, and only then requeues the job.
     """
+    with ExitStack() as own:
+        yield (_holders[-1] if _holders else own).enter_context(_handling(on_request, signals))
+
+
+@contextmanager
+def _handling(on_request: Callable[[], None], signals: Iterable[int]) -> Iterator[Callable[[], bool]]:
     received: list[int] = []
 
     def note(number: int, _frame: FrameType | None) -> None:

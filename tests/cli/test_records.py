@@ -55,6 +55,19 @@ def save_and_die(folder, checkpoint, save=CheckpointFolder.save_last):
 CheckpointFolder.save_last = save_and_die
 sys.exit(main(sys.argv[1:]))
 """
+SIGNALLED_AFTER_THE_WORK = """
+import os, signal, sys
+from planner.trainer import Trainer
+from planner.cli import main
+
+def run_and_signal(*arguments, run=Trainer._run, **options):
+    result = run(*arguments, **options)
+    os.kill(os.getpid(), signal.SIGTERM)
+    return result
+
+Trainer._run = run_and_signal
+sys.exit(main(sys.argv[1:]))
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -262,3 +275,9 @@ def scored_logs(run):
     ]
     assert found
     return found
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_a_signal_after_the_last_checkpoint_does_not_cost_the_summary(command):
+    subprocess.run([PLANNER[0], "-c", SIGNALLED_AFTER_THE_WORK, *learning(command, "run")], check=True)
+    assert json.loads(Path("run/summary.json").read_text())["steps"] == saved(Path("run"))["step"]
