@@ -194,7 +194,7 @@ def test_a_benchmark_list_by_path_finds_the_val_folder(devkit_home, shared):
 
 
 def test_the_docs_planner_drives(devkit_home, shared):
-    page = (TOOLS.parent / "docs/from-devkit.md").read_text()
+    page = (TOOLS.parent / "docs/planners.md").read_text()
     Path("ported_planner.py").write_text(page.partition("```python")[2].partition("```")[0])
     line = f"planner=ported_planner.py:Cruise planner.speed_mps=8 scenario_filter.scenario_tokens={RED_LIGHT}"
     assert main(["simulate", f"data.root={shared}/standin/logs", "output_dir=run", *line.split()]) == 0
