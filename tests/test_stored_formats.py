@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import planner
+from examples.own_model import Crowding
 from planner.cache.shard import Shard
 from planner.runs.records import RecordFile
 from planner.support.hashing import short_hash
@@ -72,6 +73,7 @@ def test_a_shard_keeps_the_track_ids_and_heights_of_each_log(town, town_cache):
 
 
 def test_training_resumes(stored, caplog):
+    caplog.set_level("INFO")
     settings = {"width": 4, "heads": 1, "lane_blocks": 1, "fusion_layers": 1, "modes": 2}
     further = TrainerConfig(max_steps=3, batch_size=2, resume=True)
     assert (
@@ -101,20 +103,43 @@ def test_a_run_opens_scores_again_and_reports(stored, expected):
     assert planner.write_report(stored / "run", stored / "report").exists()
 
 
-@pytest.mark.slow
-def test_a_training_that_recorded_no_split_resumes_on_the_one_that_its_seed_drew(town_cache, tmp_path):
-    def fit(folder, steps, **options):
-        settings, trainer = {"width": 8}, TrainerConfig(max_steps=steps, batch_size=2, resume=True)
-        return planner.train(
-            town_cache, tmp_path / folder, model_settings=settings, trainer=trainer, **options
-        )
-
-    begun = fit("old", 1, seed=1, split=planner.Split(seed=1))
-    checkpoint = torch.load(path := tmp_path / "old/checkpoints/last.pt")
+def without_provenance(folder, change=lambda metadata: None):
+    """Makes the last checkpoint one of the first release."""
+    checkpoint = torch.load(path := folder / "checkpoints/last.pt")
     del checkpoint["metadata"]["_provenance"], checkpoint["record"]
+    change(checkpoint["metadata"])
     torch.save(checkpoint, path)
-    assert fit("old", 2, seed=1).val_logs == fit("old", 3, seed=1).val_logs == begun.val_logs
-    assert fit("new", 1, seed=1).val_logs != begun.val_logs
+
+
+def fit(cache, folder, steps, **options):
+    trainer = TrainerConfig(max_steps=steps, batch_size=2, resume=True)
+    return planner.train(cache, folder, model_settings={"width": 8}, trainer=trainer, **options)
+
+
+@pytest.mark.slow
+def test_a_training_that_recorded_no_split_resumes_on_the_logs_that_it_names(town_cache, tmp_path):
+    begun = fit(town_cache, tmp_path / "old", 1, split=planner.Split(seed=1))
+    without_provenance(tmp_path / "old", lambda metadata: metadata["samples"].update(train="other samples"))
+    others = planner.ScenarioFilter(log_names=begun.val_logs)
+    with pytest.raises(planner.InputError, match="None of the logs that this training began on"):
+        fit(town_cache, tmp_path / "old", 2, scenario_filter=others)
+    for steps in (2, 3):
+        resumed = fit(town_cache, tmp_path / "old", steps)
+        assert (resumed.train_logs, resumed.val_logs) == (begun.train_logs, begun.val_logs)
+    assert fit(town_cache, tmp_path / "new", 1).val_logs != begun.val_logs
+
+
+@pytest.mark.slow
+def test_such_a_training_with_builders_resumes_on_a_cache_that_was_built_again(town, tmp_path):
+    features = planner.DefaultFeatures(extra=(Crowding(),))
+    some, cache = planner.ScenarioFilter(limit_total_scenarios=20), tmp_path / "cache"
+    planner.build_cache(town, cache, features=features, scenario_filter=some)
+    fit(cache, tmp_path / "old", 1)
+    as_first_stored = features.settings(like={"extra": [{"name": "Crowding"}]})
+    assert as_first_stored != features.settings()
+    without_provenance(tmp_path / "old", lambda metadata: metadata.update(features=as_first_stored))
+    assert [fit(cache, tmp_path / "old", steps).steps for steps in (2, 3)] == [2, 3]
+    assert planner.load_model(tmp_path / "old/checkpoints/last.pt").features.extra
 
 
 def test_such_a_training_also_resumes_where_a_folder_is_only_now_known_to_be_held_out(
@@ -124,22 +149,16 @@ def test_such_a_training_also_resumes_where_a_folder_is_only_now_known_to_be_hel
         (tmp_path / "data" / folder).mkdir(parents=True, exist_ok=True)
         shutil.copy(log.path, tmp_path / "data" / folder)
 
-    def fit(steps):
-        return planner.train(
-            tmp_path / "cache",
-            tmp_path / "run",
-            dataset=planner.NuPlan(tmp_path / "data", town_root / "maps"),
-            scenario_filter=planner.ScenarioFilter(limit_total_scenarios=30),
-            model_settings={"width": 8},
-            trainer=TrainerConfig(max_steps=steps, batch_size=2, resume=True),
-        )
+    def fit_on_folders(steps):
+        dataset = planner.NuPlan(tmp_path / "data", town_root / "maps")
+        some = planner.ScenarioFilter(limit_total_scenarios=30)
+        return fit(tmp_path / "cache", tmp_path / "run", steps, dataset=dataset, scenario_filter=some)
 
-    begun, checkpoint = fit(1), torch.load(path := tmp_path / "run/checkpoints/last.pt")
-    del checkpoint["metadata"]["_provenance"], checkpoint["record"]
-    torch.save(checkpoint, path)
+    begun = fit_on_folders(1)
+    without_provenance(tmp_path / "run")
     for old, new in (("a", "train_boston"), ("b", "test_boston")):
         (tmp_path / "data" / old).rename(tmp_path / "data" / new)
-    assert len(begun.train_logs) == 2 and fit(2).train_logs == begun.train_logs
+    assert len(begun.train_logs) == 2 and fit_on_folders(2).train_logs == begun.train_logs
 
 
 @pytest.mark.slow

@@ -33,7 +33,7 @@ class Cache:
         self.path = Path(path).expanduser().absolute()
         folder = CacheFolder(self.path)
         manifest = folder.read_manifest()
-        self.settings, self.rebuilds_extra = manifest.features, True
+        self.settings = manifest.features
         self.features = stored_features(self.settings, self.path, with_extra=False)
         if unlisted := set(folder.files("shard")) - set(manifest.shards):
             log.warning("%s: caching is unfinished, so %d shards are not used yet.", self.path, len(unlisted))
@@ -101,7 +101,7 @@ class Cache:
 
     def needs_builders(self, augmentation: Augmentation | type[Augmentation]) -> bool:
         """Whether the stored arrays of the user's builders would be wrong for a scene that it has varied."""
-        return self.rebuilds_extra and any(
+        return any(
             not (augmentation.moves_only_ego and extra.get("ignores_ego")) for extra in self.settings["extra"]
         )
 

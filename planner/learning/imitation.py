@@ -30,9 +30,11 @@ from planner.learning.dagger.mixing import AtState
 from planner.learning.dagger.rounds import Course, DAgger, teacher_of
 from planner.learning.mixture import Datasets
 from planner.learning.provenance import (
+    KEEPS_LOGS,
     cached_inputs,
+    named_logs,
     require_same_code,
-    resumed_provenance,
+    resumed_metadata,
     training_code,
     unrecorded_builders,
     weights_digest,
@@ -43,7 +45,7 @@ from planner.learning.sampling import Sampling
 from planner.learning.settings import ClosedLoop, RolloutTraining
 from planner.learning.task import Losses, PlanningTask, loss_terms
 from planner.learning.training_data import Part, Requests, requests_for, samples_of, select_all, split_all
-from planner.models.checkpoint import Trained, load_unchanged
+from planner.models.checkpoint import Trained, builder_code, load_unchanged
 from planner.models.losses import Term
 from planner.models.model import Model, build_model, describe_model, model_class, predict
 from planner.support.checkpoint_file import PROVENANCE, lazy_weights, load_weights
@@ -123,20 +125,21 @@ def train(
     require_feature_set(features)
     features = features or (start.model.features if start else None)
     with runner.preparing() as group:
-        resumed = group.broadcast(resumed_provenance(runner))
+        resumed = group.broadcast(resumed_metadata(runner))
         selected = once(group, workers, path, partial(select_all, requests, features))
 
-    data = _split_samples(selected, requests, regime, sources, resumed)
+    data = _split_samples(selected, requests, regime, sources, named_logs(resumed))
     code = training_code(choice.kind, choice.terms, data.train)
     if not accept_changed_code:
         require_same_code(resumed, code, runner)
     network = _initial_network(choice, data.train, regime, seed)
     if start:
         load_weights(network, start.model.state_dict(), Path(str(start_from)))
-    task = PlanningTask(
-        network, choice.terms, metrics, _metadata(choice, data, regime, code), list(filter(None, requests))
-    )
-    task.record = _record(task.metadata, data, regime, code, start)
+    metadata = _metadata(choice, data, regime, code)
+    if named_logs(resumed):
+        _describe_as_begun(metadata, resumed, data.train.cache)
+    task = PlanningTask(network, choice.terms, metrics, metadata, list(filter(None, requests)))
+    task.record = _record(metadata, data, regime, code, start)
     return _fit(runner, task, data, regime, workers, seed)
 
 
@@ -196,35 +199,33 @@ def _split_samples(
     requests: Requests,
     regime: _Regime,
     sources: list[Any],
-    resumed: dict[str, Any],
+    named: list[str],
 ) -> _Data:
     """`sources` are the networks whose knowledge the model takes over."""
-    cache, as_first_released = next(iter(selected.values())).cache, resumed.get("as_first_released", False)
+    cache = next(iter(selected.values())).cache
     learnt = {name for source in sources for name in source.training_logs}
-    parts = split_all(requests, selected, regime.sampling, learnt, resumed)
+    parts = split_all(requests, selected, regime.sampling, learnt, named)
     train, val = samples_of(cache, parts, regime.sampling)
-    train = replace(train, augmentation=_augmentation(regime, cache, as_first_released))
+    train = replace(train, augmentation=_augmentation(regime, cache))
     val = replace(val, are_measured=True)
     regime.require_for_driving(
         set(train.logs).isdisjoint(val.logs), "needs training and validation in separate logs"
     )
     is_drawn = any(part.is_drawn for part in parts.values()) or any(source.drawn_split for source in sources)
-    provenance = {"drawn_split": is_drawn, "as_first_released": as_first_released}
     built = [one.built for one in selected.values() if one.built]
     return _Data(
         parts,
         train,
         val,
         sorted(learnt | with_groups(train.logs, cache.contents.groups, cache.contents.marks)),
-        provenance | unrecorded_builders(cache),
+        {"drawn_split": is_drawn} | unrecorded_builders(cache),
         reduce(add, built) if built else None,
     )
 
 
-def _augmentation(regime: _Regime, cache: Cache, as_first_released: bool) -> Augmentation | None:
+def _augmentation(regime: _Regime, cache: Cache) -> Augmentation | None:
     """Also makes the cache ready to run the user's builders on varied scenes."""
     chosen = chosen_augmentation(regime.augmentation, cache.features.usual_augmentation)
-    cache.rebuilds_extra = not as_first_released  # that release kept the arrays of builders as they were
     if regime.rollouts.at_steps and cache.needs_builders(AtState):
         cache.use_builders(cache.with_builders())
     if own_classes(chosen) and not cache.contents.has_whole_maps:
@@ -274,6 +275,15 @@ def _metadata(choice: _ModelChoice, data: _Data, regime: _Regime, code: dict[str
     }
 
 
+def _describe_as_begun(metadata: dict[str, Any], resumed: Mapping[str, Any], cache: Cache) -> None:
+    """The same logs may give other samples now, and a cache that was built again records more of its builders."""
+    metadata["samples"] |= {side: resumed["samples"][side] for side in ("train", "val")}
+    if cache.features.extra:
+        metadata["features"] = cache.features.settings(like=resumed["features"])
+        metadata[PROVENANCE]["builders"] = builder_code(cache.features)
+    metadata[PROVENANCE][KEEPS_LOGS] = True
+
+
 def _record(
     metadata: Mapping[str, Any], data: _Data, regime: _Regime, code: dict[str, str], start: Trained | None
 ) -> Record:
@@ -284,7 +294,7 @@ def _record(
         "loss": metadata["losses"],
         "sampling": asdict(regime.sampling),
     }
-    inputs = cached_inputs(data.train, data.val) | {"samples": metadata["samples"]["train"]}
+    inputs = cached_inputs(data.train, data.val) | {"samples": data.train.digest()}
     return Record(as_keys(settings), code, inputs | {"start_from": start and weights_digest(start.model)})
 
 
@@ -334,7 +344,7 @@ def _fit(
         val_logs=data.val.logs,
         settings={key: task.metadata[key] for key in ("model", "features", "losses")},
         cache=data.built,
-        fingerprints=task.metadata[PROVENANCE] | {"samples": task.metadata["samples"]["train"]},
+        fingerprints=task.metadata[PROVENANCE] | {"samples": data.train.digest()},
         samples_per_s=fitted.samples_per_s,
         loader_wait=fitted.loader_wait,
     )

@@ -27,6 +27,8 @@ from planner.support.record import diff
 from planner.trainer import Trainer, is_main_process
 from planner.trainer.checkpoints import LAST, PREVIOUS
 
+KEEPS_LOGS = "as_first_released"  # the key that stored checkpoints have for it
+
 
 def training_code(
     kind: type[Model], terms: Mapping[str, tuple[float, Term]], samples: CachedSamples
@@ -87,19 +89,23 @@ def unrecorded_builders(cache: Cache) -> dict[str, list[str]]:
     return {}
 
 
-def resumed_provenance(runner: Trainer) -> dict[str, Any]:
-    """That of the training which is being resumed, on rank 0, with the digests of its samples."""
+def resumed_metadata(runner: Trainer) -> dict[str, Any]:
+    """That of the training which is being resumed, on rank 0."""
     if is_main_process() and (runner.config.resume or is_requeued()):
         for name in (LAST, PREVIOUS):
             with suppress(InputError):  # the trainer will say why
-                metadata = load_checkpoint(runner.output_dir / "checkpoints" / name)["metadata"]
-                digests = [metadata.get("samples", {}).get(side) for side in ("train", "val")]
-                return {**metadata.get(PROVENANCE, {"as_first_released": True}), "digests": digests}
+                return load_checkpoint(runner.output_dir / "checkpoints" / name)["metadata"]
     return {}
 
 
+def named_logs(resumed: Mapping[str, Any]) -> list[str]:
+    """The first release split logs in another way, so its trainings keep the logs that their checkpoints name."""
+    keeps_logs = PROVENANCE not in resumed or resumed[PROVENANCE].get(KEEPS_LOGS)
+    return resumed.get("training_logs", []) if keeps_logs else []
+
+
 def require_same_code(resumed: Mapping[str, Any], code: Mapping[str, str], runner: Trainer) -> None:
-    if changed := diff(resumed, code, shared=True):
+    if changed := diff(resumed.get(PROVENANCE, {}), code, shared=True):
         raise InputError(
             f"output_dir={runner.output_dir}: the code of the {' and the '.join(changed)} has changed since this "
             "training began. Choose another output_dir, or go on with the new code by accept_changed_code=true."

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,11 +16,10 @@ from planner.datasets.marks import copies_among
 from planner.datasets.selection.filter import ScenarioFilter
 from planner.datasets.selection.splits import Split, learnt_logs
 from planner.features.feature_set import FeatureSet
-from planner.learning.first_release import recover_split
 from planner.learning.mixture import Datasets, about, checked_sources, name_in_cache
 from planner.learning.samples import CachedSamples, DatasetOrKind, SampleRequest, Selected
 from planner.learning.sampling import Sampling
-from planner.learning.training_split import TrainingSplit, split_rows
+from planner.learning.training_split import TrainingSplit, split_as_named, split_rows
 from planner.support.errors import InputError, some_of
 from planner.support.workers import Workers
 
@@ -82,9 +81,9 @@ def split_all(
     selected: Mapping[str, Selected],
     sampling: Sampling,
     learnt: Collection[str],
-    resumed: Mapping[str, Any],
+    named: Collection[str],
 ) -> dict[str, Part]:
-    """`learnt` are the logs that the model has been trained on before."""
+    """`learnt` are the logs that the model has been trained on before. If any are `named`, they alone train."""
     contents = next(iter(selected.values())).cache.contents
     originals = {log: same[0] for same in copies_among(contents.marks) for log in same}
     logs = {
@@ -99,8 +98,8 @@ def split_all(
     splits: dict[str, TrainingSplit] = {}
     for name, request in requests.items():
         with about(name):
-            if resumed.get("as_first_released"):
-                splits[name] = recover_split(selected[name], request, sampling, resumed["digests"])
+            if named:
+                splits[name] = split_as_named(selected[name], named)
             else:
                 splits[name] = split_rows(selected[name], request, learnt, name)
     trained = {log for split in splits.values() for log in contents.logs_among(split.train)}

@@ -70,11 +70,7 @@ def split_rows(
             )
         methods.add("a draw among the training logs" if val else "time, as there is only one log")
 
-    train_rows, val_rows = (rows[contents.in_logs(side)[rows]] for side in (train, val))
-    if not val:
-        train_rows, val_rows = split_by_time(
-            contents, train_rows, cache.features.lookback_s + cache.features.future_s
-        )
+    train_rows, val_rows = _rows_of(selected, train, val)
     of_label = f" of {label}" if label else ""
     unused = len(rows) - len(train_rows) - len(val_rows)
     log.info(
@@ -83,6 +79,16 @@ def split_rows(
         " and ".join(sorted(methods)),
     )
     return TrainingSplit(train_rows, val_rows, any(sides[name].by == "draw" for name in train))
+
+
+def split_as_named(selected: Selected, named: Collection[str]) -> TrainingSplit:
+    """The named logs train. Of the others, those for testing validate only if there are no more."""
+    sides, logs = selected.sides, set(selected.cache.contents.logs_among(selected.rows))
+    train, others = logs.intersection(named), logs.difference(named)
+    if not train:
+        raise InputError(f"None of the logs that this training began on is selected: {some_of(named, 3)}.")
+    val = {name for name in others if sides[name].name in ("train", "val")} or others
+    return TrainingSplit(*_rows_of(selected, train, val), any(sides[name].by == "draw" for name in train))
 
 
 def _for_validation(contents: Contents, rows: np.ndarray, logs: set[str], label: str) -> TrainingSplit:
@@ -95,13 +101,20 @@ def _for_validation(contents: Contents, rows: np.ndarray, logs: set[str], label:
     return TrainingSplit(rows[:0], val, False)
 
 
-def split_by_time(contents: Contents, rows: np.ndarray, gap_s: float | None) -> tuple[np.ndarray, np.ndarray]:
+def _rows_of(selected: Selected, train: set[str], val: set[str]) -> tuple[np.ndarray, np.ndarray]:
+    cache, rows = selected.cache, selected.rows
+    train_rows, val_rows = (rows[cache.contents.in_logs(logs)[rows]] for logs in (train, val))
+    if val:
+        return train_rows, val_rows
+    return _split_by_time(cache.contents, train_rows, cache.features.lookback_s + cache.features.future_s)
+
+
+def _split_by_time(contents: Contents, rows: np.ndarray, gap_s: float) -> tuple[np.ndarray, np.ndarray]:
     """The last fifth validates. With the gap, no frame is part of a sample on both sides."""
     time_us = contents.column("time_us", rows)
     in_time = np.argsort(time_us, kind="stable")
     train, val = np.split(in_time, [min(max(int(len(rows) * _TRAIN_SHARE_OF_ONE_LOG), 1), len(rows) - 1)])
-    if gap_s is not None:
-        train = train[time_us[train] < time_us[val[0]] - gap_s * 1e6]
+    train = train[time_us[train] < time_us[val[0]] - gap_s * 1e6]
     if not len(train):
         raise InputError(
             f"The {len(rows):,} selected samples are of one log, and too close in time to train on some and "

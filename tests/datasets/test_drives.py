@@ -37,7 +37,7 @@ def sides(dataset, cache, wanted=None, split=None):
     """The logs that a training learns from and validates on."""
     requests = requests_for(dataset, cache, wanted, split or Split(), 0)
     selected = select_all(requests, None, planner.Workers())
-    (part,) = split_all(requests, selected, Sampling(), (), {}).values()
+    (part,) = split_all(requests, selected, Sampling(), (), ()).values()
     return [set(selected[""].cache.contents.logs_among(rows)) for rows in (part.train, part.val)]
 
 

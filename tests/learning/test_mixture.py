@@ -36,7 +36,7 @@ def samples(datasets, path, sampling=None):
     requests, sampling = requests_for(datasets, path, FEW, Split(), 0), sampling or Sampling()
     selected = select_all(requests, None, planner.Workers())
     return samples_of(
-        next(iter(selected.values())).cache, split_all(requests, selected, sampling, (), {}), sampling
+        next(iter(selected.values())).cache, split_all(requests, selected, sampling, (), ()), sampling
     )
 
 

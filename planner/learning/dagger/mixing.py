@@ -48,22 +48,18 @@ class Round:
     """The stored states of one time that the model drove. Their moments are in the cache beside them."""
 
     def __init__(self, path: Path, like: Cache) -> None:
-        self.path, self.like = path, (like.features, like.rebuilds_extra)
+        self.path, self.features = path, like.features
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"path": self.path, "like": self.like}
+        return {"path": self.path, "features": self.features}
 
     @cached_property
     def content(self) -> tuple[Cache, np.ndarray, States]:
         arrays, header = map_arrays(self.path, verify=True)
         check_version(self.path, header.get("version"), VERSION)
-        cache, states = (
-            Cache(self.path.with_name(header.get("cache", CACHE))),
-            unflatten(States, arrays, "states"),
-        )
-        cache.features, cache.rebuilds_extra = (
-            self.like
-        )  # so the user's builders run as for the other samples
+        cache = Cache(self.path.with_name(header.get("cache", CACHE)))
+        cache.features = self.features  # so the user's builders run as for the other samples
+        states = unflatten(States, arrays, "states")
         frames = np.split(states.frame, np.cumsum([count for *_, count in header["drives"]])[:-1])
         drives = zip(header["drives"], frames, strict=True)
         found = [cache.contents.find(log_name, ego, part) for (log_name, ego, _), part in drives]
