@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import torch
 
@@ -19,7 +18,7 @@ from planner.envs.action import ACTION_SIZE
 from planner.envs.driving_env import DrivingEnv
 from planner.envs.observation import AGENT_SIZE, ROAD_SIZE
 from planner.envs.pool import scenarios_driven
-from planner.learning.closed_loop import ClosedLoopValidation, ValidatedByDriving
+from planner.learning.closed_loop import ClosedLoopValidation
 from planner.learning.ppo import PRIVILEGED_SIZE, PPOTask
 from planner.learning.provenance import selected_inputs
 from planner.learning.ranks import make_trainer, once, own_share
@@ -48,10 +47,6 @@ _SET_BY_PPO = (
 _MEASURED_SCENARIOS = 10_000
 
 log = logging.getLogger(__name__)
-
-
-class _ValidatedTask(PPOTask, ValidatedByDriving):
-    pass
 
 
 def reinforce(
@@ -84,23 +79,22 @@ def reinforce(
         )
     selection.require_maps("data.root")
     logs = {drive.entry.log.name for drive, _ in selection.by_drive()}
-    sides, ppo = (
-        sides_of(dataset.layout, split, groups=dataset.groups, marks=selection.marks),
-        _with_horizon(ppo, selection, env.action_repeat),
-    )
+    sides = sides_of(dataset.layout, split, groups=dataset.groups, marks=selection.marks)
+    ppo = _with_horizon(ppo, selection, env.action_repeat)
 
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         policy = Policy(shape, (ROAD_SIZE, AGENT_SIZE, ACTION_SIZE, PRIVILEGED_SIZE), env.action_repeat)
-    settings: dict[str, Any] = {
-        "split": split,
-        "seed": seed,
-        "scenario_filter": scenario_filter,
-        "threads": threads,
-    }
-    task = _ValidatedTask(
-        policy, ppo, partial(DrivingEnv, dataset, **env.arguments(ppo.envs), **settings), processes, seed
+    make_env = partial(
+        DrivingEnv,
+        dataset,
+        scenario_filter=scenario_filter,
+        split=split,
+        seed=seed,
+        threads=threads,
+        **env.arguments(ppo.envs),
     )
+    task = PPOTask(policy, ppo, make_env, processes)
     task.metadata = {
         "policy": asdict(shape),
         "sizes": policy.sizes,
@@ -131,9 +125,11 @@ def reinforce(
     log.info(
         f"Learning from {some}{len(selection):,} scenarios of {len(logs):,} logs, in {task.rounds:,} rounds.{more}"
     )
-    config = replace(trainer, max_epochs=task.rounds, batch_size=task.batch_size, shuffle=False)
+    config = replace(trainer, max_epochs=task.rounds, batch_size=task.minibatch_size, shuffle=False)
     with _torch_threads(threads * (processes // group.size)):  # processes that the trainer starts share these
-        return make_trainer(config, output_dir, seed, workers).fit(task, task, hook=task), failures
+        return make_trainer(config, output_dir, seed, workers).fit_loop(
+            task, PPOTask.train, task.epoch
+        ), failures
 
 
 def _with_horizon(ppo: PPO, selection: Selection, action_repeat: int) -> PPO:

@@ -6,8 +6,7 @@ from planner.trainer.config import (
     TrainerConfig as TrainerConfig,
 )
 from planner.trainer.distributed import gather as gather, is_main_process as is_main_process
-from planner.trainer.hook import Hook as Hook, Pause as Pause
 from planner.trainer.loggers import Logger as Logger
-from planner.trainer.loop import FitResult as FitResult
-from planner.trainer.task import Samples as Samples, Step as Step, Task as Task
+from planner.trainer.task import Hook as Hook, Pause as Pause, Samples as Samples, Step as Step, Task as Task
 from planner.trainer.trainer import Trainer as Trainer
+from planner.trainer.training import FitResult as FitResult

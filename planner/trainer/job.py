@@ -8,10 +8,9 @@ from planner.support.record import Command, running_command
 from planner.trainer.config import TrainerConfig
 from planner.trainer.data_loaders import Loader, SampleLoader, Split, StreamLoader, is_samples
 from planner.trainer.distributed import ProcessGroup
-from planner.trainer.hook import Hook
 from planner.trainer.loading import StepBuilder, load_locally
 from planner.trainer.loggers import Logger
-from planner.trainer.task import Data, Task
+from planner.trainer.task import Data, Hook, Task
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
-"""What a user gives the trainer: a task, and data."""
+"""What a user gives the trainer: a task, data, and perhaps a hook."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any, Protocol, runtime_checkable
@@ -47,7 +47,6 @@ class Task(ABC):
     metrics: Mapping[str, nn.Module] = MappingProxyType({})
     metadata: Mapping[str, Any] = MappingProxyType({})
     record: Record = Record()  # its part of each checkpoint's. A run resumes only on the same inputs
-    _passes: int | None = None  # over each sample, where a hook makes them and so counts towards the speed
 
     @abstractmethod
     def training_step(self, batch: Any) -> Step:
@@ -88,3 +87,24 @@ class Samples(Protocol):
 
 Data = Samples | Iterable[Any] | Callable[[int, int], Iterable[Any]]
 """Samples, a stream of batches, or a function from (rank, process count) to that rank's stream."""
+
+
+@dataclass(frozen=True)
+class Pause:
+    """What a hook is told. Once `should_stop()` is true it may return early, and is called again on resuming."""
+
+    step: int
+    should_stop: Callable[[], bool]
+    group: ProcessGroup
+
+
+class Hook(Protocol):
+    """Runs in every process as the run starts or resumes, and after each of `steps`, once that is saved.
+
+    It may change what the training `Samples` give, but not their number.
+    """
+
+    @property
+    def steps(self) -> Collection[int]: ...
+
+    def __call__(self, pause: Pause) -> None: ...

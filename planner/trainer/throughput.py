@@ -1,5 +1,6 @@
 """How fast a training goes: samples a second, and the share of its time that is lost to the loader."""
 
+import itertools
 import logging
 import time
 from collections.abc import Iterator
@@ -49,19 +50,14 @@ class Throughput:
 
     def timed(self, steps: Iterator[T]) -> Iterator[T]:
         """An epoch's steps. Asking for one starts the clock, if it stands."""
-        starts_epoch = True
-        while self._warm_up_steps:
-            self._warm_up_steps -= 1
-            yield next(steps)
-            starts_epoch = False
-        while True:
+        for place in itertools.count():
             self.start()
             before = self._stamp()
             step = next(steps)
-            self._waits.append((before, self._stamp()))
-            self._starts_epoch.append(starts_epoch)
+            if not self._warm_up_steps:
+                self._waits.append((before, self._stamp()))
+                self._starts_epoch.append(place == 0)
             yield step
-            starts_epoch = False
 
     def start(self) -> None:
         if self._running_since is None and not self._warm_up_steps:
@@ -70,6 +66,7 @@ class Throughput:
     def count(self, samples: float) -> None:
         if self._running_since is not None:
             self._recent.samples += samples
+        self._warm_up_steps = max(self._warm_up_steps - 1, 0)
 
     def pause(self) -> None:
         """Call it once the device has caught up, or its last steps would take no time."""

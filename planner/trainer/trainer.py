@@ -1,6 +1,6 @@
 """The public entry point, which decides where a run's processes come from."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
@@ -22,20 +22,21 @@ from planner.trainer.data_loaders import Split, is_samples
 from planner.trainer.devices import log_device, uses_cuda
 from planner.trainer.distributed import ProcessGroup, in_process_group, join_group
 from planner.trainer.evaluation import Interrupted, evaluate, progress_on_main
-from planner.trainer.hook import Hook
 from planner.trainer.job import Job, RankCallbacks
 from planner.trainer.launch import Work, launch
 from planner.trainer.loggers import Logger, MetricsLog
-from planner.trainer.loop import FitResult, TrainingLoop
+from planner.trainer.loop import epoch_of, train_on
 from planner.trainer.named_loggers import logger_factory, open_loggers
 from planner.trainer.output import OutputFolder, make_output_dir
 from planner.trainer.ray_train import inside_ray_train, launch_on_ray, ray_callbacks
 from planner.trainer.resume import describe_run
 from planner.trainer.runtime import kernel_settings
 from planner.trainer.signals import stop_requests
-from planner.trainer.task import Data, Task
+from planner.trainer.task import Data, Hook, Task
+from planner.trainer.training import Epoch, FitResult, Training
 
 T = TypeVar("T")
+AnyTask = TypeVar("AnyTask", bound=Task)
 
 
 class Trainer:
@@ -79,7 +80,14 @@ class Trainer:
         between steps instead, with no need to resume.
         """
         data: dict[Split, Data] = {"train": train} if val is None else {"train": train, "val": val}
-        result = self._run(_fit, task, data, until_step=until_step, hook=hook)
+        return self._train(_fit, task, data, until_step=until_step, hook=hook)
+
+    def fit_loop(self, task: AnyTask, loop: Callable[[AnyTask, Training], None], epoch: Epoch) -> FitResult:
+        """As `fit`, for a task that makes its own batches. Each process runs `loop` with its copy of the task."""
+        return self._train(partial(_fit_loop, loop, epoch), task, {})
+
+    def _train(self, work: Work[FitResult], task: Task, data: dict[Split, Data], **options: Any) -> FitResult:
+        result = self._run(work, task, data, **options)
         if self._starts_processes():
             _load(task, self.output_dir / "checkpoints" / LAST)
         return result
@@ -178,7 +186,20 @@ def _model_ready(job: Job, group: ProcessGroup) -> Iterator[None]:
 
 def _fit(job: Job, group: ProcessGroup, callbacks: RankCallbacks) -> FitResult:
     with _model_ready(job, group), OutputFolder(job, group) as output:
-        return TrainingLoop(job, group, callbacks, output).run()
+        loader = job.loader("train", group, callbacks)
+        training = Training(job, group, callbacks, output, epoch_of(loader))
+        return training.run(partial(train_on, loader, job.hook))
+
+
+def _fit_loop(
+    loop: Callable[[Any, Training], None],
+    epoch: Epoch,
+    job: Job,
+    group: ProcessGroup,
+    callbacks: RankCallbacks,
+) -> FitResult:
+    with _model_ready(job, group), OutputFolder(job, group) as output:
+        return Training(job, group, callbacks, output, epoch).run(partial(loop, job.task))
 
 
 def _test(

@@ -1,7 +1,5 @@
 """PPO's experience stays on the device, and its updates take nothing from the CPU."""
 
-from functools import partial
-
 import numpy as np
 import pytest
 
@@ -12,9 +10,7 @@ from planner.learning.ppo import PRIVILEGED_SIZE, PPOTask
 from planner.learning.settings import PPO, PPO_TRAINER
 from planner.models.policy import Policy
 from planner.models.policy_shape import PolicyShape
-from planner.trainer import Pause
 from planner.trainer.distributed import ProcessGroup
-from planner.trainer.loading import to_device
 from planner.trainer.optimization import OptimizerStep
 from planner.trainer.step_log import BatchLog, StepLog
 from tests.trainer.meta import META, Crossings
@@ -25,18 +21,20 @@ SETTINGS = PPO(envs=4, horizon=40, minibatches=3)
 @pytest.mark.slow
 def test_only_actions_come_back_and_no_update_waits_for_the_device(town):
     policy = Policy(PolicyShape(), (ROAD_SIZE, AGENT_SIZE, ACTION_SIZE, PRIVILEGED_SIZE), 4)
-    task = PPOTask(policy, SETTINGS, partial(DrivingEnv, town, action_repeat=4), 1, 0)
-    group = ProcessGroup(META)
+    task = PPOTask(policy, SETTINGS, None, 1)
+    task.cloning_weight, group, random = 1.0, ProcessGroup(META), np.random.default_rng(0)
     updater, step_log = OptimizerStep(task.model.to(META), PPO_TRAINER, group), StepLog(group, 1)
     with Crossings() as driving:
-        task(Pause(0, lambda: False, group))
+        rollout, task.episode_metrics = task.act(DrivingEnv(town, SETTINGS.envs, action_repeat=4), 0, random)
+        experience = task.estimate_advantages(rollout)
+        minibatches = task.draw_minibatches(len(experience.actions), random)
     assert driving.read_back == [(SETTINGS.envs, ACTION_SIZE)] * SETTINGS.horizon
-    assert all(part.is_meta for part in task.experience)
+    assert all(part.is_meta for part in experience)
 
     with Crossings() as updating:
-        for number, indices in enumerate(np.arange(len(task)).reshape(task.steps_a_round, -1)):
+        for number, rows in enumerate(minibatches):
             updater.start_step()
-            step = task.training_step(to_device(task.batch(indices, indices), META))
+            step = task.training_step(experience.take(rows))
             updater.backward(step.loss, step.size)
             step_log.add(number, updater.finish_step(step.size, 1e-3, None), [BatchLog.of(step)])
     assert updating.on_cpu == updating.read_back == []

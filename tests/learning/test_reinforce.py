@@ -8,7 +8,7 @@ import yaml
 
 from planner import DrivingEnv, Run, Split
 from planner.datasets.selection.splits import logs_of
-from planner.learning.ppo import PPOTask
+from planner.learning.ppo import PPOTask, Rollout
 from planner.learning.settings import PPO
 from planner.models.policy import Policy
 from planner.models.policy_shape import PolicyShape
@@ -29,11 +29,17 @@ def test_it_learns_to_drive_from_rewards_alone(cli, town_root):
     assert np.mean(scores[-3:]) > np.mean(scores[:3]) + 0.15
 
 
-def test_advantages_stop_at_an_episodes_end():
-    settings = PPO(envs=1, horizon=3, minibatches=1, gamma=0.5, gae_lambda=1.0)
-    task = PPOTask(Policy(PolicyShape(), (1, 1, 2, 1), 1), settings, None, 1, 0)
-    rewards, values, goes_on = map(torch.tensor, ([1.0, 2, 4], [0.0, 1, 0, 8], [1.0, 0, 1]))
-    assert task._advantages(rewards, values, goes_on).tolist() == [2, 1, 8]
+def test_advantages_stop_at_an_episodes_end_and_the_step_that_resets_is_left_out():
+    settings = PPO(envs=1, horizon=4, minibatches=1, gamma=0.5, gae_lambda=1.0)
+    task = PPOTask(Policy(PolicyShape(), (1, 1, 2, 1), 1), settings, None, 1)
+    steps, values = torch.arange(4.0)[:, None], torch.tensor([[0.0], [1], [5], [0], [8]])
+    rewards, dones = np.array([[1.0], [2], [0], [4]]), np.array([[False], [True], [False], [False]])
+    experience = task.estimate_advantages(Rollout(steps, steps, steps, steps, values, rewards, dones))
+    assert (experience.actions.tolist(), experience.returns.tolist()) == ([0, 1, 3], [2, 2, 8])
+    advantages = np.array([2, 1, 8])
+    np.testing.assert_allclose(
+        experience.advantages, (advantages - advantages.mean()) / advantages.std(), 1e-6
+    )
 
 
 def test_its_folder_says_what_was_done(policy, town, cli):
@@ -41,7 +47,7 @@ def test_its_folder_says_what_was_done(policy, town, cli):
     summary = json.loads((folder / "summary.json").read_text())
     assert (summary["steps"], summary["stopped_by"]) == (12, "max_epochs")
     assert summary["metrics"]["val/closed_loop/failed"] == 0
-    assert summary["samples_per_s"] > 0 < summary["loader_wait"] < 1
+    assert summary["samples_per_s"] > 0 == summary["loader_wait"]
     assert set(saved(folder)["metadata"]["training_logs"]) == logs_of(Split("train"), town.layout)
     assert yaml.safe_load((folder / "config.yaml").read_text())["trainer"]["optimizer"]["name"] == "muon"
     status, printed = cli("inspect", policy)

@@ -7,6 +7,7 @@ from planner.support import progress
 from planner.trainer import throughput
 from planner.trainer.distributed import ProcessGroup
 from planner.trainer.output import OutputFolder
+from planner.trainer.training import Epoch
 from tests.trainer.ranks import run_on
 from tests.trainer.toys import TIMINGS, Logging, Points, Regression, history, trainer
 
@@ -120,16 +121,15 @@ def test_one_hint_where_workers_would_help(tmp_path, caplog, monkeypatch, case, 
     )
 
 
-def test_samples_that_a_hook_makes_count_once_and_with_the_time_of_making_them(tmp_path):
-    class Reusing(SlowTask):
-        _passes, steps = 2, range(100)
-
-        def __call__(self, pause):
+def test_samples_that_a_loop_makes_count_once_and_with_the_time_of_making_them(tmp_path):
+    def loop(task, training):
+        while not training.stop_reason:
+            training.throughput.start()
             Clock.now += 3
+            training.step([next(Points(4).stream(4))], more=True)
 
-    task = Reusing()
-    result = trainer(tmp_path, max_steps=5).fit(task, Points(80), hook=task)
-    assert result.samples_per_s == pytest.approx(4 / 2 / (1 + 3))
+    result = trainer(tmp_path, max_steps=5).fit_loop(SlowTask(), loop, Epoch(80, 4, passes=2))
+    assert (result.samples_per_s, result.loader_wait) == (pytest.approx(4 / 2 / (1 + 3)), 0)
 
 
 def fit_with_a_slow_second_rank(folder):
