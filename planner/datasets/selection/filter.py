@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Annotated
 
 from planner.datasets.selection.splits import read_splitter
-from planner.datasets.selection.tokens import clean_tokens, read_log_names, read_scored_tokens, read_tokens
+from planner.datasets.selection.tokens import as_log_names, clean_tokens, read_list, read_scored_tokens
 from planner.support.errors import InputError
 from planner.support.settings import from_mapping, option
 from planner.support.text import by_lower_case_key, read_yaml
@@ -101,13 +101,11 @@ class ScenarioFilter:
 def read_filter(path: Path, score_below: float | None = None) -> ScenarioFilter:
     if path.expanduser().is_dir() or score_below:
         return ScenarioFilter(scenario_tokens=read_scored_tokens(path.expanduser(), score_below))
-    if names := read_log_names(path):
-        return ScenarioFilter(log_names=names)
-    if path.suffix.lower() not in (".yaml", ".yml"):
-        return ScenarioFilter(scenario_tokens=read_tokens(path))
-    content = read_yaml(path)
+    content = read_yaml(path) if path.suffix.lower() in (".yaml", ".yml") else read_list(path)
     if isinstance(content, list):
-        content = {"scenario_tokens": content}
+        if names := as_log_names(content):
+            return ScenarioFilter(log_names=names)
+        return ScenarioFilter(scenario_tokens=clean_tokens(content, path))
     if not isinstance(content, dict) or not content:
         raise InputError(f"{path}: expected a scenario filter's keys, or a list of tokens.")
     given = by_lower_case_key(content, path)

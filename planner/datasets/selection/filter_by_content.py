@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from planner.datasets.selection.filter import ScenarioFilter
-from planner.datasets.selection.tokens import read_tokens, token_numbers
+from planner.datasets.selection.tokens import clean_tokens, read_list, token_numbers
 from planner.scene.frames import moved_ahead
 from planner.scene.lane_map import LaneMap
 from planner.scene.lane_query import clipped_centerlines
@@ -28,7 +28,8 @@ def conditions(
     if (stop := wanted.ego_stop_speed_threshold) is not None:
         yield "ego_stop_speed_threshold", lambda scene, _, at: "stop" in _events(scene, at, stop, noise)
     if wanted.token_set_path is not None and (share := wanted.fraction_in_token_set_threshold) is not None:
-        listed = set(token_numbers(read_tokens(Path(wanted.token_set_path))).tolist())
+        path = Path(wanted.token_set_path)
+        listed = set(token_numbers(clean_tokens(read_list(path), path)).tolist())
         yield "token_set_path", lambda _, tokens, at: _in_set(set(tokens[at].tolist()), listed, share)
     if (radius_m := wanted.ego_route_radius) is not None:
         yield "ego_route_radius", lambda scene, _, at: _near_route(scene, lane_map(scene), at, radius_m)

@@ -1,10 +1,12 @@
-"""Scenario tokens, and the lists of them that users keep as text, CSV, JSON or Parquet."""
+"""Scenario tokens, and the files that hold them: a list, or a table with a column `token`."""
 
 import csv
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import product, takewhile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,9 +16,10 @@ from planner.support.tables import open_parquet
 from planner.support.text import read_text
 
 _TOKEN = re.compile(r"[0-9a-fA-F]{16}")
-_MANGLED = re.compile(r"[0-9a-fA-F]{10,}|\d[.,]\d+[eE]\+\d+")
-_REMARK = re.compile(r"\s*(#|//|```)")
-_SEPARATORS = ",;\t| "
+_ALMOST_TOKEN = re.compile(r"[0-9a-fA-F]{10}|\d[.,]\d+[eE]\+\d")  # as a spreadsheet leaves one
+_COMMENT = re.compile(r"\s*(#|//|```)")
+_SEPARATORS = ",;\t|"
+_MOST_HEADING_LINES = 20
 _COLUMNS = ("token", "scenario_token", "scenario", "scenario_name")  # the last two are those of results
 _TOTALS = "num_scenarios"  # the devkit fills this column in the rows that sum up others
 _LOG_NAME = re.compile(  # of nuPlan, Argoverse 2 and INTERACTION
@@ -44,24 +47,32 @@ def among(tokens: np.ndarray, listed: np.ndarray) -> np.ndarray:
 
 def clean_tokens(tokens: Iterable[object], source: object) -> tuple[str, ...]:
     """Lower-case tokens without repeats. `source` is the file or key to blame for a bad one."""
-    cleaned = [_bare(str(token)).lower() for token in tokens]
+    cleaned = [_bare(token).lower() for token in tokens]
+    if not cleaned:
+        raise InputError(f"{source}: lists no token.")
     for token in cleaned:
         if not _TOKEN.fullmatch(token):
             raise InputError(f"{source}: {token[:40]!r} is no token; {_RULE}.")
     return tuple(dict.fromkeys(cleaned))
 
 
-def read_tokens(path: Path) -> tuple[str, ...]:
-    """A JSON list, a table of tokens or results, or tokens alone, under a title or not."""
+def as_log_names(entries: Sequence[object]) -> tuple[str, ...]:
+    """The names of the logs, if that is what all the entries of a list are."""
+    names = [name[1] for entry in entries if (name := _LOG_NAME.fullmatch(str(entry)))]
+    return tuple(dict.fromkeys(names)) if len(names) == len(entries) else ()
+
+
+def read_list(path: Path) -> list[Any]:
+    """The entries of a list in text or JSON, or the tokens of a table in CSV, JSON or Parquet."""
     if _is_parquet(path):
-        tokens = _from_parquet(path)
-    elif (lines := _lines(path)) and lines[0].lstrip().startswith(("[", "{")):
-        tokens = _from_json(path, "\n".join(lines))
-    else:
-        tokens = _token_column(path, lines) or _bare_tokens(path, lines)
-    if not tokens:
-        raise InputError(f"{path}: lists no token.")
-    return clean_tokens(tokens, path)
+        return _from_parquet(path)
+    lines = [line for line in read_text(path).split("\n") if line.strip() and not _COMMENT.match(line)]
+    if lines and lines[0].lstrip().startswith(("[", "{")):
+        return _from_json(path, "\n".join(lines))
+    try:
+        return _from_text(path, lines)
+    except csv.Error as error:
+        raise InputError(f"{path}: not a valid table ({error}).") from error
 
 
 def read_scored_tokens(path: Path, below: float | None) -> tuple[str, ...]:
@@ -74,34 +85,15 @@ def read_scored_tokens(path: Path, below: float | None) -> tuple[str, ...]:
     return clean_tokens(tokens, path)
 
 
-def read_log_names(path: Path) -> tuple[str, ...]:
-    """The names in a file that lists logs and nothing else, as projects ship them; none for another file."""
-    lines = [] if _is_parquet(path) else _lines(path)
-    if lines and path.suffix.lower() not in (".yaml", ".yml") and not re.search(r"[\d:]", lines[0]):
-        lines = lines[1:]  # a header
-    names = []
-    for word in re.finditer(r"[^\s,;\[\]\"']+", "\n".join(line.partition("#")[0] for line in lines)):
-        if name := _LOG_NAME.fullmatch(word[0]):
-            names.append(name[1])
-        elif word[0] != "-":
-            return ()
-    return tuple(dict.fromkeys(names))
-
-
 def _is_parquet(path: Path) -> bool:
     return path.suffix.lower() in (".parquet", ".pq")
-
-
-def _lines(path: Path) -> list[str]:
-    return [line for line in read_text(path).split("\n") if line.strip() and not _REMARK.match(line)]
 
 
 def _from_parquet(path: Path, score_below: float | None = None) -> list[object]:
     try:
         with open_parquet(path.expanduser()) as parquet:
             names = parquet.schema_arrow.names
-            if (column := next((name for name in _COLUMNS if name in names), None)) is None:
-                raise InputError(f"{path}: has none of the columns {', '.join(_COLUMNS)}.")
+            column = _token_column(path, names)
             if score_below and "score" not in names:
                 raise InputError(f"{path}: has no column `score`.")
             wanted = [name for name in (column, _TOTALS, "score") if name in names]
@@ -113,76 +105,61 @@ def _from_parquet(path: Path, score_below: float | None = None) -> list[object]:
     return [row[column] for row in rows if row.get(_TOTALS) is None]
 
 
-def _bare(cell: str) -> str:
-    # Spreadsheets guard text with ="..." or a leading apostrophe.
-    return cell.strip().lstrip("=").strip("'\"\u200b\ufeff").strip()
-
-
 def _from_json(path: Path, text: str) -> list[object]:
     try:
-        value = json.loads(text, parse_int=str, parse_float=str)
+        entries = json.loads(text, parse_int=str, parse_float=str)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: not valid JSON ({error}).") from error
-    if isinstance(value, dict):
-        value = next((value[key] for key in ("scenario_tokens", "tokens", "token") if key in value), None)
-    if not isinstance(value, list):
-        raise InputError(f"{path}: expected a JSON list of tokens, alone or under the key `tokens`.")
-    return [
-        next((item[key] for key in _COLUMNS if key in item), None) if isinstance(item, dict) else item
-        for item in value
-    ]
+    if not isinstance(entries, list):
+        raise InputError(f"{path}: expected a JSON list, as in [TOKEN, TOKEN], and found an object.")
+    return [one[_token_column(path, list(one))] if isinstance(one, dict) else one for one in entries]
 
 
-def _token_column(path: Path, lines: list[str]) -> list[object]:
-    for number, line in enumerate(lines[:20]):
-        if _TOKEN.search(line):
-            break
-        for separator in _SEPARATORS:
-            try:
-                header, *rows = csv.reader(lines[number:], delimiter=separator, skipinitialspace=True)
-            except csv.Error as error:
-                raise InputError(f"{path}: not a valid table ({error}).") from error
-            names = [_bare(name).lower() for name in header]
-            if names.count("token") > 1:
-                raise InputError(f"{path}: more than one column is called `token`.")
-            if "token" in names and len(names) > 1 and (separator != " " or number + 1 < len(lines)):
-                column = names.index("token")
-                cells = [cell for row in rows if (cell := _cell(path, row, column))]
-                if separator != " " or (cells and _TOKEN.fullmatch(cells[0])):
-                    return [cell for cell in cells if cell.lower() != "token"]
-            elif separator != " " and len(names) > 1 and (scenarios := _result_column(path, names, rows)):
-                return scenarios
-    return []
+def _from_text(path: Path, lines: list[str]) -> list[str]:
+    """The lines above the first token or log name are a title or a header."""
+    heading = list(takewhile(_is_heading, lines[:_MOST_HEADING_LINES]))
+    for start, separator in product(reversed(range(len(heading))), _SEPARATORS):
+        rows = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True)
+        names = [_bare(name).lower() for name in next(rows)]
+        if len(names) > 1 and set(names) & set(_COLUMNS):
+            return _from_table(path, names, rows)
+    listed = [words for line in lines[len(heading) :] if (words := _words(line))]
+    if len(listed) > 1 and min(map(len, listed)) == max(map(len, listed)) > 1:
+        raise InputError(
+            f"{path}: has several columns. Head the one to use `token`, with commas, semicolons or tabs between."
+        )
+    return [word for words in listed for word in words if word.lower() != "token"]
 
 
-def _result_column(path: Path, names: list[str], rows: list[list[str]]) -> list[object]:
-    """A column such as `scenario` may hold anything, so it counts only if it has a token."""
-    if _TOTALS in names:
-        totals = names.index(_TOTALS)
-        rows = [row for row in rows if not "".join(row[totals : totals + 1]).strip()]
-    for name in filter(names.__contains__, _COLUMNS):
-        column = names.index(name)
-        if any(_MANGLED.fullmatch(_bare(row[column])) for row in rows if column < len(row)):
-            return [cell for row in rows if (cell := _cell(path, row, column)) and cell.lower() != name]
-    return []
+def _from_table(path: Path, names: list[str], rows: Iterable[list[str]]) -> list[str]:
+    column, tokens = _token_column(path, names), []
+    for row in rows:
+        cells = dict(zip(names, map(_bare, row), strict=False))
+        token = cells.get(column, "")
+        if not token and (stray := _TOKEN.search(" ".join(row))):
+            raise InputError(f"{path}: the row that holds {stray[0]} has nothing in the column of tokens.")
+        if token.lower() not in ("", column) and not cells.get(_TOTALS):  # no units, totals or second header
+            tokens.append(token)
+    return tokens
 
 
-def _cell(path: Path, row: list[str], column: int) -> str:
-    """Empty for a row of units or totals."""
-    cell = _bare(row[column]) if column < len(row) else ""
-    if not cell and (stray := _TOKEN.search(" ".join(row))):
-        raise InputError(f"{path}: the row that holds {stray[0]} has nothing in the column of tokens.")
-    return cell
+def _token_column(path: Path, names: list[str]) -> str:
+    if (column := next((name for name in _COLUMNS if name in names), None)) is None:
+        raise InputError(f"{path}: has none of the columns {', '.join(_COLUMNS)}.")
+    if names.count(column) > 1:
+        raise InputError(f"{path}: more than one column is called `{column}`.")
+    return column
 
 
-def _bare_tokens(path: Path, lines: list[str]) -> list[object]:
-    rows = [[_bare(cell) for cell in re.split(r"[,;|\s]+", line.partition("#")[0])] for line in lines]
-    rows = [cells for row in rows if (cells := [cell for cell in row if cell not in ("", "-")])]
-    while rows and not any(_MANGLED.fullmatch(cell) for cell in rows[0]):
-        rows.pop(0)  # a title or a header
-    if len(rows) > 1 and len({len(row) for row in rows}) == 1 and len(rows[0]) > 1:
-        columns = [column for column in zip(*rows, strict=True) if any(map(_TOKEN.fullmatch, column))]
-        if len(columns) > 1:
-            raise InputError(f"{path}: several columns hold tokens. Head the one to use `token`.")
-        return list(columns[0]) if columns else []
-    return [cell for row in rows for cell in row if cell.lower() != "token"]
+def _is_heading(line: str) -> bool:
+    return not (_ALMOST_TOKEN.search(line) or any(map(_LOG_NAME.fullmatch, _words(line))))
+
+
+def _words(line: str) -> list[str]:
+    words = map(_bare, re.split(rf"[{_SEPARATORS}\s]+", line.partition("#")[0]))
+    return [word for word in words if word not in ("", "-")]
+
+
+def _bare(cell: object) -> str:
+    # Spreadsheets guard text with ="..." or a leading apostrophe.
+    return str(cell).strip().lstrip("=").strip("'\"\u200b\ufeff").strip()
