@@ -2,23 +2,26 @@
 
 import errno
 import logging
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
 from planner.cache.compatibility import BLANK_MAP, map_file_of, require_compatible
 from planner.cache.contents import Contents
 from planner.cache.folder import MANIFEST, CacheFolder
-from planner.cache.reconcile import reconcile
+from planner.cache.shard import Shard
 from planner.cache.writer import Outcome, Request, SampleFailure, ShardWriter
 from planner.datasets.dataset import Dataset, Log
 from planner.datasets.selection.index import map_digests
 from planner.datasets.selection.select import Selection
 from planner.datasets.selection.splits import Side
 from planner.features.feature_set import FeatureSet
-from planner.scene.lane_map import is_own_map
+from planner.scene.lane_map import LaneMap, is_own_map
+from planner.support.arrays import Damaged
 from planner.support.errors import InputError, describe
 from planner.support.hashing import short_hash
 from planner.support.progress import progress
@@ -58,7 +61,7 @@ def fill(
     requests = _requests(selection, cached_sources, total)
     require_compatible(folder, selection.dataset, features, requests, sides, selection.marks, overwrite, name)
     restore_map = partial(_restore_map, folder, selection.dataset, requests)
-    contents, named_maps = reconcile(folder, "all" if recheck else "new", restore_map)
+    contents, named_maps = _reconcile(folder, "all" if recheck else "new", restore_map)
     rows = _rows(contents, requests)
     before = len(rows)
 
@@ -69,7 +72,7 @@ def fill(
         groups = list(_grouped(_missing(contents, [r for r in requests if r.log.name not in given_up])))
         if groups:
             _write(writer, groups, workers, total)
-            contents, _ = reconcile(folder, "none", restore_map)  # the files were written just now
+            contents, _ = _reconcile(folder, "none", restore_map)  # the files were written just now
             rows = _rows(contents, requests)
     for unused in named_maps - {request.map_file for request in requests} - contents.map_files:
         (folder.path / unused).unlink(missing_ok=True)
@@ -176,3 +179,51 @@ def _write(writer: ShardWriter, groups: list[list[Request]], workers: Workers, t
                 total.failures.append(SampleFailure(group[0].log.name, None, size(group), reason))
     if retry:
         _write(writer, retry, workers, total)
+
+
+def _reconcile(
+    folder: CacheFolder, verify: Literal["all", "new", "none"], restore_map: Callable[[str], bool]
+) -> tuple[Contents, set[str]]:
+    """Lists the usable shards in the manifest. It removes only files that are proven damaged or wholly outdated.
+
+    `verify` says which files to read against their checksums; a new one has not passed them as it is now.
+    Also returns the maps that any shard named. None of those is for a shard that another process is writing.
+    """
+    folder.sweep()
+    with folder.lock(MANIFEST), folder.verifying() as is_new:
+
+        def is_due(name: str) -> bool:
+            return (is_new(name) and verify == "new") or verify == "all"
+
+        manifest, shards, named_maps = folder.read_manifest(), {}, set()
+        for name in filter(is_due, folder.files("map")):
+            try:
+                LaneMap.load(folder.path / name, verify=True)
+            except Damaged as error:
+                _discard(folder.path / name, error)
+        present = folder.files("shard")
+        for name in sorted(set(manifest.shards) - set(present)):
+            _discard(folder.path / name, f"{folder.path / name}: no such file.")
+        for name in present:
+            try:
+                shard = Shard(folder.path / name, verify=is_due(name))
+            except Damaged as error:
+                _discard(folder.path / name, error)
+                continue
+            named_maps |= {origin.map_file for origin in shard.origins if origin.map_file}
+            live = [o for o in shard.origins if manifest.sources.get(o.log_name) == o.source]
+            maps = {origin.map_file for origin in live if origin.map_file}
+            if not live:
+                (folder.path / name).unlink()
+            elif lost := [m for m in sorted(maps) if not ((folder.path / m).exists() or restore_map(m))]:
+                log.warning("%s is not used until its map, %s, is cached again.", folder.path / name, lost[0])
+                named_maps -= maps
+            else:
+                shards[name] = shard
+        folder.write_manifest(replace(manifest, shards=list(shards)))
+    return Contents(folder.path, shards, manifest), named_maps
+
+
+def _discard(path: Path, cause: object) -> None:
+    log.warning("%s What it held of the selected scenarios is rebuilt.", cause)
+    path.unlink(missing_ok=True)

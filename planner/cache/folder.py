@@ -2,31 +2,21 @@
 
 import re
 import sys
-from collections.abc import Mapping
-from contextlib import AbstractContextManager
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field, fields, replace
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, get_origin
 
 from planner.datasets.selection.logs import Stored
 from planner.datasets.selection.splits import Side
 from planner.support.errors import InputError, some_of
 from planner.support.files import PARTIAL_SUFFIX, check_version, read_json, write_json
-from planner.support.hashing import short_hash
+from planner.support.hashing import Remembered, file_stamp, short_hash
 from planner.support.locks import file_lock
 
 _FORMAT, _VERSION = "planner-cache", 3
-_MANIFEST_KEYS = {
-    "features": dict,
-    "sources": dict,
-    "shards": list,
-    "sides": dict,
-    "datasets": dict,
-    "code": dict,
-    "paths": dict,
-    "marks": dict,
-}
 _KEYS_OF_VERSION = {1: 3, 2: 7}
 _FILE_NAME = re.compile(r"(shard|map)-[0-9a-f]{16}\.npz")
 MANIFEST = "manifest.json"
@@ -67,15 +57,15 @@ class CacheFolder:
 
     def read_manifest(self) -> Manifest:
         path, content = self.path / MANIFEST, self._read_own_json()
-        kinds = dict(list(_MANIFEST_KEYS.items())[: _KEYS_OF_VERSION.get(content["version"])])
-        parts = {key: content.get(key) for key in kinds}
+        keys = fields(Manifest)[: _KEYS_OF_VERSION.get(content["version"])]
+        parts: dict[str, Any] = {key.name: content.get(key.name) for key in keys}
         if not (
-            all(isinstance(parts[key], kind) for key, kind in kinds.items())
+            all(isinstance(parts[key.name], get_origin(key.type) or ()) for key in keys)
             and content.get("fingerprint") == short_hash(*parts.values())
             and all(_FILE_NAME.fullmatch(str(name)) for name in content["shards"])
         ):
             raise InputError(f"{path}: damaged or edited. Build the cache anew with cache.overwrite=true.")
-        manifest = Manifest(**{key: content[key] for key in kinds})
+        manifest = Manifest(**parts)
         if content["version"] < _VERSION:  # its readers are gone; a log's source says whether that matters
             manifest = replace(
                 manifest, code={key: one for key, one in manifest.code.items() if key.endswith(" settings")}
@@ -131,6 +121,23 @@ class CacheFolder:
     def drop_lock(self, name: str) -> None:
         """For a file that is written. Whoever takes its lock afterwards finds that, and writes nothing."""
         (self.path / ".locks" / name).unlink(missing_ok=True)
+
+    @contextmanager
+    def verifying(self) -> Iterator[Callable[[str], bool]]:
+        """Tells which files have yet to pass their checksums as they are now, and notes that they have.
+
+        So a large cache is read through only once.
+        """
+        # Machines that share a home may each have a cache of their own at this path.
+        passed, stamps = Remembered("checked", str(self.path), self.path.stat().st_ino), {}
+
+        def is_new(name: str) -> bool:
+            stamps[name] = list(file_stamp(self.path / name))
+            return passed.get(name) != stamps[name]
+
+        yield is_new
+        if stamps != passed:
+            passed.save(stamps)
 
     def sweep(self) -> None:
         """Removes what killed processes left half written."""

@@ -10,7 +10,6 @@ import numpy as np
 from planner.cache.contents import Contents
 from planner.cache.folder import CacheFolder
 from planner.cache.shard import Shard
-from planner.cache.verified import VerifiedFiles
 from planner.datasets.selection.tokens import token_text
 from planner.features.augmentation import Augmentation, varied
 from planner.features.batching import Sample
@@ -38,7 +37,7 @@ class Cache:
         if unlisted := set(folder.files("shard")) - set(manifest.shards):
             log.warning("%s: caching is unfinished, so %d shards are not used yet.", self.path, len(unlisted))
         try:
-            with VerifiedFiles(self.path) as is_new:
+            with folder.verifying() as is_new:
                 shards = {n: Shard(self.path / n, verify=is_new(n)) for n in manifest.shards}
                 self.contents = Contents(self.path, shards, manifest)
                 for name in filter(is_new, self.contents.map_files):

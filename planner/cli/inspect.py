@@ -29,8 +29,7 @@ from planner.datasets.selection.tokens import token_text
 from planner.devkit.read_results import devkit_results_beside
 from planner.report.training import read_history
 from planner.runs.run import Run
-from planner.runs.search import results_in
-from planner.runs.training import is_training
+from planner.runs.training import is_training, results_in
 from planner.support.arrays import map_arrays
 from planner.support.errors import InputError, describe, some_of
 from planner.support.settings import option

@@ -16,8 +16,7 @@ from planner.report import write_report
 from planner.report.devkit_results import devkit_scores
 from planner.report.run_scores import RunScores
 from planner.runs.run import Run
-from planner.runs.search import results_in
-from planner.runs.training import is_training
+from planner.runs.training import is_training, results_in
 from planner.support.errors import InputError
 from planner.support.settings import option
 

@@ -14,9 +14,8 @@ from planner.datasets.marks import frame_marks
 from planner.scene.lane_map import LaneMap, is_own_map
 from planner.scene.scene import Scene
 from planner.support.errors import InputError
-from planner.support.files import derived_dir
 from planner.support.fingerprint import fingerprint, methods_behind
-from planner.support.hashing import file_digest, file_stamp, short_hash
+from planner.support.hashing import derived_file, file_digest, file_stamp, short_hash
 from planner.support.workers import Workers
 
 HISTORY_S = 2.2  # what a simulation shows the planner at its start: nuplan-devkit's 22 steps
@@ -190,13 +189,11 @@ class Dataset(ABC):
 
 
 def _stored_map(sources: list[Path], name: str, code: str, parse: Callable[[], LaneMap]) -> LaneMap:
-    folder = derived_dir("maps")
-    if folder is None:
-        return parse()
-    path = (
-        folder
-        / f"{short_hash(code, name, [(str(path.resolve()), file_stamp(path)) for path in sources])}.npz"
+    path = derived_file(
+        "maps", ".npz", code, name, [(str(one.resolve()), file_stamp(one)) for one in sources]
     )
+    if path is None:
+        return parse()
     try:
         return LaneMap.load(path, verify=True)
     except InputError:

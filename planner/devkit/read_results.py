@@ -78,7 +78,7 @@ def written_here(path: Path) -> bool:
     try:
         with open_parquet(path) as parquet:
             return MARK.items() <= (parquet.schema_arrow.metadata or {}).items()
-    except (OSError, pa.ArrowException):
+    except InputError:
         return False
 
 
@@ -162,11 +162,8 @@ def _lacking(rows: list[Row], mode: Mode) -> tuple[str, ...]:
 
 
 def _read_rows(path: Path, needed: set[str]) -> list[Row]:
-    try:
-        with open_parquet(path) as parquet:
-            table = parquet.read(use_threads=False)
-    except (OSError, pa.ArrowException) as error:
-        raise InputError(f"{path}: not a readable Parquet file ({error}).") from error
+    with open_parquet(path) as parquet:
+        table = parquet.read(use_threads=False)
     if lacking := needed - set(table.column_names):
         raise InputError(f"{path}: not a result file of nuplan-devkit; it lacks {some_of(sorted(lacking))}.")
     return table.to_pylist()

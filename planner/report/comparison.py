@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from planner.report.run_scores import RunScores
-from planner.runs.scores import OTHER_DATA, OTHER_TRAFFIC, Row, Scores, has_failed
+from planner.runs.scores import Row, Scores, has_failed
 from planner.scoring.aggregate import Estimate
 from planner.scoring.weights import metric_weights
 
@@ -30,14 +30,7 @@ class Comparison:
 
     @cached_property
     def obstacle(self) -> str | None:
-        """Why they are not paired."""
-        if self.candidate.has_other_data(self.baseline):
-            return f"one was {OTHER_DATA}"
-        if self.candidate.has_other_traffic(self.baseline):
-            return f"one was {OTHER_TRAFFIC}"
-        if not (self.baseline.counted and self.candidate.counted):
-            return "one has no score"
-        return None if self._changes.rows else "they have no scenario in common"
+        return self.candidate.obstacle_to_pairing(self.baseline)
 
     @cached_property
     def pairs(self) -> list[Pair]:

@@ -8,9 +8,8 @@ import numpy as np
 from matplotlib.colors import to_rgb
 from PIL import Image
 
-from planner.report.canvas import label, make_canvas
 from planner.report.palette import KINDS, LAYERS, LIGHTS, MAP, RUNS
-from planner.report.plot import draw_expert, draw_frame, draw_map
+from planner.report.plot import draw_expert, draw_frame, draw_map, label, make_canvas
 from planner.runs.failures import as_violation
 from planner.runs.run import Run
 from planner.scoring.result import Violation

@@ -17,12 +17,12 @@ from planner.report.comparison import TIE, comparisons
 from planner.report.replay import Replays
 from planner.report.run_scores import RunScores
 from planner.report.table import Cell, mean_and_spread
-from planner.report.training import charts, training_of
+from planner.report.training import charts
 from planner.report.variants import Variant, distinct_part, variants_of
 from planner.runs.failures import ScenarioFailure
 from planner.runs.run import Run
 from planner.runs.scores import GROUP, Key, Row, has_failed, is_number, key_of, length_text
-from planner.runs.training import is_training
+from planner.runs.training import is_training, training_of
 from planner.scoring.aggregate import FEWEST_GROUPS
 from planner.scoring.weights import metric_weights
 from planner.support.errors import InputError

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from planner.report.training import has_unfinished_weights
 from planner.runs.run import DRAWN_SPLIT, Run
 from planner.runs.scores import Scores
+from planner.runs.training import has_unfinished_weights
 from planner.support.errors import some_of
 
 

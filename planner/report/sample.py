@@ -11,8 +11,8 @@ from matplotlib.lines import Line2D
 from planner.features.batching import Sample
 from planner.features.feature_set import FeatureSet, Sketch
 from planner.features.lanes import ON_ROUTE
-from planner.report.canvas import label, make_canvas
 from planner.report.palette import KINDS, LIGHTS, MAP, RUNS
+from planner.report.plot import label, make_canvas
 from planner.scene.frames import box_corners
 from planner.scene.scene import LightStatus, ObjectKind
 from planner.support.files import atomic_write

@@ -1,4 +1,4 @@
-"""Training curves, and the way from a run to the training that made its model."""
+"""Training curves."""
 
 import json
 import logging
@@ -9,9 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from planner.runs.run import HISTORY, Run
-from planner.runs.training import UNFINISHED, is_training, is_unfinished
-from planner.support.hashing import file_digest
+from planner.runs.run import HISTORY
 from planner.support.text import read_text
 
 _MAX_POINTS = 400
@@ -49,23 +47,3 @@ def charts(folder: Path) -> list[dict[str, Any]]:
             lines[metric].append({"name": split, "x": steps, "y": values})
     order = dict.fromkeys([*(name for name in _FIRST_CHARTS if name in lines), *sorted(lines)])
     return [{"title": metric, "lines": lines[metric]} for metric in order]
-
-
-def training_of(run: Run) -> Path | None:
-    """The folder that still holds the very checkpoint that a run used."""
-    if (named := run.checkpoint) is None:
-        return None
-    # The path may be relative to another working folder, or both folders may have been moved.
-    for path in (named, *(parent.joinpath(*named.parts[-3:]) for parent in run.path.absolute().parents)):
-        training = path.absolute().parent.parent
-        is_there = is_training(training) and path.is_file()
-        if is_there and run.settings.get("checkpoint") == {"file": file_digest(path)}:
-            return training
-    return None
-
-
-def has_unfinished_weights(run: Run) -> bool:
-    """As the run recorded it, unless the training still holds those weights and so knows better."""
-    if folder := training_of(run):
-        return is_unfinished(folder)
-    return bool(run.training_record and UNFINISHED in run.training_record.inputs)

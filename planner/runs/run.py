@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import pyarrow as pa
 
@@ -13,8 +13,6 @@ from planner.runs.failures import ScenarioFailure
 from planner.runs.records import RecordFile, extents
 from planner.runs.scores import (
     GROUP,
-    OTHER_DATA,
-    OTHER_TRAFFIC,
     Key,
     Row,
     Scores,
@@ -178,13 +176,8 @@ class Run:
     def scores(self) -> pa.Table:
         """scores.parquet: a row a scenario. A failed one has an `error` and no numbers."""
         path = self._result_file(SCORES)
-        try:
-            with open_parquet(path, verify=True) as parquet:
-                table = parquet.read(use_threads=False)
-        except (OSError, pa.ArrowException) as error:
-            raise InputError(
-                f"{path}: missing or damaged ({error}). Simulating into {self.path} rebuilds it."
-            ) from error
+        with open_parquet(path, f"Simulating into {self.path} rebuilds it.") as parquet:
+            table = parquet.read(use_threads=False)
         if lacking := {*NAME_COLUMNS, "score", *REMARK_COLUMNS} - set(table.column_names):
             raise InputError(f"{path}: not a run's scores; it lacks {some_of(sorted(lacking))}.")
         return table
@@ -224,17 +217,9 @@ class Run:
 
     def compare(self, baseline: "Run", seed: int = 0) -> Estimate:
         """This run's score less the baseline's, over the scenarios that both ran. A failed one counts as 0."""
-        if self.challenge != baseline.challenge:
-            cause = f"one is {self.challenge} and the other {baseline.challenge}"
-        elif self._figures.has_other_traffic(baseline._figures):
-            cause = f"one was {OTHER_TRAFFIC}"
-        elif self._figures.has_other_data(baseline._figures):
-            cause = f"one was {OTHER_DATA}"
-        elif difference := self._figures.less(baseline._figures, seed).score:
-            return difference
-        else:
-            cause = "they have no scenario in common"
-        raise InputError(f"{self.path} and {baseline.path}: cannot be compared, as {cause}.")
+        if cause := self._figures.obstacle_to_pairing(baseline._figures):
+            raise InputError(f"{self.path} and {baseline.path}: cannot be compared, as {cause}.")
+        return cast(Estimate, self._figures.less(baseline._figures, seed).score)
 
     def lane_map(self, map_name: str) -> LaneMap:
         """The piece around this run's scenarios of a map that logs share."""

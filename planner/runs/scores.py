@@ -104,7 +104,7 @@ class Scores:
         return self.lengths_s is not None and self.lengths_s[1] - self.lengths_s[0] > 1
 
     def less(self, baseline: "Scores", seed: int = 0) -> "Scores":
-        """The paired differences, over the scenarios that both count. See `has_other_data` first."""
+        """The paired differences, over the scenarios that both count. See `obstacle_to_pairing` first."""
         names = "score", *metric_weights(self.mode)
         rows = [
             row
@@ -121,6 +121,18 @@ class Scores:
     def estimate_of(self, column: str) -> Estimate | None:
         rows = [row for row in self.counted.values() if is_number(row.get(column))]
         return self._estimate(rows, column) if rows else None
+
+    def obstacle_to_pairing(self, other: "Scores") -> str | None:
+        """Why the difference from another run would mean nothing."""
+        if self.challenge != other.challenge:
+            return f"one is {self.challenge} and the other {other.challenge}"
+        if self.has_other_data(other):
+            return f"one was {OTHER_DATA}"
+        if self.has_other_traffic(other):
+            return f"one was {OTHER_TRAFFIC}"
+        if not (self.counted and other.counted):
+            return "one has no score"
+        return None if self.counted.keys() & other.counted.keys() else "they have no scenario in common"
 
     def has_other_data(self, other: "Scores") -> bool:
         """Whether a scenario that both ran is known to have been made from different data."""

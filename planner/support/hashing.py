@@ -6,6 +6,7 @@ import time
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from planner.support.errors import InputError
 from planner.support.files import derived_dir, read_json, write_json
@@ -20,6 +21,27 @@ Stamp = tuple[int, int, int]
 def short_hash(*values: object) -> str:
     """16 hex digits that stand for some JSON values."""
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def derived_file(kind: str, suffix: str, *key: object) -> Path | None:
+    """Where to keep what can be made again from the JSON values `key`; None if there is nowhere."""
+    folder = derived_dir(kind)
+    return folder and folder / f"{short_hash(*key)}{suffix}"
+
+
+class Remembered(dict[str, Any]):
+    """A table that outlasts the process, if it can. One that is lost or damaged is empty."""
+
+    def __init__(self, kind: str, *key: object) -> None:
+        self.path = derived_file(kind, ".json", *key)
+        with suppress(InputError, TypeError, ValueError):
+            self.update(read_json(self.path) if self.path else {})
+
+    def save(self, table: dict[str, Any]) -> None:
+        """Stores this in its place."""
+        if self.path:
+            with suppress(OSError):
+                write_json(self.path, table, indent=None)
 
 
 def file_stamp(path: Path) -> Stamp:
@@ -52,30 +74,18 @@ def same_content(one: Path, other: Path) -> bool:
 def bytes_to_hash(path: Path) -> int:
     """How much `file_digest` would have to read in a new process."""
     stamp = file_stamp(path)
-    return 0 if _stored_digest(_record_of(path.resolve()), stamp) else stamp[0]
+    return 0 if str(stamp) in Remembered("digests", str(path.resolve())) else stamp[0]
 
 
 @lru_cache(maxsize=64)
 def _kept_digest(path: Path, stamp: Stamp) -> str:
-    record = _record_of(path) if stamp[0] > LARGE_FILE_BYTES else None
-    if digest := _stored_digest(record, stamp):
-        return digest
-    digest = _read_digest(path, stamp[0])
-    if record:
-        with suppress(OSError):
-            write_json(record, {str(stamp): digest})
+    if stamp[0] <= LARGE_FILE_BYTES:
+        return _read_digest(path, stamp[0])
+    known = Remembered("digests", str(path))
+    if not (digest := known.get(str(stamp))):
+        digest = _read_digest(path, stamp[0])
+        known.save({str(stamp): digest})
     return digest
-
-
-def _record_of(path: Path) -> Path | None:
-    folder = derived_dir("digests")
-    return folder and folder / f"{short_hash(str(path))}.json"
-
-
-def _stored_digest(record: Path | None, stamp: Stamp) -> str | None:
-    with suppress(InputError, LookupError, TypeError):  # absent, outdated or damaged
-        return read_json(record)[str(stamp)] if record else None
-    return None
 
 
 def _read_digest(path: Path, size: int) -> str:

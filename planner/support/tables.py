@@ -10,12 +10,17 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from planner.support.errors import InputError
+
 
 @contextmanager
-def open_parquet(path: Path, *, verify: bool = False) -> Iterator[pq.ParquetFile]:
-    """Read it with `use_threads=False`. `verify` checks the pages against their checksums."""
-    with path.open("rb") as file:
-        yield pq.ParquetFile(file, pre_buffer=False, page_checksum_verification=verify)
+def open_parquet(path: Path, advice: str = "") -> Iterator[pq.ParquetFile]:
+    """Read it with `use_threads=False`. A failure to, inside the block, is an InputError that ends in `advice`."""
+    try:
+        with path.open("rb") as file:
+            yield pq.ParquetFile(file, pre_buffer=False, page_checksum_verification=True)
+    except (OSError, UnicodeError, KeyError, pa.ArrowException) as error:
+        raise InputError(f"{path}: not a readable Parquet file ({error}). {advice}".rstrip()) from error
 
 
 def arrow_copy(data: bytes) -> pa.BufferReader:

@@ -21,7 +21,7 @@ from planner import (
     build_cache,
     load_episodes,
 )
-from planner.cache.verified import VerifiedFiles
+from planner.cache.folder import CacheFolder
 from planner.datasets.selection.tokens import token_text
 from planner.simulation import Plan
 from tests.features.handmade import assert_same_sample
@@ -271,7 +271,7 @@ def test_files_are_read_through_only_when_they_are_not_known_to_be_sound(town, t
     shutil.copytree(tmp_path / "built", tmp_path / "copied")
 
     def unchecked(folder):
-        with VerifiedFiles(folder) as is_new:
+        with CacheFolder(folder).verifying() as is_new:
             return [file.name for file in folder.glob("*.npz") if is_new(file.name)]
 
     assert not unchecked(tmp_path / "built")

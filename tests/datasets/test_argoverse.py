@@ -137,7 +137,7 @@ def test_shuffled_repeated_and_bad_rows_are_repaired(dataset, tmp_path):
     ("rows", "cause"),
     [
         (lambda rows: [row for row in rows if row["track_id"] != "AV"], "no pose of the recording car"),
-        (lambda rows: [row | {"heading": "north"} for row in rows], "damaged"),
+        (lambda rows: [row | {"heading": "north"} for row in rows], "not a readable Parquet file"),
         (lambda rows: [row | {"start_timestamp": None} for row in rows], "start_timestamp"),
         (lambda _: [{"a": 1}], "no column `track_id`"),
     ],

@@ -89,17 +89,14 @@ def read_scenario(log: Log) -> Recording:
 
 
 def _read_table(path: Path) -> pa.Table:
-    try:
-        with open_parquet(path) as parquet:
-            if lacking := [name for name in _COLUMNS.names if name not in parquet.schema_arrow.names]:
-                raise InputError(f"{path}: not an Argoverse 2 scenario; it has no column `{lacking[0]}`.")
-            if parquet.metadata.num_rows > _MOST_ROWS:
-                raise InputError(f"{path}: has more rows than the limit of {_MOST_ROWS:,}.")
-            table = parquet.read(_COLUMNS.names, use_threads=False)
+    with open_parquet(path) as parquet:
+        if lacking := [name for name in _COLUMNS.names if name not in parquet.schema_arrow.names]:
+            raise InputError(f"{path}: not an Argoverse 2 scenario; it has no column `{lacking[0]}`.")
+        if parquet.metadata.num_rows > _MOST_ROWS:
+            raise InputError(f"{path}: has more rows than the limit of {_MOST_ROWS:,}.")
+        table = parquet.read(_COLUMNS.names, use_threads=False)
         table.validate(full=True)
         return pa.table({field.name: table[field.name].cast(field.type, safe=False) for field in _COLUMNS})
-    except (OSError, UnicodeError, KeyError, pa.ArrowException) as error:
-        raise InputError(f"{path}: truncated, damaged or not a Parquet file ({error}).") from error
 
 
 def _numbered(names: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:

@@ -12,8 +12,7 @@ from planner.datasets.interaction.download import (
     pedestrian_file,
     site_of,
 )
-from planner.datasets.interaction.recording import read_case, read_recording
-from planner.datasets.interaction.track_file import has_cases
+from planner.datasets.interaction.track_file import has_cases, read_case, read_recording
 from planner.datasets.recording import Recording
 from planner.datasets.track_dataset import TrackDataset
 from planner.scene.lane_map import LaneMap

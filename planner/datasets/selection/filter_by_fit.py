@@ -13,9 +13,8 @@ from planner.datasets.fit import drive_fault, start_fault
 from planner.datasets.selection.index import Entry, Page, map_digests
 from planner.scene.lane_map import is_own_map
 from planner.support.errors import InputError, some_of
-from planner.support.files import derived_dir, read_json, write_json
 from planner.support.fingerprint import fingerprint
-from planner.support.hashing import file_stamp, short_hash
+from planner.support.hashing import Remembered, file_stamp, short_hash
 from planner.support.progress import progress
 from planner.support.workers import Workers
 
@@ -47,12 +46,8 @@ class MapFit:
             dataset.settings_code(),
             fingerprint(_answers),
         )
-        folder = derived_dir("fits")
-        self.path = folder and folder / f"{short_hash(code, list(map(str, dataset.roots)))}.json"
+        self.known = Remembered("fits", code, list(map(str, dataset.roots)))
         self.asked: set[Entry] = set()
-        self.known: dict[str, str] = {}
-        with suppress(InputError, TypeError, ValueError):
-            self.known |= read_json(self.path) if self.path else {}
 
     def refused_logs(self, wanted: Iterable[Entry]) -> dict[str, str]:
         """Why, for each log on a map of `wanted` that most drives do not fit.
@@ -105,18 +100,15 @@ class MapFit:
                     pending[question.entry.log.name].append(question)
         self.asked |= {question.entry for question in questions}
         if pending:
-            map_digests(
-                self.dataset, self.asked
-            )  # refuses two maps of one name, of which only one would be read
+            # It refuses two maps of one name, of which only one would be read.
+            map_digests(self.dataset, self.asked)
             workers = self.workers if len(pending) >= _LOGS_WORTH_WORKERS else Workers(1)
             with progress("Checking logs against their maps", len(pending)) as advance:
                 for some, answers in workers.run(partial(_answers, self.dataset), pending.values()):
                     if not isinstance(answers, Exception):
                         self.known |= zip(map(keys.__getitem__, some), answers, strict=True)
                     advance(1)
-            if self.path:
-                with suppress(OSError):
-                    write_json(self.path, self.known, indent=None)
+            self.known.save(self.known)
         return {question: self.known[key] for question, key in keys.items() if key in self.known}
 
     def _key(self, question: Question) -> str:

@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Container, Iterator, Set
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -138,7 +139,7 @@ def select(
     require_unseen({one.source.entry.log.name for one in passed if len(one.frame)}, learnt)
     passed.sort(key=lambda one: (str(one.source.entry.log.path), one.source.ego))
     missing = _missing_tokens(wanted, passed), tuple(name for name in asked if name not in hints)
-    choice = _Choice(passed, _limited(dataset, passed, wanted, seed))
+    choice = _Choice(passed, dataset, wanted, seed)
     drives, types = [one.source for one in passed], list(anchor_filter.type_codes)
     selection = Selection(
         dataset, drives, choice.anchors(choice.rows), types, anchor_filter.skipped, *missing, failures, marks
@@ -190,52 +191,45 @@ def _missing_tokens(wanted: ScenarioFilter, passed: list[Candidates]) -> tuple[s
     return tuple(np.array(wanted.scenario_tokens)[absent].tolist())
 
 
-class _Column:
-    """A column over the candidates of all egos, of which only the rows asked for are made."""
-
-    def __init__(self, egos: list[Candidates], dtype: type, of: Callable[[int, np.ndarray], ArrayLike]):
-        self.egos, self.dtype, self.of = egos, dtype, of
-        self.offsets = offsets_of([len(one.frame) for one in egos])
-
-    def __call__(self, rows: np.ndarray) -> np.ndarray:
-        """`rows` ascend."""
-        values: np.ndarray = np.empty(len(rows), self.dtype)
-        edges = np.searchsorted(rows, self.offsets.astype(rows.dtype))
-        for ego in np.flatnonzero(np.diff(edges)).tolist():
-            span = slice(edges[ego], edges[ego + 1])
-            values[span] = self.of(ego, self.egos[ego].frame[rows[span] - self.offsets[ego]])
-        return values
-
-
-def _limited(dataset: Dataset, passed: list[Candidates], wanted: ScenarioFilter, seed: int) -> np.ndarray:
-    token = _Column(passed, np.uint64, lambda ego, frames: passed[ego].source.token[frames])
-    time_us = _Column(passed, np.int64, lambda ego, frames: passed[ego].source.time_us[frames])
-
-    def own_clock_us(ego: int, frames: np.ndarray) -> np.ndarray:
-        times = passed[ego].source.time_us
-        return times[frames] - times[0] + ego * _DAY_US
-
-    # Tracked egos share no clock with other logs, and those of one log drive at the same time.
-    clock_us = _Column(passed, np.int64, own_clock_us) if dataset.one_simulation_per_ego else time_us
-    types = np.concatenate([one.type for one in passed])
-    return apply_limits(wanted, seed, token, clock_us, types, 0)
-
-
 class _Choice:
-    """The rows that the limits keep, of the candidates of all egos."""
+    """The candidates of all egos as one table, and the `rows` of it that the limits keep."""
 
-    def __init__(self, passed: list[Candidates], rows: np.ndarray) -> None:
-        self.passed, self.rows = passed, rows
-        self.frame = _Column(passed, np.int32, lambda _, frames: frames)
+    def __init__(self, passed: list[Candidates], dataset: Dataset, wanted: ScenarioFilter, seed: int) -> None:
+        self.passed, self.offsets = passed, offsets_of([len(one.frame) for one in passed])
         self.types = np.concatenate([one.type for one in passed])
 
+        def clock_us(ego: int, frames: np.ndarray) -> np.ndarray:
+            """Tracked egos share no clock with other logs, and those of one log drive at the same time."""
+            times = passed[ego].source.time_us
+            return times[frames] + (ego * _DAY_US - times[0] if dataset.one_simulation_per_ego else 0)
+
+        token = partial(self._column, np.uint64, lambda ego, frames: passed[ego].source.token[frames])
+        self.rows = apply_limits(
+            wanted, seed, token, partial(self._column, np.int64, clock_us), self.types, 0
+        )
+
+    def _column(
+        self, dtype: type, of: Callable[[int, np.ndarray], ArrayLike], rows: np.ndarray
+    ) -> np.ndarray:
+        """Made only for some ascending rows, as there may be tens of millions."""
+        values: np.ndarray = np.empty(len(rows), dtype)
+        edges = self._edges(rows)
+        for ego in np.flatnonzero(np.diff(edges)).tolist():
+            span = slice(edges[ego], edges[ego + 1])
+            values[span] = of(ego, self.passed[ego].frame[rows[span] - self.offsets[ego]])
+        return values
+
+    def _edges(self, rows: np.ndarray) -> np.ndarray:
+        return rows.searchsorted(self.offsets.astype(rows.dtype))
+
     def anchors(self, rows: np.ndarray) -> Anchors:
-        offsets = rows.searchsorted(self.frame.offsets.astype(rows.dtype))
-        return Anchors(offsets, self.frame(rows), self.types[rows])
+        return Anchors(
+            self._edges(rows), self._column(np.int32, lambda _, frames: frames, rows), self.types[rows]
+        )
 
     def rows_outside(self, logs: Container[str]) -> np.ndarray:
         is_outside = np.array([one.source.entry.log.name not in logs for one in self.passed])
-        return np.flatnonzero(is_outside.repeat(np.diff(self.frame.offsets)))
+        return np.flatnonzero(is_outside.repeat(np.diff(self.offsets)))
 
 
 def _on_fitting_maps(selection: Selection, choice: _Choice, fit: MapFit) -> Selection:

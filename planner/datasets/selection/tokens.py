@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from planner.support.errors import InputError
 from planner.support.tables import open_parquet
@@ -90,16 +89,13 @@ def _is_parquet(path: Path) -> bool:
 
 
 def _from_parquet(path: Path, score_below: float | None = None) -> list[object]:
-    try:
-        with open_parquet(path.expanduser()) as parquet:
-            names = parquet.schema_arrow.names
-            column = _token_column(path, names)
-            if score_below and "score" not in names:
-                raise InputError(f"{path}: has no column `score`.")
-            wanted = [name for name in (column, _TOTALS, "score") if name in names]
-            rows = parquet.read(wanted, use_threads=False).to_pylist()
-    except (OSError, pa.ArrowException) as error:
-        raise InputError(f"{path}: not a readable Parquet file ({error}).") from error
+    with open_parquet(path.expanduser()) as parquet:
+        names = parquet.schema_arrow.names
+        column = _token_column(path, names)
+        if score_below and "score" not in names:
+            raise InputError(f"{path}: has no column `score`.")
+        wanted = [name for name in (column, _TOTALS, "score") if name in names]
+        rows = parquet.read(wanted, use_threads=False).to_pylist()
     if score_below:
         rows = [row for row in rows if not (row["score"] or 0) >= score_below]
     return [row[column] for row in rows if row.get(_TOTALS) is None]
