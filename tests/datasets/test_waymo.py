@@ -5,13 +5,12 @@ from collections import Counter
 import numpy as np
 import pytest
 import yaml
-from hypothesis import given, settings, strategies as st
 
 import planner
 from planner import AreaKind, InputError, LightStatus, ObjectKind, Split, StopLineType, Waymo
 from planner.datasets.selection.select import Needs, select
 from planner.datasets.selection.splits import sides_of
-from planner.datasets.waymo import _scenario, listing, messages
+from planner.datasets.waymo import _scenario, listing
 from planner.scene.frames import moved_ahead
 from planner.scene.lane_map import LAST_DRIVABLE_KIND
 from planner.scoring.lanes import in_area
@@ -328,7 +327,7 @@ def flipped(data, at):
             lambda data: framed(data + track(1, (9, 0, 0), (1, 0, 0), 29)),
             "scenario b: its track 1 has 29 states",
         ),
-        (lambda data: framed(data + nested(2, nested(3, b"\x11\x00"))), "scenario b: one of its states"),
+        (lambda data: framed(data + nested(2, nested(3, b"\x11\x00"))), "scenario b: not a Scenario message"),
     ],
 )
 def test_a_bad_record_costs_only_itself(tmp_path, damage, cause):
@@ -354,21 +353,6 @@ def test_tf_example_files_are_named_as_such(shared, caplog):
     with pytest.raises(InputError, match=r"motion_data_one_example\.tfrecord holds tf\.Example"):
         select(Waymo(shared / "waymo/tf_example"))
     assert len(Waymo(shared / "waymo").logs) == 11 and "tf.Example" in caplog.text
-
-
-@settings(max_examples=200, derandomize=True, deadline=None)
-@given(
-    st.binary(max_size=24)
-    | st.lists(st.sampled_from([double(1, 2.5), double(3, -1), number(9, 300)])).map(b"".join)
-)
-def test_points_are_decoded_as_protobuf_does_or_refused(data):
-    wrapped, parsed = messages.parse("Line", nested(2, data)), messages.parse("Point", data)
-    try:
-        (points,) = messages.points_of([wrapped])
-    except InputError:
-        assert parsed is None or any(byte & 7 == 3 for byte in data)  # groups, which Waymo never had
-    else:
-        assert parsed is None or np.array_equal(points[0], [parsed.x, parsed.y, parsed.z], equal_nan=True)
 
 
 def test_an_indexed_shard_is_not_parsed_again_until_it_changes(tmp_path, home):

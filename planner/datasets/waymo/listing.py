@@ -161,10 +161,7 @@ def _is_example(data: bytes) -> bool:
 def _marks(outline: Any) -> list[int]:
     has_car = 0 <= outline.recording_car < len(outline.tracks)
     car = parse("Track", outline.tracks[outline.recording_car]) if has_car else None
-    try:
-        states = states_of([car] if car else []).values
-    except InputError:  # reading it will say so
-        return []
+    states = states_of([car] if car else [])
     poses = states[states[:, VALID] != 0][:, [X, Y, Z, HEADING]]
     with np.errstate(over="ignore"):  # rounded, as converters do
         halves = poses.astype(np.float32, order="C").view(np.uint64)

@@ -59,7 +59,7 @@ class Scenario:
         if not 0 <= message.recording_car < len(tracks):
             raise InputError(f"names track {message.recording_car} of {len(tracks)} as the recording car.")
         tracks.insert(0, tracks.pop(message.recording_car))
-        table = states_of(tracks).values
+        table = states_of(tracks)
         if odd := next((one for one in tracks if len(one.states) != len(steps)), None):
             raise InputError(f"its track {odd.id} has {len(odd.states)} states for {len(steps)} timestamps.")
         if len(steps) < len(time_s):
