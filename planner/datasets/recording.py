@@ -7,10 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from planner.datasets import plain_rows
 from planner.datasets.marks import Positions
 from planner.datasets.matching import driven_route
-from planner.datasets.resampling import resampled
+from planner.datasets.resampling import checked, held_lights, resampled
 from planner.datasets.tracked_ego import ego_states, vehicle_of
 from planner.scene.frames import moved_ahead
 from planner.scene.lane_map import LaneMap
@@ -77,10 +76,10 @@ class Recording:
             map_name: For a map that several logs share.
         """
         repairs: Counter[str] = Counter()
-        rows = plain_rows.checked(time_s, track, kind, position, heading, size, velocity, recording_car)
+        rows = checked(time_s, track, kind, position, heading, size, velocity, recording_car)
         time_us, driven, is_logged, objects = resampled(rows, repairs)
         egos = tracked_egos(driven, rows.track_ids, LEAST_TRAVEL_M, recording_car is not None, is_logged)
-        shown = None if lights is None else plain_rows.held_lights(time_us, *lights)
+        shown = None if lights is None else held_lights(time_us, *lights)
         tells = rows.kind == ObjectKind.VEHICLE if recording_car is None else rows.track == 0
         logged = Positions(rows.time_s[tells], rows.state[tells, :2])
         return cls(

@@ -3,6 +3,9 @@
 It reads the code as it is loaded, and follows the names that this uses: helpers, constants, base classes and
 closures. So comments, docstrings and other code in the same file do not count. An installed library counts by
 name alone, and a path to a file by that file's content.
+
+Source text would not do: code from `python -c` has none, and a file may have been edited since it was imported.
+Checkpoints and caches store these digests of users' code, so how they are made must not change.
 """
 
 import dis

@@ -1,4 +1,4 @@
-"""Sources for Arrow's readers that leave no Python object in the hands of Arrow's threads.
+"""Reading tables with Arrow, so as to leave no Python object in the hands of Arrow's threads.
 
 A thread that lets go of one while the interpreter exits aborts the process, after all its work is done.
 """
@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -28,3 +29,9 @@ def arrow_copy(data: bytes) -> pa.BufferReader:
     copy = pa.BufferOutputStream()
     copy.write(data)
     return pa.BufferReader(copy.getvalue())
+
+
+def numbered(texts: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
+    """A column's distinct texts, in which null is empty, and each row's place among them."""
+    encoded = texts.combine_chunks().dictionary_encode(null_encoding="encode")
+    return np.array([text or "" for text in encoded.dictionary.to_pylist()], str), encoded.indices.to_numpy()

@@ -207,3 +207,15 @@ def test_a_class_of_the_main_script_is_the_same_in_a_worker():
         "print({found for _, found in Workers(2).run(fingerprint, [Mine] * 2)} == {fingerprint(Mine)})"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "True\n"
+
+
+@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="bytecode differs between versions of Python")
+def test_a_users_code_keeps_the_fingerprint_that_the_second_release_stored(edited):
+    """Otherwise its checkpoints and caches would be refused as made by other code."""
+    assert fingerprint(edited().Mine, with_ours=False) == "35fe5a0d4541454f"
+
+
+def test_the_code_that_runs_counts_though_its_file_has_been_edited_since(edited, tmp_path):
+    before, subject = fingerprint(edited().Mine), edited()
+    (tmp_path / "subject.py").write_text(SOURCE.replace("return 11", "return 12"))
+    assert fingerprint(subject.Mine) == before

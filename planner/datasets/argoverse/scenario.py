@@ -11,7 +11,7 @@ from planner.datasets.recording import Ego, Recording
 from planner.datasets.repair import known_rates, mend_flips_in_frames, sound_rows
 from planner.scene.scene import STEP_S, STEP_US, ObjectKind, Objects, Vehicle
 from planner.support.errors import InputError
-from planner.support.tables import open_parquet
+from planner.support.tables import numbered, open_parquet
 
 # The recording car is a Ford Fusion, and the position of its track is its rear axle.
 VEHICLE = Vehicle(length_m=4.877, width_m=2.0, rear_axle_to_center_m=1.42, wheelbase_m=2.85)
@@ -43,8 +43,8 @@ def read_scenario(log: Log) -> Recording:
     path = log.path
     table = _read_table(path)
     repairs: Counter[str] = Counter()
-    track_ids, track = _numbered(table["track_id"])
-    types, type_of_row = _numbered(table["object_type"])
+    track_ids, track = numbered(table["track_id"])
+    types, type_of_row = numbered(table["object_type"])
     traits = np.array([_TYPES.get(name, _OTHER) for name in types]).reshape(-1, 3)[type_of_row]
     state = np.column_stack([*(table[name].to_numpy() for name in _STATE), traits[:, 1:]])
     step = table["timestep"].to_numpy()
@@ -97,11 +97,6 @@ def _read_table(path: Path) -> pa.Table:
         table = parquet.read(_COLUMNS.names, use_threads=False)
         table.validate(full=True)
         return pa.table({field.name: table[field.name].cast(field.type, safe=False) for field in _COLUMNS})
-
-
-def _numbered(names: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
-    encoded = names.combine_chunks().fill_null("").dictionary_encode()
-    return np.array(encoded.dictionary.to_pylist(), str), encoded.indices.to_numpy()
 
 
 def _mended(track: np.ndarray, repairs: Counter[str]) -> np.ndarray:

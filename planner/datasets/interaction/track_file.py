@@ -15,7 +15,7 @@ from planner.datasets.repair import mend_flips_in_frames, sound_rows
 from planner.scene.scene import STEP_US, ObjectKind, Objects
 from planner.support.errors import InputError
 from planner.support.hashing import Stamp, file_stamp
-from planner.support.tables import arrow_copy
+from planner.support.tables import arrow_copy, numbered
 from planner.support.text import read_text
 
 _HEAD = 4096  # the header lies within this much of a file
@@ -65,17 +65,15 @@ def _cases(path: Path, stamp: Stamp) -> dict[str, Rows]:
 def _rows(table: pa.Table, pedestrians: bool) -> Rows:
     on_foot, blank = np.full(len(table), pedestrians), np.full(len(table), np.nan)
     if "agent_type" in table.column_names:
-        types = table["agent_type"].combine_chunks().dictionary_encode()
-        walks = np.array(["pedestrian" in name.lower() for name in types.dictionary.to_pylist()], bool)
-        on_foot |= walks[types.indices.to_numpy()]
+        types, of_row = numbered(table["agent_type"])
+        on_foot |= np.array(["pedestrian" in name.lower() for name in types], bool)[of_row]
     numbers = [table[name].to_numpy() if name in table.column_names else blank for name in _COLUMNS]
     return Rows(_labels(table["track_id"]), on_foot, np.column_stack(numbers))
 
 
 def _labels(column: pa.ChunkedArray) -> np.ndarray:
-    encoded = column.combine_chunks().dictionary_encode()
-    found = [name.strip().removesuffix(".0") for name in encoded.dictionary.to_pylist()]
-    return np.array(found, str)[encoded.indices.to_numpy()]
+    names, of_row = numbered(column)
+    return np.array([name.strip().removesuffix(".0") for name in names], str)[of_row]
 
 
 def _read_table(path: Path, columns: tuple[str, ...], *needed: str) -> pa.Table:
@@ -127,8 +125,8 @@ def read_case(path: Path, case: str) -> Recording:
 
 
 def _recording(source: str, rows: Rows, repairs: Counter[str]) -> Recording:
-    car_ids, car = _numbered(rows.track_id[~rows.on_foot])
-    walker_ids, walker = _numbered(rows.track_id[rows.on_foot])
+    car_ids, car = _track_numbers(rows.track_id[~rows.on_foot])
+    walker_ids, walker = _track_numbers(rows.track_id[rows.on_foot])
     cars, track_ids = len(car_ids), np.append(car_ids, walker_ids)
     track = np.append(car, np.where(walker < 0, -1, walker + cars))
     table = np.vstack(
@@ -153,7 +151,7 @@ def _recording(source: str, rows: Rows, repairs: Counter[str]) -> Recording:
     return Recording(time_us, objects, track_ids, tracked_egos(objects, track_ids), repairs=dict(+repairs))
 
 
-def _numbered(names: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _track_numbers(names: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct names, shorter ones first so that numbers are in order, and each row's place or -1."""
     found, of_row = np.unique(names, return_inverse=True)
     ordered = sorted(set(found.tolist()) - {""}, key=lambda name: (len(name), name))
