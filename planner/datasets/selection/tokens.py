@@ -121,9 +121,10 @@ def _from_text(path: Path, lines: list[str]) -> list[str]:
             return _from_table(path, names, rows)
     listed = [words for line in lines[len(heading) :] if (words := _words(line))]
     if len(listed) > 1 and min(map(len, listed)) == max(map(len, listed)) > 1:
-        raise InputError(
-            f"{path}: has several columns. Head the one to use `token`, with commas, semicolons or tabs between."
-        )
+        names = _words("".join(heading[-1:]).lower())  # spaces make a header only above columns
+        if len(names) != len(listed[0]) or "token" not in names:
+            raise InputError(f"{path}: has several columns. Head each, and the one to use `token`.")
+        return _from_table(path, names, listed)
     return [word for words in listed for word in words if word.lower() != "token"]
 
 
