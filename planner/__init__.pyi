@@ -19,10 +19,9 @@ from planner.features.augmentation import Augmentation as Augmentation
 from planner.features.builders import FeatureBuilder as FeatureBuilder
 from planner.features.default import DefaultFeatures as DefaultFeatures
 from planner.features.feature_set import FeatureSet as FeatureSet
-from planner.features.mirror import Mirror as Mirror
 from planner.features.moment import Moment as Moment
-from planner.features.perturbation import Perturbation as Perturbation
 from planner.features.polylines import PolylineFeatures as PolylineFeatures
+from planner.features.random_changes import Mirror as Mirror, Perturbation as Perturbation
 from planner.learning.imitation import train as train
 from planner.learning.mixture import DataSource as DataSource
 from planner.learning.open_loop_test import evaluate as evaluate

@@ -9,6 +9,6 @@ FEATURE_SETS = Registry(
 )
 AUGMENTATIONS = Registry(
     "augmentation",
-    perturb="planner.features.perturbation:Perturbation",
-    mirror="planner.features.mirror:Mirror",
+    perturb="planner.features.random_changes:Perturbation",
+    mirror="planner.features.random_changes:Mirror",
 )

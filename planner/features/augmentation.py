@@ -9,11 +9,8 @@ import numpy as np
 
 from planner.features import AUGMENTATIONS
 from planner.features.batching import Sample
-from planner.features.changes import changed
-from planner.features.draws import first_draws
 from planner.features.feature_set import FeatureSet
 from planner.features.moment import Moment
-from planner.scene.ragged import offsets_of
 from planner.support.errors import InputError
 from planner.support.plugins import as_json, build, is_plugin, load
 from planner.support.settings import from_mapping
@@ -44,19 +41,6 @@ class Augmentation:
         return type(self).encode is not Augmentation.encode
 
 
-class DrawnChange(Augmentation):
-    """One whose effect is a row of `changes.py`, so that it can also vary a batch in compiled code."""
-
-    _draws: ClassVar[int]  # uniform numbers that it takes for a sample
-
-    def _changes(self, draws: np.ndarray) -> np.ndarray:
-        """A row for each row of draws."""
-        raise NotImplementedError
-
-    def vary(self, moment: Moment, random: np.random.Generator) -> Moment:
-        return changed(moment, self._changes(random.random((1, self._draws)))[0])
-
-
 @dataclass(frozen=True)
 class Chain(Augmentation):
     """Several, one after the other."""
@@ -84,18 +68,10 @@ def varied(augmentation: Augmentation, moment: Moment, random: np.random.Generat
     return result
 
 
-def drawn_changes(augmentation: Augmentation | None, seeds: np.ndarray) -> np.ndarray | None:
-    """[seeds, steps, width]: what it does under each seed. None if only its `vary` can tell, as for a subclass."""
-    steps: Any = augmentation.steps if type(augmentation) is Chain else [augmentation] if augmentation else []
-    if not all(DrawnChange in type(step).__bases__ for step in steps):
-        return None
-    starts = offsets_of([step._draws for step in steps])
-    draws = first_draws(seeds.astype(np.uint64), starts[-1])
-    rows = [step._changes(draws[:, starts[i] : starts[i + 1]]) for i, step in enumerate(steps)]
-    changes = np.zeros((len(seeds), len(steps), max((row.shape[1] for row in rows), default=1)))
-    for step, row in enumerate(rows):
-        changes[:, step, : row.shape[1]] = row
-    return changes
+def steps_of(augmentation: Augmentation | None) -> Sequence[Augmentation]:
+    if isinstance(augmentation, Chain):
+        return augmentation.steps
+    return [augmentation] if augmentation else []
 
 
 AugmentationChoice = Augmentation | str | Sequence[Augmentation | str] | tuple[Any, Mapping[str, Any]] | None
@@ -159,5 +135,4 @@ def describe_augmentation(augmentation: Augmentation | None) -> Any:
 
 def own_classes(augmentation: Augmentation | None) -> list[type]:
     """Those of its steps that are the user's."""
-    steps = augmentation.steps if isinstance(augmentation, Chain) else [augmentation] if augmentation else []
-    return [type(step) for step in steps if not AUGMENTATIONS.name_of(type(step))]
+    return [type(step) for step in steps_of(augmentation) if not AUGMENTATIONS.name_of(type(step))]

@@ -50,7 +50,8 @@ class FeatureSet(ABC):
     usual_augmentation: ClassVar[str] = "perturb"
     # Names in `models.METRICS`.
     metrics: ClassVar[tuple[str, ...]] = ("ade", "fde", "ahe", "fhe", "miss_rate", "min_ade")
-    # Whether `encode` reads only the present lights, and the rows of `object_rows`. It is not inherited.
+    # Whether `encode` reads only the present lights and the rows of `object_rows`, and gives a finished sample,
+    # with the future in none but the usual labels. It is not inherited.
     is_compact: ClassVar[bool] = False
     # Whether it is a `BatchEncoder`, whose batches are those of `encode` and `batch`. Nor is this inherited.
     encodes_batches: ClassVar[bool] = False

@@ -4,14 +4,14 @@ import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from planner.datasets.dataset import HISTORY_S, Dataset, Scenario
 from planner.datasets.selection.filter import ScenarioFilter
-from planner.datasets.selection.select import Needs, select
+from planner.datasets.selection.select import Needs, Selection, select
 from planner.evaluation.run_planner import LOCKSTEP, LoopSettings, run_episodes
 from planner.learning.mixture import about
 from planner.learning.provenance import selected_inputs
@@ -38,6 +38,30 @@ _FEWEST_A_WORKER = 8  # scenarios; encoding fewer takes less time than the netwo
 log = logging.getLogger(__name__)
 
 
+class ScenarioSource(NamedTuple):
+    """A dataset to drive in, with the scenarios to choose from. One that is alone has no name."""
+
+    dataset: Dataset
+    among: ScenarioFilter
+    name: str = ""
+    weight: float = 1.0
+    name_in_cache: str = ""
+
+    def draw(
+        self, count: int, history_s: float, seed: int, key: str, workers: Workers | None = None
+    ) -> Selection:
+        """`key` is the setting that asks for them."""
+        wanted = replace(self.among, limit_total_scenarios=count, shuffle=True)
+        with about(self.name):
+            selection = select(self.dataset, wanted, Needs.simulation(history_s), seed=seed, workers=workers)
+            selection.require_maps(key)
+        return selection
+
+
+def history_for(network: Model | ServedModel | Policy) -> float:
+    return HISTORY_S if isinstance(network, Policy) else max(network.features.lookback_s, HISTORY_S)
+
+
 def is_accelerator(device: torch.device) -> bool:
     return device.type != "cpu"
 
@@ -58,34 +82,27 @@ def drive(planner: PlannerFactory, episodes: Sequence[Episode], mode: Mode) -> I
 
 
 class ClosedLoopValidation:
-    """The same scenarios at every call, divided among the ranks. One that fails scores 0, so failing gains nothing.
-
-    `courses` are the datasets by name, each with the scenarios to choose from. A lone one is named "".
-    """
+    """The same scenarios at every call, divided among the ranks. One that fails scores 0, so failing gains nothing."""
 
     def __init__(
         self,
         network: Model | Policy,
-        courses: Mapping[str, tuple[Dataset, ScenarioFilter]],
+        sources: Sequence[ScenarioSource],
         settings: ClosedLoop,
         workers: Workers,
         seed: int,
     ) -> None:
         self.network, self.mode, self.workers = network, settings.mode, workers
-        self.history_s = max(network.features.lookback_s if isinstance(network, Model) else 0, HISTORY_S)
-        self.datasets = {name: dataset for name, (dataset, _) in courses.items()}
+        self.history_s = history_for(network)
+        self.datasets = {source.name: source.dataset for source in sources}
         self.scenarios: list[tuple[str, Scenario]] = []
         self.inputs: dict[str, str] = {}
         self.failures: dict[str, str] = {}
-        for name, (dataset, among) in courses.items():
-            wanted = replace(among, limit_total_scenarios=settings.scenarios, shuffle=True)
-            with about(name):
-                selection = select(dataset, wanted, Needs.simulation(self.history_s), seed=seed)
-                selection.require_maps("closed_loop.scenarios")
-            self.scenarios += [(name, scenario) for scenario in selection]
-            self.inputs |= {
-                f"{name or 'validation'} {key}": one for key, one in selected_inputs(selection).items()
-            }
+        for source in sources:
+            selection = source.draw(settings.scenarios, self.history_s, seed, "closed_loop.scenarios")
+            self.scenarios += [(source.name, scenario) for scenario in selection]
+            label = source.name or "validation"
+            self.inputs |= {f"{label} {key}": one for key, one in selected_inputs(selection).items()}
             self.failures |= selection.failures
         self._started: tuple[Workers, _Scorer] | None = None
 

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import partial, reduce
 from operator import add
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -24,10 +24,10 @@ from planner.features.augmentation import (
     own_classes,
 )
 from planner.features.feature_set import FeatureSet, require_feature_set, stored_features
-from planner.learning.closed_loop import ClosedLoopValidation
+from planner.learning.closed_loop import ClosedLoopValidation, ScenarioSource
 from planner.learning.compiled_losses import typical_batches
 from planner.learning.dagger.mixing import AtState
-from planner.learning.dagger.rounds import Course, DAgger, teacher_of
+from planner.learning.dagger.rounds import DAgger, teacher_of
 from planner.learning.mixture import Datasets
 from planner.learning.provenance import (
     KEEPS_LOGS,
@@ -298,34 +298,29 @@ def _record(
     return Record(as_keys(settings), code, inputs | {"start_from": start and weights_digest(start.model)})
 
 
-def _closed_loop(
-    model: Model, data: _Data, settings: ClosedLoop, workers: Workers, seed: int
-) -> ClosedLoopValidation:
-    courses = {
-        name: (request.dataset, request.scenarios_in(data.val.cache.contents.logs_among(val)))
-        for name, (request, _, val, _) in data.parts.items()
-        if request.dataset
-    }
-    return ClosedLoopValidation(model, courses, settings, workers, seed)
+def _scenario_sources(data: _Data, side: Literal["train", "val"]) -> list[ScenarioSource]:
+    """Scenarios like the samples, in the logs of one side."""
+    sources = []
+    for name, part in data.parts.items():
+        request, logs = part.request, data.train.cache.contents.logs_among(getattr(part, side))
+        if request.dataset and logs:
+            wanted = request.scenario_filter or ScenarioFilter()
+            among = replace(wanted, expand_scenarios=False, log_names=tuple(logs))
+            sources.append(ScenarioSource(request.dataset, among, name, request.weight, request.name))
+    return sources
 
 
 def _fit(
     runner: Trainer, task: PlanningTask, data: _Data, regime: _Regime, workers: Workers, seed: int
 ) -> TrainResult:
     if regime.closed_loop.scenarios:
-        task.closed_loop = _closed_loop(task.model, data, regime.closed_loop, workers, seed)
+        sources = _scenario_sources(data, "val")
+        task.closed_loop = ClosedLoopValidation(task.model, sources, regime.closed_loop, workers, seed)
     task.typical_batches = partial(typical_batches, data.train, runner.config)
     samples, dagger = data.train, None
     if regime.rollouts.at_steps:
-        logs_among, folder = samples.cache.contents.logs_among, runner.output_dir.absolute() / "rollouts"
-        courses = [
-            Course(
-                name, request.dataset, request.scenarios_in(logs_among(train)), request.weight, request.name
-            )
-            for name, (request, train, *_) in data.parts.items()
-            if request.dataset and request.weight
-        ]
-        dagger = DAgger(regime.rollouts, task.model, samples.cache, courses, folder, workers, seed)
+        sources, folder = _scenario_sources(data, "train"), runner.output_dir.absolute() / "rollouts"
+        dagger = DAgger(regime.rollouts, task.model, samples.cache, sources, folder, workers, seed)
         samples = dagger.mixed_into(samples)
     with closing(task.closed_loop) if task.closed_loop else nullcontext():
         fitted = runner.fit(task, samples, data.val, hook=dagger)

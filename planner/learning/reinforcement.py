@@ -18,7 +18,7 @@ from planner.envs.action import ACTION_SIZE
 from planner.envs.driving_env import DrivingEnv
 from planner.envs.observation import AGENT_SIZE, ROAD_SIZE
 from planner.envs.pool import scenarios_driven
-from planner.learning.closed_loop import ClosedLoopValidation
+from planner.learning.closed_loop import ClosedLoopValidation, ScenarioSource
 from planner.learning.ppo import PRIVILEGED_SIZE, PPOTask
 from planner.learning.provenance import selected_inputs
 from planner.learning.ranks import make_trainer, once, own_share
@@ -112,7 +112,9 @@ def reinforce(
         cause = "no validation log is left to drive. Set it to 0"
         require(bool(others), "closed_loop.scenarios", closed_loop.scenarios, cause)
         among = replace(scenario_filter, log_names=tuple(sorted(others)))
-        task.closed_loop = ClosedLoopValidation(policy, {"": (dataset, among)}, closed_loop, workers, seed)
+        task.closed_loop = ClosedLoopValidation(
+            policy, [ScenarioSource(dataset, among)], closed_loop, workers, seed
+        )
         inputs, failures = inputs | task.closed_loop.inputs, failures | task.closed_loop.failures
     keys = {"policy": asdict(shape), "env": asdict(env), "ppo": asdict(ppo)}
     task.record = Record(as_keys(keys), inputs=inputs)

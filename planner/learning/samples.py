@@ -16,10 +16,11 @@ from planner.cache.selection import filtered_rows, layout_of
 from planner.datasets.dataset import Dataset
 from planner.datasets.selection.filter import ScenarioFilter
 from planner.datasets.selection.splits import Side, Split, sides_of
-from planner.features.augmentation import Augmentation, drawn_changes
+from planner.features.augmentation import Augmentation
 from planner.features.batching import Sample
 from planner.features.default import DefaultFeatures
 from planner.features.feature_set import FeatureSet, stored_features
+from planner.features.random_changes import drawn_changes
 from planner.models.batch import SceneGraph, collate
 from planner.models.checkpoint import Trained
 from planner.models.packed import PackedGraph, pack
@@ -55,12 +56,6 @@ class SampleRequest:
     @property
     def dataset(self) -> Dataset | None:
         return self.source if isinstance(self.source, Dataset) else None
-
-    def scenarios_in(self, logs: list[str]) -> ScenarioFilter:
-        """The filter for a model to drive the same kind of scenarios, in some of the logs."""
-        return replace(
-            self.scenario_filter or ScenarioFilter(), expand_scenarios=False, log_names=tuple(logs)
-        )
 
     def build(self, features: FeatureSet | None, workers: Workers) -> Built | None:
         """With a dataset, caches what a training lacks."""
@@ -164,7 +159,7 @@ class CachedSamples:
         return [self.cache]
 
     def _changes(self, seeds: np.ndarray) -> np.ndarray | None:
-        """None if some of the code is the user's, so that samples must be made one by one."""
+        """None if the features or the augmentation must make their samples one by one."""
         return drawn_changes(self.augmentation, seeds) if encodes_batches(self.cache) else None
 
     def batch(self, indices: np.ndarray, seeds: np.ndarray) -> SceneGraph | PackedGraph:

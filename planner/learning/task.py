@@ -13,7 +13,7 @@ from planner.learning.closed_loop import ValidatedByDriving
 from planner.learning.compiled_losses import Lose, compile_losses
 from planner.learning.samples import UNLABELLED
 from planner.models import LOSSES, METRICS
-from planner.models.batch import SceneGraph
+from planner.models.batch import LABELS, SceneGraph
 from planner.models.losses import Term
 from planner.models.model import Model, Prediction, predict
 from planner.support.errors import InputError, did_you_mean
@@ -22,7 +22,6 @@ from planner.trainer import Step
 
 Losses = Mapping[str, float | Term | tuple[Term, float]]  # as the user gives them
 
-_LABELS = "target", "target_valid", "actor_future", "actor_future_valid"
 _NOT_IN_SIMULATION = "loss_weight", "dataset", "names"
 
 # The model and the baseline are also compared on the samples whose target has every pose.
@@ -116,7 +115,7 @@ def _without_labels(batch: SceneGraph) -> SceneGraph:
     if UNLABELLED in batch:
         return batch[UNLABELLED]
     kept = {key: value for key, value in batch.items() if key not in _NOT_IN_SIMULATION}
-    return SceneGraph(**kept | {key: torch.zeros_like(kept[key]) for key in _LABELS if key in kept})
+    return SceneGraph(**kept | {key: torch.zeros_like(kept[key]) for key in LABELS if key in kept})
 
 
 def _shares(batch: SceneGraph) -> Tensor:

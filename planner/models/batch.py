@@ -13,6 +13,8 @@ from planner.features.feature_set import FeatureSet
 from planner.support.errors import InputError
 from planner.support.geometric import Data
 
+LABELS = "target", "target_valid", "actor_future", "actor_future_valid"  # what a model lacks when it drives
+
 
 class SceneGraph(Data):
     """The arrays of some samples as tensors. By default they are joined as PyTorch Geometric joins graphs.
@@ -65,9 +67,5 @@ def _batch_of(samples: Sequence[Sample], features: FeatureSet) -> Mapping[str, A
         and all(isinstance(value, np.ndarray | Tensor) for value in arrays.values())
     ):
         raise InputError(f"features={features.name}: `batch` must return arrays or tensors by name.")
-    if features.is_compact:
-        return arrays
-    return {
-        **arrays,
-        **{key: np.concatenate([sample[key] for sample in samples]) for key in ("target", "target_valid")},
-    }
+    targets = {key: np.concatenate([sample[key] for sample in samples]) for key in ("target", "target_valid")}
+    return {**arrays, **targets}

@@ -21,7 +21,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from planner.models import onnx_file
-from planner.models.batch import SceneGraph, collate
+from planner.models.batch import LABELS, SceneGraph, collate
 from planner.models.example_scenes import Size, example_sample
 from planner.models.export_errors import explained
 from planner.models.model import Model, Prediction, predict
@@ -30,7 +30,6 @@ from planner.support.files import atomic_write
 Tensors = dict[str, Tensor]
 
 _TOLERANCE = 1e-3  # far above float32's rounding of a plan 100 m long, and far below what a wrong graph gives
-_LABELS = ("target", "target_valid", "actor_future", "actor_future_valid")
 _EMPTY = Size(0, 0, 0)
 _TRACED = (Size(9, 2, 3), Size(4, 3, 2), Size(6, 1, 4))
 _CHECKED = {
@@ -52,7 +51,7 @@ def export_model(model: Model, path: Path) -> float:
                 batches[scenes] = collate(
                     [example_sample(model.features, size) for size in sizes], model.features
                 )
-                for name in set(_LABELS) & set(batches[scenes].keys()):
+                for name in set(LABELS) & set(batches[scenes].keys()):
                     batches[scenes][name] = torch.zeros_like(batches[scenes][name])
                 expected[scenes] = _named(predict(model, copy.copy(batches[scenes])))
         with explained(model, "PyTorch cannot trace it for all sizes"):
@@ -82,7 +81,7 @@ class _Network(nn.Module):
         self.model, example = model, batches[0].to_dict()
         read = _arrays_read(model, _counted(example, lambda _: len(_TRACED)))
         # A batch counts its samples by the target, which a deployed network must not be asked for.
-        sizers = {name: _sizer(name, batches, read) for name in _LABELS if name in (*read, "target")}
+        sizers = {name: _sizer(name, batches, read) for name in LABELS if name in (*read, "target")}
 
         def unlabelled(arrays: Tensors) -> SceneGraph:
             for name in sizers.keys() & read:
@@ -107,7 +106,7 @@ class _Network(nn.Module):
 def _sizer(label: str, batches: Sequence[SceneGraph], read: Sequence[str]) -> tuple[str, int]:
     """An array that shares a label's variable axes, at best one that the model reads anyway, and their count."""
     axes = max(_variable_axes(label, batches), default=0) + 1
-    others = (name for name in (*read, *sorted(batches[0].keys())) if name not in _LABELS)
+    others = (name for name in (*read, *sorted(batches[0].keys())) if name not in LABELS)
     alike = (
         name for name in others if all(one[name].shape[:axes] == one[label].shape[:axes] for one in batches)
     )

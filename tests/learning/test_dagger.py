@@ -16,8 +16,9 @@ from planner import (
     train,
 )
 from planner.datasets.selection.select import Needs, select
+from planner.learning.closed_loop import ScenarioSource
 from planner.learning.dagger.mixing import Round
-from planner.learning.dagger.rounds import Course, DAgger
+from planner.learning.dagger.rounds import DAgger
 from planner.learning.dagger.states import states_of
 from planner.learning.dagger.teacher import Teacher
 from planner.planners.ml import NetworkPlanner
@@ -124,7 +125,7 @@ def test_a_stored_state_is_what_the_model_saw_there(town, town_cache, checkpoint
         RolloutTraining(scenarios=1),
         model,
         Cache(town_cache),
-        [Course("", town, wanted, 1)],
+        [ScenarioSource(town, wanted)],
         tmp_path,
         Workers(),
         0,

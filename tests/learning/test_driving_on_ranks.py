@@ -13,7 +13,7 @@ import torch
 
 from planner import ClosedLoop, RolloutTraining, ScenarioFilter, Workers, load_model, train
 from planner.learning import closed_loop
-from planner.learning.closed_loop import ClosedLoopValidation
+from planner.learning.closed_loop import ClosedLoopValidation, ScenarioSource
 from planner.learning.dagger import rounds
 from planner.support.arrays import map_arrays
 from planner.trainer import TrainerConfig
@@ -45,8 +45,8 @@ def validate(town, checkpoint, served=False, trouble=None):
         weights.data *= 0.01
     list(model.speed_head.parameters())[-1].data[:] = -1  # it brakes straight ahead, which sometimes scores
     model.register_forward_pre_hook(lambda _, given: sizes.add(given[0].num_graphs))
-    courses = {"": (town, ScenarioFilter())}
-    validation = ClosedLoopValidation(model, courses, ClosedLoop(scenarios=4), Workers(4), seed=0)
+    sources = [ScenarioSource(town, ScenarioFilter())]
+    validation = ClosedLoopValidation(model, sources, ClosedLoop(scenarios=4), Workers(4), seed=0)
     with join_group(CPU) as group:
         if trouble == "error" and group.rank == 1:
             closed_loop.cut_episodes = lambda *_: 1 / 0
@@ -82,7 +82,7 @@ def test_validations_keep_their_workers_and_drive_with_the_latest_weights(town, 
     as_on_a_gpu(monkeypatch.setattr)
     model, group = load_model(checkpoint), ProcessGroup(torch.device("cpu"))
     validation = ClosedLoopValidation(
-        model, {"": (town, ScenarioFilter())}, ClosedLoop(scenarios=2), Workers(2), seed=0
+        model, [ScenarioSource(town, ScenarioFilter())], ClosedLoop(scenarios=2), Workers(2), seed=0
     )
 
     def failures_and_workers():

@@ -189,6 +189,15 @@ class Shifted(Perturbation):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Wider(Perturbation):
+    across_m: float = 3.0
+
+
+def test_a_subclass_that_only_changes_settings_is_still_encoded_in_one_kernel(cache_of):
+    assert_as_one_by_one(all_of(cache_of("default"), Wider()), range(8), range(8))
+
+
+@dataclass(frozen=True, kw_only=True)
 class WithOne(DefaultFeatures):
     def encode(self, moment):
         return super().encode(moment) | {"one": np.ones(1)}

@@ -1,6 +1,5 @@
 """The rounds in which a model drives, and stores the states that it reached."""
 
-import hashlib
 import logging
 import math
 from collections.abc import Sequence
@@ -9,23 +8,21 @@ from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
-from torch.nn.utils import parameters_to_vector
 
 from planner.cache.compatibility import code_behind
 from planner.cache.fill import fill
 from planner.cache.folder import CacheFolder
 from planner.cache.reader import Cache
-from planner.datasets.dataset import HISTORY_S, Dataset, Scenario
-from planner.datasets.selection.filter import ScenarioFilter
-from planner.datasets.selection.select import Anchors, Needs, Selection, select
+from planner.datasets.dataset import Scenario
+from planner.datasets.selection.select import Anchors, Selection
 from planner.evaluation.run_planner import LOCKSTEP
-from planner.learning.closed_loop import is_accelerator, workers_around
+from planner.learning.closed_loop import ScenarioSource, history_for, is_accelerator, workers_around
 from planner.learning.dagger.mixing import CACHE, VERSION, MixedSamples, Round, States
 from planner.learning.dagger.states import reached_states
 from planner.learning.mixture import about
+from planner.learning.provenance import weights_digest
 from planner.learning.ranks import all_see, once, own_share, share_out
 from planner.learning.samples import CachedSamples
 from planner.learning.settings import RolloutTraining
@@ -51,16 +48,6 @@ def teacher_of(settings: RolloutTraining) -> PolicyPlanner | None:
     return PolicyPlanner(settings.teacher) if settings.teacher else None
 
 
-class Course(NamedTuple):
-    """A dataset to drive in."""
-
-    name: str
-    dataset: Dataset
-    among: ScenarioFilter
-    weight: float  # for its share of a round's scenarios
-    name_in_cache: str = ""
-
-
 @dataclass
 class DAgger:
     """The trainer's hook that lets the model drive. Stored states keep a resumed run exact."""
@@ -68,7 +55,7 @@ class DAgger:
     settings: RolloutTraining
     model: Model
     cache: Cache  # of the training
-    courses: Sequence[Course]
+    sources: Sequence[ScenarioSource]
     folder: Path
     workers: Workers
     seed: int
@@ -98,17 +85,16 @@ class DAgger:
 
     def _policy_hash(self) -> str:
         """Tells the weights and settings that drove from any others."""
-        weights = parameters_to_vector(self.model.parameters()).detach().cpu().numpy()
-        driver = hashlib.sha256(weights.data).hexdigest() + (self.settings.describe()["teacher"] or "")
-        among = "".join(repr(course.among) for course in self.courses)
+        driver = weights_digest(self.model) + (self.settings.describe()["teacher"] or "")
+        among = "".join(repr(source.among) for source in self.sources)
         return short_hash(driver, self.settings.scenarios, among, self.seed)
 
     def _collect(self, step: int, path: Path, pause: Pause) -> None:
         lead = partial(once, pause.group, self.workers, self.folder, should_stop=pause.should_stop)
         selections = lead(partial(self._select, step))
         reached = []
-        for course, selection in zip(self.courses, selections, strict=True):
-            with about(course.name):
+        for source, selection in zip(self.sources, selections, strict=True):
+            with about(source.name):
                 reached.append(self._drive(selection, pause))
         if not all_see(pause.group, self.folder):
             reached = pause.group.broadcast(reached)
@@ -121,26 +107,22 @@ class DAgger:
         lead(store)
 
     def _select(self, step: int, workers: Workers) -> list[Selection]:
-        needs, selections = Needs.simulation(max(self.model.features.lookback_s, HISTORY_S)), []
-        for name, dataset, among, weight, _ in self.courses:
-            count = math.ceil(
-                self.settings.scenarios * (weight / sum(course.weight for course in self.courses))
-            )
-            wanted = replace(among, limit_total_scenarios=count, shuffle=True)
-            with about(name):
-                selections.append(select(dataset, wanted, needs, seed=self.seed + step, workers=workers))
-                selections[-1].require_maps("rollouts.at_steps")
+        total, history_s = sum(source.weight for source in self.sources), history_for(self.model)
+        selections = []
+        for source in self.sources:
+            count = math.ceil(self.settings.scenarios * (source.weight / total))
+            selections.append(source.draw(count, history_s, self.seed + step, "rollouts.at_steps", workers))
         return selections
 
     def _store(
-        self, step: int, path: Path, selections: list[Selection], by_course: list[Reached], workers: Workers
+        self, step: int, path: Path, selections: list[Selection], by_source: list[Reached], workers: Workers
     ) -> None:
         features, cache, drives, parts = self.model.features, self._cache_folder(), [], list[States]()
-        for course, selection, reached in zip(self.courses, selections, by_course, strict=True):
+        for source, selection, reached in zip(self.sources, selections, by_source, strict=True):
             moments = replace(selection, anchors=_anchors(selection, reached))
-            with about(course.name):
+            with about(source.name):
                 if failures := fill(
-                    cache, moments, features, {}, workers, name=course.name_in_cache
+                    cache, moments, features, {}, workers, name=source.name_in_cache
                 ).failures:
                     raise InputError(
                         f"rollouts: {failures[0].log_name} cannot be cached: {failures[0].reason}"
@@ -163,7 +145,7 @@ class DAgger:
         """Earlier rounds keep their cache if the code that built it has changed since."""
         usual = CacheFolder(self.folder / CACHE)
         codes = {
-            type(one.dataset).__name__: code_behind(one.dataset, self.model.features) for one in self.courses
+            type(one.dataset).__name__: code_behind(one.dataset, self.model.features) for one in self.sources
         }
         stored = usual.read_manifest().code if usual.has_manifest() else {}
         is_outdated = any(stored.get(kind, code) != code for kind, code in codes.items())
