@@ -9,8 +9,8 @@ from planner.learning.settings import PPO, PPO_TRAINER, ClosedLoop, Environment
 from planner.models.policy_shape import PolicyShape
 from planner.runs.run import FAILURES
 from planner.support.files import write_json
+from planner.support.signals import holding_stop_requests
 from planner.trainer import TrainerConfig
-from planner.trainer.signals import holding_stop_requests
 
 EXAMPLE = "planner reinforce data=interaction data.root=~/interaction output_dir=runs/policy"
 

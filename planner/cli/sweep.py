@@ -26,7 +26,7 @@ from planner.cli.sweep_search import Search
 from planner.support.environment import environment
 from planner.support.errors import InputError, describe
 from planner.support.gpus import visible_gpus
-from planner.trainer.signals import STOP_SIGNALS, stop_requests
+from planner.support.signals import STOP_SIGNALS, stop_requests
 
 _QUIET = "hydra/job_logging=none", "hydra/hydra_logging=none", "hydra.output_subdir=null"
 _YEAR_MIN = 365 * 24 * 60

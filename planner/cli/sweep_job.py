@@ -16,8 +16,8 @@ from planner.support.errors import InputError
 from planner.support.files import read_json, write_json
 from planner.support.hashing import file_stamp
 from planner.support.processes import exit_with_parent
+from planner.support.signals import STOP_SIGNALS, stop_requests
 from planner.support.text import read_yaml
-from planner.trainer.signals import STOP_SIGNALS, stop_requests
 
 _VALUES = ".job.json"
 _for_life = ExitStack()

@@ -5,8 +5,6 @@ import json
 import os
 import signal
 import sys
-import threading
-import time
 from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
@@ -15,8 +13,7 @@ from planner.__main__ import start
 from planner.cli import INTERRUPTED
 from planner.support.gpus import showing
 from planner.support.locks import file_lock
-
-_POLL_S = 0.2
+from planner.support.processes import exit_with_parent
 
 
 class Tether(NamedTuple):
@@ -60,16 +57,11 @@ def _main() -> int:
     fields, number, parent_pid = json.loads(sys.argv.pop(1))
     tether = Tether(*fields)
 
-    def watch() -> None:
-        while os.getppid() == parent_pid and not tether.is_cut():
-            time.sleep(_POLL_S)
-        os.kill(os.getpid(), signal.SIGTERM)
-
     with ExitStack() as stack:
         tether.take_place(number, stack)
         if tether.is_cut():
             return INTERRUPTED
-        threading.Thread(target=watch, daemon=True).start()
+        exit_with_parent(parent_pid, signal.SIGTERM, tether.is_cut)
         return start()
 
 

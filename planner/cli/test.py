@@ -8,8 +8,8 @@ from planner.cli.options import CacheOptions, DataOptions, functions_from
 from planner.cli.output import free_folder, recorded, write_summary
 from planner.support.errors import InputError
 from planner.support.settings import option
+from planner.support.signals import holding_stop_requests
 from planner.trainer import TrainerConfig
-from planner.trainer.signals import holding_stop_requests
 
 EXAMPLE = "planner test checkpoint=runs/first/checkpoints/last.pt cache.path=cache data.split=val"
 

@@ -21,9 +21,9 @@ from planner.learning.settings import ClosedLoop, RolloutTraining
 from planner.models import MODELS
 from planner.support.plugins import load
 from planner.support.settings import convert, option
+from planner.support.signals import holding_stop_requests
 from planner.support.validation import require
 from planner.trainer import TrainerConfig
-from planner.trainer.signals import holding_stop_requests
 
 if TYPE_CHECKING:
     from planner.learning.imitation import TrainResult

@@ -1,28 +1,24 @@
-"""A local worker process. Its end of one socket is its alone, so its death ends every wait for it."""
+"""Child processes. Workers, ranks and loaders are all started, watched and ended here."""
 
 import faulthandler
-import logging
 import multiprocessing
 import os
 import pickle
 import signal
-import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection
-from typing import Any, NamedTuple
+from typing import Any, Generic, Literal, NamedTuple, Self, TypeVar
 
-from planner.support.errors import InputError, describe
-from planner.support.imports import import_and_freeze_gc
-from planner.support.terminal import PlainStream
+from planner.support.errors import InputError
+from planner.support.signals import deferring_stop_signals
 
-EXIT_S = 60.0  # how long exit handlers may take
+EXIT_S = 60.0  # how long exit handlers may take, such as a logger's last upload
 _DEATH_S = 5.0  # from closing its socket to being gone
-
-_parent_channel: list[Connection] = []
 
 
 class WorkerLost(RuntimeError):
@@ -49,185 +45,135 @@ class RemoteFailure(NamedTuple):
         return self.error
 
 
-class WorkerProcess:
-    """Runs one task on item after item, so what the task loads (a model, a map) stays loaded."""
+class Child:
+    """A process that runs `main(channel, *arguments)`, and does not outlive its parent.
 
-    def __init__(self, task: Callable[[Any], Any], env: Mapping[str, str], notice: Any, alone: bool) -> None:
+    Its end of the socket is its alone, so its death ends every wait for it. Stop signals do not reach it
+    until `main` calls `admit_stop_signals`.
+
+    What is large goes in `work`, its first message: starting a process waits until it has read its arguments,
+    for ever if it dies first. Without a `method`, loky starts it, and does not import the user's script again.
+    """
+
+    def __init__(
+        self,
+        main: Callable[..., None],
+        *arguments: Any,
+        work: bytes = b"",
+        method: Literal["fork", "spawn"] | None = None,
+        env: Mapping[str, str] | None = None,
+    ) -> None:
         from loky.backend import get_context
 
-        context = get_context()
-        self.channel, theirs = multiprocessing.Pipe()
-        self._packed = _Packed(task, theirs)
-        sent = [task] if context.get_start_method() == "fork" else self._packed  # a fork pickles nothing
-        level = logging.getLogger("planner").getEffectiveLevel()
-        arguments = sent, theirs, os.getpid(), level, notice, alone
-        self._process = context.Process(target=_serve, args=arguments, daemon=True)
-        self._process.env = dict(env)
+        self.work = work
+        self.channel, self.far_end = multiprocessing.Pipe()
+        context: Any = multiprocessing.get_context(method) if method else get_context()
+        self._is_fork = context.get_start_method() == "fork"
+        self._process = context.Process(
+            target=_run, args=(os.getpid(), main, self.far_end, *arguments), daemon=True
+        )
+        self._process.env = dict(env or {})  # loky's alone reads it
 
     @property
     def is_alive(self) -> bool:
         return bool(self._process.is_alive())
 
-    def start(self) -> None:
-        with self._packed.channel, _holding_ctrl_c():
+    def send(self, message: bytes) -> None:
+        with suppress(OSError):  # it has died, as reading will show
+            self.channel.send_bytes(message)
+
+    def receive(self) -> bytes:
+        """Raises EOFError if it has died."""
+        try:
+            return self.channel.recv_bytes()
+        except OSError as error:  # in the middle of a message, or with one of ours unread
+            raise EOFError from error
+
+    def send_signal(self, number: int) -> None:
+        if self.is_alive:
+            os.kill(self._process.pid, number)
+
+    def cause_of_death(self) -> str:
+        """For one whose socket has closed."""
+        self._end(time.monotonic() + _DEATH_S)
+        code = self._process.exitcode or 0
+        return f"was killed by signal {-code}" if code < 0 else f"exited with status {code}"
+
+    def _start(self) -> None:
+        from loky.backend import resource_tracker as loky_tracker
+
+        for tracker in () if self._is_fork else (resource_tracker, loky_tracker):
+            tracker.ensure_running()  # starting one resets the mask
+        with self.far_end, deferring_stop_signals():
             self._process.start()
 
-    def send_task(self) -> None:
-        if packed := self._packed.take():
-            self._send(packed)
-
-    def submit(self, item: Any) -> None:
-        self._send(_dumps(item))
-
-    def result(self) -> Any:
-        try:
-            message = self.channel.recv_bytes()
-        except (EOFError, OSError):
-            self.end(_DEATH_S)
-            return WorkerLost(f"the worker died (it {how_it_ended(self._process.exitcode or 0)})")
-        try:
-            return pickle.loads(message)
-        except Exception as error:
-            return _lost("the worker's result cannot be read", error)
-
-    def dismiss(self) -> None:
-        self._send(b"")
-
-    def end(self, patience_s: float = EXIT_S) -> None:
-        """Waits for the process to exit, and kills it if it does not."""
-        deadline = time.monotonic() + patience_s
-        while self._process.is_alive() and time.monotonic() < deadline:
+    def _end(self, deadline: float) -> None:
+        while self.is_alive and time.monotonic() < deadline:
             self._process.join(0.05)
-        if self._process.is_alive():
+        if self.is_alive:
             from loky.backend.utils import kill_process_tree
 
             kill_process_tree(self._process)
         self.channel.close()
 
-    def _send(self, message: bytes) -> None:
-        with suppress(OSError):  # it has died, as `result` will say
-            self.channel.send_bytes(message)
+
+C = TypeVar("C", bound=Child)
 
 
-def to_parent() -> Connection:
-    """In a worker, its end of the socket."""
-    return _parent_channel[0]
+class Supervisor(Generic[C]):
+    """Children that start side by side and end together: after an error in its block, at once."""
+
+    def __init__(self) -> None:
+        self.children: list[C] = []
+
+    def start(self, children: Iterable[C]) -> list[C]:
+        """Give a generator, so that no fork inherits the socket of a later child."""
+        self.children = [child for child in self.children if child.is_alive]  # the dead hold files open
+        first = len(self.children)
+        for child in children:
+            self.children.append(child)
+            child._start()
+        for child in self.children[first:]:
+            if child.work:
+                child.send(child.work)
+                child.work = b""
+        return self.children[first:]
+
+    def end(self, patience_s: float = EXIT_S) -> None:
+        """Tells each to exit, by an empty message, and kills those that have not in time."""
+        deadline = time.monotonic() + patience_s
+        for child in self.children if patience_s else ():
+            child.send(b"")
+        while self.children:
+            self.children.pop()._end(deadline)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        self.end(0 if kind else EXIT_S)
 
 
-def how_it_ended(exit_code: int) -> str:
-    return f"was killed by signal {-exit_code}" if exit_code < 0 else f"exited with status {exit_code}"
-
-
-def attempt(task: Callable[[Any], Any], item: Any) -> Any:
-    try:
-        return task(item)
-    except Exception as error:
-        return error
-
-
-def exit_with_parent(parent_pid: int) -> None:
-    """Ends this process soon after its parent ends, even if that was by SIGKILL."""
+def exit_with_parent(
+    parent_pid: int, number: int = signal.SIGKILL, is_over: Callable[[], bool] = lambda: False
+) -> None:
+    """Sends this process a signal soon after its parent ends, even if that was by SIGKILL, or once `is_over`."""
 
     def watch() -> None:
-        while os.getppid() == parent_pid:
+        while os.getppid() == parent_pid and not is_over():
             time.sleep(0.1)
-        os._exit(1)
+        os.kill(os.getpid(), number)
 
     threading.Thread(target=watch, daemon=True).start()
 
 
-@contextmanager
-def _holding_ctrl_c() -> Iterator[None]:
-    """Puts off Ctrl-C: here until a worker has started, and there until it can end without a traceback."""
-    from multiprocessing import resource_tracker
-
-    from loky.backend import resource_tracker as loky_tracker
-
-    for tracker in (resource_tracker, loky_tracker):
-        tracker.ensure_running()  # starting one resets the mask
-    heard: list[int] = []
-    handler = signal.getsignal(signal.SIGINT)
-    can_handle = callable(handler) and threading.current_thread() is threading.main_thread()
-    if can_handle:  # the mask is this thread's, and another may take the signal
-        signal.signal(signal.SIGINT, lambda number, _: heard.append(number))
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        if can_handle:
-            signal.signal(signal.SIGINT, handler)
-        if heard:
-            signal.raise_signal(signal.SIGINT)
-
-
-class _Packed:
-    """A task that is pickled as its worker starts, since only then can a queue be, and is sent afterwards.
-
-    Starting a process waits until it has read its arguments: for ever, if they are large and it dies first.
-    """
-
-    def __init__(self, task: Callable[[Any], Any], channel: Connection) -> None:
-        self.task, self.channel, self._pickled = task, channel, b""
-
-    def __reduce__(self) -> tuple:
-        self._pickled = _dumps(self.task)
-        return _unpack, (str(getattr(getattr(self.task, "func", self.task), "__module__", "")), self.channel)
-
-    def take(self) -> bytes:
-        pickled, self._pickled = self._pickled, b""
-        return pickled
-
-
-def _unpack(home: str, channel: Connection) -> list:
-    """Runs as the worker reads its arguments, when loky stops a module that starts workers on import."""
-    _die_quietly_of_ctrl_c()
-    try:
-        pickled = channel.recv_bytes()
-        if home.startswith("planner."):
-            import_and_freeze_gc(home)
-        return [pickle.loads(pickled)]
-    except Exception as error:
-        lost = _lost("the worker could not load its task", error)
-        return [lambda _: lost]
-
-
-def _die_quietly_of_ctrl_c() -> None:
-    if callable(signal.getsignal(signal.SIGINT)):
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
-
-
-def _serve(sent: list, channel: Connection, parent: int, log_level: int, notice: Any, alone: bool) -> None:
-    _die_quietly_of_ctrl_c()
-    exit_with_parent(parent)
-    _parent_channel[:] = [channel]
-    task = sent.pop()  # the arguments live to the end, and would keep the files of the task's module open
-    # The task may start processes, which must not keep the socket open after this one has died.
+def _run(parent_pid: int, main: Callable[..., None], channel: Connection, *arguments: Any) -> None:
+    exit_with_parent(parent_pid)
+    # It may start processes, which must not keep the socket open after this one has died.
     multiprocessing.current_process().daemon = False
     os.set_inheritable(channel.fileno(), False)
     os.register_at_fork(after_in_child=channel.close)
-    with suppress(OSError):  # the command may have been started with these closed
+    with suppress(OSError):  # the command may have been started with it closed
         faulthandler.enable(2)
-        if alone:  # for breakpoint()
-            sys.stdin = open(0, closefd=False)  # noqa: SIM115
-    logging.basicConfig(format="%(message)s", stream=PlainStream(sys.stderr))
-    logging.getLogger("planner").setLevel(log_level)
-    logging.getLogger("planner.support.kernels").addFilter(lambda _: notice.acquire(False))
     with suppress(EOFError, ConnectionError):  # the parent has gone
-        while message := channel.recv_bytes():
-            try:
-                reply = _dumps(attempt(task, pickle.loads(message)))
-            except Exception as error:
-                reply = _dumps(_lost("the worker could not load its item or send its result", error))
-            channel.send_bytes(reply)
-
-
-def _dumps(value: Any) -> bytes:
-    from loky.backend.reduction import dumps
-
-    return bytes(dumps(value))
-
-
-def _lost(what: str, error: Exception) -> WorkerLost:
-    return WorkerLost(" ".join(f"{what} ({describe(error)})".split()))
+        main(channel, *arguments)

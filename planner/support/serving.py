@@ -7,12 +7,12 @@ import pickle
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cache
 from multiprocessing.reduction import recv_handle, send_handle
 from typing import IO, Any, NamedTuple
 
-from planner.support import processes
-from planner.support.processes import WorkerProcess
+from planner.support.processes import Supervisor
+from planner.support.worker_process import WorkerProcess, compile_notice, to_parent
 from planner.support.workers import ONE_THREAD, Item, Result, Workers
 
 MOST_SERVED = 16  # workers for one process by default; more would only wait for it
@@ -30,7 +30,8 @@ class ServedWorkers(Workers):
 
     serve: Callable[[list[Any]], Sequence[Any]]
     teams: int = 1
-    _clients: list["_Client"] = field(default_factory=list, init=False)
+    _supervisor: Supervisor["_Client"] = field(default_factory=Supervisor, init=False)
+    _compile_notice: Any = field(default_factory=compile_notice, init=False)
 
     @property
     def in_process(self) -> bool:
@@ -46,15 +47,12 @@ class ServedWorkers(Workers):
             try:
                 results = self._run_wave(task, wave)
             except BaseException:
-                self.close(patience_s=0)
+                self._supervisor.end(0)
                 raise
             yield from zip(wave, results, strict=True)
 
-    def close(self, patience_s: float = processes.EXIT_S) -> None:
-        for client in self._clients:
-            client.dismiss()
-        while self._clients:
-            self._clients.pop().end(patience_s)
+    def close(self) -> None:
+        self._supervisor.end()
 
     def _run_wave(self, task: Callable[[Any], Any], items: list[Any]) -> list[Any]:
         clients, results = self._started(task, len(items)), dict[_Client, Any]()
@@ -70,21 +68,10 @@ class ServedWorkers(Workers):
                     client.submit(reply)
         return [results[client] for client in clients]
 
-    @cached_property
-    def _compile_notice(self) -> Any:
-        from loky.backend import get_context
-
-        return get_context().Semaphore(1)
-
     def _started(self, task: Callable[[Any], Any], count: int) -> list["_Client"]:
-        self._clients[:] = [client for client in self._clients if client.is_alive]
-        if (missing := count - len(self._clients)) > 0:
-            for _ in range(missing):
-                (client := _Client(task, ONE_THREAD, self._compile_notice, alone=False)).start()
-                self._clients.append(client)
-            for client in self._clients[-missing:]:  # only now, so that they start side by side
-                client.send_task()
-        return self._clients[:count]
+        alive = [client for client in self._supervisor.children if client.is_alive]
+        new = (_Client(task, ONE_THREAD, self._compile_notice, alone=False) for _ in range(len(alive), count))
+        return (alive + self._supervisor.start(new))[:count]
 
 
 def even_groups(items: Sequence[Any], workers: int, most: int) -> list[Sequence[Any]]:
@@ -118,7 +105,7 @@ def ask(request: Any) -> Any:
     for buffer in buffers:
         spans.append((end, end + buffer.raw().nbytes))
         end = -(-spans[-1][1] // _ALIGNMENT) * _ALIGNMENT
-    file, channel = _shared_file(), processes.to_parent()
+    file, channel = _shared_file(), to_parent()
     if has_grown := os.fstat(file.fileno()).st_size < end:
         file.truncate(2 * end)
     for buffer, (start, _) in zip(buffers, spans, strict=True):

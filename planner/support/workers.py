@@ -1,19 +1,17 @@
 """Runs independent tasks here, on local processes or on Ray. A task that fails costs only itself."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from multiprocessing.connection import wait
 from typing import Any, Literal, TypeVar
 
 from planner.support.gpus import showing_only
-from planner.support.processes import WorkerLost, WorkerProcess, attempt
+from planner.support.processes import Supervisor, WorkerLost
 from planner.support.ray_cluster import ray_session
-from planner.support.validation import (
-    PositiveInt,
-    check,
-)
+from planner.support.validation import PositiveInt, check
+from planner.support.worker_process import WorkerProcess, attempt, compile_notice
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -73,30 +71,23 @@ def usable_cores() -> int:
 def _on_processes(
     task: Callable[[Item], Result], items: list[Item], size: int, gpus: int
 ) -> Iterator[tuple[Item, Result | Exception]]:
-    from loky.backend import get_context
-
     waiting = iter(items)
     running: dict[Any, tuple[Item, int]] = {}  # by channel, with the worker's place
-    workers: dict[int, WorkerProcess] = {}
-    compile_notice = get_context().Semaphore(1)  # the first that compiles says so
+    notice = compile_notice()
 
-    def start(places: Sequence[int]) -> None:
-        for place in places:
-            env = ONE_THREAD | (showing_only(place % gpus) if gpus else {})
-            workers[place] = WorkerProcess(task, env, compile_notice, alone=size == 1)
-            workers[place].start()
-        for place in places:  # only now, so that they start side by side
-            workers[place].send_task()
+    def worker_for(place: int) -> WorkerProcess:
+        env = ONE_THREAD | (showing_only(place % gpus) if gpus else {})
+        return WorkerProcess(task, env, notice, alone=size == 1)
 
     def submit_next(place: int) -> None:
         for item in islice(waiting, 1):
             if workers[place].channel.closed:
-                start([place])
+                [workers[place]] = supervisor.start([worker_for(place)])
             workers[place].submit(item)
             running[workers[place].channel] = item, place
 
-    try:
-        start(range(size))
+    with Supervisor[WorkerProcess]() as supervisor:
+        workers = supervisor.start(map(worker_for, range(size)))
         for place in range(size):
             submit_next(place)
         while running:
@@ -104,17 +95,11 @@ def _on_processes(
                 item, place = running.pop(channel)
                 result = workers[place].result()
                 submit_next(place)
-                yield item, result
-    except BaseException as error:
-        if running or not isinstance(error, GeneratorExit):  # else the caller has all the results
-            for worker in workers.values():
-                worker.end(0)
-        raise
-    finally:
-        for worker in workers.values():
-            worker.dismiss()
-        for worker in workers.values():
-            worker.end()
+                try:
+                    yield item, result
+                except GeneratorExit:
+                    if running:  # else the caller has all the results, and the workers may exit in peace
+                        raise
 
 
 def _on_ray(

@@ -1,7 +1,6 @@
 """Processes that build batches. They send them over sockets, so no shared memory can run out."""
 
 import io
-import multiprocessing
 import os
 import pickle
 import signal
@@ -10,87 +9,77 @@ import sys
 from collections import deque
 from collections.abc import Generator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack
 from functools import partial
 from itertools import islice
-from multiprocessing.process import BaseProcess
+from multiprocessing.connection import Connection
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from planner.support.processes import RemoteFailure, exit_with_parent, how_it_ended
+from planner.support.processes import Child, RemoteFailure, Supervisor
 from planner.support.randomness import seed_generators
 from planner.trainer.sampling import BatchPlan
-from planner.trainer.signals import STOP_SIGNALS
 
 _STEPS_AHEAD = 2  # besides the one that each worker holds ready
 _LENGTH_BYTES = 8
 _SOCKET_BYTES = 1 << 20
+_START_METHOD: Any = "fork" if sys.platform == "linux" else "spawn"
 
 
 def built_by_workers(plan: BatchPlan, count: int, pin: bool) -> Generator[list[Any], None, None]:
     """The plan's steps in order. A thread receives them, straight into pinned memory if asked."""
-    workers: list[_Worker] = []
+    if before_workers := getattr(plan.samples, "_before_workers", None):
+        before_workers()
     # Pinning memory from a new thread would otherwise open a context on the first GPU.
     own_gpu = partial(torch.cuda.set_device, torch.cuda.current_device()) if pin else None
-    receiver = ThreadPoolExecutor(1, initializer=own_gpu)
-    try:
-        if before_workers := getattr(plan.samples, "_before_workers", None):
-            before_workers()
-        for first in range(min(count, len(plan))):
-            workers.append(_Worker(plan, range(first, len(plan), count)))
-        asked = (receiver.submit(_receive, workers[step % count].channel, pin) for step in range(len(plan)))
-        coming = deque(islice(asked, _STEPS_AHEAD))
-        for step in range(len(plan)):
-            coming.extend(islice(asked, 1))
-            yield workers[step % count].checked(coming.popleft())
-    finally:
-        for worker in workers:
-            worker.process.kill()
-            with suppress(OSError):  # macOS refuses once the other end has closed
-                worker.channel.shutdown(socket.SHUT_RDWR)
-        receiver.shutdown(cancel_futures=True)
-        for worker in workers:
-            worker.process.join()
-            worker.process.close()
-            worker.channel.close()
-
-
-class _Worker:
-    def __init__(self, plan: BatchPlan, steps: range) -> None:
-        context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else None)
-        self.channel, theirs = socket.socketpair()
-        with theirs:
-            theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SOCKET_BYTES)
-            self.process: BaseProcess = context.Process(
-                target=_build, args=(plan, steps, theirs, os.getpid()), daemon=True
-            )
-            self.process.start()
-
-    def checked(self, received: Future) -> list[Any]:
+    with Supervisor[Child]() as supervisor, ExitStack() as stack:
+        workers = supervisor.start(
+            Child(_build, plan, range(first, len(plan), count), method=_START_METHOD)
+            for first in range(min(count, len(plan)))
+        )
+        sockets = [stack.enter_context(_socket_of(worker.channel)) for worker in workers]
+        receiver = ThreadPoolExecutor(1, initializer=own_gpu)
         try:
-            step = received.result()
-        except EOFError:
-            self.process.join()
-            raise ChildProcessError(f"A loader worker {how_it_ended(self.process.exitcode or 0)}.") from None
-        if isinstance(step, RemoteFailure):
-            raise step.exception()
-        return step
+            asked = (receiver.submit(_receive, sockets[step % count], pin) for step in range(len(plan)))
+            coming = deque(islice(asked, _STEPS_AHEAD))
+            for step in range(len(plan)):
+                coming.extend(islice(asked, 1))
+                yield _checked(coming.popleft(), workers[step % count])
+        finally:
+            for worker in workers:  # which ends the thread's wait
+                worker.send_signal(signal.SIGKILL)
+            receiver.shutdown(cancel_futures=True)
 
 
-def _build(plan: BatchPlan, steps: range, channel: socket.socket, parent_pid: int) -> None:
-    # These signals reach a job's every process, and the trainer needs its workers until it has saved.
-    for number in STOP_SIGNALS:
-        signal.signal(number, signal.SIG_IGN)
-    exit_with_parent(parent_pid)
+def _checked(received: Future, worker: Child) -> list[Any]:
+    try:
+        step = received.result()
+    except EOFError:
+        raise ChildProcessError(f"A loader worker {worker.cause_of_death()}.") from None
+    if isinstance(step, RemoteFailure):
+        raise step.exception()
+    return step
+
+
+def _build(connection: Connection, plan: BatchPlan, steps: range) -> None:
+    """It admits no stop signal: those reach a job's every process, and the trainer needs this until it has saved."""
     torch.set_num_threads(1)
     seed_generators(int(plan.seeds[0]), plan.rank, steps[0])
+    channel = _socket_of(connection)
+    os.register_at_fork(after_in_child=channel.close)
+    channel.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SOCKET_BYTES)
     try:
         for step in steps:
             _send(channel, plan[step])
     except Exception as error:
         _send(channel, RemoteFailure.of(error, "In a loader worker"))
+
+
+def _socket_of(connection: Connection) -> socket.socket:
+    """Unlike a connection, a socket can fill a tensor in one call."""
+    return socket.fromfd(connection.fileno(), socket.AF_UNIX, socket.SOCK_STREAM)
 
 
 def _send(channel: socket.socket, value: Any) -> None:

@@ -21,6 +21,7 @@ from planner.support.errors import InputError
 from planner.support.files import atomic_write
 from planner.support.processes import RemoteFailure
 from planner.support.ray_cluster import ray_session
+from planner.support.signals import stop_requests
 from planner.support.workers import usable_cores
 from planner.trainer.checkpoints import LAST
 from planner.trainer.distributed import join_group
@@ -29,7 +30,6 @@ from planner.trainer.launch import Work
 from planner.trainer.loading import Steps, pinned_for
 from planner.trainer.output import make_output_dir
 from planner.trainer.sampling import BatchPlan
-from planner.trainer.signals import stop_requests
 
 T = TypeVar("T")
 

@@ -14,6 +14,7 @@ from planner.support.errors import InputError
 from planner.support.gpus import local_gpus, ray_gpus
 from planner.support.launcher import is_requeued, launched
 from planner.support.randomness import separate_randomness
+from planner.support.signals import stop_requests
 from planner.support.validation import NonNegativeInt, check
 from planner.trainer.checkpoints import LAST
 from planner.trainer.compiling import compiled
@@ -31,7 +32,6 @@ from planner.trainer.output import OutputFolder, make_output_dir
 from planner.trainer.ray_train import inside_ray_train, launch_on_ray, ray_callbacks
 from planner.trainer.resume import describe_run
 from planner.trainer.runtime import kernel_settings
-from planner.trainer.signals import stop_requests
 from planner.trainer.task import Data, Hook, Task
 from planner.trainer.training import Epoch, FitResult, Training
 

@@ -87,7 +87,7 @@ def test_validations_keep_their_workers_and_drive_with_the_latest_weights(town, 
 
     def failures_and_workers():
         failed = validation(group, lambda: False)["closed_loop"]["failed"]
-        return failed, [client._process.pid for client in validation._started[0]._clients]
+        return failed, [client._process.pid for client in validation._started[0]._supervisor.children]
 
     failed, pids = failures_and_workers()
     assert (failed, len(pids)) == (0, 2)

@@ -24,6 +24,12 @@ def test_a_task_that_raises_or_kills_its_process_costs_only_itself():
     assert results == {1: 12, 3: 4, 4: 3}
 
 
+def test_dead_workers_leave_no_files_open():
+    results = Workers(isolate=True).run(os._exit, range(6))
+    counts = [len(os.listdir("/dev/fd")) for _ in results]  # noqa: PTH208
+    assert max(counts) <= counts[0]
+
+
 def meet(folder, name, expected):
     """Waits for the other workers to get as far. It gives up if they only come once this one has gone on."""
     (folder / f"{name}-{os.getpid()}").touch()

@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 import torch
 
+from planner.support.signals import STOP_SIGNALS
 from planner.trainer import TrainerConfig
 from planner.trainer.data_loaders import loader_workers
 from planner.trainer.distributed import ProcessGroup
@@ -84,6 +85,16 @@ def test_a_worker_that_fails_ends_the_epoch_with_the_cause(make, kind, message):
     with pytest.raises(kind, match=message):
         list(steps_of(make, 2))
     assert multiprocessing.active_children() == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("number", STOP_SIGNALS)
+def test_a_worker_outlasts_a_stop_signal(number):
+    def make(index):
+        os.kill(os.getpid(), number)
+        return index
+
+    assert list(steps_of(make, 2)) == [[index] for index in range(7)]
 
 
 @pytest.mark.slow

@@ -65,3 +65,27 @@ def _means_stop(number: int) -> bool:
     handler = signal.getsignal(number)
     is_submitits = callable(handler) and "SUBMITIT_FOLDER" in os.environ
     return number in _ALWAYS or handler == signal.SIG_DFL or is_submitits
+
+
+@contextmanager
+def deferring_stop_signals() -> Iterator[None]:
+    """Puts them off: here to the end of the block, and in a process started within until it is ready for them."""
+    heard: list[int] = []
+    handler = signal.getsignal(signal.SIGINT)
+    can_handle = callable(handler) and threading.current_thread() is threading.main_thread()
+    if can_handle:  # the mask is this thread's, and another may take the signal
+        signal.signal(signal.SIGINT, lambda number, _: heard.append(number))
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        if can_handle:
+            signal.signal(signal.SIGINT, handler)
+        if heard:
+            signal.raise_signal(signal.SIGINT)
+
+
+def admit_stop_signals() -> None:
+    """For such a process, once its handlers are set."""
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
