@@ -1,4 +1,4 @@
-"""Hydra's multirun. Hydra chooses and launches the jobs, and each is a `planner` command in a process of its own."""
+"""A sweep. Hydra launches its jobs by number, and each is a `planner` command in a process of its own."""
 
 import os
 import re
@@ -11,15 +11,16 @@ from contextlib import contextmanager
 from dataclasses import fields
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.types import Quote, QuotedString
 
 from planner.cli import INTERRUPTED, SOME_FAILED
 from planner.cli.options import CommandOptions
 from planner.cli.overrides import parse
-from planner.cli.sweep_arguments import Arguments, as_typed, for_hydra
+from planner.cli.sweep_arguments import Arguments
 from planner.cli.sweep_job import Jobs, Outcome
 from planner.cli.sweep_process import Tether
 from planner.cli.sweep_search import Search
@@ -27,6 +28,7 @@ from planner.support.environment import environment
 from planner.support.errors import InputError, describe
 from planner.support.gpus import visible_gpus
 from planner.support.signals import STOP_SIGNALS, stop_requests
+from planner.support.validation import check, require
 
 _QUIET = "hydra/job_logging=none", "hydra/hydra_logging=none", "hydra.output_subdir=null"
 _YEAR_MIN = 365 * 24 * 60
@@ -37,22 +39,23 @@ _LOCAL_LAUNCHERS = {  # each with our defaults
 }
 
 
-def sweep(command: str, kind: type, words: Sequence[str]) -> int:
+def sweep(command: str, kind: Any, words: Sequence[str]) -> int:
     keys = {field.name for field in fields(kind)}
     arguments = Arguments.of(words, takes_paths="paths" in keys)
     resumes = ["trainer.resume=true"] if command == "train" else []
     fixed = [*resumes, *arguments.fixed]
-    options: Any = parse(kind, [*fixed, *arguments.first()])
-    for other in arguments.others():  # so that no job is the first to find a wrong value
-        parse(kind, [*fixed, *arguments.first(), other])
+    # So that no job is the first to find a wrong value.
+    options, *_ = [parse(kind, [*fixed, *words]) for words in arguments.to_check()]
     if getattr(options, "debug", None):
         raise InputError(f"debug={options.debug}: is for one command, not for -m.")
     folder = (options if "output_dir" in keys else CommandOptions()).output(command).absolute()
-    launcher = arguments.setting("hydra/launcher") or "basic"
-    is_search = arguments.setting("hydra/sweeper") == "optuna"
+    launcher = arguments.settings().get("hydra/launcher") or "basic"
+    is_search = _is_search(arguments)
+    grid = {} if is_search else dict(enumerate(arguments.combinations()))
     settings = [
         *_QUIET,
-        for_hydra("hydra.sweep.dir", str(folder).replace("${", r"\${")),
+        "hydra.sweep.dir=" + QuotedString(str(folder).replace("${", r"\${"), Quote.single).with_quotes(),
+        "hydra.sweep.subdir=${job}",
         f"hydra.job.name={command}",
         *_LOCAL_LAUNCHERS.get(launcher, ()),
         *(word for word in arguments.hydra if not (is_search and re.match(r"\+*hydra[./]sweeper", word))),
@@ -69,13 +72,10 @@ def sweep(command: str, kind: type, words: Sequence[str]) -> int:
         is_local = launcher in _LOCAL_LAUNCHERS
         tether = Tether(str(running), os.getpid(), locks, gpu_sets) if is_local else Tether(str(running))
         jobs = Jobs(command, fixed, "output_dir" in keys, Path.cwd(), reports, tether)
+        launch = partial(_launch, jobs, settings)
+        is_stopped, fault = _supervised(tether, lambda: search.run(launch) if search else launch(grid))
         if search:
-            is_stopped, fault = _supervised(tether, lambda: search.run(partial(_run_trials, jobs, settings)))
             search.write_result()
-        else:
-            is_stopped, fault = _supervised(
-                tether, lambda: _multirun(jobs, [*settings, *arguments.overrides()])
-            )
         outcomes = jobs.outcomes()
         if is_local or not (fault and outcomes):  # else the other jobs on the cluster go on
             shutil.rmtree(reports, ignore_errors=True)
@@ -84,6 +84,15 @@ def sweep(command: str, kind: type, words: Sequence[str]) -> int:
     if search and outcomes and not (is_stopped or fault or any(one.objective for one in outcomes)):
         fault = "no job of the search gave a finite value to optimise."
     return _conclude(outcomes, folder, fault, is_stopped)
+
+
+def _is_search(arguments: Arguments) -> bool:
+    """A sweeper of Hydra's would see only the jobs' numbers."""
+    sweeper = arguments.settings().get("hydra/sweeper") or "basic"
+    check(Literal["basic", "optuna"], "hydra/sweeper", sweeper)
+    for key, text in arguments.settings().items():
+        require(not key.startswith("hydra.sweeper.params"), key, text, "write what you sweep as key=a,b")
+    return sweeper == "optuna"
 
 
 @contextmanager
@@ -100,7 +109,7 @@ def _made_unless_refused(folder: Path) -> Iterator[None]:
 
 def _gpu_sets(launcher: str, options: Any, arguments: Arguments) -> list[list[str]] | None:
     """Jobs that run side by side begin at different GPUs. submitit's see only as many as they asked for."""
-    asked = arguments.setting("hydra.launcher.gpus_per_node") or ""
+    asked = arguments.settings().get("hydra.launcher.gpus_per_node") or ""
     planner_keys = *getattr(options, "planner", ()), *getattr(options, "traffic", ())
     if launcher == "submitit_local" and asked.isdecimal() and (each := int(asked)):
         shown = each
@@ -114,7 +123,7 @@ def _gpu_sets(launcher: str, options: Any, arguments: Arguments) -> list[list[st
     return [(gpus[at:] + gpus[:at])[:shown] for at in range(0, max(len(gpus) - each, 0) + 1, each)]
 
 
-def _supervised(tether: Tether, launch: Callable[[], None]) -> tuple[bool, str | None]:
+def _supervised(tether: Tether, launch: Callable[[], object]) -> tuple[bool, str | None]:
     """Returns whether a signal stopped the jobs, and what went wrong in Hydra, a plug-in or Optuna."""
 
     def stop() -> None:
@@ -139,27 +148,17 @@ def _supervised(tether: Tether, launch: Callable[[], None]) -> tuple[bool, str |
     return False, None
 
 
-def _run_trials(jobs: Jobs, settings: list[str], trials: Mapping[int, list[str]]) -> list[Outcome]:
-    _multirun(
-        jobs, ["hydra.sweep.subdir=${trial}", *settings, f"+trial={','.join(map(str, trials))}"], trials
-    )
-    return [outcome for outcome in jobs.outcomes() if outcome.number in trials]
+def _launch(jobs: Jobs, settings: list[str], values: Mapping[int, Sequence[str]]) -> list[Outcome]:
+    def task(config: Any) -> None:
+        jobs.run(config.job, Path(HydraConfig.get().runtime.output_dir), list(values[config.job]))
 
-
-def _multirun(jobs: Jobs, overrides: list[str], trials: Mapping[int, list[str]] | None = None) -> None:
-    def task(config: Any) -> float | None:
-        job = HydraConfig.get()
-        number = config.trial if trials else job.job.num
-        return jobs.run(
-            number, Path(job.runtime.output_dir), trials[number] if trials else as_typed(job.overrides.task)
-        )
-
-    before, sys.argv = sys.argv, ["planner", "--multirun", *overrides]
+    before, sys.argv = sys.argv, ["planner", "--multirun", *settings, f"+job={','.join(map(str, values))}"]
     try:
         with environment({"HYDRA_FULL_ERROR": "1"}):
             hydra.main(config_path=None, version_base="1.3")(task)()
     finally:
         sys.argv = before
+    return [outcome for outcome in jobs.outcomes() if outcome.number in values]
 
 
 def _conclude(outcomes: list[Outcome], folder: Path, fault: str | None, is_stopped: bool) -> int:

@@ -1,13 +1,14 @@
-"""Which of a sweep's arguments vary. Hydra gets their values in quotes, so that each comes back as it was typed."""
+"""Which of a sweep's arguments vary, and over what. Hydra reads only its own functions, such as range."""
 
 import glob
 import re
 from collections.abc import Iterator, Sequence
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override, Quote, QuotedString
+from hydra.core.override_parser.types import QuotedString
 from hydra.errors import HydraException
 
 from planner.cli.overrides import FOR_HYDRA, OVERRIDE, canonical, parse_value
@@ -22,9 +23,20 @@ _PART = re.compile(r"""\\.|(?<![^,\[])\s*(?:'[^']*'|"[^"]*")|.""", re.DOTALL)
 _MOST_CHECKED = 20  # values of one key
 
 
+class Interval(NamedTuple):
+    """For a search to draw from."""
+
+    start: float
+    end: float
+    is_log: bool
+
+
+Values = list[str] | range | Interval
+
+
 class Arguments(NamedTuple):
     fixed: list[str]
-    swept: dict[str, Override]
+    swept: dict[str, Values]
     hydra: list[str]
 
     @classmethod
@@ -36,8 +48,8 @@ class Arguments(NamedTuple):
                 raise InputError(f"{word}: name the sweep's folder with output_dir.")
             if FOR_HYDRA.match(word):
                 found.hydra.append(word)
-            elif match and (override := _sweep_in(match[1], match[2])):
-                found.swept[canonical(match[1])] = override
+            elif match and (values := _sweep_in(match[1], match[2])):
+                found.swept[canonical(match[1])] = values
             else:
                 found.fixed.append(word)
                 # The later one wins.
@@ -46,62 +58,59 @@ class Arguments(NamedTuple):
             raise InputError("output_dir: a sweep has one. Write a comma in its name as \\, .")
         return found
 
-    def setting(self, key: str) -> str | None:
-        """What the user gave one of Hydra's keys."""
-        given = self._settings().get(key, "null")
-        return None if given == "null" else str(parse_value(given))
+    def settings(self) -> dict[str, str | None]:
+        """What the user gave Hydra's keys."""
+        given = (word.lstrip("+").partition("=") for word in self.hydra)
+        return {key: None if text == "null" else str(parse_value(text)) for key, _, text in given}
 
-    def keys_under(self, prefix: str) -> list[str]:
-        return [key.removeprefix(prefix) for key in self._settings() if key.startswith(prefix)]
+    def combinations(self) -> Iterator[tuple[str, ...]]:
+        """The words of each job. The last key varies fastest."""
+        for key, values in self.swept.items():
+            if isinstance(values, Interval):
+                raise InputError(f"{key}=interval(...): needs hydra/sweeper=optuna.")
+        return product(*([f"{key}={value}" for value in values] for key, values in self.swept.items()))
 
-    def _settings(self) -> dict[str, str]:
-        return dict(word.lstrip("+").partition("=")[::2] for word in self.hydra)
-
-    def overrides(self) -> list[str]:
-        return [str(override.input_line) for override in self.swept.values()]
-
-    def first(self) -> list[str]:
-        return [f"{key}={next(some_values(override))}" for key, override in self.swept.items()]
-
-    def others(self) -> Iterator[str]:
-        for key, override in self.swept.items():
-            values = zip(range(_MOST_CHECKED), some_values(override), strict=False)
-            yield from (f"{key}={value}" for place, value in values if place)
-
-
-def for_hydra(key: str, *values: str) -> str:
-    return f"{key}={','.join(QuotedString(value, Quote.single).with_quotes() for value in values)}"
+    def to_check(self) -> Iterator[list[str]]:
+        """The words of the first job, and of those that differ from it in one value."""
+        some = [
+            [f"{key}={value}" for value in values[: 2 if isinstance(values, Interval) else _MOST_CHECKED]]
+            for key, values in self.swept.items()
+        ]
+        first = [words[0] for words in some]
+        yield first
+        yield from ([*first, other] for words in some for other in words[1:])
 
 
-def as_typed(overrides: Sequence[str]) -> list[str]:
-    """The arguments of a job, from those that Hydra made for it."""
-    parsed = OverridesParser.create().parse_overrides(list(overrides))
-    return [f"{one.key_or_group}={_text(one.value())}" for one in parsed]
-
-
-def _sweep_in(key: str, text: str) -> Override | None:
+def _sweep_in(key: str, text: str) -> Values | None:
     if re.fullmatch(r"(sort|shuffle)\(.*\)", text):
         raise InputError(f"{key}={text}: list the values in the order that you want.")
-    choice = _CHOICE.fullmatch(text)
     if _FUNCTION.fullmatch(text):
-        line = f"++{canonical(key)}={text}"
-    elif pattern := _GLOB.fullmatch(text):
+        if not (values := _evaluated(key, text)):
+            raise InputError(f"{key}={text}: has no values.")
+        return values
+    if pattern := _GLOB.fullmatch(text):
         if not (paths := glob.glob(str(Path(pattern[1].strip("'\"")).expanduser()))):  # noqa: PTH207
             raise InputError(f"{key}={text}: matches no file.")
-        line = for_hydra(f"++{canonical(key)}", *sorted(paths, key=natural_order))
-    elif len(values := _alternatives(choice[1] if choice else text)) > 1 or choice:
-        if not all(values):
-            raise InputError(f"{key}={text}: has an empty value between its commas.")
-        line = for_hydra(f"++{canonical(key)}", *values)
-    else:
+        return sorted(paths, key=natural_order)
+    choice = _CHOICE.fullmatch(text)
+    if len(values := _alternatives(choice[1] if choice else text)) == 1 and not choice:
         return None
+    if not all(values):
+        raise InputError(f"{key}={text}: has an empty value between its commas.")
+    return values
+
+
+def _evaluated(key: str, function: str) -> Values:
     try:
-        override = OverridesParser.create().parse_override(line)
+        override = OverridesParser.create().parse_override(f"{key}={function}")
     except HydraException as error:
-        raise InputError(f"{key}={text}: {str(error).splitlines()[0]}.") from error
-    if next(some_values(override), None) is None:
-        raise InputError(f"{key}={text}: has no values.")
-    return override
+        raise InputError(f"{key}={function}: {str(error).splitlines()[0]}.") from error
+    value: Any = override.value()
+    if override.is_interval_sweep():
+        return Interval(value.start, value.end, "log" in value.tags)
+    if override.is_range_sweep() and isinstance(steps := value.range(), range):
+        return steps
+    return list(map(_text, override.sweep_iterator() if override.is_sweep_override() else [value]))
 
 
 def _alternatives(text: str) -> list[str]:
@@ -114,13 +123,6 @@ def _alternatives(text: str) -> list[str]:
         else:
             values[-1] += part
     return [value.strip() for value in values]
-
-
-def some_values(override: Override) -> Iterator[str]:
-    value: Any = override.value()
-    if override.is_interval_sweep():
-        return map(str, (value.start, value.end))
-    return map(_text, override.sweep_iterator() if override.is_sweep_override() else [value])
 
 
 def _text(value: Any) -> str:

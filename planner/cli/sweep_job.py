@@ -39,10 +39,9 @@ class Jobs:
     reports: Path  # a launcher may run jobs on other machines, so each leaves its outcome here
     tether: Tether
 
-    def run(self, number: int, folder: Path, values: list[str]) -> float | None:
-        """Returns what a sweeper may optimise, or None for a job that did not finish."""
+    def run(self, number: int, folder: Path, values: list[str]) -> None:
         if self.tether.is_cut():
-            return None
+            return
         report = self.reports / f"{number}.json"
         write_json(report, Outcome(number, values))
         print(f"\n== Job {number}: {' '.join(values)}", flush=True)
@@ -53,7 +52,6 @@ class Jobs:
         objective = objective_in(folder, self.command) if is_new else None
         if not self.tether.is_cut():
             write_json(report, Outcome(number, values, status, objective))
-        return objective[1] if objective else None
 
     def outcomes(self) -> list[Outcome]:
         return sorted(Outcome(*read_json(path)) for path in self.reports.glob("*.json"))

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib.util import find_spec
@@ -11,19 +11,18 @@ from pathlib import Path
 from typing import Any, Literal
 
 import yaml
-from hydra.core.override_parser.types import Override
 
 from planner.cli import INTERRUPTED
-from planner.cli.sweep_arguments import Arguments, some_values
+from planner.cli.sweep_arguments import Arguments, Interval, Values
 from planner.cli.sweep_job import Outcome, objective_in, values_in
 from planner.support.errors import InputError, describe
 from planner.support.files import atomic_write
 from planner.support.settings import convert, from_mapping
 from planner.support.validation import PositiveInt, check_fields, require
 
-Launch = Callable[[Mapping[int, list[str]]], list[Outcome]]  # runs jobs, given by number as their values
+Launch = Callable[[Mapping[int, Sequence[str]]], list[Outcome]]  # runs jobs, given by number as their values
 
-_KEY = "hydra.sweeper."
+_KEY, _SAMPLER_KEY = "hydra.sweeper.", "hydra.sweeper.sampler."
 _SAMPLERS = {
     "tpe": "TPESampler",
     "random": "RandomSampler",
@@ -59,15 +58,13 @@ class Search:
             hasattr(options, "trainer") and options.trainer.monitor_mode == "max"
         )
         given: dict[str, Any] = {"direction": "maximize" if rises else "minimize", "study_name": str(folder)}
-        for key in arguments.keys_under(_KEY):
-            if key.startswith("sampler."):
-                given.setdefault("sampler", {})[key.removeprefix("sampler.")] = _typed(
-                    arguments.setting(_KEY + key)
-                )
-            else:
-                given[key] = arguments.setting(_KEY + key)
+        for key, text in arguments.settings().items():
+            if key.startswith(_SAMPLER_KEY):
+                given.setdefault("sampler", {})[key.removeprefix(_SAMPLER_KEY)] = _typed(text)
+            elif key.startswith(_KEY):
+                given[key.removeprefix(_KEY)] = text
         self._command, self._folder, self._settings = command, folder, from_mapping(_Settings, given, _KEY)
-        kind = arguments.setting("hydra/sweeper/sampler") or "tpe"
+        kind = arguments.settings().get("hydra/sweeper/sampler") or "tpe"
         require(kind in _SAMPLERS, "hydra/sweeper/sampler", kind, f"must be one of {', '.join(_SAMPLERS)}")
         self._is_grid = kind == "grid"
         self._space = {key: _distribution(key, one, self._is_grid) for key, one in arguments.swept.items()}
@@ -125,7 +122,7 @@ class Search:
         if self._is_grid:
             keys["search_space"] = {key: one.choices for key, one in self._space.items()}
         elif keys["seed"] is not None:
-            keys["seed"] = convert(int, keys["seed"], f"{_KEY}sampler.seed") + len(self._study.trials)
+            keys["seed"] = convert(int, keys["seed"], f"{_SAMPLER_KEY}seed") + len(self._study.trials)
         try:
             return kind(**keys)
         except (TypeError, ValueError) as error:
@@ -139,21 +136,20 @@ class Search:
             yield trial
 
 
-def _distribution(key: str, override: Override, is_grid: bool) -> Any:
+def _distribution(key: str, values: Values, is_grid: bool) -> Any:
     from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
-    sweep: Any = override.value()
-    if override.is_interval_sweep():
+    if isinstance(values, Interval):
         require(not is_grid, key, "interval(...)", "a grid needs a list or a range")
-        kind: Any = IntDistribution if isinstance(sweep.start, int) else FloatDistribution
+        kind: Any = IntDistribution if isinstance(values.start, int) else FloatDistribution
         try:
-            return kind(sweep.start, sweep.end, log="log" in sweep.tags)
+            return kind(values.start, values.end, log=values.is_log)
         except ValueError as error:
             raise InputError(f"{key}: {error}") from error
-    if override.is_range_sweep() and isinstance(steps := sweep.range(), range) and not is_grid:
-        low, high = sorted((steps[0], steps[-1]))
-        return IntDistribution(low, high, step=abs(steps.step))
-    return CategoricalDistribution(list(some_values(override)))
+    if isinstance(values, range) and not is_grid:
+        low, high = sorted((values[0], values[-1]))
+        return IntDistribution(low, high, step=abs(values.step))
+    return CategoricalDistribution(list(map(str, values)))
 
 
 def _values(trial: Any) -> list[str]:

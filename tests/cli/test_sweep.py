@@ -37,10 +37,7 @@ def few(town_root):
 
 def values_of(word):
     arguments = Arguments.of([word], takes_paths=False)
-    return [
-        parse_value(one.partition("=")[2])
-        for one in (*arguments.fixed, *arguments.first(), *arguments.others())
-    ]
+    return [parse_value([*arguments.fixed, *job][0].partition("=")[2]) for job in arguments.combinations()]
 
 
 @pytest.mark.parametrize(
@@ -53,11 +50,17 @@ def values_of(word):
         ("a='x,y',z\\,w", ["x,y", "z,w"]),
         ("a=${oc.env:A,b}", ["${oc.env:A,b}"]),
         ("a=range(0,3)", ["0", "1", "2"]),
+        ("a=range(0.1,0.4,0.1)", ["0.1", "0.2", "0.3"]),
         ("a=choice(1.10,[y,z],null)", ["1.10", ["y", "z"], "null"]),
     ],
 )
 def test_values_are_taken_as_typed(word, values):
     assert values_of(word) == values
+
+
+def test_jobs_are_numbered_with_the_last_key_varying_fastest():
+    jobs = Arguments.of(["a=1,2", "b=0", "c=x,y"], takes_paths=False).combinations()
+    assert list(map(" ".join, jobs)) == ["a=1 c=x", "a=1 c=y", "a=2 c=x", "a=2 c=y"]
 
 
 def test_glob_lists_files_in_natural_order(tmp_path):
@@ -73,6 +76,7 @@ def test_glob_lists_files_in_natural_order(tmp_path):
         "a=glob(/absent/*)",
         "a=range(x)",
         "a=range(0)",
+        "a=interval(0,1)",
         "a=shuffle(1,2)",
         "hydra.sweep.dir=a",
         "output_dir=a,b",
@@ -89,6 +93,8 @@ def test_a_wrong_sweep_is_named(word):
         (["-m", "seed=0,x"], "seed"),
         (["-m", "sed=0,1"], "seed?"),
         (["-m", "seed=0,1", "hydra/launcher=absent"], "hydra/launcher"),
+        (["-m", "seed=0,1", "hydra/sweeper=absent"], "hydra/sweeper"),
+        (["-m", "+hydra.sweeper.params.seed=0"], "hydra.sweeper.params.seed"),
         (["hydra/launcher=joblib"], "Add -m"),
         (["-m", "hydra/sweeper=optuna", "hydra.sweeper.n_trial=1"], "hydra.sweeper.n_trials?"),
         (["-m", "hydra/sweeper=optuna", "hydra.sweeper.n_jobs=0"], "hydra.sweeper.n_jobs"),
