@@ -1,7 +1,7 @@
 """Train and score learned driving planners. `__init__.pyi` lists the public names, and docs/api.md describes them."""
 
 from planner import devkit  # noqa: F401  It registers its feature set, network and checkpoint reader.
-from planner.support.exports import lazy_exports
+from planner.support.imports import lazy_exports
 
 __version__ = "0.3.0"
 

@@ -11,11 +11,11 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from types import ModuleType
-from typing import Any, get_args, get_type_hints
+from typing import Any, get_type_hints
 
 from planner.support.errors import InputError, describe, did_you_mean
 from planner.support.registry import Registry
-from planner.support.settings import convert, is_null, table_of
+from planner.support.settings import convert, given_keys
 
 
 def is_plugin(target: str) -> bool:
@@ -65,22 +65,14 @@ def load_module(source: str, key: str) -> ModuleType:
 def typed_arguments(factory: Any, values: Mapping[str, Any], key: str) -> dict[str, Any]:
     """Keyword arguments for `factory` from text, converted by its annotations or else by its defaults."""
     parameters = inspect.signature(factory).parameters
-    open_ended = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
     try:
         annotated = factory.__init__ if inspect.isclass(factory) else factory
         hints = get_type_hints(factory if dataclasses.is_dataclass(factory) else annotated)
     except (NameError, TypeError):
         hints = {}
     arguments = {}
-    for name, value in table_of(values, key).items():
-        if name not in parameters and not open_ended:
-            hint = did_you_mean(f"{key}.{name}", [f"{key}.{other}" for other in parameters])
-            known = f" The keys are {', '.join(parameters)}." if parameters else ""
-            raise InputError(f"{key}.{name}: no such key.{hint or known}")
+    for name, value in given_keys(values, parameters, hints, f"{key}.").items():
         default = parameters[name].default if name in parameters else None
-        may_be_null = default is None or name not in hints or type(None) in get_args(hints[name])
-        if is_null(value) and not may_be_null and default is not inspect.Parameter.empty:
-            continue  # to unset it is to leave it at its default
         if name in hints or isinstance(default, bool | float | str):
             arguments[name] = convert(hints.get(name, type(default)), value, f"{key}.{name}")
         else:

@@ -68,7 +68,7 @@ class Child:
         self.work = work
         self.channel, self.far_end = multiprocessing.Pipe()
         context: Any = multiprocessing.get_context(method) if method else get_context()
-        self._is_fork = context.get_start_method() == "fork"
+        self._method = context.get_start_method()
         self._process = context.Process(
             target=_run, args=(os.getpid(), main, self.far_end, *arguments), daemon=True
         )
@@ -102,8 +102,11 @@ class Child:
     def _start(self) -> None:
         from loky.backend import resource_tracker as loky_tracker
 
-        for tracker in () if self._is_fork else (resource_tracker, loky_tracker):
-            tracker.ensure_running()  # starting one resets the mask
+        # First, since starting a tracker resets the mask.
+        if self._method != "fork":
+            resource_tracker.ensure_running()
+        if self._method.startswith("loky"):
+            loky_tracker.ensure_running()
         with self.far_end, deferring_stop_signals():
             self._process.start()
 

@@ -40,20 +40,8 @@ def from_mapping(kind: type[Settings], values: Any, prefix: str = "", base: Any 
 
     What is not given is as in `base`. A field whose default is a dataclass has that as its base.
     """
-    values = table_of(values, prefix.rstrip("."))
-    hints = get_type_hints(kind)
-    known = inspect.signature(kind).parameters
-    for name in values:
-        if name not in known:
-            hint = did_you_mean(f"{prefix}{name}", [prefix + other for other in known])
-            raise InputError(
-                f"{prefix}{name}: no such key.{hint or ' The keys are ' + ', '.join(known) + '.'}"
-            )
-    # To unset a key that cannot be null is to leave it at its default.
-    unset = {
-        k for k, p in known.items() if p.default is not p.empty and type(None) not in get_args(hints.get(k))
-    }
-    given = {name: value for name, value in values.items() if not (name in unset and is_null(value))}
+    hints, known = get_type_hints(kind), inspect.signature(kind).parameters
+    given = given_keys(values, known, hints, prefix)
     arguments = dict(vars(base)) if base else {}
     for name, value in given.items():
         default = arguments.get(name, known[name].default)
@@ -62,6 +50,24 @@ def from_mapping(kind: type[Settings], values: Any, prefix: str = "", base: Any 
         else:
             arguments[name] = convert(hints[name], value, prefix + name)
     return kind(**arguments)
+
+
+def given_keys(
+    values: Any, known: Mapping[str, inspect.Parameter], hints: Mapping[str, Any], prefix: str
+) -> dict[str, Any]:
+    """Refuses a key that no parameter takes. To unset one that cannot be null is to leave it at its default."""
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in known.values())
+    given = {}
+    for name, value in table_of(values, prefix.rstrip(".")).items():
+        if name not in known and not takes_any:
+            hint = did_you_mean(f"{prefix}{name}", [prefix + other for other in known])
+            listed = f" The keys are {', '.join(known)}." if known else ""
+            raise InputError(f"{prefix}{name}: no such key.{hint or listed}")
+        has_default = name in known and known[name].default is not inspect.Parameter.empty
+        may_be_null = name not in hints or type(None) in get_args(hints[name])
+        if may_be_null or not (has_default and is_null(value)):
+            given[name] = value
+    return given
 
 
 def is_null(value: Any) -> bool:

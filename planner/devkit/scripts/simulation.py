@@ -1,14 +1,14 @@
 """run_simulation.py's arguments as those of `planner simulate`."""
 
+import hashlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from planner.devkit.read_results import MODES
 from planner.devkit.scripts.arguments import DOCS, Arguments, Options, Value, is_unset
-from planner.devkit.scripts.built_in import edited_source
 from planner.devkit.scripts.project import read_project
-from planner.devkit.scripts.search_path import find_preset, read_preset, shipped_preset
+from planner.devkit.scripts.search_path import find_preset, package_folder, read_preset, shipped_preset
 from planner.devkit.scripts.shared_keys import Translation, common_options, finished, is_vector_model
 from planner.support.errors import InputError, did_you_mean
 from planner.support.gpus import local_gpus
@@ -98,7 +98,7 @@ def _planners(arguments: Arguments, preset: str, may_run_code: bool) -> list[str
     entries = read_preset(path) if path else {preset: {"_target_": known[preset][1]}}
     names = [_our_preset(arguments, entry, by_class) for entry in entries.values()]
     edited = [
-        folder for name in names if name and may_run_code and (folder := edited_source(arguments, name))
+        folder for name in names if name and may_run_code and (folder := _edited_source(arguments, name))
     ]
     if edited:
         arguments.notes.append(
@@ -113,6 +113,15 @@ def _planners(arguments: Arguments, preset: str, may_run_code: bool) -> list[str
         arguments.add_preset(f"planner.{name}", changes)
         arguments.add_preset(f"planner.{name}", settings)
     return [known[name][0] for name in names]
+
+
+def _edited_source(arguments: Arguments, preset: str) -> Path | None:
+    """The user's copy of the planner's package, if its code is not that which ours follows. People edit it in place."""
+    package, checksum, *patterns = arguments.table["followed"][preset]
+    folder = package_folder(package)
+    files = [path for pattern in patterns for path in sorted(folder.glob(pattern))] if folder else []
+    source = b"".join(path.read_bytes().replace(b"\r\n", b"\n") for path in files)  # Git may change line ends
+    return folder if files and hashlib.sha256(source).hexdigest()[:16] != checksum else None
 
 
 def _our_preset(arguments: Arguments, entry: Any, by_class: Mapping[str, str]) -> str | None:
