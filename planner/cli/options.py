@@ -1,6 +1,5 @@
 """The options that several commands share, and the objects that they stand for."""
 
-import inspect
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -14,7 +13,15 @@ from planner.datasets.selection.splits import Split, SplitName
 from planner.features import FEATURE_SETS
 from planner.learning.mixture import DataSource, about, checked_sources
 from planner.support.errors import InputError, did_you_mean
-from planner.support.plugins import build, imported_subclass, is_plugin, load, load_module, typed_arguments
+from planner.support.plugins import (
+    build,
+    imported_subclass,
+    is_plugin,
+    load,
+    load_module,
+    load_subclass,
+    typed_arguments,
+)
 from planner.support.registry import Registry
 from planner.support.settings import convert, from_mapping, option, table_of
 from planner.support.validation import (
@@ -139,11 +146,7 @@ class DataOptions(CommandOptions):
         require(not others, "data", ",".join([target, *others]), "only cache and train take several datasets")
         if not is_plugin(target):
             return DATASETS.choose(target, "file.py:Name")
-        kind = load(target, "data")
-        is_dataset = isinstance(kind, type) and issubclass(kind, Dataset)
-        require(is_dataset, "data", target, "must be a subclass of planner.TrackDataset")
-        require(not inspect.isabstract(kind), "data", target, "must define `parse_log`")
-        return kind
+        return load_subclass(target, "data", Dataset, "TrackDataset")
 
     def dataset(self) -> Dataset:
         if (dataset := self.optional_dataset()) is None:
@@ -163,9 +166,7 @@ def features_from(values: dict[str, Any]) -> Any:
     own, builders = dict(values), []
     feature_set = _feature_set(str(own.pop("name", "default")))
     for target in convert(tuple[str, ...], own.pop("extra", ()), "features.extra"):
-        kind = load(target, "features.extra")
-        is_builder = isinstance(kind, type) and issubclass(kind, FeatureBuilder)
-        require(is_builder, "features.extra", target, "must be a subclass of planner.FeatureBuilder")
+        kind = load_subclass(target, "features.extra", FeatureBuilder)
         builders.append(build(kind, own.pop(kind.__name__, {}), f"features.{kind.__name__}"))
     return replace(from_mapping(feature_set, own, "features."), extra=tuple(builders))
 
@@ -177,15 +178,7 @@ def _feature_set(name: str) -> type:
         with suppress(InputError):  # the config.yaml of a training names the cache's own by its class
             return FEATURE_SETS[name] if name in FEATURE_SETS else imported_subclass(FeatureSet, name, "")
         return FEATURE_SETS.choose(name, "file.py:Name")
-    kind = load(name, "features")
-    require(
-        isinstance(kind, type) and issubclass(kind, FeatureSet),
-        "features",
-        name,
-        "must be a subclass of planner.FeatureSet",
-    )
-    require(not inspect.isabstract(kind), "features", name, "must define `encode`")
-    return kind
+    return load_subclass(name, "features", FeatureSet)
 
 
 def functions_from(targets: tuple[str, ...], key: str) -> dict[str, Any]:

@@ -8,14 +8,11 @@ from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from planner.runs.run import CONFIG, FAILURES, HISTORY, MANIFEST, SUMMARY
 from planner.runs.training import is_training
 from planner.support.errors import InputError
 from planner.support.files import read_json, write_json
-from planner.support.record import Command, as_yaml
-from planner.support.text import read_yaml
+from planner.support.record import Command, as_yaml, saved_options
 
 _CONFIG_KEYS = {"output_dir", "seed", "workers"}
 _SUMMARY_KEYS = (  # of cache, train, test, simulate, several runs, demo, and the commands that name themselves
@@ -63,11 +60,10 @@ def recorded(folder: Path, options: Any, *, write: bool = True) -> Iterator[None
 
 def _is_ours(path: Path) -> bool:
     """Whether a file is as some command leaves it. A config with a comment or another layout is the user's."""
-    with suppress(InputError, yaml.YAMLError, RecursionError):
+    with suppress(InputError):
         if path.name == CONFIG:
-            read_yaml(path)  # which refuses one that is built to explode
-            content = yaml.safe_load(text := path.read_bytes())
-            return isinstance(content, dict) and content.keys() >= _CONFIG_KEYS and as_yaml(content) == text
+            content = saved_options(path.parent)
+            return content.keys() >= _CONFIG_KEYS and as_yaml(content) == path.read_bytes()
         content = read_json(path)
         if path.name == FAILURES:
             return isinstance(content, list) and all(

@@ -16,6 +16,7 @@ from typing import Any, get_type_hints
 from planner.support.errors import InputError, describe, did_you_mean
 from planner.support.registry import Registry
 from planner.support.settings import convert, given_keys
+from planner.support.validation import require
 
 
 def is_plugin(target: str) -> bool:
@@ -34,6 +35,16 @@ def load(target: str, key: str) -> Any:
     if not callable(found := getattr(module, name)):
         raise InputError(f"{key}={target}: {name} is neither a class nor a function.")
     return found
+
+
+def load_subclass(target: str, key: str, base: type, public_name: str = "") -> Any:
+    """`public_name` is that of the class to derive from, if not `base` itself."""
+    kind = load(target, key)
+    is_subclass = isinstance(kind, type) and issubclass(kind, base)
+    require(is_subclass, key, target, f"must be a subclass of planner.{public_name or base.__name__}")
+    lacking = [f"`{name}`" for name in sorted(getattr(kind, "__abstractmethods__", ()))]
+    require(not lacking, key, target, f"must define {', '.join(lacking)}")
+    return kind
 
 
 def load_module(source: str, key: str) -> ModuleType:

@@ -7,7 +7,6 @@ import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from multiprocessing.connection import Connection
-from types import SimpleNamespace
 from typing import Any
 
 from planner.support.errors import describe
@@ -62,7 +61,7 @@ def to_parent() -> Connection:
 class _Packed:
     """A task that is pickled as its worker starts, since only then can a queue be, and is sent as its work."""
 
-    def __init__(self, task: Callable[[Any], Any], worker: Child) -> None:
+    def __init__(self, task: Callable[[Any], Any], worker: Any = None) -> None:
         self.task, self.worker = task, worker
 
     def __reduce__(self) -> tuple:
@@ -70,17 +69,17 @@ class _Packed:
         return _unpack, (str(getattr(getattr(task, "func", task), "__module__", "")), self.worker.far_end)
 
 
-def _unpack(home: str, channel: Connection) -> Any:
+def _unpack(home: str, channel: Connection) -> _Packed:
     """Runs as the worker reads its arguments, when loky stops a module that starts workers on import."""
     _die_quietly_when_stopped()
     try:
         pickled = channel.recv_bytes()
         if home.startswith("planner."):
             import_and_freeze_gc(home)
-        return SimpleNamespace(task=pickle.loads(pickled))
+        return _Packed(pickle.loads(pickled))
     except Exception as error:
         lost = _lost("the worker could not load its task", error)
-        return SimpleNamespace(task=lambda _: lost)
+        return _Packed(lambda _: lost)
 
 
 def _die_quietly_when_stopped() -> None:

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from functools import partial
 from logging.handlers import QueueHandler
 from multiprocessing.connection import wait
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
 import torch
@@ -80,18 +81,14 @@ def _result_of(ranks: list[Child], should_stop: Callable[[], bool]) -> Any:
     return ends[0]
 
 
-class _ToParent(QueueHandler):
-    def enqueue(self, record: logging.LogRecord) -> None:
-        self.queue.send(record)  # type: ignore[attr-defined]
-
-
 def _run_rank(pipe: Any, place: Launch, threads: int, level: int) -> None:
     rank = place.rank
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(place.size))
     os.environ.setdefault("GLOO_SOCKET_IFNAME", LOOPBACK_INTERFACE)
     os.environ.setdefault("NCCL_SOCKET_IFNAME", LOOPBACK_INTERFACE)
     torch.set_num_threads(threads)
-    handler = _ToParent(pipe)
+    to_parent: Any = SimpleNamespace(put_nowait=pipe.send)
+    handler = QueueHandler(to_parent)
     logging.basicConfig(handlers=[handler], level=logging.WARNING, format="%(message)s", force=True)
     os.register_at_fork(after_in_child=partial(logging.root.removeHandler, handler))  # a fork has no pipe
     logging.getLogger("planner").setLevel(level)
