@@ -32,6 +32,7 @@ from planner.scene.boxes import Box, box_at, box_distance, ego_box, object_box, 
 from planner.scene.frames import wrap
 from planner.scene.scene import AX, HEADING, STEERING, STEP_S, VX, ObjectKind, Objects, Vehicle
 from planner.scoring.collisions import time_to_touch
+from planner.simulation.agents import EGO_TRACK
 from planner.support.kernels import leaf
 
 _AHEAD_M = (0.0, 3.0, 6.0, 9.0, 13.0, 18.0, 24.0, 32.0, 42.0, 56.0)
@@ -59,6 +60,7 @@ class View(NamedTuple):
     frame: int  # the present, in `objects`
     red_lanes: np.ndarray
     side: float
+    track: int = EGO_TRACK  # of its own box, should `objects` have that
 
 
 @leaf
@@ -135,13 +137,13 @@ def _write_agents(view: View, arc_m: float, out: np.ndarray) -> None:
     rank, its row in `objects`, and the nearest row of the reference line.
     """
     objects, ego, near = view.objects, ego_box(view.ego, view.vehicle), int(arc_m)
-    first, count = objects.offsets[view.frame], 0
+    first, count, reach_m = objects.offsets[view.frame], 0, _RADIUS_M
     for row in range(first, objects.offsets[view.frame + 1]):
         x, y = objects.position[row, 0], objects.position[row, 1]
-        distance_m = math.sqrt((x - ego.x) ** 2 + (y - ego.y) ** 2)
-        is_outranked = count == AGENTS and distance_m / 3 >= out[(AGENTS - 1) * AGENT_SIZE]
-        if is_outranked or not distance_m < _RADIUS_M:
+        squared = (x - ego.x) ** 2 + (y - ego.y) ** 2
+        if not squared < reach_m * reach_m or objects.track[row] == view.track:
             continue
+        distance_m = math.sqrt(squared)
         along, left_m, at = locate(view.line, x, y, near - START, near + AHEAD_M)
         aside_m = max(abs(left_m) - _FORECAST_S * object_speed(objects, row), abs(left_m) / 3)
         rank = distance_m / 3 + 2 * aside_m + max(arc_m - along, 0.0) / 2
@@ -155,6 +157,8 @@ def _write_agents(view: View, arc_m: float, out: np.ndarray) -> None:
         agent = out[slot * AGENT_SIZE :]
         agent[0], agent[1], agent[2] = rank, row - first, at
         count = min(count + 1, AGENTS)
+        if count == AGENTS:  # whatever is further away is outranked
+            reach_m = min(3.0 * out[(AGENTS - 1) * AGENT_SIZE], _RADIUS_M)
     for slot in range(count):
         agent = out[slot * AGENT_SIZE :]
         _write_agent(view, ego, arc_m, first + int(agent[1]), agent)

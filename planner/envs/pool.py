@@ -9,10 +9,12 @@ import numpy as np
 
 from planner.datasets.dataset import HISTORY_S, Dataset, Scenario
 from planner.datasets.fit import start_fault
-from planner.envs.scenario_data import PreparedScenario, copied, item_at, put, repeated
+from planner.envs.scenario_data import PreparedScenario
 from planner.simulation import Episode, Traffic
 from planner.simulation.episode import read_episodes, warn_of_failures
+from planner.simulation.state import Size
 from planner.support.errors import InputError, describe
+from planner.support.kernel_lists import copied, item_at, put, repeated
 
 STEPS_A_SCENARIO = 10_000  # driven for each that is read, which keeps reading to a small share of the time
 _LARGEST_GROUP = 64  # scenarios of one log that are read together
@@ -38,20 +40,21 @@ class Pool:
         logs: np.ndarray,
         source: Dataset | Sequence[Episode],
         capacity: int,
-        traffic: Traffic | None,
+        traffics: Sequence[Traffic | bool],
         seed: int,
     ) -> None:
-        self.scenarios, self._logs, self._source, self._traffic = scenarios, logs, source, traffic
+        self.scenarios, self._logs, self._source, self._traffics = scenarios, logs, source, traffics
         self.streams, self.capacity = len(logs) > capacity, min(capacity, len(logs))
         self._group = int(np.clip(capacity // max(len(np.unique(logs)), _LEAST_GROUPS), 1, _LARGEST_GROUP))
         self._order = _in_turns(logs, self._group, seed) if self.streams else np.arange(len(logs))
         self._first, self._wanted = 0, self._order[: self.capacity]
+        self.size = Size()  # that any scenario read so far needs
         self._start_reading()
 
     def _start_reading(self) -> None:
         self.scenario_at = np.full(self.capacity, -1)
         self._read_as = np.full(self.capacity, -1)  # what was tried, readable or not
-        self.lists: list[Any] = []  # for kernels: one for each field of PreparedScenario
+        self.lists: list[Any] = []  # for kernels: one of tasks, and one of scenario data for each mode
         entries = np.arange(self.capacity)
         for some in entries[:, None] if self.streams else [entries]:
             if len(self.readable(some, alone=True)):  # the first gives the lists their types
@@ -69,7 +72,7 @@ class Pool:
         """Copies share what has been read, as nothing writes to it."""
         twin = object.__new__(Pool)
         vars(twin).update(vars(self), scenario_at=self.scenario_at.copy(), _read_as=self._read_as.copy())
-        twin.lists = [None if items is None else copied(items) for items in self.lists]
+        twin.lists = list(map(copied, self.lists))
         return twin
 
     def start_for(self, seed: int) -> int:
@@ -101,13 +104,12 @@ class Pool:
     def prepared(self, row: int) -> PreparedScenario:
         """A scenario that has been read before, whether or not it is still in memory."""
         if len(entries := np.flatnonzero(self.scenario_at == row)):
-            return PreparedScenario._make(
-                None if items is None else item_at(items, entries[0]) for items in self.lists
-            )
+            task, *modes = (item_at(items, entries[0]) for items in self.lists)
+            return PreparedScenario(task, modes)
         (episode,) = self._episodes([row])
         if isinstance(episode, Exception):
             raise episode
-        return PreparedScenario.of(episode, self._traffic)
+        return PreparedScenario.of(episode, self._traffics)
 
     def _read(self, entries: np.ndarray) -> None:
         rows, failures = self._wanted[entries].tolist(), {}
@@ -120,12 +122,12 @@ class Pool:
                 )
                 failures[name], self._failure = f"scenario {reason}", f"{name}/{reason}"
             else:
-                prepared = PreparedScenario.of(episode, self._traffic)
-                self.lists = self.lists or [part and repeated(part, self.capacity) for part in prepared]
-                for items, part in zip(self.lists, prepared, strict=True):
-                    if part:
-                        put(items, entry, part)
-                self.scenario_at[entry] = row
+                prepared = PreparedScenario.of(episode, self._traffics)
+                parts = prepared.task, *prepared.modes
+                self.lists = self.lists or [repeated(part, self.capacity) for part in parts]
+                for items, part in zip(self.lists, parts, strict=True):
+                    put(items, entry, part)
+                self.scenario_at[entry], self.size = row, Size.around([self.size, prepared.size])
             self._read_as[entry] = row
         warn_of_failures(failures)
 

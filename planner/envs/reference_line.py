@@ -13,6 +13,7 @@ from planner.scene.lane_map import LaneMap, StopLineType
 from planner.scene.path import ARC, lane_path, piece, project
 from planner.scene.scene import HEADING, X, Y
 from planner.scene.shapes import Shapes
+from planner.scoring.corners import LaneGraph
 from planner.scoring.lanes import AreaShapes, in_intersection, is_road
 from planner.scoring.road import limit_mps
 from planner.support.kernels import leaf
@@ -46,8 +47,9 @@ def reference_line(lane_map: LaneMap, block_ids: np.ndarray, pose: np.ndarray) -
     _measure_widths(lane_map.lanes.polygons, AreaShapes.of(lane_map), line)
     for first in np.flatnonzero(np.diff(lanes, prepend=-1) * (lanes >= 0))[::-1].tolist():
         _mark_lane(lane_map, int(lanes[first]), first, line)
+    graph = LaneGraph.of(lane_map)
     for lane in set(lanes.tolist()) - {-1}:
-        line[lanes == lane, LIMIT] = limit_mps(lane_map, (lane,))
+        line[lanes == lane, LIMIT] = limit_mps(graph, np.array([lane], np.int32))
     return line
 
 
@@ -122,10 +124,11 @@ def locate(line: np.ndarray, x: float, y: float, first: int, stop: int) -> tuple
     """A point's arc length, its offset to the left, and the nearest row. Only rows `first` to `stop` are searched."""
     stop = min(max(stop, 1), len(line))
     first = min(max(first, 0), stop - 1)
-    best, least = first, math.inf
-    for row in range(first, stop, _STRIDE):
-        squared = (line[row, X] - x) ** 2 + (line[row, Y] - y) ** 2
-        best, least = row if squared < least else best, min(squared, least)
+    best, least, coarse = first, math.inf, line[first:stop:_STRIDE]
+    for index in range(len(coarse)):
+        squared = (coarse[index, X] - x) ** 2 + (coarse[index, Y] - y) ** 2
+        is_nearer = squared < least
+        best, least = first + index * _STRIDE if is_nearer else best, squared if is_nearer else least
     ahead_m = (x - line[best, X]) * line[best, COS] + (y - line[best, Y]) * line[best, SIN]
     row = int(best + min(max(ahead_m, -_STRIDE / 2), _STRIDE / 2) + 0.5)
     return relative_to(line, min(max(row, first), stop - 1), x, y)

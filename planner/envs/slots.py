@@ -1,4 +1,4 @@
-"""The kernels that drive many scenarios side by side. Each takes the slots to work on."""
+"""The environment's kernels. A slot drives one agent of a world: it plans, is scored, and observes."""
 
 import math
 from typing import Any, NamedTuple
@@ -7,30 +7,42 @@ import numpy as np
 
 from planner.envs.action import PLAN_POSES, write_plan
 from planner.envs.expert import expert_control
-from planner.envs.metrics import (
+from planner.envs.observation import View, observe
+from planner.envs.reference_line import START
+from planner.envs.scenario_data import CHAIN, LINE, PATH, TaskData
+from planner.scene.frames import wrap
+from planner.scene.scene import EGO_COLUMNS, HEADING, STEP_US, VX, Vehicle, X, Y
+from planner.scoring.closed_loop import (
     COLLISION,
     METRICS,
+    MOVING,
     ON_ROAD,
+    PROGRESS,
     SCORE,
     TTC,
+    WEIGHTS,
     MetricData,
     MetricState,
     reset_metrics,
     update_metrics,
 )
-from planner.envs.observation import View, observe
-from planner.envs.reference_line import START
-from planner.envs.scenario_data import ScenarioData, TrafficState
-from planner.scene.frames import wrap
-from planner.scene.scene import EGO_COLUMNS, HEADING, STEP_US, VX, Objects, X, Y
-from planner.scoring.corners import linked
-from planner.simulation.cars import Cars, advance_cars, first_frames, with_paths
-from planner.simulation.controller import LQR, follow, profiles_of
-from planner.support.kernels import kernel, leaf, unowned
+from planner.scoring.collisions import TOO_CLOSE_STEPS
+from planner.scoring.corners import SET_SIZE, linked
+from planner.scoring.lanes import follow_center, put_aligned_first
+from planner.scoring.progress import Course, progress_step
+from planner.scoring.weights import weighted_score
+from planner.simulation.agents import EGO, box_of
+from planner.simulation.controller import LQR, REFERENCE_SIZE, Fit, fit_for, fit_plan, write_reference
+from planner.simulation.scenario_data import PLANNED, ScenarioData
+from planner.simulation.state import Size, State, objects_in
+from planner.simulation.step import reset, show, step
+from planner.support.kernel_lists import peek
+from planner.support.kernels import inlined, inner, kernel
 
 STATUS = np.dtype(
     [
-        ("scenario", np.int64),
+        ("world", np.int64),
+        ("agent", np.int64),
         ("sample", np.int64),
         ("steps_left", np.int64),
         ("arc_m", np.float64),  # on the reference line
@@ -39,171 +51,276 @@ STATUS = np.dtype(
         ("expert_mps2", np.float64),
         ("expert_left_m", np.float64),
         ("ahead_m", np.float64),  # of the logged driver
+        ("ego", np.float64, EGO_COLUMNS),
+        ("is_driving", np.bool_),
         ("terminated", np.bool_),
     ],
     align=True,
 )
+_LEAST_STEPS = 20  # that must be left, of the scenario and of its log, for a vehicle to be taken over
+
+
+class Worlds(NamedTuple):
+    """Each has a row for each world."""
+
+    scenarios: list[ScenarioData]
+    tasks: list[TaskData]
+    state: State
+    slot_of: np.ndarray  # [worlds, agents], for the controlled ones
 
 
 class Slots(NamedTuple):
-    """A row a slot."""
+    """Each has a row for each slot."""
 
     status: np.ndarray  # STATUS
-    ego: np.ndarray  # [slots, 2, EGO_COLUMNS]: the present, and room for the next state
-    plan_us: np.ndarray
-    plans: np.ndarray
-    metrics: np.ndarray
-    observations: np.ndarray
+    scores: np.ndarray  # METRICS
+    driven: np.ndarray  # the sets of lanes driven along, at even and at odd samples
+    running: MetricState
 
     @classmethod
-    def empty(cls, count: int, observation_size: int) -> "Slots":
+    def empty(cls, count: int, size: Size) -> "Slots":
         return cls(
             np.zeros(count, STATUS),
-            np.zeros((count, 2, EGO_COLUMNS)),
-            np.zeros((count, PLAN_POSES), np.int64),
-            np.zeros((count, PLAN_POSES, 3)),
             np.zeros((count, len(METRICS))),
-            np.zeros((count, observation_size), np.float32),
+            np.zeros((count, 2, SET_SIZE), np.int32),
+            MetricState.empty(size.frames, size.tracks, count),
         )
 
 
-@kernel
-def assign(own: list[Any], pooled: list[Any], which: np.ndarray, entries: np.ndarray) -> None:
-    for index in range(len(which)):
-        own[which[index]] = pooled[entries[index]]
+# A list of one enters a kernel at once. A tuple is checked and unpacked array by array, at every call.
+Boxed = list[tuple[Worlds, Slots]]
 
 
-@kernel
-def borrow(own: list[Any], borrowed: list[Any], which: np.ndarray) -> None:
-    """Taking an item from a list counts a reference for each of its arrays, and threads would queue to do that."""
-    for slot in which:
-        borrowed[slot] = unowned(own[slot])  # type: ignore[call-arg]
+class _Planning(NamedTuple):
+    """Room for one plan at a time, and for a world's references at each of the coming steps."""
 
-
-@kernel
-def reset_traffic(scenarios: list[ScenarioData], traffic: list[TrafficState], which: np.ndarray) -> None:
-    """Gives slots with a new scenario their own cars, and a table to show them in."""
-    for slot in which:
-        start, tracks, time_us, logged, red_lanes, line, expert, first_state, vehicle = scenarios[slot]
-        (track, size, state, phase, route, paths, vertices), world, rules = traffic[slot]
-        cars = Cars(track, size, state.copy(), phase.copy(), route.copy(), paths.copy(), vertices.copy())
-        shown = first_frames(cars, world[1], logged, start)
-        scenarios[slot] = ScenarioData(
-            start, tracks, time_us, shown, red_lanes, line, expert, first_state, vehicle
-        )
-        traffic[slot] = TrafficState(cars, world, rules)
-
-
-@kernel
-def reset_slots(
-    slots: Slots,
-    scenarios: list[ScenarioData],
-    metric_data: list[MetricData],
-    metric_states: list[MetricState],
-    which: np.ndarray,
-    perturbations: np.ndarray,
-) -> None:
-    """Puts each ego at its start, shifted ahead, left, in heading and in speed, unless that would break a rule."""
-    for index in range(len(which)):
-        slot = which[index]
-        scenario, data = scenarios[slot], metric_data[slot]
-        ego, metrics = slots.ego[slot, 0], slots.metrics[slot]
-        status: Any = slots.status[slot]
-        samples = len(scenario.time_us) - 1 - scenario.start
-        for share in (1.0, 0.0):
-            _perturb(scenario.first_state, perturbations[index], share, ego)
-            metric_states[slot] = metric_state = reset_metrics(samples, scenario.tracks, metrics)
-            update_metrics(data, metric_state, 0, ego, scenario.objects, scenario.start, metrics)
-            if metrics[SCORE] and metrics[TTC]:
-                break
-        status.sample, status.steps_left, status.arc_m = 0, samples - 1, START
-        status.expert_progress_m, status.terminated = data.expert_m, False
-        _observe(slots, slot, scenario)
-
-
-@leaf
-def _perturb(state: np.ndarray, shift: np.ndarray, share: float, moved: np.ndarray) -> None:
-    for column in range(len(state)):
-        moved[column] = state[column]
-    if share and (shift[0] or shift[1] or shift[2] or shift[3]):
-        cos, sin = math.cos(state[HEADING]), math.sin(state[HEADING])
-        moved[X] += shift[0] * cos - shift[1] * sin
-        moved[Y] += shift[0] * sin + shift[1] * cos
-        moved[HEADING], moved[VX] = wrap(state[HEADING] + shift[2]), max(state[VX] + shift[3], 0.0)
+    time_us: np.ndarray
+    poses: np.ndarray
+    fit: Fit
+    references: np.ndarray
+    gains: LQR
 
 
 @kernel
 def step_slots(
-    slots: Slots,
-    scenarios: list[ScenarioData],
-    metric_data: list[MetricData],
-    metric_states: list[MetricState],
-    traffic: list[TrafficState] | None,
+    boxed: Boxed,
     which: np.ndarray,
     actions: np.ndarray,
     gains: LQR,
     steps: int,
+    seen: np.ndarray,
 ) -> None:
-    """Makes each action a plan, tracks that for some steps while updating the metrics, and observes."""
-    for slot in which:
-        scenario, data, metric_state = scenarios[slot], metric_data[slot], metric_states[slot]
-        plan_us, plan, ego = slots.plan_us[slot], slots.plans[slot], slots.ego[slot]
-        status: Any = slots.status[slot]
-        _plan(slots, slot, scenario, actions[slot, 0], actions[slot, 1])
-        profiles = profiles_of(plan_us, plan, plan_us[0], gains)
-        for _ in range(min(steps, status.steps_left)):
-            if not status.terminated:
-                frame = scenario.start + status.sample
-                if traffic is not None:
-                    _step_traffic(traffic, slot, scenario.time_us, frame, ego[0], scenario.objects)
-                span_us = scenario.time_us[frame], scenario.time_us[frame + 1]
-                follow(plan_us, plan, profiles, span_us, ego, gains, scenario.vehicle.wheelbase_m)
-                _finish_step(slots, slot, scenario, data, metric_state)
-        _observe(slots, slot, scenario)
+    """In some worlds, makes each action a plan, tracks that for some steps while scoring, and observes into `seen`."""
+    references = np.empty((steps, peek(boxed, 0)[0].slot_of.shape[1], REFERENCE_SIZE))
+    time_us, poses = np.empty(PLAN_POSES, np.int64), np.empty((PLAN_POSES, HEADING + 1))
+    planning = _Planning(time_us, poses, fit_for(np.int64(PLAN_POSES - 1)), references, gains)
+    _step_slots(boxed, which, actions, planning, seen)
 
 
-@leaf
-def _plan(slots: Slots, slot: int, scenario: ScenarioData, accelerate: float, left: float) -> None:
-    status: Any = slots.status[slot]
-    write_plan(
-        scenario.line, status.arc_m, slots.ego[slot, 0], accelerate, status.side * left, slots.plans[slot]
+@inner
+def _step_slots(
+    boxed: Boxed, which: np.ndarray, actions: np.ndarray, planning: _Planning, seen: np.ndarray
+) -> None:
+    worlds, slots = peek(boxed, 0)
+    for world in which:
+        agents, driving = worlds.state.agents[world, : len(peek(worlds.scenarios, world).logged)], 0
+        for index in range(len(agents)):
+            if agents[index].controlled:
+                slot, driving = worlds.slot_of[world, index], driving + 1
+                _plan(worlds, slots.status[slot], actions[slot], planning)
+        for repeat, references in enumerate(planning.references):
+            if not driving:
+                break
+            step(worlds.scenarios, worlds.state, world, references, planning.gains, np.bool_(False))
+            for index in range(len(agents)):
+                if agents[index].controlled:
+                    slot = worlds.slot_of[world, index]
+                    goes_on = _finish_step(worlds, slots, slot)
+                    if not goes_on or repeat == len(planning.references) - 1:
+                        _observe(worlds, slots.status[slot], seen[slot])
+                    if not goes_on:
+                        agents[index].valid = agents[index].controlled = False
+                        driving -= 1
+
+
+@inlined
+def _state_of(worlds: Worlds, status: Any) -> np.ndarray:
+    states = worlds.state.states
+    return states[status.world, status.agent, worlds.state.frame[status.world] % states.shape[2]]
+
+
+@inlined
+def _rows_of(task: TaskData, table: np.ndarray, part: int, agent: int) -> np.ndarray:
+    return table[task.offsets[agent, part] : task.offsets[agent + 1, part]]
+
+
+@inlined
+def _course_of(task: TaskData, agent: int) -> Course:
+    centerlines, lane_polygons, block_polygons, chain, path = task.metric_data.course
+    chain, path = _rows_of(task, chain, CHAIN, agent), _rows_of(task, path, PATH, agent)
+    return Course(centerlines, lane_polygons, block_polygons, chain, path)
+
+
+@inlined
+def _running_of(slots: Slots, slot: int, samples: int, tracks: int) -> MetricState:
+    totals, series, contacts, corner_lanes, comfort, known = slots.running
+    return MetricState(
+        totals[slot],
+        series[slot, :samples],
+        contacts[slot, : tracks + 1],
+        corner_lanes[slot],
+        comfort[slot],
+        known[slot],
     )
+
+
+@inner
+def _vehicle_of(agent: Any) -> Vehicle:
+    return Vehicle(agent.length_m, agent.width_m, agent.rear_axle_to_center_m, agent.wheelbase_m)
+
+
+@inner
+def _plan(worlds: Worlds, status: Any, action: np.ndarray, planning: _Planning) -> None:
+    task, (plan_us, poses, fit, references, gains) = peek(worlds.tasks, status.world), planning
+    time_us = peek(worlds.scenarios, status.world).time_us[worlds.state.frame[status.world] :]
+    line = _rows_of(task, task.lines, LINE, status.agent)
+    write_plan(line, status.arc_m, _state_of(worlds, status), action[0], status.side * action[1], poses)
     for pose in range(PLAN_POSES):
-        slots.plan_us[slot, pose] = scenario.time_us[scenario.start + status.sample] + pose * STEP_US
+        plan_us[pose] = time_us[0] + pose * STEP_US
+    fit_plan(plan_us, poses, time_us[0], gains, fit)
+    for repeat in range(min(len(references), status.steps_left)):
+        write_reference(plan_us, poses, time_us[0], fit, time_us[repeat], references[repeat, status.agent])
+
+
+@inner
+def _finish_step(worlds: Worlds, slots: Slots, slot: int) -> bool:
+    """Scores the step, and says whether the slot's episode goes on."""
+    status: Any = slots.status[slot]
+    scores = slots.scores[slot]
+    status.sample, status.steps_left = status.sample + 1, status.steps_left - 1
+    _score(worlds, slots, slot)
+    has_arrived = not worlds.state.agents[status.world, status.agent].valid
+    if has_arrived:
+        scores[PROGRESS] = scores[MOVING] = 1.0
+        scores[SCORE] = weighted_score(scores, WEIGHTS)
+    # Only a score of 0 is final. After hitting a static object, there is still half of it to lose.
+    status.terminated = not (scores[COLLISION] and scores[ON_ROAD])
+    status.is_driving = status.steps_left > 0 and not (status.terminated or has_arrived)
+    return status.is_driving
+
+
+@inner
+def _score(worlds: Worlds, slots: Slots, slot: int) -> None:
+    status: Any = slots.status[slot]
+    world, sample, task = status.world, status.sample, peek(worlds.tasks, status.world)
+    agent, state = worlds.state.agents[world, status.agent], _state_of(worlds, status)
+    graph, areas, _, filters, step_s, _, _ = task.metric_data
+    course, box = _course_of(task, status.agent), box_of(agent, state)
+
+    before, driven = slots.driven[slot, (sample + 1) % 2], slots.driven[slot, sample % 2]
+    follow_center(graph, areas, course.centerlines[0], box, sample, before, driven)
+    if driven[0] > 1 and (driven[0] != before[0] or driven[1] != before[1]):
+        put_aligned_first(course.centerlines[0], box, driven)  # in place of the official hindsight
+
+    data = MetricData(graph, areas, course, filters, step_s, status.expert_progress_m, _vehicle_of(agent))
+    running = _running_of(slots, slot, sample + status.steps_left + 1, task.tracks)
+    objects, frame = objects_in(peek(worlds.scenarios, world), worlds.state, world), worlds.state.frame[world]
+    ttc_steps = np.int64(TOO_CLOSE_STEPS)
+    update_metrics(data, running, sample, state, box, driven, objects, frame, ttc_steps, slots.scores[slot])
+
+
+@inner
+def _observe(worlds: Worlds, status: Any, seen: np.ndarray) -> None:
+    world, frame, state = status.world, worlds.state.frame[status.world], _state_of(worlds, status)
+    data, task, agent = (
+        peek(worlds.scenarios, world),
+        peek(worlds.tasks, world),
+        worlds.state.agents[world, status.agent],
+    )
+    view = View(
+        _rows_of(task, task.lines, LINE, status.agent),
+        state,
+        _vehicle_of(agent),
+        objects_in(data, worlds.state, world),
+        frame,
+        linked(data.roads.red_lanes, frame),
+        status.side,
+        np.int64(agent.track),
+    )
+    status.arc_m = observe(view, status.arc_m, seen)
+    status.expert_mps2, status.expert_left_m, status.ahead_m = expert_control(
+        task.experts[status.agent], frame - data.start, status.arc_m, state[VX]
+    )
+    for column in range(EGO_COLUMNS):
+        status.ego[column] = state[column]
 
 
 @kernel
-def _step_traffic(
-    traffic: list[TrafficState], slot: int, time_us: np.ndarray, frame: int, ego: np.ndarray, shown: Objects
-) -> None:
-    cars, world, rules = traffic[slot]
-    paths = advance_cars(cars, world, rules, time_us, frame, ego, shown)
-    if paths.shape[1] > cars.paths.shape[1]:
-        traffic[slot] = TrafficState(with_paths(cars, paths), world, rules)
+def start_slots(
+    boxed: Boxed, which: np.ndarray, are_new: bool, free: np.ndarray, shifts: np.ndarray, seen: np.ndarray
+) -> int:
+    """Gives the vehicles that nobody drives in some worlds to the first of the `free` slots, and counts those.
+
+    Worlds that are new are reset first, and their vehicles are shifted ahead, left, in heading and in speed.
+    """
+    (worlds, slots), taken = peek(boxed, 0), 0
+    for world in which:
+        if are_new:
+            reset(worlds.scenarios, worlds.state, world)
+        data, frame, first = peek(worlds.scenarios, world), worlds.state.frame[world], taken
+        for index, agent in enumerate(worlds.state.agents[world, : len(data.logged)]):
+            is_due = index == EGO or frame + _LEAST_STEPS < min(agent.stop, len(data.time_us) - 1)
+            if taken < len(free) and agent.valid and not agent.controlled and is_due:
+                status: Any = slots.status[free[taken]]
+                status.world, status.agent = world, index
+                if _start(worlds, slots, free[taken], shifts[taken], 1.0 if are_new else 0.0) or index == EGO:
+                    agent.controlled, status.is_driving, worlds.slot_of[world, index] = (
+                        True,
+                        True,
+                        free[taken],
+                    )
+                    taken += 1
+        for slot in free[first:taken]:
+            _observe(worlds, slots.status[slot], seen[slot])
+    return taken
 
 
-@leaf
-def _finish_step(
-    slots: Slots, slot: int, scenario: ScenarioData, metric_data: MetricData, metric_state: MetricState
-) -> None:
+@inner
+def _start(worlds: Worlds, slots: Slots, slot: int, shift: np.ndarray, share: float) -> bool:
+    """Starts an episode, shifted unless that would break a rule. Says whether the vehicle has any score to lose."""
     status: Any = slots.status[slot]
-    ego, metrics = slots.ego[slot], slots.metrics[slot]
-    for column in range(EGO_COLUMNS):
-        ego[0, column] = ego[1, column]
-    status.sample, status.steps_left = status.sample + 1, status.steps_left - 1
-    frame = scenario.start + status.sample
-    update_metrics(metric_data, metric_state, status.sample, ego[0], scenario.objects, frame, metrics)
-    # Only a score of 0 is final. After hitting a static object, there is still half of it to lose.
-    status.terminated = not (metrics[COLLISION] and metrics[ON_ROAD])
+    world, index, scores, state = status.world, status.agent, slots.scores[slot], _state_of(worlds, status)
+    data, task, frame = peek(worlds.scenarios, world), peek(worlds.tasks, world), worlds.state.frame[world]
+    agent, course = worlds.state.agents[world, index], _course_of(task, index)
+    status.sample, status.steps_left, status.terminated = 0, len(data.time_us) - 2 - frame, False
+    status.arc_m = task.experts[index, frame - data.start, 0] if frame > agent.first else START
+    running = _running_of(slots, slot, status.steps_left + 1, task.tracks)
+    while True:
+        _shift(data.logged[index, frame], shift, share, state)
+        reset_metrics(running, np.int64(agent.track), scores)
+        slots.driven[slot, 1, 0], status.expert_progress_m = 0, task.expert_m[index]
+        totals: Any = running.totals[0]
+        for past in data.logged[index, agent.first : frame]:  # what it has driven by its log
+            box = box_of(agent, past)
+            step_m, totals.link, totals.on_link_m = progress_step(
+                course, totals.link, totals.on_link_m, box.x, box.y
+            )
+            status.expert_progress_m -= step_m
+        _score(worlds, slots, slot)
+        if (scores[SCORE] and scores[TTC]) or not share:
+            break
+        share = 0.0
+    if share and data.traffic == PLANNED:
+        show(worlds.scenarios, worlds.state, world)
+    return scores[SCORE] > 0
 
 
-@leaf
-def _observe(slots: Slots, slot: int, scenario: ScenarioData) -> None:
-    status: Any = slots.status[slot]
-    frame, ego = scenario.start + status.sample, slots.ego[slot, 0]
-    red_lanes = linked(scenario.red_lanes, frame)
-    view = View(scenario.line, ego, scenario.vehicle, scenario.objects, frame, red_lanes, status.side)
-    status.arc_m = observe(view, status.arc_m, slots.observations[slot])
-    status.expert_mps2, status.expert_left_m, status.ahead_m = expert_control(
-        scenario.expert, status.sample, status.arc_m, ego[VX]
-    )
+@inner
+def _shift(logged: np.ndarray, shift: np.ndarray, share: float, state: np.ndarray) -> None:
+    for column in range(len(logged)):
+        state[column] = logged[column]
+    if share and (shift[0] or shift[1] or shift[2] or shift[3]):
+        cos, sin = math.cos(logged[HEADING]), math.sin(logged[HEADING])
+        state[X] += shift[0] * cos - shift[1] * sin
+        state[Y] += shift[0] * sin + shift[1] * cos
+        state[HEADING], state[VX] = wrap(logged[HEADING] + shift[2]), max(logged[VX] + shift[3], 0.0)

@@ -15,25 +15,30 @@ from planner.scene.boxes import (
     ego_box,
     object_box,
     object_speed,
+    padded,
     slid,
 )
 from planner.scene.corridor import (
+    Bounds,
     Outline,
+    Room,
     box_bounds,
     corridor,
     distance_to_box,
     gap,
-    outline_of,
+    passing,
     polygon_outline,
+    room_for,
+    stretch,
     touches,
     touches_box,
 )
-from planner.scene.path import ARC, piece, pose_at, project, thinned
+from planner.scene.path import ARC, pose_at, project, thinned
 from planner.scene.scene import HEADING, STATE_COLUMNS, VX, VY, Objects, Vehicle, X, Y
 from planner.scene.shapes import Shapes
 from planner.simulation import Observation, Plan
 from planner.simulation.idm import IDMParameters, Lead, acceleration, nearer, no_lead, speed_along
-from planner.support.kernels import kernel
+from planner.support.kernels import kernel, leaf
 from planner.support.validation import Positive, PositiveInt, check_fields
 
 _CAP_CORNER = 1.5  # half widths: no less than from a corridor's line to a corner of its square end
@@ -107,9 +112,13 @@ def _lanes_along_route(observation: Observation, on_route: np.ndarray) -> list[i
 
 
 class _Obstacle(NamedTuple):
+    """A box, or a red lane and a box around it."""
+
     box: Box
     speed: float
-    is_near_path: bool
+    lane: int  # among the outlines, or -1
+    near_m: tuple[float, float]  # the stretch of the path whose corridor may touch it
+    is_in_the_way: bool  # of the corridor along all of that stretch
 
 
 @kernel
@@ -124,51 +133,75 @@ def _follow_path(
     """Fills in `states`, whose boxes are centred on the path. Obstacles stay where they are now."""
     idm, target_speed, vehicle, step_s, radius_m = driver
     line, path, polygons, on_route = route
-    box = ego_box(ego, vehicle)
+    box, room = ego_box(ego, vehicle), room_for(len(path))
     progress, speed = project(line, box.x, box.y), ego[VX]
-    reach_m = target_speed * step_s * (len(states) - 1)
-    # One wide corridor holds those of all the steps, and spares most of them.
-    top_speed = max(speed, target_speed + idm.accel_max * step_s)
-    furthest_m = progress + top_speed * step_s * len(states) + reach_m
-    wide_m = _CAP_CORNER * box.half_width
-    hindmost_m = min(progress - abs(speed) * step_s, path[-2, ARC])
-    wide = corridor(piece(path, hindmost_m, furthest_m), wide_m, wide_m)
-    obstacles = []
+    reach_m, hindmost_m = target_speed * step_s * (len(states) - 1), progress - abs(speed) * step_s
+
+    outlines = [polygon_outline(polygons, lane) for lane in red_lanes if on_route[lane]]
+    things = [(_box_around(outline.bounds), 0.0, lane) for lane, outline in enumerate(outlines)]
     for row in range(len(objects.track)):
         if math.hypot(objects.position[row, 0] - box.x, objects.position[row, 1] - box.y) < radius_m:
-            other = object_box(objects, row)
-            obstacles.append(_Obstacle(other, object_speed(objects, row), touches_box(wide, other)))
-    red_outlines = [polygon_outline(polygons, lane) for lane in red_lanes if on_route[lane]]
-    anything_near = False
-    for outline in red_outlines:
-        anything_near = anything_near or touches(wide, outline)
-    for obstacle in obstacles:
-        anything_near |= obstacle.is_near_path
+            things.append((object_box(objects, row), object_speed(objects, row), -1))
+    obstacles = []
+    for other, other_speed, lane in things:
+        first, last = passing(path, hindmost_m, padded(other, _CAP_CORNER * box.half_width))
+        near_m = (path[first, ARC], path[last, ARC]) if first < last else (math.inf, -math.inf)
+        is_in_the_way = first < last and _meets(path, near_m, box.half_width, other, lane, outlines, room)
+        obstacles.append(_Obstacle(other, other_speed, lane, near_m, is_in_the_way))
 
-    ahead = outline_of(np.empty((0, 2)))
     for step, state in enumerate(states):
         x, y, heading = pose_at(path, progress)
         planned = box_at(x, y, heading, vehicle.length_m, vehicle.width_m)
         axle = slid(planned, -vehicle.rear_axle_to_center_m)
         state[X], state[Y], state[HEADING], state[VX] = axle.x, axle.y, heading, speed
-        if anything_near:
-            ahead = corridor(piece(path, progress, progress + reach_m), box.half_width, box.half_width)
-        lead = _lead(planned if step else box, ahead, obstacles, red_outlines)
+        ahead_m = (progress if progress < path[-1, ARC] else path[-2, ARC]), progress + reach_m
+        lead = _lead(planned if step else box, path, ahead_m, obstacles, outlines, room)
         gap_m = lead.gap_m if lead.gap_m < math.inf else path[-1, ARC] - progress - vehicle.length_m / 2
         progress += speed * step_s
         speed = max(speed + step_s * acceleration(idm, speed, target_speed, gap_m, lead.speed), 0.0)
 
 
+@leaf
+def _box_around(bounds: Bounds) -> Box:
+    left, bottom, right, top = bounds
+    return Box((left + right) / 2, (bottom + top) / 2, 1.0, 0.0, (right - left) / 2, (top - bottom) / 2)
+
+
 @kernel
-def _lead(box: Box, ahead: Outline, obstacles: list[_Obstacle], red_outlines: list[Outline]) -> Lead:
-    """The nearest of what touches the ego's box or the corridor ahead of it."""
+def _meets(
+    path: np.ndarray,
+    stretch_m: tuple[float, float],
+    half_width_m: float,
+    box: Box,
+    lane: int,
+    outlines: list[Outline],
+    room: Room,
+) -> bool:
+    ahead = corridor(room, stretch(room, path, stretch_m[0], stretch_m[1]), half_width_m, half_width_m)
+    return touches_box(ahead, box) if lane < 0 else touches(ahead, outlines[lane])
+
+
+@kernel
+def _lead(
+    box: Box,
+    path: np.ndarray,
+    ahead_m: tuple[float, float],
+    obstacles: list[_Obstacle],
+    outlines: list[Outline],
+    room: Room,
+) -> Lead:
+    """The nearest of what touches the ego's box, or the corridor along a stretch of its path."""
     lead = no_lead()
-    for other, speed, is_near_path in obstacles:
-        if boxes_touch(box, other) or (is_near_path and touches_box(ahead, other)):
-            lead = nearer(lead, box_distance(box, other), box_bounds(other), speed_along(box, other, speed))
-    for outline in red_outlines:
-        if gap(box_bounds(box), outline.bounds) <= lead.gap_m and (
-            touches_box(outline, box) or touches(ahead, outline)
-        ):
-            lead = nearer(lead, distance_to_box(outline, box, math.inf), outline.bounds, 0.0)
+    for other, speed, lane, near_m, is_in_the_way in obstacles:
+        shared_m = max(near_m[0], ahead_m[0]), min(near_m[1], ahead_m[1])
+        is_ahead = shared_m[0] < shared_m[1] and (is_in_the_way or shared_m != near_m)
+        if not (is_ahead or boxes_touch(box, other)) or gap(box_bounds(box), box_bounds(other)) > lead.gap_m:
+            continue
+        gap_m = box_distance(box, other) if lane < 0 else distance_to_box(outlines[lane], box, math.inf)
+        if gap_m > lead.gap_m:
+            continue
+        if gap_m > 0 and is_ahead and shared_m != near_m:
+            is_ahead = _meets(path, shared_m, box.half_width, other, lane, outlines, room)
+        if is_ahead or gap_m == 0:
+            lead = nearer(lead, gap_m, box_bounds(other), speed_along(box, other, speed))
     return lead

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from planner.envs.route import lanes_beyond
 from planner.scene.boxes import Box, ego_box, polygon_box_distance
 from planner.scene.lane_map import LaneMap
-from planner.scene.path import ARC, initial_bend, joined, lane_path, measure, nearest_pose
+from planner.scene.path import joined, lane_path, measure, nearest_pose
 from planner.scene.shapes import Shapes, contains
 from planner.simulation import Observation
 from planner.support.kernels import leaf
@@ -70,15 +71,7 @@ def lanes_ahead(observation: Observation) -> list[int]:
             break
     fallback = "followed its lane" if lanes else "drove straight on"
     observation.note(f"route is unusable, so the planner {fallback}")
-    length_m = 0.0
-    while lanes and length_m < _FALLBACK_LENGTH_M:
-        onward = lane_map.successors(lanes[-1]).tolist()
-        paths = {lane: lane_path(lines, lane) for lane in onward if lane not in lanes}
-        if not paths:
-            break
-        lanes.append(min(paths, key=lambda lane: initial_bend(paths[lane])))
-        length_m += paths[lanes[-1]][-1, ARC]
-    return lanes
+    return lanes and [*lanes, *lanes_beyond(lane_map, lanes[0], _FALLBACK_LENGTH_M)]
 
 
 def path_through(lane_map: LaneMap, lanes: Sequence[int], pose: np.ndarray) -> np.ndarray:

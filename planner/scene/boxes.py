@@ -37,6 +37,11 @@ def slid(box: Box, ahead_m: float) -> Box:
 
 
 @leaf
+def padded(box: Box, margin_m: float) -> Box:
+    return Box(box.x, box.y, box.cos, box.sin, box.half_length + margin_m, box.half_width + margin_m)
+
+
+@leaf
 def _local_corner(box: Box, index: int) -> tuple[float, float]:
     ahead = -box.half_length if REAR_LEFT <= index <= REAR_RIGHT else box.half_length
     return ahead, box.half_width if index <= REAR_LEFT else -box.half_width
@@ -50,7 +55,7 @@ def corner(box: Box, index: int) -> tuple[float, float]:
 
 
 @leaf
-def _local(box: Box, x: float, y: float) -> tuple[float, float]:
+def in_frame_of(box: Box, x: float, y: float) -> tuple[float, float]:
     dx, dy = x - box.x, y - box.y
     return dx * box.cos + dy * box.sin, dy * box.cos - dx * box.sin
 
@@ -65,7 +70,7 @@ def half_extents(box: Box) -> tuple[float, float]:
 @leaf
 def _reaches(box: Box, other: Box) -> bool:
     """Whether neither of `box`'s own axes separates the two."""
-    ahead, left = _local(box, other.x, other.y)
+    ahead, left = in_frame_of(box, other.x, other.y)
     cos, sin = abs(box.cos * other.cos + box.sin * other.sin), abs(box.cos * other.sin - box.sin * other.cos)
     return (
         abs(ahead) <= box.half_length + cos * other.half_length + sin * other.half_width
@@ -85,7 +90,7 @@ def _squared_gap(box: Box, ahead: float, left: float) -> float:
 
 @leaf
 def _squared_gap_to_corners(box: Box, other: Box) -> float:
-    x, y = _local(box, other.x, other.y)
+    x, y = in_frame_of(box, other.x, other.y)
     cos, sin = box.cos * other.cos + box.sin * other.sin, box.cos * other.sin - box.sin * other.cos
     best = math.inf
     for index in range(4):
@@ -106,8 +111,8 @@ def _segment_clearance(box: Box, ax: float, ay: float, bx: float, by: float) -> 
     """Positive when a segment misses a box, 0 when it grazes it, negative when it cuts it. Not a length."""
     if math.isnan(ax + bx):  # the gap between a polygon's rings
         return math.inf
-    ax, ay = _local(box, ax, ay)
-    bx, by = _local(box, bx, by)
+    ax, ay = in_frame_of(box, ax, ay)
+    bx, by = in_frame_of(box, bx, by)
     x, y, dx, dy = (ax + bx) / 2, (ay + by) / 2, (bx - ax) / 2, (by - ay) / 2
     clearance = max(abs(x) - box.half_length - abs(dx), abs(y) - box.half_width - abs(dy))
     if dx == 0 and dy == 0:
@@ -124,8 +129,8 @@ def box_touches_segment(box: Box, ax: float, ay: float, bx: float, by: float) ->
 def box_segment_distance(box: Box, ax: float, ay: float, bx: float, by: float) -> float:
     if box_touches_segment(box, ax, ay, bx, by):
         return 0.0
-    ax, ay = _local(box, ax, ay)
-    bx, by = _local(box, bx, by)
+    ax, ay = in_frame_of(box, ax, ay)
+    bx, by = in_frame_of(box, bx, by)
     best = min(_squared_gap(box, ax, ay), _squared_gap(box, bx, by))
     dx, dy = bx - ax, by - ay
     length = dx * dx + dy * dy

@@ -10,16 +10,26 @@ from typing import NamedTuple
 
 import numpy as np
 
-from planner.scene.boxes import Box, box_segment_distance, box_touches_segment, corner, half_extents
+from planner.scene.boxes import (
+    Box,
+    box_segment_distance,
+    box_touches_segment,
+    corner,
+    half_extents,
+    in_frame_of,
+)
+from planner.scene.path import ARC, copy_piece, first_beyond
 from planner.scene.shapes import RUN, Shapes
-from planner.support.kernels import kernel, leaf
+from planner.support.kernels import inlined, kernel, leaf
 
 _CHORD_ANGLE = math.pi / 32
 _STRAIGHT = 1e-7  # a turn below this is rounding noise, and its vertex is left out
 _NO_JOIN = 1e-3  # a turn below this gets one vertex on either side
 _NOTCH = 1 / 81  # of the way to the line, where the two sides of a sharp inner corner are bridged
+_MOST_A_CORNER = 66  # vertices of the ring
 
 Bounds = tuple[float, float, float, float]  # min x, min y, max x, max y
+NOWHERE = (math.inf, math.inf, -math.inf, -math.inf)
 _Ray = tuple[float, float, float, float]  # x, y, and the cosine and sine of a direction
 
 
@@ -31,18 +41,61 @@ class Outline(NamedTuple):
     bounds: Bounds
 
 
+class Room(NamedTuple):
+    """Space for one corridor at a time, so that a kernel can trace many and allocate once."""
+
+    line: np.ndarray
+    corners: np.ndarray
+    xy: np.ndarray
+    runs: np.ndarray
+
+
+@kernel
+def room_for(path_vertices: int) -> Room:
+    vertices = _MOST_A_CORNER * (path_vertices + 2)
+    line, corners = np.empty((path_vertices + 2, 4)), np.empty((path_vertices + 3, 5))
+    return Room(line, corners, np.empty((vertices, 2)), np.empty((vertices // RUN + 1, 4)))
+
+
+@inlined
+def corridor(room: Room, line: np.ndarray, half_width_m: float, overhang_m: float) -> Outline:
+    """A [vertices, 2 or more] line widened to both sides, with square ends `overhang_m` past its own."""
+    vertices, bounds = _fill_corridor(room, line, half_width_m, overhang_m)
+    return Outline(room.xy[:vertices], room.runs[: (vertices + RUN - 2) // RUN], bounds)
+
+
+@inlined
+def stretch(room: Room, path: np.ndarray, start_m: float, end_m: float) -> np.ndarray:
+    """A `piece` of a path, as the line for a corridor."""
+    return room.line[: copy_piece(path, start_m, end_m, room.line)]
+
+
+@leaf
+def _fill_corridor(
+    room: Room, line: np.ndarray, half_width_m: float, overhang_m: float
+) -> tuple[int, Bounds]:
+    if not len(line):
+        return 0, NOWHERE
+    vertices = _trace(room.corners[: _find_corners(line, room.corners)], half_width_m, overhang_m, room.xy)
+    return vertices, _bound_runs(room.xy[:vertices], room.runs)
+
+
 @kernel
 def outline_of(xy: np.ndarray) -> Outline:
     runs = np.empty(((len(xy) + RUN - 2) // RUN, 4))
-    whole = (math.inf, math.inf, -math.inf, -math.inf)
-    for run in range(len(runs)):
-        part = (math.inf, math.inf, -math.inf, -math.inf)
+    return Outline(xy, runs, _bound_runs(xy, runs))
+
+
+@leaf
+def _bound_runs(xy: np.ndarray, runs: np.ndarray) -> Bounds:
+    whole = NOWHERE
+    for run in range((len(xy) + RUN - 2) // RUN):
+        part = NOWHERE
         for i in range(run * RUN, min((run + 1) * RUN + 1, len(xy))):
-            if not math.isnan(xy[i, 0]):
-                part = merged(part, (xy[i, 0], xy[i, 1], xy[i, 0], xy[i, 1]))
+            part = extended(part, xy[i, 0], xy[i, 1])
         runs[run, 0], runs[run, 1], runs[run, 2], runs[run, 3] = part
         whole = merged(whole, part)
-    return Outline(xy, runs, whole)
+    return whole
 
 
 @kernel
@@ -60,15 +113,6 @@ def box_outline(box: Box) -> Outline:
     for i in range(5):
         xy[i, 0], xy[i, 1] = corner(box, i % 4)
     return outline_of(xy)
-
-
-@kernel
-def corridor(line: np.ndarray, half_width_m: float, overhang_m: float) -> Outline:
-    """A [vertices, 2 or more] line widened to both sides, with square ends `overhang_m` past its own."""
-    corners = np.empty((len(line) + 1, 5))
-    count, room = _find_corners(line, corners)
-    xy = np.empty((room, 2))
-    return outline_of(xy[: _trace(corners[:count], half_width_m, overhang_m, xy)])
 
 
 @leaf
@@ -93,12 +137,9 @@ def _trace(corners: np.ndarray, half_width_m: float, overhang_m: float, xy: np.n
 
 
 @leaf
-def _find_corners(line: np.ndarray, corners: np.ndarray) -> tuple[int, int]:
-    """Lists the ends and the vertices where the line turns: x, y, the next edge's direction and its length.
-
-    Returns their number, and how many vertices the ring can have.
-    """
-    count, room, cos, sin = 0, 5, 1.0, 0.0
+def _find_corners(line: np.ndarray, corners: np.ndarray) -> int:
+    """Lists and counts the ends and the vertices where the line turns: x, y, the next edge's direction and length."""
+    count, cos, sin = 0, 1.0, 0.0
     for i in range(len(line) - 1):
         dx, dy = line[i + 1, 0] - line[i, 0], line[i + 1, 1] - line[i, 1]
         along = dx * cos + dy * sin
@@ -109,12 +150,11 @@ def _find_corners(line: np.ndarray, corners: np.ndarray) -> tuple[int, int]:
             cos, sin = dx / length, dy / length
             _set_corner(corners[count], line[i], cos, sin, length)
             count += 1
-            room += 8 if along > 0.98 * length else 66
     if count == 0:
         _set_corner(corners[0], line[0], cos, sin, 0.0)
         count += 1
     _set_corner(corners[count], line[-1], cos, sin, 0.0)
-    return count + 1, room
+    return count + 1
 
 
 @leaf
@@ -154,8 +194,44 @@ def _add_join(
 
 
 @leaf
+def passing(path: np.ndarray, from_m: float, box: Box) -> tuple[int, int]:
+    """The vertices between which a path, from an arc length on, touches a box. The first is larger if it does not.
+
+    They include an edge more at each end, so that a corridor along them has whole joins wherever it is near.
+    """
+    first, last, clear_to_m = len(path), -1, -math.inf
+    for i in range(max(min(first_beyond(path, from_m, False), len(path) - 1) - 1, 0), len(path) - 1):
+        if path[i + 1, ARC] < clear_to_m:
+            continue
+        if box_touches_segment(box, path[i, 0], path[i, 1], path[i + 1, 0], path[i + 1, 1]):
+            first, last = min(first, max(i - 1, 0)), min(i + 2, len(path) - 1)
+        else:
+            ahead, left = in_frame_of(box, path[i + 1, 0], path[i + 1, 1])
+            clear_to_m = path[i + 1, ARC] + max(abs(ahead) - box.half_length, abs(left) - box.half_width)
+            if clear_to_m > path[-1, ARC]:
+                break
+    return first, last
+
+
+@leaf
 def merged(a: Bounds, b: Bounds) -> Bounds:
-    return min(a[0], b[0]), min(a[1], b[1]), max(a[2], b[2]), max(a[3], b[3])
+    """Bounds that are NaN in `b` are left out."""
+    return (
+        b[0] if b[0] < a[0] else a[0],
+        b[1] if b[1] < a[1] else a[1],
+        b[2] if b[2] > a[2] else a[2],
+        b[3] if b[3] > a[3] else a[3],
+    )
+
+
+@leaf
+def extended(bounds: Bounds, x: float, y: float) -> Bounds:
+    return merged(bounds, (x, y, x, y))
+
+
+@leaf
+def widened(bounds: Bounds, margin_m: float) -> Bounds:
+    return bounds[0] - margin_m, bounds[1] - margin_m, bounds[2] + margin_m, bounds[3] + margin_m
 
 
 @leaf

@@ -10,7 +10,7 @@ from planner.scene.shapes import Shapes
 from planner.support.kernels import kernel, leaf
 
 ARC = 3
-_COINCIDENT_M = 1e-8
+COINCIDENT_M = 1e-8
 _STRETCH = 16  # edges that a projection can rule out at once
 
 
@@ -61,7 +61,7 @@ def thinned(path: np.ndarray) -> np.ndarray:
     """The path that IDM drives: without vertices that coincide with the next, and without the last one."""
     kept, count = np.empty((len(path), 4)), 0
     for i in range(len(path) - 1):
-        if path[i + 1, ARC] - path[i, ARC] > _COINCIDENT_M:
+        if path[i + 1, ARC] - path[i, ARC] > COINCIDENT_M:
             copy_rows(path[i : i + 1], kept[count:])
             count += 1
     return kept[:count] if count >= 2 else path
@@ -93,19 +93,27 @@ def pose_at(path: np.ndarray, arc_m: float) -> tuple[float, float, float]:
 
 @kernel
 def piece(path: np.ndarray, start_m: float, end_m: float) -> np.ndarray:
-    """The stretch between two arc lengths, which it keeps. Beyond an end of the path it is the edge there."""
+    stretch = np.empty((len(path) + 2, 4))
+    return stretch[: copy_piece(path, start_m, end_m, stretch)]
+
+
+@leaf
+def copy_piece(path: np.ndarray, start_m: float, end_m: float, stretch: np.ndarray) -> int:
+    """Writes the stretch between two arc lengths, which it keeps, and counts its vertices.
+
+    Beyond an end of the path it is the edge there.
+    """
     start_m, end_m = max(start_m, path[0, ARC]), min(end_m, path[-1, ARC])
     first, stop = first_beyond(path, start_m, False), first_beyond(path, end_m, True)
-    if first == len(path):
-        return path[-2:]
-    if stop == 0:
-        return path[:2]
-    stretch = np.empty((max(stop - first, 0) + 2, 4))
+    if first == len(path) or stop == 0:
+        copy_rows(path[-2:] if first == len(path) else path[:2], stretch)
+        return 2
+    last = max(stop - first, 0) + 1
     copy_rows(path[first:stop], stretch[1:])
-    for row, arc_m in ((0, start_m), (len(stretch) - 1, end_m)):
+    for row, arc_m in ((0, start_m), (last, end_m)):
         stretch[row, X], stretch[row, Y], stretch[row, HEADING] = pose_at(path, arc_m)
         stretch[row, ARC] = arc_m
-    return stretch
+    return last + 1
 
 
 @leaf

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from planner.scene.boxes import Box, box_at, boxes_touch, slid
-from planner.scene.scene import FIRST_STATIC_KIND, HEADING, ObjectKind, Objects, Vehicle
+from planner.scene.scene import FIRST_STATIC_KIND, HEADING, VX, VY, ObjectKind, Objects
 from planner.scoring.contacts import (
     TTC_STOPPED_MPS,
     CollisionKind,
@@ -15,24 +15,23 @@ from planner.scoring.contacts import (
     is_at_fault,
     is_behind,
 )
-from planner.scoring.ego_track import EgoTrack
-from planner.scoring.lanes import in_intersection
 from planner.scoring.result import Metric, violation_at
 from planner.scoring.rollout import Rollout
-from planner.support.kernels import kernel, leaf
+from planner.support.kernels import leaf
 
 _COLLISIONS, _TTC = "no_ego_at_fault_collisions", "time_to_collision_within_bound"
-_LEAST_TTC_S = 0.95
-_TTC_STEP_S, _TTC_STEPS = 0.1, 29
+LEAST_TTC_S = 0.95
+_TTC_STEP_S = 0.1
 _NOUNS = ("vehicle", "pedestrian", "cyclist", "traffic cone", "barrier", "construction sign", "object")
 _GROUPS = {
     "VRUs": (ObjectKind.PEDESTRIAN, ObjectKind.BICYCLE),
     "vehicles": (ObjectKind.VEHICLE,),
     "objects": tuple(ObjectKind)[FIRST_STATIC_KIND:],
 }
-TOO_CLOSE_STEPS = int(_LEAST_TTC_S / _TTC_STEP_S)
+# How far the time to collision looks: for its series, and for its score alone.
+TTC_STEPS, TOO_CLOSE_STEPS = 29, int(LEAST_TTC_S / _TTC_STEP_S)
 CONTACT_COLUMNS = 4
-_SAMPLE, _ROW, _KIND, _AT_FAULT = range(CONTACT_COLUMNS)  # of a track's first contact
+_FRAME, _ROW, _KIND, _HALVES_LOST = range(CONTACT_COLUMNS)  # of a track's first contact
 
 
 class Ego(NamedTuple):
@@ -43,99 +42,10 @@ class Ego(NamedTuple):
     exposed: bool  # astride lanes or in an intersection, where objects at its sides count too
 
 
-class _EgoSamples(NamedTuple):
-    centers: np.ndarray
-    speed_mps: np.ndarray
-    in_one_lane: np.ndarray
-    exposed: np.ndarray
-
-
-def collisions(rollout: Rollout, ego_track: EgoTrack) -> tuple[Metric, Metric]:
-    """The collision metric and the time-to-collision metric."""
-    in_one_lane = np.array([bool(lanes) for lanes in ego_track.shared_lanes])
-    exposed = ~in_one_lane | in_intersection(rollout.lane_map, rollout.ego)
-    contacts = np.full((len(rollout.track_ids), CONTACT_COLUMNS), -1)
-    ttc_s, threat = np.full(len(rollout), np.inf), np.full(len(rollout), -1)
-    # One array type, so that the kernel is compiled once.
-    objects = Objects(*(np.require(column, requirements=("C", "W")) for column in rollout.objects))
-    vehicle = Vehicle(*map(float, rollout.vehicle))
-    samples = _EgoSamples(ego_track.centers, ego_track.speed_mps, in_one_lane, exposed)
-    _scan(samples, vehicle, objects, contacts, ttc_s, threat)
-    faults = sorted(contacts[contacts[:, _AT_FAULT] == 1, :_AT_FAULT].tolist())
-    score = collision_score(contacts, objects)
-    return _collision_metric(rollout, ego_track, faults, score), _ttc_metric(rollout, ttc_s, threat)
-
-
-@kernel
-def _scan(
-    samples: _EgoSamples,
-    vehicle: Vehicle,
-    objects: Objects,
-    contacts: np.ndarray,
-    ttc_s: np.ndarray,
-    threat: np.ndarray,
-) -> None:
-    """Fills in each track's first contact, and each sample's time to collision with the row that sets it."""
-    centers, speed_mps, in_one_lane, exposed = samples
-    for i in range(len(centers)):
-        box = box_at(centers[i, 0], centers[i, 1], centers[i, 2], vehicle.length_m, vehicle.width_m)
-        ego = Ego(box, vehicle.rear_axle_to_center_m, speed_mps[i], in_one_lane[i], exposed[i])
-        ttc_s[i], threat[i] = scan_frame(ego, objects, i, contacts, _TTC_STEPS)
-
-
-@leaf
-def scan_frame(ego: Ego, objects: Objects, frame: int, contacts: np.ndarray, steps: int) -> tuple[float, int]:
-    """Notes new contacts. Returns the time to collision within some steps, and the row that sets it.
-
-    That time is 0 only for a collision that is the ego's fault. `contacts` start as -1.
-    """
-    box, axle_m, least_s, threat = ego.box, ego.rear_axle_to_center_m, math.inf, -1
-    for row in range(objects.offsets[frame], objects.offsets[frame + 1]):
-        track, x, y = objects.track[row], objects.position[row, 0], objects.position[row, 1]
-        length, width = objects.size[row, 0], objects.size[row, 1]
-        speed = math.sqrt(objects.velocity[row, 0] ** 2 + objects.velocity[row, 1] ** 2)
-        reach = box.half_length + box.half_width + (length + width) / 2
-        reach += (ego.speed_mps + speed) * steps * _TTC_STEP_S
-        if contacts[track, _SAMPLE] >= 0 or (x - box.x) ** 2 + (y - box.y) ** 2 > reach * reach:
-            continue
-        other = box_at(x, y, objects.heading[row], length, width)
-        time_s = math.inf
-        if boxes_touch(box, other):
-            kind = collision_kind(box, axle_m, ego.speed_mps, other, speed)
-            contacts[track, _SAMPLE], contacts[track, _ROW], contacts[track, _KIND] = frame, row, kind
-            if is_at_fault(kind, ego.in_one_lane):
-                contacts[track, _AT_FAULT], time_s = 1, 0.0
-        elif ego.speed_mps > TTC_STOPPED_MPS and (
-            is_ahead(box, axle_m, x, y) or (ego.exposed and not is_behind(box, axle_m, x, y))
-        ):
-            time_s = time_to_touch(box, ego.speed_mps, other, speed, steps)
-        if time_s < least_s:
-            least_s, threat = time_s, row
-    return least_s, threat
-
-
-@leaf
-def time_to_touch(ego: Box, ego_speed_mps: float, other: Box, other_speed_mps: float, steps: int) -> float:
-    for step in range(1, steps + 1):
-        time_s = step * _TTC_STEP_S
-        if boxes_touch(slid(ego, ego_speed_mps * time_s), slid(other, other_speed_mps * time_s)):
-            return time_s
-    return math.inf
-
-
-@leaf
-def collision_score(contacts: np.ndarray, objects: Objects) -> float:
-    """A fault with a road user costs all of it, and one with a static object half."""
-    score = 1.0
-    for contact in contacts:
-        if contact[_AT_FAULT] == 1:
-            score -= 0.5 if objects.kind[contact[_ROW]] >= FIRST_STATIC_KIND else 1.0
-    return max(score, 0.0)
-
-
-def _collision_metric(rollout: Rollout, ego_track: EgoTrack, faults: list[list[int]], score: float) -> Metric:
+def collisions(rollout: Rollout, contacts: np.ndarray, score: float) -> Metric:
     objects = rollout.objects
-    hits = [(objects.kind[row], _energy(rollout, ego_track, sample, row)) for sample, row, _ in faults]
+    faults = sorted(contacts[contacts[:, _HALVES_LOST] > 0, :_HALVES_LOST].tolist())
+    hits = [(objects.kind[row], _energy(rollout, sample, row)) for sample, row, _ in faults]
     energies = {group: [energy for kind, energy in hits if kind in kinds] for group, kinds in _GROUPS.items()}
     statistics: dict[str, float] = {_COLLISIONS: not faults, "number_of_all_at_fault_collisions": len(faults)}
     statistics |= {f"number_of_at_fault_collisions_with_{group}": len(hit) for group, hit in energies.items()}
@@ -157,11 +67,70 @@ def _collision_metric(rollout: Rollout, ego_track: EgoTrack, faults: list[list[i
     return Metric(_COLLISIONS, score, statistics, None, violations)
 
 
-def _energy(rollout: Rollout, ego_track: EgoTrack, sample: int, row: int) -> float:
+@leaf
+def reset_contacts(contacts: np.ndarray, own_track: int) -> None:
+    """`contacts` have a row for each track, and a last one for the track -1. A vehicle never meets its own box."""
+    for contact in contacts:
+        contact[_FRAME], contact[_HALVES_LOST] = -1, 0
+    contacts[own_track, _FRAME] = 0
+
+
+@leaf
+def scan_frame(ego: Ego, objects: Objects, frame: int, contacts: np.ndarray, steps: int) -> tuple[float, int]:
+    """Notes new contacts. Returns the time to collision within some steps, and the row that sets it.
+
+    That time is 0 only for a collision that is the ego's fault.
+    """
+    box, axle_m, least_s, threat = ego.box, ego.rear_axle_to_center_m, math.inf, -1
+    for row in range(objects.offsets[frame], objects.offsets[frame + 1]):
+        track, x, y = objects.track[row], objects.position[row, 0], objects.position[row, 1]
+        length, width = objects.size[row, 0], objects.size[row, 1]
+        speed = math.sqrt(objects.velocity[row, 0] ** 2 + objects.velocity[row, 1] ** 2)
+        reach = box.half_length + box.half_width + (length + width) / 2
+        reach += (ego.speed_mps + speed) * steps * _TTC_STEP_S
+        if (x - box.x) ** 2 + (y - box.y) ** 2 > reach * reach or contacts[track, _FRAME] >= 0:
+            continue
+        other = box_at(x, y, objects.heading[row], length, width)
+        time_s = math.inf
+        if boxes_touch(box, other):
+            kind = collision_kind(box, axle_m, ego.speed_mps, other, speed)
+            contacts[track, _FRAME], contacts[track, _ROW], contacts[track, _KIND] = frame, row, kind
+            if is_at_fault(kind, ego.in_one_lane):
+                contacts[track, _HALVES_LOST] = 1 if objects.kind[row] >= FIRST_STATIC_KIND else 2
+                time_s = 0.0
+        elif ego.speed_mps > TTC_STOPPED_MPS and (
+            is_ahead(box, axle_m, x, y) or (ego.exposed and not is_behind(box, axle_m, x, y))
+        ):
+            time_s = time_to_touch(box, ego.speed_mps, other, speed, steps)
+        if time_s < least_s:
+            least_s, threat = time_s, row
+    return least_s, threat
+
+
+@leaf
+def time_to_touch(ego: Box, ego_speed_mps: float, other: Box, other_speed_mps: float, steps: int) -> float:
+    for step in range(1, steps + 1):
+        time_s = step * _TTC_STEP_S
+        if boxes_touch(slid(ego, ego_speed_mps * time_s), slid(other, other_speed_mps * time_s)):
+            return time_s
+    return math.inf
+
+
+@leaf
+def collision_score(contacts: np.ndarray) -> float:
+    """A fault with a road user costs all of it, and one with a static object half."""
+    score = 1.0
+    for contact in contacts:
+        score -= contact[_HALVES_LOST] / 2
+    return max(score, 0.0)
+
+
+def _energy(rollout: Rollout, sample: int, row: int) -> float:
     """The ego's change of speed if two equal masses stuck together."""
     speed = math.hypot(*rollout.objects.velocity[row])
     turn = rollout.objects.heading[row] - rollout.ego[sample, HEADING]
-    return math.hypot(ego_track.speed_mps[sample] - speed * math.cos(turn), speed * math.sin(turn)) / 2
+    ego_speed = math.hypot(rollout.ego[sample, VX], rollout.ego[sample, VY])
+    return math.hypot(ego_speed - speed * math.cos(turn), speed * math.sin(turn)) / 2
 
 
 def _describe(collision: CollisionKind, kind: int) -> str:
@@ -180,12 +149,12 @@ def _track_id(rollout: Rollout, row: int) -> str:
     return str(rollout.track_ids[rollout.objects.track[row]])
 
 
-def _ttc_metric(rollout: Rollout, ttc_s: np.ndarray, threat: np.ndarray) -> Metric:
+def time_to_collision(rollout: Rollout, ttc_s: np.ndarray, threat: np.ndarray, score: float) -> Metric:
     violations = {}
-    for sample in np.flatnonzero(ttc_s <= _LEAST_TTC_S).tolist():
+    for sample in np.flatnonzero(ttc_s <= LEAST_TTC_S).tolist():
         track_id, kind = _track_id(rollout, threat[sample]), rollout.objects.kind[threat[sample]]
         if track_id not in violations:
             what = f"came within {ttc_s[sample]:.1f} s of hitting {_a(kind)}"
             violations[track_id] = violation_at(_TTC, rollout.time_us, sample, what, track_id=track_id)
     statistics = {"min_time_to_collision": float(ttc_s.min()), _TTC: not violations}
-    return Metric(_TTC, float(not violations), statistics, ttc_s, tuple(violations.values()))
+    return Metric(_TTC, score, statistics, ttc_s, tuple(violations.values()))

@@ -1,14 +1,14 @@
 """Accelerations, jerks and yaw terms against the bounds of a comfortable ride."""
 
 import math
-from functools import lru_cache
+from functools import cache
 
 import numpy as np
 
 from planner.scene.scene import AX, AY, HEADING, YAW_ACCELERATION, YAW_RATE
 from planner.scoring.result import Metric, violation_at
 from planner.scoring.rollout import Rollout
-from planner.scoring.smoothing import savgol_weights, smoothed_at, window_at
+from planner.scoring.smoothing import rounded, savgol_weights, weighted_sum, window_at
 from planner.support.kernels import leaf
 
 # Each series must lie strictly between its two bounds.
@@ -45,13 +45,13 @@ _FILTERS = (  # source, window, order, derivative
 _BOUNDS = ((-math.inf, math.inf), *COMFORT_BOUNDS.values())
 SERIES = _MEASURED + len(_FILTERS)
 
-Filters = tuple[np.ndarray, ...]
+_WIDEST = max(window for _, window, _, _ in _FILTERS)
 
 
-def comfort(rollout: Rollout) -> list[Metric]:
+def comfort(rollout: Rollout, all_series: np.ndarray, score: float) -> list[Metric]:
     """The verdict, and then the six series that it rests on."""
-    parts, violations = [], []
-    for (name, (low, high)), series in zip(COMFORT_BOUNDS.items(), _series(rollout), strict=True):
+    parts, violations, bounded = [], [], all_series[-len(COMFORT_BOUNDS) :]
+    for (name, (low, high)), series in zip(COMFORT_BOUNDS.items(), bounded, strict=True):
         ordered = np.sort(series)
         within = bool(low < ordered[0] and ordered[-1] < high)
         statistics = {
@@ -67,32 +67,34 @@ def comfort(rollout: Rollout) -> list[Metric]:
             braked = name == "ego_lon_acceleration" and series[worst] < 0
             words = "braked by {:.2f} m/s²" if braked else _WORDS[name]
             violations.append(violation_at(_NAME, rollout.time_us, worst, words.format(abs(series[worst]))))
-    return [Metric(_NAME, float(not violations), {_NAME: not violations}, None, tuple(violations)), *parts]
+    return [Metric(_NAME, score, {_NAME: not violations}, None, tuple(violations)), *parts]
 
 
-def _series(rollout: Rollout) -> np.ndarray:
-    series, known = np.empty((SERIES, len(rollout))), np.zeros(SERIES, np.int64)
-    filters = comfort_filters(len(rollout), rollout.mean_step_s)
-    _ride(np.array(rollout.ego), float(rollout.vehicle.rear_axle_to_center_m), filters, series, known)
-    return series[-len(COMFORT_BOUNDS) :]
+def comfort_filters(samples: int) -> np.ndarray:
+    """The weights of all filters, padded, for a step of 1 s."""
+    return _padded_weights(min(samples, _WIDEST))
 
 
-@lru_cache(maxsize=64)
-def comfort_filters(samples: int, step_s: float) -> Filters:
-    return tuple(savgol_weights(samples, *shape, step_s) for _, *shape in _FILTERS)  # type: ignore[call-arg]
-
-
-@leaf
-def _ride(ego: np.ndarray, axle_m: float, filters: Filters, series: np.ndarray, known: np.ndarray) -> None:
-    for state in ego:
-        update_comfort(state, axle_m, filters, series, known)
+@cache
+def _padded_weights(samples: int) -> np.ndarray:
+    filters = np.zeros((len(_FILTERS), _WIDEST + 1, _WIDEST))
+    for padded, (_, window, order, derivative) in zip(filters, _FILTERS, strict=True):
+        weights = savgol_weights(samples, window, order, derivative, 1.0)
+        padded[: weights.shape[0], : weights.shape[1]] = weights
+    return filters
 
 
 @leaf
 def update_comfort(
-    state: np.ndarray, axle_m: float, filters: Filters, series: np.ndarray, known: np.ndarray
+    state: np.ndarray,
+    axle_m: float,
+    filters: np.ndarray,
+    step_s: float,
+    samples: int,
+    series: np.ndarray,
+    known: np.ndarray,
 ) -> bool:
-    """Adds a sample to [SERIES, samples] `series`, of which `known` counts the values so far.
+    """Adds one of `samples` states to the SERIES rows of `series`, of which `known` counts the values so far.
 
     The filters look ahead, so a value becomes known up to 2 s late. Says whether the new ones are within bounds.
     """
@@ -104,12 +106,15 @@ def update_comfort(
     series[_YAW, sample] = state[HEADING] + turns * math.tau
     for row in range(_MEASURED):
         known[row] += 1
-    for index in range(len(filters)):
-        weights, source, row = filters[index], _FILTERS[index][0], _MEASURED + index
-        while known[row] < series.shape[1]:
-            if window_at(weights, series.shape[1], known[row])[1] + weights.shape[1] > known[source]:
+    for index in range(len(_FILTERS)):
+        (source, window, _, derivative), row = _FILTERS[index], _MEASURED + index
+        window, scale = min(window, samples), (1.0, step_s, step_s * step_s)[derivative]
+        while known[row] < samples:
+            kind, first = window_at(window, samples, known[row])
+            if first + window > known[source]:
                 break
-            value = series[row, known[row]] = smoothed_at(weights, series[source], known[row])
+            value = rounded(weighted_sum(filters[index, kind, :window], series[source, first:]) / scale)
+            series[row, known[row]] = value
             within &= _BOUNDS[index][0] < value < _BOUNDS[index][1]
             known[row] += 1
     return within

@@ -1,6 +1,6 @@
 """Which lanes hold the corners of the ego's box, followed from sample to sample. For use in kernels.
 
-A set of lanes is a row of integers: their number, and then the lanes.
+A set of lanes is a row of SET_SIZE int32: their number, and then the lanes.
 """
 
 from typing import NamedTuple
@@ -15,7 +15,8 @@ from planner.support.kernels import inlined, leaf
 
 # The sets: one for each corner, the lanes that any corner was in, and those that hold the whole box.
 _CANDIDATES, SHARED = 4, 5
-SETS_SHAPE = (6, 128)  # no map has nearly as many lanes under one car
+SETS = SHARED + 1
+SET_SIZE = 64  # no map has nearly as many lanes under one car
 
 
 class LaneGraph(NamedTuple):
@@ -23,11 +24,14 @@ class LaneGraph(NamedTuple):
     is_connector: np.ndarray
     successors: Ragged
     predecessors: Ragged
+    speed_limit_mps: np.ndarray
 
     @classmethod
     def of(cls, lane_map: LaneMap) -> "LaneGraph":
         lanes = lane_map.lanes
-        return cls(lanes.polygons, lanes.is_connector, lanes.successors, lanes.predecessors)
+        return cls(
+            lanes.polygons, lanes.is_connector, lanes.successors, lanes.predecessors, lanes.speed_limit_mps
+        )
 
 
 @inlined
@@ -36,7 +40,7 @@ def members(lanes: np.ndarray) -> np.ndarray:
 
 
 @leaf
-def _among(lanes: np.ndarray, lane: int) -> bool:
+def among(lanes: np.ndarray, lane: int) -> bool:
     found = False
     for other in lanes:
         found |= other == lane
@@ -44,8 +48,8 @@ def _among(lanes: np.ndarray, lane: int) -> bool:
 
 
 @leaf
-def _add(lanes: np.ndarray, lane: int) -> None:
-    if lanes[0] + 1 < len(lanes) and not _among(members(lanes), lane):
+def add(lanes: np.ndarray, lane: int) -> None:
+    if lanes[0] + 1 < len(lanes) and not among(members(lanes), lane):
         lanes[0] += 1
         lanes[lanes[0]] = lane
 
@@ -60,7 +64,7 @@ def _leads_to(links: Ragged, lanes: np.ndarray, lane: int) -> bool:
     """Whether a lane is in a set, or linked from one that is."""
     found = False
     for other in members(lanes):
-        found |= other == lane or _among(linked(links, other), lane)
+        found |= other == lane or among(linked(links, other), lane)
     return found
 
 
@@ -68,7 +72,13 @@ def _leads_to(links: Ragged, lanes: np.ndarray, lane: int) -> bool:
 def add_containing(polygons: Shapes, options: np.ndarray, x: float, y: float, lanes: np.ndarray) -> None:
     for lane in options:
         if contains(polygons, lane, x, y):
-            _add(lanes, lane)
+            add(lanes, lane)
+
+
+@leaf
+def copy_set(source: np.ndarray, target: np.ndarray) -> None:
+    for index in range(source[0] + 1):
+        target[index] = source[index]
 
 
 @leaf
@@ -79,17 +89,17 @@ def look_up(graph: LaneGraph, x: float, y: float, lanes: np.ndarray) -> None:
         if graph.is_connector[lane] and lanes[0] and not graph.is_connector[lanes[1]]:
             break
         if contains(graph.polygons, lane, x, y):
-            _add(lanes, lane)
+            add(lanes, lane)
 
 
 @leaf
 def follow_corners(graph: LaneGraph, box: Box, sample: int, sets: np.ndarray) -> bool:
-    """Moves `sets` on to a sample, and says whether the box is astride lanes. They start as zeros."""
+    """Moves `sets` on to a sample, and says whether the box is astride lanes. They start empty."""
     candidates = sets[_CANDIDATES]
     candidates[0] = 0
     for index in range(4):
         for lane in members(sets[index]):
-            _add(candidates, lane)
+            add(candidates, lane)
     on_lanes = 0
     for index in range(4):
         (x, y), own = corner(box, index), sets[index]
@@ -102,7 +112,7 @@ def follow_corners(graph: LaneGraph, box: Box, sample: int, sets: np.ndarray) ->
             # The official scores let the candidates grow from corner to corner at the second sample only.
             if sample == 1:
                 for lane in members(own):
-                    _add(candidates, lane)
+                    add(candidates, lane)
         on_lanes += own[0] > 0
     sets[SHARED, 0] = 0
     if on_lanes == 4:
@@ -115,9 +125,9 @@ def _find_shared(successors: Ragged, predecessors: Ragged, sets: np.ndarray) -> 
     """The lanes that hold all four corners or, failing that, link the rear ones to the front ones."""
     left, right, shared = sets[REAR_LEFT], sets[REAR_RIGHT], sets[SHARED]
     for lane in members(left):
-        in_front = _among(members(sets[FRONT_LEFT]), lane) and _among(members(sets[FRONT_RIGHT]), lane)
-        if in_front and _among(members(right), lane):
-            _add(shared, lane)
+        in_front = among(members(sets[FRONT_LEFT]), lane) and among(members(sets[FRONT_RIGHT]), lane)
+        if in_front and among(members(right), lane):
+            add(shared, lane)
     rear_is_linked = False
     for lane in members(left):
         rear_is_linked |= _leads_to(successors, right, lane)
@@ -134,4 +144,4 @@ def _find_shared(successors: Ragged, predecessors: Ragged, sets: np.ndarray) -> 
                 and _leads_to(predecessors, sets[FRONT_LEFT], lane)
                 and _leads_to(predecessors, sets[FRONT_RIGHT], lane)
             ):
-                _add(shared, lane)
+                add(shared, lane)

@@ -1,47 +1,29 @@
-"""Which lanes the ego was in. Kernels do the geometry; what remains is a few small sets a sample."""
+"""Which lanes the ego drove along, and which areas it was in. Sets of lanes are those of `corners`."""
 
-from collections.abc import Iterable
-from itertools import pairwise
+import math
 from typing import NamedTuple
 
 import numpy as np
 
+from planner.scene.boxes import Box, box_at
 from planner.scene.lane_map import LAST_DRIVABLE_KIND, AreaKind, LaneMap
 from planner.scene.shapes import Shapes, candidates_at, contains, nearest_edge, polygon_distance
-from planner.support.kernels import kernel, leaf
+from planner.scoring.corners import (
+    SET_SIZE,
+    LaneGraph,
+    add,
+    add_containing,
+    among,
+    copy_set,
+    linked,
+    look_up,
+    members,
+)
+from planner.support.kernels import leaf
 
-LaneList = tuple[int, ...]
+INTERSECTION = int(AreaKind.INTERSECTION)
 
 _KEEP_CONNECTOR_M = 5.0
-
-
-@kernel
-def _containing(shapes: Shapes, points: np.ndarray, offsets: np.ndarray, found: np.ndarray) -> int:
-    """Lists the polygons around each point, as far as `found` has room, and returns their number."""
-    count = 0
-    for i in range(len(points)):
-        first, last = candidates_at(shapes, points[i, 0], points[i, 1])
-        for slot in range(first, last):
-            if contains(shapes, shapes.cells.values[slot], points[i, 0], points[i, 1]):
-                if count < len(found):
-                    found[count] = shapes.cells.values[slot]
-                count += 1
-        offsets[i + 1] = count
-    return count
-
-
-def _polygons_around(shapes: Shapes, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    points, offsets = np.array(points[:, :2], order="C"), np.zeros(len(points) + 1, np.int64)
-    found = np.empty(4 * len(points), np.int64)
-    while (count := _containing(shapes, points, offsets, found)) > len(found):
-        found = np.empty(count, np.int64)
-    return offsets, found[:count]
-
-
-def _lanes_around(lane_map: LaneMap, points: np.ndarray) -> list[LaneList]:
-    offsets, found = _polygons_around(lane_map.lanes.polygons, points)
-    lanes = tuple(found.tolist())
-    return [lanes[start:stop] for start, stop in pairwise(offsets.tolist())]
 
 
 class AreaShapes(NamedTuple):
@@ -86,69 +68,95 @@ def in_area(lane_map: LaneMap, points: np.ndarray, first: int, last: int) -> np.
 
 
 def in_intersection(lane_map: LaneMap, points: np.ndarray) -> np.ndarray:
-    return in_area(lane_map, points, AreaKind.INTERSECTION, AreaKind.INTERSECTION)
+    return in_area(lane_map, points, INTERSECTION, INTERSECTION)
 
 
-def _look_up(lane_map: LaneMap, around: LaneList) -> LaneList:
-    return tuple(lane for lane in around if not lane_map.lanes.is_connector[lane]) or around
+def driven_lanes(lane_map: LaneMap, centers: np.ndarray) -> np.ndarray:
+    """For each [x, y, heading] of a box's centre, the set of lanes that it drove along, the likeliest first."""
+    graph, driven = LaneGraph.of(lane_map), np.zeros((len(centers), SET_SIZE), np.int32)
+    _follow_centers(graph, AreaShapes.of(lane_map), lane_map.lanes.centerlines, centers, driven)
+    return driven
 
 
-def _follow(lane_map: LaneMap, previous: LaneList, around: LaneList) -> LaneList:
-    if previous == around:
-        return around
-    kept = tuple(lane for lane in previous if lane in around)
-    if kept or len(previous) != 1:
-        return kept
-    return tuple(lane for lane in lane_map.successors(previous[0]).tolist() if lane in around)
+@leaf
+def _follow_centers(
+    graph: LaneGraph, areas: AreaShapes, centerlines: Shapes, centers: np.ndarray, driven: np.ndarray
+) -> None:
+    for sample in range(len(centers)):
+        box = box_at(centers[sample, 0], centers[sample, 1], centers[sample, 2], 0.0, 0.0)
+        # At the first sample, the last row stands for no lanes.
+        follow_center(graph, areas, centerlines, box, sample, driven[sample - 1], driven[sample])
+    for sample in range(len(centers) - 2, -1, -1):
+        _narrow_by_hindsight(graph, driven[sample], driven[sample + 1])
 
 
-def driven_route(lane_map: LaneMap, centers: np.ndarray) -> list[LaneList]:
-    """For each [x, y, heading] of a box's centre, the lanes that it drove along, the likeliest first."""
-    is_connector, polygons = lane_map.lanes.is_connector, lane_map.lanes.polygons
-    route: list[LaneList] = []
-    previous: LaneList = ()
-    for i, around in enumerate(_lanes_around(lane_map, centers)):
-        lanes = _follow(lane_map, previous, around)
-        if not lanes:
-            lanes = _look_up(lane_map, around)
-            if len(lanes) > 1 and not is_connector[lanes[0]]:
-                lanes = _by_direction(lane_map, lanes, *centers[i])
-            # A wide turn leaves its connector without joining the one that it crosses.
-            was_crossing = i > 1 and previous and is_connector[previous[0]]
-            if was_crossing and (
-                is_connector[lanes[0]] if lanes else in_intersection(lane_map, centers[i : i + 1])[0]
-            ):
-                x, y = centers[i, :2]
-                gaps_m = {lane: polygon_distance(polygons, lane, x, y) for lane in previous}
-                lanes = tuple(lane for lane in previous if gaps_m[lane] < _KEEP_CONNECTOR_M) or lanes
-        route.append(previous := lanes)
-    _narrow_by_hindsight(lane_map, route)
-    return route
+@leaf
+def follow_center(
+    graph: LaneGraph,
+    areas: AreaShapes,
+    centerlines: Shapes,
+    box: Box,
+    sample: int,
+    before: np.ndarray,
+    lanes: np.ndarray,
+) -> None:
+    """Writes the lanes that a box's centre drives along, given those of the sample before."""
+    polygons, is_connector = graph.polygons, graph.is_connector
+    lanes[0] = 0
+    add_containing(polygons, members(before), box.x, box.y, lanes)
+    if not lanes[0] and before[0] == 1:
+        add_containing(polygons, linked(graph.successors, before[1]), box.x, box.y, lanes)
+    if lanes[0]:
+        return
+    look_up(graph, box.x, box.y, lanes)
+    if lanes[0] > 1 and not is_connector[lanes[1]]:  # such lanes never overlap in nuPlan
+        put_aligned_first(centerlines, box, lanes)
+    # A wide turn leaves its connector without joining the one that it crosses.
+    was_crossing = sample > 1 and before[0] > 0 and is_connector[before[1]]
+    if was_crossing and (
+        is_connector[lanes[1]] if lanes[0] else point_in_area(areas, box.x, box.y, INTERSECTION, INTERSECTION)
+    ):
+        found, lanes[0] = lanes[0], 0
+        for lane in members(before):
+            if polygon_distance(polygons, lane, box.x, box.y) < _KEEP_CONNECTOR_M:
+                add(lanes, lane)
+        lanes[0] = lanes[0] or found
 
 
-def _by_direction(lane_map: LaneMap, lanes: LaneList, x: float, y: float, heading: float) -> LaneList:
-    """Lanes that overlap, which nuPlan's never do, starting with the one that points the ego's way."""
-    lines = lane_map.lanes.centerlines
-
-    def agreement(lane: int) -> float:
-        edge = nearest_edge(lines, lane, x, y)[0]
-        dx, dy = lines.xy[min(edge + 1, lines.offsets[lane + 1] - 1)] - lines.xy[edge]
-        return np.cos(np.arctan2(dy, dx) - heading)
-
-    return tuple(sorted(lanes, key=agreement, reverse=True))
-
-
-def _narrow_by_hindsight(lane_map: LaneMap, route: list[LaneList]) -> None:
-    for i in range(len(route) - 2, -1, -1):
-        lanes, following = route[i], route[i + 1]
-        if len(lanes) <= 1:
-            continue
-        if len(lanes) > len(following) and all(lane in lanes for lane in following):
-            route[i] = following
-        if following and not lane_map.lanes.is_connector[following[0]]:
-            leading_there = lane_map.predecessors(following[0]).tolist()
-            route[i] = tuple(lane for lane in lanes if lane in leading_there) or route[i]
+@leaf
+def put_aligned_first(centerlines: Shapes, box: Box, lanes: np.ndarray) -> None:
+    """Sorts a set by how well each lane points the box's way."""
+    for stop in range(2, lanes[0] + 1):
+        lane, place = lanes[stop], stop
+        alignment = _alignment(centerlines, lane, box)
+        while place > 1 and _alignment(centerlines, lanes[place - 1], box) < alignment:
+            lanes[place] = lanes[place - 1]
+            place -= 1
+        lanes[place] = lane
 
 
-def with_successors(lane_map: LaneMap, lanes: Iterable[int]) -> set[int]:
-    return {linked for lane in lanes for linked in (lane, *lane_map.successors(lane).tolist())}
+@leaf
+def _alignment(centerlines: Shapes, lane: int, box: Box) -> float:
+    xy, edge = centerlines.xy, nearest_edge(centerlines, lane, box.x, box.y)[0]
+    end = min(edge + 1, centerlines.offsets[lane + 1] - 1)
+    heading = math.atan2(xy[end, 1] - xy[edge, 1], xy[end, 0] - xy[edge, 0])
+    return math.cos(heading) * box.cos + math.sin(heading) * box.sin
+
+
+@leaf
+def _narrow_by_hindsight(graph: LaneGraph, lanes: np.ndarray, following: np.ndarray) -> None:
+    """Of several lanes, keeps those that lead to the next sample's, or that are the next sample's."""
+    count = lanes[0]
+    if count > 1 and following[0] and not graph.is_connector[following[1]]:
+        lanes[0] = 0
+        for lane in lanes[1 : count + 1]:
+            if among(linked(graph.predecessors, following[1]), lane):
+                add(lanes, lane)
+        if lanes[0]:
+            return
+        lanes[0] = count
+    narrows = count > max(following[0], 1)
+    for lane in members(following):
+        narrows &= among(members(lanes), lane)
+    if narrows:
+        copy_set(following, lanes)

@@ -9,8 +9,8 @@ from planner.scene.frames import moved_ahead
 from planner.scene.lane_map import LaneMap
 from planner.scene.path import measure, pose_at, project
 from planner.scene.shapes import Shapes, contains, nearest_edge
-from planner.scoring.ego_track import EgoTrack
-from planner.scoring.lanes import LaneList, driven_route
+from planner.scoring.corners import among, members
+from planner.scoring.lanes import driven_lanes
 from planner.scoring.result import Metric, Violation, violation_at
 from planner.scoring.rollout import Rollout
 from planner.support.kernels import kernel, leaf
@@ -24,31 +24,25 @@ _PATH_STEP_M, _PATH_BEFORE_M, _PATH_BEYOND_M = 1.0, 10.0, 50.0
 _BESIDE_PATH_M = 5.0  # takes in the next lane, which a derived block may lack
 _BEND_M = 1.0  # more than a bend adds to one step
 
-_Centerlines = tuple[Shapes, np.ndarray]  # the `centerlines` and `arc_m` of a map's lanes
+Centerlines = tuple[Shapes, np.ndarray]  # the `centerlines` and `arc_m` of a map's lanes
 
 
 @leaf
-def _project(centerlines: _Centerlines, lane: int, x: float, y: float) -> float:
+def _project(centerlines: Centerlines, lane: int, x: float, y: float) -> float:
     lines, arc_m = centerlines
     edge, share, _ = nearest_edge(lines, lane, x, y)
     return arc_m[edge] + share * (arc_m[edge + 1] - arc_m[edge]) if share > 0 else arc_m[edge]
 
 
-@kernel
-def _fill_direction_steps(
-    centerlines: _Centerlines, lanes: np.ndarray, centers: np.ndarray, steps_m: np.ndarray
-) -> None:
-    lane, last_m = lanes[0], -1.0
-    for i in range(len(lanes)):
-        if lanes[i] < 0:
-            continue
-        if lanes[i] != lane:
-            lane, last_m = lanes[i], -1.0
-            continue
-        along_m = _project(centerlines, lane, centers[i, 0], centers[i, 1])
-        if last_m >= 0 and along_m != 0:
-            steps_m[i] = along_m - last_m
-        last_m = along_m
+@leaf
+def direction_step(
+    centerlines: Centerlines, before: int, last_m: float, lane: int, x: float, y: float
+) -> tuple[float, float]:
+    """The step along a lane from a place on the lane before, and the new place. A place of -1 is unknown."""
+    if lane != before:
+        return 0.0, -1.0
+    along_m = _project(centerlines, lane, x, y)
+    return along_m - last_m if last_m >= 0 and along_m != 0 else 0.0, along_m
 
 
 @leaf
@@ -57,14 +51,9 @@ def direction_score(against_m: float) -> float:
     return 1.0 if against_m < _WRONG_WAY_HALF_M else 0.5 if against_m < _WRONG_WAY_ZERO_M else 0.0
 
 
-def driving_direction(rollout: Rollout, ego_track: EgoTrack) -> Metric:
-    lanes, steps_m = rollout.lane_map.lanes, np.zeros(len(rollout))
-    driven = np.array([listed[0] if listed else -1 for listed in ego_track.route], np.int64)
-    _fill_direction_steps((lanes.centerlines, lanes.arc_m), driven, ego_track.centers, steps_m)
-    series = np.convolve(steps_m, np.ones(int(1 / rollout.mean_step_s) + 1))[: len(rollout)]
+def driving_direction(rollout: Rollout, series: np.ndarray, score: float) -> Metric:
     worst = np.argmin(series)
     against_m = abs(float(series[worst]))
-    score = direction_score(against_m)
     statistics = {
         f"{_DIRECTION}_score": score,
         "min_progress_along_driving_direction_in_1_second_interval": -against_m,
@@ -75,7 +64,7 @@ def driving_direction(rollout: Rollout, ego_track: EgoTrack) -> Metric:
 
 
 @leaf
-def _project_vertex(centerlines: _Centerlines, lane: int, vertex: int) -> float:
+def _project_vertex(centerlines: Centerlines, lane: int, vertex: int) -> float:
     xy = centerlines[0].xy
     return _project(centerlines, lane, xy[vertex, 0], xy[vertex, 1])
 
@@ -87,7 +76,7 @@ class Course(NamedTuple):
     overlap and end anywhere, so there it is measured along the expert's own path.
     """
 
-    centerlines: _Centerlines
+    centerlines: Centerlines
     lane_polygons: Shapes
     block_polygons: Shapes
     chain: np.ndarray  # [links, 2]: a lane that the expert drove, and its block or -1
@@ -96,7 +85,7 @@ class Course(NamedTuple):
     @classmethod
     def of(cls, lane_map: LaneMap, expert_centers: np.ndarray) -> "Course":
         lanes = lane_map.lanes
-        chain = _chain(driven_route(lane_map, expert_centers), lanes.block).reshape(-1, 2)
+        chain = _chain(driven_lanes(lane_map, expert_centers), lanes.block)
         path = _path_of(expert_centers) if lane_map.has_derived_blocks and len(chain) else np.empty((0, 4))
         return cls((lanes.centerlines, lanes.arc_m), lanes.polygons, lane_map.blocks.polygons, chain, path)
 
@@ -184,25 +173,27 @@ def progress_ratio(ego_m: float, expert_m: float) -> float:
     return min(1.0, max(ego_m, _LEAST_PROGRESS_M) / max(expert_m, _LEAST_PROGRESS_M))
 
 
-def _chain(route: list[LaneList], block_of: np.ndarray) -> np.ndarray:
-    """The lane by which a route entered each of its blocks, with that block."""
-    chain: list[tuple[int, int]] = []
-    kept: set[int] = set()
-    for lanes in route:
-        if lanes and kept.isdisjoint(lanes):
-            kept, block = set(lanes), block_of[lanes[0]]
-            if not chain or block < 0 or block != chain[-1][1]:
-                chain.append((lanes[0], block))
-    return np.array(chain, np.int64)
+@kernel
+def _chain(driven: np.ndarray, block_of: np.ndarray) -> np.ndarray:
+    """The lane by which a drive entered each of its blocks, with that block."""
+    chain, links, kept = np.empty((len(driven), 2), np.int64), 0, driven[0, :0]
+    for lanes in driven:
+        is_new = lanes[0] > 0
+        for lane in members(lanes):
+            is_new &= not among(kept, lane)
+        if is_new:
+            kept, block = members(lanes), block_of[lanes[1]]
+            if not links or block < 0 or block != chain[links - 1, 1]:
+                chain[links, 0], chain[links, 1] = lanes[1], block
+                links += 1
+    return chain[:links].copy()
 
 
-def progress(rollout: Rollout, ego_track: EgoTrack) -> tuple[Metric, Metric]:
-    """Whether the ego made any progress, and how much of the expert's it made."""
-    expert = moved_ahead(rollout.expert.states, rollout.vehicle.rear_axle_to_center_m)
-    course = Course.of(rollout.lane_map, expert)
-    series = course.steps_m(ego_track.centers) if len(course.chain) else None
-    ego_m, expert_m = 0.0 if series is None else float(series.sum()), float(course.steps_m(expert).sum())
-    ratio = progress_ratio(ego_m, expert_m)
+def progress(
+    rollout: Rollout, series: np.ndarray | None, expert_m: float, ratio: float, moving: bool
+) -> tuple[Metric, Metric]:
+    """Whether the ego made any progress, and how much of the expert's it made. There is no series off all lanes."""
+    ego_m = 0.0 if series is None else float(series.sum())
     statistics = {"expert_total_progress_along_route": expert_m}
     if series is not None:
         statistics["ego_total_progress_along_route"] = ego_m
@@ -211,7 +202,6 @@ def progress(rollout: Rollout, ego_track: EgoTrack) -> tuple[Metric, Metric]:
     def lost(metric: str, score: float, what: str) -> tuple[Violation, ...]:
         return (violation_at(metric, rollout.time_us, len(rollout) - 1, what),) if score < 1 else ()
 
-    moving = ratio >= LEAST_PROGRESS_RATIO
     stuck = lost(_MAKING_PROGRESS, moving, "had made under a fifth of the expert's progress")
     behind = lost(_PROGRESS, ratio, f"had covered {ego_m:.1f} m of the expert's {expert_m:.1f} m")
     return (

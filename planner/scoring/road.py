@@ -1,44 +1,52 @@
 """Keeping to the road: the drivable area, speed limits and lane changes."""
 
-from itertools import pairwise
+import math
 
 import numpy as np
 
-from planner.scene.lane_map import LAST_DRIVABLE_KIND, OFF_ROAD_M, LaneMap
+from planner.scene.boxes import Box, corner
+from planner.scene.lane_map import LAST_DRIVABLE_KIND, OFF_ROAD_M
 from planner.scene.shapes import Shapes, candidates_at, polygon_distance
-from planner.scoring.ego_track import EgoTrack
-from planner.scoring.lanes import AreaShapes, LaneList, in_area, with_successors
+from planner.scoring.corners import LaneGraph, linked
+from planner.scoring.lanes import AreaShapes, point_in_area
 from planner.scoring.result import Metric, violation_at
 from planner.scoring.rollout import Rollout
 from planner.support.kernels import leaf
 
 _DRIVABLE, _CORNERS = "drivable_area_compliance", "corners_in_drivable_area"
 _SPEED, _LANE_CHANGE = "speed_limit_compliance", "ego_lane_change"
-OVERSPEED_FOR_ZERO_MPS = 2.23
+_OVERSPEED_FOR_ZERO_MPS = 2.23
 _MOST_FAILED_LANE_CHANGES = 0.3
 _CORNER_NAMES = ("front left", "rear left", "rear right", "front right")
 
 
-def drivable_area(rollout: Rollout, ego_track: EgoTrack) -> tuple[Metric, Metric]:
+def drivable_area(
+    rollout: Rollout, is_inside: np.ndarray, off_corner: np.ndarray, score: float
+) -> tuple[Metric, Metric]:
     """The score, which forgives 0.3 m, and the unscored series that forgives nothing."""
-    outside, lanes, areas = (
-        ~ego_track.on_lanes,
-        rollout.lane_map.lanes.polygons,
-        AreaShapes.of(rollout.lane_map),
-    )
-    outside[outside] = ~in_area(rollout.lane_map, ego_track.corners[outside], 0, LAST_DRIVABLE_KIND)
     violations = []
-    for sample, corner in np.argwhere(outside).tolist():
-        driven = np.array(ego_track.route[sample], np.int64)
-        if not close_to_road(lanes, areas, driven, *ego_track.corners[sample, corner]):
-            what = f"left the road with its {_CORNER_NAMES[corner]} corner"
-            violations.append(violation_at(_DRIVABLE, rollout.time_us, sample, what))
-            break
-    score, inside = float(not violations), np.where(outside.any(axis=1), 0.0, 1.0)
+    for sample in np.flatnonzero(off_corner >= 0)[:1]:
+        what = f"left the road with its {_CORNER_NAMES[off_corner[sample]]} corner"
+        violations.append(violation_at(_DRIVABLE, rollout.time_us, sample, what))
     return (
         Metric(_DRIVABLE, score, {_DRIVABLE: score}, None, tuple(violations)),
-        Metric(_CORNERS, None, {_CORNERS: float(inside.all())}, inside),
+        Metric(_CORNERS, None, {_CORNERS: float(is_inside.all())}, is_inside.astype(float)),
     )
+
+
+@leaf
+def road_keeping(
+    lanes: Shapes, areas: AreaShapes, box: Box, corner_lanes: np.ndarray, driven: np.ndarray
+) -> tuple[bool, int]:
+    """Whether all corners are on the road, and the first that is beyond its margin, or -1."""
+    is_inside = True
+    for index in range(4):
+        x, y = corner(box, index)
+        if not (corner_lanes[index, 0] or point_in_area(areas, x, y, 0, LAST_DRIVABLE_KIND)):
+            is_inside = False
+            if not close_to_road(lanes, areas, driven, x, y):
+                return False, index
+    return is_inside, -1
 
 
 @leaf
@@ -56,12 +64,10 @@ def close_to_road(lanes: Shapes, areas: AreaShapes, driven: np.ndarray, x: float
     return close
 
 
-def speed_limit(rollout: Rollout, ego_track: EgoTrack) -> Metric:
+def speed_limit(rollout: Rollout, over_mps: np.ndarray, score: float) -> Metric:
     time_us = rollout.time_us
-    limit_of = {lanes: limit_mps(rollout.lane_map, lanes) for lanes in set(ego_track.route)}
-    over_mps = np.maximum(ego_track.speed_mps - [limit_of[lanes] for lanes in ego_track.route], 0.0)
     if not over_mps.any():
-        return Metric(_SPEED, 1.0, {_SPEED: True}, over_mps)
+        return Metric(_SPEED, score, {_SPEED: True}, over_mps)
     starts, stops = np.flatnonzero(np.diff(over_mps > 0, prepend=False, append=False)).reshape(-1, 2).T
     spells = [over_mps[start:stop] for start, stop in zip(starts, stops, strict=True)]
     durations_us = time_us[np.minimum(stops, len(time_us) - 1)] - time_us[starts]
@@ -79,30 +85,52 @@ def speed_limit(rollout: Rollout, ego_track: EgoTrack) -> Metric:
         violation_at(_SPEED, time_us, start + spell.argmax(), f"was {peak:.2f} m/s over the speed limit")
         for start, spell, peak in zip(starts, spells, peaks, strict=True)
     )
-    loss = float(over_mps.sum()) / max(len(time_us) - 1, 1) / OVERSPEED_FOR_ZERO_MPS
-    return Metric(_SPEED, max(0.0, 1 - loss), statistics, over_mps, violations)
+    return Metric(_SPEED, score, statistics, over_mps, violations)
 
 
-def limit_mps(lane_map: LaneMap, lanes: LaneList) -> float:
+@leaf
+def speed_score(over_mps: float, samples: int) -> float:
+    """For the sum of the samples' speeds over the limit."""
+    return max(1 - over_mps / max(samples - 1, 1) / _OVERSPEED_FOR_ZERO_MPS, 0.0)
+
+
+@leaf
+def limit_mps(graph: LaneGraph, lanes: np.ndarray) -> float:
     """Infinite where there is none. A connector takes its limit from the lanes that it links."""
-    if lanes and lane_map.lanes.is_connector[lanes[0]]:
-        lanes = tuple(n for lane in lanes for n in (*lane_map.successors(lane), *lane_map.predecessors(lane)))
-    limits = [float(lane_map.lanes.speed_limit_mps[lane]) for lane in lanes]
-    return max(limits) if limits and all(limit > 0 for limit in limits) else np.inf
+    limit = 0.0
+    for lane in lanes:
+        if graph.is_connector[lanes[0]]:
+            limit = _highest(graph.speed_limit_mps, linked(graph.successors, lane), limit)
+            limit = _highest(graph.speed_limit_mps, linked(graph.predecessors, lane), limit)
+        else:
+            limit = max(limit, _known(graph.speed_limit_mps[lane]))
+    return _known(limit)
 
 
-def lane_changes(rollout: Rollout, ego_track: EgoTrack) -> Metric:
-    """Unscored. A change lasts while the box is astride lanes, and fails unless it ends in another lane."""
-    time_us = rollout.time_us
-    durations_s, failed = [], 0
-    origin, started = None, 0
-    for sample, (before, lanes) in enumerate(pairwise(ego_track.shared_lanes), 1):
-        if origin is None and lanes is None and before:
-            origin, started = before, sample
-        if origin is not None and (lanes is not None or sample == len(time_us) - 1):
-            durations_s.append(float(time_us[sample] - time_us[started]) * 1e-6)
-            failed += not lanes or bool(lanes & with_successors(rollout.lane_map, origin))
-            origin = None
+@leaf
+def _highest(limits_mps: np.ndarray, lanes: np.ndarray, limit: float) -> float:
+    for lane in lanes:
+        limit = max(limit, _known(limits_mps[lane]))
+    return limit
+
+
+@leaf
+def _known(limit: float) -> float:
+    return limit if limit > 0 else math.inf
+
+
+def lane_changes(rollout: Rollout, is_astride: np.ndarray, shared: np.ndarray) -> Metric:
+    """Unscored. A change lasts while the box is astride lanes, and fails unless it ends in another lane.
+
+    `shared` has each sample's set of the lanes that hold the whole box.
+    """
+    time_us, durations_s, failed = rollout.time_us, [], 0
+    for start in 1 + np.flatnonzero(is_astride[1:] & (shared[:-1, 0] > 0)):
+        end = start + np.append(is_astride[start:-1], False).argmin()
+        origin, reached = (set(lanes[1 : lanes[0] + 1].tolist()) for lanes in shared[[start - 1, end]])
+        onward = origin.union(*(rollout.lane_map.successors(lane).tolist() for lane in origin))
+        durations_s.append(float(time_us[end] - time_us[start]) * 1e-6)
+        failed += not reached or not reached.isdisjoint(onward)
     statistics: dict[str, float] = {f"number_of_{_LANE_CHANGE}": len(durations_s)}
     failed_share = failed / max(len(durations_s), 1)
     if durations_s:

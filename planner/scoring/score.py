@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Mapping
 
-from planner.scoring.collisions import collisions
+from planner.scoring.closed_loop import SAMPLE, measure
+from planner.scoring.collisions import collisions, time_to_collision
 from planner.scoring.comfort import comfort
-from planner.scoring.ego_track import EgoTrack
 from planner.scoring.open_loop import open_loop
 from planner.scoring.progress import driving_direction, progress
 from planner.scoring.result import Metric, ScenarioScore
@@ -26,15 +26,20 @@ def score_rollout(rollout: Rollout, metrics: Mapping[str, CustomMetric] | None =
 
 
 def _closed_loop(rollout: Rollout) -> list[Metric]:
-    ego_track = EgoTrack.of(rollout)
+    """Puts statistics and words to the scores."""
+    data, running, scores, shared_lanes = measure(rollout)
+    collision, on_road, direction, moving, ttc, ratio, speed, comfortable, _ = scores.tolist()
+    series = {name: running.samples[name].copy() for name in SAMPLE.fields or ()}
+    progress_m = series["progress_m"] if len(data.course.chain) else None
     return [
-        *collisions(rollout, ego_track),
-        *drivable_area(rollout, ego_track),
-        driving_direction(rollout, ego_track),
-        *progress(rollout, ego_track),
-        speed_limit(rollout, ego_track),
-        *comfort(rollout),
-        lane_changes(rollout, ego_track),
+        collisions(rollout, running.contacts, collision),
+        time_to_collision(rollout, series["ttc_s"], series["threat"], ttc),
+        *drivable_area(rollout, series["is_inside"], series["off_corner"], on_road),
+        driving_direction(rollout, series["second_along_lane_m"], direction),
+        *progress(rollout, progress_m, data.expert_m, ratio, bool(moving)),
+        speed_limit(rollout, series["over_limit_mps"], speed),
+        *comfort(rollout, running.comfort, comfortable),
+        lane_changes(rollout, series["is_astride"], shared_lanes),
     ]
 
 

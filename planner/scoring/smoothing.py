@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from planner.support.kernels import leaf
+from planner.support.kernels import leaf, vectorised
 
 
 @cache
@@ -30,9 +30,8 @@ def savgol_weights(length: int, window: int, order: int, derivative: int, step_s
 
 
 @leaf
-def window_at(weights: np.ndarray, length: int, index: int) -> tuple[int, int]:
-    """The row of `weights` that gives a value of a series, and the first of the values that it reads."""
-    window = weights.shape[1]
+def window_at(window: int, length: int, index: int) -> tuple[int, int]:
+    """The row of the weights that gives a value of a series, and the first of the values that it reads."""
     if index < window // 2:
         return index, 0
     if index >= length - window // 2:
@@ -40,18 +39,23 @@ def window_at(weights: np.ndarray, length: int, index: int) -> tuple[int, int]:
     return window, index - (window - 1) // 2
 
 
-@leaf
-def smoothed_at(weights: np.ndarray, values: np.ndarray, index: int) -> float:
-    """Rounded to 8 decimals, as the official scores are."""
-    row, start = window_at(weights, len(values), index)
+@vectorised
+def weighted_sum(weights: np.ndarray, values: np.ndarray) -> float:
     total = 0.0
-    for k in range(weights.shape[1]):
-        total += weights[row, k] * values[start + k]
-    return np.rint(total * 1e8) / 1e8
+    for k in range(len(weights)):
+        total += weights[k] * values[k]
+    return total
+
+
+@leaf
+def rounded(value: float) -> float:
+    """To 8 decimals, as the official scores are."""
+    return np.rint(value * 1e8) / 1e8
 
 
 @leaf
 def smooth(weights: np.ndarray, values: np.ndarray, out: np.ndarray) -> None:
     """Filters `values` into `out`, another array."""
     for index in range(len(values)):
-        out[index] = smoothed_at(weights, values, index)
+        row, first = window_at(weights.shape[1], len(values), index)
+        out[index] = rounded(weighted_sum(weights[row], values[first:]))

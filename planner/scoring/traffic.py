@@ -24,7 +24,7 @@ def traffic_faults(objects: Objects, is_driven: np.ndarray, lane_map: LaneMap) -
 def _find_faults(
     objects: Objects, is_driven: np.ndarray, lanes: Shapes, areas: AreaShapes, faults: np.ndarray
 ) -> None:
-    was_clear, no_lanes = np.zeros_like(faults), np.empty(0, np.int64)
+    was_clear, no_lanes = np.zeros_like(faults), np.empty(0, np.int32)
     for frame in range(len(objects.offsets) - 1):
         first, stop = objects.offsets[frame], objects.offsets[frame + 1]
         boxes = [object_box(objects, row) for row in range(first, stop)]

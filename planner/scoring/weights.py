@@ -3,7 +3,10 @@
 import math
 from collections.abc import Mapping
 
+import numpy as np
+
 from planner.scoring.rollout import Mode
+from planner.support.kernels import leaf
 
 # A metric's weight in the mean, or None for one that multiplies the mean.
 _OPEN_LOOP: dict[str, int | None] = {
@@ -32,9 +35,21 @@ def metric_weights(mode: Mode) -> dict[str, int | None]:
 
 def official_score(scores: Mapping[str, float], mode: Mode) -> float:
     weights = metric_weights(mode)
-    factor = math.prod(scores[name] for name, weight in weights.items() if weight is None)
-    weighted = {name: weight for name, weight in weights.items() if weight}
-    return factor * (sum(scores[name] * weight for name, weight in weighted.items()) / sum(weighted.values()))
+    return weighted_score(np.array([scores[name] for name in weights], float), kernel_weights(mode))
+
+
+def kernel_weights(mode: Mode) -> tuple[int, ...]:
+    return tuple(weight or 0 for weight in metric_weights(mode).values())
+
+
+@leaf
+def weighted_score(scores: np.ndarray, weights: tuple[int, ...]) -> float:
+    """A score with a weight of 0 multiplies the mean of the others."""
+    factor, weighted, total = 1.0, 0.0, 0
+    for index, weight in enumerate(weights):
+        factor *= 1.0 if weight else scores[index]
+        weighted, total = weighted + weight * scores[index], total + weight
+    return factor * (weighted / total)
 
 
 def points_lost(scores: Mapping[str, float | None]) -> dict[str, float]:

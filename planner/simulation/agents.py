@@ -1,23 +1,48 @@
 """The agents of an episode that planners drive: the ego, and on request every vehicle that moves."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from planner.datasets.matching import driven_route
 from planner.datasets.tracked_ego import ego_states, vehicle_of
+from planner.scene.boxes import Box, box_at, slid
 from planner.scene.ragged import owners
-from planner.scene.scene import ObjectKind, Routes, Vehicle
+from planner.scene.scene import HEADING, ObjectKind, Routes, Vehicle, X, Y
 from planner.simulation.episode import Episode
+from planner.support.kernels import leaf
 
 Controlled = Literal["ego", "vehicles"]
 
 EGO = 0  # among the agents
 EGO_TRACK = -1
 
+AGENT = np.dtype(
+    [
+        *((name, float) for name in (*Vehicle._fields, "height_m")),
+        ("track", np.int32),
+        ("valid", bool),  # it is in the world
+        ("controlled", bool),  # by plans; or else it follows its log, unless it is a car of IDM's
+        ("has_faced_goal", bool),
+        ("entered_at", np.int32),  # a frame, or -1
+        ("first", np.int32),  # the frames in which the log has it
+        ("stop", np.int32),
+        ("goal", float, 3),
+        ("logged_m", float),  # how much further it gets before the log loses it
+    ],
+    align=True,
+)
+
 _LEAST_TRAVEL_M = 2.0  # the boxes of a parked car wander less
+
+
+@leaf
+def box_of(agent: Any, state: np.ndarray) -> Box:
+    at_axle = box_at(state[X], state[Y], state[HEADING], agent.length_m, agent.width_m)
+    return slid(at_axle, agent.rear_axle_to_center_m)
 
 
 class Agent(NamedTuple):
@@ -43,6 +68,16 @@ class Agent(NamedTuple):
             log_ego=self.logged[start:],
             dataset=None,
         )
+
+
+def agents_of(episode: Episode, controlled: Controlled, notes: Counter[str]) -> list[Agent]:
+    agents = [ego_of(episode)]
+    for agent in moving_vehicles(episode) if controlled == "vehicles" else ():
+        if len(agent.routes.block_ids.values):
+            agents.append(agent)
+        else:
+            notes["vehicles that replay their log, as they keep off the lanes"] += 1
+    return agents
 
 
 def ego_of(episode: Episode) -> Agent:

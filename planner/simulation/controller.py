@@ -13,7 +13,6 @@ from planner.scene.scene import (
     AX,
     AY,
     HEADING,
-    STATE_COLUMNS,
     STEERING,
     STEERING_RATE,
     STEP_S,
@@ -25,7 +24,7 @@ from planner.scene.scene import (
     X,
     Y,
 )
-from planner.simulation.plan import Plan, PlanError, resampled
+from planner.simulation.plan import resample
 from planner.support.kernels import kernel, leaf
 from planner.support.validation import NonNegative, Positive, check, check_fields
 
@@ -34,7 +33,11 @@ _MAX_FITTED_STEPS = 1000  # bounds the work on a plan of any length
 _ACCELERATION_LAG_S = 0.2
 _STEERING_LAG_S = 0.05
 _MAX_STEERING = math.pi / 3
-_MAX_PERFECT_SPEED_MPS = 50.0
+
+# A reference is all that a controller takes from a plan for one step. For the tracker that is the pose planned for
+# now, the speed planned at the horizon, and the curvatures up to there. For perfect tracking it is the next state.
+_TARGET_SPEED, _CURVATURES = HEADING + 1, HEADING + 2
+REFERENCE_SIZE = _CURVATURES + HORIZON
 
 
 class LQR(NamedTuple):
@@ -53,9 +56,20 @@ class LQR(NamedTuple):
 
 
 Controller = Literal["lqr", "perfect"] | LQR
-Profiles = tuple[
-    int, np.ndarray, np.ndarray
-]  # a first time, and the speeds and curvatures fitted from then on
+
+
+class Fit(NamedTuple):
+    """Room to fit a plan in. The results serve for as long as the plan is followed, unless it began 50 s ago."""
+
+    poses: np.ndarray  # [steps + 1, 3], STEP_S apart
+    speeds: np.ndarray  # [steps]
+    curvatures: np.ndarray
+    bands: np.ndarray
+
+
+@kernel
+def fit_for(steps: int) -> Fit:
+    return Fit(np.empty((steps + 1, HEADING + 1)), np.empty(steps), np.empty(steps), np.empty((steps, 3)))
 
 
 def gains_of(controller: Controller) -> LQR | None:
@@ -67,107 +81,101 @@ def gains_of(controller: Controller) -> LQR | None:
     return LQR(*map(float, controller))
 
 
-def track_perfectly(plan: Plan, next_us: int, after: np.ndarray) -> None:
-    after[:STATE_COLUMNS] = resampled(plan.time_us, plan.states, next_us, 0, 1, STATE_COLUMNS)[0]
-    if (speed := math.hypot(after[VX], after[VY])) >= _MAX_PERFECT_SPEED_MPS:
-        raise PlanError(f"the plan asks for {speed:.3g} m/s, too fast for perfect tracking")
-
-
 @kernel
-def track(
-    time_us: np.ndarray,
-    plan: np.ndarray,
-    span_us: tuple[int, int],
-    ego: np.ndarray,
-    gains: LQR,
-    wheelbase_m: float,
-) -> bool:
-    """From the state `ego[0]` at the span's start, writes `ego[1]` at its end, and says whether that is finite."""
-    return follow(
-        time_us, plan, profiles_of(time_us, plan, span_us[0], gains), span_us, ego, gains, wheelbase_m
-    )
-
-
-@kernel
-def profiles_of(time_us: np.ndarray, plan: np.ndarray, now_us: int, gains: LQR) -> Profiles:
-    """They serve for as long as the plan is followed, unless it began 50 s ago."""
+def take_reference(
+    time_us: np.ndarray, plan: np.ndarray, now_us: int, gains: LQR, reference: np.ndarray
+) -> None:
     first_us = max(time_us[0], now_us - _MAX_FITTED_STEPS // 2 * STEP_US)
-    steps = min(max((time_us[-1] - first_us) // STEP_US, 1), _MAX_FITTED_STEPS)
-    poses = resampled(time_us, plan, first_us, STEP_US, steps + 1, HEADING + 1)
-    speeds, curvatures = fit_profiles(poses, gains, steps - 2)
-    return first_us, speeds, curvatures
+    fit = fit_for(min(max((time_us[-1] - first_us) // STEP_US, 1), _MAX_FITTED_STEPS))
+    fit_plan(time_us, plan, first_us, gains, fit)
+    write_reference(time_us, plan, first_us, fit, now_us, reference)
 
 
-@kernel
-def follow(
-    time_us: np.ndarray,
-    plan: np.ndarray,
-    profiles: Profiles,
-    span_us: tuple[int, int],
-    ego: np.ndarray,
-    gains: LQR,
-    wheelbase_m: float,
-) -> bool:
-    (first_us, speeds, curvatures), (now_us, next_us), state, after = profiles, span_us, ego[0], ego[1]
-    target_speed, ahead = _profile_at(speeds, first_us, now_us, HORIZON * STEP_S), np.empty(HORIZON)
+@leaf
+def fit_plan(time_us: np.ndarray, plan: np.ndarray, first_us: int, gains: LQR, fit: Fit) -> None:
+    resample(time_us, plan, first_us, fit.poses)
+    fit_profiles(fit.poses, gains, len(fit.speeds) - 2, fit)
+
+
+@leaf
+def write_reference(
+    time_us: np.ndarray, plan: np.ndarray, first_us: int, fit: Fit, now_us: int, reference: np.ndarray
+) -> None:
+    """From a plan that has been fitted from `first_us` on. It spends the first of the fit's poses."""
+    resample(time_us, plan, now_us, fit.poses[:1])
+    reference[X], reference[Y], reference[HEADING] = fit.poses[0, X], fit.poses[0, Y], fit.poses[0, HEADING]
+    reference[_TARGET_SPEED] = _profile_at(fit.speeds, first_us, now_us, HORIZON * STEP_S)
     for step in range(HORIZON):
-        ahead[step] = _profile_at(curvatures, first_us, now_us, step * STEP_S)
-    reference = resampled(time_us, plan, now_us, STEP_US, 1, HEADING + 1)[0]
-    acceleration, steering_rate = command(state, reference, target_speed, ahead, gains, wheelbase_m)
-    drive(state, acceleration, steering_rate, (next_us - now_us) * 1e-6, wheelbase_m, after)
+        reference[_CURVATURES + step] = _profile_at(fit.curvatures, first_us, now_us, step * STEP_S)
+
+
+@leaf
+def track(
+    state: np.ndarray, reference: np.ndarray, gains: LQR, dt: float, wheelbase_m: float, after: np.ndarray
+) -> bool:
+    """Writes the next state, and says whether it is finite."""
+    target, curvatures = reference[_TARGET_SPEED], reference[_CURVATURES:]
+    acceleration, steering_rate = command(state, reference, target, curvatures, gains, wheelbase_m)
+    drive(state, acceleration, steering_rate, dt, wheelbase_m, after)
     return math.isfinite(after[X] + after[Y] + after[VX] + after[YAW_ACCELERATION])
 
 
-@kernel
-def fit_profiles(poses: np.ndarray, gains: LQR, jerk_terms: int) -> tuple[np.ndarray, np.ndarray]:
-    """Smooth speeds and curvatures, one for each step between poses that are STEP_S apart.
+@leaf
+def fit_profiles(poses: np.ndarray, gains: LQR, jerk_terms: int, fit: Fit) -> None:
+    """Finds smooth speeds and curvatures, one for each step between poses that are STEP_S apart.
 
     The speed fit penalises jerk over its last `jerk_terms` triples of speeds, and acceleration before them.
     With the profiles themselves as unknowns, both normal matrices are banded.
     """
-    steps = len(poses) - 1
-    speeds, curvatures, bands = np.empty(steps), np.empty(steps), np.zeros((2, steps, 3))
+    _, speeds, curvatures, bands = fit
+    steps = len(speeds)
     for k in range(steps):
         dx, dy = poses[k + 1, X] - poses[k, X], poses[k + 1, Y] - poses[k, Y]
         speeds[k] = STEP_S * (dx * math.cos(poses[k, HEADING]) + dy * math.sin(poses[k, HEADING]))
-        bands[0, k, 0] = STEP_S**2
+        bands[k, 0], bands[k, 1], bands[k, 2] = STEP_S**2, 0.0, 0.0
     for k in range(steps - 2):
         weights = (1.0, -2.0, 1.0) if k >= steps - 2 - jerk_terms else (-1.0, 1.0, 0.0)
-        _penalise(bands[0], k, weights, gains.jerk_penalty / STEP_S**2)
-    _solve(bands[0], speeds)
+        _penalise(bands, k, weights, gains.jerk_penalty / STEP_S**2)
+    _solve(bands, speeds)
 
     for k in range(steps):
         curvatures[k] = STEP_S * speeds[k] * wrap(poses[k + 1, HEADING] - poses[k, HEADING])
-        bands[1, k, 0] = (STEP_S * speeds[k]) ** 2
-    bands[1, 0, 0] += 1e-10  # keeps a standing plan solvable
+        bands[k, 0], bands[k, 1], bands[k, 2] = (STEP_S * speeds[k]) ** 2, 0.0, 0.0
+    bands[0, 0] += 1e-10  # keeps a standing plan solvable
     for k in range(steps - 1):
-        _penalise(bands[1], k, (-1.0, 1.0, 0.0), gains.curvature_rate_penalty / STEP_S**2)
-    _solve(bands[1], curvatures)
-    return speeds, curvatures
+        _penalise(bands, k, (-1.0, 1.0, 0.0), gains.curvature_rate_penalty / STEP_S**2)
+    _solve(bands, curvatures)
 
 
 @leaf
 def _penalise(bands: np.ndarray, first: int, weights: tuple[float, float, float], cost: float) -> None:
     """Adds the square of a weighted sum of neighbours. `bands[i, d]` is the matrix's entry (i, i + d)."""
-    for i in range(min(3, len(bands) - first)):
-        for j in range(i, 3):
-            bands[first + i, j - i] += cost * weights[i] * weights[j]
+    a, b, c = weights
+    bands[first, 0] += cost * a * a
+    bands[first, 1] += cost * a * b
+    bands[first + 1, 0] += cost * b * b
+    if c:
+        bands[first, 2] += cost * a * c
+        bands[first + 1, 1] += cost * b * c
+        bands[first + 2, 0] += cost * c * c
 
 
 @leaf
 def _solve(bands: np.ndarray, values: np.ndarray) -> None:
-    """Solves a symmetric, positive definite system of five bands in place."""
-    size = len(values)
-    for i in range(size):
-        for d in range(1, min(3, size - i)):
-            factor = bands[i, d] / bands[i, 0]
-            values[i + d] -= factor * values[i]
-            for e in range(d, 3):
-                bands[i + d, e - d] -= factor * bands[i, e]
-    for i in range(size - 1, -1, -1):
-        for d in range(1, min(3, size - i)):
-            values[i] -= bands[i, d] * values[i + d]
-        values[i] = values[i] / bands[i, 0] if bands[i, 0] > 0 else 0.0
+    """Solves a symmetric, positive definite system of five bands in place, by Gaussian elimination."""
+    # What the rows so far take from the next row, and from the one after it.
+    diagonal = beside = value = later_diagonal = later_value = 0.0
+    for i in range(len(values)):
+        pivot, near, far, own = bands[i, 0] - diagonal, bands[i, 1] - beside, bands[i, 2], values[i] - value
+        inverse = 1 / pivot if pivot > 0 else 0.0
+        diagonal, later_diagonal = later_diagonal + near * near * inverse, far * far * inverse
+        value, later_value = later_value + near * inverse * own, far * inverse * own
+        beside = near * inverse * far
+        bands[i, 1], bands[i, 2], values[i] = near * inverse, far * inverse, own * inverse
+    after = later = 0.0
+    for i in range(len(values) - 1, -1, -1):
+        values[i] = values[i] - bands[i, 2] * later - bands[i, 1] * after
+        after, later = values[i], after
 
 
 @leaf

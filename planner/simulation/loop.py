@@ -1,17 +1,27 @@
 """Steps a batch of episodes in lockstep."""
 
 from collections.abc import Collection, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
 
 from planner.scoring.rollout import Mode, Rollout
 from planner.simulation.agents import EGO, Controlled
-from planner.simulation.controller import Controller, gains_of
+from planner.simulation.controller import LQR, REFERENCE_SIZE, Controller, gains_of
+from planner.simulation.drive import Drive
 from planner.simulation.episode import Episode
 from planner.simulation.observation import Observation
 from planner.simulation.plan import Plan
-from planner.simulation.state import EpisodeState
+from planner.simulation.scenario_data import ScenarioData
+from planner.simulation.state import Size, State
+from planner.simulation.step import NOBODY, reset_worlds, step_worlds
 from planner.simulation.traffic import Traffic
 from planner.support.errors import InputError
+from planner.support.kernel_lists import put, repeated
 from planner.support.validation import check, require
+
+_ANY_GAINS = LQR()
 
 
 class Simulation:
@@ -47,17 +57,37 @@ class Simulation:
         self.episodes, self.mode, self._controlled = list(episodes), mode, controlled
         self._gains, self._traffic = gains_of(controller), traffic or Traffic()
         self._draws = [draw if isinstance(draw, bool) else one.scenario.token in draw for one in episodes]
-        self._states: list[EpisodeState] = []
+        self._drives: list[Drive] = []
         self.running: list[int] = []  # for each of the latest observations, its place among the episodes
         self._agents: list[int] = []  # and among that episode's agents
 
     def reset(self) -> list[Observation]:
         """Puts every episode at its start."""
-        self._states = [
-            EpisodeState(episode, self.mode, self._gains, self._traffic, self._controlled, draws)
+        traffic = self.mode == "reactive" and (self._controlled == "vehicles" or self._traffic)
+        drives = [
+            Drive(episode, self.mode, self._gains, traffic, draws)
             for episode, draws in zip(self.episodes, self._draws, strict=True)
         ]
-        return self._observe(list(range(len(self._states))))
+        vars(self).pop("_scenarios", None)
+        self._drives, size = drives, Size.around(Size.of(drive.data) for drive in drives)
+        self._state = State.empty(len(drives), size, size.frames)
+        self._references = np.zeros((len(drives), size.agents, REFERENCE_SIZE))
+        for world, drive in enumerate(drives):
+            drive.state, drive.world = self._state, world
+        if drives:
+            reset_worlds(self._scenarios, self._state)
+        self._state.agents["controlled"] = self.mode != "open_loop"
+        return self._observe(list(range(len(drives))))
+
+    @cached_property
+    def _scenarios(self) -> list[ScenarioData]:
+        scenarios = repeated(self._drives[0].data, len(self._drives))
+        for world, drive in enumerate(self._drives[1:], 1):
+            put(scenarios, world, drive.data)
+        return scenarios
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_scenarios"}
 
     def step(
         self, plans: Sequence[Plan | Exception], planner_time_s: Sequence[float] | None = None
@@ -69,15 +99,20 @@ class Simulation:
         if len(times) != len(plans):
             raise InputError(f"step() got {len(times)} values of planner_time_s for {len(plans)} plans.")
         for index, agent, plan, time_s in zip(self.running, self._agents, plans, times, strict=True):
-            self._states[index].follow(agent, plan, time_s)
-        return self._observe(
-            [index for index in dict.fromkeys(self.running) if self._states[index].advance()]
-        )
+            self._drives[index].take(agent, plan, time_s, self._references[index, agent])
+        worlds = list(dict.fromkeys(self.running))
+        if moving := [world for world in worlds if self._drives[world].goes_on]:
+            lost, gains = np.array(moving), self._gains or _ANY_GAINS
+            step_worlds(self._scenarios, self._state, lost, self._references, gains, self._gains is None)
+            for world, agent in zip(moving, lost.tolist(), strict=True):
+                if agent != NOBODY:
+                    self._drives[world].refuse(agent, "the plan's numbers are too large to track")
+        return self._observe([world for world in worlds if self._drives[world].end_step()])
 
     def _observe(self, episodes: list[int]) -> list[Observation]:
         self.running, self._agents = list(episodes), [EGO] * len(episodes)
         for index in episodes if self._controlled == "vehicles" else ():
-            self._agents += (vehicles := self._states[index].vehicles)
+            self._agents += (vehicles := self._drives[index].vehicles)
             self.running += [index] * len(vehicles)
         return self.observations
 
@@ -85,15 +120,15 @@ class Simulation:
     def observations(self) -> list[Observation]:
         """The latest, as `reset` or `step` returned them."""
         return [
-            Observation(self._states[index], agent)
+            Observation(self._drives[index], agent)
             for index, agent in zip(self.running, self._agents, strict=True)
         ]
 
     def results(self, planner_name: str = "") -> list[Rollout | Exception]:
         """For each episode its record, or what made it fail."""
-        if self.running or len(self._states) != len(self.episodes):
+        if self.running or len(self._drives) != len(self.episodes):
             raise InputError("results() needs a simulation that has been stepped to its end.")
-        return [state.rollout(planner_name) if state.error is None else state.error for state in self._states]
+        return [one.rollout(planner_name) if one.error is None else one.error for one in self._drives]
 
     def _up_to_failures(self, planner_name: str) -> list[tuple[Episode, Rollout]]:
-        return [(one.episode, one.rollout(planner_name)) for one in self._states if one.error is not None]
+        return [(one.episode, one.rollout(planner_name)) for one in self._drives if one.error is not None]

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from planner.scene.frames import wrap
 from planner.scene.path import copy_rows
-from planner.scene.scene import AX, HEADING, STATE_COLUMNS, VX, X
+from planner.scene.scene import AX, HEADING, STATE_COLUMNS, STEP_US, VX, X
 from planner.support.errors import InputError
 from planner.support.kernels import kernel, leaf
 
@@ -101,22 +101,18 @@ def _in_world(states: np.ndarray, row: int, column: int) -> tuple[float, float]:
     return cos * x - sin * y, sin * x + cos * y
 
 
-@kernel
-def resampled(
-    time_us: np.ndarray, states: np.ndarray, first_us: int, step_us: int, count: int, columns: int
-) -> np.ndarray:
-    """[count, columns] states of a plan at even steps, interpolated linearly and held after its end."""
-    result = np.empty((count, columns))
+@leaf
+def resample(time_us: np.ndarray, states: np.ndarray, first_us: int, result: np.ndarray) -> None:
+    """Fills in a plan's first columns at every step from a time on, interpolated linearly and held after its end."""
     row = 0
-    for index in range(count):
-        at_us = min(first_us + index * step_us, time_us[-1])
+    for index in range(len(result)):
+        at_us = min(first_us + index * STEP_US, time_us[-1])
         while time_us[row + 1] < at_us:
             row += 1
         share = (at_us - time_us[row]) / (time_us[row + 1] - time_us[row])
-        for column in range(columns):
+        for column in range(result.shape[1]):
             change = states[row + 1, column] - states[row, column]
             if column == HEADING:
                 result[index, column] = wrap(states[row, column] + share * wrap(change))
             else:
                 result[index, column] = states[row, column] + share * change
-    return result

@@ -1,5 +1,6 @@
 """Where a planner shows what it thinks."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import wraps
@@ -12,6 +13,7 @@ from planner.scene.frames import box_corners
 from planner.scene.ragged import Ragged, offsets_of
 from planner.scoring.drawings import Drawings, Mark
 from planner.support.errors import describe
+from planner.support.kernels import leaf
 from planner.support.terminal import printable
 
 MOST_POINTS = 2000  # a step
@@ -111,7 +113,7 @@ class Sketchpad:
         texts: Sequence[str] = (),
     ) -> None:
         values, name = np.full(len(lengths), values, np.float64), _one_line(layer)
-        if not (np.isfinite(xy).all() and np.isfinite(values).all()):
+        if not _are_finite(xy, values):
             raise ValueError("it has numbers that are not finite")
         cost = len(xy) + _POINTS_A_MARK * len(lengths) + sum(map(len, texts)) // _LETTERS_A_POINT
         if cost > self._room:
@@ -121,7 +123,6 @@ class Sketchpad:
         if lengths:
             self._room -= cost
             number = self._layers.setdefault(name, len(self._layers))
-            values = values if kind == Mark.VALUE else values.clip(0, 1)
             self._marks.append(_Marks(self._sample, number, kind, values, lengths, xy, texts))
 
     def _turn_to(self, sample: int) -> None:
@@ -135,11 +136,12 @@ class Sketchpad:
             return Drawings.none()
         samples, layers, kinds, values, lengths, points, texts = zip(*self._marks, strict=True)
         counts, words = list(map(len, lengths)), "\n".join(text for some in texts for text in some)
+        kind, value = np.repeat(np.array(kinds, np.int8), counts), np.concatenate(values)
         return Drawings(
             np.repeat(np.array(samples, np.int32), counts),
             np.repeat(np.array(layers, np.int8), counts),
-            np.repeat(np.array(kinds, np.int8), counts),
-            np.concatenate(values),
+            kind,
+            np.where(kind == Mark.VALUE, value, value.clip(0, 1)),
             Ragged(offsets_of([length for some in lengths for length in some]), np.concatenate(points)),
             np.frombuffer(words.encode(), np.uint8),
             np.array(list(self._layers)),
@@ -151,8 +153,19 @@ def _xy(points: Any) -> np.ndarray:
     points = np.asarray(points)
     if points.size and (points.ndim == 0 or points.shape[-1] < 2):
         raise ValueError("a point needs an x and a y")
-    return np.array(points[..., :2], np.float64).reshape(-1, 2)
+    return np.array(points[..., :2], np.float64, order="C").reshape(-1, 2)
+
+
+@leaf
+def _are_finite(xy: np.ndarray, values: np.ndarray) -> bool:
+    finite = True
+    for x, y in xy:
+        finite &= math.isfinite(x) and math.isfinite(y)
+    for value in values:
+        finite &= math.isfinite(value)
+    return finite
 
 
 def _one_line(text: object) -> str:
-    return printable(str(text)[:_LONGEST_TEXT]).replace("\n", " ")
+    line = str(text)[:_LONGEST_TEXT]
+    return line if line.isprintable() else printable(line).replace("\n", " ")

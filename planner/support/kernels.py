@@ -20,7 +20,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 def kernel(function: Function) -> Function:
     """Compile `function` at its first call, and keep the machine code on disk."""
-    return _compile(function)
+    return _compile(function, _nrt=True)  # or it would take after a leaf that calls it
 
 
 def leaf(function: Function) -> Function:
@@ -32,6 +32,16 @@ def leaf(function: Function) -> Function:
     return _compile(function, _nrt=False)
 
 
+def vectorised(function: Function) -> Function:
+    """A leaf whose sums may be taken in any order."""
+    return _compile(function, _nrt=False, fastmath={"reassoc"})
+
+
+def inner(function: Function) -> Function:
+    """A leaf that only kernels can call. It is merged into them, so that wide tuples cost nothing to hand on."""
+    return _compile(function, _nrt=False, no_cpython_wrapper=True, forceinline=True)
+
+
 def inlined(function: Function) -> Function:
     """A small function that is written into its callers. Unlike a leaf, it may return a view of an array."""
     return _compile(function, inline="always")
@@ -41,24 +51,26 @@ def inlined(function: Function) -> Function:
 def unowned(_: Any, kind: Any) -> Any:
     """In a kernel, a tuple's twin whose arrays count no references. The original must outlive it."""
 
-    def twin(context: Any, builder: Any, kind: Any, value: Any) -> Any:
-        if isinstance(kind, numba.types.BaseTuple):
-            kinds: Any = kind
-            parts = (
-                twin(context, builder, part, builder.extract_value(value, at))
-                for at, part in enumerate(kinds)
-            )
-            return context.make_tuple(builder, kind, list(parts))
-        if isinstance(kind, numba.types.Array):
-            array = context.make_array(kind)(context, builder, value)
-            array.meminfo, array.parent = array.meminfo.type(None), array.parent.type(None)
-            return array._getvalue()
-        return value
-
-    return kind(kind), lambda context, builder, _, arguments: twin(context, builder, kind, arguments[0])
+    return kind(kind), lambda context, builder, _, values: without_owners(context, builder, kind, values[0])
 
 
-def _compile(function: Function, **options: bool | str) -> Function:
+def without_owners(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+    """For intrinsics: the LLVM value of a tuple, with its arrays cut off from whatever owns them."""
+    if isinstance(kind, numba.types.BaseTuple):
+        kinds: Any = kind
+        parts = [
+            without_owners(context, builder, part, builder.extract_value(value, at))
+            for at, part in enumerate(kinds)
+        ]
+        return context.make_tuple(builder, kind, parts)
+    if isinstance(kind, numba.types.Array):
+        array = context.make_array(kind)(context, builder, value)
+        array.meminfo, array.parent = array.meminfo.type(None), array.parent.type(None)
+        return array._getvalue()
+    return value
+
+
+def _compile(function: Function, **options: object) -> Function:
     folder = _kernel_dir()
     previous = numba.config.CACHE_DIR  # type: ignore[attr-defined]
     if folder is not None:

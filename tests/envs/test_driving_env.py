@@ -264,7 +264,7 @@ def test_all_scenarios_stream_through_bounded_memory(town, monkeypatch):
 
     def watched(*arguments):
         prepared = prepare(*arguments)
-        lines.append(weakref.ref(prepared.data.line))
+        lines.append(weakref.ref(prepared.task.lines))
         return prepared
 
     monkeypatch.setattr(pool.PreparedScenario, "of", watched)
@@ -327,7 +327,7 @@ def test_an_interrupted_reset_cannot_be_stepped(monkeypatch):
     env = DrivingEnv([episode()], 2, mode="reactive")
     env.reset()
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr("planner.envs.driving_env.borrow", lambda *_: 1 / 0)
+        patch.setattr("planner.envs.population.start_slots", lambda *_: 1 / 0)
         env.reset()
     with pytest.raises(InputError, match="reset"):
         env.step(np.zeros((2, 2)))

@@ -14,17 +14,12 @@ from planner import (
     score_rollout,
     simulate,
 )
+from planner.scoring.closed_loop import METRICS
 from tests.simulation.worlds import episode, run_episodes, thing
 from tools.benchmarks.agreement import compared, reckless
 
-EXACT = (
-    "no_ego_at_fault_collisions",
-    "drivable_area_compliance",
-    "time_to_collision_within_bound",
-    "ego_is_comfortable",
-    "ego_progress_along_expert_route",
-    "ego_is_making_progress",
-)
+ENDING = "no_ego_at_fault_collisions", "drivable_area_compliance"
+BY_LANE = "driving_direction_compliance", "speed_limit_compliance"
 
 
 @pytest.fixture(scope="module")
@@ -38,10 +33,33 @@ def test_the_same_actions_give_the_same_states_and_metrics(episodes, mode, repea
     assert len(pairs) == len(episodes)
     for pair in pairs:
         assert pair.state_error < 1e-6
-        for name in EXACT if pair.is_whole else EXACT[:2]:
+        for name in set(METRICS) - {*BY_LANE, "score"} if pair.is_whole else ENDING:
             assert pair.ours[name] == pytest.approx(pair.official[name], abs=1e-6), name
-    assert [name for name in EXACT[:2] if all(pair.ours[name] for pair in pairs)] == []
+    assert [name for name in ENDING if all(pair.ours[name] for pair in pairs)] == []
     assert any(pair.is_whole for pair in pairs)
+
+
+def test_all_eight_metrics_are_the_official_ones_where_no_lanes_overlap():
+    def wrong_way(speed):
+        """With no route and no lane its way, it goes straight on."""
+        return episode(at=(80.0, 0.0)).with_ego((80.0, 0.0, np.pi), speed_mps=speed)
+
+    drives = [
+        (episode([cone(30)]), 0.0, 0.0),
+        (episode(), 0.0, -1.0),
+        (wrong_way(4.0), 0.0, 0.0),
+        (wrong_way(8.0), 0.0, 0.0),
+        (episode(steps=150), -1.0, 0.0),
+        (episode([thing(16, speed=6.0)], steps=50), 0.0, 0.0),
+        (episode(jitter_us=2000), 0.5, 0.0),
+    ]
+    lost = set()
+    for scene, *action in drives:
+        (pair,) = compared([scene], lambda seen, action=action: [action], "nonreactive", 2)
+        for name in METRICS if pair.is_whole else ENDING:
+            assert pair.ours[name] == pytest.approx(pair.official[name], abs=1e-9), name
+            lost |= {name} if pair.official[name] < 1 else set()
+    assert lost == set(METRICS)
 
 
 @pytest.mark.parametrize("speed", [8.0, 11.0])

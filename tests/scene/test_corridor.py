@@ -6,7 +6,15 @@ import shapely
 from shapely.ops import substring
 
 from planner.scene.boxes import box_at, corner
-from planner.scene.corridor import corridor, distance, distance_to_box, polygon_outline, touches, touches_box
+from planner.scene.corridor import (
+    corridor,
+    distance,
+    distance_to_box,
+    polygon_outline,
+    room_for,
+    touches,
+    touches_box,
+)
 from planner.scene.path import ARC, initial_bend, lane_path, piece, pose_at, project
 from planner.scene.shapes import Shapes
 
@@ -43,7 +51,7 @@ def random_corridor(rng):
         rng.random() < 0.5,
     )
     polygon = shapely.LineString(path[:, :2]).buffer(half_width_m, cap_style="square" if square else "flat")
-    return corridor(path, half_width_m, half_width_m * square), polygon, path
+    return corridor(room_for(len(path)), path, half_width_m, half_width_m * square), polygon, path
 
 
 def test_corridors_meet_boxes_as_shapelys_buffers_do():
@@ -81,7 +89,7 @@ def test_corridors_meet_each_other_and_map_polygons_as_shapelys_buffers_do():
     "vertices", [[(0, 0), (0, 0)], [(0, 0), (5, 0), (5, 0), (9, 0)], [(0, 0), (5, 0)] * 20]
 )
 def test_points_repeats_and_reversals_have_a_corridor(vertices):
-    outline = corridor(path_of(np.array(vertices, float)), 1.0, 1.0)
+    outline = corridor(room_for(len(vertices)), path_of(np.array(vertices, float)), 1.0, 1.0)
     assert outline.bounds == pytest.approx(shapely.LineString(vertices).buffer(1, cap_style="square").bounds)
 
 

@@ -5,7 +5,7 @@ from planner.planners.log_future import LogFuturePlanner
 from planner.scene.scene import STEERING
 from planner.scoring.score import score_rollout
 from planner.simulation import LQR, Plan
-from planner.simulation.controller import fit_profiles
+from planner.simulation.controller import fit_for, fit_profiles
 from tests.simulation.worlds import StraightOn, episode, run_episodes, straight_on
 
 
@@ -28,7 +28,8 @@ def test_a_straight_or_standing_plan_is_held_exactly(speed):
 def test_the_banded_fits_solve_the_least_squares_problems(steps, on_jerk):
     rng = np.random.default_rng(steps)
     poses = np.cumsum(rng.normal([0.6, 0.1, 0.0], [0.1, 0.1, 0.02], (steps + 1, 3)), axis=0)
-    speeds, curvatures = fit_profiles(poses, LQR(), steps - 2 if on_jerk else 1)
+    _, speeds, curvatures, _ = fit = fit_for(steps)
+    fit_profiles(poses, LQR(), steps - 2 if on_jerk else 1, fit)
 
     integral = np.tril(np.full((steps, steps), 0.1))
     integral[:, 0] = 1  # the unknowns are the first value and the rates

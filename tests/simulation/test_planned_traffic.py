@@ -13,9 +13,7 @@ from planner.evaluation.run_planner import LoadedPlanner, LoopSettings, run_epis
 from planner.planners import PLANNERS
 from planner.scene.ragged import owners
 from planner.scene.scene import Vehicle
-from planner.simulation.agents import ego_of, moving_vehicles
-from planner.simulation.cars import advance_cars
-from planner.simulation.planned_traffic import PlannedTraffic
+from planner.simulation.step import step_worlds
 from tests.simulation.worlds import StraightOn, episode, path_of, straight_on, thing
 
 
@@ -87,14 +85,12 @@ def test_a_vehicle_does_not_enter_inside_an_ego_that_is_only_a_little_off_its_lo
 
 
 def test_a_vehicle_stays_where_its_route_ends_behind_it():
-    scene = episode([thing(20, 3.5, 3)])
-    (agent,) = moving_vehicles(scene)
-    agents = [ego_of(scene), agent._replace(routes=agent.routes._replace(goal=np.array([[15, 3.5, 0]])))]
-    traffic = PlannedTraffic(scene, agents, np.array([one.logged for one in agents]))
-    traffic.states[1, scene.start :] = traffic.states[1, scene.start]
-    for frame in range(scene.start + 1, len(scene.scene)):
-        traffic.arrive_at(frame)
-    assert traffic.valid.all()
+    simulation = Simulation([episode([thing(20, 3.5, 3)])], "reactive", controlled="vehicles")
+    observations = simulation.reset()
+    simulation._state.agents["goal"][0, 1] = 15, 3.5, 0
+    while observations:
+        assert len(observations) == 2
+        observations = simulation.step(list(map(Standing().plan, observations)))
 
 
 @pytest.mark.parametrize("speed", [4.0, 8.0, 12.0])
@@ -228,11 +224,11 @@ def test_a_simulation_branches_in_mid_episode(clone, settings):
         return simulation, observations
 
     trunk, observations = begun()
-    compiled = len(advance_cars.signatures)
+    compiled = len(step_worlds.signatures)
     branch = clone(trunk)
     np.testing.assert_equal(finished(branch, branch.observations, 2.0), finished(*begun(), 2.0))
     np.testing.assert_equal(finished(trunk, observations, 9.0), finished(*begun(), 9.0))
-    assert len(advance_cars.signatures) == compiled
+    assert len(step_worlds.signatures) == compiled
 
 
 @pytest.mark.parametrize(

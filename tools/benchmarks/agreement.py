@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from planner import ActionPlanner, DrivingEnv, Simulation, score_rollout
-from planner.envs.metrics import METRICS
+from planner.scoring.closed_loop import METRICS
 from planner.scoring.rollout import Rollout
 from planner.simulation import Episode
 

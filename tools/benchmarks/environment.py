@@ -16,7 +16,7 @@ from benchmarks.table import Row, gain, growth
 from planner import ActionPlanner, Interaction, PolicyPlanner, ScenarioFilter, load_episodes
 from planner.datasets.dataset import Dataset
 from planner.datasets.selection.select import Needs, select
-from planner.envs.metrics import COLLISION, METRICS, ON_ROAD
+from planner.scoring.closed_loop import COLLISION, METRICS, ON_ROAD
 
 
 def environment(bench: Bench) -> Iterator[Row]:

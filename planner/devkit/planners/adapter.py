@@ -22,6 +22,7 @@ from planner.devkit.planners import class_behind, states
 from planner.devkit.planners.map_api import MapApi
 from planner.devkit.planners.scenario import LoggedScenario
 from planner.simulation import Episode, Observation, Plan
+from planner.simulation.scenario_data import IDM
 from planner.support.errors import InputError
 from planner.support.fingerprint import reachable
 
@@ -103,7 +104,7 @@ class DevkitAdapter:
             states.ego_state(observation.ego, observation.time_us, self._vehicle),
             states.detections(history, now),
         )
-        if observation._state.idm:
+        if observation._drive.data.traffic == IDM:
             states.put_in_reactive_order(present[1])
         if observation.step == 0:
             past = range(now)[1 - _BUFFER_FRAMES :]

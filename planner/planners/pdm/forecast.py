@@ -50,45 +50,55 @@ class Forecaster:
     def __call__(self, observation: Observation, on_route: np.ndarray) -> tuple[Forecast, np.ndarray]:
         """The forecast, and for each of its objects the row of `observation.objects`."""
         objects, ego = observation.objects, ego_box(observation.ego, observation.vehicle)
+        polygons, red = observation.lane_map.lanes.polygons, observation.red_lanes
         if (missing := objects.track.max(initial=-1) + 1 - len(self._ignored_tracks)) > 0:
             self._ignored_tracks = np.append(self._ignored_tracks, np.zeros(missing, bool))
-        distance_m = np.hypot(objects.position[:, 0] - ego.x, objects.position[:, 1] - ego.y)
-        by_distance = distance_m.argsort(kind="stable")[: np.count_nonzero(distance_m <= self.radius_m)]
-        rows = by_distance[: _keep_relevant(objects, by_distance, ego, self._ignored_tracks)]
-        poses, speed_mps = _slide(objects, rows, self.steps)
-
-        polygons, red = observation.lane_map.lanes.polygons, observation.red_lanes
+        rows, *slid_on = _forecast(objects, ego, self.radius_m, self._ignored_tracks, self.steps)
         red_lanes = [lane for lane in red[on_route[red]].tolist() if lane not in self._ignored_lanes]
         self._ignored_lanes.update(lane for lane in red_lanes if polygon_covers_box(polygons, lane, ego))
         red = np.array([lane for lane in red_lanes if lane not in self._ignored_lanes], np.int64)
-        is_static = objects.kind[rows] >= FIRST_STATIC_KIND
-        return Forecast(poses, objects.size[rows], speed_mps, is_static, red), rows
+        return Forecast._make((*slid_on, red)), rows
 
 
 @kernel
-def _keep_relevant(objects: Objects, rows: np.ndarray, ego: Box, ignored: np.ndarray) -> int:
-    """Moves the rows to keep to the front, and counts them."""
-    taken, kept = np.zeros(len(_MOST_OBJECTS), np.int64), 0
+def _forecast(
+    objects: Objects, ego: Box, radius_m: float, ignored: np.ndarray, steps: int
+) -> tuple[np.ndarray, ...]:
+    """The rows that count, and their fields of a Forecast."""
+    rows = _relevant(objects, ego, radius_m, ignored)
+    poses, size = np.empty((len(rows), steps, 4)), np.empty((len(rows), 2))
+    speeds, is_static = np.empty(len(rows)), np.empty(len(rows), np.bool_)
+    for index, row in enumerate(rows):
+        box, speeds[index] = object_box(objects, row), object_speed(objects, row)
+        size[index, 0], size[index, 1] = objects.size[row, 0], objects.size[row, 1]
+        is_static[index] = objects.kind[row] >= FIRST_STATIC_KIND
+        forward = objects.velocity[row, 0] * box.cos + objects.velocity[row, 1] * box.sin > 0
+        velocity = math.copysign(speeds[index], 1.0 if forward else -1.0)
+        for step in range(steps):
+            moved = slid(box, velocity * (step - step % _STEPS_A_FRAME) * STEP_S)
+            poses[index, step, 0], poses[index, step, 1] = moved.x, moved.y
+            poses[index, step, 2], poses[index, step, 3] = box.cos, box.sin
+    return rows, poses, size, speeds, is_static
+
+
+@kernel
+def _relevant(objects: Objects, ego: Box, radius_m: float, ignored: np.ndarray) -> np.ndarray:
+    """The nearest of each kind, nearest first."""
+    distance_m = np.empty(len(objects.track))
+    for row, (x, y) in enumerate(objects.position):
+        distance_m[row] = math.hypot(x - ego.x, y - ego.y)
+    rows, taken, kept = np.argsort(distance_m, kind="mergesort"), np.zeros(len(_MOST_OBJECTS), np.int64), 0
     for row in rows:
         group = min(objects.kind[row], FIRST_STATIC_KIND)
-        if not ignored[objects.track[row]] and taken[group] < _MOST_OBJECTS[group]:
+        if (
+            distance_m[row] <= radius_m
+            and not ignored[objects.track[row]]
+            and taken[group] < _MOST_OBJECTS[group]
+        ):
             taken[group] += 1
             if boxes_touch(ego, object_box(objects, row)):
                 ignored[objects.track[row]] = True
             else:
                 rows[kept] = row
                 kept += 1
-    return kept
-
-
-@kernel
-def _slide(objects: Objects, rows: np.ndarray, steps: int) -> tuple[np.ndarray, np.ndarray]:
-    poses, speeds = np.empty((len(rows), steps, 4)), np.empty(len(rows))
-    for index, row in enumerate(rows):
-        box, speeds[index] = object_box(objects, row), object_speed(objects, row)
-        forward = objects.velocity[row, 0] * box.cos + objects.velocity[row, 1] * box.sin > 0
-        velocity = math.copysign(speeds[index], 1.0 if forward else -1.0)
-        for step in range(steps):
-            moved, pose = slid(box, velocity * (step - step % _STEPS_A_FRAME) * STEP_S), poses[index, step]
-            pose[0], pose[1], pose[2], pose[3] = moved.x, moved.y, box.cos, box.sin
-    return poses, speeds
+    return rows[:kept]

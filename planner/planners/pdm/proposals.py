@@ -17,6 +17,7 @@ from planner.scene.corridor import (
     distance,
     gap,
     polygon_outline,
+    room_for,
     touches,
     touches_box,
 )
@@ -171,7 +172,7 @@ def _follow(
     """
     idm, vehicle, reach_m = driver
     line = _stretch(path, states[0, 0, PROGRESS], reach_m)
-    ahead = corridor(line, vehicle.width_m / 2, vehicle.width_m / 2)
+    ahead = corridor(room_for(len(line)), line, vehicle.width_m / 2, vehicle.width_m / 2)
     arcs_m = _obstacle_arcs(path, ahead, obstacles, start, states.shape[1])
     for proposal in range(len(states)):
         _place(path, states[proposal, start])

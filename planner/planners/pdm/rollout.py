@@ -3,7 +3,7 @@
 import numpy as np
 
 from planner.scene.scene import EGO_COLUMNS, HEADING, STEP_S, Vehicle
-from planner.simulation.controller import HORIZON, LQR, command, drive, fit_profiles
+from planner.simulation.controller import HORIZON, LQR, command, drive, fit_for, fit_profiles
 from planner.support.errors import InputError
 from planner.support.kernels import kernel
 
@@ -25,9 +25,10 @@ def roll_out(poses: np.ndarray, ego: np.ndarray, vehicle: Vehicle) -> np.ndarray
 
 @kernel
 def _track(poses: np.ndarray, states: np.ndarray, gains: LQR, wheelbase_m: float) -> None:
+    _, speeds, curvatures, _ = fit = fit_for(poses.shape[1] - 1)
     for candidate in range(len(poses)):
         # Officially, only the last term of this speed fit is on jerk.
-        speeds, curvatures = fit_profiles(poses[candidate], gains, 1)
+        fit_profiles(poses[candidate], gains, np.int64(1), fit)
         for step in range(len(speeds)):
             state, pose = states[candidate, step], poses[candidate, step]
             target = speeds[min(step + HORIZON, len(speeds) - 1)]
