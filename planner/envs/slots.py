@@ -36,8 +36,7 @@ from planner.simulation.controller import LQR, REFERENCE_SIZE, Fit, fit_for, fit
 from planner.simulation.scenario_data import PLANNED, ScenarioData
 from planner.simulation.state import Size, State, objects_in
 from planner.simulation.step import reset, show, step
-from planner.support.kernel_lists import peek
-from planner.support.kernels import inlined, inner, kernel
+from planner.support.kernels import inlined, inner, kernel, peek
 
 STATUS = np.dtype(
     [

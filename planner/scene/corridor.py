@@ -14,7 +14,6 @@ from planner.scene.boxes import (
     Box,
     box_segment_distance,
     box_touches_segment,
-    corner,
     half_extents,
     in_frame_of,
 )
@@ -60,8 +59,14 @@ def room_for(path_vertices: int) -> Room:
 @inlined
 def corridor(room: Room, line: np.ndarray, half_width_m: float, overhang_m: float) -> Outline:
     """A [vertices, 2 or more] line widened to both sides, with square ends `overhang_m` past its own."""
-    vertices, bounds = _fill_corridor(room, line, half_width_m, overhang_m)
-    return Outline(room.xy[:vertices], room.runs[: (vertices + RUN - 2) // RUN], bounds)
+    return outline_in(room, _trace_line(room, line, half_width_m, overhang_m))
+
+
+@inlined
+def outline_in(room: Room, vertices: int) -> Outline:
+    """Of the ring that has been written to `room.xy`."""
+    xy, runs = room.xy[:vertices], room.runs[: (vertices + RUN - 2) // RUN]
+    return Outline(xy, runs, _bound_runs(xy, runs))
 
 
 @inlined
@@ -71,25 +76,16 @@ def stretch(room: Room, path: np.ndarray, start_m: float, end_m: float) -> np.nd
 
 
 @leaf
-def _fill_corridor(
-    room: Room, line: np.ndarray, half_width_m: float, overhang_m: float
-) -> tuple[int, Bounds]:
+def _trace_line(room: Room, line: np.ndarray, half_width_m: float, overhang_m: float) -> int:
     if not len(line):
-        return 0, NOWHERE
-    vertices = _trace(room.corners[: _find_corners(line, room.corners)], half_width_m, overhang_m, room.xy)
-    return vertices, _bound_runs(room.xy[:vertices], room.runs)
-
-
-@kernel
-def outline_of(xy: np.ndarray) -> Outline:
-    runs = np.empty(((len(xy) + RUN - 2) // RUN, 4))
-    return Outline(xy, runs, _bound_runs(xy, runs))
+        return 0
+    return _trace(room.corners[: _find_corners(line, room.corners)], half_width_m, overhang_m, room.xy)
 
 
 @leaf
 def _bound_runs(xy: np.ndarray, runs: np.ndarray) -> Bounds:
     whole = NOWHERE
-    for run in range((len(xy) + RUN - 2) // RUN):
+    for run in range(len(runs)):
         part = NOWHERE
         for i in range(run * RUN, min((run + 1) * RUN + 1, len(xy))):
             part = extended(part, xy[i, 0], xy[i, 1])
@@ -100,19 +96,9 @@ def _bound_runs(xy: np.ndarray, runs: np.ndarray) -> Bounds:
 
 @kernel
 def polygon_outline(polygons: Shapes, index: int) -> Outline:
-    start = polygons.offsets[index]
-    xy = np.empty((polygons.offsets[index + 1] - start, 2))
-    for i in range(len(xy)):
-        xy[i, 0], xy[i, 1] = polygons.xy[start + i, 0], polygons.xy[start + i, 1]
-    return outline_of(xy)
-
-
-@kernel
-def box_outline(box: Box) -> Outline:
-    xy = np.empty((5, 2))
-    for i in range(5):
-        xy[i, 0], xy[i, 1] = corner(box, i % 4)
-    return outline_of(xy)
+    xy = polygons.xy[polygons.offsets[index] : polygons.offsets[index + 1]].copy()
+    runs = np.empty(((len(xy) + RUN - 2) // RUN, 4))
+    return Outline(xy, runs, _bound_runs(xy, runs))
 
 
 @leaf

@@ -12,8 +12,7 @@ from planner.simulation.controller import LQR, track
 from planner.simulation.planned_traffic import enter_and_leave
 from planner.simulation.scenario_data import IDM, LOGGED, PLANNED, ScenarioData
 from planner.simulation.state import State, objects_in
-from planner.support.kernel_lists import peek
-from planner.support.kernels import inner, kernel
+from planner.support.kernels import inner, kernel, peek
 
 NOBODY = -1
 

@@ -9,12 +9,15 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from llvmlite import ir
 from numba.core import event
+from numba.core.cgutils import get_or_insert_function, voidptr_t
 from numba.extending import intrinsic
 
 from planner.support.files import derived_dir
 from planner.support.kernel_cache import keep_on_disk
 
+T = TypeVar("T")
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -48,18 +51,33 @@ def inlined(function: Function) -> Function:
 
 
 @intrinsic
-def unowned(_: Any, kind: Any) -> Any:
-    """In a kernel, a tuple's twin whose arrays count no references. The original must outlive it."""
+def _peek(_: Any, items: Any, index: Any) -> Any:
+    """In a kernel, an item of a list whose arrays count no references. The list must keep it meanwhile.
 
-    return kind(kind), lambda context, builder, _, values: without_owners(context, builder, kind, values[0])
+    Only the fields that are used are read, so a kernel that peeks is faster than one that is handed the item.
+    """
+
+    def load(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        pointer = get_or_insert_function(
+            builder.module, ir.FunctionType(voidptr_t, [voidptr_t]), "numba_list_base_ptr"
+        )
+        first = builder.call(pointer, [context.make_helper(builder, items, arguments[0]).data])
+        model = context.data_model_manager[items.item_type]
+        at = builder.gep(builder.bitcast(first, model.get_data_type().as_pointer()), [arguments[1]])
+        return _without_owners(context, builder, items.item_type, model.load_from_data_pointer(builder, at))
+
+    return items.item_type(items, numba.intp), load
 
 
-def without_owners(context: Any, builder: Any, kind: Any, value: Any) -> Any:
-    """For intrinsics: the LLVM value of a tuple, with its arrays cut off from whatever owns them."""
+peek: Callable[[list[T], int], T] = _peek
+
+
+def _without_owners(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+    """The LLVM value of a tuple, with its arrays and lists cut off from whatever owns them."""
     if isinstance(kind, numba.types.BaseTuple):
         kinds: Any = kind
         parts = [
-            without_owners(context, builder, part, builder.extract_value(value, at))
+            _without_owners(context, builder, part, builder.extract_value(value, at))
             for at, part in enumerate(kinds)
         ]
         return context.make_tuple(builder, kind, parts)
@@ -67,6 +85,10 @@ def without_owners(context: Any, builder: Any, kind: Any, value: Any) -> Any:
         array = context.make_array(kind)(context, builder, value)
         array.meminfo, array.parent = array.meminfo.type(None), array.parent.type(None)
         return array._getvalue()
+    if isinstance(kind, numba.types.ListType):
+        items = context.make_helper(builder, kind, value)
+        items.meminfo = items.meminfo.type(None)
+        return items._getvalue()
     return value
 
 
@@ -92,12 +114,12 @@ def _kernel_dir() -> Path | None:
 
 @cache
 def _digest(module_name: str) -> str:
-    """A hash of a module, the constants that it imports, and the modules whose kernels or tuples it imports.
+    """A hash of a module, its constants, the modules whose kernels or tuples it imports, and this one.
 
     Numba itself watches only the caller's file, and would keep code that inlines an outdated callee.
     """
     module = sys.modules[module_name]
-    digest = hashlib.sha256(Path(module.__file__ or "").read_bytes())
+    digest = hashlib.sha256(Path(module.__file__ or "").read_bytes() + Path(__file__).read_bytes())
     for name in sorted({_home(value) for value in vars(module).values()} - {module_name}):
         if name.startswith("planner.") and not name.startswith("planner.support"):
             digest.update(_digest(name).encode())

@@ -67,7 +67,7 @@ def test_a_vehicle_without_a_slot_replays_its_log_until_one_is_free():
     info = env.step([[0, 0]])[4]
     driven_s = (99 - info["steps_left"][0]) / 10
     assert driven_s > 0.5 and info["ego"][0, :2] == pytest.approx([30 - 1.04 + 5 * driven_s, 3.5])
-    while not any(outcome[0] for outcome in (result := env.step([[0, 0]]))[2:4]):
+    while not any((result := env.step([[0, 0]]))[2:4]):
         pass
     assert result[4]["score"][0] == pytest.approx(1, abs=0.02)
 

@@ -6,10 +6,12 @@ import numpy as np
 
 from planner.scene.boxes import Box, corner
 from planner.scene.lane_map import AreaKind, LaneMap
-from planner.scene.shapes import Shapes, candidates_at, contains, near, polygon_touches_square
+from planner.scene.ragged import Ragged
+from planner.scene.shapes import Shapes, contains, near, polygon_touches_square
+from planner.scoring.corners import linked
 from planner.support.kernels import kernel, leaf
 
-_INTERSECTION = int(AreaKind.INTERSECTION)
+_CAR_PARK = int(AreaKind.CAR_PARK)
 
 
 class LocalMap(NamedTuple):
@@ -22,30 +24,32 @@ class LocalMap(NamedTuple):
     route_lanes: np.ndarray  # int64, those of them that are on the route
     car_parks: np.ndarray  # int64, into the areas
 
-    @classmethod
-    def around(
-        cls, lane_map: LaneMap, on_route: np.ndarray, x: float, y: float, reach_m: float
-    ) -> "LocalMap":
-        blocks, areas = lane_map.blocks, lane_map.areas
-        in_reach = _touching_square(blocks.polygons, near(blocks.polygons, x, y, reach_m), x, y, reach_m)
-        lanes = blocks.lanes.take(in_reach).values
-        close = near(areas.polygons, x, y, reach_m)
-        close = close[areas.kind[close] == int(AreaKind.CAR_PARK)]
-        car_parks = _touching_square(areas.polygons, close, x, y, reach_m)
-        route_lanes = lanes[on_route[lanes]]
-        return cls(lane_map.lanes.polygons, areas.polygons, areas.kind, lanes, route_lanes, car_parks)
+
+# A map's lane polygons, area polygons and kinds, block polygons and blocks' lanes, and a mask of the route's lanes.
+Roads = tuple[Shapes, Shapes, np.ndarray, Shapes, Ragged, np.ndarray]
+
+
+def roads_of(lane_map: LaneMap, on_route: np.ndarray) -> Roads:
+    blocks, areas = lane_map.blocks, lane_map.areas
+    return lane_map.lanes.polygons, areas.polygons, areas.kind, blocks.polygons, blocks.lanes, on_route
 
 
 @kernel
-def _touching_square(
-    polygons: Shapes, members: np.ndarray, x: float, y: float, half_side: float
-) -> np.ndarray:
-    count = 0
-    for member in members:
-        if polygon_touches_square(polygons, member, x, y, half_side):
-            members[count] = member
-            count += 1
-    return members[:count]
+def local_map(roads: Roads, x: float, y: float, reach_m: float) -> LocalMap:
+    lane_polygons, areas, kinds, blocks, lanes_of, on_route = roads
+    lanes = [
+        lane
+        for block in near(blocks, x, y, reach_m)
+        if polygon_touches_square(blocks, block, x, y, reach_m)
+        for lane in linked(lanes_of, block)
+    ]
+    route_lanes = [lane for lane in lanes if on_route[lane]]
+    car_parks = [
+        area
+        for area in near(areas, x, y, reach_m)
+        if kinds[area] == _CAR_PARK and polygon_touches_square(areas, area, x, y, reach_m)
+    ]
+    return LocalMap(lane_polygons, areas, kinds, np.array(lanes), np.array(route_lanes), np.array(car_parks))
 
 
 @leaf
@@ -95,12 +99,3 @@ def _one_holds(polygons: Shapes, members: np.ndarray, box: Box) -> bool:
         else:
             return True
     return False
-
-
-@leaf
-def is_in_intersection(road: LocalMap, x: float, y: float) -> bool:
-    polygons, inside = road.area_polygons, False
-    first, stop = candidates_at(polygons, x, y)
-    for area in polygons.cells.values[first:stop]:
-        inside = inside or (road.area_kinds[area] == _INTERSECTION and contains(polygons, area, x, y))
-    return inside

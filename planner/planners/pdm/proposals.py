@@ -7,26 +7,26 @@ from typing import NamedTuple
 import numpy as np
 
 from planner.planners.pdm.forecast import Forecast, forecast_box
-from planner.scene.boxes import Box, box_distance, ego_box, polygon_box_distance
+from planner.scene.boxes import Box, box_distance, corner, ego_box, polygon_box_distance
 from planner.scene.corridor import (
-    Outline,
+    Room,
     bounds_at,
     box_bounds,
-    box_outline,
     corridor,
     distance,
     gap,
-    polygon_outline,
+    outline_in,
     room_for,
+    stretch,
     touches,
     touches_box,
 )
-from planner.scene.path import ARC, first_beyond, measure, piece, pose_at, project
+from planner.scene.path import ARC, copy_rows, first_beyond, measure, pose_at, project
 from planner.scene.scene import HEADING, STEP_S, VX, Vehicle, X, Y
 from planner.scene.shapes import Shapes
 from planner.simulation import Observation
 from planner.simulation.idm import IDMParameters, acceleration, nearer, no_lead, speed_along
-from planner.support.kernels import kernel, leaf
+from planner.support.kernels import inner, kernel, leaf
 
 PROGRESS, SPEED = HEADING + 1, HEADING + 2
 _LEAD_AT, _LEAD_SPEED, _ALLOWANCE = range(SPEED + 1, SPEED + 4)
@@ -45,17 +45,11 @@ class Proposals(NamedTuple):
         return self.states[..., : HEADING + 1]
 
 
-class _Follower(NamedTuple):
-    idm: IDMParameters
-    vehicle: Vehicle
-    reach_m: float  # how far along a path it looks for obstacles
-
-
-class _Obstacles(NamedTuple):
-    """Numbered as the forecast's objects, and then its red lanes."""
-
-    forecast: Forecast
-    lane_polygons: Shapes
+# These enter a kernel at every step, which a plain tuple does faster than a named one.
+_Follower = tuple[IDMParameters, Vehicle, float]  # the float: how far along a path it looks for obstacles
+_Obstacles = tuple[
+    Forecast, Shapes
+]  # numbered as the forecast's objects, and then its red lanes among the polygons
 
 
 class Proposer:
@@ -70,16 +64,16 @@ class Proposer:
         plan_steps: int = 80,
     ) -> None:
         self.idm, self.steps, self.plan_steps = idm, steps, plan_steps
-        self.paths = [centerline, *(_beside(centerline, offset_m) for offset_m in lateral_offsets_m)]
+        self.paths = np.array(
+            [centerline, *(_beside(centerline, offset_m) for offset_m in lateral_offsets_m)]
+        )
 
     def propose(self, observation: Observation, forecast: Forecast, target_speeds: np.ndarray) -> Proposals:
         """`target_speeds` go from slowest to fastest."""
         states = np.zeros((len(self.paths), len(target_speeds), self.steps + 1, _ALLOWANCE + 1))
         ego, driver = observation.ego, self._driver(observation.vehicle, target_speeds)
-        obstacles = _Obstacles(forecast, observation.lane_map.lanes.polygons)
-        for path, on_path in zip(self.paths, states, strict=True):
-            on_path[:, 0, PROGRESS], on_path[:, 0, SPEED] = project(path, ego[X], ego[Y]), ego[VX]
-            _follow(path, on_path, 0, target_speeds, driver, obstacles)
+        obstacles = forecast, observation.lane_map.lanes.polygons
+        _propose(self.paths, states, ego, 0, target_speeds, driver, obstacles)
         return Proposals(states.reshape(-1, *states.shape[2:]), target_speeds)
 
     def extend(
@@ -88,15 +82,23 @@ class Proposer:
         """One proposal's [plan_steps + 1, 3] poses."""
         speeds = proposals.target_speeds
         path, speed = divmod(index, len(speeds))
-        states = np.zeros((1, self.plan_steps + 1, _ALLOWANCE + 1))
-        states[0, : self.steps + 1] = proposals.states[index]
+        states = np.zeros((1, 1, self.plan_steps + 1, _ALLOWANCE + 1))
+        states[0, 0, : self.steps + 1] = proposals.states[index]
         driver = self._driver(observation.vehicle, speeds)
-        obstacles = _Obstacles(forecast, observation.lane_map.lanes.polygons)
-        _follow(self.paths[path], states, self.steps, speeds[speed:], driver, obstacles)
-        return states[0, :, : HEADING + 1]
+        obstacles = forecast, observation.lane_map.lanes.polygons
+        _propose(
+            self.paths[path : path + 1],
+            states,
+            observation.ego,
+            self.steps,
+            speeds[speed:],
+            driver,
+            obstacles,
+        )
+        return states[0, 0, :, : HEADING + 1]
 
     def _driver(self, vehicle: Vehicle, target_speeds: np.ndarray) -> _Follower:
-        return _Follower(self.idm, vehicle, target_speeds.max() * self.plan_steps * STEP_S)
+        return self.idm, vehicle, max(target_speeds.tolist()) * self.plan_steps * STEP_S
 
 
 def _beside(path: np.ndarray, left_m: float) -> np.ndarray:
@@ -108,23 +110,48 @@ def _beside(path: np.ndarray, left_m: float) -> np.ndarray:
 
 
 @kernel
-def _stretch(path: np.ndarray, start_m: float, length_m: float) -> np.ndarray:
-    """The path's own vertices within a stretch, if they make a line."""
-    first, stop = first_beyond(path, start_m, True), first_beyond(path, start_m + length_m, False)
-    if stop - first >= 2 or start_m >= path[-1, ARC]:
-        return path[min(first, len(path) - 1) : stop]
-    return piece(path, start_m, start_m + length_m)
+def _propose(
+    paths: np.ndarray,
+    states: np.ndarray,
+    ego: np.ndarray,
+    start: int,
+    target_speeds: np.ndarray,
+    driver: _Follower,
+    obstacles: _Obstacles,
+) -> None:
+    """Fills in the [paths, speeds, steps, 8] states after `start`. The first step is the ego's."""
+    (forecast, polygons), vertices = obstacles, paths.shape[1]
+    for lane in forecast.red_lanes:
+        vertices = max(vertices, polygons.offsets[lane + 1] - polygons.offsets[lane])
+    rooms = room_for(vertices), room_for(vertices)
+    arcs_m = np.empty((states.shape[2], len(forecast.size) + len(forecast.red_lanes)))
+    for index in range(len(paths)):
+        if start == 0:
+            states[index, :, 0, PROGRESS] = project(paths[index], ego[X], ego[Y])
+            states[index, :, 0, SPEED] = ego[VX]
+        _find_obstacles(paths[index], states[index, 0, 0, PROGRESS], driver, obstacles, start, rooms, arcs_m)
+        _follow(paths[index], states[index], start, target_speeds, driver, obstacles, rooms, arcs_m)
 
 
-@kernel
-def _obstacle_arcs(
-    path: np.ndarray, ahead: Outline, obstacles: _Obstacles, start: int, stop: int
-) -> np.ndarray:
-    """[steps, obstacles]: how far along the path each is; -1 unless it touches the corridor `ahead`."""
-    forecast, polygons = obstacles
-    objects = len(forecast.size)
-    arcs_m = np.empty((stop, objects + len(forecast.red_lanes)))
-    searches = range(start - start % _STEPS_A_SEARCH + _STEPS_A_SEARCH, stop, _STEPS_A_SEARCH)
+@inner
+def _find_obstacles(
+    path: np.ndarray,
+    from_m: float,
+    driver: _Follower,
+    obstacles: _Obstacles,
+    start: int,
+    rooms: tuple[Room, Room],
+    arcs_m: np.ndarray,
+) -> None:
+    """Writes [steps, obstacles] how far along the path each is; -1 unless it touches the corridor ahead."""
+    (forecast, polygons), (_, vehicle, reach_m) = obstacles, driver
+    # The corridor is along the path's own vertices within reach, if they make a line.
+    first, stop = first_beyond(path, from_m, True), first_beyond(path, from_m + reach_m, False)
+    line = path[min(first, len(path) - 1) : stop]
+    if stop - first < 2 and from_m < path[-1, ARC]:
+        line = stretch(rooms[0], path, from_m, from_m + reach_m)
+    ahead, objects = corridor(rooms[0], line, vehicle.width_m / 2, vehicle.width_m / 2), len(forecast.size)
+    searches = range(start - start % _STEPS_A_SEARCH + _STEPS_A_SEARCH, len(arcs_m), _STEPS_A_SEARCH)
     for index in range(objects):
         before, arc_m = Box(math.nan, 0.0, 0.0, 0.0, 0.0, 0.0), -1.0
         for step in searches:
@@ -135,13 +162,25 @@ def _obstacle_arcs(
     for index, lane in enumerate(forecast.red_lanes):
         arc_m = -1.0
         if gap(ahead.bounds, bounds_at(polygons.bounds, lane)) <= 0:
-            outline = polygon_outline(polygons, lane)
+            outline = outline_in(rooms[1], _copy_polygon(polygons, lane, rooms[1].xy))
             if touches(ahead, outline):
                 x, y = _centroid(outline.xy)
                 arc_m = project(path, x, y)
         for step in searches:
             arcs_m[step, objects + index] = arc_m
-    return arcs_m
+
+
+@inner
+def _copy_polygon(polygons: Shapes, index: int, xy: np.ndarray) -> int:
+    copy_rows(polygons.xy[polygons.offsets[index] : polygons.offsets[index + 1]], xy)
+    return polygons.offsets[index + 1] - polygons.offsets[index]
+
+
+@inner
+def _copy_corners(box: Box, xy: np.ndarray) -> int:
+    for vertex in range(5):
+        xy[vertex, 0], xy[vertex, 1] = corner(box, vertex % 4)
+    return np.int64(5)
 
 
 @leaf
@@ -156,7 +195,7 @@ def _centroid(xy: np.ndarray) -> tuple[float, float]:
     return (xy[0, 0] + x / (3 * area), xy[0, 1] + y / (3 * area)) if area else (xy[0, 0], xy[0, 1])
 
 
-@kernel
+@inner
 def _follow(
     path: np.ndarray,
     states: np.ndarray,
@@ -164,16 +203,15 @@ def _follow(
     target_speeds: np.ndarray,
     driver: _Follower,
     obstacles: _Obstacles,
+    rooms: tuple[Room, Room],
+    arcs_m: np.ndarray,
 ) -> None:
     """Fills in the states after `start` of the proposals on one path.
 
     Officially the lead's record starts as zeros, so every proposal begins by braking, and it is handed
     from each proposal to the next faster one without being cleared.
     """
-    idm, vehicle, reach_m = driver
-    line = _stretch(path, states[0, 0, PROGRESS], reach_m)
-    ahead = corridor(room_for(len(line)), line, vehicle.width_m / 2, vehicle.width_m / 2)
-    arcs_m = _obstacle_arcs(path, ahead, obstacles, start, states.shape[1])
+    idm, vehicle, _ = driver
     for proposal in range(len(states)):
         _place(path, states[proposal, start])
     for step in range(start + 1, states.shape[1]):
@@ -184,7 +222,7 @@ def _follow(
             if step % _STEPS_A_SEARCH:
                 lead_at, lead_speed, allowance = before[_LEAD_AT], before[_LEAD_SPEED], before[_ALLOWANCE]
             else:
-                gap_m, lead_speed = _lead(before, lead_speed, vehicle, obstacles, step, arcs_m[step])
+                gap_m, lead_speed = _lead(before, lead_speed, vehicle, obstacles, step, arcs_m[step], rooms)
                 lead_at = progress + gap_m
                 if gap_m == math.inf:
                     lead_at, allowance = path[-1, ARC], vehicle.length_m / 2
@@ -200,7 +238,7 @@ def _place(path: np.ndarray, state: np.ndarray) -> None:
     state[X], state[Y], state[HEADING] = pose_at(path, max(state[PROGRESS], _LEAST_PROGRESS_M))
 
 
-@kernel
+@inner
 def _lead(
     state: np.ndarray,
     inherited_speed: float,
@@ -208,6 +246,7 @@ def _lead(
     obstacles: _Obstacles,
     step: int,
     arcs_m: np.ndarray,
+    rooms: tuple[Room, Room],
 ) -> tuple[float, float]:
     """The gap to the nearest obstacle further along, infinite without one, and the speed to follow."""
     forecast, polygons = obstacles
@@ -232,7 +271,8 @@ def _lead(
     # Behind a standing lead, proposals tie but for rounding. Measuring between corners in the world frame
     # rounds as the official planner does, so the same one wins.
     if nearest < objects:
-        outline = box_outline(forecast_box(forecast, nearest, step))
+        vertices = _copy_corners(forecast_box(forecast, nearest, step), rooms[1].xy)
     else:
-        outline = polygon_outline(polygons, forecast.red_lanes[nearest - objects])
-    return distance(box_outline(ego), outline, lead.gap_m + 1e-6), lead.speed
+        vertices = _copy_polygon(polygons, forecast.red_lanes[nearest - objects], rooms[1].xy)
+    own = outline_in(rooms[0], _copy_corners(ego, rooms[0].xy))
+    return distance(own, outline_in(rooms[1], vertices), lead.gap_m + 1e-6), lead.speed

@@ -10,10 +10,12 @@ from planner.planners.pdm.course import Course
 from planner.planners.pdm.forecast import Forecast, forecast_box
 from planner.planners.pdm.local_map import (
     LocalMap,
-    is_in_intersection,
+    Roads,
     is_off_road,
     is_off_route,
     is_out_of_lane,
+    local_map,
+    roads_of,
 )
 from planner.scene.boxes import Box, boxes_touch, ego_box, slid
 from planner.scene.corridor import Bounds, bounds_at, box_bounds, gap, merged
@@ -22,6 +24,7 @@ from planner.scene.path import project
 from planner.scene.scene import AX, AY, HEADING, STEP_S, VX, VY, Vehicle, X, Y
 from planner.scoring.comfort import COMFORT_BOUNDS
 from planner.scoring.contacts import TTC_STOPPED_MPS, collision_kind, is_ahead, is_at_fault, is_behind
+from planner.scoring.lanes import INTERSECTION, AreaShapes, point_in_area
 from planner.scoring.smoothing import savgol_weights, smooth
 from planner.simulation import Observation
 from planner.support.kernels import kernel, leaf
@@ -47,6 +50,15 @@ class Scores(NamedTuple):
     collision_time_s: np.ndarray  # of the first contact that is the ego's fault; infinite without one
 
 
+_FIELDS = Scores._fields
+_TOTAL, _COLLISION, _DRIVABLE, _DIRECTION, _PROGRESS, _TTC, _COMFORT, _PROGRESS_M, _COLLISION_S = range(
+    len(_FIELDS)
+)
+
+# The ego's state and size, the map, and how far to look on it. A plain tuple enters a kernel faster than a named one.
+_View = tuple[np.ndarray, Vehicle, Roads, float]
+
+
 def score_rollouts(
     rollouts: np.ndarray,
     observation: Observation,
@@ -55,33 +67,30 @@ def score_rollouts(
     map_radius_m: float = 50.0,
 ) -> Scores:
     """Scores the states that `roll_out` gives."""
-    road = _road(observation, course, map_radius_m)
-    terms = _score_terms(rollouts, observation.vehicle, forecast, road, course.centerline)
-    no_collision, collision_time_s, time_to_collision, drivable, direction, progress_m = terms
-    comfort = _comfort(rollouts, _filters(rollouts.shape[1]))
-    factor = no_collision * drivable * direction
-    best_m = (progress_m * factor).max(initial=0.0)
-    progress = progress_m * factor / best_m if best_m > _LEAST_PROGRESS_M else np.sign(factor)
-    total = factor * ((5 * progress + 5 * time_to_collision + 2 * comfort) / 12)
-    multipliers, weighted = (no_collision, drivable, direction), (progress, time_to_collision, comfort)
-    return Scores(total, *multipliers, *weighted, progress_m, collision_time_s)
+    roads, filters = roads_of(observation.lane_map, course.on_route), _filters(rollouts.shape[1])
+    view = observation.ego, observation.vehicle, roads, float(map_radius_m)
+    return Scores(*_scores(rollouts, view, forecast, course.centerline, filters))
 
 
 def danger_times_s(
     rollouts: np.ndarray, observation: Observation, course: Course, forecast: Forecast, map_radius_m: float
 ) -> np.ndarray:
     """When each rollout first causes a collision, or has no room left ahead; infinite if it does neither."""
-    road = _road(observation, course, map_radius_m)
-    return _danger_times_s(np.ascontiguousarray(rollouts), observation.vehicle, forecast, road)
-
-
-def _road(observation: Observation, course: Course, map_radius_m: float) -> LocalMap:
-    ego = ego_box(observation.ego, observation.vehicle)
-    return LocalMap.around(observation.lane_map, course.on_route, ego.x, ego.y, float(map_radius_m))
+    roads = roads_of(observation.lane_map, course.on_route)
+    view = observation.ego, observation.vehicle, roads, float(map_radius_m)
+    return _danger_times_s(np.ascontiguousarray(rollouts), view, forecast)
 
 
 @kernel
-def _danger_times_s(rollouts: np.ndarray, vehicle: Vehicle, forecast: Forecast, road: LocalMap) -> np.ndarray:
+def _road(view: _View) -> LocalMap:
+    state, vehicle, roads, radius_m = view
+    ego = ego_box(state, vehicle)
+    return local_map(roads, ego.x, ego.y, radius_m)
+
+
+@kernel
+def _danger_times_s(rollouts: np.ndarray, view: _View, forecast: Forecast) -> np.ndarray:
+    vehicle, road = view[1], _road(view)
     count, steps, _ = rollouts.shape
     times_s, egos, reaches = np.full(count, math.inf), np.empty((steps, 5)), _reaches(forecast, steps)
     for rollout in range(count):
@@ -107,30 +116,58 @@ def _reaches(forecast: Forecast, steps: int) -> np.ndarray:
 
 
 @kernel
-def _score_terms(
-    rollouts: np.ndarray, vehicle: Vehicle, forecast: Forecast, road: LocalMap, centerline: np.ndarray
+def _scores(
+    rollouts: np.ndarray,
+    view: _View,
+    forecast: Forecast,
+    centerline: np.ndarray,
+    filters: tuple[np.ndarray, ...],
 ) -> np.ndarray:
+    """A row for each field of Scores."""
     count, steps, _ = rollouts.shape
-    terms, egos, reaches = np.empty((6, count)), np.empty((steps, 5)), _reaches(forecast, steps)
-    for rollout in range(count):
-        states = rollouts[rollout]
+    scores, reaches, road = np.empty((len(_FIELDS), count)), _reaches(forecast, steps), _road(view)
+    _score_safety(rollouts, view[1], forecast, reaches, road, centerline, np.empty((steps, 5)), scores)
+    _score_comfort(rollouts, filters, np.empty((7, steps)), scores[_COMFORT])
+    factors, best_m = np.empty(count), 0.0
+    for rollout, terms in enumerate(scores.T):
+        factors[rollout] = terms[_COLLISION] * terms[_DRIVABLE] * terms[_DIRECTION]
+        best_m = max(best_m, terms[_PROGRESS_M] * factors[rollout])
+    for factor, terms in zip(factors, scores.T):  # noqa: B905
+        terms[_PROGRESS] = (
+            terms[_PROGRESS_M] * factor / best_m if best_m > _LEAST_PROGRESS_M else np.sign(factor)
+        )
+        terms[_TOTAL] = factor * ((5 * terms[_PROGRESS] + 5 * terms[_TTC] + 2 * terms[_COMFORT]) / 12)
+    return scores
+
+
+@leaf
+def _score_safety(
+    rollouts: np.ndarray,
+    vehicle: Vehicle,
+    forecast: Forecast,
+    reaches: np.ndarray,
+    road: LocalMap,
+    centerline: np.ndarray,
+    egos: np.ndarray,
+    scores: np.ndarray,
+) -> None:
+    """And progress."""
+    for rollout in range(len(rollouts)):
+        states, terms = rollouts[rollout], scores[:, rollout]
         swept = _trace(states, vehicle, egos)
-        no_collision, contact_s, time_to_collision = 1.0, math.inf, 1.0
+        terms[_COLLISION], terms[_COLLISION_S], terms[_TTC] = 1.0, math.inf, 1.0
         for index in range(len(reaches)):
             if gap(swept, bounds_at(reaches, index)) > 0:
                 continue
             step = _first_fault(egos, vehicle, forecast, index, road)
             if step >= 0:
-                no_collision = min(no_collision, 0.5 if forecast.is_static[index] else 0.0)
-                contact_s = min(contact_s, step * STEP_S)
-            if time_to_collision and _comes_too_close(states, egos, vehicle, forecast, index, road):
-                time_to_collision = 0.0
-        terms[0, rollout], terms[1, rollout], terms[2, rollout] = no_collision, contact_s, time_to_collision
-        terms[3, rollout], terms[4, rollout] = _keeping_to_road(egos, vehicle, road)
+                terms[_COLLISION] = min(terms[_COLLISION], 0.5 if forecast.is_static[index] else 0.0)
+                terms[_COLLISION_S] = min(terms[_COLLISION_S], step * STEP_S)
+            if terms[_TTC] and _comes_too_close(states, egos, vehicle, forecast, index, road):
+                terms[_TTC] = 0.0
+        terms[_DRIVABLE], terms[_DIRECTION] = _keeping_to_road(egos, vehicle, road)
         start_m = project(centerline, egos[0, X], egos[0, Y])
-        end_m = project(centerline, egos[-1, X], egos[-1, Y])
-        terms[5, rollout] = max(end_m - start_m, 0.0)
-    return terms
+        terms[_PROGRESS_M] = max(project(centerline, egos[-1, X], egos[-1, Y]) - start_m, 0.0)
 
 
 @leaf
@@ -181,7 +218,7 @@ def _comes_too_close(
     states: np.ndarray, egos: np.ndarray, vehicle: Vehicle, forecast: Forecast, index: int, road: LocalMap
 ) -> bool:
     """Whether the first contact with an object, were the ego to go straight on for a moment, is its fault."""
-    axle_m = vehicle.rear_axle_to_center_m
+    axle_m, areas = vehicle.rear_axle_to_center_m, AreaShapes(road.area_polygons, road.area_kinds)
     for step in range(len(egos)):
         ego, speed = _ego_at(egos, step, vehicle)
         for later in range(0, TTC_STEPS + 1 if speed >= TTC_STOPPED_MPS else 0, _TTC_STRIDE):
@@ -192,7 +229,7 @@ def _comes_too_close(
                 return (
                     is_ahead(ego, axle_m, other.x, other.y)
                     or is_out_of_lane(road, ego)
-                    or is_in_intersection(road, states[step, X], states[step, Y])
+                    or point_in_area(areas, states[step, X], states[step, Y], INTERSECTION, INTERSECTION)
                 )
     return False
 
@@ -219,11 +256,12 @@ def _filters(steps: int) -> tuple[np.ndarray, ...]:
     return tuple(savgol_weights(steps, *shape, STEP_S) for shape in shapes)
 
 
-@kernel
-def _comfort(rollouts: np.ndarray, filters: tuple[np.ndarray, ...]) -> np.ndarray:
+@leaf
+def _score_comfort(
+    rollouts: np.ndarray, filters: tuple[np.ndarray, ...], work: np.ndarray, comfort: np.ndarray
+) -> None:
     parabola, smoothing, slope, yaw_rate, yaw_acceleration = filters
     count, steps, _ = rollouts.shape
-    comfort, work = np.empty(count), np.empty((7, steps))
     along, across, magnitude, heading = work[0], work[1], work[2], work[3]
     smooth_along, smooth_magnitude, out = work[4], work[5], work[6]
     for rollout in range(count):
@@ -243,7 +281,6 @@ def _comfort(rollouts: np.ndarray, filters: tuple[np.ndarray, ...]) -> np.ndarra
             and _within(yaw_rate, heading, out, _BOUNDS[4])
             and _within(yaw_acceleration, heading, out, _BOUNDS[5])
         )
-    return comfort
 
 
 @leaf
