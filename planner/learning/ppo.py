@@ -13,10 +13,10 @@ from torch.nn.functional import smooth_l1_loss
 
 from planner.envs.action import ACTION_SIZE
 from planner.envs.driving_env import DrivingEnv
-from planner.scoring.closed_loop import METRICS
 from planner.learning.closed_loop import ValidatedByDriving
 from planner.learning.settings import PPO
 from planner.models.policy import Policy
+from planner.scoring.closed_loop import METRICS
 from planner.support.validation import require
 from planner.trainer import Step
 from planner.trainer.training import Epoch, Training
