@@ -43,7 +43,7 @@ OBSERVATION_SIZE = ROAD_SIZE + AGENTS * AGENT_SIZE
 BOUND = 5.0  # no value lies further from 0
 
 _RADIUS_M = 60.0
-_PAST_STEPS = 5
+PAST_STEPS = 5
 _FORECAST_S = 2.0
 _TTC_STEPS = 20
 _FASTEST_MPS = 30.0  # stands for no limit
@@ -200,7 +200,7 @@ def _write_agent(view: View, ego: Box, arc_m: float, row: int, out: np.ndarray) 
 @leaf
 def _rates(objects: Objects, frame: int, row: int) -> tuple[float, float]:
     """An object's acceleration and rate of turn over the last half second; 0 if it was not seen then."""
-    steps = min(_PAST_STEPS, frame)
+    steps = min(PAST_STEPS, frame)
     for past in range(objects.offsets[frame - steps], objects.offsets[frame - steps + 1] if steps else 0):
         if objects.track[past] == objects.track[row]:
             gain_mps = object_speed(objects, row) - object_speed(objects, past)

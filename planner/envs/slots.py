@@ -7,8 +7,8 @@ import numpy as np
 
 from planner.envs.action import PLAN_POSES, write_plan
 from planner.envs.expert import expert_control
-from planner.envs.observation import View, observe
-from planner.envs.reference_line import START
+from planner.envs.observation import PAST_STEPS, View, observe
+from planner.envs.reference_line import AHEAD_M, START
 from planner.envs.scenario_data import CHAIN, LINE, PATH, TaskData
 from planner.scene.frames import wrap
 from planner.scene.scene import EGO_COLUMNS, HEADING, STEP_US, VX, Vehicle, X, Y
@@ -36,7 +36,7 @@ from planner.simulation.controller import LQR, REFERENCE_SIZE, Fit, fit_for, fit
 from planner.simulation.scenario_data import PLANNED, ScenarioData
 from planner.simulation.state import Size, State, objects_in
 from planner.simulation.step import reset, show, step
-from planner.support.kernels import inlined, inner, kernel, peek
+from planner.support.kernels import any_bool, any_int, inlined, inner, kernel, peek, prefetch
 
 STATUS = np.dtype(
     [
@@ -112,7 +112,7 @@ def step_slots(
     """In some worlds, makes each action a plan, tracks that for some steps while scoring, and observes into `seen`."""
     references = np.empty((steps, peek(boxed, 0)[0].slot_of.shape[1], REFERENCE_SIZE))
     time_us, poses = np.empty(PLAN_POSES, np.int64), np.empty((PLAN_POSES, HEADING + 1))
-    planning = _Planning(time_us, poses, fit_for(np.int64(PLAN_POSES - 1)), references, gains)
+    planning = _Planning(time_us, poses, fit_for(any_int(PLAN_POSES - 1)), references, gains)
     _step_slots(boxed, which, actions, planning, seen)
 
 
@@ -121,7 +121,8 @@ def _step_slots(
     boxed: Boxed, which: np.ndarray, actions: np.ndarray, planning: _Planning, seen: np.ndarray
 ) -> None:
     worlds, slots = peek(boxed, 0)
-    for world in which:
+    for place, world in enumerate(which):
+        _prefetch(worlds, slots, which[min(place + 1, len(which) - 1)])
         agents, driving = worlds.state.agents[world, : len(peek(worlds.scenarios, world).logged)], 0
         for index in range(len(agents)):
             if agents[index].controlled:
@@ -130,7 +131,7 @@ def _step_slots(
         for repeat, references in enumerate(planning.references):
             if not driving:
                 break
-            step(worlds.scenarios, worlds.state, world, references, planning.gains, np.bool_(False))
+            step(worlds.scenarios, worlds.state, world, references, planning.gains, any_bool(False))
             for index in range(len(agents)):
                 if agents[index].controlled:
                     slot = worlds.slot_of[world, index]
@@ -140,6 +141,34 @@ def _step_slots(
                     if not goes_on:
                         agents[index].valid = agents[index].controlled = False
                         driving -= 1
+
+
+@inner
+def _prefetch(worlds: Worlds, slots: Slots, world: int) -> None:
+    """What the next world reads most. Hundreds of worlds outgrow the processor's cache, and would wait for memory."""
+    data, task, frame = (
+        peek(worlds.scenarios, world),
+        peek(worlds.tasks, world),
+        worlds.state.frame[world] + 1,
+    )
+    objects = data.replayed
+    for shown in (frame, max(frame - PAST_STEPS, 0)):
+        first, stop = objects.offsets[shown], objects.offsets[shown + 1]
+        prefetch(objects.track[first:stop])
+        prefetch(objects.heading[first:stop])
+        prefetch(objects.velocity[first:stop])
+        if shown == frame:
+            prefetch(objects.position[first:stop])
+            prefetch(objects.size[first:stop])
+    for index in range(len(data.logged)):
+        if worlds.state.agents[world, index].controlled:
+            slot = worlds.slot_of[world, index]
+            arc, sample = int(slots.status[slot].arc_m), slots.status[slot].sample
+            prefetch(_rows_of(task, task.lines, LINE, index)[max(arc - START, 0) : arc + AHEAD_M])
+            prefetch(_course_of(task, index).path)
+            prefetch(slots.running.samples[slot, max(sample - 10, 0) : sample + 2])
+            for series in slots.running.comfort[slot]:
+                prefetch(series[max(sample - 20, 0) : sample + 2])
 
 
 @inlined
@@ -224,7 +253,7 @@ def _score(worlds: Worlds, slots: Slots, slot: int) -> None:
     data = MetricData(graph, areas, course, filters, step_s, status.expert_progress_m, _vehicle_of(agent))
     running = _running_of(slots, slot, sample + status.steps_left + 1, task.tracks)
     objects, frame = objects_in(peek(worlds.scenarios, world), worlds.state, world), worlds.state.frame[world]
-    ttc_steps = np.int64(TOO_CLOSE_STEPS)
+    ttc_steps = any_int(TOO_CLOSE_STEPS)
     update_metrics(data, running, sample, state, box, driven, objects, frame, ttc_steps, slots.scores[slot])
 
 
@@ -244,7 +273,7 @@ def _observe(worlds: Worlds, status: Any, seen: np.ndarray) -> None:
         frame,
         linked(data.roads.red_lanes, frame),
         status.side,
-        np.int64(agent.track),
+        any_int(agent.track),
     )
     status.arc_m = observe(view, status.arc_m, seen)
     status.expert_mps2, status.expert_left_m, status.ahead_m = expert_control(
@@ -296,7 +325,7 @@ def _start(worlds: Worlds, slots: Slots, slot: int, shift: np.ndarray, share: fl
     running = _running_of(slots, slot, status.steps_left + 1, task.tracks)
     while True:
         _shift(data.logged[index, frame], shift, share, state)
-        reset_metrics(running, np.int64(agent.track), scores)
+        reset_metrics(running, any_int(agent.track), scores)
         slots.driven[slot, 1, 0], status.expert_progress_m = 0, task.expert_m[index]
         totals: Any = running.totals[0]
         for past in data.logged[index, agent.first : frame]:  # what it has driven by its log

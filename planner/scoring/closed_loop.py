@@ -35,7 +35,7 @@ from planner.scoring.progress import (
 from planner.scoring.road import limit_mps, road_keeping, speed_score
 from planner.scoring.rollout import Rollout
 from planner.scoring.weights import kernel_weights, metric_weights, weighted_score
-from planner.support.kernels import inner, leaf
+from planner.support.kernels import any_int, inner, leaf
 
 METRICS = (*metric_weights("nonreactive"), "score")
 COLLISION, ON_ROAD, DIRECTION, MOVING, TTC, PROGRESS, SPEED, COMFORT, SCORE = range(len(METRICS))
@@ -134,11 +134,11 @@ def _measure(
     scores: np.ndarray,
     shared: np.ndarray,
 ) -> None:
-    reset_metrics(running, np.int64(-1), scores)
+    reset_metrics(running, any_int(-1), scores)
     for sample, state in enumerate(ego):
         box = ego_box(state, data.vehicle)
         update_metrics(
-            data, running, sample, state, box, driven[sample], objects, sample, np.int64(TTC_STEPS), scores
+            data, running, sample, state, box, driven[sample], objects, sample, any_int(TTC_STEPS), scores
         )
         copy_set(running.corner_lanes[SHARED], shared[sample])
 

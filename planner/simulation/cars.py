@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from planner.scene.boxes import box_at, box_distance, object_box
-from planner.scene.corridor import NOWHERE, gap, polygon_outline, room_for
+from planner.scene.boxes import Box, box_at, box_distance, object_box
+from planner.scene.corridor import NOWHERE, Room, box_bounds, gap, polygon_outline, room_for, stretch
 from planner.scene.path import ARC, pose_at
 from planner.scene.scene import HEADING, VX, VY, Objects, X, Y
 from planner.scoring.corners import linked
@@ -24,13 +24,13 @@ from planner.simulation.lane_routes import (
 from planner.simulation.leads import (
     Obstacle,
     Rooms,
-    car_obstacle,
+    hull_of,
     nearer_line,
     nearer_obstacle,
     plain_obstacle,
     reach_of,
 )
-from planner.support.kernels import inner, kernel
+from planner.support.kernels import any_bool, any_int, inner, kernel
 
 CAR = np.dtype(
     [
@@ -38,6 +38,7 @@ CAR = np.dtype(
         ("cut_m", float),  # where the path was last cut
         ("target_speed", float),
         ("headway_m", float, 2),  # the stretch of its path that others keep clear of
+        ("hull", float, len(Box._fields)),  # around that stretch and its box
         ("rows", np.int64, 2),  # of its path, during a step
         ("first_lane", np.int64),
         ("first_state", float, VX + 1),  # of the centre
@@ -97,9 +98,7 @@ def drive_cars(
         len(agents) + stop - first
     )
     for index in range(1, len(agents)):
-        obstacles[index] = _obstacle(
-            agents[index], cars[index - 1], states[index, at], have_moved, paths, rooms
-        )
+        obstacles[index] = _obstacle(agents[index], cars[index - 1], states[index, at], have_moved)
     for row in range(first, stop):
         box = object_box(replayed, row)
         obstacles[len(agents) + row - first] = plain_obstacle(box, box, 0.0)
@@ -112,7 +111,7 @@ def drive_cars(
         own, path = obstacles[index], paths[car.rows[0] : car.rows[1]]
         lead, from_m = no_lead(), _on_path(car, route, roads, car.progress_m)
         for leg in route[:_LIGHT_MEMORY]:
-            if leg.lane >= 0 and is_red_at(roads, np.int64(leg.lane), frame):
+            if leg.lane >= 0 and is_red_at(roads, any_int(leg.lane), frame):
                 for area in linked(roads.stop_lines, leg.lane):
                     lead = nearer_line(
                         lead, own, path, from_m, polygon_outline(roads.areas, area), paths, rooms
@@ -123,7 +122,7 @@ def drive_cars(
             is_near = other != index and gap(reach, obstacle.bounds) <= 0
             gaps_m[other] = box_distance(own.hull, obstacle.hull) if is_near else math.inf
         for _ in obstacles:  # the nearest first, as those further than the lead need no test
-            other = gaps_m.argmin()
+            other = any_int(gaps_m.argmin())
             if gaps_m[other] == math.inf or gaps_m[other] > lead.gap_m:
                 break
             lead = nearer_obstacle(lead, own, path, from_m, obstacles[other], paths, rooms)
@@ -132,8 +131,8 @@ def drive_cars(
         if roads.speed_limit_mps[route[0].lane] > 0:
             car.target_speed = roads.speed_limit_mps[route[0].lane]
         _follow(lead, agent, car, path, own.speed, rules.idm, step_s, state)
-        _keep_headway(agent, car, route, roads, state[VX], rules.idm)
-        obstacles[index] = _obstacle(agent, car, state, np.bool_(True), paths, rooms)
+        _keep_headway(agent, car, route, roads, state, rules.idm, path, rooms.own)
+        obstacles[index] = _obstacle(agent, car, state, any_bool(True))
 
 
 @kernel
@@ -173,23 +172,31 @@ def _on_path(car: Any, route: np.ndarray, roads: Roads, arc_m: float) -> float:
 
 @inner
 def _keep_headway(
-    agent: Any, car: Any, route: np.ndarray, roads: Roads, speed: float, idm: IDMParameters
+    agent: Any,
+    car: Any,
+    route: np.ndarray,
+    roads: Roads,
+    state: np.ndarray,
+    idm: IDMParameters,
+    path: np.ndarray,
+    room: Room,
 ) -> None:
-    car.headway_m[0] = _on_path(car, route, roads, car.progress_m - agent.length_m / 2)
-    front_m = car.progress_m + agent.length_m / 2 + speed * idm.headway_s
-    car.headway_m[1] = min(front_m, route_end(route, roads)[1])
+    back_m = _on_path(car, route, roads, car.progress_m - agent.length_m / 2)
+    front_m = min(car.progress_m + agent.length_m / 2 + state[VX] * idm.headway_s, path[-1, ARC])
+    car.headway_m[0], car.headway_m[1] = back_m, front_m
+    for index, value in enumerate(hull_of(box_of(agent, state), stretch(room, path, back_m, front_m))):
+        car.hull[index] = value
 
 
 @inner
-def _obstacle(
-    agent: Any, car: Any, state: np.ndarray, has_moved: bool, paths: np.ndarray, rooms: Rooms
-) -> Obstacle:
-    box = box_of(agent, state)
+def _obstacle(agent: Any, car: Any, state: np.ndarray, has_moved: bool) -> Obstacle:
+    box, values = box_of(agent, state), car.hull
+    hull = Box(values[0], values[1], values[2], values[3], values[4], values[5])
     if not agent.valid:
-        return Obstacle(box, box, 0.0, box, NOWHERE, (0, 0), (0.0, 0.0))
+        return Obstacle(box, box, 0.0, hull, NOWHERE, (0, 0), (0.0, 0.0))
     if has_moved:
         rows, headway_m = (car.rows[0], car.rows[1]), (car.headway_m[0], car.headway_m[1])
-        return car_obstacle(box, state[VX], paths, rows, headway_m, rooms.own)
+        return Obstacle(box, box, state[VX], hull, box_bounds(hull), rows, headway_m)
     pose = car.first_pose
     return plain_obstacle(
         box_at(pose[X], pose[Y], pose[HEADING], agent.length_m, agent.width_m), box, state[VX]

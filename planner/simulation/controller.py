@@ -94,7 +94,7 @@ def take_reference(
 @leaf
 def fit_plan(time_us: np.ndarray, plan: np.ndarray, first_us: int, gains: LQR, fit: Fit) -> None:
     resample(time_us, plan, first_us, fit.poses)
-    fit_profiles(fit.poses, gains, len(fit.speeds) - 2, fit)
+    fit_profiles(fit, gains, len(fit.speeds) - 2)
 
 
 @leaf
@@ -121,13 +121,13 @@ def track(
 
 
 @leaf
-def fit_profiles(poses: np.ndarray, gains: LQR, jerk_terms: int, fit: Fit) -> None:
-    """Finds smooth speeds and curvatures, one for each step between poses that are STEP_S apart.
+def fit_profiles(fit: Fit, gains: LQR, jerk_terms: int) -> None:
+    """Finds smooth speeds and curvatures, one for each step between the poses.
 
     The speed fit penalises jerk over its last `jerk_terms` triples of speeds, and acceleration before them.
     With the profiles themselves as unknowns, both normal matrices are banded.
     """
-    _, speeds, curvatures, bands = fit
+    poses, speeds, curvatures, bands = fit
     steps = len(speeds)
     for k in range(steps):
         dx, dy = poses[k + 1, X] - poses[k, X], poses[k + 1, Y] - poses[k, Y]

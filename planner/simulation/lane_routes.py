@@ -143,17 +143,17 @@ def legs_from(route: np.ndarray, roads: Roads, from_m: float) -> tuple[int, int]
 @inner
 def write_path(route: np.ndarray, roads: Roads, from_m: float, path: np.ndarray) -> int:
     """Writes the path from the last vertex before an arc length, and counts its vertices."""
-    xy, arc_m, row = roads.centerlines.xy, roads.arc_m, -1
+    xy, arc_m, row, last_heading, last_m = roads.centerlines.xy, roads.arc_m, -1, 0.0, -math.inf
     for index in range(legs_from(route, roads, from_m)[0] - 1, -1, -1):
         leg: Any = route[index]
-        for vertex in range(roads.centerlines.offsets[leg.lane], leg.stop):
-            if vertex + 1 < leg.stop and leg.start_m + arc_m[vertex + 1] < from_m:
-                continue
+        first = roads.centerlines.offsets[leg.lane]
+        while first + 1 < leg.stop and leg.start_m + arc_m[first + 1] < from_m:
+            first += 1
+        for vertex in range(first, leg.stop):
             at_m, heading = leg.start_m + arc_m[vertex], roads.headings[vertex]
-            if row >= 0 and abs(heading - path[row, HEADING]) > math.pi:
-                heading = path[row, HEADING] + wrap(heading - path[row, HEADING])
-            if row < 0 or at_m - path[row, ARC] > COINCIDENT_M:  # or else it replaces the vertex before
-                row += 1
+            if abs(heading - last_heading) > math.pi:
+                heading = last_heading + wrap(heading - last_heading)
+            row += at_m - last_m > COINCIDENT_M  # or else it replaces the vertex before
             path[row, X], path[row, Y] = xy[vertex, X], xy[vertex, Y]
-            path[row, HEADING], path[row, ARC] = heading, at_m
+            path[row, HEADING], path[row, ARC] = last_heading, last_m = heading, at_m
     return row + 1

@@ -59,15 +59,8 @@ def plain_obstacle(box: Box, observed: Box, speed: float) -> Obstacle:
 
 
 @inner
-def car_obstacle(
-    box: Box,
-    speed: float,
-    paths: np.ndarray,
-    rows: tuple[int, int],
-    headway_m: tuple[float, float],
-    room: Room,
-) -> Obstacle:
-    line = stretch(room, paths[rows[0] : rows[1]], headway_m[0], headway_m[1])
+def hull_of(box: Box, line: np.ndarray) -> Box:
+    """A box around a car's own and the corridor along a line."""
     dx, dy = line[-1, X] - line[0, X], line[-1, Y] - line[0, Y]
     length_m = math.sqrt(dx * dx + dy * dy)
     chord = Box(box.x, box.y, dx / length_m, dy / length_m, 0.0, 0.0) if length_m > 0 else box
@@ -80,8 +73,7 @@ def car_obstacle(
     back, right, front, left = widened(reach, _ROUNDING_M)
     ahead, aside = (back + front) / 2, (right + left) / 2
     x, y = box.x + ahead * chord.cos - aside * chord.sin, box.y + ahead * chord.sin + aside * chord.cos
-    hull = Box(x, y, chord.cos, chord.sin, (front - back) / 2, (left - right) / 2)
-    return Obstacle(box, box, speed, hull, box_bounds(hull), rows, headway_m)
+    return Box(x, y, chord.cos, chord.sin, (front - back) / 2, (left - right) / 2)
 
 
 @inner

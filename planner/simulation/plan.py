@@ -1,6 +1,7 @@
 """What a planner returns, and how the simulator checks and reads it."""
 
 import math
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -31,7 +32,12 @@ class Plan(NamedTuple):
     def from_poses(cls, poses: ArrayLike, start_us: int, step_s: float) -> "Plan":
         """Poses, or longer states, `step_s` apart. The first is for `start_us`, usually the present."""
         states = np.asarray(poses, np.float64)
-        return cls(start_us + round(step_s * 1e6) * np.arange(len(states)), states)
+        return cls(_offsets_us(len(states), round(step_s * 1e6)) + start_us, states)
+
+
+@lru_cache(maxsize=16)
+def _offsets_us(poses: int, step_us: int) -> np.ndarray:
+    return step_us * np.arange(poses)
 
 
 def checked(plan: object, now_us: int, next_us: int) -> Plan:

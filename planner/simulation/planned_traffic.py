@@ -10,7 +10,7 @@ from planner.scene.frames import wrap
 from planner.scene.scene import HEADING, VX, X, Y
 from planner.scoring.collisions import time_to_touch
 from planner.simulation.agents import EGO, box_of
-from planner.support.kernels import inner
+from planner.support.kernels import any_int, inner
 
 _ON_LOG_M = 2.0
 _ROOM_STEPS = 20  # for which an entering vehicle must not be on course to touch another
@@ -72,4 +72,4 @@ def _time_to_touch(agent: Any, state: np.ndarray, other: Any, other_state: np.nd
     box, other_box = box_of(agent, state), box_of(other, other_state)
     if boxes_touch(box, other_box):
         return 0.0
-    return time_to_touch(box, state[VX], other_box, other_state[VX], np.int64(_ROOM_STEPS))
+    return time_to_touch(box, state[VX], other_box, other_state[VX], any_int(_ROOM_STEPS))

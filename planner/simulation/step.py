@@ -129,7 +129,7 @@ def show(scenarios: list[ScenarioData], state: State, world: int) -> None:
 def _forget(shown: Objects, oldest: int, frame: int) -> None:
     """Makes room for a frame, by moving those from `oldest` on to the front."""
     first = shown.offsets[oldest]
-    _copy_objects(shown, first, shown.offsets[frame], shown, np.int64(0))
+    _copy_objects(shown, first, shown.offsets[frame], shown, 0)
     for kept in range(oldest, frame + 1):
         shown.offsets[kept] -= first
 

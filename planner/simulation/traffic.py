@@ -43,7 +43,7 @@ def place_cars(
     logged, ego, lines = scene.objects, scene.ego[start], lane_map.lanes.centerlines
     present = np.arange(*logged.offsets[start : start + 2])
     taken = [ego_box(ego, scene.vehicle), *(object_box(logged, row) for row in present[~is_driven[present]])]
-    rows, cars = [], np.zeros(len(present), CAR)
+    rows, cars = list[int](), np.zeros(len(present), CAR)
     for row in present[is_driven[present]].tolist():
         if logged.kind[row] == ObjectKind.BICYCLE:
             notes["bicycles removed at the start"] += 1

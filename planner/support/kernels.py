@@ -9,13 +9,16 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba.core import event
-from numba.core.cgutils import get_or_insert_function, voidptr_t
+from numba.core.cgutils import for_range_slice, get_or_insert_function, voidptr_t
 from numba.extending import intrinsic
 
 from planner.support.files import derived_dir
 from planner.support.kernel_cache import keep_on_disk
+
+_CACHE_LINE = 64
 
 T = TypeVar("T")
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -69,7 +72,27 @@ def _peek(_: Any, items: Any, index: Any) -> Any:
     return items.item_type(items, numba.intp), load
 
 
-peek: Callable[[list[T], int], T] = _peek
+peek = cast(Callable[[list[T], int], T], _peek)
+# For constants. Numba would compile a callee anew for each value.
+any_int, any_bool = cast(Callable[[Any], int], np.int64), cast(Callable[[Any], bool], np.bool_)
+
+
+@intrinsic
+def _prefetch(_: Any, array: Any) -> Any:
+    """In a kernel, asks the processor to load a contiguous array into its cache meanwhile."""
+
+    def request(context: Any, builder: Any, _: Any, arguments: Any) -> None:
+        own, word = context.make_array(array)(context, builder, arguments[0]), ir.IntType(32)
+        signature = ir.FunctionType(ir.VoidType(), [voidptr_t, word, word, word])
+        load = builder.module.declare_intrinsic("llvm.prefetch", [voidptr_t], signature)
+        size, first = builder.mul(own.nitems, own.itemsize), builder.bitcast(own.data, voidptr_t)
+        with for_range_slice(builder, size.type(0), size, size.type(_CACHE_LINE)) as (offset, _):
+            builder.call(load, [builder.gep(first, [offset]), word(0), word(2), word(1)])
+
+    return numba.void(array), request
+
+
+prefetch = cast(Callable[[np.ndarray], None], _prefetch)
 
 
 def _without_owners(context: Any, builder: Any, kind: Any, value: Any) -> Any:

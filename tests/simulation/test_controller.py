@@ -28,8 +28,8 @@ def test_a_straight_or_standing_plan_is_held_exactly(speed):
 def test_the_banded_fits_solve_the_least_squares_problems(steps, on_jerk):
     rng = np.random.default_rng(steps)
     poses = np.cumsum(rng.normal([0.6, 0.1, 0.0], [0.1, 0.1, 0.02], (steps + 1, 3)), axis=0)
-    _, speeds, curvatures, _ = fit = fit_for(steps)
-    fit_profiles(poses, LQR(), steps - 2 if on_jerk else 1, fit)
+    _, speeds, curvatures, _ = fit = fit_for(steps)._replace(poses=poses)
+    fit_profiles(fit, LQR(), steps - 2 if on_jerk else 1)
 
     integral = np.tril(np.full((steps, steps), 0.1))
     integral[:, 0] = 1  # the unknowns are the first value and the rates

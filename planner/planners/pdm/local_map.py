@@ -9,14 +9,12 @@ from planner.scene.lane_map import AreaKind, LaneMap
 from planner.scene.ragged import Ragged
 from planner.scene.shapes import Shapes, contains, near, polygon_touches_square
 from planner.scoring.corners import linked
-from planner.support.kernels import kernel, leaf
+from planner.support.kernels import inner, kernel, leaf
 
 _CAR_PARK = int(AreaKind.CAR_PARK)
 
 
 class LocalMap(NamedTuple):
-    """Queries reorder its lists, moving the polygon that they find to the front."""
-
     lane_polygons: Shapes
     area_polygons: Shapes
     area_kinds: np.ndarray
@@ -52,33 +50,17 @@ def local_map(roads: Roads, x: float, y: float, reach_m: float) -> LocalMap:
     return LocalMap(lane_polygons, areas, kinds, np.array(lanes), np.array(route_lanes), np.array(car_parks))
 
 
-@leaf
-def _in_any(polygons: Shapes, members: np.ndarray, x: float, y: float) -> bool:
+@inner
+def holder(polygons: Shapes, members: np.ndarray, x: float, y: float, likeliest: int) -> int:
+    """One of some polygons that contains a point, or -1. It tries `likeliest` first, unless that is -1."""
+    if likeliest >= 0 and contains(polygons, likeliest, x, y):
+        return likeliest
     bounds = polygons.bounds
-    for place, member in enumerate(members):
+    for member in members:
         in_bounds = bounds[member, 0] < x < bounds[member, 2] and bounds[member, 1] < y < bounds[member, 3]
-        if in_bounds and contains(polygons, member, x, y):
-            for earlier in range(place, 0, -1):
-                members[earlier] = members[earlier - 1]
-            members[0] = member
-            return True
-    return False
-
-
-@leaf
-def is_off_road(road: LocalMap, box: Box) -> bool:
-    for index in range(4):
-        x, y = corner(box, index)
-        if not (
-            _in_any(road.lane_polygons, road.lanes, x, y) or _in_any(road.area_polygons, road.car_parks, x, y)
-        ):
-            return True
-    return False
-
-
-@leaf
-def is_off_route(road: LocalMap, box: Box) -> bool:
-    return not _in_any(road.lane_polygons, road.route_lanes, box.x, box.y)
+        if in_bounds and member != likeliest and contains(polygons, member, x, y):
+            return member
+    return -1
 
 
 @leaf

@@ -180,7 +180,7 @@ def _copy_polygon(polygons: Shapes, index: int, xy: np.ndarray) -> int:
 def _copy_corners(box: Box, xy: np.ndarray) -> int:
     for vertex in range(5):
         xy[vertex, 0], xy[vertex, 1] = corner(box, vertex % 4)
-    return np.int64(5)
+    return 5
 
 
 @leaf

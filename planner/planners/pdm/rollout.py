@@ -3,9 +3,9 @@
 import numpy as np
 
 from planner.scene.scene import EGO_COLUMNS, HEADING, STEP_S, Vehicle
-from planner.simulation.controller import HORIZON, LQR, command, drive, fit_for, fit_profiles
+from planner.simulation.controller import HORIZON, LQR, Fit, command, drive, fit_profiles
 from planner.support.errors import InputError
-from planner.support.kernels import kernel
+from planner.support.kernels import inner, kernel
 
 _GAINS = LQR()
 
@@ -25,12 +25,27 @@ def roll_out(poses: np.ndarray, ego: np.ndarray, vehicle: Vehicle) -> np.ndarray
 
 @kernel
 def _track(poses: np.ndarray, states: np.ndarray, gains: LQR, wheelbase_m: float) -> None:
-    _, speeds, curvatures, _ = fit = fit_for(poses.shape[1] - 1)
-    for candidate in range(len(poses)):
+    candidates, steps = len(poses), poses.shape[1] - 1
+    speeds, curvatures, bands = (
+        np.empty((candidates, steps)),
+        np.empty((candidates, steps)),
+        np.empty((steps, 3)),
+    )
+    _fit_and_track(poses, states, gains, wheelbase_m, (speeds, curvatures, bands))
+
+
+@inner
+def _fit_and_track(
+    poses: np.ndarray, states: np.ndarray, gains: LQR, wheelbase_m: float, room: tuple[np.ndarray, ...]
+) -> None:
+    speeds, curvatures, bands = room
+    for one in range(len(poses)):
         # Officially, only the last term of this speed fit is on jerk.
-        fit_profiles(poses[candidate], gains, np.int64(1), fit)
-        for step in range(len(speeds)):
-            state, pose = states[candidate, step], poses[candidate, step]
-            target = speeds[min(step + HORIZON, len(speeds) - 1)]
-            acceleration, steering = command(state, pose, target, curvatures[step:], gains, wheelbase_m)
-            drive(state, acceleration, steering, STEP_S, wheelbase_m, states[candidate, step + 1])
+        fit_profiles(Fit(poses[one], speeds[one], curvatures[one], bands), gains, 1)
+    for step in range(len(bands)):
+        for one in range(len(poses)):  # side by side, as a step has to wait for the one before
+            state, target = states[one, step], speeds[one, min(step + HORIZON, len(bands) - 1)]
+            acceleration, steering = command(
+                state, poses[one, step], target, curvatures[one, step:], gains, wheelbase_m
+            )
+            drive(state, acceleration, steering, STEP_S, wheelbase_m, states[one, step + 1])

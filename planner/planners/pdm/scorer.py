@@ -11,13 +11,12 @@ from planner.planners.pdm.forecast import Forecast, forecast_box
 from planner.planners.pdm.local_map import (
     LocalMap,
     Roads,
-    is_off_road,
-    is_off_route,
+    holder,
     is_out_of_lane,
     local_map,
     roads_of,
 )
-from planner.scene.boxes import Box, boxes_touch, ego_box, slid
+from planner.scene.boxes import Box, boxes_touch, corner, ego_box, slid
 from planner.scene.corridor import Bounds, bounds_at, box_bounds, gap, merged
 from planner.scene.frames import wrap
 from planner.scene.path import project
@@ -237,12 +236,19 @@ def _comes_too_close(
 @leaf
 def _keeping_to_road(egos: np.ndarray, vehicle: Vehicle, road: LocalMap) -> tuple[float, float]:
     """The drivable-area and driving-direction terms."""
-    off_road, run_m, longest_m = False, 0.0, 0.0
-    for step in range(len(egos)):
-        ego = _ego_at(egos, step, vehicle)[0]
-        off_road = off_road or is_off_road(road, ego)
-        if step > 0 and is_off_route(road, ego):
-            run_m += math.hypot(ego.x - egos[step - 1, X], ego.y - egos[step - 1, Y])
+    off_road, run_m, longest_m, lane = False, 0.0, 0.0, -1
+    for index in range(4):
+        for step in range(0 if off_road else len(egos)):
+            x, y = corner(_ego_at(egos, step, vehicle)[0], index)
+            lane = holder(road.lane_polygons, road.lanes, x, y, lane)
+            if lane < 0 and holder(road.area_polygons, road.car_parks, x, y, lane) < 0:
+                off_road = True
+                break
+    lane = -1
+    for step in range(1, len(egos)):
+        lane = holder(road.lane_polygons, road.route_lanes, egos[step, X], egos[step, Y], lane)
+        if lane < 0:
+            run_m += math.hypot(egos[step, X] - egos[step - 1, X], egos[step, Y] - egos[step - 1, Y])
             longest_m = max(longest_m, run_m)
         else:
             run_m = 0.0
