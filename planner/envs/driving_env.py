@@ -140,10 +140,8 @@ class DrivingEnv(VectorEnv):
         if not np.isfinite(actions).all():
             raise InputError("step() got an action that is NaN or infinite.")
         self._can_step, observations = False, np.empty((self.num_envs, OBSERVATION_SIZE), np.float32)
-        free, before = (
-            np.flatnonzero(~population.slots.status["is_driving"]),
-            population.slots.scores[:, SCORE].copy(),
-        )
+        free = np.flatnonzero(~population.slots.status["is_driving"])
+        before = population.slots.scores[:, SCORE].copy()
         worlds = population.step(actions, self.action_repeat, observations)
         self._steps += (worlds if self._shares_worlds else self.num_envs) * self.action_repeat
         self._restart(free, observations)
@@ -169,7 +167,7 @@ class DrivingEnv(VectorEnv):
         entries = None if self._shares_worlds else self._next_entries(len(free), alone)
         while len(free):
             population.slots.status["side"][free] = np.where(random.random(len(free)) < self._mirror, -1, 1)
-            shifts = random.uniform(-_MAX_PERTURBATION, _MAX_PERTURBATION, (len(free), 4))
+            shifts = -_MAX_PERTURBATION + 2 * _MAX_PERTURBATION * random.random((len(free), 4))
             shifts[random.random(len(free)) >= self._perturb] = 0
             free = population.start(free, entries, shifts, observations)
             entries = self._next_entries(min(len(free), 1), alone)
@@ -186,7 +184,7 @@ class DrivingEnv(VectorEnv):
 
     def _info(self) -> dict[str, Any]:
         slots = self._population.slots
-        status = slots.status.copy()
+        status = slots.status.view(np.uint8).copy().view(slots.status.dtype)  # far faster than field by field
         info = dict(zip(METRICS, slots.scores.T.copy(), strict=True)) | {
             "scenario": self._population.scenario_of[status["world"]],
             "world": status["world"],

@@ -16,7 +16,7 @@ from planner.scene.shapes import Shapes
 from planner.scoring.corners import LaneGraph
 from planner.scoring.lanes import AreaShapes, in_intersection, is_road
 from planner.scoring.road import limit_mps
-from planner.support.kernels import leaf
+from planner.support.kernels import inner, leaf
 
 # After X, Y and the unwrapped HEADING. The distances are to the next such place, and infinite without one.
 COS, SIN, FREE_LEFT, FREE_RIGHT, IN_JUNCTION, LIMIT, TO_END, TO_STOP, IS_STOP_SIGN, TO_LIGHT, LIGHT = range(
@@ -98,7 +98,7 @@ def _mark_lane(lane_map: LaneMap, lane: int, first: int, line: np.ndarray) -> No
         line[:first, TO_LIGHT], line[:first, LIGHT] = first - rows[:first], lane
     for area in lane_map.stop_lines(lane).tolist():
         x, y = np.nanmean(lane_map.areas.polygons.vertices(area), axis=0)
-        ahead_m = locate(line, x, y, max(first - START, 0), first + AHEAD_M)[0] - rows
+        ahead_m = _arc_near(line, x, y, first) - rows
         nearest = (ahead_m >= 0) & (ahead_m < line[:, TO_STOP])
         line[nearest, TO_STOP] = ahead_m[nearest]
         line[nearest, IS_STOP_SIGN] = lane_map.areas.stop_line_type[area] == StopLineType.STOP_SIGN
@@ -119,7 +119,7 @@ def _measure_widths(lanes: Shapes, areas: AreaShapes, line: np.ndarray) -> None:
                     row[column] += step_m
 
 
-@leaf
+@inner
 def locate(line: np.ndarray, x: float, y: float, first: int, stop: int) -> tuple[float, float, int]:
     """A point's arc length, its offset to the left, and the nearest row. Only rows `first` to `stop` are searched."""
     stop = min(max(stop, 1), len(line))
@@ -132,6 +132,11 @@ def locate(line: np.ndarray, x: float, y: float, first: int, stop: int) -> tuple
     ahead_m = (x - line[best, X]) * line[best, COS] + (y - line[best, Y]) * line[best, SIN]
     row = int(best + min(max(ahead_m, -_STRIDE / 2), _STRIDE / 2) + 0.5)
     return relative_to(line, min(max(row, first), stop - 1), x, y)
+
+
+@leaf
+def _arc_near(line: np.ndarray, x: float, y: float, row: int) -> float:
+    return locate(line, x, y, max(row - START, 0), row + AHEAD_M)[0]
 
 
 @leaf

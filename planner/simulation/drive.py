@@ -62,7 +62,7 @@ class Drive:
         return kept | {"data": self.data._replace(roads=None)}  # type: ignore[arg-type]
 
     def __setstate__(self, kept: dict[str, Any]) -> None:
-        roads = Roads.of(kept["episode"], with_headings=kept["data"].traffic == IDM)
+        roads = Roads.of(kept["episode"], has_cars=kept["data"].traffic == IDM)
         vars(self).update(kept, data=kept["data"]._replace(roads=roads))
 
     @cached_property

@@ -24,10 +24,12 @@ ROUTE_LEGS = 32
 LEG = np.dtype(
     [
         ("lane", np.int32),  # or -1
-        ("stop", np.int32),  # after the last of the map's vertices that the path has of it
+        ("stop", np.int32),  # after the last of its corners that the path has
         ("start_m", float),  # on the path
     ]
 )
+_STRAIGHT_RAD = 1e-10
+_NO_CORNERS = Ragged.from_rows([]), np.empty(0)
 
 
 class Roads(NamedTuple):
@@ -35,7 +37,8 @@ class Roads(NamedTuple):
 
     centerlines: Shapes
     arc_m: np.ndarray
-    headings: np.ndarray  # of each vertex of the centrelines
+    corners: Ragged  # for each lane, the vertices of its centreline that shape a path
+    headings: np.ndarray  # of each of those
     successors: Ragged
     has_lights: np.ndarray
     waits_for_green: bool
@@ -46,12 +49,12 @@ class Roads(NamedTuple):
     green_lanes: Ragged
 
     @classmethod
-    def of(cls, episode: Episode, with_headings: bool) -> "Roads":
+    def of(cls, episode: Episode, has_cars: bool) -> "Roads":
         lanes = episode.lane_map.lanes
         return cls(
             lanes.centerlines,
             lanes.arc_m,
-            _headings(episode.lane_map) if with_headings else np.empty(0),
+            *(_corners(episode.lane_map) if has_cars else _NO_CORNERS),
             lanes.successors,
             lanes.has_lights,
             bool(episode.scene.waits_for_green),
@@ -64,41 +67,41 @@ class Roads(NamedTuple):
 
 
 @lru_cache(maxsize=16)
-def _headings(lane_map: LaneMap) -> np.ndarray:
-    """As `lane_path` has them."""
-    lines = lane_map.lanes.centerlines
-    edges = np.diff(lines.xy, axis=0, append=lines.xy[-1:])
-    headings, ends = np.arctan2(edges[:, 1], edges[:, 0]), lines.offsets[1:] - 1
-    headings[ends] = headings[ends - 1]
-    return headings
+def _corners(lane_map: LaneMap) -> tuple[Ragged, np.ndarray]:
+    """Without the vertices that coincide with the next, and those within a straight, which change no pose."""
+    lines, arc_m = lane_map.lanes.centerlines, lane_map.lanes.arc_m
+    edges, is_last = np.diff(lines.xy, axis=0, append=lines.xy[-1:]), np.zeros(len(arc_m), bool)
+    headings, is_last[lines.offsets[1:] - 1] = np.arctan2(edges[:, 1], edges[:, 0]), True
+    headings[is_last] = headings[lines.offsets[1:] - 2]
+    kept = np.flatnonzero(is_last | np.roll(is_last, 1) | (np.diff(arc_m, append=np.inf) > COINCIDENT_M))
+    turns = np.abs(np.diff(headings[kept], prepend=np.inf)) > _STRAIGHT_RAD
+    at_ends = np.any([np.roll(is_last[kept], shift) for shift in (1, 0, -1, -2)], axis=0)
+    kept = kept[at_ends | turns | np.roll(turns, -1)]
+    return Ragged(np.searchsorted(kept, lines.offsets), kept), headings[kept]
 
 
 @inner
 def start_route(route: np.ndarray, roads: Roads, lane: int) -> None:
     for leg in route:
         leg.lane = -1
-    first, stop = roads.centerlines.offsets[lane], _last_edge(roads, lane) + 1
+    first, stop = roads.corners.offsets[lane], roads.corners.offsets[lane + 1]
     route[0].lane, route[0].start_m = lane, 0.0
-    route[0].stop = stop if stop - first >= 2 else roads.centerlines.offsets[lane + 1]  # a path needs an edge
+    route[0].stop = max(stop - 1, first + 2)  # a path needs an edge
 
 
 @inner
-def _last_edge(roads: Roads, lane: int) -> int:
-    """The vertex at which a lane's last edge of any length starts."""
-    first, vertex = roads.centerlines.offsets[lane], roads.centerlines.offsets[lane + 1] - 2
-    while vertex > first and roads.arc_m[vertex + 1] - roads.arc_m[vertex] <= COINCIDENT_M:
-        vertex -= 1
-    return vertex
+def _arc_m(roads: Roads, leg: Any, corner: int) -> float:
+    return leg.start_m + roads.arc_m[roads.corners.values[corner]]
 
 
 @inner
 def route_end(route: np.ndarray, roads: Roads) -> tuple[float, float]:
     """The arc lengths of the path's last two vertices."""
     newest: Any = route[0]
-    leg, vertex = newest, newest.stop - 2
-    if vertex < roads.centerlines.offsets[newest.lane]:
-        leg, vertex = route[1], route[1].stop - 1
-    return leg.start_m + roads.arc_m[vertex], newest.start_m + roads.arc_m[newest.stop - 1]
+    leg, corner = newest, newest.stop - 2
+    if corner < roads.corners.offsets[newest.lane]:
+        leg, corner = route[1], route[1].stop - 1
+    return _arc_m(roads, leg, corner), _arc_m(roads, newest, newest.stop - 1)
 
 
 @kernel
@@ -115,11 +118,15 @@ def extend_route(route: np.ndarray, roads: Roads, frame: int, needed_from_m: flo
                 best, least = lane, bend
     if best < 0:
         return False
-    xy, last, first = roads.centerlines.xy, route[0].stop - 1, roads.centerlines.offsets[best]
+    xy, last, first = (
+        roads.centerlines.xy,
+        roads.corners.values[route[0].stop - 1],
+        roads.centerlines.offsets[best],
+    )
     start_m = route_end(route, roads)[1] + math.hypot(xy[first, X] - xy[last, X], xy[first, Y] - xy[last, Y])
     for leg in range(len(route) - 1, 0, -1):
         route[leg] = route[leg - 1]
-    route[0].lane, route[0].stop, route[0].start_m = best, _last_edge(roads, best) + 1, start_m
+    route[0].lane, route[0].stop, route[0].start_m = best, roads.corners.offsets[best + 1] - 1, start_m
     return True
 
 
@@ -134,7 +141,7 @@ def legs_from(route: np.ndarray, roads: Roads, from_m: float) -> tuple[int, int]
     legs = vertices = 0
     for leg in route:
         if leg.lane >= 0:
-            legs, vertices = legs + 1, vertices + leg.stop - roads.centerlines.offsets[leg.lane]
+            legs, vertices = legs + 1, vertices + leg.stop - roads.corners.offsets[leg.lane]
         if leg.lane < 0 or leg.start_m <= from_m:
             break
     return legs, vertices
@@ -143,14 +150,18 @@ def legs_from(route: np.ndarray, roads: Roads, from_m: float) -> tuple[int, int]
 @inner
 def write_path(route: np.ndarray, roads: Roads, from_m: float, path: np.ndarray) -> int:
     """Writes the path from the last vertex before an arc length, and counts its vertices."""
-    xy, arc_m, row, last_heading, last_m = roads.centerlines.xy, roads.arc_m, -1, 0.0, -math.inf
+    xy, row, last_heading, last_m = roads.centerlines.xy, -1, 0.0, -math.inf
     for index in range(legs_from(route, roads, from_m)[0] - 1, -1, -1):
         leg: Any = route[index]
-        first = roads.centerlines.offsets[leg.lane]
-        while first + 1 < leg.stop and leg.start_m + arc_m[first + 1] < from_m:
+        first = roads.corners.offsets[leg.lane]
+        while first + 1 < leg.stop and _arc_m(roads, leg, first + 1) < from_m:
             first += 1
-        for vertex in range(first, leg.stop):
-            at_m, heading = leg.start_m + arc_m[vertex], roads.headings[vertex]
+        for corner in range(first, leg.stop):
+            vertex, at_m, heading = (
+                roads.corners.values[corner],
+                _arc_m(roads, leg, corner),
+                roads.headings[corner],
+            )
             if abs(heading - last_heading) > math.pi:
                 heading = last_heading + wrap(heading - last_heading)
             row += at_m - last_m > COINCIDENT_M  # or else it replaces the vertex before

@@ -60,7 +60,7 @@ class ScenarioData(NamedTuple):
             records,
             np.array([agent.logged for agent in agents], np.float64).reshape(len(agents), -1, STATE_COLUMNS),
             cars,
-            Roads.of(episode, with_headings=kind == IDM),
+            Roads.of(episode, has_cars=kind == IDM),
             DrivingRules.of(traffic if isinstance(traffic, Traffic) else _OFFICIAL_TRAFFIC),
         )
 
