@@ -160,6 +160,8 @@ def _prefetch(worlds: Worlds, slots: Slots, world: int) -> None:
         if shown == frame:
             prefetch(objects.position[first:stop])
             prefetch(objects.size[first:stop])
+    prefetch(worlds.state.agents[world, : len(data.agents)])
+    prefetch(worlds.state.cars[world, : len(data.cars)])
     for index in range(len(data.logged)):
         if worlds.state.agents[world, index].controlled:
             slot = worlds.slot_of[world, index]

@@ -25,6 +25,7 @@ _CHORD_ANGLE = math.pi / 32
 _STRAIGHT = 1e-7  # a turn below this is rounding noise, and its vertex is left out
 _NO_JOIN = 1e-3  # a turn below this gets one vertex on either side
 _NOTCH = 1 / 81  # of the way to the line, where the two sides of a sharp inner corner are bridged
+_LONG_STRIDE = 16  # vertices
 _MOST_A_CORNER = 66  # vertices of the ring
 
 Bounds = tuple[float, float, float, float]  # min x, min y, max x, max y
@@ -185,17 +186,17 @@ def passing(path: np.ndarray, from_m: float, box: Box) -> tuple[int, int]:
 
     They include an edge more at each end, so that a corridor along them has whole joins wherever it is near.
     """
-    first, last, clear_to_m = len(path), -1, -math.inf
-    for i in range(max(min(first_beyond(path, from_m, False), len(path) - 1) - 1, 0), len(path) - 1):
-        if path[i + 1, ARC] < clear_to_m:
-            continue
+    first, last, i = len(path), -1, max(min(first_beyond(path, from_m, False), len(path) - 1) - 1, 0)
+    while i < len(path) - 1:
         if box_touches_segment(box, path[i, 0], path[i, 1], path[i + 1, 0], path[i + 1, 1]):
-            first, last = min(first, max(i - 1, 0)), min(i + 2, len(path) - 1)
-        else:
-            ahead, left = in_frame_of(box, path[i + 1, 0], path[i + 1, 1])
-            clear_to_m = path[i + 1, ARC] + max(abs(ahead) - box.half_length, abs(left) - box.half_width)
-            if clear_to_m > path[-1, ARC]:
-                break
+            first, last, i = min(first, max(i - 1, 0)), min(i + 2, len(path) - 1), i + 1
+            continue
+        i += 1
+        ahead, left = in_frame_of(box, path[i, 0], path[i, 1])
+        clear_to_m = path[i, ARC] + max(abs(ahead) - box.half_length, abs(left) - box.half_width)
+        for stride in (_LONG_STRIDE, 1):
+            while i + stride < len(path) and path[i + stride, ARC] < clear_to_m:
+                i += stride
     return first, last
 
 

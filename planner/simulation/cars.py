@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from planner.scene.boxes import Box, box_at, box_distance, object_box
+from planner.scene.boxes import Box, box_at, box_distance, boxes_touch, object_box
 from planner.scene.corridor import NOWHERE, Room, box_bounds, gap, polygon_outline, room_for, stretch
 from planner.scene.path import ARC, pose_at
 from planner.scene.scene import HEADING, VX, VY, Objects, X, Y
@@ -28,7 +28,6 @@ from planner.simulation.leads import (
     nearer_line,
     nearer_obstacle,
     plain_obstacle,
-    reach_of,
 )
 from planner.support.kernels import any_bool, any_int, inner, kernel
 
@@ -85,25 +84,15 @@ def drive_cars(
 ) -> None:
     """Writes the cars' states at the frame after `now`. They react to the ego as it is at `now`."""
     (agents, states, cars, routes), frame = world, now + 1
-    at, then = now % states.shape[1], frame % states.shape[1]
+    then = frame % states.shape[1]
     step_s = time_us[frame] * 1e-6 - time_us[now] * 1e-6  # rounded as it officially is
     paths, longest = _lay_paths(world, roads, rules, now)
     if not longest:
         return
     rooms = Rooms(room_for(longest), room_for(longest), room_for(longest))
 
-    ego, ego_state = box_of(agents[EGO], states[EGO, at]), states[EGO, at]
-    first, stop = replayed.offsets[frame], replayed.offsets[frame + 1]
-    obstacles = [plain_obstacle(ego, ego, math.hypot(ego_state[VX], ego_state[VY]))] * (
-        len(agents) + stop - first
-    )
-    for index in range(1, len(agents)):
-        obstacles[index] = _obstacle(agents[index], cars[index - 1], states[index, at], have_moved)
-    for row in range(first, stop):
-        box = object_box(replayed, row)
-        obstacles[len(agents) + row - first] = plain_obstacle(box, box, 0.0)
-
-    gaps_m = np.empty(len(obstacles))
+    obstacles = _obstacles(world, replayed, now, have_moved)
+    candidates, gaps_m = np.empty(len(obstacles), np.int64), np.empty(len(obstacles))
     for index in range(1, len(agents)):
         if not agents[index].valid:
             continue
@@ -113,26 +102,42 @@ def drive_cars(
         for leg in route[:_LIGHT_MEMORY]:
             if leg.lane >= 0 and is_red_at(roads, any_int(leg.lane), frame):
                 for area in linked(roads.stop_lines, leg.lane):
-                    lead = nearer_line(
-                        lead, own, path, from_m, polygon_outline(roads.areas, area), paths, rooms
-                    )
+                    line = polygon_outline(roads.areas, area)
+                    lead = nearer_line(lead, own, path, from_m, line, paths, rooms)
 
-        reach = reach_of(path, own.box.half_width)
+        reach, count = hull_of(own.box, path), 0
+        bounds = box_bounds(reach)
         for other, obstacle in enumerate(obstacles):
-            is_near = other != index and gap(reach, obstacle.bounds) <= 0
-            gaps_m[other] = box_distance(own.hull, obstacle.hull) if is_near else math.inf
-        for _ in obstacles:  # the nearest first, as those further than the lead need no test
-            other = any_int(gaps_m.argmin())
-            if gaps_m[other] == math.inf or gaps_m[other] > lead.gap_m:
+            if gap(bounds, obstacle.bounds) <= 0 and other != index and boxes_touch(reach, obstacle.hull):
+                candidates[count], gaps_m[count] = other, box_distance(own.hull, obstacle.hull)
+                count += 1
+        for _ in range(count):  # the nearest first, as those further than the lead need no test
+            nearest = gaps_m[:count].argmin()
+            if gaps_m[nearest] > lead.gap_m:
                 break
-            lead = nearer_obstacle(lead, own, path, from_m, obstacles[other], paths, rooms)
-            gaps_m[other] = math.inf
+            lead = nearer_obstacle(lead, own, path, from_m, obstacles[candidates[nearest]], paths, rooms)
+            gaps_m[nearest] = math.inf
 
         if roads.speed_limit_mps[route[0].lane] > 0:
             car.target_speed = roads.speed_limit_mps[route[0].lane]
         _follow(lead, agent, car, path, own.speed, rules.idm, step_s, state)
         _keep_headway(agent, car, route, roads, state, rules.idm, path, rooms.own)
         obstacles[index] = _obstacle(agent, car, state, any_bool(True))
+
+
+@kernel
+def _obstacles(world: Cars, replayed: Objects, now: int, have_moved: bool) -> list[Obstacle]:
+    """The agents as they are now, and then the replayed objects of the next frame."""
+    (agents, states, cars, _), at = world, now % world[1].shape[1]
+    first, stop = replayed.offsets[now + 1], replayed.offsets[now + 2]
+    ego, speed = box_of(agents[EGO], states[EGO, at]), math.hypot(states[EGO, at, VX], states[EGO, at, VY])
+    obstacles = [plain_obstacle(ego, ego, speed)] * (len(agents) + stop - first)
+    for index in range(1, len(agents)):
+        obstacles[index] = _obstacle(agents[index], cars[index - 1], states[index, at], have_moved)
+    for row in range(first, stop):
+        box = object_box(replayed, row)
+        obstacles[len(agents) + row - first] = plain_obstacle(box, box, 0.0)
+    return obstacles
 
 
 @kernel
@@ -147,7 +152,9 @@ def _lay_paths(world: Cars, roads: Roads, rules: DrivingRules, now: int) -> tupl
             continue
         needed_from_m[index] = min(car.headway_m[0], route_end(route, roads)[0])
         wanted_m = rules.min_path_m + car.target_speed * rules.idm.headway_s
-        while route_end(route, roads)[1] - car.progress_m < wanted_m:
+        while route_end(route, roads)[1] - car.progress_m < wanted_m and len(
+            linked(roads.successors, route[0].lane)
+        ):
             cut_m = _on_path(car, route, roads, car.progress_m)
             if not extend_route(route, roads, now + 1, needed_from_m[index]):
                 break

@@ -76,14 +76,6 @@ def hull_of(box: Box, line: np.ndarray) -> Box:
     return Box(x, y, chord.cos, chord.sin, (front - back) / 2, (left - right) / 2)
 
 
-@inner
-def reach_of(path: np.ndarray, half_width_m: float) -> Bounds:
-    bounds = NOWHERE
-    for vertex in path:
-        bounds = extended(bounds, vertex[X], vertex[Y])
-    return widened(bounds, half_width_m)
-
-
 @inlined
 def _headway(room: Room, paths: np.ndarray, car: Obstacle) -> Outline:
     path = paths[car.path[0] : car.path[1]]
