@@ -130,10 +130,11 @@ def test_a_checkout_is_timed_against_this_one(town_root, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.long
-def test_the_environment_is_timed_and_compared_with_the_official_loop(town_root, tmp_path):
-    done = benchmark("environment", "agreement", *TINY, f"--logs={town_root}", f"--work={tmp_path}")
+def test_the_simulator_is_timed_and_its_two_faces_are_compared(town_root, tmp_path):
+    options = f"--checkout={SCRIPT.parents[1]}", f"--logs={town_root}", f"--work={tmp_path}"
+    done = benchmark("simulator", "simulator_memory", "agreement", *TINY, *options)
     assert done.returncode == 0, done.stderr
-    assert len(re.findall(r"`DrivingEnv`.* times \|", done.stdout)) == 4
+    assert len(re.findall(r" times \|", done.stdout)) == 9 and done.stdout.count("a vehicle's step") == 2
     assert done.stdout.count("`no_ego_at_fault_collisions` | 1 of 1 equal") == 2
 
 

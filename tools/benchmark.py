@@ -15,14 +15,14 @@ SECTIONS = {
     "ml": "simulation",
     "adapter": "adapter",
     "commands": "simulation",
-    "memory": "simulation",
     "caching": "caching",
     "polylines": "polylines",
     "training": "training",
     "loader": "training",
     "cuda": "cuda",
-    "agreement": "environment",
-    "environment": "environment",
+    "agreement": "simulator",
+    "simulator": "simulator",
+    "simulator_memory": "simulator",
     "scale": "scale",
     "maps": "many_maps",
     "checkout": "checkout",
@@ -71,8 +71,12 @@ def parse_arguments() -> argparse.Namespace:
     add("--minutes", type=float, default=8, help="the time limit of gpu_check (default: 8)")
     add("--logs", type=existing, help="a folder of nuPlan logs to use in place of the generated towns")
     add("--maps", type=existing, help="their map folder")
-    add("--interaction", type=existing, help="INTERACTION's folder, for environment in place of the town")
-    add("--waymo", type=existing, help="a few Waymo scenarios, for maps")
+    add(
+        "--interaction",
+        type=existing,
+        help="INTERACTION's folder, for simulator, simulator_memory and agreement",
+    )
+    add("--waymo", type=existing, help="a few Waymo scenarios, for maps and simulator")
     add("--argoverse", type=existing, help="a few Argoverse scenarios, for maps")
     add("--policy", type=existing, help="a checkpoint to drive with in agreement, not a reckless rule")
     add("--real-batch", type=existing, help="a batch of the devkit's features, as .npz, for lanegcn_devkit")
@@ -86,7 +90,7 @@ def parse_arguments() -> argparse.Namespace:
         (
             "scale",
             1_000_000,
-            "samples in the sections scale and checkout, a fiftieth as many scenarios in maps, a thousandth in memory",
+            "samples in the sections scale and checkout, a fiftieth as many scenarios in maps, a hundredth in simulator_memory",
         ),
     ):
         add(f"--{name}", type=positive, default=default, help=f"{text} (default: {default:,})")

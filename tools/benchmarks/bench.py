@@ -22,6 +22,7 @@ DENSE_TOWN = replace(
     pedestrian_density=28,
     parked_density=12,
 )
+CROWDED_TOWN = replace(DENSE_TOWN, duration_s=60, grid_size=6, pedestrian_density=125)
 SAMPLE = Needs(2.0, 8.0)
 
 
@@ -31,7 +32,7 @@ class Bench:
     scratch: Path  # removed when the run ends
     logs: Path | None  # the user's own, in place of the towns
     maps: Path | None
-    interaction: Path | None  # for the environment
+    interaction: Path | None  # for the simulator
     waymo: Path | None
     argoverse: Path | None
     policy: Path | None
@@ -61,6 +62,11 @@ class Bench:
     def dense(self) -> NuPlan:
         """For caching and training: as many objects, lanes and map vertices as nuPlan has."""
         return self._dataset("dense", DENSE_TOWN)
+
+    @cached_property
+    def crowded(self) -> NuPlan:
+        """For simulation, with 300 objects in a frame."""
+        return self._dataset("crowded", CROWDED_TOWN)
 
     def _dataset(self, name: str, config: TownConfig) -> NuPlan:
         if self.logs is not None:

@@ -149,51 +149,50 @@ def _dataset(data: list[str]) -> Any:
     return getattr(planner, data[0])(*data[1:])
 
 
-def _episodes(data: list[str], tokens: list[str]) -> list[Any]:
-    return planner.load_episodes(_dataset(data), ScenarioFilter(scenario_tokens=tuple(tokens)))
+def rules(data: list[str], tokens: list[str], name: str, scratch: str) -> Turns:
+    """With default settings, a new reader and a new folder. Releases read nuPlan's files alike, so those scores agree."""
+    wanted, runs = ScenarioFilter(scenario_tokens=tuple(tokens)), list[Any]()
 
+    def drive(folder: str) -> None:
+        runs[:] = simulate(_dataset(data), name, folder, scenario_filter=wanted, split="all")
 
-def simulation(data: list[str], tokens: list[str], mode: Any) -> Turns:
-    """It replays the log, so that planning costs next to nothing. No reward is computed."""
-    episodes, features = _episodes(data, tokens), planner.DefaultFeatures()
-
-    def drive(some: list[Any]) -> None:
-        frames = slice(None, None, some[0].scenario.frames.step)
-        plans = [planner.Plan(one.log_time_us[frames], one.log_ego[frames, :3]) for one in some]
-        loop = planner.Simulation(some, mode)
-        observations = loop.reset()
-        for step in range(min(one.steps for one in some) - 1):
-            for seen in observations:
-                features.build(seen.history, seen.lane_map, len(seen.history) - 1)
-            ahead = slice(step, step + 17)
-            observations = loop.step([planner.Plan(one.time_us[ahead], one.states[ahead]) for one in plans])
-
-    some = episodes[:: max(len(episodes) // 32, 1)]
-    steps = len(some) * (min(one.steps for one in some) - 1)
     while True:
-        yield cpu_seconds(partial(drive, some)) / steps, len(episodes)
+        with tempfile.TemporaryDirectory(dir=scratch) as folder:
+            seconds = cpu_seconds(partial(drive, folder))
+            yield (
+                seconds / len(tokens),
+                [runs[0].summary["scored"], runs[0].summary["score"] * (data[0] == "NuPlan")],
+            )
 
 
-def environment(data: list[str], tokens: list[str], mode: Any, repeat: int) -> Turns:
+def whole_run(data: list[str], count: int, folder: str) -> None:
+    wanted = ScenarioFilter(limit_total_scenarios=count, shuffle=True)
+    (run,) = simulate(_dataset(data), "log_future", folder, scenario_filter=wanted, split="all")
+    if run.summary["scored"] < count:
+        sys.exit(f"There are only {run.summary['scored']:,} scenarios. Lower --scale.")
+
+
+def environment(data: list[str], tokens: list[str], slots: int, settings: dict[str, Any]) -> Turns:
     """It keeps with the logged driver. The time includes restarts, and only steps that are driven count."""
-    episodes = _episodes(data, tokens)
-    count = len(episodes)
-    env = planner.DrivingEnv(episodes, count, mode=mode, action_repeat=repeat, scenarios_in_memory=count)
+    episodes = planner.load_episodes(
+        _dataset(data), ScenarioFilter(scenario_tokens=tuple(tokens)), split="all"
+    )
+    env = planner.DrivingEnv(episodes, slots, seed=0, scenarios_in_memory=slots, **settings)
     info = env.reset()[1]
     while True:
         steps, start = 0, time.process_time()
-        for _ in range(300 // repeat):
+        for _ in range(150 // settings["action_repeat"]):
             left, info = info["steps_left"], env.step(info["expert_action"])[4]
             steps += np.maximum(left - info["steps_left"], 0).sum()
         yield (time.process_time() - start) / steps, len(episodes)
 
 
-def streaming(data: list[str], count: int) -> None:
+def streaming(data: list[str], count: int, _folder: str) -> None:
     """Brings every scenario through memory."""
     from planner.envs.pool import STEPS_A_SCENARIO
 
     wanted = ScenarioFilter(limit_total_scenarios=count, shuffle=True)
-    env = planner.DrivingEnv(_dataset(data), split="all", scenario_filter=wanted)
+    env = planner.DrivingEnv(_dataset(data), split="all", scenario_filter=wanted, scenarios_in_memory=512)
     if len(env.scenarios) < count:
         sys.exit(f"There are only {len(env.scenarios):,} scenarios. Lower --scale.")
     for read in range(0, count, 256):

@@ -10,7 +10,7 @@ import numpy as np
 from benchmarks.bench import Bench, data_options, spread_tokens
 from benchmarks.meters import warm_median
 from benchmarks.peer import EXPERIMENTS
-from benchmarks.table import Row, gain, growth
+from benchmarks.table import Row, gain
 from planner import NuPlan, ScenarioFilter, simulate
 from planner.datasets.selection.select import Needs
 from planner.scoring.rollout import Mode
@@ -114,21 +114,3 @@ def _on_one_and_two(bench: Bench, planner: str, count: int) -> list[tuple[float,
     command = "simulate", *data_options(bench.ordinary), *keys
     usages = [bench.command(*command, f"workers={size}") for size in (1, 2)]
     return [(usage.wall_s, usage.cpu_s) for usage in usages]
-
-
-def memory(bench: Bench) -> Iterator[Row]:
-    """A command with one worker, on a thousandth of `--scale` scenarios against a tenth as many."""
-    command = "simulate", *data_options(bench.ordinary), "mode=reactive", "workers=1"
-
-    def peak_mb(planner: str, count: int) -> float:
-        limit = f"scenario_filter.limit_total_scenarios={count}"
-        usage = bench.command(*command, f"planner={planner}", limit, memory=True)
-        return usage.allocated_mb + usage.mapped_mb
-
-    many = max(bench.scale // 1000, 2)
-    few = max(many // 10, 1)
-    for planner in ("idm", "pdm_closed"):
-        peak_mb(planner, 1)  # compiles the kernels, if this is a new install
-    work = f"peak memory, {many:,} reactive `idm` scenarios against {few:,}"
-    yield growth(work, "MB", peak_mb("idm", many), peak_mb("idm", few))
-    yield gain(f"peak memory, {few:,} of `pdm_closed`", "MB", peak_mb("pdm_closed", few))

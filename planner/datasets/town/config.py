@@ -20,7 +20,7 @@ class TownConfig:
     grid_size: Annotated[int, whole(2)] = 4  # junctions along each side
     vertex_spacing_m: Annotated[float, between(0.1, 2)] = 1.0  # of centrelines; nuPlan's maps have about 0.25
     vehicle_density: Annotated[float, between(0, 4)] = 1.0  # a few of them are cyclists
-    pedestrian_density: Annotated[float, between(0, 50)] = 0.7
+    pedestrian_density: Annotated[float, between(0, 150)] = 0.7
     parked_density: Annotated[float, between(0, 12)] = 3.0  # cars and cones, where there is a parking strip
 
     def __post_init__(self) -> None:
