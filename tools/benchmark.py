@@ -90,7 +90,7 @@ def parse_arguments() -> argparse.Namespace:
         (
             "scale",
             1_000_000,
-            "samples in the sections scale and checkout, a fiftieth as many scenarios in maps, a hundredth in simulator_memory",
+            "samples in scale and checkout; scenarios are a fiftieth of it in maps, a hundredth in simulator_memory",
         ),
     ):
         add(f"--{name}", type=positive, default=default, help=f"{text} (default: {default:,})")

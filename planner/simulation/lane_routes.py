@@ -51,10 +51,12 @@ class Roads(NamedTuple):
     @classmethod
     def of(cls, episode: Episode, has_cars: bool) -> "Roads":
         lanes = episode.lane_map.lanes
+        corners, headings = _corners(episode.lane_map) if has_cars else _NO_CORNERS
         return cls(
             lanes.centerlines,
             lanes.arc_m,
-            *(_corners(episode.lane_map) if has_cars else _NO_CORNERS),
+            corners,
+            headings,
             lanes.successors,
             lanes.has_lights,
             bool(episode.scene.waits_for_green),

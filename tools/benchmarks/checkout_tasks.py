@@ -150,7 +150,7 @@ def _dataset(data: list[str]) -> Any:
 
 
 def rules(data: list[str], tokens: list[str], name: str, scratch: str) -> Turns:
-    """With default settings, a new reader and a new folder. Releases read nuPlan's files alike, so those scores agree."""
+    """With a new reader and a new folder. Releases read nuPlan's files alike, so those scores must agree."""
     wanted, runs = ScenarioFilter(scenario_tokens=tuple(tokens)), list[Any]()
 
     def drive(folder: str) -> None:
