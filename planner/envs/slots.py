@@ -33,6 +33,7 @@ from planner.scoring.progress import Course, progress_step
 from planner.scoring.weights import weighted_score
 from planner.simulation.agents import EGO, box_of
 from planner.simulation.controller import LQR, REFERENCE_SIZE, Fit, fit_for, fit_plan, write_reference
+from planner.simulation.planned_traffic import time_to_meet
 from planner.simulation.scenario_data import PLANNED, ScenarioData
 from planner.simulation.state import Size, State, objects_in
 from planner.simulation.step import reset, show, step
@@ -337,12 +338,26 @@ def _start(worlds: Worlds, slots: Slots, slot: int, shift: np.ndarray, share: fl
             )
             status.expert_progress_m -= step_m
         _score(worlds, slots, slot)
-        if (scores[SCORE] and scores[TTC]) or not share:
+        if not share or (scores[SCORE] and scores[TTC] and not _endangers_others(worlds, status)):
             break
         share = 0.0
     if share and data.traffic == PLANNED:
         show(worlds.scenarios, worlds.state, world)
     return scores[SCORE] > 0
+
+
+@inner
+def _endangers_others(worlds: Worlds, status: Any) -> bool:
+    """Whether a shifted vehicle would meet another that a slot may drive sooner than the logged one would."""
+    data, frame = peek(worlds.scenarios, status.world), worlds.state.frame[status.world]
+    agents, states = worlds.state.agents[status.world], worlds.state.states[status.world]
+    own, shifted, logged = agents[status.agent], _state_of(worlds, status), data.logged[status.agent, frame]
+    endangers = False
+    for index in range(len(data.logged)):
+        if index != status.agent and agents[index].valid:
+            other, state = agents[index], states[index, frame % states.shape[1]]
+            endangers |= time_to_meet(other, state, own, shifted) < time_to_meet(other, state, own, logged)
+    return endangers
 
 
 @inner

@@ -44,6 +44,7 @@ CAR = np.dtype(
         ("first_pose", float, 3),  # of its box, as the other cars see that before it moves
     ]
 )
+_MAX_EXTENSIONS = 100  # in one step, should a loop of lanes have no length
 _LIGHT_MEMORY = 5  # lanes of its route whose lights a car heeds
 
 Cars = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]  # a world's agents, states, cars and routes
@@ -152,11 +153,12 @@ def _lay_paths(world: Cars, roads: Roads, rules: DrivingRules, now: int) -> tupl
             continue
         needed_from_m[index] = min(car.headway_m[0], route_end(route, roads)[0])
         wanted_m = rules.min_path_m + car.target_speed * rules.idm.headway_s
-        while route_end(route, roads)[1] - car.progress_m < wanted_m and len(
-            linked(roads.successors, route[0].lane)
-        ):
+        for _ in range(_MAX_EXTENSIONS):
+            is_short = route_end(route, roads)[1] - car.progress_m < wanted_m
+            if not (is_short and len(linked(roads.successors, route[0].lane))):
+                break
             cut_m = _on_path(car, route, roads, car.progress_m)
-            if not extend_route(route, roads, now + 1, needed_from_m[index]):
+            if not extend_route(route, roads, now + 1, cut_m, needed_from_m[index]):
                 break
             car.cut_m = car.progress_m = cut_m
         total += legs_from(route, roads, needed_from_m[index])[1]

@@ -20,12 +20,13 @@ from planner.scoring.corners import among, linked
 from planner.simulation.episode import Episode
 from planner.support.kernels import inner, kernel
 
-ROUTE_LEGS = 32
+ROUTE_LEGS = 64  # a car looks no further ahead than this many lanes
 LEG = np.dtype(
     [
         ("lane", np.int32),  # or -1
         ("stop", np.int32),  # after the last of its corners that the path has
         ("start_m", float),  # on the path
+        ("cut_m", float),  # how far its first corner has moved on; only that of a first lane of one edge does
     ]
 )
 _STRAIGHT_RAD = 1e-10
@@ -75,7 +76,10 @@ def _corners(lane_map: LaneMap) -> tuple[Ragged, np.ndarray]:
     edges, is_last = np.diff(lines.xy, axis=0, append=lines.xy[-1:]), np.zeros(len(arc_m), bool)
     headings, is_last[lines.offsets[1:] - 1] = np.arctan2(edges[:, 1], edges[:, 0]), True
     headings[is_last] = headings[lines.offsets[1:] - 2]
-    kept = np.flatnonzero(is_last | np.roll(is_last, 1) | (np.diff(arc_m, append=np.inf) > COINCIDENT_M))
+    is_kept = is_last | (np.diff(arc_m, append=np.inf) > COINCIDENT_M)
+    kept_of_lane = np.add.reduceat(is_kept, lines.offsets[:-1], dtype=int)
+    is_kept[lines.offsets[:-1][kept_of_lane < 2]] = True  # a lane of no length
+    kept = np.flatnonzero(is_kept)
     turns = np.abs(np.diff(headings[kept], prepend=np.inf)) > _STRAIGHT_RAD
     at_ends = np.any([np.roll(is_last[kept], shift) for shift in (1, 0, -1, -2)], axis=0)
     kept = kept[at_ends | turns | np.roll(turns, -1)]
@@ -87,13 +91,13 @@ def start_route(route: np.ndarray, roads: Roads, lane: int) -> None:
     for leg in route:
         leg.lane = -1
     first, stop = roads.corners.offsets[lane], roads.corners.offsets[lane + 1]
-    route[0].lane, route[0].start_m = lane, 0.0
+    route[0].lane, route[0].start_m, route[0].cut_m = lane, 0.0, 0.0
     route[0].stop = max(stop - 1, first + 2)  # a path needs an edge
 
 
 @inner
 def _arc_m(roads: Roads, leg: Any, corner: int) -> float:
-    return leg.start_m + roads.arc_m[roads.corners.values[corner]]
+    return leg.start_m + max(roads.arc_m[roads.corners.values[corner]], leg.cut_m)
 
 
 @inner
@@ -107,10 +111,10 @@ def route_end(route: np.ndarray, roads: Roads) -> tuple[float, float]:
 
 
 @kernel
-def extend_route(route: np.ndarray, roads: Roads, frame: int, needed_from_m: float) -> bool:
+def extend_route(route: np.ndarray, roads: Roads, frame: int, cut_m: float, needed_from_m: float) -> bool:
     """Adds the straightest successor that the lights allow, and says whether there was one."""
     if route[-1].lane >= 0 and route[-2].start_m > needed_from_m:
-        return False  # only lanes of next to no length fill a route
+        return False
     best, least = -1, math.inf
     for lane in linked(roads.successors, route[0].lane):
         is_green, is_red = among(linked(roads.green_lanes, frame), lane), is_red_at(roads, lane, frame)
@@ -120,15 +124,17 @@ def extend_route(route: np.ndarray, roads: Roads, frame: int, needed_from_m: flo
                 best, least = lane, bend
     if best < 0:
         return False
-    xy, last, first = (
-        roads.centerlines.xy,
-        roads.corners.values[route[0].stop - 1],
-        roads.centerlines.offsets[best],
-    )
-    start_m = route_end(route, roads)[1] + math.hypot(xy[first, X] - xy[last, X], xy[first, Y] - xy[last, Y])
-    for leg in range(len(route) - 1, 0, -1):
+    xy, newest, end_m = roads.centerlines.xy, route[0], route_end(route, roads)[1]
+    last, first = roads.corners.values[newest.stop - 1], roads.centerlines.offsets[best]
+    gap_m = math.hypot(xy[first, X] - xy[last, X], xy[first, Y] - xy[last, Y])
+    if gap_m <= COINCIDENT_M:  # the new lane's first corner takes the last one's place, with another heading
+        newest.stop -= 1
+        is_one_edge = route[1].lane < 0 and newest.stop == roads.corners.offsets[newest.lane] + 1
+        newest.cut_m = cut_m if is_one_edge else 0.0
+    for leg in range(len(route) - 1 if newest.stop > roads.corners.offsets[newest.lane] else 0, 0, -1):
         route[leg] = route[leg - 1]
-    route[0].lane, route[0].stop, route[0].start_m = best, roads.corners.offsets[best + 1] - 1, start_m
+    newest.lane, newest.stop = best, roads.corners.offsets[best + 1] - 1
+    newest.start_m, newest.cut_m = end_m + gap_m, 0.0
     return True
 
 
@@ -144,7 +150,7 @@ def legs_from(route: np.ndarray, roads: Roads, from_m: float) -> tuple[int, int]
     for leg in route:
         if leg.lane >= 0:
             legs, vertices = legs + 1, vertices + leg.stop - roads.corners.offsets[leg.lane]
-        if leg.lane < 0 or leg.start_m <= from_m:
+        if leg.lane < 0 or (leg.start_m <= from_m and vertices >= 2):
             break
     return legs, vertices
 
@@ -152,21 +158,20 @@ def legs_from(route: np.ndarray, roads: Roads, from_m: float) -> tuple[int, int]
 @inner
 def write_path(route: np.ndarray, roads: Roads, from_m: float, path: np.ndarray) -> int:
     """Writes the path from the last vertex before an arc length, and counts its vertices."""
-    xy, row, last_heading, last_m = roads.centerlines.xy, -1, 0.0, -math.inf
+    xy, row, last_heading = roads.centerlines.xy, 0, 0.0
     for index in range(legs_from(route, roads, from_m)[0] - 1, -1, -1):
         leg: Any = route[index]
         first = roads.corners.offsets[leg.lane]
         while first + 1 < leg.stop and _arc_m(roads, leg, first + 1) < from_m:
             first += 1
         for corner in range(first, leg.stop):
-            vertex, at_m, heading = (
-                roads.corners.values[corner],
-                _arc_m(roads, leg, corner),
-                roads.headings[corner],
-            )
+            vertex, heading = roads.corners.values[corner], roads.headings[corner]
             if abs(heading - last_heading) > math.pi:
                 heading = last_heading + wrap(heading - last_heading)
-            row += at_m - last_m > COINCIDENT_M  # or else it replaces the vertex before
             path[row, X], path[row, Y] = xy[vertex, X], xy[vertex, Y]
-            path[row, HEADING], path[row, ARC] = last_heading, last_m = heading, at_m
-    return row + 1
+            path[row, HEADING], path[row, ARC] = heading, _arc_m(roads, leg, corner)
+            row, last_heading = row + 1, heading
+        if leg.cut_m:
+            path[0, X] += leg.cut_m * math.cos(last_heading)
+            path[0, Y] += leg.cut_m * math.sin(last_heading)
+    return row

@@ -60,15 +60,15 @@ def _leaves_room(
     agent: Any, states: tuple[np.ndarray, np.ndarray], entering: Any, entering_state: np.ndarray, frame: int
 ) -> bool:
     """Enough, or as much as the logged driver found. `states` are the agent's own and its logged one."""
-    time_s = _time_to_touch(agent, states[0], entering, entering_state)
+    time_s = time_to_meet(agent, states[0], entering, entering_state)
     is_logged = agent.first <= frame < agent.stop
     return time_s == math.inf or (
-        is_logged and time_s >= _time_to_touch(agent, states[1], entering, entering_state)
+        is_logged and time_s >= time_to_meet(agent, states[1], entering, entering_state)
     )
 
 
 @inner
-def _time_to_touch(agent: Any, state: np.ndarray, other: Any, other_state: np.ndarray) -> float:
+def time_to_meet(agent: Any, state: np.ndarray, other: Any, other_state: np.ndarray) -> float:
     box, other_box = box_of(agent, state), box_of(other, other_state)
     if boxes_touch(box, other_box):
         return 0.0
