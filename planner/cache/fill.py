@@ -109,7 +109,8 @@ def _requests(selection: Selection, cached_sources: dict[str, str], total: Outco
             requests.append(
                 Request(drive, source, map_file, selection.anchors.frame[span], selection.anchors.type[span])
             )
-    return requests
+    # In a file of many logs, a log's egos then come one after another, and it is parsed once.
+    return sorted(requests, key=lambda request: (str(request.log.path), request.log.part))
 
 
 def _map_fault(dataset: Dataset, found: Log, map_name: str) -> str | None:

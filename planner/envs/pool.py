@@ -11,7 +11,7 @@ from planner.datasets.dataset import HISTORY_S, Dataset, Scenario
 from planner.datasets.fit import start_fault
 from planner.envs.scenario_data import PreparedScenario
 from planner.simulation import Episode, Traffic
-from planner.simulation.episode import read_episodes, warn_of_failures
+from planner.simulation.episode import read_episodes, reading_order, warn_of_failures
 from planner.simulation.state import Size
 from planner.support.errors import InputError, describe
 from planner.support.kernel_lists import copied, item_at, put, repeated
@@ -95,7 +95,8 @@ class Pool:
             logs = self._logs[self._wanted]
             unread = np.flatnonzero(np.isin(logs, logs[unread]) & (self._wanted != self._read_as))
         if len(unread):
-            self._read(unread[np.argsort(self._wanted[unread])])
+            orders = [reading_order(self.scenarios[row]) for row in self._wanted[unread].tolist()]
+            self._read(unread[sorted(range(len(unread)), key=orders.__getitem__)])
         entries = entries[self.scenario_at[entries] >= 0]
         if not len(entries) and self.scenario_at.max() < 0 and np.array_equal(self._wanted, self._read_as):
             raise InputError(f"No scenario can be read and driven, such as {self._failure}")

@@ -2,7 +2,7 @@
 
 import sys
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from inspect import getattr_static
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -75,14 +75,8 @@ def factory_codes(factory: PlannerFactory) -> tuple[str, str]:
 
 def code_settings(dataset: Dataset | None) -> dict[str, str]:
     reader = dataset and [*map(dataset.code_of, ("frames", "read", "parse_map")), dataset.settings_code()]
-    simulation, scoring = _our_code()
-    code = fingerprint(simulation, reader, getattr(dataset, "vehicle", None))
-    return {"simulation or reader code": code, SCORING_CODE: scoring}
-
-
-@cache
-def _our_code() -> tuple[str, str]:
-    return fingerprint(step_to_the_end, Simulation, Episode), fingerprint(score_rollout)
+    simulation = fingerprint(step_to_the_end, Simulation, Episode, reader, getattr(dataset, "vehicle", None))
+    return {"simulation or reader code": simulation, SCORING_CODE: fingerprint(score_rollout)}
 
 
 def loop_settings(settings: LoopSettings, mode: Mode, traffic: PlannerProvenance | None) -> dict[str, Any]:

@@ -28,7 +28,7 @@ from planner.runs.writer import Coverage, RunWriter, check_parent, list_runs
 from planner.scoring.rollout import OPEN_LOOP_HORIZON_S, Mode
 from planner.scoring.score import CustomMetric, score_rollout
 from planner.simulation import Controller, Episode, PlannerFactory, Traffic
-from planner.simulation.episode import cut_episodes, require_episodes
+from planner.simulation.episode import cut_episodes, reading_order, require_episodes
 from planner.support.errors import InputError, some_of
 from planner.support.fingerprint import fingerprint
 from planner.support.locks import claim_output_dir
@@ -297,7 +297,7 @@ def _simulate_pending(request: _Request, runs: list[_PlannedRun], workers: Worke
         PendingScenario(scenario, history_s, tuple(indices), runs[indices[0]].scenarios.listed[scenario])
         for (scenario, history_s), indices in lacking.items()
     ]
-    pending.sort(key=lambda item: (item.scenario.log.path, item.scenario.ego, item.scenario.anchor))
+    pending.sort(key=lambda item: reading_order(item.scenario))
     traffic = request.traffic.planner if request.traffic else None
     with progress("Simulating", sum(len(item.runs) for item in pending)) as advance:
         worker = ScenarioWorker(

@@ -237,12 +237,20 @@ def require_episodes(given: object, selects: bool) -> None:
 
 def cut_episodes(dataset: Dataset, scenarios: Iterable[Scenario], history_s: float) -> list[Episode]:
     """The episodes of scenarios that must all be readable."""
-    episodes = []
-    for episode in read_episodes(dataset, ((scenario, history_s) for scenario in scenarios)):
+    listed, episodes = list(scenarios), {}
+    ordered = sorted(listed, key=reading_order)
+    for scenario, episode in zip(
+        ordered, read_episodes(dataset, ((one, history_s) for one in ordered)), strict=True
+    ):
         if isinstance(episode, Exception):
             raise episode
-        episodes.append(episode)
-    return episodes
+        episodes[scenario] = episode
+    return [episodes[scenario] for scenario in listed]
+
+
+def reading_order(scenario: Scenario) -> tuple:
+    """Keeps a log's scenarios together, also in a file of many logs, so that it is parsed once."""
+    return scenario.log.path, scenario.log.part, scenario.ego, scenario.anchor
 
 
 def read_episodes(

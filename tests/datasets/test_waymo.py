@@ -508,3 +508,22 @@ def test_real_scenarios_go_through_every_command(shared, cli):
     env = planner.DrivingEnv(Waymo(shared / "waymo", egos="all"), num_envs=4, mode="reactive")
     env.reset(seed=0)
     assert np.isfinite(env.step(np.zeros(env.action_space.shape, np.float32))[1]).all()
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda dataset, folder, **keys: planner.load_episodes(dataset, **keys),
+        lambda dataset, folder, **keys: planner.DrivingEnv(dataset, 1, **keys),
+        lambda dataset, folder, **keys: planner.simulate(dataset, "log_future", folder, **keys),
+        lambda dataset, folder, **keys: planner.build_cache(dataset, folder, **keys),
+    ],
+    ids=["load_episodes", "DrivingEnv", "simulate", "build_cache"],
+)
+def test_a_log_is_not_parsed_again_for_each_of_its_egos(shared, tmp_path, read):
+    dataset = Waymo(shared / "waymo/training_20s", egos="all")
+    wanted = planner.ScenarioFilter(limit_total_scenarios=30)
+    read(dataset, tmp_path / "first", scenario_filter=wanted, split="all")
+    _scenario.cache_clear()
+    read(dataset, tmp_path / "second", scenario_filter=wanted, split="all")
+    assert 0 < _scenario.cache_info().misses <= len(dataset.logs)

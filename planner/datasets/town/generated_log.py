@@ -108,7 +108,9 @@ def _populate(
                 length_m = road.length_m + speed_mps * duration_s
                 movers.append(Mover(body, trips.drive(road, lane, length_m, speed_mps, rng), start_m))
     for road in roads:
-        for start_m in _places(road, 2.0, config.pedestrian_density, rng):
+        for start_m in _places(
+            road, 100 / max(config.pedestrian_density, 50), config.pedestrian_density, rng
+        ):
             speed_mps, crosses = rng.uniform(1.2, 1.7), rng.random() < 0.6
             trip = trips.walk(road, road.length_m + speed_mps * duration_s, speed_mps, crosses, rng)
             movers.append(Mover(_varied(PEDESTRIAN, rng), trip, start_m))
