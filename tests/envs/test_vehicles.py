@@ -126,4 +126,4 @@ def test_a_wrong_setting_is_named(settings):
 def test_no_slot_is_blamed_for_another_ones_perturbed_start():
     env = vehicles([episode([thing(8.05, speed=3)], speed=3)], 400, perturb=1, seed=0)
     assert (env.reset()[1]["ego"][1::2, 3] != 3).sum() > 40
-    assert not env.step(np.tile([-1, 0], (400, 1)))[2].any()
+    assert env.step(np.tile([-1, 0], (400, 1)))[4]["no_ego_at_fault_collisions"].all()
