@@ -11,11 +11,9 @@ from planner.support.kernels import leaf
 def wrap(angle: float) -> float:
     """The same direction within [-pi, pi). For use in kernels; `wrapped` takes arrays."""
     turned = angle + math.pi
-    if not -math.tau <= turned < 2 * math.tau:
-        turned %= math.tau  # which is slow
     return (
-        turned + math.tau if turned < 0 else turned - math.tau if turned >= math.tau else turned
-    ) - math.pi
+        turned if 0 <= turned < 2 * math.pi else turned % (2 * math.pi)
+    ) - math.pi  # the remainder is slow
 
 
 def wrapped(angles: np.ndarray) -> np.ndarray:

@@ -11,8 +11,7 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 from llvmlite import ir
-from numba.core import event
-from numba.core.cgutils import for_range_slice, get_or_insert_function, voidptr_t
+from numba.core import cgutils, event
 from numba.extending import intrinsic
 
 from planner.support.files import derived_dir
@@ -61,8 +60,8 @@ def _peek(_: Any, items: Any, index: Any) -> Any:
     """
 
     def load(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        pointer = get_or_insert_function(
-            builder.module, ir.FunctionType(voidptr_t, [voidptr_t]), "numba_list_base_ptr"
+        pointer = cgutils.get_or_insert_function(
+            builder.module, ir.FunctionType(cgutils.voidptr_t, [cgutils.voidptr_t]), "numba_list_base_ptr"
         )
         first = builder.call(pointer, [context.make_helper(builder, items, arguments[0]).data])
         model = context.data_model_manager[items.item_type]
@@ -83,10 +82,10 @@ def _prefetch(_: Any, array: Any) -> Any:
 
     def request(context: Any, builder: Any, _: Any, arguments: Any) -> None:
         own, word = context.make_array(array)(context, builder, arguments[0]), ir.IntType(32)
-        signature = ir.FunctionType(ir.VoidType(), [voidptr_t, word, word, word])
-        load = builder.module.declare_intrinsic("llvm.prefetch", [voidptr_t], signature)
-        size, first = builder.mul(own.nitems, own.itemsize), builder.bitcast(own.data, voidptr_t)
-        with for_range_slice(builder, size.type(0), size, size.type(_CACHE_LINE)) as (offset, _):
+        signature = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
+        load = builder.module.declare_intrinsic("llvm.prefetch", [cgutils.voidptr_t], signature)
+        size, first = builder.mul(own.nitems, own.itemsize), builder.bitcast(own.data, cgutils.voidptr_t)
+        with cgutils.for_range_slice(builder, size.type(0), size, size.type(_CACHE_LINE)) as (offset, _):
             builder.call(load, [builder.gep(first, [offset]), word(0), word(2), word(1)])
 
     return numba.void(array), request
