@@ -8,7 +8,7 @@ from pathlib import Path
 
 from planner.cli.report import results_at
 from planner.report.run_scores import RunScores
-from planner.report.table import Format, Table
+from planner.report.table import By, Format, Table
 from planner.runs.run import Run
 from planner.support.errors import InputError
 from planner.support.settings import option
@@ -24,6 +24,10 @@ class Options:
     metrics: tuple[str, ...] = option(
         ("score",), "a column for each in each mode: score, official ones, or your own"
     )
+    keys: tuple[str, ...] | None = option(None, "to show as columns; if unset, those that tell rows apart")
+    names: tuple[str, ...] = option((), "of the rows, in their order")
+    intervals: bool = option(False, "adds 95% intervals over scenarios")
+    by: By | None = option(None, "gives each scenario type its own rows, or each dataset its own columns")
 
 
 def run(options: Options) -> int:
@@ -38,5 +42,13 @@ def run(options: Options) -> int:
                 f"{path}: holds trainings, but no scores. Run `planner simulate` on their checkpoints."
             )
         runs |= {(one.path.resolve(), one.planner, one.mode): one for one in scored}
-    print(Table(list(runs.values()), options.metrics).text(options.format), end="")
+    table = Table(
+        list(runs.values()),
+        options.metrics,
+        keys=options.keys,
+        names=options.names,
+        intervals=options.intervals,
+        by=options.by,
+    )
+    print(table.text(options.format), end="")
     return 0

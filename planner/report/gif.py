@@ -1,15 +1,15 @@
 """A rollout as an animated GIF, seen by a still camera that takes in the whole drive."""
 
 from collections.abc import Iterator, Sequence
-from itertools import cycle
 from pathlib import Path
 
 import numpy as np
 from matplotlib.colors import to_rgb
 from PIL import Image
 
-from planner.report.palette import KINDS, LAYERS, LIGHTS, MAP, RUNS
+from planner.report.palette import DARK, KINDS, LAYERS, LIGHTS, MAP, RUNS
 from planner.report.plot import draw_expert, draw_frame, draw_map, label, make_canvas
+from planner.report.replay import drawn_layers
 from planner.runs.failures import as_violation
 from planner.runs.run import Run
 from planner.scoring.result import Violation
@@ -60,8 +60,7 @@ def _frames(rollout: Rollout, violations: Sequence[Violation], outcome: str) -> 
     draw_expert(axes, rollout.expert.states)
     label(axes, f"{rollout.planner}, {rollout.scenario_type}: {outcome}", top=True)
     values = rollout.drawings.values()
-    layers = [pair for pair in zip(rollout.drawings.layers.tolist(), cycle(LAYERS)) if pair[0] not in values]
-    for place, (name, color) in enumerate(layers, 1):
+    for place, (name, color) in enumerate(DARK.layer_colors(drawn_layers(rollout.drawings)).items(), 1):
         label(axes, name, top=True).set(color=color, fontsize=8, y=0.96 - 20 * place / height)
     canvas.draw()
     background, caption = canvas.copy_from_bbox(axes.bbox), label(axes, "", top=False)

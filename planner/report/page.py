@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations, cycle
 from pathlib import Path
@@ -15,13 +15,13 @@ from planner import __version__
 from planner.report import display_names, palette
 from planner.report.comparison import TIE, comparisons
 from planner.report.replay import Replays
-from planner.report.run_scores import RunScores
+from planner.report.run_scores import RunScores, pooled
 from planner.report.table import Cell, mean_and_spread
 from planner.report.training import charts
 from planner.report.variants import Variant, distinct_part, variants_of
 from planner.runs.failures import ScenarioFailure
 from planner.runs.run import Run
-from planner.runs.scores import GROUP, Key, Row, has_failed, is_number, key_of, length_text
+from planner.runs.scores import Key, Row, has_failed, is_number, key_of, length_text
 from planner.runs.training import is_training, training_of
 from planner.scoring.aggregate import FEWEST_GROUPS
 from planner.scoring.weights import metric_weights
@@ -180,22 +180,7 @@ class _SeedsView:
 
     @cached_property
     def pooled(self) -> RunScores:
-        """Each scenario's mean over the seeds that ran it."""
-        if len(self.runs) == 1:
-            return self.runs[0].result
-        rows, scores = {}, defaultdict(list)
-        for run in self.runs:
-            for key, row in run.result.counted.items():
-                rows[key] = row
-                scores[key].append(row["score"])
-        first = self.runs[0].result
-        # Each run names its own groups, so among different scenarios only logs are known to be apart.
-        regrouped = {} if all(run.result.asked == first.asked for run in self.runs) else {GROUP: None}
-        means = [
-            row | regrouped | {"score": float(np.mean(scores[key])), "error": None}
-            for key, row in rows.items()
-        ]
-        return replace(first, rows=means)
+        return pooled([run.result for run in self.runs])
 
 
 def _mean_of(tables: list[dict[str, float]]) -> dict[str, float]:

@@ -21,6 +21,7 @@ from planner.scene.lane_map import LaneMap
 from planner.scene.ragged import owners
 from planner.scene.scene import AX, HEADING, VX, VY, X, Y
 from planner.scene.shapes import Shapes
+from planner.scoring.drawings import Drawings, Mark
 from planner.scoring.result import Violation
 from planner.scoring.rollout import Rollout
 
@@ -73,6 +74,11 @@ class Replays:
         (self.folder / f"{name}.js").write_text(f'receiveReplay("{name}",{content});\n', "ascii")
         self._written.add(name)
         return name
+
+
+def drawn_layers(drawings: Drawings) -> list[str]:
+    """Without the names of values."""
+    return list(drawings.layers[np.unique(drawings.layer[drawings.kind != Mark.VALUE])].tolist())
 
 
 def _packed(tables: Tables) -> dict[str, Any]:

@@ -1,13 +1,16 @@
 """What the report needs of a run, whichever program scored it."""
 
+import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from planner.runs.run import DRAWN_SPLIT, Run
-from planner.runs.scores import Scores
+from planner.runs.scores import GROUP, Row, Scores, has_failed, is_number, key_of
 from planner.runs.training import has_unfinished_weights
+from planner.scoring.weights import metric_weights
 from planner.support.errors import some_of
 
 
@@ -27,6 +30,7 @@ class RunScores(Scores):
     path: Path
     notes: Sequence[Note] = ()
     partial: bool = False
+    knew_the_answers: bool = False  # it saw the future, or learnt from these logs
     planner_time: str | None = None
     run: Run | None = None
 
@@ -42,6 +46,7 @@ class RunScores(Scores):
             rows=run._figures.rows,
             custom_metrics=list(run.summary["custom_metrics"]),
             partial=run.summary["partial"],
+            knew_the_answers=bool(run.summary["sees_future"] or run.summary["training_logs"]),
             planner_time=planner_time_in(run.summary),
             settings=run.settings,
             traffic=run.traffic,
@@ -53,6 +58,40 @@ class RunScores(Scores):
         """How many scenarios its mean covers, if not all."""
         count = self.means[metric].scenarios if metric in self.means else 0
         return f"{count:,} of {len(self.rows):,}" if 0 < count < len(self.rows) else ""
+
+
+def pooled(seeds: Sequence[RunScores]) -> RunScores:
+    """Each scenario with its means over the seeds that ran it, and the words of its worst. A failure counts as 0."""
+    first = seeds[0]
+    if len(seeds) == 1:
+        return first
+    tries = defaultdict(list)
+    for run in seeds:
+        for row in run.rows:
+            tries[key_of(row)].append(run.counted.get(key_of(row), row))
+    # Each run names its own groups, so among different scenarios only logs are known to be apart.
+    regrouped = {} if all(run.asked == first.asked for run in seeds) else {GROUP: None}
+
+    def mean_row(rows: list[Row]) -> Row:
+        mean = worst_of(rows) | regrouped | {"error": None}
+        for name in ("score", *metric_weights(first.mode), *first.custom_metrics):
+            values = [row[name] for row in rows if is_number(row.get(name))]
+            mean[name] = math.fsum(values) / len(values) if values else None
+        return mean
+
+    return replace(
+        first,
+        rows=list(map(mean_row, tries.values())),
+        notes=[note for run in seeds for note in run.notes],
+        partial=any(run.partial for run in seeds),
+        run=None,
+    )
+
+
+def worst_of(rows: Sequence[Row]) -> Row:
+    return min(
+        rows, key=lambda row: (not has_failed(row), row["score"] if is_number(row["score"]) else math.inf)
+    )
 
 
 def _mixed_lengths(scores: Scores) -> Iterator[Note]:

@@ -1,38 +1,26 @@
 """Runs as a paper's table: a row for each variant, and a column for each mode and metric."""
 
-import csv
-import io
 import math
-import re
 import statistics
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
-from planner.report.run_scores import RunScores
-from planner.report.variants import variants_of
+from planner.report.display_names import METRICS
+from planner.report.run_scores import RunScores, pooled
+from planner.report.table_formats import Figure, Layout, Line, as_csv, as_latex, as_markdown
+from planner.report.variants import datasets_of, keys_ending_in, short_key, variants_of
 from planner.runs.scores import OTHER_DATA, OTHER_TRAFFIC, Mean, length_text
+from planner.scoring.aggregate import FEWEST_GROUPS
 from planner.scoring.rollout import MODES
 from planner.scoring.weights import metric_weights
-from planner.support.errors import InputError, did_you_mean
-from planner.support.terminal import printable
+from planner.support.errors import InputError, did_you_mean, some_of
+from planner.support.validation import require
 
 Format = Literal["markdown", "csv", "latex"]
+By = Literal["scenario_type", "dataset"]
 
-_LATEX = {
-    **{letter: rf"\{letter}" for letter in "&%$#{}"},
-    **{"\\": r"\textbackslash{}", "_": r"\_", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
-    **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", '"': r"\texttt{\char34}"},
-    **{
-        "`": r"\textasciigrave{}",
-        "[": "{[}",
-        "*": "{*}",
-        "-": "{-}",
-        "±": r"$\pm$",
-        "†": r"\dag{}",
-        "‡": r"\ddag{}",
-    },
-}
 _INCOMPARABLE, _FLAWED = "†", "‡"
 
 
@@ -51,6 +39,22 @@ class Cell(NamedTuple):
 
     def is_official(self, metric: str) -> bool:
         return metric == "score" or metric in metric_weights(self.usual.mode)
+
+    def interval(self, metric: str) -> tuple[float, float] | None:
+        """That of the mean over scenarios, each of which has its mean over the seeds."""
+        scale, estimate = 100 if self.is_official(metric) else 1, pooled(self.runs).estimate_of(metric)
+        return (scale * estimate.low, scale * estimate.high) if estimate and estimate.interval else None
+
+    def competes(self, metric: str) -> bool:
+        """Whether it may be called the best. Of the user's own metrics, we do not know which way is better."""
+        is_fair = not self.differences and not any(run.knew_the_answers for run in self.runs)
+        return is_fair and self.is_official(metric) and bool(self.values(metric))
+
+    def of_type(self, scenario_type: str) -> "Cell":
+        def part(run: RunScores) -> RunScores:
+            return replace(run, rows=[row for row in run.rows if row["scenario_type"] == scenario_type])
+
+        return Cell(list(map(part, self.runs)), part(self.usual))
 
     def covered(self, metric: str) -> int:
         """The fewest scenarios that a run's mean is over."""
@@ -87,93 +91,200 @@ class Cell(NamedTuple):
         return str(low) if low == high else f"{low} to {high}"
 
 
+class Part(NamedTuple):
+    """The runs that one group of columns sets side by side."""
+
+    dataset: str  # empty unless the table is split by it
+    challenge: str
+
+    def __str__(self) -> str:
+        return f"{self.dataset} {self.challenge}".lstrip()
+
+
+Cells = dict[Part, Cell]  # of one row
+
+
 class Table:
-    def __init__(self, runs: Sequence[RunScores], metrics: Sequence[str] = ("score",)) -> None:
-        self.variants = variants_of(runs)
-        self.keys = sorted({key for variant in self.variants for key in variant.keys})
-        in_order = sorted(runs, key=lambda run: (MODES.index(run.mode), run.traffic or ""))
-        known = {run.challenge: {"score"} for run in in_order}
-        for run in runs:
-            known[run.challenge] |= {*metric_weights(run.mode), *run.custom_metrics}
-        for metric in metrics:
-            if metric not in (names := sorted(set().union(*known.values()))):
-                raise InputError(
-                    f"metrics={metric}: must be one of {', '.join(names)}.{did_you_mean(metric, names)}"
-                )
-        self.columns = [
-            (mode, name) for mode in known for name in dict.fromkeys(metrics) if name in known[mode]
-        ]
-        self.modes = list(dict.fromkeys(mode for mode, _ in self.columns))
-        self.usual = {mode: _usual([run for run in runs if run.challenge == mode]) for mode in known}
-        self.cells = [
-            {mode: Cell(some, self.usual[mode]) for mode, some in variant.runs.items()}
+    def __init__(
+        self,
+        runs: Sequence[RunScores],
+        metrics: Sequence[str] = ("score",),
+        *,
+        keys: Sequence[str] | None = None,
+        names: Sequence[str] = (),
+        intervals: bool = False,
+        by: By | None = None,
+    ) -> None:
+        self.variants, self.intervals = variants_of(runs, across_datasets=by == "dataset"), intervals
+        labels = [variant.label for variant in self.variants]
+        cause = f"needs one for each row, in this order: {'; '.join(labels)}"
+        require(len(names) in (0, len(labels)), "names", ",".join(names), cause)
+        self.names = names
+        self.differing = sorted({key for variant in self.variants for key in variant.keys})
+        self.keys = None if keys is None else [_key_meant(key, self.differing) for key in keys]
+
+        datasets = datasets_of(runs) if by == "dataset" else dict.fromkeys(runs, "")
+        order = list(datasets.values())
+        members = defaultdict(list)
+        for run in sorted(
+            runs, key=lambda r: (order.index(datasets[r]), MODES.index(r.mode), r.traffic or "")
+        ):
+            members[Part(datasets[run], run.challenge)].append(run)
+        self.metrics = _metrics_by_part(members, metrics)
+        self.usual = {part: _usual(members[part]) for part in self.metrics}
+        self.cells: list[Cells] = [
+            {
+                part: Cell(own, usual)
+                for part, usual in self.usual.items()
+                if (own := [run for run in variant.runs.get(part.challenge, ()) if run in members[part]])
+            }
             for variant in self.variants
         ]
+        self.blocks = _by_type(self.cells) if by == "scenario_type" else {(): self.cells}
+        self.block_headings = ["scenario type"] * (by == "scenario_type")
 
     def text(self, format: Format) -> str:
         if format == "csv":
-            return self._csv()
-        rows, notes = self.rows(), self.notes()
-        return (
-            _markdown(rows, notes, 1 + len(self.keys))
-            if format == "markdown"
-            else _latex(rows, notes, 1 + len(self.keys))
+            return as_csv(self._spreadsheet())
+        return as_markdown(self.layout()) if format == "markdown" else as_latex(self.layout())
+
+    def layout(self) -> Layout:
+        titles, columns = (
+            self._key_titles(),
+            [(p, name) for p, names in self.metrics.items() for name in names],
         )
+        shows_seeds = len(self._seed_counts()) > 1
+        blocks = []
+        for block, rows in self.blocks.items():
+            figures = [self._column([cells.get(part) for cells in rows], name) for part, name in columns]
+            lines, scenarios = [], max((len(run.rows) for run in _runs_in(rows)), default=0)
+            for place, names in enumerate(self._names(list(titles))):
+                seeds = [self._seeds(self.cells[place])] * shows_seeds
+                start = [f"{name} ({scenarios:,})" if place == 0 else "" for name in block]
+                lines.append(Line([*start, *names, *seeds], [column[place] for column in figures]))
+            blocks.append(lines)
+        is_plain = {name for _, name in columns} == {"score"}
+        headings = [
+            (*filter(None, part), *([] if is_plain else [METRICS[name].name if name in METRICS else name]))
+            for part, name in columns
+        ]
+        left = [*self.block_headings, "planner", *titles.values(), *["seeds"] * shows_seeds]
+        return Layout(left, headings, blocks, [" ".join(self._method(titles)), *self._remarks()])
 
-    def rows(self) -> list[list[str]]:
-        """The headings, and then the variants."""
-        has_seeds = any(len(cell.runs) > 1 for cells in self.cells for cell in cells.values())
-        is_plain = {name for _, name in self.columns} == {"score"}
-        rows = [["planner", *self.keys, *["seeds"] * has_seeds]]
-        rows[0] += [mode if is_plain else f"{mode} {name}" for mode, name in self.columns]
-        for names, cells in zip(self._names(), self.cells, strict=True):
-            counts = [str(len(cells[mode].runs)) if mode in cells else "0" for mode in self.modes]
-            seeds = counts[0] if len(set(counts) - {"0"}) == 1 and counts[0] != "0" else "/".join(counts)
-            rows.append(
-                [
-                    *names,
-                    *[seeds] * has_seeds,
-                    *(_figure(cells.get(mode), name) for mode, name in self.columns),
-                ]
-            )
-        return rows
+    def _key_titles(self) -> dict[str, str]:
+        """Rows that the user has named need no keys."""
+        known = {key: short for one in self.variants for key, short in one.telling.items()}
+        if self.keys is None:
+            return {} if self.names else dict(sorted(known.items()))
+        return {key: known.get(key) or short_key(key, self.differing) for key in self.keys}
 
-    def notes(self) -> list[str]:
-        counts = ", ".join(_extent(self.usual[mode]) for mode in self.modes)
-        notes = [f"Scenarios: {counts}. Official metrics are out of 100."]
+    def _names(self, keys: Sequence[str]) -> list[list[str]]:
+        names = self.names or [variant.planner for variant in self.variants]
+        return [
+            [name, *(variant.keys.get(key, "") for key in keys)]
+            for name, variant in zip(names, self.variants, strict=True)
+        ]
+
+    def _seed_counts(self) -> set[int]:
+        """Of the figures that have a spread."""
+        return {len(cell.runs) for cells in self.cells for cell in cells.values()} - {1}
+
+    def _seeds(self, cells: Cells) -> str:
+        counts = [str(len(cells[part].runs)) if part in cells else "0" for part in self.metrics]
+        return counts[0] if len(set(counts) - {"0"}) == 1 and counts[0] != "0" else "/".join(counts)
+
+    def _column(self, cells: list[Cell | None], metric: str) -> list[Figure]:
+        """Figures that print alike are equally good."""
+        figures = [_figure(cell, metric, self.intervals) if cell else Figure() for cell in cells]
+        rivals = {
+            place: round(statistics.fmean(cell.values(metric)), 2)
+            for place, cell in enumerate(cells)
+            if cell and cell.competes(metric)
+        }
+        for place, mean in rivals.items():
+            figures[place] = figures[place]._replace(is_best=len(rivals) > 1 and mean == max(rivals.values()))
+        return figures
+
+    def _method(self, keys: dict[str, str]) -> Iterator[str]:
+        yield f"Scenarios: {', '.join(_extent(run, part) for part, run in self.usual.items())}."
+        yield "Official metrics are out of 100."
         if any(cell.failed for cells in self.cells for cell in cells.values()):
-            notes[0] += " Beside a figure with failures is nuplan-devkit's, which leaves them out."
-        if any(len(cell.runs) > 1 for cells in self.cells for cell in cells.values()):
-            notes[0] += " ± is the sample standard deviation over seeds."
-        for variant, cells in zip(self.variants, self.cells, strict=True):
-            for mode in filter(cells.__contains__, self.modes):
-                if differences := cells[mode].differences:
-                    notes.append(f"{_INCOMPARABLE} {variant.label}, {mode}: {'; '.join(differences)}.")
-                if flaws := cells[mode].flaws(self._metrics(mode)):
-                    notes.append(f"{_FLAWED} {variant.label}, {mode}: {'. '.join(flaws)}.")
-        return notes
+            yield "With a figure that has failures is nuplan-devkit's, which leaves them out."
+        if counts := self._seed_counts():
+            yield f"± is the sample standard deviation over {f'{min(counts)} ' * (len(counts) == 1)}seeds."
+        if self.intervals:
+            yield f"Brackets hold 95% intervals over scenarios, given {FEWEST_GROUPS} independent groups of them."
+        untold = sorted({key for variant in self.variants for key in variant.untold} - keys.keys())
+        if untold and self.keys is None and not self.names:
+            yield f"Rows of one planner also differ in {some_of(untold)}."
 
-    def _metrics(self, mode: str) -> list[str]:
-        return [name for other, name in self.columns if other == mode]
+    def _remarks(self) -> Iterator[str]:
+        """One that holds in several modes is made once."""
+        for name, cells in zip(self.names or [one.label for one in self.variants], self.cells, strict=True):
+            remarks = defaultdict(list)
+            for part, cell in cells.items():
+                remarks[_INCOMPARABLE, "; ".join(cell.differences)].append(str(part))
+                remarks[_FLAWED, ". ".join(cell.flaws(self.metrics[part]))].append(str(part))
+            for (mark, remark), parts in remarks.items():
+                if remark:
+                    yield f"{mark} {name}, {' and '.join(parts)}: {remark}."
 
-    def _names(self) -> list[list[str]]:
-        return [[one.planner, *(one.keys.get(key, "") for key in self.keys)] for one in self.variants]
+    def _spreadsheet(self) -> list[list[object]]:
+        """With every key that differs, and with numbers in cells of their own, unrounded."""
+        keys = self.differing if self.keys is None else self.keys
+        endings = ["", " std", " without failures", " scenarios", *[" low", " high"] * self.intervals]
+        titles = {
+            part: [name + end for name in names for end in endings]
+            + ["seeds", "scenarios", "failed", "remarks"]
+            for part, names in self.metrics.items()
+        }
+        heading = [f"{part} {title}" for part in titles for title in titles[part]]
+        table: list[list[object]] = [[*self.block_headings, "planner", *keys, *heading]]
+        for block, rows in self.blocks.items():
+            for names, cells in zip(self._names(keys), rows, strict=True):
+                row: list[object] = [*block, *names]
+                for part, metrics in self.metrics.items():
+                    cell = cells.get(part)
+                    row += _csv_cells(cell, metrics, self.intervals) if cell else [None] * len(titles[part])
+                table.append(row)
+        return table
 
-    def _csv(self) -> str:
-        """With numbers in cells of their own, and unrounded."""
-        rows: list[list[object]] = [["planner", *self.keys], *map(list, self._names())]  # type: ignore[list-item]
-        for mode in self.modes:
-            metrics = self._metrics(mode)
-            titles = [
-                f"{name}{end}" for name in metrics for end in ("", " std", " without failures", " scenarios")
-            ]
-            titles += ["seeds", "scenarios", "failed", "remarks"]
-            rows[0] += [f"{mode} {title}" for title in titles]
-            for row, cells in zip(rows[1:], self.cells, strict=True):
-                row += _csv_cells(cells[mode], metrics) if mode in cells else [None] * len(titles)
-        text = io.StringIO()
-        csv.writer(text, lineterminator="\n").writerows([_inert(cell) for cell in row] for row in rows)
-        return text.getvalue()
+
+def _key_meant(typed: str, differing: list[str]) -> str:
+    found = keys_ending_in(typed, differing)
+    cause = f"must be a key in which the rows differ: {', '.join(found or differing) or 'there is none'}"
+    require(len(found) == 1, "keys", typed, cause)
+    return found[0]
+
+
+def _metrics_by_part(members: dict[Part, list[RunScores]], metrics: Sequence[str]) -> dict[Part, list[str]]:
+    """Without the parts that have none of them."""
+    known = {
+        part: {"score", *metric_weights(runs[0].mode), *(name for run in runs for name in run.custom_metrics)}
+        for part, runs in members.items()
+    }
+    for metric in metrics:
+        if metric not in (names := sorted(set().union(*known.values()))):
+            raise InputError(
+                f"metrics={metric}: must be one of {', '.join(names)}.{did_you_mean(metric, names)}"
+            )
+    chosen = {part: [name for name in dict.fromkeys(metrics) if name in known[part]] for part in known}
+    return {part: names for part, names in chosen.items() if names}
+
+
+def _runs_in(rows: list[Cells]) -> list[RunScores]:
+    return [run for cells in rows for cell in cells.values() for run in cell.runs]
+
+
+def _by_type(rows: list[Cells]) -> dict[tuple[str, ...], list[Cells]]:
+    blocks: dict[tuple[str, ...], list[Cells]] = {}
+    for name in sorted({row["scenario_type"] for run in _runs_in(rows) for row in run.rows}):
+        split = [{part: cell.of_type(name) for part, cell in cells.items()} for cells in rows]
+        blocks[name,] = [
+            {part: cell for part, cell in cells.items() if any(run.rows for run in cell.runs)}
+            for cells in split
+        ]
+    return blocks
 
 
 def _usual(runs: list[RunScores]) -> RunScores:
@@ -184,10 +295,8 @@ def _usual(runs: list[RunScores]) -> RunScores:
     return min(peers, key=lambda run: (not run.settings, sum(map(run.has_other_data, peers))))
 
 
-def _extent(run: RunScores) -> str:
-    return f"{len(run.rows):,} in {run.challenge}" + (
-        f" ({length_text(*run.lengths_s)})" if run.lengths_s else ""
-    )
+def _extent(run: RunScores, part: Part) -> str:
+    return f"{len(run.rows):,} in {part}" + (f" ({length_text(*run.lengths_s)})" if run.lengths_s else "")
 
 
 def mean_and_spread(values: Sequence[float]) -> tuple[float | None, float | None]:
@@ -195,75 +304,30 @@ def mean_and_spread(values: Sequence[float]) -> tuple[float | None, float | None
     return mean, statistics.stdev(values) if len(values) > 1 else None
 
 
-def _figure(cell: Cell | None, metric: str) -> str:
-    if cell is None:
-        return ""
+def _figure(cell: Cell, metric: str, with_interval: bool) -> Figure:
+    spec = ".2f" if cell.is_official(metric) else ".4g"
 
     def text(without_failures: bool) -> str:
         numbers = mean_and_spread(cell.values(metric, without_failures))
-        spec = ".2f" if cell.is_official(metric) else ".4g"
         return " ± ".join(f"{number:{spec}}" for number in numbers if number is not None) or "none"
 
-    figure = text(False)
+    details = []
+    if with_interval and (interval := cell.interval(metric)):
+        details.append(f"[{interval[0]:{spec}}, {interval[1]:{spec}}]")
     if cell.failed and cell.is_official(metric):
-        figure += f" ({text(True)})"
+        details.append(f"({text(True)})")
     if coverage := cell.coverage(metric):
-        figure += f" ({coverage})"
+        details.append(f"({coverage})")
     marks = _INCOMPARABLE * bool(cell.differences) + _FLAWED * bool(cell.flaws([metric]))
-    return f"{figure} {marks}".rstrip()
+    return Figure(text(False), details, marks)
 
 
-def _csv_cells(cell: Cell, metrics: list[str]) -> list[object]:
+def _csv_cells(cell: Cell, metrics: list[str], with_intervals: bool) -> list[object]:
     numbers: list[object] = []
     for name in metrics:
         devkits, _ = mean_and_spread(cell.values(name, without_failures=True))
         numbers += [*mean_and_spread(cell.values(name)), devkits, cell.covered(name)]
+        if with_intervals:
+            numbers += cell.interval(name) or (None, None)
     remarks = [*map(str.capitalize, cell.differences), *cell.flaws(metrics)]
     return [*numbers, len(cell.runs), cell.scenarios, cell.failed, ". ".join(remarks)]
-
-
-def _inert(cell: object) -> object:
-    """A spreadsheet would run text that starts like a formula."""
-    is_formula = (
-        isinstance(cell, str)
-        and re.match(r"\s*[=+\-@]", cell)
-        and not re.fullmatch(r"-[\d.]+(e[+-]?\d+)?", cell)
-    )
-    return f"'{cell}" if is_formula else cell
-
-
-def _one_line(text: str) -> str:
-    return " ".join(printable(text).split())
-
-
-def _markdown(rows: list[list[str]], notes: list[str], names: int) -> str:
-    def escaped(text: str) -> str:
-        return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", _one_line(text))
-
-    rows = [[escaped(cell) for cell in row] for row in rows]
-    widths = [max(3, *map(len, column)) for column in zip(*rows, strict=True)]
-    rows.insert(
-        1, ["-" * width if place < names else "-" * (width - 1) + ":" for place, width in enumerate(widths)]
-    )
-    lines = [
-        "| "
-        + " | ".join(
-            f"{cell:{'<' if place < names else '>'}{widths[place]}}" for place, cell in enumerate(row)
-        )
-        + " |"
-        for row in rows
-    ]
-    return "\n\n".join(["\n".join(lines), *map(escaped, notes)]) + "\n"
-
-
-def _latex(rows: list[list[str]], notes: list[str], names: int) -> str:
-    """It needs no package."""
-
-    def escaped(text: str) -> str:
-        return "".join(_LATEX.get(letter, letter) for letter in _one_line(text))
-
-    heading, *body = (" & ".join(map(escaped, row)) + r" \\" for row in rows)
-    start = rf"\begin{{tabular}}{{{'l' * names}{'r' * (len(rows[0]) - names)}}}"
-    footer = (rf"\par{{\footnotesize {escaped(note)}\par}}" for note in notes)
-    lines = [start, r"\hline", heading, r"\hline", *body, r"\hline", r"\end{tabular}", *footer]
-    return "\n".join(lines) + "\n"

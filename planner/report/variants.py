@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +23,15 @@ _SEED = re.compile(r"(.*[. ])?seed")
 _ALSO_OF_SIMULATE = re.compile(r"seed|plugins|(data|scenario_filter)(\..*)?")
 _DATA = "scenarios", "logs", "maps"
 
+_DATASET = re.compile(r"benchmark|data(\.(root|split))?")
+_SELECTION = re.compile(r"(benchmark|data|scenario_filter)(\..*)?")
+_CONDITION = re.compile(r"controller|(lqr|traffic)\..*")  # what a planner is scored under
+_INCIDENTAL = re.compile(rf"{_SELECTION.pattern}|.*(path|root|checkpoint|plugins)")
+_READER_CODE = "simulation or reader code"
+_FEW_KEYS = 3
+_LONG_VALUE = 24  # letters
+_FOLDER = "run"  # stands for a key where none tells two variants apart
+
 
 class Origin(NamedTuple):
     """What a run came from: the keys that were asked for, and the fingerprints of what was used."""
@@ -41,59 +50,140 @@ class Origin(NamedTuple):
         data = {key: used.pop(key) for key in _DATA if key in used}
         return cls(keys, seeds, used, {} if keys.get("scenario_filter.shuffle") == "true" else data)
 
+    @property
+    def dataset(self) -> Keys:
+        keys = {key: value for key, value in self.keys.items() if _DATASET.fullmatch(key)}
+        return {"data": "nuplan"} | keys if keys else {}
+
+    def on_any_dataset(self) -> "Origin":
+        keys = {key: value for key, value in self.keys.items() if not _SELECTION.fullmatch(key)}
+        return self._replace(keys=keys, fingerprints=self.fingerprints | {_READER_CODE: ""})
+
 
 @dataclass(frozen=True, eq=False)
 class Variant:
     """One planner with one choice of keys. Its runs of a mode differ only by seed."""
 
     planner: str
-    keys: Keys  # those in which variants differ
+    keys: Keys  # all that differ among variants
+    telling: Keys  # those of them that it is known by, each with its short name
+    untold: list[str]  # the others in which variants of its planner differ
     runs: dict[str, list[RunScores]]  # by challenge
     seeds: dict[RunScores, str]  # what tells a run from the others of its mode
 
     @property
     def label(self) -> str:
-        keys = ", ".join(value if key == "run" else f"{key}={value}" for key, value in self.keys.items())
+        keys = ", ".join(
+            self.keys[key] if key == _FOLDER else f"{short}={self.keys[key]}"
+            for key, short in self.telling.items()
+        )
         return f"{self.planner} ({keys})" if keys else self.planner
 
 
-def variants_of(runs: Sequence[RunScores]) -> list[Variant]:
+def variants_of(runs: Sequence[RunScores], across_datasets: bool = False) -> list[Variant]:
     """In the order of the runs. Runs that may differ in more than a seed stay apart, under their folders' names."""
     origins = {run: Origin.of(run) for run in runs}
+    general = {run: one.on_any_dataset() if across_datasets else one for run, one in origins.items()}
+
+    def go_together(run: RunScores, other: RunScores) -> bool:
+        if across_datasets and origins[run].dataset != origins[other].dataset:
+            return run.planner == other.planner and _are_alike(general[run], general[other])
+        return _are_seeds_or_modes(run, other, origins)
+
     groups: list[list[RunScores]] = []
     for run in runs:
-        fitting = (group for group in groups if all(_go_together(run, other, origins) for other in group))
+        fitting = (group for group in groups if all(go_together(run, other) for other in group))
         if (group := next(fitting, None)) is None:
             groups.append(group := [])
         group.append(run)
 
-    keys = [{key: value for run in group for key, value in origins[run].keys.items()} for group in groups]
-    shown = _differing(keys)
+    keys = [{key: value for run in group for key, value in general[run].keys.items()} for group in groups]
+    differing, known = _differing(keys), set().union(*keys)
     names = [
-        (group[0].planner, {k: own[k] for k in shown if k in own})
+        (group[0].planner, {key: own[key] for key in differing if key in own})
         for group, own in zip(groups, keys, strict=True)
     ]
     found = []
-    for name, group in zip(names, groups, strict=True):
-        twins = [other[0].path for same, other in zip(names, groups, strict=True) if same == name]
-        folder = {"run": distinct_part(group[0].path, twins)} if len(twins) > 1 else {}
+    for (planner, own), group in zip(names, groups, strict=True):
+        siblings = [theirs for other, theirs in names if other == planner]
+        told = [*_telling(siblings), *filter(_CONDITION.fullmatch, differing)]
+        telling = {key: short_key(key, known) for key in own if key in told}
+        untold = [key for key in _differing(siblings) if key not in told]
+        twins = [other[0].path for name, other in zip(names, groups, strict=True) if name == (planner, own)]
+        if len(twins) > 1:
+            own = own | {_FOLDER: distinct_part(group[0].path, twins)}
+            telling[_FOLDER] = _FOLDER
         varied = _differing([origins[run].seeds for run in group])
         labels = {run: ", ".join(f"{key} {origins[run].seeds[key]}" for key in varied) for run in group}
         by_mode = {
             run.challenge: [other for other in group if other.challenge == run.challenge] for run in group
         }
-        found.append(Variant(name[0], name[1] | folder, by_mode, labels))
+        found.append(Variant(planner, own, telling, untold, by_mode, labels))
     return found
 
 
-def _go_together(run: RunScores, other: RunScores, origins: dict[RunScores, Origin]) -> bool:
-    """Whether they are two seeds of one variant, or two of its modes."""
+def datasets_of(runs: Sequence[RunScores]) -> dict[RunScores, str]:
+    """A name for each run's benchmark, or its dataset and split, that is just long enough to tell them apart."""
+    datasets = {run: Origin.of(run).dataset for run in runs}
+    roots = [Path(root) for root in {keys.get("data.root", "") for keys in datasets.values()}]
+    told = _telling(list(datasets.values()))
+
+    def name(keys: Keys) -> str:
+        if "data.root" in keys:
+            keys = keys | {"data.root": distinct_part(Path(keys["data.root"]), roots)}
+        words = [keys[key] for key in told if keys.get(key, "null") != "null"]
+        return " ".join(words) or keys.get("data", "unnamed")
+
+    return {run: name(keys) for run, keys in datasets.items()}
+
+
+def _telling(among: Sequence[Keys]) -> list[str]:
+    """The keys that tell these apart. One that adds nothing stays only if it is a setting, and there are few."""
+
+    def kinds(keys: Iterable[str]) -> int:
+        return len({tuple(one.get(key) for key in keys) for one in among})
+
+    def order_of_use(key: str) -> tuple[bool, bool, int, bool]:
+        """Settings come before paths and selections, and a choice such as `model` before its own keys."""
+        reads_badly = any(len(one.get(key, "")) > _LONG_VALUE or one.get(key) == "null" for one in among)
+        return bool(_INCIDENTAL.fullmatch(key)), reads_badly, key.count("."), key.endswith("root")
+
+    kept = sorted(key for key in set().union(*among) if kinds([key]) > 1)
+    wanted = kinds(kept)
+    for key in sorted(kept, key=order_of_use, reverse=True):
+        others = [other for other in kept if other != key]
+        if (len(kept) > _FEW_KEYS or _INCIDENTAL.fullmatch(key)) and kinds(others) == wanted:
+            kept = others
+    return kept
+
+
+def short_key(key: str, known: Collection[str]) -> str:
+    """Its shortest ending among the known, such as `lr`. A bare name is taken for the planner's own."""
+    if key.startswith("planner."):
+        return key.removeprefix("planner.")
+    parts = key.split(".")
+    endings = (".".join(parts[-count:]) for count in range(1, len(parts)))
+    return next((end for end in endings if keys_ending_in(end, known) == [key]), key)
+
+
+def keys_ending_in(ending: str, known: Collection[str]) -> list[str]:
+    return [ending] if ending in known else sorted(key for key in known if key.endswith(f".{ending}"))
+
+
+def _are_seeds_or_modes(run: RunScores, other: RunScores, origins: dict[RunScores, Origin]) -> bool:
     one, two = origins[run], origins[other]
     return (
-        (run.planner, one.seeds.keys()) == (other.planner, two.seeds.keys())
+        run.planner == other.planner
+        and _are_alike(one, two)
+        and (run.challenge != other.challenge or (one.seeds != two.seeds and one.data == two.data))
+    )
+
+
+def _are_alike(one: Origin, two: Origin) -> bool:
+    return (
+        one.seeds.keys() == two.seeds.keys()
         and _agree(one.keys, two.keys)
         and _agree(one.fingerprints, two.fingerprints)
-        and (run.challenge != other.challenge or (one.seeds != two.seeds and one.data == two.data))
     )
 
 
