@@ -125,8 +125,9 @@ def test_the_tutorial_goes_from_an_empty_folder_to_a_scored_model(cli, monkeypat
 def test_a_sweep_becomes_a_table_that_compiles(home, cli, monkeypatch, tmp_path):
     monkeypatch.setitem(SMALL, "simulate", [*SMALL["simulate"], "scenario_filter.limit_total_scenarios=1"])
     table = run_page(SWEEPS, cli, monkeypatch)
-    assert r"planner & trainer.optimizer.lr & seeds & nonreactive & reactive \\" in table
-    assert re.findall(r"^ml & ([\d.]+) & 2 & [\d.]+ \$\\pm\$", table, re.MULTILINE) == ["0.001", "0.003"]
+    assert r"planner & lr & nonreactive & reactive \\" in table
+    assert re.findall(r"^ml & ([\d.]+) & \S+ \$\\pm\$", table, re.MULTILINE) == ["0.001", "0.003"]
+    assert "over 2 seeds" in table
     compile_latex(table, tmp_path)
 
 

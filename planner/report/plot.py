@@ -177,7 +177,7 @@ def draw_marks(axes: Axes, drawings: Drawings, sample: int, style: Style = DARK)
         for row in own[drawings.kind[own] == Mark.POINTS]:
             artists += axes.plot(*drawings.points.row(row).T, "o", color=color, markersize=3, **shared)
         for row in own[drawings.kind[own] == Mark.TEXT]:
-            look = shared | {"color": color, "alpha": drawings.value[row], "fontsize": 7}
+            look: dict[str, Any] = shared | {"color": color, "alpha": drawings.value[row], "fontsize": 7}
             x, y = drawings.points.row(row)[0]
             artists.append(axes.text(x, y, texts[row], parse_math=False, clip_on=True, **look))
     return artists

@@ -86,8 +86,8 @@ def as_latex(layout: Layout) -> str:
     lines.append(row([escaped(text) for text in (*layout.names, *(parts[-1] for parts in layout.headings))]))
     for block in layout.blocks:
         lines += [r"\hline", *(row([*map(escaped, line.names), *map(shown, line.figures)]) for line in block)]
-    lines += [r"\hline", r"\end{tabular}"]
-    lines += (rf"\par{{\footnotesize\raggedright {escaped(note)}\par}}" for note in layout.notes)
+    lines += [r"\hline", r"\end{tabular}", r"\par\smallskip"]
+    lines += (rf"{{\footnotesize\raggedright {escaped(note)}\par}}" for note in layout.notes)
     return "\n".join(lines) + "\n"
 
 
