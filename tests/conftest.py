@@ -1,5 +1,6 @@
 import os
 import shutil
+import socket
 import tempfile
 from importlib.util import find_spec
 from pathlib import Path
@@ -13,11 +14,18 @@ SHARED = ROOT.parent / "shared" / "data"
 
 
 def pytest_configure(config):
-    """Tests share the user's compiled kernels, and keep their indexes and maps out of the user's folder."""
+    """Tests share the user's compiled kernels, and keep their indexes and maps out of the user's folder.
+
+    Nothing can be fetched, also by a child process: the mirror is a port of ours that refuses connections.
+    """
     home, kernels = Path(tempfile.mkdtemp(prefix="planner-tests-")), derived_dir("kernels")
     if kernels is not None:
         (home / "kernels").symlink_to(kernels.resolve())
     os.environ["PLANNER_HOME"] = str(home)
+    closed = socket.socket()
+    closed.bind(("127.0.0.1", 0))
+    config.add_cleanup(closed.close)
+    os.environ["PLANNER_MIRROR"] = f"http://127.0.0.1:{closed.getsockname()[1]}"
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     os.environ.setdefault("OMP_NUM_THREADS", "1")
     config.add_cleanup(lambda: shutil.rmtree(home, ignore_errors=True))
@@ -26,6 +34,8 @@ def pytest_configure(config):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("devkit") and not find_spec("nuplan"):
         pytest.skip("needs nuplan-devkit")
+    if item.get_closest_marker("benchmarks") and not os.environ.get("PLANNER_BENCHMARK_FILES"):
+        pytest.skip("needs the benchmarks' files in $PLANNER_BENCHMARK_FILES")
 
 
 @pytest.fixture(scope="session")
@@ -87,6 +97,17 @@ def policy(town_root, tmp_path_factory):
     folder = tmp_path_factory.mktemp("reinforce")
     assert main(small(town_root, folder)) == 0
     return folder / "checkpoints/last.pt"
+
+
+@pytest.fixture
+def mirror(tmp_path, monkeypatch):
+    """Serves the files that the product fetches, and gives it an empty PLANNER_HOME but for the kernels."""
+    from tests.mirror import serving
+
+    (tmp_path / "home").mkdir()
+    (tmp_path / "home/kernels").symlink_to(derived_dir("kernels"))
+    with serving(monkeypatch, tmp_path / "home") as server:
+        yield server
 
 
 @pytest.fixture

@@ -72,7 +72,7 @@ class DataOptions(CommandOptions):
     plugins: tuple[str, ...] = option((), "files or modules that define your own model or features")
     data: dict[str, Any] = open_keys(
         "or your own as file.py:Name; nuplan if unset. All take data.root, data.split (all, train, val, test), "
-        "data.splitter and data.split_seed. To cache or train on several, list them, and give each "
+        "data.splitter (a file, or draw) and data.split_seed. To cache or train on several, list them, and give each "
         "data.NAME.root, data.NAME.weight and so on",
         DATASETS,
     )

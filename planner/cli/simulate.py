@@ -14,6 +14,7 @@ from planner.cli.options import DataOptions, functions_from, open_keys
 from planner.cli.output import recorded
 from planner.cli.planners import chosen_planners
 from planner.cli.scores import show_scores
+from planner.evaluation.benchmarks import BENCHMARKS, choose_benchmark
 from planner.evaluation.run_planner import LOCKSTEP, TIME_LIMIT_S
 from planner.evaluation.simulate import MOST_DRAWN, Planners, simulate
 from planner.evaluation.worker import as_traffic
@@ -35,6 +36,9 @@ class Options(DataOptions):
         "or your own as file.py:Name or preset.yaml. Among several, "
         "planner.key sets all that have it and planner.NAME.key one",
         PLANNERS,
+    )
+    benchmark: str | None = option(
+        None, f"{', '.join(BENCHMARKS)}; its files are fetched once, and scenario_filter takes a part of it"
     )
     resume: bool = option(
         False, "continue the run of a planner or metric of your own, whose files have not changed"
@@ -87,13 +91,15 @@ def simulate_with(options: Options, output: Path, only: str | None = None) -> li
     traffic, traffic_keys, is_own_traffic = _traffic(options)
     has_own_planner = is_own_traffic or any(one.is_own for one in planners.values())
     runs_own_code = bool(options.plugins or options.metrics) or has_own_planner
-    options = replace(options, planner=resolved, traffic=traffic_keys)
+    benchmark = options.benchmark and choose_benchmark(options.benchmark).name
+    options = replace(options, planner=resolved, traffic=traffic_keys, benchmark=benchmark)
     with nullcontext() if options.debug else recorded(output, options):
         runs = simulate(
             dataset,
             {name: one.factory for name, one in planners.items() if only in (None, name)},
             output,
             modes=options.mode,
+            benchmark=benchmark,
             scenario_filter=options.scenario_filter,
             split=options.split(),
             workers=replace(options.pool(), isolate=runs_own_code),

@@ -30,6 +30,7 @@ class Scenarios:
     groups: Mapping[str, str]  # of their datasets
     marks: Marks
     data: Mapping[Scenario, str]  # a hash of what each is made from, after the kind of that
+    is_whole_benchmark: bool = False
 
     def sources(self) -> dict[Key, Row]:
         """What a run keeps of each, so that it is paired only with the same data, and resampled with its drive."""

@@ -6,14 +6,15 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from planner.datasets.dataset import Dataset, Scenario
 from planner.datasets.selection.filter import ScenarioFilter
 from planner.datasets.selection.select import Needs, Selection, select
 from planner.datasets.selection.splits import UNKNOWN_TRAINING_LOGS, Split, SplitName, as_split, logs_of
+from planner.evaluation.benchmarks import Benchmark, choose_benchmark
 from planner.evaluation.dispatch import execute
 from planner.evaluation.provenance import PlannerProvenance, code_settings, factory_codes, loop_settings
 from planner.evaluation.run_planner import LOCKSTEP, TIME_LIMIT_S, LoadedPlanner, LoopSettings, run_episodes
@@ -51,6 +52,7 @@ def simulate(
     output_dir: str | Path,
     *,
     modes: Mode | Sequence[Mode] = "nonreactive",
+    benchmark: str | None = None,
     scenario_filter: ScenarioFilter | None = None,
     split: Split | SplitName | None = None,
     workers: Workers | None = None,
@@ -69,6 +71,9 @@ def simulate(
     A planner is a built-in's name, a class (nuplan-devkit's kind too), or anything else that builds one when
     called; a mapping also names them. `metrics` take a Rollout and add columns to the scores. `time_limit_s`
     is for one call of a planner, and `lockstep` is the most scenarios that a batch or built-in one drives at once.
+
+    A `benchmark`, such as "val14", chooses the scenarios, and `scenario_filter` then chooses among those. A planner
+    that was trained on its logs is refused.
 
     In reactive mode, `traffic` is the settings of the official IDM, or one planner to drive the other vehicles.
 
@@ -95,10 +100,13 @@ def simulate(
 
     if not isinstance(dataset, Dataset):
         require_episodes(dataset, bool(scenario_filter) or as_split(split).name in ("val", "test"))
+    chosen = None if benchmark is None else choose_benchmark(benchmark)
+    if chosen:
+        chosen.require_source(dataset, as_split(split))
 
     loaders = workers if debug is None else Workers()
     driver = _traffic_planner(traffic, modes, loaders, loop)
-    request = _Request(dataset, scenario_filter, split, int(seed), modes, custom, loop, driver)
+    request = _Request(dataset, chosen, scenario_filter, split, int(seed), modes, custom, loop, driver)
     runs = _plan_runs(request, factories, root, loaders)
     if debug is not None:
         _debug(request, runs, debug)
@@ -141,6 +149,7 @@ class _Request:
     """What all the runs of one call have in common."""
 
     source: Dataset | Sequence[Episode]
+    benchmark: Benchmark | None
     scenario_filter: ScenarioFilter | None
     split: Split | SplitName | None
     seed: int
@@ -162,6 +171,7 @@ class _PlannedRun:
     scenarios: Scenarios
     traffic: _TrafficPlanner | None
     history_s: float
+    benchmark: Benchmark | None
 
     def start(self) -> list[Scenario]:
         """Opens the folder, and says and returns what is left to do."""
@@ -197,7 +207,14 @@ class _PlannedRun:
             drawn_split=self.provenance.drawn_split,
             sees_future=bool(getattr(instance, "sees_future", False)),
             own_name=getattr(instance, "_own_name", None),
+            benchmark=self._benchmark_summary(),
         )
+
+    def _benchmark_summary(self) -> dict[str, Any] | None:
+        if self.benchmark is None:
+            return None
+        built_in = None if self.traffic else PLANNERS.name_of(type(self.planner.instance))
+        return self.benchmark.summary(self.scenarios.is_whole_benchmark, built_in, self.writer.mode)
 
 
 def _plan_runs(
@@ -221,9 +238,15 @@ def _plan_runs(
 
     @cache
     def selected(needs: Needs) -> tuple[Selection, Scenarios]:
-        wanted, split = request.scenario_filter, request.split
-        selection = select(dataset, wanted, needs, split=split, seed=seed, workers=workers, learnt=learnt)  # type: ignore[arg-type]
-        return selection, Scenarios.selected(selection)
+        assert dataset is not None
+        choose = partial(select, dataset, needs=needs, seed=seed, workers=workers)
+        if request.benchmark:
+            selection, is_whole = request.benchmark.selection(
+                dataset, request.scenario_filter, choose, learnt
+            )
+        else:
+            selection, is_whole = choose(request.scenario_filter, split=request.split, learnt=learnt), False
+        return selection, replace(Scenarios.selected(selection), is_whole_benchmark=is_whole)
 
     def scenarios_for(history_s: float, mode: Mode) -> Scenarios:
         if not isinstance(request.source, Dataset):
@@ -258,7 +281,11 @@ def _plan_runs(
             writer = RunWriter(
                 path, name, mode, settings, provenances[name].checkpoint, keys, training, driven_by
             )
-            runs.append(_PlannedRun(writer, planner, provenances[name], scenarios, traffic, history_s))
+            runs.append(
+                _PlannedRun(
+                    writer, planner, provenances[name], scenarios, traffic, history_s, request.benchmark
+                )
+            )
     return runs
 
 
@@ -266,7 +293,8 @@ def _usual_training_logs(request: _Request) -> set[str]:
     """What a planner that has learnt, but does not know from which logs, is taken to have seen."""
     dataset, wanted = request.dataset, request.scenario_filter or ScenarioFilter()
     split = as_split(request.split)
-    if dataset is None or split.name or wanted.log_names or wanted.scenario_tokens or wanted.file:
+    is_chosen = request.benchmark or split.name or wanted.log_names or wanted.scenario_tokens or wanted.file
+    if dataset is None or is_chosen:
         return set()
     return logs_of(replace(split, name="train"), dataset.layout, groups=dataset.groups)
 

@@ -35,6 +35,8 @@ from planner.learning.provenance import (
     named_logs,
     require_same_code,
     resumed_metadata,
+    split_as_begun,
+    split_provenance,
     training_code,
     unrecorded_builders,
     weights_digest,
@@ -126,6 +128,9 @@ def train(
     features = features or (start.model.features if start else None)
     with runner.preparing() as group:
         resumed = group.broadcast(resumed_metadata(runner))
+        requests = {
+            name: replace(one, split=split_as_begun(one.split, resumed)) for name, one in requests.items()
+        }
         selected = once(group, workers, path, partial(select_all, requests, features))
 
     data = _split_samples(selected, requests, regime, sources, named_logs(resumed))
@@ -212,13 +217,14 @@ def _split_samples(
         set(train.logs).isdisjoint(val.logs), "needs training and validation in separate logs"
     )
     is_drawn = any(part.is_drawn for part in parts.values()) or any(source.drawn_split for source in sources)
+    sides = (side for one in selected.values() for side in one.sides.values())
     built = [one.built for one in selected.values() if one.built]
     return _Data(
         parts,
         train,
         val,
         sorted(learnt | with_groups(train.logs, cache.contents.groups, cache.contents.marks)),
-        {"drawn_split": is_drawn} | unrecorded_builders(cache),
+        {"drawn_split": is_drawn} | split_provenance(sides) | unrecorded_builders(cache),
         reduce(add, built) if built else None,
     )
 

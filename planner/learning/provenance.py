@@ -1,7 +1,7 @@
 """What a training's checkpoints say of how it was made, and whether it may go on with today's code."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -12,6 +12,7 @@ from planner.cache.folder import CacheFolder
 from planner.cache.reader import Cache
 from planner.datasets.selection.index import map_digests
 from planner.datasets.selection.select import Selection
+from planner.datasets.selection.splits import Side, Split, unofficial
 from planner.features.augmentation import own_classes
 from planner.features.feature_set import stored_features
 from planner.learning.samples import CachedSamples
@@ -28,6 +29,7 @@ from planner.trainer import Trainer, is_main_process
 from planner.trainer.checkpoints import LAST, PREVIOUS
 
 KEEPS_LOGS = "as_first_released"  # the key that stored checkpoints have for it
+IS_OFFICIAL = "official_split"
 
 
 def training_code(
@@ -102,6 +104,15 @@ def named_logs(resumed: Mapping[str, Any]) -> list[str]:
     """The first release split logs in another way, so its trainings keep the logs that their checkpoints name."""
     keeps_logs = PROVENANCE not in resumed or resumed[PROVENANCE].get(KEEPS_LOGS)
     return resumed.get("training_logs", []) if keeps_logs else []
+
+
+def split_as_begun(split: Split, resumed: Mapping[str, Any]) -> Split:
+    """A training that began without nuPlan's official split goes on without it."""
+    return unofficial(split) if resumed and not resumed.get(PROVENANCE, {}).get(IS_OFFICIAL) else split
+
+
+def split_provenance(sides: Iterable[Side]) -> dict[str, bool]:
+    return {IS_OFFICIAL: True} if any(side.by == "official" for side in sides) else {}
 
 
 def require_same_code(resumed: Mapping[str, Any], code: Mapping[str, str], runner: Trainer) -> None:

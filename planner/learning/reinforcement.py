@@ -20,7 +20,7 @@ from planner.envs.observation import AGENT_SIZE, ROAD_SIZE
 from planner.envs.pool import scenarios_driven
 from planner.learning.closed_loop import ClosedLoopValidation, ScenarioSource
 from planner.learning.ppo import PRIVILEGED_SIZE, PPOTask
-from planner.learning.provenance import selected_inputs
+from planner.learning.provenance import resumed_metadata, selected_inputs, split_as_begun, split_provenance
 from planner.learning.ranks import make_trainer, once, own_share
 from planner.learning.settings import PPO, PPO_TRAINER, ClosedLoop, Environment
 from planner.models.policy import Policy
@@ -68,7 +68,9 @@ def reinforce(
         value = getattr(trainer, key)
         require(value == getattr(PPO_TRAINER, key), f"trainer.{key}", value, "follows from the ppo.* keys")
     split = replace(split, name=split.name or "train")
-    with make_trainer(trainer, output_dir, seed, workers).preparing() as group:
+    runner = make_trainer(trainer, output_dir, seed, workers)
+    with runner.preparing() as group:
+        split = split_as_begun(split, group.broadcast(resumed_metadata(runner)))
         processes = max(group.size, trainer.devices)
         threads = max(own_share(group, workers).size * group.size // processes, 1)
         choose = partial(
@@ -103,7 +105,8 @@ def reinforce(
         "closed_loop": asdict(closed_loop),
         "scenarios": short_hash(selection.tokens().tolist()),
         **as_metadata(learnt := with_groups(logs, dataset.groups, selection.marks)),
-        PROVENANCE: {"drawn_split": any(sides[name].by == "draw" for name in logs)},
+        PROVENANCE: {"drawn_split": any(sides[name].by == "draw" for name in logs)}
+        | split_provenance(sides.values()),
     }
     inputs, failures = selected_inputs(selection), selection.failures
     if closed_loop.scenarios:

@@ -15,7 +15,7 @@ from planner.cache.reader import Cache
 from planner.cache.selection import filtered_rows, layout_of
 from planner.datasets.dataset import Dataset
 from planner.datasets.selection.filter import ScenarioFilter
-from planner.datasets.selection.splits import Side, Split, sides_of
+from planner.datasets.selection.splits import Side, Split, sides_of, unofficial
 from planner.features.augmentation import Augmentation
 from planner.features.batching import Sample
 from planner.features.default import DefaultFeatures
@@ -91,6 +91,8 @@ class SampleRequest:
         folder, source, wanted, split = CacheFolder(self.path), self.source, self.scenario_filter, self.split
         features, learnt = trained.model.features, set(trained.training_logs)
         own = f"test-{short_hash(trained.features)}-"
+        if split.name in (None, "all") and trained.provenance.get("drawn_split"):
+            split = unofficial(split)  # what it has not learnt from is all that counts
         if isinstance(source, Dataset):
             selection = select_samples(source, folder, features, wanted, split, self.seed, workers, learnt)
             sides = sides_of(source.layout, split, folder.stored().sides, source.groups, selection.marks)

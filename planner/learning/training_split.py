@@ -12,7 +12,12 @@ from planner.learning.samples import SampleRequest, Selected
 from planner.support.errors import InputError, some_of
 
 _TRAIN_SHARE_OF_ONE_LOG = 0.8
-_METHODS = {"splitter": "a splitter file", "layout": "the dataset's own layout", "draw": "a draw"}
+_METHODS = {
+    "splitter": "a splitter file",
+    "official": "nuPlan's official split",
+    "layout": "the dataset's own layout",
+    "draw": "a draw",
+}
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +43,7 @@ def split_rows(
         return _for_validation(
             contents, rows, (set(logs) if split.name in ("val", "test") else val) - learnt, label
         )
-    if split.name in ("val", "test") or (not train and set(logs) <= set(named) and not split.splitter):
+    if split.name in ("val", "test") or (not train and set(logs) <= set(named) and not split.file):
         train, val = set(logs), set()  # held out, but asked for by name
     else:
         train = apart_from(train, held_out(contents.sides | sides), contents.marks)
@@ -53,7 +58,7 @@ def split_rows(
             "%d validation logs are left out, as start_from or rollouts.teacher learnt from them.", len(seen)
         )
     if not (val := val - set(learnt)):
-        if split.splitter and split.name not in ("val", "test") and not seen:
+        if split.file and split.name not in ("val", "test") and not seen:
             raise InputError(
                 f"{split.splitter}: lists none of the selected logs ({some_of(logs, 3)}) under `val`."
             )

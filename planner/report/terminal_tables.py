@@ -1,6 +1,7 @@
 """Runs as tables for the terminal. Every name is shown as plain text, never read as markup."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from rich import box
 from rich.console import Group, RenderableType
@@ -9,6 +10,7 @@ from rich.text import Text
 
 from planner.devkit.agreement import TOLERANCE, Agreement
 from planner.devkit.read_results import DevkitResult
+from planner.evaluation.benchmarks import PUBLISHED_BY
 from planner.report.run_scores import RunScores, planner_time_in, traffic_in
 from planner.runs.run import DRAWN_SPLIT, FAILURES, SCORES, Run
 from planner.scoring.aggregate import Estimate
@@ -73,6 +75,27 @@ def _sections(run: Run, scores: RunScores) -> Iterator[RenderableType]:
     yield from (Text(printable(line)) for line in _remarks(run))
     yield from (Text(printable(line), "yellow") for line in _warnings(run, scores))
     yield Text(run.headline[0].upper() + run.headline[1:] + ".", "bold")
+    if run.summary["benchmark"]:
+        yield from (Text(printable(line), "bold") for line in _benchmark(run.summary, scores.score))
+
+
+def _benchmark(summary: dict[str, Any], score: Estimate | None) -> Iterator[str]:
+    benchmark = summary["benchmark"]
+    named = f"the benchmark {benchmark['name']}, by {benchmark['credit']}"
+    if benchmark["whole"]:
+        yield f"This is the whole of {named}."
+    else:
+        yield f"This is not the whole of {named}, so do not report it as that."
+    if not benchmark["whole"] and (absent := summary["missing_logs"]):
+        yield (
+            f"Download the {len(absent):,} of nuPlan's {benchmark['split']} logs that data.root lacks. "
+            "summary.json lists them as missing_logs."
+        )
+    if score and (published := benchmark["published_score"]):
+        yield (
+            f"Published score {published:.4f}, ours {score.mean:.4f}. The published one is from {PUBLISHED_BY}, "
+            "for the whole benchmark and default settings."
+        )
 
 
 def _remarks(run: Run) -> Iterator[str]:

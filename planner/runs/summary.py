@@ -17,6 +17,7 @@ _TRAFFIC = {
     "collision_rate": _NUMBER | None,
     "off_road_rate": _NUMBER | None,
 }
+_BENCHMARK = {"name": str, "whole": bool, "split": str, "credit": str, "published_score": _NUMBER | None}
 _SHAPE = {
     **dict.fromkeys(("planner", "mode"), str),
     **dict.fromkeys(("scenarios", "scored", "failed", "skipped"), int),
@@ -43,6 +44,8 @@ def read_summary(path: Path, mode: Mode) -> dict[str, Any]:
         shapes["planner_time_s"] = _TIMES
     if summary.setdefault("traffic", None) is not None:
         shapes["traffic"] = _TRAFFIC
+    if summary.setdefault("benchmark", None) is not None:
+        shapes["benchmark"] = _BENCHMARK
     summary.setdefault("sees_future", summary.get("planner") == "log_future")  # older runs lack it
     for key, shape in shapes.items():
         if not _fits(summary, {key: shape}):

@@ -65,6 +65,7 @@ class Coverage:
     own_name: str | None = None  # what an adapted planner calls itself
     undrivable: Mapping[str, str] | None = None  # by token, why no planner could drive it
     map_files: Mapping[str, Sequence[str]] | None = None  # of the maps that logs share
+    benchmark: Mapping[str, Any] | None = None  # its name, and whether these scenarios are the whole of it
 
 
 @dataclass(frozen=True)
@@ -337,6 +338,7 @@ def list_runs(folder: Path) -> None:
         "score",
         "score_failures_as_zero",
         "partial",
+        "benchmark",
     )
     runs = [
         {"path": run.path.relative_to(folder).as_posix()} | {key: run.summary[key] for key in keys}

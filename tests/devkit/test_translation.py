@@ -44,6 +44,16 @@ def test_default_folders_follow_the_devkits_variables(translated, devkit_home):
     assert options.data["root"] == str(devkit_home / "dataset/nuplan-v1.1/splits/mini")
 
 
+def test_logs_outside_nuplans_folders_get_a_warning_of_a_draw(translated, shared):
+    assert "splitter" not in translated(f"{TRAIN} gpu=false").data
+    assert "benchmark logs" not in translated.messages
+    elsewhere = f"{TRAIN} gpu=false scenario_builder.data_root={shared}/standin/logs"
+    translated(elsewhere)
+    assert "benchmark logs" in translated.messages
+    assert translated(f"{elsewhere} splitter=draw").split().file is None
+    assert "benchmark logs" not in translated.messages
+
+
 def test_training_keys(translated):
     options = translated(
         f"{TRAIN} optimizer.lr=1e-3 optimizer=sgd lr_scheduler=one_cycle_lr lr_scheduler.div_factor=20 "
@@ -405,7 +415,7 @@ def test_keys_without_meaning_are_named(translated):
         (TRAIN, "job_name=${absent}"),
         (TRAIN, "--multirun"),
         (SIMULATE, "planner=remote_planner"),
-        (SIMULATE, "scenario_filter=val14_split"),
+        (SIMULATE, "scenario_filter=val15_split"),
         (SIMULATE, "observation=lidar_pc_observation"),
         (SIMULATE, "ego_controller=log_play_back_controller"),
         (SIMULATE, "ego_controller/tracker=ilqr_tracker"),

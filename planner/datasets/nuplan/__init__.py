@@ -1,6 +1,7 @@
 """nuPlan: SQLite logs and GeoPackage maps."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
@@ -9,7 +10,7 @@ import numpy as np
 
 from planner.datasets.dataset import Dataset, Frames, Log, Window
 from planner.datasets.find_files import Roots, as_paths, find_files, unique, without_maps
-from planner.datasets.layout import side_of
+from planner.datasets.layout import OFFICIAL, is_undivided, side_of
 from planner.datasets.nuplan.database import require_settled
 from planner.datasets.nuplan.log import FRAME_STEP_S, LogFile
 from planner.scene.lane_map import LaneMap
@@ -19,6 +20,9 @@ from planner.support.text import read_json_text
 from planner.support.validation import NonNegativeInt, check
 
 SCENARIO_TYPES = tuple(files(__name__).joinpath("scenario_types.txt").read_text().split())
+TRIMMED_SCENES = 2  # as in nuplan-devkit
+# nuPlan was recorded from May to October 2021. Other logs in its format, such as generated ones, are in no split.
+_OFFICIAL_NAME = re.compile(r"2021\.(0[5-9]|10)\.[\d.]{11}_veh-\d+_\d+_\d+")
 _MAP_INDEX = "nuplan-maps-v*.json"
 _MAP_FOLDERS: tuple[str, ...] = (
     "",
@@ -41,7 +45,9 @@ class NuPlan(Dataset):
     vehicle: Vehicle = Vehicle()
     windows: Mapping[str, Window] = dict.fromkeys(SCENARIO_TYPES, Window(15.0, -3.0))
 
-    def __init__(self, root: Roots, maps: str | Path | None = None, trim_scenes: int = 2) -> None:
+    def __init__(
+        self, root: Roots, maps: str | Path | None = None, trim_scenes: int = TRIMMED_SCENES
+    ) -> None:
         check(NonNegativeInt, "data.trim_scenes", trim_scenes)
         self.roots = as_paths(root)
         self.trim_scenes = trim_scenes
@@ -55,6 +61,15 @@ class NuPlan(Dataset):
     def find_logs(self) -> list[Log]:
         paths = find_files(self.roots, "*.db")
         return unique([Log(path.stem, path, side_of(path, self.roots)) for path in paths])
+
+    @property
+    def layout(self) -> dict[str, str | None]:
+        undivided = (
+            log.name
+            for log in self.logs
+            if not log.split and _OFFICIAL_NAME.fullmatch(log.name) and is_undivided(log.path)
+        )
+        return super().layout | dict.fromkeys(undivided, OFFICIAL)
 
     def files(self, log: Log) -> list[Path]:
         require_settled(log.path)  # or what was made from the file alone would be reused

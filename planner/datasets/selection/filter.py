@@ -5,9 +5,10 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
-from planner.datasets.selection.splits import read_splitter
+from planner.datasets.layout import OFFICIAL
+from planner.datasets.selection.splits import Split, official_sides, read_splitter
 from planner.datasets.selection.tokens import as_log_names, clean_tokens, read_list, read_scored_tokens
 from planner.support.errors import InputError
 from planner.support.settings import from_mapping, option
@@ -65,7 +66,9 @@ class ScenarioFilter:
         rule = "goes together with scenario_filter.fraction_in_token_set_threshold"
         require(paired, "scenario_filter.token_set_path", self.token_set_path, rule)
 
-    def resolved(self, logs: Mapping[str, str | None], splitter: Path | None) -> "ScenarioFilter":
+    def resolved(
+        self, logs: Mapping[str, str | None], splitter: Path | Literal["draw"] | None
+    ) -> "ScenarioFilter":
         """With the file read, under the fields that are set here, and a reference to a split looked up."""
         merged = self
         require(
@@ -85,10 +88,12 @@ class ScenarioFilter:
         rule = "a reference to a split must stand alone"
         require(merged.log_names == (reference[0],), "scenario_filter.log_names", merged.log_names, rule)
         side = reference[1]
-        if splitter is not None:
-            if listed := read_splitter(splitter)[side]:
+        if file := Split(splitter=splitter).file:
+            if listed := read_splitter(file)[side]:
                 return replace(merged, log_names=tuple(sorted(listed)))
             raise InputError(f"{splitter}: lists no {side} log, and the filter wants those.")
+        if splitter is None and OFFICIAL in logs.values():
+            logs = {**logs, **official_sides()}
         if laid_out := tuple(name for name, hint in logs.items() if hint == side):
             return replace(merged, log_names=laid_out)
         cause = f"The filter wants the {side} logs, but there is no splitter file and no {side}/ folder"

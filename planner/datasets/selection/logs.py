@@ -19,6 +19,7 @@ from planner.datasets.selection.splits import (
     logs_of,
     once_each,
     sides_of,
+    unofficial,
 )
 from planner.support.errors import some_of
 from planner.support.workers import Workers
@@ -50,6 +51,8 @@ def choose_logs(
     compared = names = wanted({})
     if stored or split.name in SIDES:
         compared = names | _rivals(names, sides_of(layout, split, decided, groups))
+    else:
+        split = unofficial(split)  # sides then only choose among the names of one log
     index = load_index(dataset, [log for log in dataset.logs if log.name in compared], workers)
     marks = {**known, **index.marks}
     names = wanted(marks) & compared

@@ -1,13 +1,15 @@
 """Which logs are for training, validation and testing."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from planner.datasets.find_files import name_left_out
-from planner.datasets.layout import most_held_out
+from planner.datasets.layout import OFFICIAL, most_held_out
 from planner.datasets.marks import Marks, copies_among, overlapping
+from planner.support.downloads import PinnedFile
 from planner.support.errors import InputError
 from planner.support.hashing import short_hash
 from planner.support.settings import convert
@@ -17,6 +19,13 @@ from planner.support.validation import NonNegativeInt, check
 SplitName = Literal["all", "train", "val", "test"]
 SIDES = ("train", "val", "test")
 UNKNOWN_TRAINING_LOGS = "%s: its training logs are not known, so it may be scored on some of them."
+DRAW = "draw"  # as the splitter, it passes over the official split
+OFFICIAL_SPLIT = PinnedFile(
+    "motional/nuplan-devkit",
+    "e9241677997dd86bfc0bcd44817ab04fe631405b",
+    "nuplan/planning/script/config/common/splitter/nuplan.yaml",
+    "a99cd33056e5855a1cf07914879304716dc761388740bbcb2d8f00312921d3e1",
+)
 _VAL_SHARE = 0.2
 _BEFORE_MARKS = "\0"  # in an entry of a model's `training_logs`, after the name
 
@@ -25,13 +34,18 @@ _BEFORE_MARKS = "\0"  # in an entry of a model's `training_logs`, after the name
 class Split:
     """The side of a dataset to use, and what defines the sides: a splitter file, or else the seed of a draw.
 
+    Logs in nuPlan's `trainval` and `mini` folders take its official split, unless `splitter` is a file or "draw".
     Without a name, a command takes the logs that suit it: a model learns from no held-out log, and is scored on
     none that it learnt from.
     """
 
     name: SplitName | None = None
-    splitter: Path | None = None
+    splitter: Path | Literal["draw"] | None = None
     seed: int | None = None
+
+    @property
+    def file(self) -> Path | None:
+        return None if self.splitter is None or str(self.splitter) == DRAW else Path(self.splitter)
 
     @property
     def keeps_training_logs(self) -> bool:
@@ -47,11 +61,16 @@ def as_split(split: Split | SplitName | None) -> Split:
     return split if isinstance(split, Split) else Split(split)
 
 
+def unofficial(split: Split) -> Split:
+    """The same without nuPlan's official split, which then need not be fetched."""
+    return replace(split, splitter=split.splitter or "draw")
+
+
 class Side(NamedTuple):
     """Where a log belongs, and what put it there. A log that a splitter file does not list is on no side."""
 
     name: str | None
-    by: Literal["splitter", "layout", "draw"]
+    by: Literal["splitter", "official", "layout", "draw"]
 
 
 def read_splitter(path: Path) -> dict[str, set[str]]:
@@ -71,6 +90,22 @@ def read_splitter(path: Path) -> dict[str, set[str]]:
     return names
 
 
+def official_sides() -> Mapping[str, str]:
+    """The side of each of nuPlan's logs."""
+    try:
+        return _sides_in(OFFICIAL_SPLIT.fetch())
+    except InputError as error:
+        raise InputError(
+            f"data.splitter: these logs take nuPlan's official split. {error} Or ask for a random split, which "
+            "may train on the benchmarks' logs, with data.splitter=draw."
+        ) from None
+
+
+@cache
+def _sides_in(path: Path) -> dict[str, str]:
+    return {name: side for side, names in read_splitter(path).items() for name in names}
+
+
 def sides_of(
     logs: Mapping[str, str | None],
     split: Split,
@@ -80,12 +115,17 @@ def sides_of(
 ) -> dict[str, Side]:
     """The side of each log, given with the one that the dataset's layout puts it on, if any; and of each group.
 
-    `decided` are those that a cache has stored. They hold unless `split` names a splitter or a seed.
+    `decided` are those that a cache has stored. They hold unless `split` names a splitter or a seed, but
+    a draw gives way to the official split.
     A copy is on the side of its original, as far as `marks` tell.
     """
     decided, groups = decided or {}, groups or {}
-    if split.splitter is not None:
-        return _listed_sides(logs, split.splitter, groups)
+    if split.file:
+        return _listed_sides(logs, split.file, groups)
+    if split.splitter:
+        decided = {name: side for name, side in decided.items() if side.by != "official"}
+    else:
+        decided = {**decided, **_undecided_official(logs, decided)}
     originals = {
         name: next((one for one in names if one in decided), names[0])
         for names in copies_among(marks or {})
@@ -95,7 +135,7 @@ def sides_of(
     hints: dict[str, str | None] = {}
     earlier: dict[str, Side] = {}
     for name, hint in logs.items():
-        unit = groups.get(name, name)
+        unit, hint = groups.get(name, name), None if hint == OFFICIAL else hint
         hints[unit] = most_held_out(hint, hints[unit]) if unit in hints else hint
         if before := decided.get(unit) or decided.get(name):
             earlier.setdefault(unit, before)
@@ -106,6 +146,14 @@ def sides_of(
         if (before := decided.get(name)) and groups[name] in sides:
             sides[name] = sides[groups[name]] if before.by == "draw" else before
     return sides
+
+
+def _undecided_official(logs: Mapping[str, str | None], decided: Mapping[str, Side]) -> dict[str, Side]:
+    settled = {name for name, side in decided.items() if side.by in ("splitter", "official")}
+    if not (names := [name for name, hint in logs.items() if hint == OFFICIAL and name not in settled]):
+        return {}
+    official = official_sides()
+    return {name: Side(official[name], "official") for name in names if name in official}
 
 
 def _listed_sides(logs: Iterable[str], splitter: Path, groups: Mapping[str, str]) -> dict[str, Side]:
@@ -130,7 +178,7 @@ def _unlisted_sides(
         before = decided.get(name)
         if hint in ("val", "test") and not (before and before.by == "splitter"):
             sides[name] = Side(hint, "layout")
-        elif before and {"splitter": True, "layout": hint is None, "draw": split.seed is None}[before.by]:
+        elif before and {"layout": hint is None, "draw": split.seed is None}.get(before.by, True):
             sides[name] = before
     rest, has_val = logs.keys() - sides.keys(), any(side.name == "val" for side in sides.values())
     if Side("val", "layout") in sides.values():
@@ -161,8 +209,8 @@ def logs_of(
     if split.name in (None, "all"):
         return set(logs)
     sides = sides_of(logs, split, decided, groups, marks)
-    if split.splitter is not None:
-        return read_splitter(split.splitter)[str(split.name)]  # it may list a log for both val and test
+    if split.file:
+        return read_splitter(split.file)[str(split.name)]  # it may list a log for both val and test
     return {name for name in logs if sides[name].name == split.name}
 
 

@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 from planner.datasets.nuplan import SCENARIO_TYPES
 from planner.datasets.selection.filter import ScenarioFilter
+from planner.datasets.selection.splits import DRAW
 from planner.devkit.scripts.arguments import DOCS, Arguments, Options, is_unset, read_table, refusal
 from planner.devkit.scripts.search_path import check_unread_presets, find_preset, on_search_path, read_preset
+from planner.evaluation.benchmarks import BENCHMARKS, find_benchmark
 from planner.support.errors import InputError, did_you_mean
 from planner.support.settings import convert
 from planner.support.validation import require
@@ -24,7 +26,7 @@ class Translation(NamedTuple):
     notes: list[str]
 
 
-def common_options(arguments: Arguments, *, uses_model: bool = True) -> Options:
+def common_options(arguments: Arguments, *, uses_model: bool = True, simulates: bool = False) -> Options:
     """Call it after reading every key that needs more than a new name."""
     for name, usual in (("NUPLAN_DATA_STORE", "local"), ("NUM_NODES", "1")):
         if (value := os.environ.get(name) or usual) != usual:
@@ -32,7 +34,9 @@ def common_options(arguments: Arguments, *, uses_model: bool = True) -> Options:
     check_unread_presets(arguments)
     if uses_model:
         _read_model(arguments)
-    options = _data(arguments) | _splitter(arguments) | _scenario_filter(arguments) | _cluster(arguments)
+    options = (
+        _data(arguments) | _splitter(arguments) | _scenario_filter(arguments, simulates) | _cluster(arguments)
+    )
     options |= arguments.presets() | arguments.renamed()
     if uses_model:
         _check_model(arguments)
@@ -92,12 +96,12 @@ def _read_builder(arguments: Arguments, path: Path, usual_folders: list[str]) ->
 
 def _splitter(arguments: Arguments) -> Options:
     name = arguments.get("splitter", str | None)
-    path = name and find_preset(arguments, "splitter", name)
+    path = name and (find_preset(arguments, "splitter", name) or (name == DRAW and DRAW))
     require(bool(path) or name in (None, "nuplan"), "splitter", name, "is no file, nor on hydra.searchpath")
     return {"data.splitter": path} if path else {}
 
 
-def _scenario_filter(arguments: Arguments) -> Options:
+def _scenario_filter(arguments: Arguments, simulates: bool) -> Options:
     name, changes = arguments.get("scenario_filter", str), arguments.under("scenario_filter.")
     presets = read_table("filters")
     if path := find_preset(arguments, "scenario_filter", name):
@@ -106,9 +110,13 @@ def _scenario_filter(arguments: Arguments) -> Options:
         preset = {"remove_invalid_goals": "true"} | presets[name]
         if preset.get("scenario_types") == "all":
             preset["scenario_types"] = SCENARIO_TYPES
+    elif benchmark := find_benchmark(name):
+        if simulates and not changes:  # with changes, which may add scenarios, it is no longer the benchmark
+            return {"benchmark": benchmark.name}
+        preset = {"file": benchmark.file.fetch()}
     else:
         raise InputError(
-            f"scenario_filter={name}: no such preset or file.{did_you_mean(name, presets)} "
+            f"scenario_filter={name}: no such preset or file.{did_you_mean(name, [*presets, *BENCHMARKS])} "
             "Give a filter file's path, or name the folder above its scenario_filter/ in hydra.searchpath."
         )
     keys = preset | changes

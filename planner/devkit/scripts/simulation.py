@@ -38,7 +38,7 @@ def simulation_of(arguments: Arguments, *, may_run_code: bool) -> Translation:
     _ignore_idle_keys(arguments, planners, experiment)
     if "ml" in planners:
         _check_ml_planner(arguments)
-    options |= common_options(arguments, uses_model="ml" in planners)
+    options |= common_options(arguments, uses_model="ml" in planners, simulates=True)
     options |= _workers_for_gpus(arguments, options) if files else {}
     if is_open:
         options["mode"] = "open_loop"

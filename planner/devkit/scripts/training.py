@@ -6,6 +6,7 @@ from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
+from planner.datasets.layout import is_undivided
 from planner.datasets.selection.filter import read_filter
 from planner.devkit.scripts.arguments import Arguments, Options, Value
 from planner.devkit.scripts.shared_keys import Translation, common_options, finished, local_path
@@ -67,10 +68,11 @@ def _testing(arguments: Arguments, options: Options) -> Options:
 
 
 def _training(arguments: Arguments, options: Options) -> Options:
-    if "data.splitter" not in options:
+    root = options.get("data.root")
+    if "data.splitter" not in options and not (isinstance(root, str | Path) and is_undivided(Path(root))):
         arguments.notes.append(
-            "No splitter file was found, so the logs are split as stated below, and benchmark logs such as "
-            "Val14's may be among those trained on. Give splitter=FILE for the official split."
+            "The official split is taken only for logs in nuPlan's trainval and mini folders. If these are split by "
+            "a draw, benchmark logs such as Val14's may be among those trained on: then give splitter=FILE."
         )
     if checkpoint := arguments.get("checkpoint"):
         options["start_from"] = checkpoint
