@@ -19,6 +19,7 @@ from planner.runs.run import Run
 from planner.scoring.open_loop import evaluated_samples
 from planner.scoring.result import Metric
 from planner.scoring.rollout import Rollout
+from planner.scoring.rules import RULES
 from planner.support.files import atomic_write
 
 _RUNTIMES: dict[str, Callable[[np.ndarray], Any]] = {"mean": np.mean, "median": np.median, "std": np.std}
@@ -35,9 +36,10 @@ def write_devkit_results(runs: Sequence[Run], folder: Path, started: datetime) -
         for rollout, result in run:
             names = {"log_name": rollout.log_name, "scenario_name": rollout.scenario}
             names |= {"scenario_type": rollout.scenario_type, "planner_name": planner}
-            for metric in result.metrics.values():
+            official = {name: metric for name, metric in result.metrics.items() if name not in RULES}
+            for metric in official.values():
                 by_metric[metric.name].append(names | _metric_row(metric, rollout, labels))
-            numbers = {name: result.metrics[name].score for name in sorted(result.metrics)}
+            numbers = {name: official[name].score for name in sorted(official)}
             numbers["score"] = result.score
             scores.append((rollout.scenario_type, rollout.scenario, rollout.log_name, numbers))
             reports.append(_report_row(names, span, None, rollout.planner_time_s))

@@ -1,4 +1,4 @@
-"""Plain names for the modes and the official metrics."""
+"""Plain names for the modes, the official metrics and the traffic rules."""
 
 from typing import NamedTuple
 
@@ -25,6 +25,10 @@ METRICS = {
     "ego_progress_along_expert_route": DisplayName("Progress along route", "Prog."),
     "speed_limit_compliance": DisplayName("Speed limit", "Speed"),
     "ego_is_comfortable": DisplayName("Comfort", "Comf."),
+    "red_light_compliance": DisplayName("Red lights", "Light"),
+    "expert_red_light_compliance": DisplayName("Red lights, logged driver", "Log's"),
+    "stop_sign_compliance": DisplayName("Stop signs", "Sign"),
+    "expert_stop_sign_compliance": DisplayName("Stop signs, logged driver", "Log's"),
     "planner_miss_rate_within_bound": DisplayName("Score for miss rate", "Miss"),
     "planner_expert_average_l2_error_within_bound": DisplayName("Score for average distance", "ADE"),
     "planner_expert_final_l2_error_within_bound": DisplayName("Score for final distance", "FDE"),

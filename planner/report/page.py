@@ -96,7 +96,7 @@ class _RunView:
 
     @cached_property
     def columns(self) -> list[str]:
-        return [*metric_weights(self.result.mode), *self.result.custom_metrics]
+        return [*metric_weights(self.result.mode), *self.result.traffic_rules, *self.result.custom_metrics]
 
     @cached_property
     def failures(self) -> dict[Key, ScenarioFailure]:

@@ -67,7 +67,9 @@ def _sections(run: Run, scores: RunScores) -> Iterator[RenderableType]:
             )
             for name in sorted(lost, key=lambda name: -lost[name])
         ]
-        own = [(name, "", _mean(scores, name), "") for name in scores.custom_metrics]
+        own = [
+            (name, "", _mean(scores, name), "") for name in (*scores.traffic_rules, *scores.custom_metrics)
+        ]
         yield _table(("Metric", "Weight", "Mean score", "Points lost"), official + own)
         yield _parts_table("Scenario type", scores.by_type)
         if scores.mixes_lengths:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from planner.runs.run import NAME_COLUMNS, REMARK_COLUMNS
 from planner.runs.scores import DATA, GROUP, LENGTH
 from planner.scoring.rollout import MODES
+from planner.scoring.rules import RULES
 from planner.scoring.score import CustomMetric
 from planner.scoring.weights import metric_weights
 from planner.support.errors import InputError
@@ -14,6 +15,7 @@ Metrics = CustomMetric | Sequence[CustomMetric] | Mapping[str, CustomMetric]
 _TAKEN_COLUMNS = {
     *NAME_COLUMNS,
     "score",
+    *RULES,
     *REMARK_COLUMNS,
     *(LENGTH, GROUP, DATA),
     *(name for m in MODES for name in metric_weights(m)),

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeGuard, TypeVar
 
 from planner.scoring.aggregate import Estimate, estimate
 from planner.scoring.rollout import Mode
+from planner.scoring.rules import RULES
 from planner.scoring.weights import metric_weights, points_lost
 from planner.support.record import diff
 
@@ -66,6 +67,11 @@ class Scores:
     def means(self) -> dict[str, Mean]:
         """Of the score and of each metric that any scenario has."""
         return self._means([self.counted.get(key_of(row), row) for row in self.rows])
+
+    @property
+    def traffic_rules(self) -> list[str]:
+        """The columns of those that any scenario met."""
+        return [name for name in RULES if name in self.means]
 
     @cached_property
     def means_without_failures(self) -> dict[str, Mean]:
@@ -161,7 +167,7 @@ class Scores:
         return {(*key_of(row), row[DATA].partition(":")[0]): row[DATA] for row in self.rows if row.get(DATA)}
 
     def _means(self, rows: Sequence[Row]) -> dict[str, Mean]:
-        names = "score", *metric_weights(self.mode), *self.custom_metrics
+        names = "score", *metric_weights(self.mode), *RULES, *self.custom_metrics
         values = {name: [row[name] for row in rows if is_number(row.get(name))] for name in names}
         return {name: Mean(math.fsum(some) / len(some), len(some)) for name, some in values.items() if some}
 

@@ -39,6 +39,7 @@ from planner.scene.ragged import offsets_of
 from planner.scoring.aggregate import Estimate
 from planner.scoring.result import ScenarioScore
 from planner.scoring.rollout import Mode, Rollout
+from planner.scoring.rules import RULES
 from planner.scoring.weights import metric_weights
 from planner.support import record as provenance
 from planner.support.arrays import Damaged
@@ -209,8 +210,12 @@ class RunWriter:
         found = extents(record_files(self.path), rows)
         return [rows[key] | found[key] | sources.get(key, {}) for key in sorted(rows)]
 
+    @property
+    def _rules(self) -> Sequence[str]:
+        return () if self.mode == "open_loop" else RULES
+
     def _write_scores(self, rows: list[Row], custom: list[str]) -> None:
-        numbers = ["score", *metric_weights(self.mode), *custom]
+        numbers = ["score", *metric_weights(self.mode), *self._rules, *custom]
         columns = {
             name: _column([row.get(name) for row in rows], is_number=name in (*numbers, LENGTH))
             for name in (*NAME_COLUMNS, *numbers, *REMARK_COLUMNS, LENGTH, GROUP, DATA)
@@ -235,6 +240,7 @@ class RunWriter:
             **_estimate_keys(scored.score),
             "score_failures_as_zero": math.fsum(row["score"] for row in ran) / len(rows),
             "metrics": {name: means.get(name) for name in metric_weights(self.mode)},
+            "traffic_rules": {name: means.get(name) for name in self._rules},
             "custom_metrics": {name: means.get(name) for name in custom},
             "custom_metric_scenarios": {name: counts.get(name, 0) for name in custom},
             "scenario_types": {

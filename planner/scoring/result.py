@@ -9,7 +9,7 @@ from planner.scoring.weights import points_lost
 
 @dataclass(frozen=True)
 class Violation:
-    """When and why a point was lost."""
+    """When and why a point was lost, or a traffic rule broken."""
 
     metric: str
     sample: int
@@ -27,7 +27,7 @@ class Metric:
     """One result, under nuplan-devkit's names."""
 
     name: str
-    score: float | None  # None for a result that only informs
+    score: float | None  # None for a result that only informs, and for a traffic rule that was not met
     statistics: dict[str, float]  # in the devkit's order; some are bool or int
     series: np.ndarray | None = None  # a value a sample; in open loop, a value an evaluated sample
     violations: tuple[Violation, ...] = ()
@@ -55,7 +55,8 @@ class ScenarioScore:
     @property
     def reason(self) -> str:
         """Why the score is below 1, in a sentence; empty when nothing was lost."""
-        return "; ".join(map(str, self.violations[:3]))
+        scored = self.points_lost
+        return "; ".join([str(one) for one in self.violations if one.metric in scored][:3])
 
 
 def violation_at(

@@ -10,6 +10,7 @@ from planner.scoring.progress import driving_direction, progress
 from planner.scoring.result import Metric, ScenarioScore
 from planner.scoring.road import drivable_area, lane_changes, speed_limit
 from planner.scoring.rollout import Rollout
+from planner.scoring.rules import traffic_rules
 from planner.scoring.weights import metric_weights, official_score
 from planner.support.errors import describe
 
@@ -40,6 +41,7 @@ def _closed_loop(rollout: Rollout) -> list[Metric]:
         speed_limit(rollout, series["over_limit_mps"], speed),
         *comfort(rollout, running.comfort, comfortable),
         lane_changes(rollout, series["is_astride"], shared_lanes),
+        *traffic_rules(rollout),
     ]
 
 
