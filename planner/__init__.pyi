@@ -14,6 +14,7 @@ from planner.datasets.track_dataset import TrackDataset as TrackDataset
 from planner.datasets.waymo import Waymo as Waymo
 from planner.devkit.features import DevkitFeatures as DevkitFeatures
 from planner.envs.driving_env import DrivingEnv as DrivingEnv
+from planner.envs.views import Observer as Observer, Views as Views
 from planner.evaluation.simulate import simulate as simulate
 from planner.features.augmentation import Augmentation as Augmentation
 from planner.features.builders import FeatureBuilder as FeatureBuilder
@@ -31,6 +32,7 @@ from planner.models.batch import SceneGraph as SceneGraph, collate as collate
 from planner.models.checkpoint import load_model as load_model
 from planner.models.lanegcn import LaneGCN as LaneGCN
 from planner.models.model import Model as Model, Prediction as Prediction
+from planner.models.policy import Policy as Policy
 from planner.planners.actions import ActionPlanner as ActionPlanner
 from planner.planners.hybrid import HybridPlanner as HybridPlanner
 from planner.planners.ml import MLPlanner as MLPlanner, model_input as model_input

@@ -1,5 +1,6 @@
 import json
 import runpy
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -11,7 +12,9 @@ import pytest
 
 from planner import LightStatus
 from tests.conftest import ROOT
+from tests.learning.reinforcing import small
 from tests.simulation.worlds import StraightOn, episode, run_episodes
+from tests.trainer.toys import saved
 
 pytestmark = pytest.mark.slow
 
@@ -124,3 +127,50 @@ def test_two_planners_meet_at_a_junction(tmp_path, monkeypatch):
     assert (bold.score, bold.summary["traffic"]["collision_rate"]) == (0, 1)
     assert polite.score > 0.99 and polite.summary["traffic"]["collision_rate"] == 0
     assert (tmp_path / "report/index.html").exists()
+
+
+def test_an_own_policy_trains_goes_on_and_drives_until_its_code_changes(
+    cli, town_root, checkpoint, monkeypatch
+):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    source = Path(shutil.copy(ROOT / "examples/own_policy.py", "edited_policy.py"))
+    own = (
+        f"policy={source}:Attentive",
+        f"env.observation={source}:Nearby",
+        f"env.reward={source}:lawful_progress",
+    )
+    status, printed = cli(*small(town_root, "a", *own, "policy.width=16", "trainer.max_steps=4"))
+    assert status == 0, printed
+    assert json.loads(Path("a/summary.json").read_text())["metrics"]["val/closed_loop/failed"] == 0
+    status, printed = cli(*small(town_root, "b", "start_from=a/checkpoints/last.pt", "trainer.max_steps=1"))
+    assert status == 0, printed
+    assert saved(Path("b"))["metadata"]["policy"] == {"name": "Attentive", "width": 16}
+
+    policy = "b/checkpoints/last.pt"
+    few = "simulate", f"data.root={town_root}", "scenario_filter.limit_total_scenarios=1", "workers=1"
+    drive = *few, "planner=policy", f"planner.checkpoint={policy}"
+    hybrid = *few, "planner=hybrid", f"planner.checkpoint={checkpoint}", f"planner.policy={policy}"
+    traffic = "mode=reactive", "traffic=policy", f"traffic.checkpoint={policy}"
+    for keys in ((*drive, *traffic), hybrid):
+        status, printed = cli(*keys, f"plugins={source}", "data.split=all")
+        assert status == 0, printed
+    unknown = subprocess.run(
+        [sys.executable, "-m", "planner", *drive], capture_output=True, text=True, check=False
+    )
+    assert unknown.returncode == 2 and "needs your own Policy called Attentive" in unknown.stderr
+
+    source.write_text(source.read_text().replace("radius_m=40", "radius_m=30").replace("0.3 *", "0.45 *"))
+    del sys.modules[source.stem]
+    status, printed = cli(*drive, f"plugins={source}")
+    assert status == 2 and "the code of its observation has changed" in printed
+    assert cli(*drive, f"plugins={source}", "planner.accept_changed_code=true")[0] == 0
+    status, printed = cli("reinforce", "config=a/config.yaml", "trainer.max_steps=5")
+    assert status == 2 and "the code of the observation and the reward has changed" in printed
+    status, printed = cli(
+        "reinforce",
+        "config=a/config.yaml",
+        "trainer.max_steps=5",
+        "accept_changed_code=true",
+        "trainer.accept_changed_settings=true",
+    )
+    assert status == 0, printed

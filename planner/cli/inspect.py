@@ -226,7 +226,8 @@ def _draw(cache: Cache, wanted: str, output: Path) -> Path:
 
 def _checkpoint(path: Path) -> Facts:
     from planner.models.checkpoint import load_trained
-    from planner.models.policy import HoldsAPolicy, load_policy
+    from planner.models.policy import HoldsAPolicy
+    from planner.planners.policy_checkpoint import load_policy
     from planner.support.checkpoint_file import load_checkpoint
 
     facts: Facts = {"kind": "checkpoint", "path": path}
@@ -237,7 +238,7 @@ def _checkpoint(path: Path) -> Facts:
         network: Any = trained.model
     except HoldsAPolicy:
         network = load_policy(path)
-        facts["policy"] = vars(network.shape) | {"action_repeat": network.action_repeat}
+        facts["policy"] = network.description | {"action_repeat": network.action_repeat}
     facts |= {
         "parameters": sum(parameter.numel() for parameter in network.parameters()),
         "training_logs": as_metadata(network.training_logs)["training_logs"],

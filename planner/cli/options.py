@@ -69,7 +69,7 @@ class CommandOptions:
 class DataOptions(CommandOptions):
     executor: Literal["local", "ray"] = option("local", "where the processes run")
     ray: RayOptions = field(default_factory=RayOptions)
-    plugins: tuple[str, ...] = option((), "files or modules that define your own model or features")
+    plugins: tuple[str, ...] = option((), "files or modules that define your own model, features or policy")
     data: dict[str, Any] = open_keys(
         "or your own as file.py:Name; nuplan if unset. All take data.root, data.split (all, train, val, test), "
         "data.splitter (a file, or draw) and data.split_seed. To cache or train on several, list them, and give each "

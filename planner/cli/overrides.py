@@ -20,7 +20,7 @@ from planner.support.text import read_yaml
 Options = TypeVar("Options")
 
 # `data=x` stands for `data.name=x`.
-_CHOICES = ("data", "features", "model", "planner", "traffic", "augmentation")
+_CHOICES = ("data", "features", "model", "policy", "planner", "traffic", "augmentation")
 _FILTER = "scenario_filter"
 _MOST_REFERENCES = 200
 _REFERENCE = re.compile(r"\$\{\s*([^${}:\s]*)")

@@ -1,14 +1,17 @@
 """Trains a policy by reinforcement, in the simulator. Run again into its folder, it continues."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
 
 from planner.cli import INTERRUPTED, SOME_FAILED
-from planner.cli.options import DataOptions
+from planner.cli.options import DataOptions, open_keys
 from planner.cli.output import recorded, require_no_run, write_training_summary
 from planner.learning.settings import PPO, PPO_TRAINER, ClosedLoop, Environment
-from planner.models.policy_shape import PolicyShape
+from planner.models import POLICIES
 from planner.runs.run import FAILURES
 from planner.support.files import write_json
+from planner.support.settings import option
 from planner.support.signals import holding_stop_requests
 from planner.trainer import TrainerConfig
 
@@ -21,7 +24,13 @@ _VALIDATION = ClosedLoop(scenarios=64)
 class Options(DataOptions):
     env: Environment = field(default_factory=Environment)
     ppo: PPO = field(default_factory=PPO)
-    policy: PolicyShape = field(default_factory=PolicyShape)
+    policy: dict[str, Any] = open_keys("the network, or your own as file.py:Name", POLICIES)
+    start_from: Path | None = option(
+        None, "a checkpoint whose network, weights and observation to begin with"
+    )
+    accept_changed_code: bool = option(
+        False, "resume, or start from a checkpoint, though your own code has changed"
+    )
     closed_loop: ClosedLoop = _VALIDATION
     trainer: TrainerConfig = PPO_TRAINER
 
@@ -43,7 +52,9 @@ def run(options: Options) -> int:
             split=options.split(),
             env=options.env,
             ppo=options.ppo,
-            shape=options.policy,
+            policy_keys=options.policy,
+            start_from=options.start_from,
+            accept_changed_code=options.accept_changed_code,
             closed_loop=options.closed_loop,
             trainer=options.trainer,
             workers=options.pool(),

@@ -1,11 +1,11 @@
 """The environment's Gymnasium face."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Literal
 
 import gymnasium
 import numpy as np
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Dict
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 from numpy.typing import ArrayLike
@@ -19,13 +19,17 @@ from planner.envs.observation import BOUND, OBSERVATION_SIZE
 from planner.envs.pool import Pool
 from planner.envs.population import Population
 from planner.envs.shard import Shard
-from planner.scoring.closed_loop import METRICS, SCORE
+from planner.envs.slots import EVENTS
+from planner.envs.views import Observe, Views, observed, shapes_of
+from planner.scoring.closed_loop import METRICS
+from planner.scoring.rules import RED_LIGHT, STOP_SIGN
 from planner.simulation import Episode, Traffic
 from planner.simulation.agents import Controlled
 from planner.support.errors import InputError
 from planner.support.validation import NonNegativeInt, PositiveInt, Probability, check, require
 
 ClosedLoopMode = Literal["nonreactive", "reactive"]
+Reward = Callable[[Views, dict[str, Any]], ArrayLike]
 
 _MAX_PERTURBATION = np.array([4.0, 0.6, 0.1, 2.0])  # of a perturbed start: m ahead, m left, radians, m/s
 
@@ -36,6 +40,7 @@ class DrivingEnv(VectorEnv):
     `split` is "train" unless given.
     `dataset` may also be a list of episodes. With several modes, the slots take them in turn.
     With `controlled="vehicles"`, every vehicle that moves is driven by a slot, and slots share worlds.
+    `observation` maps `Views` to named arrays, and `reward` maps `Views` and `info` to a number for each slot.
     """
 
     metadata: ClassVar[dict[str, Any]] = {"autoreset_mode": AutoresetMode.NEXT_STEP}  # type: ignore[misc]
@@ -48,6 +53,8 @@ class DrivingEnv(VectorEnv):
         split: Split | SplitName | None = None,
         mode: ClosedLoopMode | Sequence[ClosedLoopMode] | None = None,
         controlled: Controlled = "ego",
+        observation: Observe | None = None,
+        reward: Reward | None = None,
         seed: int | None = None,
         scenario_filter: ScenarioFilter | None = None,
         action_repeat: int = defaults.ACTION_REPEAT,
@@ -78,9 +85,18 @@ class DrivingEnv(VectorEnv):
         require(
             0 <= shard[0] < shard[1], "shard", shard, "must be a process's rank and the number of processes"
         )
+        for key, given in (("observation", observation), ("reward", reward)):
+            is_function = callable(given) and not isinstance(given, type)
+            require(
+                given is None or is_function,
+                key,
+                given,
+                "must be a function, or an object that can be called",
+            )
         self.num_envs, self.action_repeat = num_envs, action_repeat
+        self.observe, self._reward = observation, reward
         self._perturb, self._mirror = perturb, mirror
-        self.single_observation_space = Box(-BOUND, BOUND, (OBSERVATION_SIZE,), np.float32)
+        self.single_observation_space = _space_of(observation)
         self.single_action_space = Box(-1.0, 1.0, (ACTION_SIZE,), np.float32)
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self.action_space = batch_space(self.single_action_space, num_envs)
@@ -106,7 +122,7 @@ class DrivingEnv(VectorEnv):
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[np.ndarray, dict[str, Any]]:
+    ) -> tuple[Any, dict[str, Any]]:
         """A seed also says where the stream of scenarios starts, unless `options["steps"]` says how far it is."""
         options = options or {}
         if unknown := options.keys() - {"steps"}:
@@ -125,12 +141,11 @@ class DrivingEnv(VectorEnv):
         observations = np.empty((self.num_envs, OBSERVATION_SIZE), np.float32)
         self._population.clear()
         self._restart(np.arange(self.num_envs), observations, alone=jumps)
+        shown = self._shown(observations, Views(observations, self._population.surroundings))
         self._can_step = True
-        return observations, self._info()
+        return shown, self._info()
 
-    def step(
-        self, actions: ArrayLike
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
+    def step(self, actions: ArrayLike) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
         """A slot whose episode has just ended ignores its action, and starts the next one."""
         if not self._can_step:
             raise InputError("step() needs a reset() first, also after an interrupted call.")
@@ -141,14 +156,14 @@ class DrivingEnv(VectorEnv):
             raise InputError("step() got an action that is NaN or infinite.")
         self._can_step, observations = False, np.empty((self.num_envs, OBSERVATION_SIZE), np.float32)
         free = np.flatnonzero(~population.slots.status["is_driving"])
-        before = population.slots.scores[:, SCORE].copy()
         worlds = population.step(actions, self.action_repeat, observations)
         self._steps += (worlds if self._shares_worlds else self.num_envs) * self.action_repeat
         self._restart(free, observations)
         info, status = self._info(), population.slots.status
-        rewards, terminated = info["score"] - before, status["terminated"].copy()
-        rewards[free], self._can_step = 0.0, True
-        return observations, rewards, terminated, ~(status["is_driving"] | terminated), info
+        views, terminated = Views(observations, population.surroundings), status["terminated"].copy()
+        shown, rewards = self._shown(observations, views), self._rewards(views, info, free)
+        self._can_step = True
+        return shown, rewards, terminated, ~(status["is_driving"] | terminated), info
 
     def close_extras(self, **_: Any) -> None:
         if hasattr(self, "_population"):  # Gymnasium 1.1 also closes one whose arguments were refused
@@ -158,6 +173,22 @@ class DrivingEnv(VectorEnv):
     def single(cls, dataset: Dataset | Sequence[Episode], **settings: Any) -> gymnasium.Env:
         """One scenario at a time, for libraries that want a plain environment."""
         return _SingleEnv(cls(dataset, 1, **settings))
+
+    def _shown(self, built_in: np.ndarray, views: Views) -> Any:
+        return built_in if self.observe is None else observed(self.observe, views)
+
+    def _rewards(self, views: Views, info: dict[str, Any], restarted: np.ndarray) -> np.ndarray:
+        if self._reward is None:
+            return info["score_gain"].copy()
+        rewards = np.array(self._reward(views, info), np.float64)
+        if rewards.shape != (self.num_envs,):
+            raise InputError(
+                f"reward: must return an array of shape {(self.num_envs,)}, not {rewards.shape}."
+            )
+        rewards[restarted] = 0.0
+        if not np.isfinite(rewards).all():
+            raise InputError("reward: returned a value that is NaN or infinite.")
+        return rewards
 
     def _restart(self, free: np.ndarray, observations: np.ndarray, alone: bool = False) -> None:
         """Slots take the vehicles that wait in running worlds, and then those of new ones."""
@@ -183,9 +214,14 @@ class DrivingEnv(VectorEnv):
         return entries
 
     def _info(self) -> dict[str, Any]:
-        slots = self._population.slots
+        slots, rules = self._population.slots, self._population.slots.rules.totals[:, 0]
         status = slots.status.view(np.uint8).copy().view(slots.status.dtype)  # far faster than field by field
         info = dict(zip(METRICS, slots.scores.T.copy(), strict=True)) | {
+            name: status[name] for name in EVENTS
+        }
+        info |= {
+            RED_LIGHT: (rules["red_light"] != 0).astype(float),
+            STOP_SIGN: (rules["stop_sign"] != 0).astype(float),
             "scenario": self._population.scenario_of[status["world"]],
             "world": status["world"],
             "steps_left": status["steps_left"],
@@ -204,6 +240,7 @@ class _SingleEnv(gymnasium.Env):
     def __init__(self, vector: DrivingEnv) -> None:
         self._vector, self.action_repeat = vector, vector.action_repeat
         self.training_logs, self.drawn_split = vector.training_logs, vector.drawn_split
+        self.observe = vector.observe
         self.observation_space, self.action_space = (
             vector.single_observation_space,
             vector.single_action_space,
@@ -215,19 +252,34 @@ class _SingleEnv(gymnasium.Env):
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[np.ndarray, dict[str, Any]]:
+    ) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
         observations, info = self._vector.reset(seed=seed, options=options)
-        return observations[0], _first(info)
+        return _first_observation(observations), _first(info)
 
-    def step(self, action: ArrayLike) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+    def step(self, action: ArrayLike) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         if np.shape(action) != (ACTION_SIZE,):
             raise InputError(f"step() got an action of shape {np.shape(action)}, not {(ACTION_SIZE,)}.")
         observations, rewards, terminated, truncated, info = self._vector.step(np.asarray(action)[None])
-        return observations[0], float(rewards[0]), bool(terminated[0]), bool(truncated[0]), _first(info)
+        observation = _first_observation(observations)
+        return observation, float(rewards[0]), bool(terminated[0]), bool(truncated[0]), _first(info)
 
     def close(self) -> None:
         self._vector.close()
+
+
+def _space_of(observe: Observe | None) -> gymnasium.Space:
+    if observe is None:
+        return Box(-BOUND, BOUND, (OBSERVATION_SIZE,), np.float32)
+    return Dict(
+        [(name, Box(-np.inf, np.inf, shape, np.float32)) for name, shape in shapes_of(observe).items()]
+    )
+
+
+def _first_observation(observations: Any) -> Any:
+    if isinstance(observations, dict):
+        return {name: values[0, ...] for name, values in observations.items()}
+    return observations[0]
 
 
 def _first(info: dict[str, Any]) -> dict[str, Any]:

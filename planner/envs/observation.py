@@ -32,6 +32,8 @@ from planner.scene.boxes import Box, box_at, box_distance, ego_box, object_box, 
 from planner.scene.frames import wrap
 from planner.scene.scene import AX, HEADING, STEERING, STEP_S, VX, ObjectKind, Objects, Vehicle
 from planner.scoring.collisions import time_to_touch
+from planner.scoring.progress import Centerlines
+from planner.scoring.rules import RuleData
 from planner.simulation.agents import EGO_TRACK
 from planner.support.kernels import leaf
 
@@ -59,8 +61,27 @@ class View(NamedTuple):
     objects: Objects
     frame: int  # the present, in `objects`
     red_lanes: np.ndarray
-    side: float
+    side: float  # -1 if mirrored, or else 1
     track: int = EGO_TRACK  # of its own box, should `objects` have that
+
+
+class Surroundings(NamedTuple):
+    """With the map and the lights, for an observation of the user's."""
+
+    moment: View
+    arc_m: float  # of the rear axle, on the reference line
+    centerlines: Centerlines
+    rules: RuleData
+    lights_frame: int  # the present, in `rules`
+
+
+def named(observations: np.ndarray) -> dict[str, np.ndarray]:
+    """The parts of [vehicles, OBSERVATION_SIZE] observations."""
+    return {
+        "ego": observations[:, :_EGO_SIZE],
+        "route": observations[:, _EGO_SIZE:ROAD_SIZE],
+        "agents": observations[:, ROAD_SIZE:].reshape(-1, AGENTS, AGENT_SIZE),
+    }
 
 
 @leaf
@@ -73,7 +94,7 @@ def observe(view: View, last_arc_m: float, out: np.ndarray) -> float:
     _write_ego(view, arc_m, left_m, row, out)
     for index in range(len(_AHEAD_M)):
         at, point = arc_m + _AHEAD_M[index], out[_EGO_SIZE + _POINT_SIZE * index :]
-        half_m, (near_side, far_side) = view.vehicle.width_m / 2, _sides(view.side)
+        half_m, (near_side, far_side) = view.vehicle.width_m / 2, free_columns(view.side)
         point[0] = view.side * (value_at(line, at + 3, HEADING) - value_at(line, at, HEADING)) * 3
         point[1] = (value_at(line, at, near_side) - half_m) / WIDEST_M * 2 - 0.5
         point[2] = (value_at(line, at, far_side) - half_m) / WIDEST_M * 2 - 0.5
@@ -85,7 +106,8 @@ def observe(view: View, last_arc_m: float, out: np.ndarray) -> float:
 
 
 @leaf
-def _sides(side: float) -> tuple[int, int]:
+def free_columns(side: float) -> tuple[int, int]:
+    """Those of the reference line that say how far the road reaches to what a policy sees as left and right."""
     return (FREE_LEFT, FREE_RIGHT) if side > 0 else (FREE_RIGHT, FREE_LEFT)
 
 

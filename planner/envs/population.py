@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from planner.envs.observation import Surroundings
 from planner.envs.pool import Pool
-from planner.envs.slots import Slots, Worlds, start_slots, step_slots
+from planner.envs.slots import Slots, Worlds, start_slots, step_slots, surroundings_of
 from planner.simulation import LQR
 from planner.simulation.state import State, moved_into
 from planner.support.kernel_lists import assign, blank, put, repeated
@@ -19,7 +20,7 @@ class Population:
     """A world runs while a slot drives in it, so there are never more worlds than slots."""
 
     def __init__(self, pool: Pool, mode_of_world: np.ndarray, threads: int) -> None:
-        """`mode_of_world` are places among the pool's modes, for as many worlds as there are slots."""
+        """`mode_of_world` are indices into the pool's modes, for as many worlds as there are slots."""
         self._pool, self._mode_of_world, self._threads, self._size = pool, mode_of_world, threads, pool.size
         self.scenario_of = np.full(len(mode_of_world), -1)  # each world's row among the pool's scenarios
         self.slots = Slots.empty(len(mode_of_world), pool.size)
@@ -74,11 +75,14 @@ class Population:
         taken = start_slots(self._boxed, which, entries is not None, free, shifts, observations)
         return free[taken:]
 
+    def surroundings(self) -> list[Surroundings]:
+        return surroundings_of(self._boxed)
+
     def close(self) -> None:
         self._executor.shutdown()
 
     def _worlds_of(self, slots: np.ndarray) -> np.ndarray:
-        """From a mask to a mask."""
+        """The mask of the worlds that hold a mask's slots."""
         return np.bincount(self.slots.status["world"][slots], minlength=len(slots)) > 0
 
     def _open(self, entries: np.ndarray, free: np.ndarray) -> np.ndarray:

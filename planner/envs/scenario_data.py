@@ -10,6 +10,7 @@ from planner.envs.expert import expert_along
 from planner.envs.reference_line import reference_line
 from planner.scene.ragged import offsets_of
 from planner.scoring.closed_loop import MetricData
+from planner.scoring.rules import RuleData
 from planner.simulation import Episode, Traffic
 from planner.simulation.agents import EGO, agents_of
 from planner.simulation.scenario_data import ScenarioData
@@ -22,13 +23,12 @@ LINE, CHAIN, PATH = range(3)
 class TaskData(NamedTuple):
     """For each agent that a slot may drive. It is never written to."""
 
-    offsets: (
-        np.ndarray
-    )  # [agents + 1, 3]: of its rows in `lines`, and in the chain and the path of the course
-    lines: np.ndarray
+    offsets: np.ndarray  # [agents + 1, 3]: of its rows in `lines`, and in the course's chain and path
+    lines: np.ndarray  # the reference lines, end to end
     experts: np.ndarray  # [agents, frames from the start, 3]; see `expert_along`
     expert_m: np.ndarray  # [agents]
     metric_data: MetricData  # the ego's, but with the courses of all
+    rules: RuleData
     tracks: int
 
 
@@ -66,6 +66,7 @@ class PreparedScenario(NamedTuple):
             experts,
             np.array([one.expert_m for one in metrics]),
             metrics[EGO]._replace(course=course),
+            RuleData.of(lane_map, scene.lights),
             len(scene.track_ids),
         )
         return cls(task, [ScenarioData.of(episode, agents, traffic, Counter()) for traffic in traffics])

@@ -4,14 +4,15 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba.typed import List
 
 from planner.envs.action import PLAN_POSES, write_plan
 from planner.envs.expert import expert_control
-from planner.envs.observation import PAST_STEPS, View, observe
+from planner.envs.observation import PAST_STEPS, Surroundings, View, observe
 from planner.envs.reference_line import AHEAD_M, START
 from planner.envs.scenario_data import CHAIN, LINE, PATH, TaskData
 from planner.scene.frames import wrap
-from planner.scene.scene import EGO_COLUMNS, HEADING, STEP_US, VX, Vehicle, X, Y
+from planner.scene.scene import EGO_COLUMNS, HEADING, STEP_US, VX, VY, Vehicle, X, Y
 from planner.scoring.closed_loop import (
     COLLISION,
     METRICS,
@@ -26,10 +27,11 @@ from planner.scoring.closed_loop import (
     reset_metrics,
     update_metrics,
 )
-from planner.scoring.collisions import TOO_CLOSE_STEPS
+from planner.scoring.collisions import LEAST_TTC_S, TOO_CLOSE_STEPS
 from planner.scoring.corners import SET_SIZE, linked
 from planner.scoring.lanes import follow_center, put_aligned_first
 from planner.scoring.progress import Course, progress_step
+from planner.scoring.rules import RuleState, reset_rules, update_rules
 from planner.scoring.weights import weighted_score
 from planner.simulation.agents import EGO, box_of
 from planner.simulation.controller import LQR, REFERENCE_SIZE, Fit, fit_for, fit_plan, write_reference
@@ -39,11 +41,14 @@ from planner.simulation.state import Size, State, objects_in
 from planner.simulation.step import reset, show, step
 from planner.support.kernels import any_bool, any_int, inlined, inner, kernel, peek, prefetch
 
+# What happened while the latest action held.
+EVENTS = "score_gain", "progress_m", "collided", "off_road", "too_close", "ran_red_light", "ran_stop_sign"
 STATUS = np.dtype(
     [
         ("world", np.int64),
         ("agent", np.int64),
-        ("sample", np.int64),
+        ("sample", np.int64),  # the steps since its episode began
+        ("frame", np.int64),  # of its latest observation; its world may have gone on without it
         ("steps_left", np.int64),
         ("arc_m", np.float64),  # on the reference line
         ("side", np.float64),  # -1 in a mirrored scene
@@ -52,6 +57,8 @@ STATUS = np.dtype(
         ("expert_left_m", np.float64),
         ("ahead_m", np.float64),  # of the logged driver
         ("ego", np.float64, EGO_COLUMNS),
+        *((name, np.float64) for name in EVENTS[:2]),
+        *((name, np.bool_) for name in EVENTS[2:]),
         ("is_driving", np.bool_),
         ("terminated", np.bool_),
     ],
@@ -76,6 +83,7 @@ class Slots(NamedTuple):
     scores: np.ndarray  # METRICS
     driven: np.ndarray  # the sets of lanes driven along, at even and at odd samples
     running: MetricState
+    rules: RuleState
 
     @classmethod
     def empty(cls, count: int, size: Size) -> "Slots":
@@ -84,6 +92,7 @@ class Slots(NamedTuple):
             np.zeros((count, len(METRICS))),
             np.zeros((count, 2, SET_SIZE), np.int32),
             MetricState.empty(size.frames, size.tracks, count),
+            RuleState.empty(count),
         )
 
 
@@ -108,26 +117,27 @@ def step_slots(
     actions: np.ndarray,
     gains: LQR,
     steps: int,
-    seen: np.ndarray,
+    observations: np.ndarray,
 ) -> None:
-    """In some worlds, makes each action a plan, tracks that for some steps while scoring, and observes into `seen`."""
+    """In some worlds, makes each action a plan, tracks that for some steps while scoring, and observes."""
     references = np.empty((steps, peek(boxed, 0)[0].slot_of.shape[1], REFERENCE_SIZE))
     time_us, poses = np.empty(PLAN_POSES, np.int64), np.empty((PLAN_POSES, HEADING + 1))
     planning = _Planning(time_us, poses, fit_for(any_int(PLAN_POSES - 1)), references, gains)
-    _step_slots(boxed, which, actions, planning, seen)
+    _step_slots(boxed, which, actions, planning, observations)
 
 
 @inner
 def _step_slots(
-    boxed: Boxed, which: np.ndarray, actions: np.ndarray, planning: _Planning, seen: np.ndarray
+    boxed: Boxed, which: np.ndarray, actions: np.ndarray, planning: _Planning, observations: np.ndarray
 ) -> None:
     worlds, slots = peek(boxed, 0)
-    for place, world in enumerate(which):
-        _prefetch(worlds, slots, which[min(place + 1, len(which) - 1)])
+    for turn, world in enumerate(which):
+        _prefetch(worlds, slots, which[min(turn + 1, len(which) - 1)])
         agents, driving = worlds.state.agents[world, : len(peek(worlds.scenarios, world).logged)], 0
         for index in range(len(agents)):
             if agents[index].controlled:
                 slot, driving = worlds.slot_of[world, index], driving + 1
+                _clear_events(slots.status[slot])
                 _plan(worlds, slots.status[slot], actions[slot], planning)
         for repeat, references in enumerate(planning.references):
             if not driving:
@@ -138,7 +148,7 @@ def _step_slots(
                     slot = worlds.slot_of[world, index]
                     goes_on = _finish_step(worlds, slots, slot)
                     if not goes_on or repeat == len(planning.references) - 1:
-                        _observe(worlds, slots.status[slot], seen[slot])
+                        _observe(worlds, slots.status[slot], observations[slot])
                     if not goes_on:
                         agents[index].valid = agents[index].controlled = False
                         driving -= 1
@@ -211,6 +221,12 @@ def _vehicle_of(agent: Any) -> Vehicle:
 
 
 @inner
+def _clear_events(status: Any) -> None:
+    status.score_gain = status.progress_m = 0.0
+    status.collided = status.off_road = status.too_close = status.ran_red_light = status.ran_stop_sign = False
+
+
+@inner
 def _plan(worlds: Worlds, status: Any, action: np.ndarray, planning: _Planning) -> None:
     task, (plan_us, poses, fit, references, gains) = peek(worlds.tasks, status.world), planning
     time_us = peek(worlds.scenarios, status.world).time_us[worlds.state.frame[status.world] :]
@@ -229,11 +245,18 @@ def _finish_step(worlds: Worlds, slots: Slots, slot: int) -> bool:
     status: Any = slots.status[slot]
     scores = slots.scores[slot]
     status.sample, status.steps_left = status.sample + 1, status.steps_left - 1
+    score_before, collision_before = scores[SCORE], scores[COLLISION]
     _score(worlds, slots, slot)
     has_arrived = not worlds.state.agents[status.world, status.agent].valid
     if has_arrived:
         scores[PROGRESS] = scores[MOVING] = 1.0
         scores[SCORE] = weighted_score(scores, WEIGHTS)
+    latest: Any = slots.running.samples[slot, status.sample]
+    status.score_gain += scores[SCORE] - score_before
+    status.progress_m += latest.progress_m
+    status.collided |= scores[COLLISION] < collision_before
+    status.off_road |= latest.off_corner >= 0
+    status.too_close |= latest.ttc_s <= LEAST_TTC_S
     # Only a score of 0 is final. After hitting a static object, there is still half of it to lose.
     status.terminated = not (scores[COLLISION] and scores[ON_ROAD])
     status.is_driving = status.steps_left > 0 and not (status.terminated or has_arrived)
@@ -259,36 +282,62 @@ def _score(worlds: Worlds, slots: Slots, slot: int) -> None:
     ttc_steps = any_int(TOO_CLOSE_STEPS)
     update_metrics(data, running, sample, state, box, driven, objects, frame, ttc_steps, slots.scores[slot])
 
+    rules = RuleState(slots.rules.totals[slot], slots.rules.lanes[slot])
+    if sample == 0:
+        reset_rules(rules, box)
+    ran_light_at, ran_sign = update_rules(task.rules, rules, frame, box, math.hypot(state[VX], state[VY]))
+    status.ran_red_light |= ran_light_at >= 0
+    status.ran_stop_sign |= ran_sign
 
-@inner
-def _observe(worlds: Worlds, status: Any, seen: np.ndarray) -> None:
-    world, frame, state = status.world, worlds.state.frame[status.world], _state_of(worlds, status)
-    data, task, agent = (
-        peek(worlds.scenarios, world),
-        peek(worlds.tasks, world),
-        worlds.state.agents[world, status.agent],
-    )
-    view = View(
+
+@inlined
+def _view_of(data: ScenarioData, task: TaskData, state: State, status: Any) -> View:
+    agent, frame = state.agents[status.world, status.agent], status.frame
+    return View(
         _rows_of(task, task.lines, LINE, status.agent),
-        state,
+        state.states[status.world, status.agent, frame % state.states.shape[2]],
         _vehicle_of(agent),
-        objects_in(data, worlds.state, world),
+        objects_in(data, state, status.world),
         frame,
         linked(data.roads.red_lanes, frame),
         status.side,
         any_int(agent.track),
     )
-    status.arc_m = observe(view, status.arc_m, seen)
+
+
+@inner
+def _observe(worlds: Worlds, status: Any, observation: np.ndarray) -> None:
+    data, task = peek(worlds.scenarios, status.world), peek(worlds.tasks, status.world)
+    status.frame = worlds.state.frame[status.world]
+    view = _view_of(data, task, worlds.state, status)
+    status.arc_m = observe(view, status.arc_m, observation)
     status.expert_mps2, status.expert_left_m, status.ahead_m = expert_control(
-        task.experts[status.agent], frame - data.start, status.arc_m, state[VX]
+        task.experts[status.agent], status.frame - data.start, status.arc_m, view.ego[VX]
     )
     for column in range(EGO_COLUMNS):
-        status.ego[column] = state[column]
+        status.ego[column] = view.ego[column]
+
+
+@kernel
+def surroundings_of(boxed: Boxed) -> list[Surroundings]:
+    """Each slot's, as it last observed them. They outlive this call, so nothing here may peek."""
+    worlds, slots = boxed[0]
+    batch: Any = List()
+    for status in slots.status:
+        data, task = worlds.scenarios[status.world], worlds.tasks[status.world]
+        view, centerlines = _view_of(data, task, worlds.state, status), task.metric_data.course.centerlines
+        batch.append(Surroundings(view, status.arc_m, centerlines, task.rules, status.frame))
+    return batch
 
 
 @kernel
 def start_slots(
-    boxed: Boxed, which: np.ndarray, are_new: bool, free: np.ndarray, shifts: np.ndarray, seen: np.ndarray
+    boxed: Boxed,
+    which: np.ndarray,
+    are_new: bool,
+    free: np.ndarray,
+    shifts: np.ndarray,
+    observations: np.ndarray,
 ) -> int:
     """Gives the vehicles that nobody drives in some worlds to the first of the `free` slots, and counts those.
 
@@ -312,7 +361,7 @@ def start_slots(
                     )
                     taken += 1
         for slot in free[first:taken]:
-            _observe(worlds, slots.status[slot], seen[slot])
+            _observe(worlds, slots.status[slot], observations[slot])
     return taken
 
 
@@ -324,6 +373,7 @@ def _start(worlds: Worlds, slots: Slots, slot: int, shift: np.ndarray, share: fl
     data, task, frame = peek(worlds.scenarios, world), peek(worlds.tasks, world), worlds.state.frame[world]
     agent, course = worlds.state.agents[world, index], _course_of(task, index)
     status.sample, status.steps_left, status.terminated = 0, len(data.time_us) - 2 - frame, False
+    _clear_events(status)
     status.arc_m = task.experts[index, frame - data.start, 0] if frame > agent.first else START
     running = _running_of(slots, slot, status.steps_left + 1, task.tracks)
     while True:

@@ -9,31 +9,31 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
+from torch.distributions import Normal
 from torch.nn.functional import smooth_l1_loss
 
 from planner.envs.action import ACTION_SIZE
 from planner.envs.driving_env import DrivingEnv
+from planner.envs.privileged import CLONING_MASK, EXPERT_ACTION, privileged_values
 from planner.learning.closed_loop import ValidatedByDriving
 from planner.learning.settings import PPO
-from planner.models.policy import Policy
+from planner.models.policy import Observations, Policy
 from planner.scoring.closed_loop import METRICS
+from planner.scoring.rules import RED_LIGHT, STOP_SIGN
 from planner.support.validation import require
 from planner.trainer import Step
 from planner.trainer.training import Epoch, Training
 
-# What the critic alone is told: the metrics so far, four values about what is left, and the cloning loss's inputs.
-_CLONING_MASK = len(METRICS) + 4
-_EXPERT_ACTION = slice(_CLONING_MASK + 1, _CLONING_MASK + 1 + ACTION_SIZE)
-PRIVILEGED_SIZE = _EXPERT_ACTION.stop
-_NEAR_EXPERT_M = 5.0
+_LOGGED = (*METRICS, RED_LIGHT, STOP_SIGN, "return")  # of episodes
 _BOUNDS_WEIGHT = 0.01
+_UNIT_NORMAL_ENTROPY = 0.5 * math.log(2 * math.pi * math.e)
 
 
 class Rollout(NamedTuple):
     """[horizon, envs, ...], on the policy's device. `values` has one more step, to bootstrap from."""
 
-    observations: Tensor
-    privileged: Tensor
+    observations: Observations
+    privileged: Tensor  # what the critic alone is told
     actions: Tensor
     log_probs: Tensor
     values: Tensor
@@ -44,15 +44,20 @@ class Rollout(NamedTuple):
 class Experience(NamedTuple):
     """[samples, ...], on the policy's device."""
 
-    observations: Tensor
+    observations: Observations
     privileged: Tensor
     actions: Tensor
     log_probs: Tensor
+    values: Tensor
     advantages: Tensor
     returns: Tensor
 
+    def map(self, change: Callable[[Tensor], Tensor]) -> "Experience":
+        observations = {name: change(values) for name, values in self.observations.items()}
+        return Experience(observations, *map(change, self[1:]))
+
     def take(self, rows: Tensor) -> "Experience":
-        return Experience(*(column.index_select(0, rows) for column in self))
+        return self.map(lambda column: column.index_select(0, rows))
 
 
 class PPOTask(ValidatedByDriving):
@@ -87,7 +92,7 @@ class PPOTask(ValidatedByDriving):
             if not samples_done:
                 self.old_policy.load_state_dict(self.policy.state_dict())
             half_lives = round_index * self.samples_a_round / settings.cloning_half_life
-            self.cloning_weight = settings.cloning_weight * 0.5**half_lives
+            self.cloning_weight = cast(float, settings.cloning_weight) * 0.5**half_lives
             seed = np.random.SeedSequence([training.seed, group.rank, round_index]).generate_state(1)[0]
             random = np.random.default_rng(int(seed))
             training.throughput.start()  # so that acting counts towards the speed
@@ -112,29 +117,36 @@ class PPOTask(ValidatedByDriving):
         steps_so_far = round_index * self.horizon * env.num_envs * env.action_repeat
         next_observations, info = env.reset(seed=int(random.integers(2**63)), options={"steps": steps_so_far})
         transitions, rewards, dones = [], np.empty(shape), np.empty(shape, bool)
-        final_metrics, in_first_episode = [], np.ones(env.num_envs, bool)
+        # Later episodes end within the round only if they end badly, so they would bias the means.
+        in_first_episode, final = np.ones(env.num_envs, bool), np.empty((len(_LOGGED), env.num_envs))
+        returns = np.zeros(env.num_envs)
         for step, noise in enumerate(self._floats(random.standard_normal((*shape, ACTION_SIZE)))):
-            observations, privileged = self._floats(next_observations), self._floats(_privileged(info))
-            distribution, values = self.old_policy(observations, privileged)
+            observations, privileged = (
+                self.policy.tensors(next_observations),
+                self._floats(privileged_values(info)),
+            )
+            distribution, values = _distribution_and_values(self.old_policy, observations, privileged)
             actions = distribution.mean + distribution.stddev * noise
             log_probs = distribution.log_prob(actions).sum(dim=1)
             transitions.append((observations, privileged, actions, log_probs, values))
 
             next_observations, rewards[step], terminated, truncated, info = env.step(actions.cpu().numpy())
-            # The score is final when time is up, and the critic knows the time. So nothing is bootstrapped.
+            # An episode is over when time is up, and the critic knows the time. So nothing is bootstrapped.
             dones[step] = terminated | truncated
-            # Later episodes end within the round only if they end badly.
-            counted = dones[step] & in_first_episode
-            final_metrics.append(np.column_stack([info[name][counted] for name in METRICS]))
+            returns += rewards[step]
+            ended, outcomes = dones[step] & in_first_episode, info | {"return": returns}
+            final[:, ended] = [outcomes[name][ended] for name in _LOGGED]
             in_first_episode &= ~dones[step]
 
-        observations, privileged, actions, log_probs, values = map(
-            torch.stack, zip(*transitions, strict=True)
+        each_step, *others = zip(*transitions, strict=True)
+        observations = {name: torch.stack([one[name] for one in each_step]) for name in each_step[0]}
+        privileged, actions, log_probs, values = map(torch.stack, others)
+        _, last_values = _distribution_and_values(
+            self.old_policy, self.policy.tensors(next_observations), self._floats(privileged_values(info))
         )
-        _, last_values = self.old_policy(self._floats(next_observations), self._floats(_privileged(info)))
         values = torch.cat([values, last_values[None]])
-        finished = np.concatenate(final_metrics)
-        means = dict(zip(METRICS, finished.mean(axis=0).tolist(), strict=True)) if len(finished) else {}
+        finished = final[:, ~in_first_episode]
+        means = dict(zip(_LOGGED, finished.mean(axis=1).tolist(), strict=True)) if finished.size else {}
         return Rollout(observations, privileged, actions, log_probs, values, rewards, dones), means
 
     def estimate_advantages(self, rollout: Rollout) -> Experience:
@@ -150,7 +162,8 @@ class PPOTask(ValidatedByDriving):
         # In the step after an episode's end, an environment resets and ignores its action.
         is_reset = np.vstack([np.zeros_like(rollout.dones[0]), rollout.dones[:-1]])
         taken = rollout.observations, rollout.privileged, rollout.actions, rollout.log_probs
-        every_step = Experience(*(column.flatten(0, 1) for column in (*taken, advantages[:-1], returns[:-1])))
+        by_step = Experience(*taken, values[:-1], advantages[:-1], returns[:-1])
+        every_step = by_step.map(lambda column: column.flatten(0, 1))
         experience = every_step.take(self._on_device(np.flatnonzero(~is_reset)))
         mean, std = experience.advantages.mean(), experience.advantages.std(correction=0)
         return experience._replace(advantages=(experience.advantages - mean) / (std + 1e-8))
@@ -162,28 +175,35 @@ class PPOTask(ValidatedByDriving):
 
     def training_step(self, batch: Experience) -> Step:
         settings = self.settings
-        distribution, values = self.policy(batch.observations, batch.privileged)
+        distribution, values = _distribution_and_values(self.policy, batch.observations, batch.privileged)
 
         log_ratio = distribution.log_prob(batch.actions).sum(dim=1) - batch.log_probs
         ratio = log_ratio.exp()
         clipped = ratio.clamp(1 - settings.clip, 1 + settings.clip)
-        surrogate = torch.minimum(ratio * batch.advantages, clipped * batch.advantages).mean()
+        policy_loss = -torch.minimum(ratio * batch.advantages, clipped * batch.advantages).mean()
         value_loss = (values - batch.returns).square().mean()
-        entropy = self.policy.log_std.sum()
+        entropy = (self.policy.log_std + _UNIT_NORMAL_ENTROPY).sum()
         # The environment clips actions, so nothing else would bring back a mean that lies outside.
         bounds_loss = (distribution.mean.abs() - 1).clamp(min=0).square().mean()
-        loss = settings.value_weight * value_loss - surrogate - settings.entropy_weight * entropy
+        loss = settings.value_weight * value_loss + policy_loss - settings.entropy_weight * entropy
         loss = loss + _BOUNDS_WEIGHT * bounds_loss
 
-        mask, expert_actions = batch.privileged[:, _CLONING_MASK], batch.privileged[:, _EXPERT_ACTION]
+        mask, expert_actions = batch.privileged[:, CLONING_MASK], batch.privileged[:, EXPERT_ACTION]
         errors = smooth_l1_loss(distribution.mean, expert_actions, reduction="none", beta=0.2)
         cloning_loss = (mask * errors.sum(dim=1)).mean()
         loss = loss + self.cloning_weight * cloning_loss
 
+        unexplained = (batch.returns - batch.values).var(correction=0) / (
+            batch.returns.var(correction=0) + 1e-12
+        )
         logs: dict[str, Any] = {
+            "policy_loss": policy_loss,
             "cloning": cloning_loss,
             "value_loss": value_loss,
             "kl": (ratio - 1 - log_ratio).mean(),
+            "clip_fraction": (ratio != clipped).float().mean(),
+            "explained_variance": 1 - unexplained,
+            "entropy": entropy,
             "std": dict(zip(("acceleration", "offset"), distribution.stddev[0], strict=True)),
             "episode": self.episode_metrics,
         }
@@ -196,10 +216,8 @@ class PPOTask(ValidatedByDriving):
         return torch.from_numpy(values).to(self.policy.log_std.device)
 
 
-def _privileged(info: dict[str, Any]) -> np.ndarray:
-    to_score_m = info["expert_progress_m"] * (1 - info["ego_progress_along_expert_route"])
-    ahead = info["ahead_of_expert_m"] / _NEAR_EXPERT_M
-    outlook = [info["steps_left"] / 100, to_score_m / 40, np.tanh(ahead / 3), info["reactive"]]
-    # The logged driver is worth cloning only near where they were, and among the traffic that they met.
-    cloning_mask = np.exp(-(ahead**2)) * ~info["reactive"]
-    return np.column_stack([*(info[name] for name in METRICS), *outlook, cloning_mask, info["expert_action"]])
+def _distribution_and_values(
+    policy: Policy, observations: Observations, privileged: Tensor
+) -> tuple[Normal, Tensor]:
+    means, values = policy(observations, privileged)
+    return Normal(means.float(), policy.log_std.exp(), validate_args=False), values.float()

@@ -2,11 +2,12 @@
 
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -18,17 +19,30 @@ from planner.envs.action import ACTION_SIZE
 from planner.envs.driving_env import DrivingEnv
 from planner.envs.observation import AGENT_SIZE, ROAD_SIZE
 from planner.envs.pool import scenarios_driven
+from planner.envs.privileged import PRIVILEGED_SIZE
+from planner.envs.views import Observer
 from planner.learning.closed_loop import ClosedLoopValidation, ScenarioSource
-from planner.learning.ppo import PRIVILEGED_SIZE, PPOTask
-from planner.learning.provenance import resumed_metadata, selected_inputs, split_as_begun, split_provenance
+from planner.learning.ppo import PPOTask
+from planner.learning.provenance import (
+    require_same_code,
+    resumed_metadata,
+    selected_inputs,
+    split_as_begun,
+    split_provenance,
+    weights_digest,
+)
 from planner.learning.ranks import make_trainer, once, own_share
 from planner.learning.settings import PPO, PPO_TRAINER, ClosedLoop, Environment
-from planner.models.policy import Policy
-from planner.models.policy_shape import PolicyShape
-from planner.support.checkpoint_file import PROVENANCE
+from planner.models import POLICIES
+from planner.models.policy import MLPPolicy, Policy
+from planner.planners.policy_checkpoint import build_policy, load_policy, own_code
+from planner.support.checkpoint_file import PROVENANCE, load_weights
 from planner.support.files import derived_dir
+from planner.support.fingerprint import fingerprint
 from planner.support.hashing import short_hash
+from planner.support.plugins import build, is_plugin, load, load_subclass
 from planner.support.record import Record, as_keys
+from planner.support.settings import convert
 from planner.support.validation import require
 from planner.support.workers import Workers
 from planner.trainer import FitResult, TrainerConfig
@@ -45,6 +59,7 @@ _SET_BY_PPO = (
     "limit_train_batches",
 )
 _MEASURED_SCENARIOS = 10_000
+_CLONING_WEIGHT = 10.0
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +72,9 @@ def reinforce(
     split: Split,
     env: Environment,
     ppo: PPO,
-    shape: PolicyShape,
+    policy_keys: Mapping[str, Any],
+    start_from: Path | None,
+    accept_changed_code: bool,
     closed_loop: ClosedLoop,
     trainer: TrainerConfig,
     workers: Workers,
@@ -68,9 +85,19 @@ def reinforce(
         value = getattr(trainer, key)
         require(value == getattr(PPO_TRAINER, key), f"trainer.{key}", value, "follows from the ppo.* keys")
     split = replace(split, name=split.name or "train")
+    policy, start, code = _initial_policy(policy_keys, env, start_from, accept_changed_code, seed)
+    reward = env.reward and load(env.reward, "env.reward")
+    code |= {"reward": fingerprint(reward, with_ours=False)} if reward else {}
+    reward = build(reward, {}, "env.reward") if isinstance(reward, type) else reward
+    if ppo.cloning_weight is None:  # it would pull a policy that has learnt back to where it began
+        ppo = replace(ppo, cloning_weight=0.0 if start else _CLONING_WEIGHT)
+
     runner = make_trainer(trainer, output_dir, seed, workers)
     with runner.preparing() as group:
-        split = split_as_begun(split, group.broadcast(resumed_metadata(runner)))
+        resumed = group.broadcast(resumed_metadata(runner))
+        split = split_as_begun(split, resumed)
+        if not accept_changed_code:
+            require_same_code(resumed, code, runner)
         processes = max(group.size, trainer.devices)
         threads = max(own_share(group, workers).size * group.size // processes, 1)
         choose = partial(
@@ -84,29 +111,36 @@ def reinforce(
     sides = sides_of(dataset.layout, split, groups=dataset.groups, marks=selection.marks)
     ppo = _with_horizon(ppo, selection, env.action_repeat)
 
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
-        policy = Policy(shape, (ROAD_SIZE, AGENT_SIZE, ACTION_SIZE, PRIVILEGED_SIZE), env.action_repeat)
+    learnt = with_groups(logs, dataset.groups, selection.marks).union(start.training_logs if start else ())
+    is_drawn = any(sides[name].by == "draw" for name in logs) or bool(start and start.drawn_split)
+    # By name alone, so that their files may move.
+    observer_kind = type(policy.observer)
+    env_keys = asdict(env) | {
+        "observation": None if observer_kind is Observer else observer_kind.__name__,
+        "reward": env.reward and env.reward.rpartition(":")[2],
+    }
+
     make_env = partial(
         DrivingEnv,
         dataset,
         scenario_filter=scenario_filter,
         split=split,
+        observation=policy.observer,
+        reward=reward,
         seed=seed,
         threads=threads,
         **env.arguments(ppo.envs),
     )
     task = PPOTask(policy, ppo, make_env, processes)
     task.metadata = {
-        "policy": asdict(shape),
-        "sizes": policy.sizes,
-        "env": asdict(env),
+        "policy": policy.description,
+        "sizes": (ROAD_SIZE, AGENT_SIZE, ACTION_SIZE, PRIVILEGED_SIZE),  # resuming compares them
+        "env": env_keys,
         "ppo": {key: value for key, value in asdict(ppo).items() if key != "samples"},
         "closed_loop": asdict(closed_loop),
         "scenarios": short_hash(selection.tokens().tolist()),
-        **as_metadata(learnt := with_groups(logs, dataset.groups, selection.marks)),
-        PROVENANCE: {"drawn_split": any(sides[name].by == "draw" for name in logs)}
-        | split_provenance(sides.values()),
+        **as_metadata(learnt),
+        PROVENANCE: code | {"drawn_split": is_drawn} | split_provenance(sides.values()),
     }
     inputs, failures = selected_inputs(selection), selection.failures
     if closed_loop.scenarios:
@@ -119,8 +153,8 @@ def reinforce(
             policy, [ScenarioSource(dataset, among)], closed_loop, workers, seed
         )
         inputs, failures = inputs | task.closed_loop.inputs, failures | task.closed_loop.failures
-    keys = {"policy": asdict(shape), "env": asdict(env), "ppo": asdict(ppo)}
-    task.record = Record(as_keys(keys), inputs=inputs)
+    keys = {"policy": policy.description, "env": env_keys, "ppo": asdict(ppo)}
+    task.record = Record(as_keys(keys), code, inputs | {"start_from": start and weights_digest(start)})
 
     driven = scenarios_driven(
         len(selection), processes * env.scenarios_in_memory, ppo.samples * env.action_repeat
@@ -135,6 +169,42 @@ def reinforce(
         return make_trainer(config, output_dir, seed, workers).fit_loop(
             task, PPOTask.train, task.epoch
         ), failures
+
+
+def _initial_policy(
+    keys: Mapping[str, Any], env: Environment, start_from: Path | None, accept_changed_code: bool, seed: int
+) -> tuple[Policy, Policy | None, dict[str, str]]:
+    """Also the policy of `start_from`, which decides what no key does, and the fingerprints of the user's code."""
+    settings, kind = dict(keys), None
+    if name := convert(str | None, settings.pop("name", None), "policy"):
+        kind = (
+            load_subclass(name, "policy", Policy)
+            if is_plugin(name)
+            else POLICIES.choose(name, "file.py:Name")
+        )
+    observer_kind = env.observation and load_subclass(env.observation, "env.observation", Observer)
+
+    # Only now, as it may need the classes that those keys have imported.
+    start = (
+        load_policy(start_from, None if accept_changed_code else "accept_changed_code")
+        if start_from
+        else None
+    )
+    if start and kind in (None, type(start)):
+        kind = type(start)
+        settings = {key: value for key, value in start.description.items() if key != "name"} | settings
+    kind, observer_kind = kind or MLPPolicy, observer_kind or (type(start.observer) if start else Observer)
+    code = own_code(kind, observer_kind)
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        policy = build_policy(kind, settings, observer_kind, env.action_repeat)
+    if start:
+        load_weights(policy, start.state_dict(), Path(str(start_from)))
+        if start.action_repeat != env.action_repeat:
+            log.warning(
+                f"start_from had env.action_repeat={start.action_repeat}, which is now {env.action_repeat}."
+            )
+    return policy, start, code
 
 
 def _with_horizon(ppo: PPO, selection: Selection, action_repeat: int) -> PPO:

@@ -85,7 +85,9 @@ class PPO:
     clip: Positive = option(0.2, "how far an action's probability may move in a round")
     value_weight: NonNegative = option(15.0, "of the critic's loss")
     entropy_weight: NonNegative = option(0.003, "of the bonus for exploring")
-    cloning_weight: NonNegative = option(10.0, "of keeping with the logged driver, at the start")
+    cloning_weight: NonNegative | None = option(
+        None, "of keeping with the logged driver, at the start; if unset, 10, or 0 with start_from"
+    )
     cloning_half_life: Positive = option(500_000, "samples after which that weight has halved")
 
     def __post_init__(self) -> None:
@@ -96,6 +98,8 @@ class PPO:
 class Environment:
     """The `env.*` keys."""
 
+    observation: str | None = option(None, "what the policy sees: your own Observer, as file.py:Name")
+    reward: str | None = option(None, "your own, as file.py:name; the gain in the official score if unset")
     reactive: Probability = option(0.0, "the share of slots in which others drive by IDM, which is slower")
     action_repeat: ActionRepeat = option(defaults.ACTION_REPEAT, "steps of 0.1 s for which an action holds")
     perturb: Probability = option(defaults.PERTURB, "the share of episodes whose start is moved")
@@ -108,7 +112,7 @@ class Environment:
         check_fields(self, Environment, "env.")
 
     def arguments(self, slots: int) -> dict[str, Any]:
-        """Those of a DrivingEnv. Reactive slots are spread evenly, so that threads have like shares of the work."""
-        settings = asdict(self)
+        """A DrivingEnv's, but for the user's code. Reactive slots are spread evenly among the threads."""
+        settings = {key: value for key, value in asdict(self).items() if key not in ("observation", "reward")}
         counts = np.floor(np.arange(slots + 1) * settings.pop("reactive") + 0.5)
         return settings | {"mode": np.where(np.diff(counts), "reactive", "nonreactive").tolist()}

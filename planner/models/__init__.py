@@ -4,6 +4,8 @@ from planner.support.registry import Registry
 
 MODELS = Registry("model", lanegcn="planner.models.lanegcn:LaneGCN")
 
+POLICIES = Registry("policy", mlp="planner.models.policy:MLPPolicy")
+
 LOSSES = Registry(
     "loss",
     imitation="planner.models.losses:imitation",

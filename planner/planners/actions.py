@@ -11,14 +11,17 @@ from numpy.typing import ArrayLike
 
 from planner.envs.action import ACTION_SIZE, PLAN_POSES, ActionRepeat, write_plan
 from planner.envs.defaults import ACTION_REPEAT
-from planner.envs.observation import OBSERVATION_SIZE, View, observe
+from planner.envs.observation import OBSERVATION_SIZE, Surroundings, View, observe
 from planner.envs.reference_line import START, reference_line
+from planner.envs.views import Observe, Views, observed
 from planner.scene.scene import STEP_S
+from planner.scoring.rules import RuleData
 from planner.simulation import Observation, Plan
 from planner.support.errors import InputError
+from planner.support.kernel_lists import put, repeated
 from planner.support.validation import check
 
-Act = Callable[[np.ndarray], ArrayLike]
+Act = Callable[[Any], ArrayLike]
 
 
 @dataclass
@@ -31,7 +34,7 @@ class _Drive:
 
 
 class ActionPlanner:
-    """`act` maps [scenarios, values] observations of a DrivingEnv to [scenarios, 2] actions.
+    """`act` maps the observations of a DrivingEnv, which had this `observation`, to [scenarios, 2] actions.
 
     `training_logs` are those that it learnt from, and by default the dataset's training split. `trained_in` takes
     the settings from the environment.
@@ -44,11 +47,12 @@ class ActionPlanner:
         act: Act,
         action_repeat: int = ACTION_REPEAT,
         *,
+        observation: Observe | None = None,
         training_logs: Sequence[str] | None = None,
         drawn_split: bool = False,
     ) -> None:
         check(ActionRepeat, "action_repeat", action_repeat)
-        self.act, self.action_repeat = act, action_repeat
+        self.act, self.action_repeat, self.observe = act, action_repeat, observation
         self.training_logs, self.drawn_split = training_logs, drawn_split
         self._drives: WeakKeyDictionary[Hashable, _Drive] = WeakKeyDictionary()
 
@@ -62,6 +66,7 @@ class ActionPlanner:
             ActionPlanner,
             act,
             env.action_repeat,
+            observation=env.observe,
             training_logs=env.training_logs,
             drawn_split=env.drawn_split,
         )
@@ -75,7 +80,7 @@ class ActionPlanner:
 
     def plan_batch(self, observations: Sequence[Observation]) -> list[Plan]:
         if due := [one for one in observations if self._is_due(one)]:
-            actions = np.asarray(self.act(np.stack([self._observe(one) for one in due])), np.float64)
+            actions = np.asarray(self.act(self._shown(due)), np.float64)
             if actions.shape != (len(due), ACTION_SIZE) or not np.isfinite(actions).all():
                 raise InputError(f"the policy must give finite actions of shape {(len(due), ACTION_SIZE)}.")
             for observation, (accelerate, left) in zip(due, actions.tolist(), strict=True):
@@ -89,15 +94,28 @@ class ActionPlanner:
         drive = self._drives.get(observation.key)
         return not (drive and drive.plan) or observation.step - drive.made_at >= self.action_repeat
 
-    def _observe(self, observation: Observation) -> np.ndarray:
-        ego, past, values = observation.ego, observation.history, np.empty(OBSERVATION_SIZE, np.float32)
-        if observation.key not in self._drives:
-            self._drives[observation.key] = _Drive(
-                reference_line(observation.lane_map, observation.route, ego)
-            )
-        drive = self._drives[observation.key]
-        view = View(
-            drive.line, ego, observation.vehicle, past.objects, len(past) - 1, observation.red_lanes, 1.0
-        )
-        drive.arc_m = observe(view, drive.arc_m, values)
-        return values
+    def _shown(self, observations: list[Observation]) -> Any:
+        built_in = np.empty((len(observations), OBSERVATION_SIZE), np.float32)
+        for one, values in zip(observations, built_in, strict=True):
+            if one.key not in self._drives:
+                self._drives[one.key] = _Drive(reference_line(one.lane_map, one.route, one.ego))
+            drive = self._drives[one.key]
+            drive.arc_m = observe(self._view_of(one), drive.arc_m, values)
+        if self.observe is None:
+            return built_in
+        return observed(self.observe, Views(built_in, partial(self._surroundings, observations)))
+
+    def _view_of(self, one: Observation) -> View:
+        line, past = self._drives[one.key].line, one.history
+        return View(line, one.ego, one.vehicle, past.objects, len(past) - 1, one.red_lanes, 1.0)
+
+    def _surroundings(self, observations: list[Observation]) -> list[Surroundings]:
+        each = []
+        for one in observations:
+            lanes, rules = one.lane_map.lanes, RuleData.of(one.lane_map, one.history.lights)
+            view, arc_m = self._view_of(one), self._drives[one.key].arc_m
+            each.append(Surroundings(view, arc_m, (lanes.centerlines, lanes.arc_m), rules, view.frame))
+        batch = repeated(each[0], len(each))
+        for index, surroundings in enumerate(each):
+            put(batch, index, surroundings)
+        return batch

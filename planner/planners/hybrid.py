@@ -51,7 +51,8 @@ class HybridPlanner(MLPlanner):
         check(NonNegative, "planner.trust", trust)
         super().__init__(checkpoint, device, plugins, features, accept_changed_code=accept_changed_code)
         self.trust, self.network_forecasts = trust, network_forecasts
-        self.policy, self.policy_trust = PolicyPlanner(policy) if policy else None, policy_trust
+        self.policy = PolicyPlanner(policy, accept_changed_code=accept_changed_code) if policy else None
+        self.policy_trust = policy_trust
         self._plans_briefly = bool(policy)
         self._pdm: WeakKeyDictionary[Hashable, PDMClosedPlanner] = WeakKeyDictionary()
 

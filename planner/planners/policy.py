@@ -7,31 +7,43 @@ import torch
 
 from planner.envs.action import acceleration_mps2, write_plan
 from planner.envs.reference_line import locate_ego
-from planner.models.policy import Policy, load_policy
+from planner.models.policy import Policy
 from planner.planners.actions import ActionPlanner
+from planner.planners.policy_checkpoint import load_policy
 from planner.scene.scene import STEP_S, VX
 from planner.simulation import Observation
 from planner.support.errors import InputError
+from planner.support.plugins import load_module
 
 
 class NetworkActions(ActionPlanner):
     def __init__(self, policy: Policy) -> None:
-        super().__init__(self._act, policy.action_repeat)
+        super().__init__(self._act, policy.action_repeat, observation=policy.observer)
         self.policy = policy
 
     @torch.inference_mode()
-    def _act(self, observations: np.ndarray) -> np.ndarray:
-        return self.policy.act(torch.from_numpy(observations).to(self.policy.log_std.device)).cpu().numpy()
+    def _act(self, observations: dict[str, np.ndarray]) -> np.ndarray:
+        return self.policy.act(self.policy.tensors(observations)).cpu().numpy()
 
 
 class PolicyPlanner(NetworkActions):
-    """The policy of a checkpoint of `planner reinforce`."""
+    """The policy of a checkpoint of `planner reinforce`. `plugins` define your own network or observation."""
 
-    def __init__(self, checkpoint: Path | None = None) -> None:
+    def __init__(
+        self,
+        checkpoint: Path | None = None,
+        plugins: tuple[str, ...] = (),
+        *,
+        accept_changed_code: bool = False,
+    ) -> None:
         if checkpoint is None:
             raise InputError("planner.checkpoint: name a checkpoint of `planner reinforce` to drive with.")
+        for source in plugins:
+            load_module(source, "plugins")
         self.checkpoint = Path(checkpoint).expanduser()
-        super().__init__(load_policy(self.checkpoint))
+        super().__init__(
+            load_policy(self.checkpoint, None if accept_changed_code else "planner.accept_changed_code")
+        )
         self.training_logs, self.drawn_split = self.policy.training_logs, self.policy.drawn_split
 
     def outlook(self, observation: Observation, count: int) -> np.ndarray:

@@ -3,13 +3,12 @@
 import numpy as np
 import pytest
 
-from planner import DrivingEnv
+from planner import DrivingEnv, Observer
 from planner.envs.action import ACTION_SIZE
-from planner.envs.observation import AGENT_SIZE, ROAD_SIZE
-from planner.learning.ppo import PRIVILEGED_SIZE, PPOTask
+from planner.learning.ppo import PPOTask
 from planner.learning.settings import PPO, PPO_TRAINER
-from planner.models.policy import Policy
-from planner.models.policy_shape import PolicyShape
+from planner.models.policy import MLPPolicy
+from planner.planners.policy_checkpoint import build_policy
 from planner.trainer.distributed import ProcessGroup
 from planner.trainer.optimization import OptimizerStep
 from planner.trainer.step_log import BatchLog, StepLog
@@ -20,16 +19,18 @@ SETTINGS = PPO(envs=4, horizon=40, minibatches=3)
 
 @pytest.mark.slow
 def test_only_actions_come_back_and_no_update_waits_for_the_device(town):
-    policy = Policy(PolicyShape(), (ROAD_SIZE, AGENT_SIZE, ACTION_SIZE, PRIVILEGED_SIZE), 4)
+    policy = build_policy(MLPPolicy, {}, Observer, 4)
     task = PPOTask(policy, SETTINGS, None, 1)
     task.cloning_weight, group, random = 1.0, ProcessGroup(META), np.random.default_rng(0)
     updater, step_log = OptimizerStep(task.model.to(META), PPO_TRAINER, group), StepLog(group, 1)
     with Crossings() as driving:
-        rollout, task.episode_metrics = task.act(DrivingEnv(town, SETTINGS.envs, action_repeat=4), 0, random)
+        rollout, task.episode_metrics = task.act(
+            DrivingEnv(town, SETTINGS.envs, observation=Observer()), 0, random
+        )
         experience = task.estimate_advantages(rollout)
         minibatches = task.draw_minibatches(len(experience.actions), random)
     assert driving.read_back == [(SETTINGS.envs, ACTION_SIZE)] * SETTINGS.horizon
-    assert all(part.is_meta for part in experience)
+    assert all(part.is_meta for part in (*experience.observations.values(), *experience[1:]))
 
     with Crossings() as updating:
         for number, rows in enumerate(minibatches):

@@ -6,12 +6,11 @@ import pytest
 import torch
 import yaml
 
-from planner import DrivingEnv, Run, Split
+from planner import DrivingEnv, Policy, Run, Split
 from planner.datasets.selection.splits import logs_of
-from planner.learning.ppo import PPOTask, Rollout
+from planner.envs.privileged import PRIVILEGED_SIZE
+from planner.learning.ppo import Experience, PPOTask, Rollout
 from planner.learning.settings import PPO
-from planner.models.policy import Policy
-from planner.models.policy_shape import PolicyShape
 from tests.cli.launchers import records, running, torchrun
 from tests.learning.reinforcing import small
 from tests.trainer.toys import assert_same_run, assert_same_weights, saved
@@ -31,15 +30,60 @@ def test_it_learns_to_drive_from_rewards_alone(cli, town_root):
 
 def test_advantages_stop_at_an_episodes_end_and_the_step_that_resets_is_left_out():
     settings = PPO(envs=1, horizon=4, minibatches=1, gamma=0.5, gae_lambda=1.0)
-    task = PPOTask(Policy(PolicyShape(), (1, 1, 2, 1), 1), settings, None, 1)
+    task = PPOTask(Policy(), settings, None, 1)
     steps, values = torch.arange(4.0)[:, None], torch.tensor([[0.0], [1], [5], [0], [8]])
     rewards, dones = np.array([[1.0], [2], [0], [4]]), np.array([[False], [True], [False], [False]])
-    experience = task.estimate_advantages(Rollout(steps, steps, steps, steps, values, rewards, dones))
+    experience = task.estimate_advantages(Rollout({}, steps, steps, steps, values, rewards, dones))
     assert (experience.actions.tolist(), experience.returns.tolist()) == ([0, 1, 3], [2, 2, 8])
     advantages = np.array([2, 1, 8])
     np.testing.assert_allclose(
         experience.advantages, (advantages - advantages.mean()) / advantages.std(), 1e-6
     )
+
+
+def test_the_diagnostics_of_an_update():
+    class Still(Policy):
+        def forward(self, observations, privileged):
+            return torch.zeros(4, 2), torch.zeros(4)
+
+    task = PPOTask(Still(), PPO(envs=1, horizon=4, minibatches=1), None, 1)
+    task.cloning_weight, task.episode_metrics = 0.0, {}
+    normal, actions = torch.distributions.Normal(0, np.exp(-1.4)), torch.zeros(4, 2)
+    ratios, returns = torch.tensor([0.5, 1.0, 1.1, 2.0]), torch.tensor([0.0, 2, 0, 2])
+    log_probs, privileged = (
+        normal.log_prob(actions).sum(dim=1) - ratios.log(),
+        torch.zeros(4, PRIVILEGED_SIZE),
+    )
+    logs = task.training_step(
+        Experience({}, privileged, actions, log_probs, returns / 2, torch.ones(4), returns)
+    ).logs
+    expected = {
+        "clip_fraction": 0.5,
+        "explained_variance": 0.75,
+        "kl": (0.6 - np.log(1.1)) / 4,
+        "entropy": 2 * normal.entropy().item(),
+        "policy_loss": -(0.5 + 1 + 1.1 + 1.2) / 4,
+    }
+    assert {name: logs[name].item() for name in expected} == pytest.approx(expected, abs=1e-5)
+
+
+def test_it_goes_on_from_a_policy_and_knows_the_logs_of_both(cli, town, town_root):
+    first, second = sorted(logs_of(Split("train"), town.layout))[0], min(logs_of(Split("val"), town.layout))
+    brief = "trainer.max_steps=1", "closed_loop.scenarios=0", "data.split=all"
+    begun = small(town_root, "a", *brief, f"scenario_filter.log_names=[{second}]", "policy.width=16")
+    assert cli(*begun)[0] == 0
+    keys = "start_from=a/checkpoints/last.pt", f"scenario_filter.log_names=[{first}]", "seed=1"
+    status, printed = cli(*small(town_root, "b", *brief, *keys, "trainer.optimizer.lr=1e-6"))
+    assert status == 0, printed
+    before, after = saved(Path("a")), saved(Path("b"))
+    for name in ("scene.0.weight", "actor.weight"):
+        torch.testing.assert_close(
+            *(one["model"][f"policy.{name}"] for one in (before, after)), rtol=0, atol=1e-4
+        )
+    assert after["metadata"]["training_logs"] == sorted([first, second])
+    assert [one["metadata"]["ppo"]["cloning_weight"] for one in (before, after)] == [10, 0]
+    status, printed = cli(*small(town_root, "c", *brief, *keys, "policy.width=32"))
+    assert status == 2 and "the weights do not fit" in printed
 
 
 def test_its_folder_says_what_was_done(policy, town, cli):
@@ -111,6 +155,12 @@ def test_it_trains_on_a_gpu(cli, town_root):
         ("env.reactive=2", "env.reactive"),
         ("data.split=all", "no validation log is left"),
         ("data.maps=none", "map"),
+        ("policy.width=0", "policy.width=0"),
+        ("policy.wdth=8", "Did you mean policy.width"),
+        ("policy=big", "must be one of mlp, file.py:Name"),
+        ("env.observation=pathlib:Path", "must be a subclass of planner.Observer"),
+        ("env.reward=progress", "file.py:Name"),
+        ("start_from=absent.pt", "absent.pt"),
     ],
 )
 def test_a_wrong_setting_is_refused_and_leaves_nothing(cli, town_root, key, named):

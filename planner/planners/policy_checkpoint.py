@@ -1,0 +1,94 @@
+"""Building a policy with its observer, anew or from a checkpoint."""
+
+import inspect
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from planner.datasets.selection.splits import from_metadata
+from planner.envs.action import ACTION_SIZE
+from planner.envs.privileged import PRIVILEGED_SIZE
+from planner.envs.views import Observer, shapes_of
+from planner.models.policy import MLPPolicy, Policy, is_policy
+from planner.support.checkpoint_file import PROVENANCE, load_checkpoint, load_weights
+from planner.support.errors import InputError, describe
+from planner.support.fingerprint import fingerprint
+from planner.support.plugins import as_json, build, imported_subclass, typed_arguments
+from planner.support.record import diff
+
+
+def build_policy(
+    kind: type[Policy], settings: Mapping[str, Any], observer_kind: type[Observer], action_repeat: int
+) -> Policy:
+    """Its `description` has every setting, so that a later change of a default breaks nothing."""
+    observer = build(observer_kind, {}, "env.observation")
+    shapes, owner = shapes_of(observer), f"policy={kind.__name__}"
+    policy = build(kind, settings, "policy", shapes, PRIVILEGED_SIZE)
+    parameters = list(inspect.signature(kind).parameters.values())[2:]
+    defaults = {one.name: one.default for one in parameters if one.default is not one.empty}
+    policy.description = as_json(defaults | typed_arguments(kind, settings, "policy"), owner)
+    if kind is not MLPPolicy:
+        policy.description["name"] = kind.__name__
+    policy.observer, policy.action_repeat = observer, action_repeat
+
+    # This also gives lazy layers their sizes.
+    blank = {name: torch.zeros(3, *shape) for name, shape in shapes.items()}
+    with torch.no_grad():
+        _, values = policy.eval()(blank, torch.zeros(3, PRIVILEGED_SIZE))
+        actions = policy.act(blank)
+    if actions.shape != (3, ACTION_SIZE) or values.shape != (3,):
+        raise InputError(
+            f"{owner}: for 3 vehicles, its actions must have the shape [3, {ACTION_SIZE}] and its values [3], "
+            f"not {list(actions.shape)} and {list(values.shape)}."
+        )
+    return policy.train()
+
+
+def own_code(kind: type[Policy], observer_kind: type[Observer]) -> dict[str, str]:
+    """Fingerprints of the user's code that a policy drives with. Take them before it has run."""
+    own = {"policy": kind, "observation": observer_kind}
+    return {
+        key: fingerprint(one, with_ours=False) for key, one in own.items() if one not in (MLPPolicy, Observer)
+    }
+
+
+def load_policy(path: Path, changed_code_key: str | None = None) -> Policy:
+    """It runs no code from the file: a user's own classes must be imported already.
+
+    With `changed_code_key`, it refuses classes whose code has changed, and names that setting as the way on.
+    """
+    checkpoint = load_checkpoint(path)
+    if not is_policy(checkpoint):
+        raise InputError(f"{path}: not a checkpoint of `planner reinforce`. For a model, use planner=ml.")
+    try:
+        metadata, stored = checkpoint["metadata"], checkpoint["model"].items()
+        settings, env, provenance = (
+            dict(metadata["policy"]),
+            dict(metadata["env"]),
+            dict(metadata[PROVENANCE]),
+        )
+        name, observer_name = settings.pop("name", None), env.get("observation")
+        action_repeat, drawn_split = env["action_repeat"], provenance["drawn_split"]
+        training_logs = from_metadata(metadata)
+        weights = {key.removeprefix("policy."): value for key, value in stored if key.startswith("policy.")}
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{path}: damaged, as its policy cannot be built ({describe(error)}).") from error
+
+    kind = imported_subclass(Policy, name, path) if name else MLPPolicy
+    observer_kind = imported_subclass(Observer, observer_name, path) if observer_name else Observer
+    code = own_code(kind, observer_kind)
+    if changed_code_key and (changed := diff(provenance, code, shared=True)):
+        raise InputError(
+            f"{path}: the code of its {' and its '.join(changed)} has changed since it was trained. "
+            f"Train it again, or if the change does no harm, add {changed_code_key}=true."
+        )
+    try:
+        with torch.random.fork_rng(devices=[]):
+            policy = build_policy(kind, settings, observer_kind, action_repeat)
+    except InputError as error:
+        raise InputError(f"{path}: its policy cannot be built. {error}") from error
+    load_weights(policy, weights, path)
+    policy.training_logs, policy.drawn_split = training_logs, drawn_split
+    return policy.eval()
