@@ -12,6 +12,7 @@ import planner
 from examples.own_model import Crowding
 from planner.cache.shard import Shard
 from planner.runs.records import RecordFile
+from planner.scoring.rules import RULES
 from planner.support.hashing import short_hash
 from planner.trainer import TrainerConfig
 from tests.learning.reinforcing import small
@@ -99,7 +100,10 @@ def test_a_nuplan_cache_of_the_second_release_keeps_its_samples_and_grows(town, 
 
 def test_a_run_opens_scores_again_and_reports(stored, expected):
     assert planner.Run.open(stored / "run").score == expected["score"]
-    assert planner.rescore(stored / "run").score == pytest.approx(expected["score"], abs=1e-9)
+    assert planner.write_report(stored / "run", stored / "before").exists()
+    rescored = planner.rescore(stored / "run")
+    assert rescored.score == pytest.approx(expected["score"], abs=1e-9)
+    assert set(RULES) <= set(rescored.scores.column_names)
     assert planner.write_report(stored / "run", stored / "report").exists()
 
 

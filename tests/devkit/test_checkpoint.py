@@ -9,6 +9,7 @@ import torch
 from planner import InputError, MLPlanner, NuPlan, Plan, ScenarioFilter, Workers, load_model, simulate
 from planner.cli import main
 from planner.devkit.checkpoint import devkit_weights
+from planner.scoring.rules import RULES
 
 
 @pytest.fixture
@@ -62,8 +63,8 @@ def test_its_plans_and_statistics_equal_the_devkits(shared, checkpoint, tmp_path
         row["scenario"]: row["metrics"] | {"score": row["score"]} for row in rows if row["planner"] == "ml"
     }
     for rollout, result in run:
-        ours = {name: metric.score for name, metric in result.metrics.items()} | {"score": result.score}
-        assert ours == pytest.approx(scores[rollout.scenario], rel=0, abs=1e-6)
+        ours = {name: metric.score for name, metric in result.metrics.items() if name not in RULES}
+        assert ours | {"score": result.score} == pytest.approx(scores[rollout.scenario], rel=0, abs=1e-6)
         golden = np.load(folder / f"{rollout.scenario}.npz")
         for step, time_us, plan in zip(
             golden["plan_step"], golden["plan_time_us"], golden["plan"], strict=True

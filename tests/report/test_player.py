@@ -7,13 +7,13 @@ from functools import partial
 import pytest
 from playwright.sync_api import expect
 
-from planner import simulate
+from planner import LightStatus, simulate
 from planner.report import write_report
 from planner.report.palette import LAYERS, MAP, RUNS
 from planner.report.run_scores import RunScores
 from planner.scoring.weights import metric_weights
 from tests.report.test_browser import pixels_of, ready, tokens
-from tests.simulation.worlds import episode, thing
+from tests.simulation.worlds import StraightOn, episode, thing
 from tests.thinking import Thinker
 
 pytestmark = pytest.mark.slow
@@ -91,6 +91,17 @@ def test_the_reason_shown_is_the_costliest(visit, tmp_path):
     expect(page.locator("#view-overview a.case")).to_contain_text(
         result.metrics[costliest].violations[0].what
     )
+
+
+def test_a_red_light_that_is_run_is_a_violation_that_costs_nothing(visit, tmp_path):
+    (run,) = simulate([episode(at=(80.0, 0.0), light=LightStatus.RED)], StraightOn, tmp_path / "run")
+    page = visit(write_report(run, tmp_path))
+    page.locator("nav a", has_text="Scenarios").click()
+    page.locator("#table tr.playable").click()
+    ready(page).locator("#violations button", has_text="ran a red light").click()
+    expect(page.locator("#scrub")).to_have_value("24")
+    expect(page.locator("#scenario-score")).to_contain_text("Red lights, logged driver")
+    expect(page.locator("#scenario-score .total td")).to_have_text("1.000")
 
 
 def test_an_open_loop_score_is_not_called_an_error(visit, tmp_path):

@@ -10,11 +10,12 @@ import numpy as np
 import pytest
 import shapely
 
-from planner import AreaKind, LightStatus, StopLineType, score_rollout
+from planner import AreaKind, LightStatus, StopLineType, score_rollout, simulate
 from planner.scene.map_builder import AreaSpec, LaneSpec, build_map
 from planner.scene.scene import Lights
 from planner.scoring.rules import RED_LIGHT, RULES, STOP_SIGN
 from tests.scoring.scenes import CAR, rollout
+from tests.simulation.worlds import StraightOn, episode
 
 GREEN, YELLOW, RED, UNKNOWN = LightStatus
 STRAIGHT, LEFT, CROSSING = 10, 11, 12
@@ -139,3 +140,12 @@ def test_the_logged_driver_is_judged_too_and_the_official_score_does_not_change(
     obeys = scored(waits[:100], {STRAIGHT: RED}, expert=along(EAST, [7] * 101))
     assert [obeys.metrics[name].score for name in RULES] == [1, 0, None, None]
     assert not any(one.metric in RULES for one in obeys.violations)
+
+
+def test_a_closed_loop_run_has_them_as_columns_and_their_means_leave_out_the_nulls(tmp_path):
+    episodes = [episode(at=(80.0, 0.0), light=light, token=str(light)) for light in (GREEN, RED, UNKNOWN)]
+    closed, opened = simulate(episodes, StraightOn, tmp_path, modes=["nonreactive", "open_loop"])
+    assert closed.scores[RED_LIGHT].to_pylist() == [1, 0, None]
+    assert list(closed.summary["traffic_rules"].values()) == [0.5, 0.5, None, None]
+    assert closed.scores["reason"].to_pylist() == [""] * 3
+    assert set(RULES).isdisjoint(opened.scores.column_names)
