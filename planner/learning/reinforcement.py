@@ -86,7 +86,7 @@ def reinforce(
         require(value == getattr(PPO_TRAINER, key), f"trainer.{key}", value, "follows from the ppo.* keys")
     split = replace(split, name=split.name or "train")
     policy, start, code = _initial_policy(policy_keys, env, start_from, accept_changed_code, seed)
-    reward = env.reward and load(env.reward, "env.reward")
+    reward = load(env.reward, "env.reward") if env.reward else None
     code |= {"reward": fingerprint(reward, with_ours=False)} if reward else {}
     reward = build(reward, {}, "env.reward") if isinstance(reward, type) else reward
     if ppo.cloning_weight is None:  # it would pull a policy that has learnt back to where it began

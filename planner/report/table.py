@@ -260,7 +260,11 @@ def _key_meant(typed: str, differing: list[str]) -> str:
 def _metrics_by_part(members: dict[Part, list[RunScores]], metrics: Sequence[str]) -> dict[Part, list[str]]:
     """Without the parts that have none of them."""
     known = {
-        part: {"score", *metric_weights(runs[0].mode), *(name for run in runs for name in run.custom_metrics)}
+        part: {
+            "score",
+            *metric_weights(runs[0].mode),
+            *(name for run in runs for name in (*run.traffic_rules, *run.custom_metrics)),
+        }
         for part, runs in members.items()
     }
     for metric in metrics:

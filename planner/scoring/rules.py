@@ -9,11 +9,10 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
-import shapely
 
 from planner.scene.boxes import Box, ego_box, slid
 from planner.scene.lane_map import LaneMap, StopLineType
-from planner.scene.path import lane_path, nearest_pose
+from planner.scene.path import ARC, lane_path, nearest_pose, pose_at
 from planner.scene.ragged import owners
 from planner.scene.scene import STATE_COLUMNS, VX, VY, Lights, LightStatus, Vehicle
 from planner.scene.shapes import Shapes, candidates_at, contains, polygon_distance
@@ -36,6 +35,7 @@ _LIGHT_MET_M = 15.0  # before its line
 _SAME_SIGN_M = 5.0  # lines that follow each other within this are one sign's
 _INTO_LANE_M = 1.5  # beyond a light's line, the lane that ends there is left behind
 _LEFT_LANE_M = 3.0  # a wide turn strays less from its lane
+_SEARCH_STEP_M = 0.25
 _RED, _UNKNOWN = int(LightStatus.RED), int(LightStatus.UNKNOWN)
 
 _RED_LANES, _OTHER_LANES = range(2)
@@ -93,27 +93,38 @@ class RuleState(NamedTuple):
 @lru_cache(maxsize=16)
 def _sign_lines(lane_map: LaneMap) -> np.ndarray:
     """A sign governs the lanes that name it. In nuPlan none does, so it governs those that pass through its area."""
-    stop_lines, lanes, points = lane_map.lanes.stop_lines, [], []
-    for area in np.flatnonzero(lane_map.areas.stop_line_type == StopLineType.STOP_SIGN).tolist():
-        outline = lane_map.area_outline(area)
-        polygon, (x, y) = shapely.Polygon(outline), outline[0]
-        named_by = owners(stop_lines.offsets)[stop_lines.values == area].tolist()
-        for lane in named_by or lane_map.lanes_near(x, y, polygon.length / 2):
-            link = shapely.shortest_line(shapely.LineString(lane_map.centerline(lane)), polygon)
-            if link is not None and (named_by or link.length == 0):
-                lanes.append(lane)
-                points.append(link.coords[0])
-    return _stop_lines(lane_map.lanes.centerlines, np.array(lanes, np.int64), np.reshape(points, (-1, 2)))
+    lanes, areas, governed, points = lane_map.lanes, lane_map.areas, [], []
+    for area in np.flatnonzero(areas.stop_line_type == StopLineType.STOP_SIGN).tolist():
+        named_by = lanes.stop_lines.owners()[lanes.stop_lines.values == area].tolist()
+        left, bottom, right, top = areas.polygons.bounds[area].tolist()
+        around = (left + right) / 2, (bottom + top) / 2, math.hypot(right - left, top - bottom) / 2
+        for lane in named_by or lane_map.lanes_near(*around):
+            x, y, distance_m = _first_nearest(lane_path(lanes.centerlines, lane), areas.polygons, area)
+            if named_by or distance_m < _SEARCH_STEP_M:
+                governed.append(lane)
+                points.append((x, y))
+    return _stop_lines(lanes.centerlines, np.array(governed, np.int64), np.reshape(points, (-1, 2)))
+
+
+@leaf
+def _first_nearest(path: np.ndarray, polygons: Shapes, area: int) -> tuple[float, float, float]:
+    """The first point of a path that is nearest to an area, and its distance."""
+    best = math.nan, math.nan, math.inf
+    for step in range(math.ceil(path[-1, ARC] / _SEARCH_STEP_M) + 1):
+        x, y, _ = pose_at(path, step * _SEARCH_STEP_M)
+        distance_m = polygon_distance(polygons, area, x, y)
+        if distance_m < best[2]:
+            best = x, y, distance_m
+    return best
 
 
 @kernel
 def _stop_lines(centerlines: Shapes, lanes: np.ndarray, points: np.ndarray) -> np.ndarray:
     """Across some lanes, each at a point of its centreline."""
-    lines = np.empty(len(lanes), STOP_LINE)
+    lines: Any = np.empty(len(lanes), STOP_LINE)
     for row, line in enumerate(lines):
-        line.x, line.y, heading, _ = nearest_pose(
-            lane_path(centerlines, lanes[row]), points[row, 0], points[row, 1]
-        )
+        path = lane_path(centerlines, lanes[row])
+        line.x, line.y, heading, _ = nearest_pose(path, points[row, 0], points[row, 1])
         line.cos, line.sin, line.lane = math.cos(heading), math.sin(heading), lanes[row]
     return lines
 

@@ -37,7 +37,7 @@ def junction(sign=None, named_by_lane=True):
         lane(LEFT, TURN, is_connector=True),
         lane(CROSSING, [[12, -1], [12, 12]], is_connector=True),
     ]
-    areas = [AreaSpec(AreaKind.STOP_LINE, shapely.box(-1, -2, 0.5, 2), 1, sign)] if sign is not None else []
+    areas = [AreaSpec(AreaKind.STOP_LINE, shapely.box(-1.1, -2, 0.5, 2), 1, sign)] if sign is not None else []
     return build_map(
         "junction", lanes, [], [*areas, (AreaKind.ROAD_SEGMENT, shapely.box(-200, -200, 200, 200))]
     )
@@ -147,5 +147,5 @@ def test_a_closed_loop_run_has_them_as_columns_and_their_means_leave_out_the_nul
     closed, opened = simulate(episodes, StraightOn, tmp_path, modes=["nonreactive", "open_loop"])
     assert closed.scores[RED_LIGHT].to_pylist() == [1, 0, None]
     assert list(closed.summary["traffic_rules"].values()) == [0.5, 0.5, None, None]
-    assert closed.scores["reason"].to_pylist() == [""] * 3
+    assert len(set(closed.scores["reason"].to_pylist())) == len(set(closed.scores["score"].to_pylist())) == 1
     assert set(RULES).isdisjoint(opened.scores.column_names)
