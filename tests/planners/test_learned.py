@@ -125,7 +125,7 @@ def test_the_hybrid_keeps_clear_of_what_its_network_expects_to_leave(checkpoint,
 )
 def test_the_hybrids_safety_check_covers_the_policys_plan(checkpoint, policy, things, action, name):
     def reckless(planner):
-        planner.act = lambda seen: [action] * len(seen)
+        planner.act = lambda seen: [action] * len(seen["ego"])
         return planner
 
     def hybrid():
