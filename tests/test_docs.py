@@ -38,9 +38,10 @@ NOT_OURS |= {
     "boxes",
     "points",
     "text",
+    "ranking",
     "value",
     "values",
-}  # the last six of `observation.draw`
+}  # the last seven of `observation.draw`
 FEW, TWO = "scenario_filter.limit_total_scenarios=40", "scenario_filter.limit_total_scenarios=2"
 SMALL = {
     "cache": [FEW, "workers=1"],

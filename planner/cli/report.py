@@ -1,7 +1,7 @@
 """Writes an HTML report that opens from disk: of one run, or a comparison of several.
 
-Each PATH is a run, a folder of runs, a training folder, or results of nuplan-devkit. The first run of each
-mode is the baseline for the others of that mode.
+Each PATH is a run, a folder of runs, a training folder, or results of nuplan-devkit. In each mode, the first
+run with a score is the baseline, until you choose another on the page.
 """
 
 import re

@@ -11,7 +11,14 @@ from planner.features.actors import track_numbers
 from planner.planners.ml import MLPlanner
 from planner.planners.pdm import Forecast, PDMClosedPlanner, Scores, emergency_brake, roll_out, score_rollouts
 from planner.planners.pdm.scorer import TTC_STEPS, danger_times_s
-from planner.planners.pdm.sketches import draw_candidates, draw_forecast
+from planner.planners.pdm.sketches import (
+    Term,
+    draw_candidates,
+    draw_forecast,
+    progress_term,
+    proposal_names,
+    shared_terms,
+)
 from planner.planners.policy import PolicyPlanner
 from planner.planners.world_prediction import WorldPrediction, draw_modes, in_the_world
 from planner.scene.scene import STEP_S, VX
@@ -98,7 +105,9 @@ class HybridPlanner(MLPlanner):
         held = own[:, np.minimum(np.arange(steps), own.shape[1] - 1)]
         rollouts = roll_out(np.concatenate([held, proposals.poses]), ego, vehicle)
         scores = score_rollouts(rollouts, observation, pdm.course, forecast, pdm.map_radius)
-        value = _value(scores, rollouts, likeliest, len(own), pdm.course.speed_limit_mps(observation))
+        value, progress, lawful = _value(
+            scores, rollouts, likeliest, len(own), pdm.course.speed_limit_mps(observation)
+        )
         bonus = np.zeros(len(value))
         bonus[: len(modes)] = self.trust * prediction.probs / prediction.probs[likeliest]
         if self.policy:
@@ -112,18 +121,15 @@ class HybridPlanner(MLPlanner):
         value += bonus
         danger_s = danger_times_s(near, *world)
         best = _best(value, danger_s, scores.progress_m)
-        if observation.draw:
-            counts = {
-                "mode": len(modes),
-                "slowed": len(slowed),
-                "policy": len(advised),
-                "IDM": len(proposals.poses),
-            }
-            names = [name for name, count in counts.items() for _ in range(count)]
-            draw_modes(observation, prediction)
-            draw_forecast(observation, forecast, pdm.proposal_steps)
-            draw_candidates(observation, "candidates", rollouts, value, best, names)
         poses = emergency_brake(ego, vehicle, min(scores.collision_time_s[best], danger_s[best]))
+        if observation.draw:
+            names = [f"mode {n}, {prob:.0%}" for n, prob in enumerate(prediction.probs.tolist())]
+            names += [f"mode {likeliest}, {limit:g} m/s²" for limit in _LIMITS_MPS2]
+            names += ["policy"] * len(advised) + proposal_names(proposals, pdm.lateral_offsets)
+            terms = _terms(scores, best, progress, lawful, bonus, danger_s)
+            draw_modes(observation, prediction, drives_likeliest=False)
+            draw_forecast(observation, forecast, pdm.proposal_steps)
+            draw_candidates(observation, "candidates", rollouts, names, value, best, terms, poses is not None)
         if self.policy and best == len(own) - 1 and poses is None:
             return None
         if self.policy:
@@ -152,8 +158,8 @@ def _slower_times(mode: np.ndarray, step_s: float, speed_mps: float, times_s: np
 
 def _value(
     scores: Scores, rollouts: np.ndarray, likeliest: int, first_proposal: int, limit_mps: float | None
-) -> np.ndarray:
-    """Faults are subtracted, not multiplied, so that candidates still rank when all have one."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """With its terms for progress and speed. Faults are subtracted, so that candidates still rank when all have one."""
     # The official progress is measured against the expert's, for which the likeliest mode stands in.
     safe_m = (scores.progress_m * scores.no_collision * scores.time_to_collision)[first_proposal:].max()
     expected_m = max(scores.progress_m[likeliest], _LEAST_PACE * safe_m, 2)
@@ -161,9 +167,34 @@ def _value(
     overspeed = np.maximum(rollouts[..., VX] - (limit_mps or np.inf), 0).mean(axis=1)
     lawful = np.maximum(1 - overspeed / _OVERSPEED_MPS, 0)
     weighted = (5 * progress + 5 * scores.time_to_collision + 4 * lawful + 2 * scores.comfort) / 16
-    soon = 1 / (1 + scores.collision_time_s / 2)  # a far collision rests on a less certain forecast
     off_road = 2 - scores.drivable_area - scores.driving_direction
-    return weighted - 2 * (1 - scores.no_collision) * soon - 0.3 * off_road
+    return weighted - 2 * (1 - scores.no_collision) * _soon(scores) - 0.3 * off_road, progress, lawful
+
+
+def _soon(scores: Scores) -> np.ndarray:
+    """A far collision rests on a less certain forecast."""
+    return 1 / (1 + scores.collision_time_s / 2)
+
+
+def _terms(
+    scores: Scores,
+    best: int,
+    progress: np.ndarray,
+    lawful: np.ndarray,
+    bonus: np.ndarray,
+    danger_s: np.ndarray,
+) -> list[Term]:
+    """What `_best` and `_value` go by, for the player to say why a candidate lost."""
+    unsafe = Term(-1e6 * (danger_s < danger_s[best]), "unsafe in {:.1f} s", danger_s)
+    if np.isfinite(danger_s[best]):
+        return [unsafe, Term(-scores.progress_m, "faster, and none is safe")]
+    return [
+        unsafe,
+        *shared_terms(scores, (2 * _soon(scores), 0.3, 0.3, 5 / 16, 2 / 16)),
+        progress_term(scores, best, 5 / 16 * progress),
+        Term(4 / 16 * lawful, "over the speed limit"),
+        Term(bonus, "less trusted"),
+    ]
 
 
 def _at_times(tracks: np.ndarray, step_s: float, times_s: np.ndarray) -> np.ndarray:

@@ -40,10 +40,12 @@ def in_the_world(
         yield WorldPrediction(to_world(modes[index], ego), probs[index], agents, tracks)
 
 
-def draw_modes(observation: Observation, prediction: WorldPrediction) -> None:
+def draw_modes(observation: Observation, prediction: WorldPrediction, drives_likeliest: bool = True) -> None:
+    """The likeliest is bold only if it is the one that is driven."""
     likeliest = np.argsort(-prediction.probs)[:_MOST_LINES]
     probs = prediction.probs[likeliest]
-    observation.draw.lines("modes", _thinned(prediction.modes[likeliest]), 0.2 + 0.8 * probs / probs[0])
+    weights = 0.2 + 0.8 * probs / probs[0] if drives_likeliest else 0.3
+    observation.draw.lines("modes", _thinned(prediction.modes[likeliest]), weights)
     observation.draw.value("probability of the likeliest mode", probs[0])
 
 

@@ -4,12 +4,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from planner.report.run_scores import RunScores
+from planner.report.run_scores import FAILED_IN_A_SEED, RunScores
 from planner.runs.scores import Row, Scores, has_failed
 from planner.scoring.aggregate import Estimate
 from planner.scoring.weights import metric_weights
 
 TIE = 5e-4  # a smaller change would print as 0.000
+_MOST_BASELINES = 8  # each costs a comparison with every other run
 
 
 class Pair(NamedTuple):
@@ -54,7 +55,7 @@ class Comparison:
     @property
     def failed(self) -> int:
         """The pairs of which either failed."""
-        return sum(any(map(has_failed, pair)) for pair in self.pairs)
+        return sum(any(has_failed(row) or row.get(FAILED_IN_A_SEED) for row in pair) for pair in self.pairs)
 
     @property
     def difference(self) -> Estimate | None:
@@ -74,7 +75,17 @@ class Comparison:
         return self.candidate.less(self.baseline)
 
 
+def baselines_among(runs: list[RunScores]) -> list[RunScores]:
+    """The first that has a score, and then the best of the others."""
+    first, *others = [run for run in runs if run.scored] or runs[:1]
+    others.sort(key=lambda run: -run.means["score"].value)
+    return [first, *others][:_MOST_BASELINES]
+
+
 def comparisons(runs: list[RunScores]) -> list[Comparison]:
-    """Each run against the first of its challenge. Scores of different ones measure different things."""
-    first = {run.challenge: run for run in reversed(runs)}
-    return [Comparison(first[run.challenge], run) for run in runs if run is not first[run.challenge]]
+    """Each run against the baseline of its challenge. Scores of different ones measure different things."""
+    baselines = {
+        run.challenge: baselines_among([other for other in runs if other.challenge == run.challenge])[0]
+        for run in runs
+    }
+    return [Comparison(baselines[run.challenge], run) for run in runs if run is not baselines[run.challenge]]

@@ -33,7 +33,7 @@ def devkit_scores(result: DevkitResult) -> RunScores:
 
 def _lost_on(row: Row) -> str:
     """The devkit does not say when a point was lost, only on what."""
-    lost = [name for name in points_lost(row) if row.get(name) is not None and row[name] < 1]
+    lost = [name for name, points in points_lost(row).items() if points > 0]
     return (
         "lost points on " + ", ".join(METRICS[name].name.lower().removeprefix("score for ") for name in lost)
         if lost

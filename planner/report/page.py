@@ -2,10 +2,10 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import combinations, cycle
+from itertools import combinations, count, cycle, islice
 from pathlib import Path
 from typing import Any
 
@@ -13,18 +13,18 @@ import numpy as np
 
 from planner import __version__
 from planner.report import display_names, palette
-from planner.report.comparison import TIE, comparisons
+from planner.report.comparison import TIE, Comparison, baselines_among
 from planner.report.replay import Replays
-from planner.report.run_scores import RunScores, pooled
+from planner.report.run_scores import RunScores, pooled, worst_of
 from planner.report.table import Cell, mean_and_spread
 from planner.report.training import charts
-from planner.report.variants import Variant, distinct_part, variants_of
+from planner.report.variants import Variant, training_names, variants_of
 from planner.runs.failures import ScenarioFailure
 from planner.runs.run import Run
 from planner.runs.scores import Key, Row, has_failed, is_number, key_of, length_text
 from planner.runs.training import is_training, training_of
 from planner.scoring.aggregate import FEWEST_GROUPS
-from planner.scoring.weights import metric_weights
+from planner.scoring.weights import metric_weights, points_lost
 from planner.support.errors import InputError
 from planner.support.files import atomic_write
 from planner.support.progress import progress
@@ -40,8 +40,8 @@ def write_report(
 ) -> Path:
     """Writes `index.html` and `replays/` in `output_dir`, and returns the page's path.
 
-    Each of `runs` is a Run, or the path of a run, of a folder of runs or of a training folder. The first run
-    of each mode is the baseline for the others of that mode.
+    Each of `runs` is a Run, or the path of a run, of a folder of runs or of a training folder. In each mode,
+    the first run with a score is the baseline, until the reader chooses another.
     """
     results, trainings = _open([runs] if isinstance(runs, Source) else runs)
     index = Path(output_dir).expanduser() / "index.html"
@@ -59,7 +59,7 @@ def write_report(
     }
     views = [_RunView(place, run, *looks[run], files[place]) for place, run in enumerate(results)]
     with atomic_write(index) as file:
-        file.write(_render(views, variants, trainings, title).encode(errors="replace"))
+        file.write(_render(views, variants, trainings, replays.layers, title).encode(errors="replace"))
     replays.remove_others()
     return index
 
@@ -86,13 +86,24 @@ def _open(sources: Iterable[Source]) -> tuple[list[RunScores], list[Path]]:
 
 @dataclass(frozen=True, eq=False)
 class _RunView:
-    """A run as the templates and scripts see it."""
+    """A run, or the mean of some `seeds`, as the templates and scripts see it."""
 
     place: int
     result: RunScores
     label: str
     color: str
     replays: dict[Key, str]
+    seeds: list["_RunView"] = field(default_factory=list)
+
+    @cached_property
+    def rows(self) -> dict[Key, Row]:
+        return {key_of(row): row for row in self.result.rows}
+
+    @property
+    def worst(self) -> Row | None:
+        """The scenario to look at first, if any fell short."""
+        row = min(self.result.counted.values(), key=lambda row: row["score"], default=None)
+        return row if row and row["score"] < 1 else None
 
     @cached_property
     def columns(self) -> list[str]:
@@ -128,8 +139,26 @@ class _RunView:
                 | display_names.METRICS.get(name, display_names.DisplayName(name, name))._asdict()
                 for name in self.columns
             ],
-            "rows": [self._row(row) for row in self.result.rows],
+            "seeds": [seed.place for seed in self.seeds],
+            "rows": [self._mean_row(row) if self.seeds else self._row(row) for row in self.result.rows],
         }
+
+    def _mean_row(self, mean: Row) -> dict[str, Any]:
+        """It has the words and the replay of the seed that did worst."""
+        tries = {seed: seed.rows[key] for seed in self.seeds if (key := key_of(mean)) in seed.rows}
+        worst = worst_of(list(tries.values()))
+        seed, own = next(seed for seed, row in tries.items() if row is worst), self._row(mean)
+        return seed._row(worst) | {
+            "seed": seed.place,
+            "score": own["score"],
+            "metrics": own["metrics"],
+            "lost": sorted({place for row in tries.values() for place in self._lost_on(row)}),
+        }
+
+    def _lost_on(self, row: Row) -> list[int]:
+        """The columns that cost it points. One that fell short cost none if a multiplier took them all."""
+        lost = points_lost(row) if is_number(row["score"]) else {}
+        return [place for place, name in enumerate(self.columns) if lost.get(name)]
 
     def _row(self, row: Row) -> dict[str, Any]:
         """A row of the scenario table, whose columns are in assets/scenario_table.js."""
@@ -143,16 +172,26 @@ class _RunView:
             "traceback": failure.traceback if (failure := self.failures.get(key_of(row))) else None,
             "notes": row.get("notes") or "",
             "metrics": [row[name] if is_number(row.get(name)) else None for name in self.columns],
+            "lost": self._lost_on(row),
             "replay": self.replays.get(key_of(row)),
         }
 
 
 @dataclass(frozen=True, eq=False)
 class _SeedsView:
-    """The runs of one variant in one mode. The overview gives them one card, and one bar in each chart."""
+    """The runs of one variant in one mode. They have one card, one bar in each chart, and one comparison."""
 
     variant: Variant
     runs: list[_RunView]
+    whole: _RunView  # the only run, or their mean
+
+    @classmethod
+    def of(cls, variant: Variant, runs: list[_RunView], places: Iterator[int]) -> "_SeedsView":
+        if len(runs) == 1:
+            return cls(variant, runs, runs[0])
+        mean, label = pooled([run.result for run in runs]), f"{variant.label}, {len(runs)} seeds"
+        replays = {key: name for run in runs for key, name in run.replays.items()}
+        return cls(variant, runs, _RunView(next(places), mean, label, runs[0].color, replays, runs))
 
     @property
     def label(self) -> str:
@@ -178,17 +217,15 @@ class _SeedsView:
     def points_lost(self) -> dict[str, float]:
         return _mean_of([{"failed": 0.0} | run.result.points_lost for run in self.runs])
 
-    @cached_property
-    def pooled(self) -> RunScores:
-        return pooled([run.result for run in self.runs])
-
 
 def _mean_of(tables: list[dict[str, float]]) -> dict[str, float]:
     shared = [name for name in tables[0] if all(name in table for table in tables)]
     return {name: math.fsum(table[name] for table in tables) / len(tables) for name in shared}
 
 
-def _render(runs: list[_RunView], variants: list[Variant], trainings: list[Path], title: str | None) -> str:
+def _render(
+    runs: list[_RunView], variants: list[Variant], trainings: list[Path], layers: list[str], title: str | None
+) -> str:
     import jinja2
 
     environment = jinja2.Environment(
@@ -201,6 +238,8 @@ def _render(runs: list[_RunView], variants: list[Variant], trainings: list[Path]
     environment.globals |= {"heading": display_names.heading, "METRICS": display_names.METRICS, "TIE": TIE}
     environment.globals |= {
         "weights": metric_weights,
+        "best_first": _best_first,
+        "comparisons": _comparisons,
         "types_of": _types_of,
         "costliest_first": _costliest_first,
         "have_same_scenarios": _have_same_scenarios,
@@ -214,34 +253,69 @@ def _render(runs: list[_RunView], variants: list[Variant], trainings: list[Path]
         "signed": _signed,
         "bound": _bound,
     }
-    curves = [{"name": distinct_part(folder, trainings), "charts": charts(folder)} for folder in trainings]
+    views, places = {run.result: run for run in runs}, count(len(runs))
+    modes = {
+        challenge: [
+            _SeedsView.of(variant, [views[one] for one in variant.runs[challenge]], places)
+            for variant in variants
+            if challenge in variant.runs
+        ]
+        for challenge in dict.fromkeys(run.result.challenge for run in runs)
+    }
+    listed = [*runs, *(group.whole for groups in modes.values() for group in groups if group.whole.seeds)]
+    curves = _curves(trainings, runs, len(variants))
     data = {
-        "runs": [run.as_json(runs) for run in runs],
+        "runs": [run.as_json(listed) for run in listed],
         "trainings": curves,
         "tie": TIE,
         "palette": palette.MAP
-        | {"kinds": palette.KINDS, "lights": palette.LIGHTS, "runs": palette.RUNS, "layers": palette.LAYERS},
-    }
-    views = {run.result: run for run in runs}
-    modes = {
-        run.result.challenge: [
-            _SeedsView(variant, [views[one] for one in variant.runs[run.result.challenge]])
-            for variant in variants
-            if run.result.challenge in variant.runs
-        ]
-        for run in runs
+        | {"kinds": palette.KINDS, "lights": palette.LIGHTS, "runs": palette.RUNS}
+        | {"layers": list(palette.DARK.layer_colors(layers).items())},
     }
     return environment.get_template("index.html").render(
         title=title or ", ".join(dict.fromkeys(run.result.planner for run in runs)) or "Training",
         version=__version__,
         runs=runs,
         modes=modes,
-        views=views,
-        comparisons=comparisons([run.result for run in runs]),
         trainings=curves,
         data=data,
         asset=lambda name: (Path(__file__).parent / "assets" / name).read_text("utf-8"),
     )
+
+
+def _curves(trainings: list[Path], runs: list[_RunView], colors_used: int) -> list[dict[str, Any]]:
+    """A training has the colour of a run that scored it, and so have its other seeds."""
+    names = dict(zip(trainings, training_names(trainings), strict=True))
+    colors: dict[str, str] = {}
+    for run in runs:
+        if run.result.run and (folder := training_of(run.result.run)):
+            colors.setdefault(names[folder.resolve()][0], run.color)
+    spare = islice(cycle(palette.RUNS), colors_used, None)
+    return [
+        {
+            "name": ", ".join(filter(None, (name, seed))),
+            "color": colors.get(name) or colors.setdefault(name, next(spare)),
+            "charts": charts(folder),
+        }
+        for folder, (name, seed) in names.items()
+    ]
+
+
+def _best_first(groups: list[_SeedsView]) -> list[_SeedsView]:
+    return sorted(groups, key=lambda group: (group.score[0] is None, -(group.score[0] or 0)))
+
+
+def _comparisons(groups: list[_SeedsView]) -> dict[_SeedsView, dict[_SeedsView, Comparison]]:
+    """Of the others with each baseline that the reader may choose."""
+    by_result = {group.whole.result: group for group in groups}
+    return {
+        by_result[baseline]: {
+            group: Comparison(baseline, result)
+            for result, group in by_result.items()
+            if result is not baseline
+        }
+        for baseline in baselines_among(list(by_result))
+    }
 
 
 def _types_of(runs: list[_RunView]) -> list[tuple[str, int]]:

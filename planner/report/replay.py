@@ -29,6 +29,7 @@ FOLDER = "replays"
 
 _FILE_NAME = re.compile(r"[0-9a-f]{16}\.js")
 _PLAN_POSES = 24
+_LIGHT_REACH_M = 80.0
 _OUTLINE_TOLERANCE_M = 0.03
 _STEPS_A_UNIT = {"heading": 1000, "time": 1000}  # other real numbers are kept to a hundredth
 
@@ -40,6 +41,7 @@ class Replays:
 
     def __init__(self, output_dir: Path) -> None:
         self.folder = output_dir / FOLDER
+        self.layers: list[str] = []  # that any planner drew
         self._written: set[str] = set()
 
     def add(self, run: Run, advance: Callable[[], None]) -> dict[Key, str]:
@@ -56,6 +58,7 @@ class Replays:
             lane_map = rollout.lane_map
             if (key := (lane_map.name, len(lane_map.lanes.id))) not in maps:  # it may be whole or a piece
                 maps[key] = self._write({}, _map_tables(lane_map))
+            self.layers += [name for name in drawn_layers(rollout.drawings) if name not in self.layers]
             facts = _metadata(rollout, violations) | {"map": maps[key]}
             names[rollout.log_name, rollout.scenario] = self._write(facts, _rollout_tables(rollout))
             advance()
@@ -99,7 +102,6 @@ def _metadata(rollout: Rollout, violations: Sequence[Violation]) -> dict[str, An
     drawings = rollout.drawings
     return {
         "layers": drawings.layers.tolist(),
-        "texts": drawings.texts(),
         "values": {
             name: [list(series), [float(f"{v:.6g}") for v in series.values()]]
             for name, series in drawings.values().items()
@@ -138,6 +140,7 @@ def _rollout_tables(rollout: Rollout) -> Tables:
             "lane": lit[lit >= 0],
             "status": lights.status[lit >= 0],
         },
+        "egoLight": {"lane": _lights_ahead(rollout, lit)},
         "plans": {"sample": plan[shown], **_points(plans.states[shown])},
         "marks": {
             "sample": drawings.sample,
@@ -147,8 +150,27 @@ def _rollout_tables(rollout: Rollout) -> Tables:
             "points": np.diff(drawings.points.offsets),
         },
         "markPoints": _points(drawings.points.values),
+        "markTexts": {"byte": drawings.text},
         "route": {"lane": lane_map.route_lanes(rollout.route)},
     }
+
+
+def _lights_ahead(rollout: Rollout, lit: np.ndarray) -> np.ndarray:
+    """For each sample, the route's nearest lane with a light that the ego has yet to enter, or -1."""
+    lanes, route = rollout.lane_map.lanes, rollout.lane_map.route_lanes(rollout.route)
+    route = route[lanes.has_lights[route] | np.isin(route, lit)]
+    if not len(route):
+        return np.full(len(rollout), -1)
+    first = lanes.centerlines.offsets[route]
+    entry, direction = (
+        lanes.centerlines.xy[first],
+        lanes.centerlines.xy[first + 1] - lanes.centerlines.xy[first],
+    )
+    offset, heading = entry - rollout.ego[:, None, :2], rollout.ego[:, HEADING, None]
+    is_ahead = offset[..., X] * np.cos(heading) + offset[..., Y] * np.sin(heading) > 0
+    is_before = (offset * direction).sum(axis=2) > 0
+    distance_m = np.where(is_ahead & is_before, np.linalg.norm(offset, axis=2), np.inf)
+    return np.where(distance_m.min(axis=1) < _LIGHT_REACH_M, route[distance_m.argmin(axis=1)], -1)
 
 
 def _motion(states: np.ndarray, time_us: np.ndarray) -> dict[str, np.ndarray]:

@@ -13,6 +13,8 @@ from planner.runs.training import has_unfinished_weights
 from planner.scoring.weights import metric_weights
 from planner.support.errors import some_of
 
+FAILED_IN_A_SEED = "failed in a seed"  # a column of pooled rows
+
 
 class Note(NamedTuple):
     """Something to know beside a score, and the names that it concerns."""
@@ -73,7 +75,8 @@ def pooled(seeds: Sequence[RunScores]) -> RunScores:
     regrouped = {} if all(run.asked == first.asked for run in seeds) else {GROUP: None}
 
     def mean_row(rows: list[Row]) -> Row:
-        mean = worst_of(rows) | regrouped | {"error": None}
+        worst = worst_of(rows)
+        mean = worst | regrouped | {"error": None, FAILED_IN_A_SEED: has_failed(worst)}
         for name in ("score", *metric_weights(first.mode), *first.custom_metrics):
             values = [row[name] for row in rows if is_number(row.get(name))]
             mean[name] = math.fsum(values) / len(values) if values else None

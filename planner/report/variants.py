@@ -106,7 +106,7 @@ def variants_of(runs: Sequence[RunScores], across_datasets: bool = False) -> lis
     found = []
     for (planner, own), group in zip(names, groups, strict=True):
         siblings = [theirs for other, theirs in names if other == planner]
-        told = [*_telling(siblings), *filter(_CONDITION.fullmatch, differing)]
+        told = [*telling_keys(siblings), *filter(_CONDITION.fullmatch, differing)]
         telling = {key: short_key(key, known) for key in own if key in told}
         untold = [key for key in _differing(siblings) if key not in told]
         twins = [other[0].path for name, other in zip(names, groups, strict=True) if name == (planner, own)]
@@ -122,11 +122,26 @@ def variants_of(runs: Sequence[RunScores], across_datasets: bool = False) -> lis
     return found
 
 
+def training_names(folders: Sequence[Path]) -> list[tuple[str, str]]:
+    """For each, the keys that tell it from the others, and its seed if others have those keys too."""
+    keys = [_texts(as_keys(saved_options(folder))) for folder in folders]
+    seeds = [f"seed {own.pop('seed', '')}" for own in keys]
+    told, known = telling_keys(keys), set().union(*keys)
+    names = [", ".join(f"{short_key(key, known)}={own[key]}" for key in told if key in own) for own in keys]
+    pairs = list(zip(names, seeds, strict=True))
+    return [
+        (distinct_part(folder, folders), "")
+        if pairs.count((name, seed)) > 1 or (not name and names.count(name) == 1)
+        else (name, seed if names.count(name) > 1 else "")
+        for folder, (name, seed) in zip(folders, pairs, strict=True)
+    ]
+
+
 def datasets_of(runs: Sequence[RunScores]) -> dict[RunScores, str]:
     """A name for each run's benchmark, or its dataset and split, that is just long enough to tell them apart."""
     datasets = {run: Origin.of(run).dataset for run in runs}
     roots = [Path(root) for root in {keys.get("data.root", "") for keys in datasets.values()}]
-    told = _telling(list(datasets.values()))
+    told = telling_keys(list(datasets.values()))
 
     def name(keys: Keys) -> str:
         if "data.root" in keys:
@@ -137,7 +152,7 @@ def datasets_of(runs: Sequence[RunScores]) -> dict[RunScores, str]:
     return {run: name(keys) for run, keys in datasets.items()}
 
 
-def _telling(among: Sequence[Keys]) -> list[str]:
+def telling_keys(among: Sequence[Keys]) -> list[str]:
     """The keys that tell these apart. One that adds nothing stays only if it is a setting, and there are few."""
 
     def kinds(keys: Iterable[str]) -> int:

@@ -21,6 +21,7 @@ MOST_LAYERS = 32
 _LONGEST_TEXT = 80
 _POINTS_A_MARK = 2  # what a mark counts for beside its points, as it takes about that much room
 _LETTERS_A_POINT = 8
+_LOSER_WEIGHT = 0.3
 
 Method = TypeVar("Method", bound=Callable[..., None])
 
@@ -99,6 +100,20 @@ class Sketchpad:
         self._add(layer, Mark.TEXT, xy, [1] * len(xy), weights, words)
 
     @_harmless
+    def ranking(
+        self, layer: str, lines: Any, names: Sequence[str], scores: ArrayLike, reasons: Sequence[str]
+    ) -> None:
+        """Candidates, from the chosen one down. The player draws their lines, and lists them with why each lost."""
+        rows = zip(names, np.asarray(scores, np.float64).tolist(), reasons, strict=True)
+        texts = [f"{_one_line(name)}\t{score:.3f}\t{_one_line(reason)}" for name, score, reason in rows]
+        if len(lines) != len(texts):
+            raise ValueError("it needs a name for each line")
+        marks = len(self._marks)
+        self.lines(layer, lines, np.where(np.arange(len(texts)), _LOSER_WEIGHT, 1.0))
+        if len(self._marks) > marks:  # a text with no point is an entry of the list
+            self._add(layer, Mark.TEXT, np.empty((0, 2)), [0] * len(texts), 1.0, texts)
+
+    @_harmless
     def value(self, name: str, value: float) -> None:
         """A number, which the player shows at its step and plots over time."""
         self._add(name, Mark.VALUE, np.empty((0, 2)), [0], float(value))
@@ -168,4 +183,4 @@ def _are_finite(xy: np.ndarray, values: np.ndarray) -> bool:
 
 def _one_line(text: object) -> str:
     line = str(text)[:_LONGEST_TEXT]
-    return line if line.isprintable() else printable(line).replace("\n", " ")
+    return line if line.isprintable() else printable(line).replace("\n", " ").replace("\t", " ")

@@ -60,6 +60,7 @@ def test_every_shape_of_input_is_taken():
         (lambda pad: pad.points("a", np.zeros((MOST_POINTS, 2))), "room for 2,000 points"),
         (lambda pad: [pad.value(str(n), 0) for n in range(MOST_LAYERS + 1)], "32 layers"),
         (lambda pad: pad.text("a", np.zeros((2, 2)), "one"), "a text for each point"),
+        (lambda pad: pad.ranking("a", np.zeros((2, 2, 2)), ["b"], [1], ["c"]), "a name for each line"),
         (lambda pad: pad.lines("a", None), "TypeError"),
     ],
 )
@@ -91,9 +92,9 @@ def test_a_large_run_draws_only_what_is_asked_for(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("planner", "layers"),
     [
-        ("pdm_closed", {"forecasts", "proposals", "scores", "best score"}),
+        ("pdm_closed", {"forecasts", "proposals", "best score"}),
         ("ml", {"modes", "forecasts"}),
-        ("hybrid", {"modes", "forecasts", "candidates", "scores"}),
+        ("hybrid", {"modes", "forecasts", "candidates"}),
     ],
 )
 def test_built_in_planners_show_what_they_weighed_and_drive_the_same(

@@ -229,7 +229,7 @@ def test_failures_and_gaps_stand_beside_the_score(visit, altered):
     for words in ("RuntimeError: no plan", "0123456789abcdef", "cover different scenarios"):
         expect(page.locator("#view-overview")).to_contain_text(words)
     expect(page.locator("#view-compare")).to_contain_text("Failures count as 0, in 2.")
-    first.get_by_role("link").click()
+    first.get_by_role("link", name="Covers").click()
     expect(page.locator("#table td.score").first).to_have_text("failed")
 
 

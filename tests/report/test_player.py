@@ -293,3 +293,73 @@ def test_the_player_shows_which_vehicles_a_planner_drives(visit, tmp_path):
         page = ready(visit(index, f"player?run={run}"))
         expect(page.locator("#legend").get_by_text("driven by pdm_closed")).to_have_count(int(is_driven))
         assert (len(pixels_of(page, MAP["driven"])) > 100) == is_driven
+
+
+def test_lost_points_on_lists_only_what_lost_some_there_and_failed_finds_the_failed(visit, tmp_path):
+    rough = {"score": 0.875, "ego_is_comfortable": 0.0}
+    crash = rough | {"score": 0.0, "no_ego_at_fault_collisions": 0.0}
+    run = made_up(tmp_path, "mine", rough, crash, {"score": None, "error": "no plan"})
+    page = visit(write_report(run, tmp_path), "scenarios?lost=ego_is_comfortable")
+    assert tokens(page) == [f"{0:016x}"]
+    page.select_option("[name=lost]", "")
+    page.fill("[name=search]", "failed")
+    assert tokens(page) == [f"{2:016x}"]
+
+
+@pytest.mark.parametrize("view", ["overview", "compare"])
+def test_back_finds_a_view_as_it_was(visit, pair, view):
+    page = visit(pair, view)
+    link = page.locator(f"#view-{view} a.case").last
+    link.focus()
+    before = page.evaluate("scrollY")
+    page.keyboard.press("Enter")
+    expect(ready(page).locator("#stage")).to_be_focused()
+    page.evaluate("history.back()")
+    expect(link).to_be_focused()
+    assert page.evaluate("scrollY") == before > 100
+
+
+def test_an_address_holds_the_zoom_and_the_layers(visit, pair):
+    page = ready(visit(pair, "player?run=1&token=c"))
+    page.click("#zoom-in")
+    page.get_by_label("doubt").uncheck()
+    page.wait_for_function("() => location.hash.includes('zoom=1.4') && location.hash.includes('hide=doubt')")
+    ego = len(pixels_of(page, RUNS[1], top=130))
+    page.reload()
+    expect(ready(page).get_by_label("doubt")).not_to_be_checked()
+    assert len(pixels_of(page, RUNS[1], top=130)) == pytest.approx(ego, rel=0.02)
+
+
+def test_the_player_keeps_its_time_while_another_view_is_shown(visit, pair):
+    page = ready(visit(pair, "player?run=1&token=c&t=1"))
+    for step, tab in enumerate(("Overview", "Scenarios", "Compare"), 11):
+        page.keyboard.press("ArrowRight")
+        page.get_by_role("link", name=tab, exact=True).click()
+        expect(page.locator("#view-player")).to_be_hidden()
+        page.evaluate("player.drives.stale = true")
+        if tab == "Compare":
+            page.evaluate("history.back()")
+        else:
+            page.get_by_role("link", name="Player", exact=True).click()
+        page.wait_for_function("() => player.drives && !player.drives.stale")
+        expect(playing(page)).to_have_text("c")
+        expect(page.locator("#scrub")).to_have_value(str(step))
+
+
+def test_the_keyboard_reaches_the_worst_scenario_and_keeps_its_place(visit, pair):
+    page = visit(pair)
+    worst = page.get_by_role("link", name="worst scenario").last
+    for _ in range(8):
+        page.keyboard.press("Tab")
+    expect(worst).to_be_focused()
+    page.keyboard.press("Enter")
+    expect(ready(page).locator("#scenario-place")).to_have_text("1 of 4")
+
+    page.locator("#follow").press("Space")
+    expect(page.locator("#follow")).to_have_attribute("aria-pressed", "false")
+    expect(page.locator("#play")).to_have_attribute("aria-label", "Play")
+    page.locator("#violations button").first.press("n")
+    expect(page.locator("#scenario-place")).to_have_text("2 of 4")
+    expect(page.locator("#stage")).to_be_focused()
+    page.keyboard.press("Escape")
+    expect(page.locator("#table td.scenario a").nth(1)).to_be_focused()

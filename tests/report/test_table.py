@@ -13,7 +13,7 @@ import pytest
 from planner import LQR, Run, simulate
 from planner.report.run_scores import RunScores
 from planner.report.table import Table
-from planner.report.variants import _telling
+from planner.report.variants import telling_keys
 from tests import thinking
 from tests.datasets.made_up_waymo import write_drives
 from tests.simulation.worlds import episode
@@ -265,11 +265,11 @@ def test_six_planners_in_two_modes_fit_one_column_of_a_paper(cli, town_root, che
 
 def test_a_key_is_dropped_only_if_others_tell_the_rows_apart():
     grid = [{"lr": a, "model.width": b, "cache.path": a + b} for a in "12" for b in "12"]
-    assert _telling(grid) == ["lr", "model.width"]
+    assert telling_keys(grid) == ["lr", "model.width"]
     search = [{"lr": a, "weight_decay": a} for a in "123"]
-    assert _telling(search) == ["lr", "weight_decay"]
+    assert telling_keys(search) == ["lr", "weight_decay"]
     recipes = [dict.fromkeys(["model", *(f"model.key{n}" for n in range(9))], a) for a in "12"]
-    assert len(_telling(recipes)) == 3 and "model" in _telling(recipes)
+    assert len(telling_keys(recipes)) == 3 and "model" in telling_keys(recipes)
 
 
 @pytest.mark.slow

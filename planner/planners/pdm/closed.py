@@ -12,7 +12,7 @@ from planner.planners.pdm.forecast import Forecast, Forecaster
 from planner.planners.pdm.proposals import Proposals, Proposer
 from planner.planners.pdm.rollout import roll_out
 from planner.planners.pdm.scorer import Scores, score_rollouts
-from planner.planners.pdm.sketches import draw_candidates, draw_forecast
+from planner.planners.pdm.sketches import draw_forecast, draw_proposals, proposal_names
 from planner.scene.scene import HEADING, STATE_COLUMNS, STEP_S
 from planner.simulation import Observation, Plan
 from planner.simulation.idm import IDMParameters
@@ -63,9 +63,9 @@ class PDMClosedPlanner:
         decision = self.decide(observation)
         states[:, : HEADING + 1] = decision.poses
         if observation.draw:
-            scores = decision.scores.total
+            names = proposal_names(decision.proposals, self.lateral_offsets)
             draw_forecast(observation, decision.forecast, self.proposal_steps)
-            draw_candidates(observation, "proposals", decision.rollouts, scores, int(scores.argmax()))
+            draw_proposals(observation, decision.rollouts, names, decision.scores, decision.braked)
             observation.draw.value("emergency brake", decision.braked)
         return Plan.from_poses(states, observation.time_us, STEP_S)
 

@@ -1,17 +1,21 @@
 """How forecasts and candidates are shown in the player."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from planner.planners.pdm.forecast import Forecast
+from planner.planners.pdm.proposals import Proposals
+from planner.planners.pdm.scorer import Scores
 from planner.scene.path import copy_rows
 from planner.simulation import Observation
 from planner.support.kernels import kernel, leaf
 
 _EVERY = 8  # steps between the points that are drawn
 _MOVING_M = 0.5
-_LABEL_M = 3.0  # the room that a score takes
+_MOST_CANDIDATES = 40  # the best
+_DECISIVE = 100  # outweighs any sum of weighted terms
 _MOST_FORECASTS = 30  # the nearest
 
 
@@ -30,35 +34,74 @@ def _moving_paths(poses: np.ndarray, steps: int) -> np.ndarray:
     return paths[:count]
 
 
+class Term(NamedTuple):
+    """A part of what candidates are ranked by, and the words for one that falls short in it."""
+
+    merit: np.ndarray  # [candidates]
+    words: str
+    detail: np.ndarray | None = None  # [candidates], for the braces in the words
+
+
+def shared_terms(scores: Scores, weights: Sequence[float | np.ndarray]) -> list[Term]:
+    """`weights` are those of collisions, the road, the route, the time to collision, and comfort."""
+    collision, road, route, closeness, comfort = weights
+    return [
+        Term(collision * (scores.no_collision - 1), "collides in {:.1f} s", scores.collision_time_s),
+        Term(road * scores.drivable_area, "leaves the road"),
+        Term(route * scores.driving_direction, "leaves the route"),
+        Term(closeness * scores.time_to_collision, "comes too close"),
+        Term(comfort * scores.comfort, "uncomfortable"),
+    ]
+
+
+def progress_term(scores: Scores, best: int, merit: np.ndarray) -> Term:
+    return Term(merit, "{:.2f} m less progress", scores.progress_m[best] - scores.progress_m)
+
+
+def proposal_names(proposals: Proposals, lateral_offsets_m: Sequence[float]) -> list[str]:
+    sides = ["", *(f" {'L' if left_m > 0 else 'R'}" for left_m in lateral_offsets_m)]
+    speeds = proposals.target_speeds.tolist()
+    return [f"IDM {speed:.1f} m/s{side}" for side in sides for speed in speeds]
+
+
+def draw_proposals(
+    observation: Observation, rollouts: np.ndarray, names: Sequence[str], scores: Scores, brakes: bool
+) -> None:
+    """PDM-Closed's, with the terms of its scorer."""
+    best = int(scores.total.argmax())
+    terms = shared_terms(scores, (4 * _DECISIVE, 2 * _DECISIVE, _DECISIVE, 5, 2))
+    terms.append(progress_term(scores, best, 5 * scores.progress))
+    draw_candidates(observation, "proposals", rollouts, names, scores.total, best, terms, brakes)
+
+
 def draw_candidates(
     observation: Observation,
     layer: str,
     rollouts: np.ndarray,
-    scores: np.ndarray,
+    names: Sequence[str],
+    values: np.ndarray,
     best: int,
-    names: Sequence[str] = (),
+    terms: Sequence[Term],
+    brakes: bool,
 ) -> None:
-    """The chosen one stands out. Where several end at about one place, the best score there is shown."""
-    weights, shown = _emphasis(rollouts, scores, best)
-    observation.draw.lines(layer, rollouts[:, ::_EVERY], weights)
-    texts = [f"{names[index] if names else ''} {scores[index]:.2f}".lstrip() for index in shown.tolist()]
-    observation.draw.text("scores", rollouts[shown, -1], texts, [1.0] + [0.6] * (len(texts) - 1))
-    observation.draw.value("best score", scores[best])
+    """The chosen one comes first. Each other lost by the term in which it is furthest behind that one."""
+    merits = np.array([term.merit for term in terms])
+    behind = merits[:, [best]] - merits
+    costliest, is_behind = behind.argmax(axis=0).tolist(), (behind.max(axis=0) > 0).tolist()
 
+    def why(index: int) -> str:
+        _, words, detail = terms[costliest[index]]
+        if not is_behind[index]:
+            return "no better"
+        return words if detail is None else words.format(detail[index])
 
-@kernel
-def _emphasis(rollouts: np.ndarray, scores: np.ndarray, best: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each candidate's weight, and those whose scores are shown."""
-    weights, shown, count = np.full(len(scores), 0.3), np.full(len(scores), best), 1
-    weights[best] = 1.0
-    for index in np.argsort(-scores, kind="mergesort"):
-        is_apart = True
-        for other in shown[:count]:
-            is_apart &= _apart_m(rollouts[index, -1], rollouts[other, -1]) >= _LABEL_M
-        if is_apart:
-            shown[count] = index
-            count += 1
-    return weights, shown[:count]
+    losers = [index for index in np.argsort(-values, kind="stable").tolist() if index != best]
+    order = [best, *losers][:_MOST_CANDIDATES]
+    reasons = ["chosen, but the emergency brake acts" if brakes else "chosen", *map(why, order[1:])]
+    observation.draw.ranking(
+        layer, rollouts[order, ::_EVERY], [names[index] for index in order], values[order], reasons
+    )
+    observation.draw.value("best score", values[best])
 
 
 @leaf

@@ -21,9 +21,10 @@ class Chart {
   static HEIGHT = 124;
   static DOTTED = 30; // a line of up to this many points shows each, and two are not joined
 
-  /** Lines have a name, color, x, y and maybe `dashed`. With `onSeek` the cursor is dragged; else it hovers. */
-  constructor({ title, lines, marks = [], least = [], format = brief, onSeek }) {
-    Object.assign(this, { lines, marks, least, format, at: null });
+  /** Lines have a name, color, x, y and maybe `dashed`. With `onSeek` the cursor is dragged; else it hovers.
+   * Charts with the same `until` have the same time axis. */
+  constructor({ title, lines, marks = [], least = [], until, format = brief, onSeek }) {
+    Object.assign(this, { lines, marks, least, until, format, at: null });
     this.svg = make("svg", { height: Chart.HEIGHT, role: "img", "aria-label": title });
     this.cursor = make("line", { class: "cursor", y1: 4, y2: Chart.HEIGHT - 20 });
     this.readings = lines.map(() => make("b"));
@@ -53,10 +54,10 @@ class Chart {
       const margin = Math.abs(high) / 10 || 1;
       return high - low > margin * 1e-6 ? [low, high] : [low - margin, high + margin];
     };
-    const [x0, x1] = extent([0, ...this.lines.flatMap((line) => [...line.x])]);
+    const [x0, x1] = extent(this.until ? [0, this.until] : [0, ...this.lines.flatMap((line) => [...line.x])]);
     const [y0, y1] = extent([...this.least, ...this.lines.flatMap((line) => [...line.y])]);
     const yTicks = roundTicks(y0, y1, 5);
-    const left = 10 + 7 * Math.max(2, ...yTicks.map((y) => brief(y).length));
+    const left = 10 + 7 * Math.max(this.until ? 5 : 2, ...yTicks.map((y) => brief(y).length));
     const [right, top, bottom] = [Math.max(this.svg.clientWidth, 200) - 10, 8, Chart.HEIGHT - 22];
     const px = (x) => left + ((x - x0) / (x1 - x0)) * (right - left);
     const py = (y) => bottom - ((y - y0) / (y1 - y0)) * (bottom - top);

@@ -3,7 +3,7 @@
 
 const byId = (id) => document.getElementById(id);
 const REPORT = JSON.parse(byId("report-data").textContent);
-const SVG_TAGS = new Set(["svg", "path", "line", "text", "circle"]);
+const SVG_TAGS = new Set(["svg", "path", "line", "text", "circle", "g", "title"]);
 
 function make(tag, attributes = {}, ...children) {
   const node = SVG_TAGS.has(tag)
@@ -39,8 +39,8 @@ function fixed(value, digits = 3) {
 
 const signed = (value) => (value >= REPORT.tie ? "+" : "") + fixed(value);
 const outcomeOf = (change) => (change >= REPORT.tie ? "better" : change <= -REPORT.tie ? "worse" : "even");
-const runName = (run) => make("span", { class: "run", style: `--run: ${run.color}`, title: run.label }, run.label);
-const countedScore = (row) => (row.failed ? 0 : row.score);
+const runName = ({ label, color }) => make("span", { class: "run", style: `--run: ${color}`, title: label }, label);
+const countedScore = (row) => row.score ?? (row.failed ? 0 : null);
 const keyOf = (row) => JSON.stringify([row.log, row.token]);
 
 /** The address of a view. All that a view shows is in its address, so links and the back button work. */
@@ -53,6 +53,9 @@ REPORT.runs.forEach((run, place) => {
   run.place = place;
   run.rowOf = new Map(run.rows.map((row) => [keyOf(row), row]));
 });
+
+/** A group of seeds plays the one that did worst on the scenario. */
+const seedOf = (run, row) => REPORT.runs[run.rowOf.get(keyOf(row)).seed] ?? run;
 
 /** The runs that one may be compared with: those of its mode and data. */
 const peersOf = (run) => run.peers.map((place) => REPORT.runs[place]);

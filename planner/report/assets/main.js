@@ -2,35 +2,40 @@
 "use strict";
 
 const table = new Table();
+const compare = new Compare();
 const player = new Player();
 const tabs = [...document.querySelectorAll("nav a")];
+const asLeft = new Map(); // each view's scroll position and focus
 
 function showView() {
   const [name, query] = location.hash.slice(1).split("?");
   const view = tabs.some((tab) => tab.dataset.view === name) ? name : "overview";
   const state = Object.fromEntries(new URLSearchParams(query));
+  const [before, next] = [document.querySelector("main > section:not([hidden])"), byId(`view-${view}`)];
+  const focus = before.contains(document.activeElement) ? document.activeElement : null;
   player.play(false);
-  const isNew = byId(`view-${view}`).hidden;
-  if (!byId("view-scenarios").hidden) table.scrolledTo = scrollY;
-  for (const section of document.querySelectorAll("main > section")) section.hidden = section.id !== `view-${view}`;
+  if (next !== before) {
+    asLeft.set(before.id, { top: scrollY, focus });
+    [before.hidden, next.hidden] = [true, false];
+  }
   for (const tab of tabs) {
     tab.setAttribute("aria-current", tab.dataset.view === view ? "page" : "false");
-    // The table and the player share their run and filters.
+    // The table and the player share their run and filters. The player remembers its own time and camera.
     const shared = [view, tab.dataset.view].every((each) => ["scenarios", "player"].includes(each));
-    if (shared) tab.href = address(tab.dataset.view, state);
+    if (shared || tab.dataset.view === view) tab.href = address(tab.dataset.view, { ...state, t: null, zoom: null, hide: null });
   }
-  if (view === "scenarios") table.show(state);
-  if (isNew) scrollTo(0, view === "scenarios" ? table.scrolledTo : 0);
-  if (view === "player") player.show(state);
+  if (view === "compare") compare.show(state);
+  if (view === "scenarios" && table.show(state)) asLeft.delete(next.id);
+  if (next !== before) {
+    const left = view === "player" ? null : asLeft.get(next.id);
+    scrollTo(0, left?.top ?? 0);
+    if (focus) left?.focus?.focus({ preventScroll: true });
+    if (focus && view === "scenarios") table.focusOn(before.id === "view-player" ? player.state : {});
+  }
+  if (view === "player") player.show(state, Boolean(focus));
 }
 
-for (const holder of document.querySelectorAll("[data-training]")) {
-  for (const { title, lines } of REPORT.trainings[holder.dataset.training].charts) {
-    const colored = lines.map((line) => ({ ...line, color: line.name === "val" ? COLORS.runs[0] : "var(--faint)" }));
-    holder.append(new Chart({ title, lines: colored.reverse(), format: (value) => brief(value, 3) }).node);
-  }
-}
-
+byId("curves")?.append(...trainingCharts(REPORT.trainings));
 history.scrollRestoration = "manual";
 addEventListener("hashchange", showView);
 showView();

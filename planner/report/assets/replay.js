@@ -65,7 +65,10 @@ async function loadDrive(run, row) {
   const [objectsAt, lightsAt, planAt, marksAt] = tables.map((table) => rowsBy(table.sample));
   let end = 0;
   const markEnds = replay.marks.points.map((count) => (end += count));
-  return { ...replay, run, row, objectsAt, lightsAt, planAt, marksAt, markEnds };
+  const words = new TextDecoder().decode(Uint8Array.from(replay.markTexts.byte)).split("\n");
+  let read = 0;
+  const texts = Array.from(replay.marks.kind, (kind) => (kind === TEXT ? words[read++] : null));
+  return { ...replay, run, row, label: run.label, color: run.color, objectsAt, lightsAt, planAt, marksAt, markEnds, texts };
 }
 
 /** The pose that lies a `share` of the way from one row of a table to another. */

@@ -16,6 +16,11 @@ function metricCell(metric, value) {
   return make("i", { class: `pip ${level}`, title, style: `--share: ${100 * (value ?? 0)}%` });
 }
 
+function seedScore(place, row) {
+  const own = REPORT.runs[place].rowOf.get(keyOf(row));
+  return own?.failed ? "failed" : fixed(own?.score);
+}
+
 function columnsOf(run, against) {
   const score = ({ row }) =>
     row.score == null
@@ -28,6 +33,7 @@ function columnsOf(run, against) {
   ];
   const reason = ({ row, other }) => [
     row.reason,
+    run.seeds.length > 0 && make("small", {}, `by seed: ${run.seeds.map((place) => seedScore(place, row)).join(", ")}`),
     row.notes && make("small", {}, row.notes),
     row.traceback && make("details", {}, make("summary", {}, "Traceback"), make("pre", {}, row.traceback)),
     other?.reason && make("small", {}, `${against.label}: ${other.reason.split("; ")[0]}`),
@@ -55,14 +61,14 @@ function listScenarios(state) {
   const words = (state.search ?? "").toLowerCase().split(/\s+/);
   const entries = run.rows
     .filter((row) => !state.type || row.type === state.type)
-    .filter((row) => lost < 0 || (row.metrics[lost] ?? 1) < 1)
+    .filter((row) => lost < 0 || row.lost.includes(lost))
     .map((row) => {
       const other = against?.rowOf.get(keyOf(row));
       const [now, before] = [countedScore(row), other && countedScore(other)];
       return { row, other, change: now != null && before != null ? now - before : null };
     })
     .filter(({ row, other }) => {
-      const text = `${row.token} ${row.log} ${row.type} ${row.reason} ${row.notes} ${other?.reason ?? ""}`.toLowerCase();
+      const text = [row.token, row.log, row.type, row.failed ? "failed" : "", row.reason, row.notes, other?.reason].join(" ").toLowerCase();
       return words.every((word) => text.includes(word));
     })
     .filter(OUTCOMES[state.outcome]?.[1] ?? Boolean);
@@ -91,12 +97,14 @@ class Table {
     location.replace(address("scenarios", this.state));
   }
 
+  /** Returns whether it is another list than before. */
   show(state) {
-    const { log, token, t, swap, ...wanted } = state;
+    const { log, token, t, swap, zoom, hide, ...wanted } = state;
     this.state = this.showFilters(wanted);
     // The same list as before, as after a visit to the player, keeps its length and its place.
     const listed = address("", Object.fromEntries(Object.entries({ run: 0, ...this.state }).sort()));
-    if (listed !== this.listed) Object.assign(this, { listed, limit: Table.PAGE, scrolledTo: 0 });
+    const isNew = listed !== this.listed;
+    if (isNew) Object.assign(this, { listed, limit: Table.PAGE });
     this.list = listScenarios(this.state);
     const heading = (column) => {
       const chosen = column === this.list.sorted;
@@ -110,6 +118,14 @@ class Table {
     fill(head, make("tr", {}, this.list.columns.map(heading)));
     if (hadFocus) head.querySelector("[aria-sort] button").focus();
     this.showRows(this.limit);
+    return isNew;
+  }
+
+  /** On a scenario's row, or else the first. */
+  focusOn(scenario) {
+    const place = Math.max(this.list.entries.findIndex(({ row }) => keyOf(row) === keyOf(scenario)), 0);
+    if (place >= this.limit) this.showRows(place + 1);
+    byId("table").tBodies[0].rows[place]?.querySelector("a")?.focus();
   }
 
   /** Returns the state without the filters that its run does not offer. */

@@ -5,19 +5,30 @@ const COLORS = REPORT.palette;
 const [CROSSWALK, STOP_LINE] = [4, 5]; // AreaKind; those before are drivable
 const [VEHICLE, PEDESTRIAN] = [0, 1]; // ObjectKind
 const [LINE, POINTS, TEXT] = [0, 1, 2]; // Mark
-const ALERT_S = 0.75;
+const LIGHT_NAMES = ["green", "yellow", "red", "unknown"]; // LightStatus
+const ALERT_S = 1.5;
 
-/** The violations that are shown around a time. */
+/** The violations that have just happened, the latest first. */
 const alertsAt = (drive, seconds) =>
-  drive.violations.filter(({ sample }) => Math.abs(drive.ego.time[sample] - seconds) <= ALERT_S);
+  drive.violations
+    .filter(({ sample }) => sample <= momentOf(drive.ego, seconds).sample && seconds - drive.ego.time[sample] < ALERT_S)
+    .sort((a, b) => b.sample - a.sample);
 
-const layerColor = (layer) => COLORS.layers[layer % COLORS.layers.length];
+/** The lane and the status of the next light on the ego's route, if there is one. */
+function egoLightAt({ egoLight, lights, lightsAt }, sample) {
+  const lane = egoLight.lane[sample];
+  const row = lightsAt[sample]?.find((each) => lights.lane[each] === lane);
+  return lane >= 0 ? { lane, status: lights.status[row] ?? LIGHT_NAMES.indexOf("unknown") } : null;
+}
+
+const LAYER_COLORS = new Map(COLORS.layers);
 
 class Stage {
   static MAP_REACH_M = 250;
+  static SCALE = 8; // pixels a metre, until it is zoomed
 
   constructor(canvas, onCamera) {
-    Object.assign(this, { canvas, onCamera, pen: canvas.getContext("2d"), scale: 8, following: true });
+    Object.assign(this, { canvas, onCamera, pen: canvas.getContext("2d"), scale: Stage.SCALE, following: true });
     this.camera = { x: 0, y: 0 };
     this.hiddenLayers = new Set(); // by name, so that a choice outlasts the scenario
     new ResizeObserver(() => this.draw()).observe(canvas);
@@ -50,6 +61,7 @@ class Stage {
     this.camera.x += right / this.scale - right / scale;
     this.camera.y -= down / this.scale - down / scale;
     this.scale = scale;
+    this.onCamera();
     this.draw();
   }
 
@@ -93,6 +105,10 @@ class Stage {
       crosswalks: areasOf((kind) => kind === CROSSWALK),
       stopLines: areasOf((kind) => kind === STOP_LINE),
       centerlines: paths(map.centerlines),
+      entries: rowsBy(map.centerlines.shape).map(([row]) => ({
+        x: map.centerlines.x[row] - this.origin.x,
+        y: map.centerlines.y[row] - this.origin.y,
+      })),
     };
   }
 
@@ -113,18 +129,21 @@ class Stage {
     pen.save();
     pen.transform(scale, 0, 0, -scale, width / 2 - this.camera.x * scale, height / 2 + this.camera.y * scale);
     this.drawMap();
-    this.drawLights(drive);
     this.stroke(this.path(drive.expert, [...drive.expert.x.keys()]), COLORS.expert, 1.5, 0.55, [5, 5]);
     const lastOnTop = [...this.drives].reverse();
-    lastOnTop.forEach((each) => this.drawPaths(each));
+    lastOnTop.forEach((each) => this.drawTrail(each));
     this.drawObjects(drive);
+    this.drawMarks(drive);
+    lastOnTop.forEach((each) => this.drawPlan(each));
     this.drawBox(this.centerOf(drive.expert, drive.vehicle), COLORS.expert, { hollow: true });
-    lastOnTop.forEach((each) => this.drawBox(this.centerOf(each.ego, each.vehicle), each.run.color, { glow: true }));
+    lastOnTop.forEach((each) => this.drawBox(this.centerOf(each.ego, each.vehicle), each.color, { glow: true }));
     // The other ego's outline stays in sight where the two overlap.
-    if (other) this.drawBox(this.centerOf(other.ego, other.vehicle), other.run.color, { hollow: true });
-    this.drawMarks(drive, [LINE, POINTS]);
+    if (other) this.drawBox(this.centerOf(other.ego, other.vehicle), other.color, { hollow: true });
+    this.drawLights(drive);
+    this.drawPointedAt(drive);
     pen.restore();
-    this.drawMarks(drive, [TEXT]);
+    this.drawEgoLight(drive);
+    this.drawTexts(drive);
     this.drives.forEach((each) => this.drawPointer(each, width, height));
     this.drawScale(height);
   }
@@ -147,33 +166,61 @@ class Stage {
     return tracks[objects.track[found]];
   }
 
-  /** A planner's own drawings. Texts are drawn in pixels, and the others in metres. */
-  drawMarks({ ego, marks, marksAt, markEnds, markPoints, layers, texts }, kinds) {
+  /** The planner's marks that are shown now, of one kind. */
+  marksOf({ ego, marks, marksAt, markEnds, layers }, kind) {
+    return (marksAt[momentOf(ego, this.seconds).sample] ?? [])
+      .filter((mark) => marks.kind[mark] === kind && !this.hiddenLayers.has(layers[marks.layer[mark]]))
+      .map((mark) => ({
+        mark,
+        layer: layers[marks.layer[mark]],
+        weight: marks.weight[mark],
+        rows: Array.from({ length: marks.points[mark] }, (_, index) => markEnds[mark] - marks.points[mark] + index),
+      }));
+  }
+
+  pointOf({ markPoints }, row) {
+    return { x: markPoints.x[row] - this.origin.x, y: markPoints.y[row] - this.origin.y };
+  }
+
+  drawMarks(drive) {
+    for (const { layer, weight, rows } of this.marksOf(drive, LINE)) {
+      this.stroke(this.path(drive.markPoints, rows), LAYER_COLORS.get(layer), 1 + weight, weight);
+    }
+    this.pen.lineCap = "round";
+    for (const { layer, rows } of this.marksOf(drive, POINTS)) {
+      const dots = rows.map((row) => this.pointOf(drive, row)).map(({ x, y }) => `M${x} ${y}h0.001`);
+      this.stroke(new Path2D(dots.join("")), LAYER_COLORS.get(layer), 6);
+    }
+    this.pen.lineCap = "butt";
+  }
+
+  /** The line of the candidate that the pointer is on, in the list beside the stage. */
+  drawPointedAt(drive) {
+    const line = this.marksOf(drive, LINE).find(({ mark }) => mark === this.pointedAt);
+    if (line) this.stroke(this.path(drive.markPoints, line.rows), COLORS.expert, 4);
+  }
+
+  /** A text that would print over a stronger one is left out, until zooming parts them. */
+  drawTexts(drive) {
     const { pen } = this;
-    const at = (row) => ({ x: markPoints.x[row] - this.origin.x, y: markPoints.y[row] - this.origin.y });
-    for (const mark of marksAt[momentOf(ego, this.seconds).sample] ?? []) {
-      if (!kinds.includes(marks.kind[mark]) || this.hiddenLayers.has(layers[marks.layer[mark]])) continue;
-      const rows = Array.from({ length: marks.points[mark] }, (_, index) => markEnds[mark] - marks.points[mark] + index);
-      const [color, weight] = [layerColor(marks.layer[mark]), marks.weight[mark]];
-      if (marks.kind[mark] === LINE) {
-        this.stroke(this.path(markPoints, rows), color, 1 + weight, weight);
-      } else if (marks.kind[mark] === POINTS) {
-        const dots = rows.map(at).map(({ x, y }) => `M${x} ${y}h0.001`);
-        pen.lineCap = "round";
-        this.stroke(new Path2D(dots.join("")), color, 6);
-        pen.lineCap = "butt";
-      } else {
-        const [x, y] = this.toPixel(at(rows[0]));
-        Object.assign(pen, { fillStyle: color, strokeStyle: COLORS.ground, lineWidth: 3, globalAlpha: weight, font: this.font(12) });
-        pen.strokeText(texts[mark], x + 4, y - 4);
-        pen.fillText(texts[mark], x + 4, y - 4);
-      }
+    const taken = [];
+    Object.assign(pen, { strokeStyle: COLORS.ground, lineWidth: 3, font: this.font(12) });
+    const placed = this.marksOf(drive, TEXT).filter(({ rows }) => rows.length);
+    for (const { mark, layer, weight, rows } of placed.sort((a, b) => b.weight - a.weight)) {
+      const [x, y] = this.toPixel(this.pointOf(drive, rows[0]));
+      const text = drive.texts[mark];
+      const right = x + pen.measureText(text).width + 4;
+      if (taken.some((other) => x < other.right && other.x < right && Math.abs(y - other.y) < 13)) continue;
+      taken.push({ x, y, right });
+      Object.assign(pen, { fillStyle: LAYER_COLORS.get(layer), globalAlpha: weight });
+      pen.strokeText(text, x + 4, y - 4);
+      pen.fillText(text, x + 4, y - 4);
     }
     pen.globalAlpha = 1;
   }
 
   /** An arrow at the edge, towards an ego that is out of sight. */
-  drawPointer({ ego, vehicle, run }, width, height) {
+  drawPointer({ ego, vehicle, color }, width, height) {
     const [x, y] = this.toPixel(this.centerOf(ego, vehicle));
     if (x >= 0 && x <= width && y >= 0 && y <= height) return;
     const [dx, dy] = [x - width / 2, y - height / 2];
@@ -181,7 +228,7 @@ class Stage {
     this.pen.save();
     this.pen.translate(width / 2 + share * dx, height / 2 + share * dy);
     this.pen.rotate(Math.atan2(dy, dx));
-    this.paint(new Path2D("M12 0L-8 10L-3 0L-8 -10Z"), run.color);
+    this.paint(new Path2D("M12 0L-8 10L-3 0L-8 -10Z"), color);
     this.pen.restore();
   }
 
@@ -238,14 +285,32 @@ class Stage {
     }
   }
 
-  drawPaths({ ego, plans, planAt, run }) {
-    const { sample } = momentOf(ego, this.seconds);
-    this.stroke(this.path(ego, [...Array(sample + 1).keys()]), run.color, 2, 0.5);
-    const plan = this.path(plans, planAt[sample] ?? []);
-    this.pen.lineCap = "round";
-    this.stroke(plan, run.color, 1.9 * this.scale, 0.22);
-    this.stroke(plan, run.color, 2.5);
-    this.pen.lineCap = "butt";
+  /** A lamp with a white ring, over whatever stands there. */
+  drawEgoLight(drive) {
+    const { pen } = this;
+    const light = egoLightAt(drive, momentOf(drive.ego, this.seconds).sample);
+    if (!light) return;
+    const lamp = new Path2D();
+    lamp.arc(...this.toPixel(this.layers.entries[light.lane]), 8, 0, 2 * Math.PI);
+    this.paint(lamp, COLORS.lights[light.status]);
+    Object.assign(pen, { strokeStyle: COLORS.expert, lineWidth: 2 });
+    pen.stroke(lamp);
+  }
+
+  planOf({ ego, plans, planAt }) {
+    return this.path(plans, planAt[momentOf(ego, this.seconds).sample] ?? []);
+  }
+
+  /** Where the ego has been, and the width that its plan takes. */
+  drawTrail(drive) {
+    const { sample } = momentOf(drive.ego, this.seconds);
+    this.stroke(this.path(drive.ego, [...Array(sample + 1).keys()]), drive.color, 2, 0.5);
+    this.stroke(this.planOf(drive), drive.color, 1.9 * this.scale, 0.22);
+  }
+
+  drawPlan(drive) {
+    this.stroke(this.planOf(drive), COLORS.ground, 4.5, 0.6);
+    this.stroke(this.planOf(drive), drive.color, 2.5);
   }
 
   drawObjects(drive) {
