@@ -139,6 +139,9 @@ def _notes(summary: dict[str, Any]) -> Iterator[Note]:
     ):
         if items:
             yield Note(title, list(items), is_warning=True)
+    if benchmark := summary["benchmark"]:
+        extent = "The whole" if benchmark["whole"] else "Not the whole"
+        yield Note(f"{extent} of the benchmark {benchmark['name']}", is_warning=not benchmark["whole"])
     if summary["sees_future"]:
         yield Note("The planner was given the log, so it could see the future", is_warning=True)
     if traffic := traffic_in(summary):

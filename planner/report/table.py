@@ -300,7 +300,11 @@ def _usual(runs: list[RunScores]) -> RunScores:
 
 
 def _extent(run: RunScores, part: Part) -> str:
-    return f"{len(run.rows):,} in {part}" + (f" ({length_text(*run.lengths_s)})" if run.lengths_s else "")
+    benchmark = run.run.summary["benchmark"] if run.run and not part.dataset else None
+    source = f" of {benchmark['name']}" if benchmark else ""
+    return f"{len(run.rows):,}{source} in {part}" + (
+        f" ({length_text(*run.lengths_s)})" if run.lengths_s else ""
+    )
 
 
 def mean_and_spread(values: Sequence[float]) -> tuple[float | None, float | None]:

@@ -52,7 +52,7 @@ class Origin(NamedTuple):
 
     @property
     def dataset(self) -> Keys:
-        keys = {key: value for key, value in self.keys.items() if _DATASET.fullmatch(key)}
+        keys = {key: value for key, value in self.keys.items() if _DATASET.fullmatch(key) and value != "null"}
         return {"data": "nuplan"} | keys if keys else {}
 
     def on_any_dataset(self) -> "Origin":
@@ -146,7 +146,7 @@ def datasets_of(runs: Sequence[RunScores]) -> dict[RunScores, str]:
     def name(keys: Keys) -> str:
         if "data.root" in keys:
             keys = keys | {"data.root": distinct_part(Path(keys["data.root"]), roots)}
-        words = [keys[key] for key in told if keys.get(key, "null") != "null"]
+        words = [keys[key] for key in told if key in keys]
         return " ".join(words) or keys.get("data", "unnamed")
 
     return {run: name(keys) for run, keys in datasets.items()}
@@ -158,10 +158,10 @@ def telling_keys(among: Sequence[Keys]) -> list[str]:
     def kinds(keys: Iterable[str]) -> int:
         return len({tuple(one.get(key) for key in keys) for one in among})
 
-    def order_of_use(key: str) -> tuple[bool, bool, int, bool]:
+    def order_of_use(key: str) -> tuple[int, ...]:
         """Settings come before paths and selections, and a choice such as `model` before its own keys."""
         reads_badly = any(len(one.get(key, "")) > _LONG_VALUE or one.get(key) == "null" for one in among)
-        return bool(_INCIDENTAL.fullmatch(key)), reads_badly, key.count("."), key.endswith("root")
+        return bool(_INCIDENTAL.fullmatch(key)), reads_badly, key.count("."), key in ("data", "data.root")
 
     kept = sorted(key for key in set().union(*among) if kinds([key]) > 1)
     wanted = kinds(kept)

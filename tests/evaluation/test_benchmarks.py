@@ -64,6 +64,21 @@ def one_line(printed):
     return " ".join(printed.split())
 
 
+def test_a_table_names_each_benchmark_and_marks_a_part_of_one(cli, root):
+    common = f"data.root={root}", "planner=simple", "workers=1"
+    for folder, keys in (
+        ("whole", ["benchmark=val14"]),
+        ("part", ["benchmark=val14", "scenario_filter.limit_total_scenarios=1"]),
+        ("plain", ["scenario_filter.limit_total_scenarios=1"]),
+    ):
+        assert cli("simulate", *common, *keys, f"output_dir={folder}")[0] == 0
+    whole, part = (cli("table", folder)[1] for folder in ("whole", "part"))
+    assert "Scenarios: 2 of val14 in nonreactive" in whole and "‡" not in whole
+    assert "‡ simple, nonreactive: Not the whole of the benchmark val14" in part
+    split = one_line(cli("table", "whole", "plain", "by=dataset")[1])
+    assert split.startswith("| planner | val14 nonreactive | nuplan nonreactive |")
+
+
 def test_a_whole_benchmark_is_named_and_credited_beside_the_published_scores(cli, root):
     (root / f"{UNUSED_VAL}.db").unlink()
     keys = "planner=log_future,simple", "mode=nonreactive,reactive", "workers=1", "output_dir=runs"

@@ -55,7 +55,8 @@ def shared_terms(scores: Scores, weights: Sequence[float | np.ndarray]) -> list[
 
 
 def progress_term(scores: Scores, best: int, merit: np.ndarray) -> Term:
-    return Term(merit, "{:.2f} m less progress", scores.progress_m[best] - scores.progress_m)
+    behind_m = np.maximum(scores.progress_m[best] - scores.progress_m, 0.01)  # less would print as none
+    return Term(merit, "{:.2f} m less progress", behind_m)
 
 
 def proposal_names(proposals: Proposals, lateral_offsets_m: Sequence[float]) -> list[str]:
