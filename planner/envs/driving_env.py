@@ -1,6 +1,7 @@
 """The environment's Gymnasium face."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any, ClassVar, Literal
 
 import gymnasium
@@ -216,10 +217,10 @@ class DrivingEnv(VectorEnv):
     def _info(self) -> dict[str, Any]:
         slots, rules = self._population.slots, self._population.slots.rules.totals[:, 0]
         status = slots.status.view(np.uint8).copy().view(slots.status.dtype)  # far faster than field by field
-        info = dict(zip(METRICS, slots.scores.T.copy(), strict=True)) | {
-            name: status[name] for name in EVENTS
-        }
+        info = dict(zip(METRICS, slots.scores.T.copy(), strict=True))
+        info |= {name: status[name] for name in EVENTS}
         info |= {
+            # NaN, for a rule that was not met, would make equal infos differ.
             RED_LIGHT: (rules["red_light"] != 0).astype(float),
             STOP_SIGN: (rules["stop_sign"] != 0).astype(float),
             "scenario": self._population.scenario_of[status["world"]],
@@ -232,8 +233,8 @@ class DrivingEnv(VectorEnv):
             "mirrored": status["side"] < 0,
             "ego": status["ego"],
         }
-        # Gymnasium's vector environments say which slots have each key.
-        return info | dict.fromkeys((f"_{key}" for key in info), np.ones(self.num_envs, bool))
+        info.update(dict.fromkeys(_mask_keys(*info), np.ones(self.num_envs, bool)))
+        return info
 
 
 class _SingleEnv(gymnasium.Env):
@@ -266,6 +267,12 @@ class _SingleEnv(gymnasium.Env):
 
     def close(self) -> None:
         self._vector.close()
+
+
+@cache
+def _mask_keys(*keys: str) -> list[str]:
+    """Under these, Gymnasium's vector environments say which slots have each key."""
+    return [f"_{key}" for key in keys]
 
 
 def _space_of(observe: Observe | None) -> gymnasium.Space:
