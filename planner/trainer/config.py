@@ -119,6 +119,9 @@ class TrainerConfig:
     schedule: ScheduleConfig = field(default_factory=ScheduleConfig)
     clip_grad_norm: Positive | None = option(None, "Largest norm of the whole gradient.")
     clip_grad_value: Positive | None = option(None, "Largest magnitude of a gradient element.")
+    ema: BelowOne | None = option(
+        None, "Decay of an average of the weights, such as 0.999, which is what gets validated and saved."
+    )
     max_nonfinite_steps: PositiveInt = option(10, "Stop after this many non-finite steps in a row.")
 
     val_check_interval: Share | PositiveInt = option(

@@ -50,7 +50,7 @@ def _train_epoch(loader: Loader, hook: Hook | None, training: Training) -> None:
 
 def _run_hook(hook: Hook, training: Training) -> None:
     group, step, should_stop = training.group, training.state.step, training.callbacks.should_stop
-    with separate_randomness(training.seed, group.rank, step):
+    with separate_randomness(training.seed, group.rank, step), training.average.in_use():
         hook(Pause(step, should_stop, group))
     if group.sum_counts(should_stop())[0]:
         training.interrupt()

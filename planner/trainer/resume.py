@@ -171,7 +171,8 @@ def _changes(checkpoint: Checkpoint, settings: Mapping[str, Any], config: Traine
 
 
 def _stored_settings(checkpoint: Checkpoint) -> dict[str, Any]:
-    return {_MATRICES_ONLY: False} | checkpoint["training"]["settings"]  # the first release lacks the key
+    added = {_MATRICES_ONLY: False, "trainer.ema": None}  # earlier releases lack these keys
+    return added | checkpoint["training"]["settings"]
 
 
 def _stored_record(checkpoint: Checkpoint) -> Record:

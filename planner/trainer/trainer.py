@@ -74,7 +74,7 @@ class Trainer:
         until_step: int | None = None,
         hook: Hook | None = None,
     ) -> FitResult:
-        """Train until a limit or a signal. Afterwards `task.model` has the last weights.
+        """Train until a limit or a signal. Afterwards `task.model` has the last weights, or their average.
 
         `until_step` saves and returns there without validating, for the run to be resumed. A `hook` runs
         between steps instead, with no need to resume.

@@ -7,10 +7,13 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, NamedTuple, NoReturn
 
+import torch
+
 from planner.support.checkpoint_file import load_weights, make_checkpoint
 from planner.support.errors import InputError, did_you_mean
 from planner.support.progress import Advance
 from planner.support.randomness import random_state, seed_generators, separate_randomness, set_random_state
+from planner.trainer.averaging import WeightAverage
 from planner.trainer.checkpoints import badness
 from planner.trainer.distributed import ProcessGroup
 from planner.trainer.evaluation import Interrupted, evaluate, progress_on_main, run_step
@@ -138,6 +141,7 @@ class Training:
             except Interrupted:
                 reason = "signal"
                 self.warn("Stopped at step %d and saved. Continue with trainer.resume=true.", state.step)
+        self.average.swap()
         speed = self.throughput.overall()
         return FitResult(
             steps=state.step,
@@ -205,6 +209,7 @@ class Training:
         self.throughput.count(samples / self.epoch.passes if self.epoch else samples)
         if samples:
             self.step_log.add(state.step, self.updater.finish_step(samples, state.lr, momentum), batch_logs)
+            self.average.update(state.step)
         self._advance(1, note=f"epoch {state.epoch}{self._note}")
 
     def _log_recent(self) -> None:
@@ -235,7 +240,7 @@ class Training:
         state, config = self.state, self.config
         if self.validates:
             self.save(report=False)  # so that a failure or a signal during validation costs no training
-            with separate_randomness(self.seed, self.group.rank):
+            with separate_randomness(self.seed, self.group.rank), self.average.in_use():
                 metrics = evaluate(self.task, self.val, "val", config, self.group, self._validating)
             if self.val is None and not metrics:  # the task's `evaluate` has nothing to give either
                 self.validates = False
@@ -307,8 +312,7 @@ class Training:
         self.step_log.read_back()
         self.throughput.pause()  # until the next step, so also for the validation or hook that follows
         metrics = state.metrics if state.validated_step == state.step else {}
-        checkpoint = make_checkpoint(model, self.task.metadata, state.step, state.epoch, metrics)
-        checkpoint["training"] = {  # earlier releases' checkpoints resume by these keys
+        training = {  # earlier releases' checkpoints resume by these keys
             "settings": self.settings,
             "position": asdict(state),
             "updater": self.updater.state_dict(),
@@ -317,7 +321,10 @@ class Training:
         }
         if not all(parameter.isfinite().all() for parameter in self.updater.parameters):
             raise FloatingPointError(f"The weights overflowed before step {state.step}, and were not saved.")
-        last = self.output.save(checkpoint, compete)
+        with self.average.in_use() as unaveraged:
+            checkpoint = make_checkpoint(model, self.task.metadata, state.step, state.epoch, metrics)
+            checkpoint["training"] = training | {"unaveraged": unaveraged}
+            last = self.output.save(checkpoint, compete)
         if report:
             self.callbacks.report({"step": state.step, "epoch": state.epoch, **state.metrics}, last)
 
@@ -338,6 +345,10 @@ class Training:
             if not (is_as_long or self.state.epoch_done):
                 self.warn("The epoch's length changed, so epoch %d starts again.", self.state.epoch)
                 self.state.epoch_samples = 0
+        self.average = WeightAverage(model, self.config.ema)
+        with torch.no_grad():
+            for name, weight in (saved or {}).get("unaveraged", {}).items():
+                model.get_parameter(name).copy_(weight)
         self.output.open(saved, self.state.step, self.settings)
         seed_generators(self.seed, group.rank, self.state.step, 1)
         if saved and len(saved["random"]) == group.size:
