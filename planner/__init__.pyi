@@ -29,7 +29,7 @@ from planner.learning.open_loop_test import evaluate as evaluate
 from planner.learning.sampling import Sampling as Sampling
 from planner.learning.settings import ClosedLoop as ClosedLoop, RolloutTraining as RolloutTraining
 from planner.models.batch import SceneGraph as SceneGraph, collate as collate
-from planner.models.checkpoint import load_model as load_model
+from planner.models.checkpoint import load_model as load_model, save_model as save_model
 from planner.models.lanegcn import LaneGCN as LaneGCN
 from planner.models.model import Model as Model, Prediction as Prediction
 from planner.models.policy import Policy as Policy

@@ -3,11 +3,11 @@
 For model=lanegcn_devkit it also writes a .ckpt for nuplan-devkit, or a .pt of our own.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from planner.cli.options import open_keys
+from planner.cli.options import InferenceOptions, open_keys
 from planner.devkit.features import DevkitFeatures
 from planner.support.errors import InputError
 from planner.support.plugins import load_module
@@ -28,6 +28,7 @@ class Options:
     accept_changed_code: bool = option(
         False, "use it though the code of your own model or features has changed"
     )
+    planner: InferenceOptions = field(default_factory=InferenceOptions)
     features: dict[str, Any] = open_keys(
         "those of a .ckpt that were not the devkit's defaults", {"devkit": DevkitFeatures}
     )
@@ -49,6 +50,7 @@ def run(options: Options) -> int:
     trained = load_trained(options.checkpoint, given)
     if not options.accept_changed_code:
         trained.require_same_code(options.checkpoint, "accept_changed_code")
+    trained = trained.with_settings(options.planner.model)
     if path.suffix in (".onnx", ".pt2"):
         difference = export_model(trained.model, path)
         print(f"Wrote {path}. On generated scenes of other sizes it is within {difference:.1e} of the model.")

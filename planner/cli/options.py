@@ -45,6 +45,13 @@ class RayOptions:
 
 
 @dataclass(frozen=True, kw_only=True)
+class InferenceOptions:
+    model: dict[str, Any] = open_keys(
+        "a setting of the checkpoint's model to replace, such as a sampler's steps"
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
 class CacheOptions:
     path: Path = option(Path("cache"), "the cache's folder")
     overwrite: bool = option(False, "empty the cache first; for `planner cache`")

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from planner.cli.cache import status_of
-from planner.cli.options import CacheOptions, DataOptions, functions_from
+from planner.cli.options import CacheOptions, DataOptions, InferenceOptions, functions_from
 from planner.cli.output import free_folder, recorded, write_summary
 from planner.support.errors import InputError
 from planner.support.settings import option
@@ -20,6 +20,7 @@ class Options(DataOptions):
     accept_changed_code: bool = option(
         False, "use it though the code of your own model or features has changed"
     )
+    planner: InferenceOptions = field(default_factory=InferenceOptions)
     cache: CacheOptions = field(default_factory=CacheOptions)
     metrics: tuple[str, ...] = option((), "metrics of your own, each as file.py:name")
     trainer: TrainerConfig = field(default_factory=TrainerConfig)
@@ -43,6 +44,7 @@ def run(options: Options) -> int:
             dataset=dataset,
             scenario_filter=options.scenario_filter,
             split=options.split(),
+            model_settings=options.planner.model,
             metrics=functions_from(options.metrics, "metrics"),
             trainer=options.trainer,
             workers=options.pool(),

@@ -1,7 +1,7 @@
 """A model and its losses as one compiled graph, of a fixed shape wherever padding changes nothing."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from copy import deepcopy
 
 import numpy as np
@@ -10,8 +10,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from planner.models.batch import SceneGraph
-from planner.models.losses import Term
-from planner.models.model import Model, predict
+from planner.models.model import Model
 from planner.models.padding import Padding, shapes_of
 from planner.support.errors import describe
 from planner.support.randomness import DrewNoise, separate_randomness, without_noise
@@ -20,8 +19,9 @@ from planner.trainer.loading import to_device
 from planner.trainer.runtime import kernel_settings
 from planner.trainer.sampling import BatchPlan, draw_epoch, per_sample
 
-Lose = Callable[[Model, SceneGraph, Tensor], tuple[Tensor, Tensor]]
-"""From a model, a batch and each sample's share in the loss, to the loss and its terms."""
+Loss = tuple[Tensor, Tensor, list[str]]  # with its terms, and their names
+Lose = Callable[[Model, SceneGraph, Tensor], Loss]  # the tensor is each sample's share in the loss
+TermsOf = Callable[[Model, SceneGraph], dict[str, Tensor]]  # as their functions give them
 Outcome = dict[str, list[Tensor]]
 
 _EXAMPLES = 32
@@ -55,7 +55,7 @@ def typical_batches(samples: Samples, config: TrainerConfig) -> Iterator[SceneGr
 
 
 def compile_losses(
-    lose: Lose, model: Model, terms: Iterable[Term], examples: Iterator[SceneGraph], mode: str | None
+    lose: Lose, terms: TermsOf, model: Model, examples: Iterator[SceneGraph], mode: str | None
 ) -> Lose:
     """`lose`, compiled. `examples` are as `typical_batches` gives them. A rare batch runs uncompiled."""
     device = next(model.parameters()).device
@@ -71,7 +71,7 @@ def compile_losses(
         return _for_any_size(lose)
     compiled = torch.compile(lose, dynamic=False, mode=mode)
 
-    def padded(model: Model, batch: SceneGraph, shares: Tensor) -> tuple[Tensor, Tensor]:
+    def padded(model: Model, batch: SceneGraph, shares: Tensor) -> Loss:
         if not padding.fits(batch) or len(shares) < _LEAST_FILLED * padding.samples:
             return lose(model, batch, shares)
         if mode:
@@ -100,7 +100,7 @@ def _require_no_effect(lose: Lose, model: Model, batch: SceneGraph, padding: Pad
         with separate_randomness(0):
             for weight in weights:
                 weight.data += _JITTER * torch.randn_like(weight)
-            loss, terms = without_noise(lose, copy, batch, shares) if quiet else lose(copy, batch, shares)
+            loss, terms, _ = without_noise(lose, copy, batch, shares) if quiet else lose(copy, batch, shares)
         found = {"statistics": list(copy.buffers()), "losses": list(terms)}
         if training:
             gradients = torch.autograd.grad(loss, weights, materialize_grads=True)
@@ -122,11 +122,10 @@ def _require_no_effect(lose: Lose, model: Model, batch: SceneGraph, padding: Pad
                 raise ValueError(f"padding would change the {name}")
 
 
-def _require_values_by_sample(model: Model, terms: Iterable[Term], batch: SceneGraph) -> None:
+def _require_values_by_sample(model: Model, terms: TermsOf, batch: SceneGraph) -> None:
     """One value for the whole batch would count the padding in, even if it is still 0."""
     with separate_randomness(0), torch.no_grad():
-        prediction = predict(deepcopy(model), batch)
-        if any(term(prediction, batch).dim() == 0 for term in terms):
+        if any(value.dim() == 0 for value in terms(deepcopy(model), batch).values()):
             raise ValueError("padding would change the losses that give one value for a whole batch")
 
 
@@ -138,7 +137,7 @@ def _agree(one: Tensor, other: Tensor) -> bool:
 def _for_any_size(lose: Lose) -> Lose:
     compiled = torch.compile(lose)
 
-    def marked(model: Model, batch: SceneGraph, shares: Tensor) -> tuple[Tensor, Tensor]:
+    def marked(model: Model, batch: SceneGraph, shares: Tensor) -> Loss:
         counted = [
             (value, batch.__cat_dim__(key, value))
             for key, value in [*batch.items(), ("shares", shares)]

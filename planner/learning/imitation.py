@@ -45,11 +45,12 @@ from planner.learning.ranks import make_trainer, once
 from planner.learning.samples import CachedSamples, DatasetOrKind, Selected
 from planner.learning.sampling import Sampling
 from planner.learning.settings import ClosedLoop, RolloutTraining
+from planner.learning.statistics import fit_statistics
 from planner.learning.task import Losses, PlanningTask, loss_terms
 from planner.learning.training_data import Part, Requests, requests_for, samples_of, select_all, split_all
 from planner.models.checkpoint import Trained, builder_code, load_unchanged
-from planner.models.losses import Term
-from planner.models.model import Model, build_model, describe_model, model_class, predict
+from planner.models.losses import Term, Terms
+from planner.models.model import Model, build_model, defines, describe_model, model_class, predict
 from planner.support.checkpoint_file import PROVENANCE, lazy_weights, load_weights
 from planner.support.errors import InputError
 from planner.support.record import Record, as_keys
@@ -140,6 +141,8 @@ def train(
     network = _initial_network(choice, data.train, regime, seed)
     if start:
         load_weights(network, start.model.state_dict(), Path(str(start_from)))
+    elif not resumed:  # stored weights go with the statistics that they were trained under
+        fit_statistics(network, data.train, runner.config.batch_size, seed)
     metadata = _metadata(choice, data, regime, code)
     if named_logs(resumed):
         _describe_as_begun(metadata, resumed, data.train.cache)
@@ -176,7 +179,7 @@ class _Regime:
 class _ModelChoice(NamedTuple):
     kind: type[Model]
     description: dict[str, Any]
-    terms: dict[str, tuple[float, Term]]
+    terms: Terms
 
 
 class _Data(NamedTuple):
@@ -195,7 +198,9 @@ def _choose_model(
         model, settings = type(start.model), start.description["settings"] | dict(settings)
     kind = model_class(model or "lanegcn")
     choice = _ModelChoice(kind, describe_model(kind, settings), loss_terms(kind, losses))
-    log.info("Losses: %s.", ", ".join(f"{name} {weight:g}" for name, (weight, _) in choice.terms.items()))
+    own = [f"{kind.__name__}.loss"] if defines(kind, "loss") else []
+    weights = [f"{name} {weight:g}" for name, (weight, _) in choice.terms.items()]
+    log.info("Losses: %s.", ", ".join(own + weights))
     return choice
 
 
@@ -256,8 +261,10 @@ def _initial_network(choice: _ModelChoice, samples: CachedSamples, regime: _Regi
         model = build_model(choice.kind, features, choice.description["settings"])
         if lazy_weights(model):  # their layers learn their sizes from a first batch
             first = np.arange(min(len(samples), 2))
+            batch = to_device(samples.batch(first, first), torch.device("cpu"))
             with torch.no_grad():
-                predict(model, to_device(samples.batch(first, first), torch.device("cpu")))
+                predict(model, batch)
+                type(model).loss(model, batch)
         return model
 
 

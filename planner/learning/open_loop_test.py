@@ -46,6 +46,7 @@ def evaluate(
     dataset: DatasetOrKind = None,
     scenario_filter: ScenarioFilter | None = None,
     split: Split | SplitName | None = None,
+    model_settings: Mapping[str, Any] | None = None,
     metrics: Mapping[str, Term] | None = None,
     trainer: TrainerConfig | None = None,
     workers: Workers | None = None,
@@ -54,9 +55,11 @@ def evaluate(
 ) -> Evaluation:
     """A checkpoint's open-loop errors on cached samples. With a dataset, it first builds what is missing.
 
-    Logs that the model was trained on are left out, unless `split` is "all" or "train".
+    Logs that the model was trained on are left out, unless `split` is "all" or "train". `model_settings`
+    replace some of those that it was trained with.
     """
-    trained, workers = load_unchanged(checkpoint, accept_changed_code), workers or Workers()
+    trained = load_unchanged(checkpoint, accept_changed_code).with_settings(model_settings)
+    workers = workers or Workers()
     digest = file_digest(Path(checkpoint).expanduser())
     request = SampleRequest(
         Path(cache_path).expanduser().absolute(), dataset, scenario_filter, as_split(split), seed
@@ -74,6 +77,8 @@ def evaluate(
     task = PlanningTask(trained.model, loss_terms(type(trained.model), {}), metrics)
     samples, command = CachedSamples(cache, rows, are_measured=True), running_command()
     inputs = cached_inputs(samples) | {"samples": samples.digest(), "checkpoint": digest}
-    keys = as_keys(command.options if command else {"seed": seed})
+    keys = as_keys(
+        command.options if command else {"seed": seed, "planner": {"model": dict(model_settings or {})}}
+    )
     record = Record(keys, {"metrics": fingerprint(metrics, with_ours=False)}, inputs)
     return Evaluation(len(rows), runner.test(task, samples), built, seen, drawn_split, record, trained.record)

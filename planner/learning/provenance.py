@@ -17,7 +17,7 @@ from planner.features.augmentation import own_classes
 from planner.features.feature_set import stored_features
 from planner.learning.samples import CachedSamples
 from planner.models.checkpoint import builder_code, class_code
-from planner.models.losses import Term
+from planner.models.losses import Terms
 from planner.models.model import Model
 from planner.support.checkpoint_file import PROVENANCE, load_checkpoint
 from planner.support.errors import InputError
@@ -32,9 +32,7 @@ KEEPS_LOGS = "as_first_released"  # the key that stored checkpoints have for it
 IS_OFFICIAL = "official_split"
 
 
-def training_code(
-    kind: type[Model], terms: Mapping[str, tuple[float, Term]], samples: CachedSamples
-) -> dict[str, str]:
+def training_code(kind: type[Model], terms: Terms, samples: CachedSamples) -> dict[str, str]:
     """Fingerprints of the user's code that a training runs. That of their builders is recorded by the cache."""
     return {
         "model": class_code(kind),

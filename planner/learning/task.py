@@ -1,9 +1,9 @@
 """Imitation of logged driving, as a task for the trainer: its losses and its validation metrics."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,8 +14,9 @@ from planner.learning.compiled_losses import Lose, compile_losses
 from planner.learning.samples import UNLABELLED
 from planner.models import LOSSES, METRICS
 from planner.models.batch import LABELS, SceneGraph
-from planner.models.losses import Term
-from planner.models.model import Model, Prediction, predict
+from planner.models.losses import Term, Terms
+from planner.models.metrics import FORECAST_METRICS
+from planner.models.model import Model, Prediction, defines, predict
 from planner.support.errors import InputError, did_you_mean
 from planner.support.validation import Finite, check, require
 from planner.trainer import Step
@@ -30,7 +31,7 @@ _ON_WHOLE_TARGETS = {"whole_ade": "ade", f"whole_{_BASELINE}": _BASELINE}
 
 
 class PlanningTask(ValidatedByDriving):
-    """`losses` maps a name to a weight and a term; `metrics` are the user's own, with the same signature.
+    """`metrics` are the user's own, with the signature of a loss term.
 
     With the names of several `datasets`, each metric is also given for the samples of each.
     """
@@ -38,7 +39,7 @@ class PlanningTask(ValidatedByDriving):
     def __init__(
         self,
         model: Model,
-        losses: Mapping[str, tuple[float, Term]],
+        losses: Terms,
         metrics: Mapping[str, Term] | None = None,
         metadata: Mapping[str, Any] | None = None,
         datasets: Sequence[str] = (),
@@ -49,14 +50,15 @@ class PlanningTask(ValidatedByDriving):
         self._on_whole_targets = _ON_WHOLE_TARGETS if _BASELINE in built_in else {}
         if taken := {*built_in, *self._on_whole_targets, "loss"}.intersection(metrics or {}):
             raise InputError(f"metrics: there is a built-in {min(taken)} already. Give yours another name.")
-        self._metric_terms = built_in | dict(metrics or {})
-        self.metrics = {name: MaskedMean() for name in (*built_in, *self._on_whole_targets, *(metrics or {}))}
-        if taken := self.metrics.keys() & set(datasets):
+        self._metric_terms = built_in | FORECAST_METRICS | dict(metrics or {})
+        names = dict.fromkeys([*built_in, *self._on_whole_targets, *self._metric_terms])
+        if taken := names.keys() & set(datasets):
             raise InputError(f"data: {min(taken)} is the name of a metric. Give the dataset another.")
         self._datasets = list(datasets)
         self.metrics = {
-            **self.metrics,
-            **{f"{one}/{name}": MaskedMean() for one in datasets for name in self.metrics},
+            f"{prefix}{name}": MaskedMean(optional=name in FORECAST_METRICS)
+            for prefix in ("", *(f"{one}/" for one in datasets))
+            for name in names
         }
         self.typical_batches: Callable[[], Iterator[SceneGraph]] | None = None  # of the training, if any
         self._compiled: Lose | None = None
@@ -64,50 +66,75 @@ class PlanningTask(ValidatedByDriving):
     def compile(self, mode: str | None = None) -> None:
         """Only the training step. Validating and driving are too short to repay a compilation of their own."""
         if self.typical_batches:
-            terms = [term for _, term in self.losses.values()]
-            self._compiled = compile_losses(self._lose, self.model, terms, self.typical_batches(), mode)
+            self._compiled = compile_losses(self._lose, self._terms, self.model, self.typical_batches(), mode)
 
     def training_step(self, batch: SceneGraph) -> Step:
         return self._step(batch, *(self._compiled or self._lose)(self.model, batch, _shares(batch)))
 
     def validation_step(self, batch: SceneGraph) -> Step:
         prediction = predict(self.model, _without_labels(batch))
-        step = self._step(batch, *self._losses_of(prediction, batch, _shares(batch)))
+        step = self._step(batch, *self._lose(self.model, batch, _shares(batch), prediction))
         batch.pose_step_s = self.model.features.pose_step_s
         with torch.autocast(batch.target.device.type, enabled=False):
-            values = {
-                name: _for_each_sample(term, prediction, batch, f"metrics: {name}")
-                for name, term in self._metric_terms.items()
+            measured = {
+                name: _measure(name, term, prediction, batch) for name, term in self._metric_terms.items()
             }
-        # A sample at the very end of its log has no target, so it has no error either.
-        has_target, is_whole = batch.target_valid.any(dim=1), batch.target_valid.all(dim=1)
-        inputs = {name: (value, has_target) for name, value in values.items()}
-        inputs |= {name: (values[same], is_whole) for name, same in self._on_whole_targets.items()}
-        inputs |= {
-            f"{dataset}/{name}": (value, counted & (batch.dataset == place))
-            for place, dataset in enumerate(self._datasets)
-            for name, (value, counted) in inputs.items()
-        }
-        return replace(step, metric_inputs=inputs)
+        for name, same in self._on_whole_targets.items():
+            measured[name] = measured[same]._replace(counted=batch.target_valid.all(dim=1))
+        for name, one in list(measured.items()):
+            for place, dataset in enumerate(self._datasets):
+                datasets = batch.dataset[batch.actor_batch] if one.by_agent else batch.dataset
+                measured[f"{dataset}/{name}"] = one._replace(counted=one.counted & (datasets == place))
+        return replace(step, metric_inputs=measured)
 
-    def _step(self, batch: SceneGraph, loss: Tensor, terms: Tensor) -> Step:
-        logs = {"terms": dict(zip(self.losses, terms, strict=True))}
+    def _step(self, batch: SceneGraph, loss: Tensor, terms: Tensor, names: list[str]) -> Step:
+        logs = {"terms": dict(zip(names, terms, strict=True))}
         return Step(loss, batch.num_graphs, logs, batch.names if "names" in batch else ())
 
-    def _lose(self, model: Model, batch: SceneGraph, shares: Tensor) -> tuple[Tensor, Tensor]:
-        return self._losses_of(predict(model, batch), batch, shares)
-
-    def _losses_of(self, prediction: Prediction, batch: SceneGraph, shares: Tensor) -> tuple[Tensor, Tensor]:
-        """The loss, and its terms without their weights or a gradient."""
-        values = [
-            _for_each_sample(term, prediction, batch, f"loss.{name}")
-            for name, (_, term) in self.losses.items()
-        ]
+    def _lose(
+        self, model: Model, batch: SceneGraph, shares: Tensor, prediction: Prediction | None = None
+    ) -> tuple[Tensor, Tensor, list[str]]:
+        """The loss, its terms without their weights or a gradient, and their names."""
+        given = self._terms(model, batch, prediction)
+        values = [_for_each_sample(value, batch, f"loss.{name}") for name, value in given.items()]
         terms = (torch.stack(values) * shares).sum(dim=1)
-        weighted = [
-            weight * term for (weight, _), term in zip(self.losses.values(), terms.unbind(), strict=True)
-        ]
-        return torch.stack(weighted).sum(), terms.detach()
+        weighted = [self._weight(name) * term for name, term in zip(given, terms.unbind(), strict=True)]
+        return torch.stack(weighted).sum(), terms.detach(), list(given)
+
+    def _weight(self, name: str) -> float:
+        return self.losses[name][0] if name in self.losses else 1.0
+
+    def _terms(self, model: Model, batch: SceneGraph, prediction: Prediction | None = None) -> dict[str, Any]:
+        """Those that count. The model's own come before built-in ones of the same name."""
+        own = _own_terms(model, batch)
+        values = {name: value for name, value in own.items() if self._weight(name)}
+        for name, (weight, term) in self.losses.items():
+            if name in own and term is None:
+                continue
+            if name in own:
+                raise InputError(f"loss.{name}: the model's `loss` has that term. Give yours another name.")
+            if term is None and name not in LOSSES:
+                raise _unknown_term(name, own)
+            if weight:
+                prediction = prediction or predict(model, batch)
+                values[name] = _value_of(term or LOSSES[name], prediction, batch, f"loss.{name}")
+        if not values:
+            raise InputError("loss: leaves no term to train on.")
+        return values
+
+
+def _own_terms(model: Model, batch: SceneGraph) -> Mapping[str, Any]:
+    terms = type(model).loss(model, batch)
+    if not isinstance(terms, Mapping):
+        raise InputError(
+            f"model={type(model).__name__}: `loss` must return tensors by name, not a {type(terms).__name__}."
+        )
+    return terms
+
+
+def _unknown_term(name: str, own: Iterable[str]) -> InputError:
+    known = dict.fromkeys([*LOSSES, *own])
+    return InputError(f"loss.{name}: the terms are {', '.join(known)}.{did_you_mean(name, known)}")
 
 
 def _without_labels(batch: SceneGraph) -> SceneGraph:
@@ -126,15 +153,41 @@ def _shares(batch: SceneGraph) -> Tensor:
     return batch.target.new_full([samples], 1 / samples)
 
 
-def _for_each_sample(term: Term, prediction: Prediction, batch: SceneGraph, owner: str) -> Tensor:
-    """Any other shape would broadcast against the samples' weights, and so lose them."""
-    samples = batch.target.size(0)
+class _Measured(NamedTuple):
+    values: Tensor
+    counted: Tensor
+    by_agent: bool = False
+
+
+def _measure(name: str, term: Term, prediction: Prediction, batch: SceneGraph) -> _Measured:
+    """A sample or an agent at the very end of its log has no future, so it has no error either."""
+    owner, has_target = f"metrics: {name}", batch.target_valid.any(dim=1)
+    has_agents = all(key in batch for key in ("actor_track", "actor_future", "actor_future_valid"))
+    is_forecast = term in FORECAST_METRICS.values()
+    if is_forecast and not (has_agents and prediction.actor_futures is not None):
+        return _Measured(torch.zeros_like(has_target), torch.zeros_like(has_target))
+    value = _value_of(term, prediction, batch, owner)
+    if has_agents and isinstance(value, Tensor) and value.shape == batch.actor_track.shape:
+        is_agent = batch.actor_track > 0  # not the ego, nor padding
+        if is_forecast or value.numel() > len(has_target):
+            return _Measured(
+                value.flatten(), (is_agent & batch.actor_future_valid.any(dim=-1)).flatten(), True
+            )
+    return _Measured(_for_each_sample(value, batch, owner), has_target)
+
+
+def _value_of(term: Term, prediction: Prediction, batch: SceneGraph, owner: str) -> Any:
     try:
-        value: Any = term(prediction, batch)
+        return term(prediction, batch)
     except AttributeError as error:
         if not (missing := re.fullmatch(r"'GlobalStorage' object has no attribute '(\w+)'", str(error))):
             raise
         raise InputError(f"{owner} reads {missing[1]}, which these features do not have.") from error
+
+
+def _for_each_sample(value: Any, batch: SceneGraph, owner: str) -> Tensor:
+    """Any other shape would broadcast against the samples' weights, and so lose them."""
+    samples = batch.target.size(0)
     if not isinstance(value, Tensor) or not any(
         value.shape == shape for shape in ((), (samples,), (samples, 1))
     ):
@@ -145,38 +198,51 @@ def _for_each_sample(term: Term, prediction: Prediction, batch: SceneGraph, owne
     return value.flatten().expand(samples)
 
 
-def loss_terms(kind: type[Model], losses: Losses) -> dict[str, tuple[float, Term]]:
-    """By name, each term's weight and function: the model's own, changed and added to by `losses`."""
-    terms: dict[str, tuple[float, Term]] = {}
-    for name, given in [*kind.loss_weights.items(), *losses.items()]:
+def loss_terms(kind: type[Model], losses: Losses) -> Terms:
+    """The model's `loss_weights`, changed and added to by `losses`. The names in its `loss` show only as it runs."""
+    has_loss = defines(kind, "loss")
+    usual = {} if has_loss and kind.loss_weights is Model.loss_weights else kind.loss_weights
+    terms: dict[str, tuple[float, Term | None]] = {}
+    for name, given in [*usual.items(), *losses.items()]:
+        term: Term | None
         if isinstance(given, tuple) or callable(given):
             term, weight = given if isinstance(given, tuple) else (given, 1.0)
-        elif name in terms or name in LOSSES:
-            term, weight = terms[name][1] if name in terms else LOSSES[name], given
+        elif name in terms:
+            term, weight = terms[name][1], given
+        elif has_loss or name in LOSSES:
+            term, weight = None if has_loss else LOSSES[name], given
         else:
-            known = dict.fromkeys([*LOSSES, *terms])
-            raise InputError(f"loss.{name}: the terms are {', '.join(known)}.{did_you_mean(name, known)}")
+            raise _unknown_term(name, terms)
         check(Finite, f"loss.{name}", float(weight))
         terms[name] = float(weight), term
-    terms = {name: (weight, term) for name, (weight, term) in terms.items() if weight}
-    require(bool(terms), "loss", dict(losses), "leaves no term to train on")
+    terms = {name: (weight, term) for name, (weight, term) in terms.items() if weight or term is None}
+    require(has_loss or bool(terms), "loss", dict(losses), "leaves no term to train on")
     return terms
 
 
 class MaskedMean(Metric):
-    """torchmetrics' own mean either drops NaN or, told not to, ignores the weights."""
+    """torchmetrics' own mean either drops NaN or, told not to, ignores the weights.
+
+    In a batch without agents, values for each actor look like values for each sample. So the two kinds are summed
+    apart, and the first is the result if any batch gave it. An `optional` mean of nothing is left out.
+    """
 
     total: Tensor
     count: Tensor
+    by_agent: Tensor
 
-    def __init__(self) -> None:
+    def __init__(self, optional: bool = False) -> None:
         super().__init__()
-        self.add_state("total", torch.zeros((), dtype=torch.float64), "sum")
-        self.add_state("count", torch.zeros((), dtype=torch.int64), "sum")
+        self.optional = optional
+        self.add_state("total", torch.zeros(2, dtype=torch.float64), "sum")
+        self.add_state("count", torch.zeros(2, dtype=torch.int64), "sum")
+        self.add_state("by_agent", torch.zeros((), dtype=torch.int64), "sum")
 
-    def update(self, values: Tensor, counted: Tensor) -> None:
-        self.total += torch.where(counted, values.double(), 0).sum()
-        self.count += counted.sum()
+    def update(self, values: Tensor, counted: Tensor, by_agent: bool = False) -> None:
+        self.total[int(by_agent)] += torch.where(counted, values.double(), 0).sum()
+        self.count[int(by_agent)] += counted.sum()
+        self.by_agent += by_agent
 
-    def compute(self) -> Tensor:
-        return self.total / self.count
+    def compute(self) -> Tensor | dict[str, Tensor]:
+        kind = int(self.by_agent > 0)
+        return {} if self.optional and not self.count[kind] else self.total[kind] / self.count[kind]

@@ -1,19 +1,28 @@
-"""Building a trained model again from its checkpoint."""
+"""Saving a model as a checkpoint, and building it again from one."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from planner.datasets.selection.splits import from_metadata
+from torch.nn.parameter import is_lazy
+
+from planner.datasets.selection.splits import as_metadata, from_metadata
 from planner.features.feature_set import FeatureSet, stored_features
 from planner.models import CHECKPOINT_READERS, MODELS
-from planner.models.model import Model, build_model
+from planner.models.model import Model, build_model, describe_model
 from planner.models.policy import HoldsAPolicy, is_policy
-from planner.support.checkpoint_file import PROVENANCE, load_checkpoint, load_weights
+from planner.support.checkpoint_file import (
+    PROVENANCE,
+    load_checkpoint,
+    load_weights,
+    make_checkpoint,
+    save_checkpoint,
+)
 from planner.support.errors import InputError, describe, some_of
 from planner.support.fingerprint import fingerprint
-from planner.support.plugins import imported_subclass
+from planner.support.plugins import imported_subclass, typed_arguments
+from planner.support.randomness import separate_randomness
 
 
 @dataclass(frozen=True)
@@ -34,6 +43,28 @@ class Trained:
             training_logs=self.training_logs, drawn_split=self.provenance.get("drawn_split")
         )
 
+    def with_settings(self, changes: Mapping[str, Any] | None) -> "Trained":
+        """The same weights in a model that is built with some other settings, those of `planner.model`."""
+        if not changes:
+            return self
+        kind, before = type(self.model), self.description["settings"]
+        settings = before | typed_arguments(kind, changes, "planner.model")
+        as_trained, model = (_untrained(kind, self.model.features, one) for one in (before, settings))
+        keys, weights = ", ".join(f"planner.model.{name}" for name in changes), self.model.state_dict()
+        initial = dict(as_trained.named_buffers())
+        overwritten = [
+            name
+            for name, buffer in model.named_buffers()
+            if name in weights and name in initial and not is_lazy(buffer) and not buffer.equal(initial[name])
+        ]
+        if overwritten:
+            raise InputError(
+                f"{keys}: would have no effect on {some_of(overwritten, 3)}, which the checkpoint stores. "
+                "Register such a buffer with persistent=False."
+            )
+        load_weights(model, weights, keys)
+        return replace(self, model=model.eval(), description=describe_model(kind, settings))
+
     def require_same_code(self, path: str | Path, key: str) -> None:
         """Refuses weights whose features or network are now computed by other code of the user's."""
         now = self.model.features.settings(like=self.features)["extra"]
@@ -51,6 +82,11 @@ class Trained:
                 f"{path}: the code of {some_of(changed)} has changed since it was trained. "
                 f"Train it again, or if the change does no harm, add {key}=true."
             )
+
+
+def _untrained(kind: type[Model], features: FeatureSet, settings: Mapping[str, Any]) -> Model:
+    with separate_randomness(0):
+        return build_model(kind, features, settings)
 
 
 def builder_code(features: FeatureSet) -> list[str]:
@@ -121,6 +157,40 @@ def load_unchanged(path: str | Path, accept_changed_code: bool) -> Trained:
     return trained
 
 
-def load_model(path: str | Path, accept_changed_code: bool = False) -> Model:
-    """The trained model of a checkpoint, in evaluation mode. Its `features` say what it reads."""
-    return load_unchanged(path, accept_changed_code).model
+def load_model(
+    path: str | Path, accept_changed_code: bool = False, *, settings: Mapping[str, Any] | None = None
+) -> Model:
+    """The trained model of a checkpoint, in evaluation mode. Its `features` say what it reads.
+
+    `settings` replace some of those that it was built with, such as a sampler's steps.
+    """
+    return load_unchanged(path, accept_changed_code).with_settings(settings).model
+
+
+def save_model(model: Model, path: str | Path, training_logs: Iterable[str] = ()) -> None:
+    """Writes a checkpoint of the model's weights, and of the settings that it was built with.
+
+    `training_logs` name the logs that it has learnt from, so that it is not scored on them. Those of a loaded
+    model, or of one that it holds, are kept as well.
+    """
+    path, kind = Path(path).expanduser(), type(model)
+    if not isinstance(model, Model):
+        raise InputError(f"{path}: only a planner.Model can be saved, not a {kind.__name__}.")
+    logs = {training_logs} if isinstance(training_logs, str) else set(training_logs)
+    if wrong := [log for log in logs if not isinstance(log, str)]:
+        raise InputError(f"training_logs: must be the names of logs, not a {type(wrong[0]).__name__}.")
+    parts = [vars(part) for part in model.modules()]
+    description = describe_model(kind, model._built_with)
+    # Now, and not when the model is gone, is the time to learn that it would not load.
+    load_weights(_untrained(kind, model.features, description["settings"]), model.state_dict(), path)
+    metadata = {
+        "model": description,
+        "features": model.features.settings(),
+        **as_metadata(logs.union(*(part.get("training_logs", ()) for part in parts))),
+        PROVENANCE: {
+            "model": class_code(kind),
+            "features": class_code(type(model.features)),
+            "drawn_split": any(part.get("drawn_split") for part in parts),
+        },
+    }
+    save_checkpoint(path, make_checkpoint(model, metadata))

@@ -3,7 +3,7 @@
 `LOSSES`, in this package's `__init__`, gives each its name.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import torch
 from torch import Tensor
@@ -14,6 +14,7 @@ from planner.models.layers import sum_into
 from planner.models.model import Prediction, of_mode
 
 Term = Callable[[Prediction, SceneGraph], Tensor]
+Terms = Mapping[str, tuple[float, Term | None]]  # a weight, and a function unless `Model.loss` gives the term
 
 _HEADING_WEIGHT = 3.0
 _LOSER_SHARE = 0.05  # of the imitation loss; it keeps modes that seldom win on the road
@@ -113,12 +114,38 @@ def mode_choice(prediction: Prediction, graph: SceneGraph) -> Tensor:
     return loss * graph.target_valid.any(dim=1)
 
 
+def logged_futures(graph: SceneGraph) -> tuple[Tensor, Tensor]:
+    """[actors, poses, 2] positions, and which of them the log has. Padded actors become those of a graph."""
+    return graph.actor_future[..., :2].flatten(0, -3), graph.actor_future_valid.flatten(0, -2)
+
+
+def last_valid(valid: Tensor) -> Tensor:
+    """A mask of the last true entry along the last axis."""
+    ranks = valid * _ranks(valid)
+    return valid & (ranks == ranks.amax(dim=-1, keepdim=True))
+
+
+def nearest_ending(modes: Tensor, graph: SceneGraph) -> Tensor:
+    """For each actor, the mode that is nearest at the last step that its log has."""
+    future, valid = logged_futures(graph)
+    distances = (modes.detach() - future[:, None]).norm(dim=3)
+    return masked_mean(distances, last_valid(valid)[:, None]).argmin(dim=1)
+
+
 def forecast(prediction: Prediction, graph: SceneGraph) -> Tensor:
-    """The error of the actors' forecasts, over the steps at which they were seen."""
+    """The error of the actors' forecasts, over the steps at which they were seen.
+
+    Of several modes, it trains the one that ends nearest, and teaches the logits to name that.
+    """
     samples = graph.target.size(0)
-    if prediction.actor_futures is None:
+    if (modes := prediction.actor_modes) is None:
         return graph.target.new_zeros(samples)
-    errors = _huber(prediction.actor_futures, 1.0, graph.actor_future[..., :2]).sum(dim=-1).flatten(0, -2)
-    valid = graph.actor_future_valid.flatten(0, -2)  # padded actors become those of a graph
+    future, valid = logged_futures(graph)
+    if prediction.actor_logits is None:
+        errors = _huber(modes[:, 0], 1.0, future).sum(dim=2)
+    else:
+        nearest = nearest_ending(modes, graph)
+        choice = cross_entropy(prediction.actor_logits.flatten(0, -2), nearest, reduction="none")
+        errors = _huber(of_mode(modes, nearest), 1.0, future).sum(dim=2) + choice[:, None]
     total = sum_into((errors * valid).sum(dim=1), graph.actor_batch, samples)
     return total / sum_into(valid.sum(dim=1), graph.actor_batch, samples).clamp(min=1)

@@ -1,8 +1,8 @@
 """What a model is and what it returns, and building one from its name and settings."""
 
 import inspect
-from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, ClassVar, NamedTuple, Self
 
 from torch import Tensor, nn
 
@@ -10,7 +10,7 @@ from planner.features.feature_set import FeatureSet
 from planner.models import MODELS
 from planner.models.batch import SceneGraph
 from planner.support.errors import InputError
-from planner.support.plugins import as_json, build, is_plugin, load, typed_arguments
+from planner.support.plugins import as_json, build, given_arguments, is_plugin, load, typed_arguments
 from planner.support.validation import require
 
 
@@ -27,11 +27,27 @@ class Prediction(NamedTuple):
     logits: Tensor  # [samples, modes]
     actor_futures: Tensor | None = None  # like the batch's `actor_future`, but x and y alone
     extras: dict[str, Tensor] | None = None  # further outputs, for the model's own losses and metrics
+    actor_logits: Tensor | None = None  # [..., modes]; with them, `actor_futures` are [..., modes, poses, 2]
 
     @property
     def likeliest(self) -> Tensor:
         """[samples, poses, 3]."""
         return self.mode(self.logits.argmax(dim=1))
+
+    @property
+    def actor_modes(self) -> Tensor | None:
+        """[actors, modes, poses, 2]. Padded actors become those of a graph."""
+        if (futures := self.actor_futures) is None:
+            return None
+        return (futures.unsqueeze(-3) if self.actor_logits is None else futures).flatten(0, -4)
+
+    @property
+    def likeliest_futures(self) -> Tensor | None:
+        """`actor_futures` with only the likeliest mode of each actor, and no axis for modes."""
+        if self.actor_futures is None or self.actor_logits is None:
+            return self.actor_futures
+        index = self.actor_logits.argmax(dim=-1)[..., None, None, None]
+        return self.actor_futures.take_along_dim(index, dim=-3).squeeze(-3)
 
     def mode(self, index: Tensor) -> Tensor:
         """One mode for each sample."""
@@ -39,9 +55,11 @@ class Prediction(NamedTuple):
 
     def map(self, change: Callable[[Tensor], Tensor]) -> "Prediction":
         """With a function applied to each of its tensors."""
-        futures = None if self.actor_futures is None else change(self.actor_futures)
+        futures, actor_logits = (
+            None if part is None else change(part) for part in (self.actor_futures, self.actor_logits)
+        )
         extras = None if self.extras is None else {name: change(value) for name, value in self.extras.items()}
-        return Prediction(change(self.trajectories), change(self.logits), futures, extras)
+        return Prediction(change(self.trajectories), change(self.logits), futures, extras, actor_logits)
 
     @classmethod
     def of(cls, output: "Tensor | Prediction") -> "Prediction":
@@ -66,14 +84,18 @@ def predict(model: "Model", graph: SceneGraph) -> Prediction:
             f"{owner}: must return a tensor or a planner.Prediction, not a {type(output).__name__}. "
             "Further outputs go in Prediction(..., extras={name: tensor})."
         )
-    trajectories, logits, futures, extras = Prediction(*output)
-    modes = trajectories.size(1) if isinstance(trajectories, Tensor) and trajectories.dim() == 4 else "modes"
-    shapes = [
+    trajectories, logits, futures, extras, actor_logits = Prediction(*output)
+    modes = _modes(trajectories, axis=1, dims=4)
+    shapes: list[tuple[str, Any, tuple[int | str, ...]]] = [
         ("trajectories", trajectories, (samples, modes, poses, 3)),
         ("logits", logits, (samples, modes)),
     ]
     if futures is not None and "actor_future" in graph:
-        shapes.append(("actor_futures", futures, (*graph.actor_future.shape[:-1], 2)))
+        *actors, steps, _ = graph.actor_future.shape
+        if actor_logits is not None or getattr(futures, "ndim", 0) > graph.actor_future.dim():
+            actors.append(_modes(futures, axis=-3, dims=len(actors) + 3))
+            shapes.append(("actor_logits", actor_logits, tuple(actors)))
+        shapes.insert(2, ("actor_futures", futures, (*actors, steps, 2)))
     for name, part, shape in shapes:
         if not isinstance(part, Tensor) or part.shape != shape:
             given = list(part.shape) if isinstance(part, Tensor) else f"a {type(part).__name__}"
@@ -87,7 +109,24 @@ def predict(model: "Model", graph: SceneGraph) -> Prediction:
     return Prediction.of(Prediction(*output))
 
 
-class Model(nn.Module):
+def _modes(part: Any, axis: int, dims: int) -> int | str:
+    return part.size(axis) if isinstance(part, Tensor) and part.dim() == dims else "modes"
+
+
+class _KeepsSettings(nn.Module):
+    """For `save_model`. It is a class apart so that a model's signature stays that of its `__init__`."""
+
+    _built_with: dict[str, Any]
+
+    def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
+        model, given = super().__new__(cls), given_arguments(cls, arguments, keywords)
+        vars(model)["_built_with"] = {
+            name: value for name, value in given.items() if not isinstance(value, FeatureSet)
+        }
+        return model
+
+
+class Model(_KeepsSettings):
     """The base of every network that plans.
 
     A subclass is built as `Subclass(features, **settings)`, where the settings are numbers, text or lists that a
@@ -95,6 +134,8 @@ class Model(nn.Module):
 
     A subclass that sets `loss_weights` is trained on those terms alone. Each is a built-in term's weight, a function
     of the Prediction and the SceneGraph, or such a function and its weight.
+
+    `forward` may draw noise. `loss` and `fit_statistics` are optional.
     """
 
     loss_weights: ClassVar[Mapping[str, Any]] = {"imitation": 1.0, "mode_choice": 0.5, "forecast": 0.3}
@@ -102,6 +143,21 @@ class Model(nn.Module):
     def __init__(self, features: FeatureSet) -> None:
         super().__init__()
         self.features = features
+
+    def loss(self, graph: SceneGraph) -> Mapping[str, Tensor]:
+        """Named terms, each with a value for each sample. They replace the default `loss_weights`.
+
+        The graph has its labels, in validation too. A training step then runs `forward` only for further terms.
+        """
+        return {}
+
+    def fit_statistics(self, batches: Iterable[SceneGraph]) -> None:
+        """Fills the model's buffers from training samples, once, before it first trains."""
+
+
+def defines(kind: type[Model], method: str) -> bool:
+    """Whether a model has its own version of an optional method."""
+    return getattr(kind, method) is not getattr(Model, method)
 
 
 def model_class(model: str | type[Model]) -> type[Model]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -23,7 +23,7 @@ from planner.planners.policy import PolicyPlanner
 from planner.planners.world_prediction import WorldPrediction, draw_modes, in_the_world
 from planner.scene.scene import STEP_S, VX
 from planner.simulation import Observation, Plan
-from planner.support.validation import NonNegative, check
+from planner.support.validation import NonNegative, check, whole
 
 _LIMITS_MPS2 = np.array([0.0, -1.0, -2.0, -3.5])  # the likeliest mode is also tried within these
 _REACTION_S, _BRAKING_MPS2 = 1.5, 3.0  # candidates must be safe for as far as a stop with these takes
@@ -38,7 +38,8 @@ class HybridPlanner(MLPlanner):
     A candidate's value is a quick version of the official score, plus `trust` times its probability. With
     `network_forecasts`, others move as the network expects and not at constant velocity. `policy` is a
     checkpoint of `planner reinforce`, whose plan is one more candidate and gains `policy_trust`.
-    Whatever its value, a candidate must also be safe if the others keep their velocity.
+    Whatever its value, a candidate must also be safe if the others keep their velocity. A network that
+    draws noise gives at least `samples` candidates.
     """
 
     def __init__(
@@ -52,19 +53,24 @@ class HybridPlanner(MLPlanner):
         *,
         policy: Path | None = None,
         policy_trust: float = 1.0,
+        samples: int = 16,
+        model: Mapping[str, Any] | None = None,
         accept_changed_code: bool = False,
     ) -> None:
         check(NonNegative, "planner.policy_trust", policy_trust)
         check(NonNegative, "planner.trust", trust)
-        super().__init__(checkpoint, device, plugins, features, accept_changed_code=accept_changed_code)
-        self.trust, self.network_forecasts = trust, network_forecasts
+        check(Annotated[int, whole(1, 4096)], "planner.samples", samples)
+        super().__init__(
+            checkpoint, device, plugins, features, model=model, accept_changed_code=accept_changed_code
+        )
+        self.trust, self.network_forecasts, self.samples = trust, network_forecasts, samples
         self.policy = PolicyPlanner(policy, accept_changed_code=accept_changed_code) if policy else None
         self.policy_trust = policy_trust
         self._plans_briefly = bool(policy)
         self._pdm: WeakKeyDictionary[Hashable, PDMClosedPlanner] = WeakKeyDictionary()
 
     def plan_batch(self, observations: Sequence[Observation]) -> list[Plan]:
-        expected = in_the_world(observations, *self.predict(observations))
+        expected = in_the_world(observations, *self.predict_many(observations, self.samples))
         advised = self.policy.plan_batch(observations) if self.policy else []
         plans = []
         for index, (observation, prediction) in enumerate(zip(observations, expected, strict=True)):

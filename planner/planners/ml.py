@@ -1,5 +1,6 @@
 """Drives with a trained network."""
 
+import math
 import random
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -24,17 +25,17 @@ from planner.support.randomness import DrewNoise
 
 def model_input(features: FeatureSet, observations: Observation | Sequence[Observation]) -> SceneGraph:
     """The batch that a model with these features reads, for one observation or several."""
-    samples = []
-    for observation in [observations] if isinstance(observations, Observation) else observations:
+    observations = [observations] if isinstance(observations, Observation) else observations
+    samples = {}
+    for observation in dict.fromkeys(observations):  # one that is repeated is encoded once
         if features.lookback_s > observation.history_s + 1e-6:
             raise InputError(
                 f"features={features.name}: needs {features.lookback_s:g} s of history. "
                 "Set the planner's `history_s`, or that of `load_episodes`, to at least that."
             )
-        samples.append(
-            features.build(observation.history, observation.lane_map, len(observation.history) - 1)
-        )
-    return collate(samples, features)
+        history = observation.history
+        samples[observation] = features.build(history, observation.lane_map, len(history) - 1)
+    return collate([samples[observation] for observation in observations], features)
 
 
 class NetworkPlanner:
@@ -58,6 +59,18 @@ class NetworkPlanner:
         # The noise then is the same whichever process runs the network.
         self._samples = True
         return self._predict(graph, forecasts, random.getrandbits(63))
+
+    def predict_many(self, observations: Sequence[Observation], count: int) -> tuple[Prediction, SceneGraph]:
+        """A model that draws noise is run on copies of each observation, until it has given `count` modes."""
+        first, graph = self.predict(observations)
+        samples, modes, poses, _ = first.trajectories.shape
+        if not self._samples or modes >= count:
+            return first, graph
+        copies = math.ceil(count / modes) - 1
+        more, _ = self.predict([one for one in observations for _ in range(copies)], forecasts=False)
+        trajectories = [first.trajectories, more.trajectories.reshape(samples, -1, poses, 3)]
+        logits = [one.logits.log_softmax(dim=1).reshape(samples, -1) for one in (first, more)]
+        return first._replace(trajectories=torch.cat(trajectories, 1), logits=torch.cat(logits, 1)), graph
 
     def _predict(self, graph: SceneGraph, forecasts: bool, seed: int | None) -> tuple[Prediction, SceneGraph]:
         if isinstance(self.model, ServedModel):
@@ -87,6 +100,7 @@ class MLPlanner(NetworkPlanner):
     """The model of a checkpoint. `plugins` are the files or modules that define your own model or features.
 
     `features` are for a checkpoint of another program that does not store them, as in features.lane_radius_m=60.
+    `model` replaces some of the model's settings, as in model.steps=10.
     """
 
     def __init__(
@@ -96,6 +110,7 @@ class MLPlanner(NetworkPlanner):
         plugins: tuple[str, ...] = (),
         features: Mapping[str, Any] | None = None,
         *,
+        model: Mapping[str, Any] | None = None,
         accept_changed_code: bool = False,
     ) -> None:
         if checkpoint is None:
@@ -110,6 +125,6 @@ class MLPlanner(NetworkPlanner):
         if not accept_changed_code:
             trained.require_same_code(checkpoint, "planner.accept_changed_code")
         on_gpu = device != "cpu" and torch.cuda.is_available()
-        super().__init__(trained.model.to("cuda" if on_gpu else "cpu"))
+        super().__init__(trained.with_settings(model).model.to("cuda" if on_gpu else "cpu"))
         self.device = device  # as asked for, since a worker may find GPUs where this process has none
         self.checkpoint, self.training_logs = Path(checkpoint).expanduser(), trained.training_logs

@@ -101,7 +101,7 @@ def _predict_together(model: Model, requests: list[_Request]) -> list[tuple[np.n
         return [some.numpy() for some in values.cpu().split(counts)]
 
     columns = [by_request(prediction.trajectories, "target"), by_request(prediction.logits, "target")]
-    futures = prediction.actor_futures if "actor_track" in parts[0] else None
+    futures = prediction.likeliest_futures if "actor_track" in parts[0] else None
     if futures is not None and any(request.forecasts for request in requests):
         columns.append(by_request(futures, "actor_position"))
     replies = zip(requests, zip(*columns, strict=True), strict=True)

@@ -28,7 +28,7 @@ def in_the_world(
 ) -> Iterator[WorldPrediction]:
     modes = np.pad(prediction.trajectories.cpu().double().numpy(), ((0, 0), (0, 0), (1, 0), (0, 0)))
     probs = prediction.logits.softmax(dim=1).cpu().numpy()
-    futures = prediction.actor_futures if "actor_track" in graph else None
+    futures = prediction.likeliest_futures if "actor_track" in graph else None
     for index, observation in enumerate(observations):
         ego, agents, tracks = observation.ego[:3], None, np.empty(0, np.int64)
         if futures is not None:

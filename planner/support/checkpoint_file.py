@@ -101,7 +101,7 @@ def lazy_weights(model: nn.Module) -> list[str]:
     return [name for name, value in chain(model.named_parameters(), model.named_buffers()) if is_lazy(value)]
 
 
-def load_weights(model: nn.Module, weights: Mapping[str, Any], path: Path) -> None:
+def load_weights(model: nn.Module, weights: Mapping[str, Any], path: Path | str) -> None:
     """Load all of the weights, or none of them and say what does not fit."""
     own = model.state_dict()
     faults = [f"{name} is missing" for name in own if name not in weights]

@@ -72,9 +72,13 @@ def test_padding_has_one_shape_and_leaves_each_samples_metrics(name):
         padded = padding(batch)
         assert padding.fits(batch) and shapes_of(padded) == padding.shapes
         plain, longer = (task.validation_step(each).metric_inputs for each in (batch, padded))
-        for metric, inputs in plain.items():
-            real = [values[: batch.num_graphs] for values in longer[metric]]
-            torch.testing.assert_close(real, list(inputs), rtol=1e-4, atol=1e-5)
+        for metric, (values, counted, by_agent) in plain.items():
+            more, more_counted, _ = longer[metric]
+            if by_agent:
+                real, expected = more[more_counted], values[counted]
+            else:
+                real, expected = (more[: len(values)], more_counted[: len(values)]), (values, counted)
+            torch.testing.assert_close(real, expected, rtol=1e-4, atol=1e-5)
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -85,6 +85,38 @@ def test_the_hybrid_slows_for_what_only_the_network_foresees(checkpoint):
     assert metres_in_3_s(heeding, run) < 20
 
 
+def test_the_hybrid_heeds_the_likeliest_of_several_forecasts(checkpoint):
+    def metres(logits):
+        planner = scripted(checkpoint, 8.0)
+        staying, cutting_in = planner.model.forward, scripted(checkpoint, 8.0, (0.0, -2.0)).model.forward
+
+        def forward(graph):
+            modes = torch.stack([one(graph).actor_futures for one in (staying, cutting_in)], dim=1)
+            return staying(graph)._replace(actor_futures=modes, actor_logits=logits.expand(len(modes), 2))
+
+        planner.model.forward = forward
+        return metres_in_3_s(planner, episode([thing(24, y=6)]))
+
+    assert metres(torch.tensor([0.0, 1.0])) < 20 < metres(torch.tensor([1.0, 0.0]))
+
+
+@pytest.mark.parametrize(("samples", "finds_it"), [(1, False), (16, True)])
+def test_the_hybrid_chooses_among_many_samples(checkpoint, samples, finds_it):
+    planner = scripted(checkpoint, 6.5, samples=samples)
+    straight_on = planner.model.forward
+
+    def forward(graph):
+        """Only a batch's tenth sample stays on the road."""
+        prediction, aside = straight_on(graph), 1 + torch.rand(graph.num_graphs, 1, 1)
+        aside[9:10] = 0
+        plans = prediction.trajectories.clone()
+        plans[..., 1], plans[..., 2] = aside * plans[..., 0], aside.atan()
+        return prediction._replace(trajectories=plans)
+
+    planner.model.forward = forward
+    assert (metres_in_3_s(planner, episode(speed=6.5)) == pytest.approx(19.5)) == finds_it
+
+
 def metric(run, make, name="no_ego_at_fault_collisions"):
     (rollout,) = run_episodes([run], make)
     return score_rollout(rollout).metrics[name].score
