@@ -25,7 +25,9 @@ from planner.models.batch import LABELS, SceneGraph, collate
 from planner.models.example_scenes import Size, example_sample
 from planner.models.export_errors import explained
 from planner.models.model import Model, Prediction, predict
+from planner.models.noise import Noise
 from planner.support.files import atomic_write
+from planner.support.randomness import DrewNoise, separate_randomness, without_noise
 
 Tensors = dict[str, Tensor]
 
@@ -44,7 +46,7 @@ def export_model(model: Model, path: Path) -> float:
     is_onnx = path.suffix == ".onnx"
     if is_onnx:
         onnx_file.require_packages()
-    with _quiet(), _without_fast_path():
+    with _quiet(), _without_fast_path(), separate_randomness(0):
         batches, expected = {}, {}
         for scenes, sizes in ({"generated scenes": _TRACED} | _CHECKED).items():
             with explained(model, f"it fails on {scenes}"), torch.no_grad():
@@ -53,12 +55,17 @@ def export_model(model: Model, path: Path) -> float:
                 )
                 for name in set(LABELS) & set(batches[scenes].keys()):
                     batches[scenes][name] = torch.zeros_like(batches[scenes][name])
-                expected[scenes] = _named(predict(model, copy.copy(batches[scenes])))
+                expected[scenes], noise = _run_and_keep_noise(model, batches[scenes])
+                batches[scenes].update(noise)
         with explained(model, "PyTorch cannot trace it for all sizes"):
             network = _Network(model, list(batches.values()))
             program = _trace(network, list(batches.values()))
         inputs, outputs = network.inputs, list(expected[scenes])
         metadata = {"features": model.features.settings(), "inputs": inputs, "outputs": outputs}
+        if noise:
+            metadata["noise"] = {
+                name: _shape(name, list(batches.values())) for name in inputs if name in noise
+            }
         texts = {key: json.dumps(value) for key, value in metadata.items()}
         with explained(model, f"it has no {path.suffix} form"):
             content = onnx_file.dump(program, inputs, outputs, texts) if is_onnx else _dump(program, texts)
@@ -71,6 +78,29 @@ def export_model(model: Model, path: Path) -> float:
     with atomic_write(path) as file:
         file.write(content)
     return largest
+
+
+def _run_and_keep_noise(model: Model, batch: SceneGraph) -> tuple[Tensors, Tensors]:
+    """The model's outputs, and the noise that gives them."""
+    noise: Tensors = {}
+
+    def run() -> Tensors:
+        with Noise(noise):
+            return _named(predict(model, copy.copy(batch)))
+
+    run()
+    if taken := noise.keys() & batch.keys():
+        raise ValueError(f"its features need another name than {min(taken)}, which its noise has")
+    try:
+        return without_noise(run), noise
+    except DrewNoise:
+        raise ValueError("it draws noise other than by torch.randn, rand, randn_like or rand_like") from None
+
+
+def _call(model: Model, batch: SceneGraph) -> Prediction:
+    """With the noise that the batch holds."""
+    with Noise(batch.to_dict()):
+        return Prediction.of(model(batch))
 
 
 class _Network(nn.Module):
@@ -91,7 +121,7 @@ class _Network(nn.Module):
             return _counted(arrays, lambda batch: batch[sizers["target"][0]].size(0))
 
         def forward(**inputs: Tensor) -> Tensors:
-            return _named(Prediction.of(self.model(unlabelled(example | inputs))))
+            return _named(_call(self.model, unlabelled(example | inputs)))
 
         needed = {
             *_arrays_read(model, unlabelled(dict(example))),
@@ -118,16 +148,21 @@ def _variable_axes(name: str, batches: Sequence[SceneGraph]) -> list[int]:
     return [axis for axis, seen in enumerate(lengths) if len(set(seen)) > 1]
 
 
+def _shape(name: str, batches: Sequence[SceneGraph]) -> list[int | None]:
+    variable = _variable_axes(name, batches)
+    return [None if axis in variable else length for axis, length in enumerate(batches[0][name].shape)]
+
+
 def _counted(arrays: Tensors, count: Callable[[SceneGraph], int]) -> SceneGraph:
     return type("SceneGraph", (SceneGraph,), {"num_graphs": property(count)})(**arrays)
 
 
 def _named(prediction: Prediction) -> Tensors:
-    parts = prediction._asdict()
-    extras = parts.pop("extras") or {}
+    parts = {name: part for name, part in prediction._asdict().items() if part is not None}
+    extras = parts.pop("extras", {})
     if taken := extras.keys() & parts.keys():
         raise ValueError(f"its extras need other names than {', '.join(sorted(taken))}")
-    return {name: part for name, part in (parts | extras).items() if part is not None}
+    return parts | extras
 
 
 class _Reads(TorchFunctionMode):
@@ -145,7 +180,7 @@ class _Reads(TorchFunctionMode):
 def _arrays_read(model: Model, batch: SceneGraph) -> list[str]:
     arrays = batch.to_dict()
     with torch.no_grad(), _Reads() as reads:
-        Prediction.of(model(batch))
+        _call(model, batch)
     return sorted(name for name, value in arrays.items() if id(value) in reads.ids)
 
 

@@ -14,12 +14,13 @@ from torch import nn
 from torch_geometric.nn import global_mean_pool
 from torch_geometric.utils import to_dense_batch
 
-from planner import DefaultFeatures, InputError, Model, Prediction, collate, load_model
+from planner import DefaultFeatures, InputError, Model, Prediction, collate, load_model, save_model
 from planner.devkit.features import DevkitFeatures
 from planner.devkit.network import DevkitLaneGCN
 from planner.features.polylines import PolylineFeatures
 from planner.models.export import export_model
 from planner.scene.map_builder import build_map
+from planner.support.plugins import load
 from tests.conftest import ROOT
 
 pytestmark = pytest.mark.slow
@@ -52,10 +53,16 @@ def moments(town):
     return [busy, busy[:1], busy[2:4], *([one] for one in sparse), sparse[2:] * 2, sparse + busy[-1:]]
 
 
-def assert_agrees(path, model, moments):
-    """Runs the file in a process that cannot import planner, and returns what is stored in it."""
+def assert_agrees(path, model, moments, noise=lambda batch: {}):
+    """Runs the file in a process that cannot import planner, and returns what is stored in it.
+
+    `noise` draws what the model does, in the same order.
+    """
     batches = [collate([model.features.build(*one) for one in batch], model.features) for batch in moments]
     arrays = [{name: value.numpy() for name, value in batch.items()} for batch in batches]
+    for batch, named in zip(batches, arrays, strict=True):
+        torch.manual_seed(0)
+        named |= {name: value.numpy() for name, value in noise(batch).items()}
     done = subprocess.run(
         [sys.executable, "-c", code_that_runs(path), path],
         input=pickle.dumps(arrays),
@@ -65,6 +72,7 @@ def assert_agrees(path, model, moments):
     stored, results = pickle.loads(done.stdout)
     assert stored["features"] == model.features.settings()
     for batch, found in zip(batches, results, strict=True):
+        torch.manual_seed(0)
         parts = Prediction.of(model(batch))._asdict()
         parts |= parts.pop("extras") or {}
         expected = {name: part.detach().numpy() for name, part in parts.items() if part is not None}
@@ -146,6 +154,22 @@ def test_the_example_transformer_runs_in_onnx_runtime(tmp_path, moments):
     ]
 
 
+def test_the_flow_planner_takes_its_noise_and_other_settings(cli, moments):
+    source = ROOT / "examples/flow_planner.py"
+    untrained = load(f"{source}:FlowPlanner", "model")(DefaultFeatures(), width=8)
+    untrained.std[:, 1] = 0.05  # as the curvatures of real drives
+    save_model(untrained, "flow.pt")
+    settings = {"samples": 3, "steps": 2}
+    keys = [f"planner.model.{name}={value}" for name, value in settings.items()]
+    status, printed = cli("export", "checkpoint=flow.pt", f"plugins={source}", *keys, "to=model.onnx")
+    assert status == 0, printed
+    model = load_model("flow.pt", settings=settings)
+    stored = assert_agrees(
+        "model.onnx", model, moments, lambda batch: {"noise": torch.randn(batch.num_graphs, 3, 16, 2)}
+    )
+    assert stored["noise"] == {"noise": [None, 3, 16, 2]}
+
+
 class Made(Model):
     """Every number of its plan is that of a function of the batch."""
 
@@ -155,6 +179,19 @@ class Made(Model):
 
     def forward(self, graph):
         return graph.ego_motion[:, None].expand(-1, 16, 3) * 0 + self.function(graph)
+
+
+def test_each_draw_is_an_input(tmp_path, moments):
+    def sampled(graph):
+        first, second = torch.randn(graph.num_graphs, 16, 3), torch.randn_like(graph.actor_size)
+        return first.mul_(torch.rand(3)) + second[graph.actor_ptr[:-1], None, :1]
+
+    def noise(batch):
+        first, second = torch.randn(batch.num_graphs, 16, 3), torch.randn_like(batch.actor_size)
+        return {"noise": first, "noise_1": second, "uniform": torch.rand(3)}
+
+    export_model(Made(sampled), tmp_path / "model.pt2")
+    assert_agrees(tmp_path / "model.pt2", Made(sampled), moments, noise)
 
 
 def test_sums_into_repeated_indices_need_no_scatter_that_races(tmp_path, moments):
@@ -177,6 +214,7 @@ def test_sums_into_repeated_indices_need_no_scatter_that_races(tmp_path, moments
         (lambda graph: 1 if graph.lane_position.size(0) > 5000 else 2, "lane_position is longer than 5000"),
         (lambda graph: 1 if graph.lane_position.size(0) > 0 else 2, "wrong on an empty scene"),
         (lambda graph: graph.lane_position.max(), "fails on an empty scene"),
+        (lambda graph: torch.randint(9, ()), "draws noise other than by torch.randn"),
     ],
 )
 def test_a_model_that_would_be_exported_wrongly_is_refused(tmp_path, function, cause):
