@@ -16,7 +16,9 @@ def seed_generators(*entropy: int) -> None:
     random.seed(seed)
     np.random.seed(seed)
     if torch := sys.modules.get("torch"):
-        torch.manual_seed(seed)
+        # Not torch.manual_seed, which takes longer than a small network: it notes the stack for each backend.
+        torch.default_generator.manual_seed(seed)
+        torch.cuda.manual_seed_all(seed)
 
 
 def random_state() -> dict[str, Any]:
