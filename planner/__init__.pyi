@@ -55,6 +55,7 @@ from planner.simulation import (
     Traffic as Traffic,
 )
 from planner.simulation.episode import Episode as Episode, load_episodes as load_episodes
+from planner.simulation.plan_scores import score_plans as score_plans
 from planner.support.errors import InputError as InputError
 from planner.support.workers import Workers as Workers
 

@@ -30,8 +30,15 @@ def table(done):
     ("sections", "expected"),
     [
         (
-            ["rules", "pdm", "ml"],
-            ["`log_future`", "`idm`, nonreactive", "`idm`, reactive", "`pdm_closed`, reactive", "`ml`"],
+            ["rules", "pdm", "plans", "ml"],
+            [
+                "`log_future`",
+                "`idm`, nonreactive",
+                "`idm`, reactive",
+                "`pdm_closed`, reactive",
+                "`score_plans`",
+                "`ml`",
+            ],
         ),
         (
             ["caching", "training", "loader"],

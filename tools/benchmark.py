@@ -12,6 +12,7 @@ from pathlib import Path
 SECTIONS = {
     "rules": "simulation",
     "pdm": "simulation",
+    "plans": "plans",
     "ml": "simulation",
     "adapter": "adapter",
     "commands": "simulation",
@@ -74,9 +75,9 @@ def parse_arguments() -> argparse.Namespace:
     add(
         "--interaction",
         type=existing,
-        help="INTERACTION's folder, for simulator, simulator_memory and agreement",
+        help="INTERACTION's folder, for plans, simulator, simulator_memory and agreement",
     )
-    add("--waymo", type=existing, help="a few Waymo scenarios, for maps and simulator")
+    add("--waymo", type=existing, help="a few Waymo scenarios, for plans, maps and simulator")
     add("--argoverse", type=existing, help="a few Argoverse scenarios, for maps")
     add("--policy", type=existing, help="a checkpoint to drive with in agreement, not a reckless rule")
     add("--real-batch", type=existing, help="a batch of the devkit's features, as .npz, for lanegcn_devkit")

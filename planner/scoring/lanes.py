@@ -74,12 +74,12 @@ def in_intersection(lane_map: LaneMap, points: np.ndarray) -> np.ndarray:
 def driven_lanes(lane_map: LaneMap, centers: np.ndarray) -> np.ndarray:
     """For each [x, y, heading] of a box's centre, the set of lanes that it drove along, the likeliest first."""
     graph, driven = LaneGraph.of(lane_map), np.zeros((len(centers), SET_SIZE), np.int32)
-    _follow_centers(graph, AreaShapes.of(lane_map), lane_map.lanes.centerlines, centers, driven)
+    follow_centers(graph, AreaShapes.of(lane_map), lane_map.lanes.centerlines, centers, driven)
     return driven
 
 
 @leaf
-def _follow_centers(
+def follow_centers(
     graph: LaneGraph, areas: AreaShapes, centerlines: Shapes, centers: np.ndarray, driven: np.ndarray
 ) -> None:
     for sample in range(len(centers)):

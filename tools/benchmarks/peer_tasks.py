@@ -8,6 +8,7 @@ import time
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest.mock import Mock
 
 import numpy as np
 import torch
@@ -26,6 +27,7 @@ from nuplan.planning.training.preprocessing.features.agents import Agents
 from nuplan.planning.training.preprocessing.features.vector_map import VectorMap
 from nuplan.planning.utils.multithreading.worker_sequential import Sequential
 from omegaconf import OmegaConf
+from scipy.interpolate import interp1d
 
 from benchmarks.meters import cpu_seconds, folder_bytes, step_cost, wall_seconds
 from benchmarks.own_time import OwnTime
@@ -62,17 +64,44 @@ def _simulate(config: Any, name: str, scenarios: list[Any], build: Any = None) -
             planner = instantiate({"_target_": settings._target_}, model=model)
         else:
             planner = instantiate(settings, **({"scenario": scenario} if name == "log_future" else {}))
-        setup = SimulationSetup(
-            time_controller=instantiate(config.simulation_time_controller, scenario=scenario),
-            observations=build_observations(config.observation, scenario=scenario),
-            ego_controller=instantiate(config.ego_controller, scenario=scenario),
-            scenario=scenario,
-        )
-        world = Simulation(setup, None, config.simulation_history_buffer_duration)
+        world = _world(config, scenario)
         SimulationRunner(world, planner).run()
         engines[scenario.scenario_type].compute_metric_results(world.history, scenario)
 
     return sum(cpu_seconds(partial(drive, scenario)) for scenario in scenarios)
+
+
+def _world(config: Any, scenario: Any) -> Simulation:
+    setup = SimulationSetup(
+        time_controller=instantiate(config.simulation_time_controller, scenario=scenario),
+        observations=build_observations(config.observation, scenario=scenario),
+        ego_controller=instantiate(config.ego_controller, scenario=scenario),
+        scenario=scenario,
+    )
+    return Simulation(setup, None, config.simulation_history_buffer_duration)
+
+
+def plans(tokens: list[str], saved: str) -> float:
+    """Plans a second in PDM-Closed's simulator and scorer. What they need of the scene is made beforehand."""
+    config, groups, seconds = _config("pdm_closed"), np.load(saved), 0.0
+    for scenario in _scenarios(tokens):
+        planner, world = instantiate(*config.planner.values()), _world(config, scenario)
+        planner.initialize(world.initialize())
+        score = planner._scorer.score_proposals
+        planner._scorer.score_proposals = spy = Mock(wraps=score)
+        planner.compute_trajectory(world.get_planner_input())
+        own, ego, *scene = spy.call_args.args
+        group = groups[scenario.token]
+        poses = np.concatenate([np.tile(ego.rear_axle.serialize(), (len(group), 1, 1)), group], axis=1)
+        poses[..., 2] = np.unwrap(poses[..., 2])
+        states = np.zeros((len(group), *own.shape[1:]))
+        states[..., :3] = interp1d(0.5 * np.arange(poses.shape[1]), poses, axis=1)(
+            0.1 * np.arange(own.shape[1])
+        )
+        started = time.process_time()
+        score(planner._simulator.simulate_proposals(states, ego), ego, *scene)
+        seconds += time.process_time() - started
+    return sum(len(groups[token]) for token in tokens) / seconds
 
 
 def caching(tokens: list[str]) -> dict[str, float]:
