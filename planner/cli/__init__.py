@@ -20,7 +20,7 @@ COMMANDS = {
     "inspect": "summarise a dataset, cache, checkpoint or run",
     "cache": "build or complete the feature cache",
     "train": "train a model from the cache",
-    "reinforce": "train a policy by reinforcement, in the simulator",
+    "reinforce": "train a policy, or fine-tune a model, in the simulator",
     "test": "measure a checkpoint's open-loop errors on cached samples",
     "simulate": "run and score planners",
     "rescore": "score a run's saved rollouts again",

@@ -57,6 +57,8 @@ def options_from(kind: type[Options], given: Mapping[str, Any]) -> Options:
     typed, keys = dict(given), {field.name for field in fields(kind)}  # type: ignore[arg-type]
     recipe = _read_recipe(typed.pop("recipe", None))
     values = {key: value for key, value in recipe.items() if key in keys}  # a recipe serves all commands
+    if "ppo" in keys and "ppo" not in recipe:  # but imitation's learning rate would undo what is fine-tuned
+        values.pop("trainer", None)
     from_file: dict[str, Any] = {}
     if path := typed.pop("config", None):
         saved = read_yaml(convert(Path, path, "config"))
@@ -71,6 +73,7 @@ def options_from(kind: type[Options], given: Mapping[str, Any]) -> Options:
     _merge(values, typed)
     values = _interpolated(values, values)
     _unset_over_filter_file(values, from_file.get(_FILTER), typed)
+    kind = kind.kind_for(values) if hasattr(kind, "kind_for") else kind  # type: ignore[attr-defined]
     return from_mapping(kind, values)
 
 

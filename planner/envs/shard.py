@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from planner.datasets.dataset import Dataset, Scenario
+from planner.datasets.dataset import HISTORY_S, Dataset, Scenario
 from planner.datasets.selection.filter import ScenarioFilter
 from planner.datasets.selection.select import Needs, select
 from planner.datasets.selection.splits import Split, SplitName, as_split, sides_of, with_groups
@@ -29,6 +29,7 @@ class Shard(NamedTuple):
         split: Split | SplitName | None,
         seed: int,
         shard: tuple[int, int],
+        history_s: float = HISTORY_S,
     ) -> "Shard":
         rank, processes = shard
         if isinstance(source, Dataset):
@@ -36,7 +37,7 @@ class Shard(NamedTuple):
             selection = select(
                 source,
                 wanted,
-                Needs.simulation(),
+                Needs.simulation(history_s),
                 split=training,
                 seed=seed,
                 hashed=False,

@@ -1,8 +1,8 @@
-"""The settings of closed-loop validation, DAgger and PPO. Without torch, a wrong one is refused at once."""
+"""The settings of closed-loop validation, DAgger, PPO and GRPO. Without torch, a wrong one is refused at once."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from planner.support.validation import (
     Share,
     check_fields,
     require,
+    whole,
 )
 from planner.trainer import OptimizerConfig, ScheduleConfig, TrainerConfig
 
@@ -31,6 +32,14 @@ PPO_TRAINER = TrainerConfig(
     monitor="val/closed_loop/score",
     monitor_mode="max",
     resume=True,
+)
+GRPO_TRAINER = replace(
+    PPO_TRAINER,
+    optimizer=OptimizerConfig(name="muon", lr=2e-4, matrices_only=True),
+    schedule=ScheduleConfig(name="cosine", warmup_steps=20),
+    clip_grad_norm=1.0,
+    batch_size=64,
+    max_epochs=200,
 )
 
 
@@ -92,6 +101,24 @@ class PPO:
 
     def __post_init__(self) -> None:
         check_fields(self, PPO, "ppo.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class GRPO:
+    """The `grpo.*` keys. `trainer.max_epochs` counts the rounds, and `trainer.batch_size` the states of a step."""
+
+    scenarios: PositiveInt = option(48, "to drive in a round, for all processes together")
+    reactive: Probability = option(0.5, "the share of them in which others drive by IDM")
+    minibatches: PositiveInt = option(21, "optimiser steps in a round")
+    group_size: Annotated[int, whole(2, 1024)] = option(16, "plans to draw and score at a state")
+    speed_std_mps: Positive = option(0.7, "the noise on their speed")
+    offset_std_m: Positive = option(0.25, "the noise on their place across the lane")
+    progress_weight: NonNegative = option(3.0, "of progress and speeding, as a multiple of the official one")
+    kl_weight: NonNegative = option(0.005, "of staying near the model of start_from")
+
+    def __post_init__(self) -> None:
+        check_fields(self, GRPO, "grpo.")
+        require(self.group_size % 2 == 0, "grpo.group_size", self.group_size, "must be even")
 
 
 @dataclass(frozen=True, kw_only=True)

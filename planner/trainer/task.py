@@ -47,6 +47,7 @@ class Task(ABC):
     metrics: Mapping[str, nn.Module] = MappingProxyType({})
     metadata: Mapping[str, Any] = MappingProxyType({})
     record: Record = Record()  # its part of each checkpoint's. A run resumes only on the same inputs
+    kept: nn.Module | None = None  # weights that are no part of the model, and that resuming needs
 
     @abstractmethod
     def training_step(self, batch: Any) -> Step:

@@ -318,6 +318,7 @@ class Training:
             "updater": self.updater.state_dict(),
             "ledger": self.step_log.state_dict(),
             "random": self.group.all_gather(random_state()),
+            "kept": self.task.kept and self.task.kept.state_dict(),
         }
         if not all(parameter.isfinite().all() for parameter in self.updater.parameters):
             raise FloatingPointError(f"The weights overflowed before step {state.step}, and were not saved.")
@@ -338,6 +339,8 @@ class Training:
             path, checkpoint = found
             load_weights(model, checkpoint["model"], path)
             saved = checkpoint["training"]
+            if self.task.kept:
+                load_weights(self.task.kept, saved["kept"], path)
             self.updater.load_state_dict(saved["updater"])
             self.step_log.load_state_dict(saved["ledger"])
             self.state = TrainingState(**saved["position"])

@@ -14,7 +14,7 @@ import pytest
 import torch
 import yaml
 
-from planner import Run
+from planner import DefaultFeatures, LaneGCN, Run, save_model
 from planner.support.hashing import file_digest
 from tests.cli.launchers import PLANNER
 from tests.conftest import ROOT
@@ -40,6 +40,10 @@ COMMANDS = {
         "ppo.samples=1800",
         "ppo.envs=8",
         "ppo.minibatches=2",
+        *CONSTANT,
+    ),
+    "reinforce start_from=start.pt": (
+        *("closed_loop.scenarios=1", "grpo.scenarios=1", "grpo.minibatches=2", "trainer.batch_size=4"),
         *CONSTANT,
     ),
 }
@@ -74,11 +78,12 @@ sys.exit(main(sys.argv[1:]))
 def sites(cli):
     write_site(Path("sites/train/north"), drives=2)
     write_site(Path("sites/val/south"), drives=1, y=50.0)
+    save_model(LaneGCN(DefaultFeatures(), width=8, lane_blocks=1, fusion_layers=1), "start.pt")
 
 
 def learning(command, folder, steps=1, lr=0.001, *keys):
     own = f"trainer.max_steps={steps}", f"trainer.optimizer.lr={lr}", f"output_dir={folder}"
-    return command, *DATA, *COMMANDS[command], *own, *keys
+    return *command.split(), *DATA, *COMMANDS[command], *own, *keys
 
 
 def killed_at_its_first_checkpoint(arguments):
@@ -222,7 +227,7 @@ def test_in_any_order_weights_are_those_of_fresh_folders_and_labels_are_true(cli
         if draw.random() < 0.3:
             change_the_data(draw)
         command, lr = draw.choice(sorted(COMMANDS)), draw.choice([0.001, 0.001, 0.01])
-        steps, sweep = 1 + turn // 4, f"{command}{draw.randrange(2)}"
+        steps, sweep = 1 + turn // 4, f"{list(COMMANDS).index(command)}-{draw.randrange(2)}"
         folder = Path(sweep, "0")
         arguments = learning(command, folder, steps, lr)
         if way == "killed":
@@ -256,7 +261,7 @@ def test_in_any_order_weights_are_those_of_fresh_folders_and_labels_are_true(cli
             exported = Path(f"{turn}{draw.choice(['.ckpt', '.pt'])}")
             assert cli("export", f"checkpoint={checkpoint}", f"to={exported}")[0] == 0
             checkpoint = exported
-        assert drive(cli, checkpoint, f"runs/{turn}", "ml" if command == "train" else "policy")[0] == 0
+        assert drive(cli, checkpoint, f"runs/{turn}", "policy" if command == "reinforce" else "ml")[0] == 0
         assert all("south" in log.parent.name for log in scored_logs(f"runs/{turn}"))
         rates[f"runs/{turn}"] = None if checkpoint.suffix == ".ckpt" else lr
 

@@ -1,0 +1,44 @@
+"""Fine-tunes a trajectory model by reinforcement. The result is a checkpoint like that which it began with."""
+
+import logging
+from copy import deepcopy
+from dataclasses import asdict
+from functools import partial
+
+from planner.envs.shard import Shard
+from planner.learning.closed_loop import history_for
+from planner.learning.grpo import GRPOTask
+from planner.learning.rounds import Outcome, Request, Rounds
+from planner.learning.settings import GRPO
+from planner.models.checkpoint import builder_code, class_code, load_unchanged
+from planner.support.validation import require
+
+_LEAST_FUTURE_S = 4.0
+
+log = logging.getLogger(__name__)
+
+
+def fine_tune(request: Request, grpo: GRPO) -> Outcome:
+    request.refuse_trainer_keys(["compile"], "does not apply to fine-tuning")
+    start = load_unchanged(str(request.start_from), request.accept_changed_code)
+    model, features = deepcopy(start.model), start.model.features
+    cause = f"plans {features.future_s:g} s ahead, and plans are scored over {_LEAST_FUTURE_S:g} s"
+    require(features.future_s >= _LEAST_FUTURE_S, "start_from", request.start_from, cause)
+    code = {
+        "model": start.model_code,
+        "features": class_code(type(features)),
+        "builders": builder_code(features),
+    }
+
+    rounds = Rounds(request, model, start.model, code)
+    make_shard = partial(
+        Shard.of, request.dataset, request.scenario_filter, rounds.split, history_s=history_for(model)
+    )
+    task = GRPOTask(model, grpo, make_shard, request.trainer.batch_size, rounds.processes, rounds.threads)
+    task.metadata = {"model": start.description, "features": features.settings(), "grpo": asdict(grpo)}
+    log.info(f"Fine-tuning on {len(rounds.selection):,} scenarios of {len(rounds.logs):,} logs.")
+    keys = {
+        "model": start.description["settings"] | {"name": start.description["name"]},
+        "grpo": asdict(grpo),
+    }
+    return rounds.fit(task, GRPOTask.train, request.trainer, keys)
