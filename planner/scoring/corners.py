@@ -11,7 +11,7 @@ from planner.scene.boxes import FRONT_LEFT, FRONT_RIGHT, REAR_LEFT, REAR_RIGHT, 
 from planner.scene.lane_map import LaneMap
 from planner.scene.ragged import Ragged
 from planner.scene.shapes import Shapes, candidates_at, contains
-from planner.support.kernels import inlined, leaf
+from planner.support.kernels import inlined, inner, leaf
 
 # The sets: one for each corner, the lanes that any corner was in, and those that hold the whole box.
 _CANDIDATES, SHARED = 4, 5
@@ -68,7 +68,7 @@ def _leads_to(links: Ragged, lanes: np.ndarray, lane: int) -> bool:
     return found
 
 
-@leaf
+@inner
 def add_containing(polygons: Shapes, options: np.ndarray, x: float, y: float, lanes: np.ndarray) -> None:
     for lane in options:
         if contains(polygons, lane, x, y):

@@ -19,7 +19,7 @@ from planner.scoring.corners import (
     look_up,
     members,
 )
-from planner.support.kernels import leaf
+from planner.support.kernels import inner, leaf
 
 INTERSECTION = int(AreaKind.INTERSECTION)
 
@@ -90,7 +90,7 @@ def follow_centers(
         _narrow_by_hindsight(graph, driven[sample], driven[sample + 1])
 
 
-@leaf
+@inner
 def follow_center(
     graph: LaneGraph,
     areas: AreaShapes,
@@ -143,7 +143,7 @@ def _alignment(centerlines: Shapes, lane: int, box: Box) -> float:
     return math.cos(heading) * box.cos + math.sin(heading) * box.sin
 
 
-@leaf
+@inner
 def _narrow_by_hindsight(graph: LaneGraph, lanes: np.ndarray, following: np.ndarray) -> None:
     """Of several lanes, keeps those that lead to the next sample's, or that are the next sample's."""
     count = lanes[0]

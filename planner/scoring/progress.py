@@ -13,7 +13,7 @@ from planner.scoring.corners import among, members
 from planner.scoring.lanes import driven_lanes
 from planner.scoring.result import Metric, Violation, violation_at
 from planner.scoring.rollout import Rollout
-from planner.support.kernels import kernel, leaf
+from planner.support.kernels import inner, kernel, leaf
 
 _DIRECTION = "driving_direction_compliance"
 _PROGRESS, _MAKING_PROGRESS = "ego_progress_along_expert_route", "ego_is_making_progress"
@@ -102,7 +102,7 @@ def _fill_progress_steps(course: Course, centers: np.ndarray, steps_m: np.ndarra
         steps_m[i], link, along_m = progress_step(course, link, along_m, centers[i, 0], centers[i, 1])
 
 
-@leaf
+@inner
 def progress_step(
     course: Course, current: int, last_m: float, x: float, y: float
 ) -> tuple[float, int, float]:
@@ -131,7 +131,7 @@ def progress_step(
     return 0.0, current, last_m
 
 
-@leaf
+@inner
 def _step_along_path(
     course: Course, current: int, last_m: float, x: float, y: float
 ) -> tuple[float, int, float]:
