@@ -17,6 +17,7 @@ from planner.models.batch import LABELS, SceneGraph
 from planner.models.losses import Term, Terms
 from planner.models.metrics import FORECAST_METRICS
 from planner.models.model import Model, Prediction, defines, predict
+from planner.scene.scene import FIRST_STATIC_KIND
 from planner.support.errors import InputError, did_you_mean
 from planner.support.validation import Finite, check, require
 from planner.trainer import Step
@@ -162,13 +163,13 @@ class _Measured(NamedTuple):
 def _measure(name: str, term: Term, prediction: Prediction, batch: SceneGraph) -> _Measured:
     """A sample or an agent at the very end of its log has no future, so it has no error either."""
     owner, has_target = f"metrics: {name}", batch.target_valid.any(dim=1)
-    has_agents = all(key in batch for key in ("actor_track", "actor_future", "actor_future_valid"))
+    has_agents = all(key in batch for key in ("actor_kind", "actor_future", "actor_future_valid"))
     is_forecast = term in FORECAST_METRICS.values()
     if is_forecast and not (has_agents and prediction.actor_futures is not None):
         return _Measured(torch.zeros_like(has_target), torch.zeros_like(has_target))
     value = _value_of(term, prediction, batch, owner)
-    if has_agents and isinstance(value, Tensor) and value.shape == batch.actor_track.shape:
-        is_agent = batch.actor_track > 0  # not the ego, nor padding
+    if has_agents and isinstance(value, Tensor) and value.shape == batch.actor_kind.shape:
+        is_agent = batch.actor_kind < FIRST_STATIC_KIND  # neither the ego, nor what cannot move
         if is_forecast or value.numel() > len(has_target):
             return _Measured(
                 value.flatten(), (is_agent & batch.actor_future_valid.any(dim=-1)).flatten(), True

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from planner import DefaultFeatures, InputError, Model, PolylineFeatures, Prediction, collate
+from planner import DefaultFeatures, InputError, Model, ObjectKind, PolylineFeatures, Prediction, collate
 from planner.learning.task import PlanningTask, loss_terms
 from planner.models.example_scenes import Size, example_sample
 from planner.models.losses import forecast
@@ -39,6 +39,7 @@ def scenes(features, *agents):
     rows = (graph.actor_track.flatten() > 0).nonzero()[:, 0]
     for row, (y, steps) in zip(rows, [agent for some in agents for agent in some], strict=True):
         future[row, :, 1], valid[row, steps] = y, True
+        graph.actor_kind.view(-1)[row] = ObjectKind.VEHICLE
     return graph
 
 
@@ -70,6 +71,14 @@ def test_metrics_are_those_of_the_nearest_end_and_means_over_agents(tmp_path, fe
         "actors": (1 + 2 + 2) / 3,
     }
     assert {name: found[f"test/{name}"] for name in expected} == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("features", [DefaultFeatures(), PolylineFeatures()])
+def test_objects_that_cannot_move_do_not_flatter_a_forecast(tmp_path, features):
+    graph = scenes(features, [(-3, [4]), (0, [4])])
+    graph.actor_kind.view(-1)[2] = ObjectKind.TRAFFIC_CONE
+    found = measure(tmp_path, Forecasting(features), [graph])
+    assert (found["test/agent_min_fde"], found["test/agent_miss_rate"]) == (3, 1)
 
 
 def test_the_loss_trains_the_nearest_mode_and_its_logit():
