@@ -1,6 +1,5 @@
 """Trains a policy, or fine-tunes a trajectory model, in the simulator. Run again into its folder, it continues."""
 
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -41,12 +40,15 @@ class Options(DataOptions):
         """The trainer's defaults depend on what `start_from` holds."""
         if not (path := convert(Path | None, values.get("start_from"), "start_from")):
             return Options
+        from planner.models.checkpoint import load_trained
         from planner.models.policy import is_policy
         from planner.support.checkpoint_file import load_checkpoint
 
-        with suppress(InputError):  # it may be another program's model, and loading it will say what is wrong
+        try:
             return Options if is_policy(load_checkpoint(path)) else FineTuning
-        return FineTuning if path.is_file() or values.get("grpo") else Options
+        except InputError:
+            load_trained(path)  # it is another program's model, or this says what is wrong
+            return FineTuning
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -20,6 +20,7 @@ from planner.learning.settings import PPO
 from planner.models.policy import Observations, Policy
 from planner.scoring.closed_loop import METRICS
 from planner.scoring.rules import RED_LIGHT, STOP_SIGN
+from planner.support.randomness import separate_randomness
 from planner.support.validation import require
 from planner.trainer import Step
 from planner.trainer.training import Epoch, Training
@@ -87,6 +88,7 @@ class PPOTask(ValidatedByDriving):
     def train(self, training: Training) -> None:
         settings, group = self.settings, training.group
         env = self.make_env(self.num_envs, shard=(group.rank, group.size))
+        self.old_policy.eval()  # it acts as it will drive
         while not training.stop_reason:
             round_index, samples_done = training.state.next_position
             if not samples_done:
@@ -97,7 +99,8 @@ class PPOTask(ValidatedByDriving):
             random = np.random.default_rng(int(seed))
             training.throughput.start()  # so that acting counts towards the speed
 
-            rollout, self.episode_metrics = self.act(env, round_index, random)
+            with separate_randomness(int(seed)):  # the user's code may draw
+                rollout, self.episode_metrics = self.act(env, round_index, random)
             experience = self.estimate_advantages(rollout)
             minibatches = self.draw_minibatches(len(experience.actions), random)
 

@@ -11,7 +11,7 @@ from planner.datasets.selection.splits import from_metadata
 from planner.envs.action import ACTION_SIZE
 from planner.envs.privileged import PRIVILEGED_SIZE
 from planner.envs.views import Observer, shapes_of
-from planner.models.policy import MLPPolicy, Policy, is_policy
+from planner.models.policy import MLPPolicy, Policy, Shapes, is_policy
 from planner.support.checkpoint_file import PROVENANCE, load_checkpoint, load_weights
 from planner.support.errors import InputError, describe
 from planner.support.fingerprint import fingerprint
@@ -33,17 +33,27 @@ def build_policy(
         policy.description["name"] = kind.__name__
     policy.observer, policy.action_repeat = observer, action_repeat
 
-    # This also gives lazy layers their sizes.
-    blank = {name: torch.zeros(3, *shape) for name, shape in shapes.items()}
-    with torch.no_grad():
-        _, values = policy.eval()(blank, torch.zeros(3, PRIVILEGED_SIZE))
-        actions = policy.act(blank)
-    if actions.shape != (3, ACTION_SIZE) or values.shape != (3,):
-        raise InputError(
-            f"{owner}: for 3 vehicles, its actions must have the shape [3, {ACTION_SIZE}] and its values [3], "
-            f"not {list(actions.shape)} and {list(values.shape)}."
-        )
+    _check_outputs(policy.eval(), shapes, owner)
     return policy.train()
+
+
+@torch.no_grad()
+def _check_outputs(policy: Policy, shapes: Shapes, owner: str) -> None:
+    """This also gives lazy layers their sizes."""
+    blank = {name: torch.zeros(3, *shape) for name, shape in shapes.items()}
+    outputs = policy(blank, torch.zeros(3, PRIVILEGED_SIZE))
+    if not (isinstance(outputs, tuple | list) and len(outputs) == 2):
+        raise InputError(f"{owner}: its `forward` must return the actions and the values.")
+    for name, part, shape in (
+        ("actions of `act`", policy.act(blank), (3, ACTION_SIZE)),
+        ("actions of `forward`", outputs[0], (3, ACTION_SIZE)),
+        ("values", outputs[1], (3,)),
+    ):
+        if not isinstance(part, torch.Tensor) or part.shape != shape:
+            given = list(part.shape) if isinstance(part, torch.Tensor) else f"a {type(part).__name__}"
+            raise InputError(
+                f"{owner}: for 3 vehicles, the {name} must have the shape {list(shape)}, not {given}."
+            )
 
 
 def own_code(kind: type[Policy], observer_kind: type[Observer]) -> dict[str, str]:

@@ -6,11 +6,13 @@ import pytest
 import torch
 import yaml
 
-from planner import DrivingEnv, Policy, Run, Split
+from planner import DrivingEnv, InputError, Observer, Policy, Run, Split
 from planner.datasets.selection.splits import logs_of
 from planner.envs.privileged import PRIVILEGED_SIZE
 from planner.learning.ppo import Experience, PPOTask, Rollout
 from planner.learning.settings import PPO
+from planner.models.policy import MLPPolicy
+from planner.planners.policy_checkpoint import build_policy
 from tests.cli.launchers import records, running, torchrun
 from tests.learning.reinforcing import small
 from tests.trainer.toys import assert_same_run, assert_same_weights, saved
@@ -120,6 +122,45 @@ def test_it_resumes_exactly(policy, town_root, cli, monkeypatch, step):
     assert Path("run/summary.json").read_text() == finished
     status, printed = cli("reinforce", "config=run/config.yaml", "env.action_repeat=5")
     assert status == 2 and "action_repeat was 4" in printed
+
+
+class Dropping(MLPPolicy):
+    def encode(self, observations):
+        assert torch.is_grad_enabled() or not self.training
+        return torch.nn.functional.dropout(super().encode(observations), 0.2, self.training)
+
+
+def noisy_reward(views, info):
+    return info["score_gain"] + 0.01 * np.random.randn(len(views))  # noqa: NPY002
+
+
+def test_a_policy_acts_without_dropout_and_resumes_exactly_though_its_code_draws(town_root, cli):
+    own = f"policy={__name__}:Dropping", f"env.reward={__name__}:noisy_reward", "closed_loop.scenarios=0"
+    keys = *own, "ppo.samples=320", "trainer.schedule.name=constant"
+    for name, steps in (("whole", 4), ("run", 2), ("run", 4)):
+        status, printed = cli(*small(town_root, name, *keys, f"trainer.max_steps={steps}"))
+        assert status == 0, printed
+    assert_same_weights(Path("run"), Path("whole"))
+
+
+@pytest.mark.parametrize(
+    ("members", "message"),
+    [
+        ({"act": lambda self, seen: torch.distributions.Normal(0, 1)}, r"actions of `act` .* not a Normal"),
+        ({"forward": lambda self, seen, told: self.act(seen)}, "`forward` must return the actions and"),
+        ({"forward": lambda self, seen, told: (told[:, :1], told[:, 0])}, r"\[3, 2\], not \[3, 1\]"),
+        ({"forward": lambda self, seen, told: (told[:, :2], told[:, :1])}, r"values .* not \[3, 1\]"),
+    ],
+)
+def test_wrong_outputs_of_a_policy_are_explained(members, message):
+    with pytest.raises(InputError, match=message):
+        build_policy(type("Wrong", (MLPPolicy,), members), {}, Observer, 4)
+
+
+def test_a_damaged_start_is_not_taken_for_a_trajectory_model(cli, town_root):
+    Path("cut.pt").write_bytes(b"PK")
+    status, printed = cli(*small(town_root, "run", "start_from=cut.pt"))
+    assert status == 2 and "cut.pt: damaged" in printed
 
 
 def test_one_trainer_key_keeps_the_others_defaults(cli, town_root):
