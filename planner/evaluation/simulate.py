@@ -13,7 +13,14 @@ from typing import Any, NamedTuple
 from planner.datasets.dataset import Dataset, Scenario
 from planner.datasets.selection.filter import ScenarioFilter
 from planner.datasets.selection.select import Needs, Selection, select
-from planner.datasets.selection.splits import UNKNOWN_TRAINING_LOGS, Split, SplitName, as_split, logs_of
+from planner.datasets.selection.splits import (
+    UNKNOWN_TRAINING_LOGS,
+    Split,
+    SplitName,
+    as_split,
+    knows_all_logs,
+    logs_of,
+)
 from planner.evaluation.benchmarks import Benchmark, choose_benchmark
 from planner.evaluation.dispatch import execute
 from planner.evaluation.provenance import PlannerProvenance, code_settings, factory_codes, loop_settings
@@ -182,7 +189,7 @@ class _PlannedRun:
             name,
             challenge_of(self.writer.mode, self.writer.traffic),
         )
-        if self.provenance.checkpoint and not self.provenance.training_logs:
+        if self.provenance.checkpoint and not knows_all_logs(self.provenance.training_logs):
             log.warning(UNKNOWN_TRAINING_LOGS, self.provenance.checkpoint)
         if trained_on := self._coverage().training_logs:
             who = f"{name} or its traffic" if self.traffic else name

@@ -15,7 +15,14 @@ import torch
 from planner.cache.build import CacheResult
 from planner.cache.reader import Cache
 from planner.datasets.selection.filter import ScenarioFilter
-from planner.datasets.selection.splits import Split, SplitName, as_metadata, as_split, with_groups
+from planner.datasets.selection.splits import (
+    Split,
+    SplitName,
+    as_metadata,
+    as_split,
+    inherited_logs,
+    with_groups,
+)
 from planner.features.augmentation import (
     Augmentation,
     AugmentationChoice,
@@ -213,7 +220,7 @@ def _split_samples(
 ) -> _Data:
     """`sources` are the networks whose knowledge the model takes over."""
     cache = next(iter(selected.values())).cache
-    learnt = {name for source in sources for name in source.training_logs}
+    learnt = {name for source in sources for name in inherited_logs(source.training_logs)}
     parts = split_all(requests, selected, regime.sampling, learnt, named)
     train, val = samples_of(cache, parts, regime.sampling)
     train = replace(train, augmentation=_augmentation(regime, cache))

@@ -9,7 +9,14 @@ from typing import Any
 
 from planner.cache.build import CacheResult
 from planner.datasets.selection.filter import ScenarioFilter
-from planner.datasets.selection.splits import UNKNOWN_TRAINING_LOGS, Split, SplitName, as_split, learnt_logs
+from planner.datasets.selection.splits import (
+    UNKNOWN_TRAINING_LOGS,
+    Split,
+    SplitName,
+    as_split,
+    knows_all_logs,
+    learnt_logs,
+)
 from planner.learning.provenance import cached_inputs
 from planner.learning.ranks import make_trainer, once
 from planner.learning.samples import CachedSamples, DatasetOrKind, SampleRequest
@@ -68,7 +75,7 @@ def evaluate(
     with runner.preparing() as group:
         cache, rows, _, built = once(group, workers, request.path, partial(request.for_testing, trained))
     learnt = learnt_logs(trained.training_logs, cache.contents.groups, cache.contents.marks)
-    if not trained.training_logs:
+    if not knows_all_logs(trained.training_logs):
         log.warning(UNKNOWN_TRAINING_LOGS, checkpoint)
     if seen := sorted(learnt.intersection(cache.contents.logs_among(rows))):
         log.warning("The model was trained on logs that it is tested on: %s.", some_of(seen, 3))

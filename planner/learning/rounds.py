@@ -12,7 +12,15 @@ import torch
 from planner.datasets.dataset import Dataset
 from planner.datasets.selection.filter import ScenarioFilter
 from planner.datasets.selection.select import Needs, select
-from planner.datasets.selection.splits import Split, as_metadata, learnt_logs, logs_of, sides_of, with_groups
+from planner.datasets.selection.splits import (
+    Split,
+    as_metadata,
+    inherited_logs,
+    learnt_logs,
+    logs_of,
+    sides_of,
+    with_groups,
+)
 from planner.learning.closed_loop import ClosedLoopValidation, ScenarioSource, history_for
 from planner.learning.provenance import (
     require_same_code,
@@ -107,7 +115,8 @@ class Rounds:
         request, start, selection = self.request, self.start, self.selection
         dataset, marks = request.dataset, selection.marks
         sides = sides_of(dataset.layout, self.split, groups=dataset.groups, marks=marks)
-        learnt = with_groups(self.logs, dataset.groups, marks).union(start.training_logs if start else ())
+        learnt = with_groups(self.logs, dataset.groups, marks)
+        learnt |= inherited_logs(start.training_logs) if start else set()
         is_drawn = any(sides[name].by == "draw" for name in self.logs) or bool(start and start.drawn_split)
         task.metadata |= {
             "closed_loop": asdict(request.closed_loop),

@@ -179,6 +179,7 @@ def save_model(model: Model, path: str | Path, training_logs: Iterable[str] = ()
     logs = {training_logs} if isinstance(training_logs, str) else set(training_logs)
     if wrong := [log for log in logs if not isinstance(log, str)]:
         raise InputError(f"training_logs: must be the names of logs, not a {type(wrong[0]).__name__}.")
+    logs = {log.removesuffix(".db") for log in logs}  # as in a splitter file
     parts = [vars(part) for part in model.modules()]
     description = describe_model(kind, model._built_with)
     # Now, and not when the model is gone, is the time to learn that it would not load.

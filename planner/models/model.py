@@ -10,6 +10,7 @@ from planner.features.feature_set import FeatureSet
 from planner.models import MODELS
 from planner.models.batch import SceneGraph
 from planner.support.errors import InputError
+from planner.support.fingerprint import fingerprint
 from planner.support.plugins import as_json, build, given_arguments, is_plugin, load, typed_arguments
 from planner.support.validation import require
 
@@ -143,6 +144,8 @@ class Model(_KeepsSettings):
     def __init__(self, features: FeatureSet) -> None:
         super().__init__()
         self.features = features
+        # Its memos must be seen while they are empty, or `save_model` would take their content for code.
+        fingerprint(type(self), with_ours=False)
 
     def loss(self, graph: SceneGraph) -> Mapping[str, Tensor]:
         """Named terms, each with a value for each sample. They replace the default `loss_weights`.

@@ -1,6 +1,7 @@
 """Models with a loss and statistics of their own, which sample in `forward`."""
 
 import json
+import runpy
 from pathlib import Path
 
 import numpy as np
@@ -171,7 +172,7 @@ def test_a_setting_that_the_weights_depend_on_is_refused(tmp_path, settings, mes
 
 def test_a_saved_model_keeps_its_settings_weights_and_logs(tmp_path):
     model = Scheduled(planner.DefaultFeatures(max_agents=3), 0.25, width=5)
-    planner.save_model(model, tmp_path / "new/model.pt", training_logs=["b", "a"])
+    planner.save_model(model, tmp_path / "new/model.pt", training_logs=["b", "a.db"])
     driver = planner.MLPlanner(tmp_path / "new/model.pt")
     assert (driver.training_logs, driver.features) == (["a", "b"], model.features)
     torch.testing.assert_close(driver.model.state_dict(), model.state_dict(), rtol=0, atol=0)
@@ -198,6 +199,42 @@ def test_a_saved_model_notices_that_its_code_has_changed(tmp_path, monkeypatch):
     monkeypatch.setattr(Gaussian, "forward", lambda self, graph: graph.target)
     with pytest.raises(InputError, match="the code of Gaussian has changed"):
         planner.load_model(tmp_path / "model.pt")
+
+
+_MEMOISING = """
+import planner, torch
+
+TABLES = {}
+
+class Memoising(planner.Model):
+    def __init__(self, features):
+        super().__init__(features)
+        self.offset = torch.nn.Parameter(torch.zeros(3))
+
+    def table(self, size):
+        return TABLES.setdefault(size, torch.arange(size))
+"""
+
+
+def test_a_memo_that_a_model_filled_before_it_was_saved_is_no_change_of_its_code(tmp_path):
+    source = tmp_path / "memoising.py"
+    source.write_text(_MEMOISING)
+    model = runpy.run_path(str(source))["Memoising"](planner.DefaultFeatures())
+    model.table(4)
+    planner.save_model(model, tmp_path / "model.pt")
+    imported_anew = runpy.run_path(str(source))["Memoising"]
+    assert type(planner.load_model(tmp_path / "model.pt")) is imported_anew
+
+
+def test_a_model_that_began_with_unknown_logs_never_claims_to_know_them(train, town_cache, tmp_path, caplog):
+    planner.save_model(Gaussian(planner.Cache(town_cache).features), tmp_path / "start.pt")
+    for name, start, warns in (("tuned", tmp_path / "start.pt", True), ("new", None, False)):
+        result = train(name, start_from=start)
+        assert stored(result)["metadata"]["training_logs"] == result.train_logs
+        planner.save_model(planner.load_model(result.checkpoint), tmp_path / "again.pt")
+        caplog.clear()
+        planner.evaluate(tmp_path / "again.pt", town_cache, tmp_path / f"tested-{name}")
+        assert ("training logs are not known" in caplog.text) == warns
 
 
 @pytest.mark.slow

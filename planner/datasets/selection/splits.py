@@ -28,6 +28,7 @@ OFFICIAL_SPLIT = PinnedFile(
 )
 _VAL_SHARE = 0.2
 _BEFORE_MARKS = "\0"  # in an entry of a model's `training_logs`, after the name
+_UNKNOWN_LOGS = _BEFORE_MARKS  # an entry without a name: it has also learnt from logs that are not known
 
 
 @dataclass(frozen=True)
@@ -250,10 +251,19 @@ def learnt_logs(recorded: Iterable[str], groups: Mapping[str, str], marks: Marks
     return learnt | {name for name, group in groups.items() if group in learnt}
 
 
+def inherited_logs(recorded: Collection[str]) -> set[str]:
+    """The `training_logs` that a network takes over from one with these."""
+    return set(recorded) or {_UNKNOWN_LOGS}
+
+
+def knows_all_logs(recorded: Collection[str]) -> bool:
+    return _UNKNOWN_LOGS not in inherited_logs(recorded)
+
+
 def as_metadata(training_logs: Collection[str]) -> dict[str, list[str]]:
     """What a checkpoint stores of them. Its own `training_logs` are plain names."""
     return {
-        "training_logs": sorted({entry.partition(_BEFORE_MARKS)[0] for entry in training_logs}),
+        "training_logs": sorted({entry.partition(_BEFORE_MARKS)[0] for entry in training_logs} - {""}),
         "_marks": sorted(entry for entry in training_logs if _BEFORE_MARKS in entry),
     }
 
