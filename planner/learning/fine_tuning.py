@@ -25,7 +25,7 @@ def fine_tune(request: Request, grpo: GRPO) -> Outcome:
     cause = f"plans {features.future_s:g} s ahead, and plans are scored over {_LEAST_FUTURE_S:g} s"
     require(features.future_s >= _LEAST_FUTURE_S, "start_from", request.start_from, cause)
     code = {
-        "model": start.model_code,
+        "model": start.model_code or class_code(type(model)),  # another program's checkpoint has none
         "features": class_code(type(features)),
         "builders": builder_code(features),
     }

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import smooth_l1_loss
 
 from planner.envs.shard import Shard
@@ -59,7 +59,7 @@ class GRPOTask(ValidatedByDriving):
     def train(self, training: Training) -> None:
         group, minibatches = training.group, self.settings.minibatches
         shard, read_from, episodes = self.make_shard(training.seed, (group.rank, group.size)), -1, []
-        self.model.eval()  # it is scored as it will drive, without dropout
+        _without_dropout(self.model)
         self.reference.to(group.device)
         self.old_model.to(group.device)
         with ThreadPoolExecutor(self.threads) as self.scorers:
@@ -144,6 +144,13 @@ class GRPOTask(ValidatedByDriving):
 
         logs = {"reward": float(rewards.mean()), "kl": kl, "entropy": distribution.entropy().mean()}
         return Step(loss, len(batch), logs | {"episode": self.episode_metrics})
+
+
+def _without_dropout(model: Model) -> None:
+    """It is scored as it will drive."""
+    for layer in model.eval().modules():
+        if isinstance(layer, nn.RNNBase):  # cuDNN gives these no gradient in evaluation mode
+            layer.train().dropout = 0.0
 
 
 def _shuffled_in_runs(logs: np.ndarray, seed: int) -> np.ndarray:

@@ -149,6 +149,36 @@ def test_the_result_is_an_ordinary_checkpoint_that_knows_its_logs(cli, town, tow
 
 
 @pytest.mark.slow
+def test_the_devkits_checkpoint_becomes_one_that_drives_and_has_unknown_logs(cli, town_root, shared):
+    start = shared / "golden/model/small.ckpt"
+    status, printed = cli(*small(town_root, start, "run", "trainer.max_steps=1", "grpo.scenarios=1"))
+    assert status == 0, printed
+    keys = "planner=ml", "planner.checkpoint=run/checkpoints/last.pt", "output_dir=driven", "workers=1"
+    few = f"data.root={town_root}", "scenario_filter.limit_total_scenarios=1"
+    status, printed = cli("simulate", *few, *keys)
+    assert status == 0 and "training logs are not known" in " ".join(printed.split()), printed
+
+
+class Recurrent(Crawler):
+    def __init__(self, features):
+        super().__init__(features)
+        self.memory = torch.nn.GRU(1, 4, num_layers=2, dropout=0.5)
+
+    def forward(self, graph):
+        remembered, _ = self.memory(graph.ego_motion[None, :, :1])
+        assert self.memory.training or not remembered.requires_grad  # as cuDNN demands
+        return super().forward(graph) * (1 + remembered[0, :, :1, None])
+
+
+@pytest.mark.slow
+def test_recurrent_layers_are_in_training_mode_but_drop_nothing(cli, town_root):
+    save_model(Recurrent(DefaultFeatures(lane_radius_m=10, max_agents=1)), "start.pt")
+    status, printed = cli(*small(town_root, "start.pt", "run", "trainer.max_steps=1"))
+    assert status == 0, printed
+    assert history(Path("run"))[0]["train/kl"] == pytest.approx(0, abs=1e-6)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("step", [2, 3], ids=["between rounds", "within a round"])
 def test_it_resumes_exactly(cli, town_root, monkeypatch, step):
     keys = "trainer.optimizer.lr=0.1", "trainer.checkpoint_every_steps=1", "trainer.ema=0.9"
