@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 OFFICIAL = "official"  # in place of a side: the folder mixes them, and nuPlan's official split tells
-HELD_OUT_ORDER = (None, OFFICIAL, "train", "val", "test")
+HELD_OUT_ORDER = (None, "train", "val", "test")
 
 _SIDE_OF_WORD = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 _SIDE_OF_WORD |= dict.fromkeys(("val", "valid", "validation"), "val")

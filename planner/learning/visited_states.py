@@ -68,6 +68,6 @@ def visit(
         states += [
             VisitedState(observation, scorer, progress_m[observation.step])
             for observation in observations
-            if observation.step + _LEAST_STEPS < episode.steps
+            if observation.step < max(episode.steps - _LEAST_STEPS, 1)
         ]
     return states, outcomes

@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 import torch
 
+from planner import Argoverse, DefaultFeatures, Waymo
+from planner.cache.compatibility import code_behind
 from planner.support.fingerprint import fingerprint, methods_behind
 
 SOURCE = '''
@@ -219,3 +221,11 @@ def test_the_code_that_runs_counts_though_its_file_has_been_edited_since(edited,
     before, subject = fingerprint(edited().Mine), edited()
     (tmp_path / "subject.py").write_text(SOURCE.replace("return 11", "return 12"))
     assert fingerprint(subject.Mine) == before
+
+
+@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="bytecode differs between versions of Python")
+def test_our_readers_keep_the_fingerprints_that_caches_store(shared, town):
+    """Another one makes users cache all their logs again. That is right only if the samples have changed."""
+    readers = town, Waymo(shared / "waymo/training_20s"), Argoverse(shared / "argoverse/forecasting")
+    stored = ["da84cacb04358bcc", "39fe156e2b6b848c", "70c184bd5116c2b2"]
+    assert [code_behind(reader, DefaultFeatures()) for reader in readers] == stored

@@ -6,7 +6,7 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from planner.datasets.dataset import Dataset
-from planner.datasets.layout import HELD_OUT_ORDER
+from planner.datasets.layout import HELD_OUT_ORDER, OFFICIAL
 from planner.datasets.marks import Marks
 from planner.datasets.selection.filter_by_index import require_some
 from planner.datasets.selection.index import Index, load_index
@@ -61,8 +61,9 @@ def choose_logs(
     def sides() -> dict[str, Side]:
         return {**decided, **sides_of(layout, split, decided, groups, marks)}
 
+    order = (None, OFFICIAL, *HELD_OUT_ORDER[1:])
     names = once_each(
-        names, marks, lambda name: [*map(HELD_OUT_ORDER.index, (sides()[name].name, layout[name]))]
+        names, marks, lambda name: [*map(order.index, (sides()[name].name, layout[name]))]
     )
     if split.name == "train":
         names = apart_from(names, held_out(sides()), marks)
