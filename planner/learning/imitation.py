@@ -127,6 +127,7 @@ def train(
     workers = workers or Workers()
     runner = make_trainer(trainer, output_dir, seed, workers)
 
+    model = model and model_class(model)  # its file may define the class that `start_from` needs
     start = None if start_from is None else load_unchanged(start_from, accept_changed_code)
     sources = [
         source for source in (start and start.model, teacher_of(regime.rollouts)) if source is not None

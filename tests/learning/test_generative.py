@@ -2,6 +2,7 @@
 
 import json
 import runpy
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ import planner
 from planner import InputError
 from planner.learning.task import PlanningTask, loss_terms
 from planner.trainer import TrainerConfig, load_checkpoint
+from tests.cli.launchers import PLANNER
 from tests.conftest import ROOT
 from tests.learning.networks import Scenes
 
@@ -255,6 +257,9 @@ def test_the_flow_planner_trains_on_rollouts_and_drives_the_same_every_time(cli,
             {rollout.scenario: rollout.ego.tolist() for rollout, _ in planner.Run.open(str(lockstep))}
         )
     assert drives[0] == drives[1] and len(drives[0]) == 2
+    # A new process knows the class only from `model=`.
+    keys = [f"model={FLOW}:FlowPlanner", "model.width=8", "start_from=run/checkpoints/last.pt"]
+    subprocess.run([*PLANNER, "train", *keys, "trainer.max_steps=1", "output_dir=on"], check=True)
 
 
 @pytest.mark.slow
