@@ -14,7 +14,7 @@ from planner.cli.options import DataOptions, functions_from, open_keys
 from planner.cli.output import recorded
 from planner.cli.planners import chosen_planners
 from planner.cli.scores import show_scores
-from planner.evaluation.benchmarks import BENCHMARKS, choose_benchmark
+from planner.evaluation.benchmarks import NAMES, choose_benchmark, usual_mode
 from planner.evaluation.run_planner import LOCKSTEP, TIME_LIMIT_S
 from planner.evaluation.simulate import MOST_DRAWN, Planners, simulate
 from planner.evaluation.worker import as_traffic
@@ -38,12 +38,15 @@ class Options(DataOptions):
         PLANNERS,
     )
     benchmark: str | None = option(
-        None, f"{', '.join(BENCHMARKS)}; its files are fetched once, and scenario_filter takes a part of it"
+        None,
+        f"{', '.join(NAMES)}. The last is made on any dataset's maps; the others' files are fetched once",
     )
     resume: bool = option(
         False, "continue the run of a planner or metric of your own, whose files have not changed"
     )
-    mode: tuple[Mode, ...] = option(("nonreactive",), "open_loop, nonreactive or reactive")
+    mode: tuple[Mode, ...] | None = option(
+        None, "open_loop, nonreactive or reactive; if unset, nonreactive, or reactive for hard-cases"
+    )
     controller: Literal["lqr", "perfect"] = option("lqr", "how the ego follows its plan in closed loop")
     lqr: LQR = field(default_factory=LQR)
     traffic: dict[str, Any] = open_keys(
@@ -91,8 +94,12 @@ def simulate_with(options: Options, output: Path, only: str | None = None) -> li
     traffic, traffic_keys, is_own_traffic = _traffic(options)
     has_own_planner = is_own_traffic or any(one.is_own for one in planners.values())
     runs_own_code = bool(options.plugins or options.metrics) or has_own_planner
-    benchmark = options.benchmark and choose_benchmark(options.benchmark).name
-    options = replace(options, planner=resolved, traffic=traffic_keys, benchmark=benchmark)
+    chosen = choose_benchmark(options.benchmark) if options.benchmark else None
+    benchmark, modes = (
+        chosen.name if chosen else None,
+        (usual_mode(chosen),) if options.mode is None else options.mode,
+    )
+    options = replace(options, planner=resolved, traffic=traffic_keys, benchmark=benchmark, mode=modes)
     with nullcontext() if options.debug else recorded(output, options):
         runs = simulate(
             dataset,

@@ -1,5 +1,7 @@
-"""The field's benchmarks by name. Each is its authors' scenario filter over a side of nuPlan's official split."""
+"""The field's benchmarks by name, each a scenario filter over a side of nuPlan's official split, and our hard cases."""
 
+import logging
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,13 +12,24 @@ from planner.datasets.nuplan import TRIMMED_SCENES, NuPlan
 from planner.datasets.selection.filter import ScenarioFilter, read_filter
 from planner.datasets.selection.select import Selection
 from planner.datasets.selection.splits import OFFICIAL_SPLIT, Split, learnt_logs, official_sides
+from planner.evaluation.hard_cases.cases import PER_KIND, make_cases
+from planner.evaluation.hard_cases.kinds import KINDS
+from planner.evaluation.scenarios import Scenarios
+from planner.runs.scores import HARD_CASES
+from planner.runs.writer import Coverage
 from planner.scoring.rollout import Mode
 from planner.simulation import Episode
+from planner.simulation.episode import cut_episodes
 from planner.support.downloads import PinnedFile
 from planner.support.errors import InputError, did_you_mean, some_of
+from planner.support.fingerprint import fingerprint
 from planner.support.validation import require
 
 PUBLISHED_BY = "the authors of Diffusion Planner"
+
+_LOGGED_SCENARIOS = 100  # that hard cases are made from, unless the filter has a limit
+
+log = logging.getLogger(__name__)
 
 Select = Callable[[ScenarioFilter], Selection]
 
@@ -113,6 +126,54 @@ class Benchmark:
         }
 
 
+@dataclass(frozen=True)
+class HardCases:
+    """Its scenarios are made, on the roads of those that a filter selects."""
+
+    name: str = "hard-cases"
+
+    def require_source(self, source: Dataset | Sequence[Episode], split: Split) -> None:
+        has_maps = isinstance(source, Dataset) and source.has_maps
+        require(has_maps, "benchmark", self.name, "needs a dataset with maps")
+
+    def require_traffic(self, modes: Sequence[Mode], is_idm: bool) -> None:
+        cause = f"benchmark={self.name} is driven among IDM's cars, in reactive mode. Leave it out"
+        require(list(modes) == ["reactive"], "mode", ",".join(modes), cause)
+        if not is_idm:
+            raise InputError(f"traffic: {cause}.")
+
+    def scenarios(
+        self, wanted: ScenarioFilter | None, select: Select, history_s: float, seed: int
+    ) -> Scenarios:
+        wanted = wanted or ScenarioFilter()
+        if wanted.limit_total_scenarios is None:
+            wanted = replace(wanted, limit_total_scenarios=_LOGGED_SCENARIOS, shuffle=True)
+        selection = select(wanted)
+        log.info("Making hard cases on the roads of %d scenarios.", len(selection))
+        cases, dropped = make_cases(cut_episodes(selection.dataset, selection, history_s), seed)
+        if not cases:
+            raise InputError(f"benchmark={self.name}: no case fits the roads of the selected scenarios.")
+        made = Scenarios.given([case.episode for case in cases], history_s, "reactive")
+        counts = Counter(scenario.type for scenario in made.listed)
+        summary = {
+            "name": self.name,
+            "whole": all(counts[kind] == PER_KIND for kind in KINDS),
+            "split": "any",
+            "credit": "Hallgarten et al. (2024)",
+            "published_score": None,
+            "cases": {kind: counts[kind] for kind in KINDS},
+            "dropped": dropped,
+        }
+        left_out = selection.missing_tokens, selection.missing_logs, selection.failures
+        return replace(
+            made,
+            settings=made.settings | {HARD_CASES: fingerprint(make_cases)},
+            coverage=Coverage(0, *left_out, (), benchmark=summary),
+            groups=selection.dataset.groups,
+            marks=selection.marks,
+        )
+
+
 def _logs_of(selection: Selection) -> set[str]:
     return {drive.entry.log.name for drive, _ in selection.by_drive()}
 
@@ -167,6 +228,7 @@ BENCHMARKS = {
         ),
     )
 }
+NAMES = (*BENCHMARKS, HardCases.name)
 _TUPLAN_GARAGES_NAMES = {"val14_split": "val14", "reduced_val14_split": "val14-reduced"}
 
 
@@ -176,9 +238,13 @@ def find_benchmark(name: str) -> Benchmark | None:
     return BENCHMARKS.get(_TUPLAN_GARAGES_NAMES.get(name, name.replace("_", "-")))
 
 
-def choose_benchmark(name: str) -> Benchmark:
+def choose_benchmark(name: str) -> Benchmark | HardCases:
+    if str(name).lower().replace("_", "-") == HardCases.name:
+        return HardCases()
     if benchmark := find_benchmark(str(name)):
         return benchmark
-    raise InputError(
-        f"benchmark={name}: must be one of {', '.join(BENCHMARKS)}.{did_you_mean(str(name), BENCHMARKS)}"
-    )
+    raise InputError(f"benchmark={name}: must be one of {', '.join(NAMES)}.{did_you_mean(str(name), NAMES)}")
+
+
+def usual_mode(benchmark: Benchmark | HardCases | None) -> Mode:
+    return "reactive" if isinstance(benchmark, HardCases) else "nonreactive"

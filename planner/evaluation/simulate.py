@@ -21,7 +21,7 @@ from planner.datasets.selection.splits import (
     knows_all_logs,
     logs_of,
 )
-from planner.evaluation.benchmarks import Benchmark, choose_benchmark
+from planner.evaluation.benchmarks import Benchmark, HardCases, choose_benchmark, usual_mode
 from planner.evaluation.dispatch import execute
 from planner.evaluation.provenance import PlannerProvenance, code_settings, factory_codes, loop_settings
 from planner.evaluation.run_planner import LOCKSTEP, TIME_LIMIT_S, LoadedPlanner, LoopSettings, run_episodes
@@ -58,7 +58,7 @@ def simulate(
     planners: Planners,
     output_dir: str | Path,
     *,
-    modes: Mode | Sequence[Mode] = "nonreactive",
+    modes: Mode | Sequence[Mode] | None = None,
     benchmark: str | None = None,
     scenario_filter: ScenarioFilter | None = None,
     split: Split | SplitName | None = None,
@@ -80,7 +80,8 @@ def simulate(
     is for one call of a planner, and `lockstep` is the most scenarios that a batch or built-in one drives at once.
 
     A `benchmark`, such as "val14", chooses the scenarios, and `scenario_filter` then chooses among those. A planner
-    that was trained on its logs is refused.
+    that was trained on its logs is refused. "hard-cases" are made on the roads of the scenarios that the filter
+    selects, and have a score of their own. Their mode is "reactive"; otherwise the default is "nonreactive".
 
     In reactive mode, `traffic` is the settings of the official IDM, or one planner to drive the other vehicles.
 
@@ -94,7 +95,9 @@ def simulate(
     Called again with the same arguments and code, it runs only the scenarios that have no score yet. For a planner
     or a metric of your own that takes `resume`, since it may read files that have changed.
     """
-    factories, custom, modes = _named_planners(planners), named_metrics(metrics), _checked_modes(modes)
+    chosen = None if benchmark is None else choose_benchmark(benchmark)
+    factories, custom = _named_planners(planners), named_metrics(metrics)
+    modes = _checked_modes(usual_mode(chosen) if modes is None else modes)
     check(NonNegativeInt, "seed", seed)
     loop = LoopSettings(
         controller=controller,
@@ -107,12 +110,13 @@ def simulate(
 
     if not isinstance(dataset, Dataset):
         require_episodes(dataset, bool(scenario_filter) or as_split(split).name in ("val", "test"))
-    chosen = None if benchmark is None else choose_benchmark(benchmark)
     if chosen:
         chosen.require_source(dataset, as_split(split))
 
     loaders = workers if debug is None else Workers()
     driver = _traffic_planner(traffic, modes, loaders, loop)
+    if isinstance(chosen, HardCases):
+        chosen.require_traffic(modes, is_idm=driver is None)
     request = _Request(dataset, chosen, scenario_filter, split, int(seed), modes, custom, loop, driver)
     runs = _plan_runs(request, factories, root, loaders)
     if debug is not None:
@@ -156,7 +160,7 @@ class _Request:
     """What all the runs of one call have in common."""
 
     source: Dataset | Sequence[Episode]
-    benchmark: Benchmark | None
+    benchmark: Benchmark | HardCases | None
     scenario_filter: ScenarioFilter | None
     split: Split | SplitName | None
     seed: int
@@ -178,7 +182,7 @@ class _PlannedRun:
     scenarios: Scenarios
     traffic: _TrafficPlanner | None
     history_s: float
-    benchmark: Benchmark | None
+    benchmark: Benchmark | HardCases | None
 
     def start(self) -> list[Scenario]:
         """Opens the folder, and says and returns what is left to do."""
@@ -187,7 +191,7 @@ class _PlannedRun:
         log.info(
             f"Simulating {count:,} scenario{'s' * (count != 1)} with %s, %s{continuing}.",
             name,
-            challenge_of(self.writer.mode, self.writer.traffic),
+            challenge_of(self.writer.mode, self.writer.traffic, self.writer.settings),
         )
         if self.provenance.checkpoint and not knows_all_logs(self.provenance.training_logs):
             log.warning(UNKNOWN_TRAINING_LOGS, self.provenance.checkpoint)
@@ -217,9 +221,9 @@ class _PlannedRun:
             benchmark=self._benchmark_summary(),
         )
 
-    def _benchmark_summary(self) -> dict[str, Any] | None:
-        if self.benchmark is None:
-            return None
+    def _benchmark_summary(self) -> Mapping[str, Any] | None:
+        if not isinstance(self.benchmark, Benchmark):
+            return self.scenarios.coverage.benchmark
         built_in = None if self.traffic else PLANNERS.name_of(type(self.planner.instance))
         return self.benchmark.summary(self.scenarios.is_whole_benchmark, built_in, self.writer.mode)
 
@@ -244,10 +248,19 @@ def _plan_runs(
     common = code_settings(dataset) | {"metrics": fingerprint(request.metrics), "seed": seed}
 
     @cache
+    def hard_cases(benchmark: HardCases, history_s: float) -> Scenarios:
+        assert dataset is not None
+        needs = Needs.simulation(history_s)
+        choose = partial(
+            select, dataset, needs=needs, split=request.split, seed=seed, workers=workers, learnt=learnt
+        )
+        return benchmark.scenarios(request.scenario_filter, choose, history_s, seed)
+
+    @cache
     def selected(needs: Needs) -> tuple[Selection, Scenarios]:
         assert dataset is not None
         choose = partial(select, dataset, needs=needs, seed=seed, workers=workers)
-        if request.benchmark:
+        if isinstance(request.benchmark, Benchmark):
             selection, is_whole = request.benchmark.selection(
                 dataset, request.scenario_filter, choose, learnt
             )
@@ -256,6 +269,8 @@ def _plan_runs(
         return selection, replace(Scenarios.selected(selection), is_whole_benchmark=is_whole)
 
     def scenarios_for(history_s: float, mode: Mode) -> Scenarios:
+        if isinstance(request.benchmark, HardCases):
+            return hard_cases(request.benchmark, history_s)
         if not isinstance(request.source, Dataset):
             given = Scenarios.given(request.source, history_s, mode)
             seen = given.learnt(learnt)
@@ -300,7 +315,8 @@ def _usual_training_logs(request: _Request) -> set[str]:
     """What a planner that has learnt, but does not know from which logs, is taken to have seen."""
     dataset, wanted = request.dataset, request.scenario_filter or ScenarioFilter()
     split = as_split(request.split)
-    is_chosen = request.benchmark or split.name or wanted.log_names or wanted.scenario_tokens or wanted.file
+    is_official = isinstance(request.benchmark, Benchmark)
+    is_chosen = is_official or split.name or wanted.log_names or wanted.scenario_tokens or wanted.file
     if dataset is None or is_chosen:
         return set()
     return logs_of(replace(split, name="train"), dataset.layout, groups=dataset.groups)
@@ -336,7 +352,7 @@ def _simulate_pending(request: _Request, runs: list[_PlannedRun], workers: Worke
     traffic = request.traffic.planner if request.traffic else None
     with progress("Simulating", sum(len(item.runs) for item in pending)) as advance:
         worker = ScenarioWorker(
-            dataset=request.dataset,
+            dataset=None if isinstance(request.benchmark, HardCases) else request.dataset,
             writers=[run.writer for run in runs],
             factories={run.planner.name: run.planner.factory for run in runs},
             metrics=request.metrics,

@@ -7,7 +7,6 @@ from typing import NamedTuple
 from planner.report.run_scores import FAILED_IN_A_SEED, RunScores
 from planner.runs.scores import Row, Scores, has_failed
 from planner.scoring.aggregate import Estimate
-from planner.scoring.weights import metric_weights
 
 TIE = 5e-4  # a smaller change would print as 0.000
 _MOST_BASELINES = 8  # each costs a comparison with every other run
@@ -63,7 +62,7 @@ class Comparison:
 
     @cached_property
     def by_metric(self) -> dict[str, Estimate]:
-        found = {name: self._changes.estimate_of(name) for name in metric_weights(self.candidate.mode)}
+        found = {name: self._changes.estimate_of(name) for name in self.candidate.weights}
         return {name: difference for name, difference in found.items() if difference}
 
     @cached_property

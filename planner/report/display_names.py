@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from planner.runs.scores import Scores
+from planner.runs.scores import HARD_CASES, NOT_OFFICIAL, Scores
 
 
 class DisplayName(NamedTuple):
@@ -25,6 +25,9 @@ METRICS = {
     "ego_progress_along_expert_route": DisplayName("Progress along route", "Prog."),
     "speed_limit_compliance": DisplayName("Speed limit", "Speed"),
     "ego_is_comfortable": DisplayName("Comfort", "Comf."),
+    "obstacle_passed": DisplayName("Obstacle passed", "Past"),
+    "lane_changes_to_goal": DisplayName("Lane changes to the goal", "Lane"),
+    "driving_direction_when_passing": DisplayName("Driving direction when passing", "Pass"),
     "red_light_compliance": DisplayName("Red lights", "Light"),
     "expert_red_light_compliance": DisplayName("Red lights, logged driver", "Log's"),
     "stop_sign_compliance": DisplayName("Stop signs", "Sign"),
@@ -38,6 +41,8 @@ METRICS = {
 
 
 def heading(scores: Scores) -> str:
+    if HARD_CASES in scores.settings:
+        return f"Hard cases: {NOT_OFFICIAL}"
     if scores.traffic:
         return f"Closed loop, traffic driven by {scores.traffic}: not an official score"
     return _MODES[scores.mode]

@@ -24,7 +24,7 @@ from planner.runs.run import Run
 from planner.runs.scores import Key, Row, has_failed, is_number, key_of, length_text
 from planner.runs.training import is_training, training_of
 from planner.scoring.aggregate import FEWEST_GROUPS
-from planner.scoring.weights import metric_weights, points_lost
+from planner.scoring.weights import points_lost
 from planner.support.errors import InputError
 from planner.support.files import atomic_write
 from planner.support.progress import progress
@@ -107,7 +107,7 @@ class _RunView:
 
     @cached_property
     def columns(self) -> list[str]:
-        return [*metric_weights(self.result.mode), *self.result.traffic_rules, *self.result.custom_metrics]
+        return [*self.result.weights, *self.result.traffic_rules, *self.result.custom_metrics]
 
     @cached_property
     def failures(self) -> dict[Key, ScenarioFailure]:
@@ -121,7 +121,7 @@ class _RunView:
         return list(np.histogram(np.clip(scores, 0, 1), _HISTOGRAM_BINS, (0, 1))[0].tolist())
 
     def as_json(self, runs: list["_RunView"]) -> dict[str, Any]:
-        weights = metric_weights(self.result.mode)
+        weights = self.result.weights
         return {
             "label": self.label,
             "color": self.color,
@@ -237,7 +237,6 @@ def _render(
     )
     environment.globals |= {"heading": display_names.heading, "METRICS": display_names.METRICS, "TIE": TIE}
     environment.globals |= {
-        "weights": metric_weights,
         "best_first": _best_first,
         "comparisons": _comparisons,
         "types_of": _types_of,

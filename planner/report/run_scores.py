@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from planner.evaluation.hard_cases.cases import PER_KIND
 from planner.runs.run import DRAWN_SPLIT, Run
 from planner.runs.scores import GROUP, Row, Scores, has_failed, is_number, key_of
 from planner.runs.training import has_unfinished_weights
-from planner.scoring.weights import metric_weights
 from planner.support.errors import some_of
 
 FAILED_IN_A_SEED = "failed in a seed"  # a column of pooled rows
@@ -77,7 +77,7 @@ def pooled(seeds: Sequence[RunScores]) -> RunScores:
     def mean_row(rows: list[Row]) -> Row:
         worst = worst_of(rows)
         mean = worst | regrouped | {"error": None, FAILED_IN_A_SEED: has_failed(worst)}
-        for name in ("score", *metric_weights(first.mode), *first.custom_metrics):
+        for name in ("score", *first.weights, *first.custom_metrics):
             values = [row[name] for row in rows if is_number(row.get(name))]
             mean[name] = math.fsum(values) / len(values) if values else None
         return mean
@@ -139,7 +139,10 @@ def _notes(summary: dict[str, Any]) -> Iterator[Note]:
     ):
         if items:
             yield Note(title, list(items), is_warning=True)
-    if benchmark := summary["benchmark"]:
+    if (benchmark := summary["benchmark"]) and "cases" in benchmark:
+        if few := [f"{kind}: {count}" for kind, count in benchmark["cases"].items() if count < PER_KIND]:
+            yield Note(f"Kinds of which these roads gave fewer than {PER_KIND} cases", few, is_warning=True)
+    elif benchmark:
         extent = "The whole" if benchmark["whole"] else "Not the whole"
         yield Note(f"{extent} of the benchmark {benchmark['name']}", is_warning=not benchmark["whole"])
     if summary["sees_future"]:

@@ -11,10 +11,9 @@ from planner.report.display_names import METRICS
 from planner.report.run_scores import RunScores, pooled
 from planner.report.table_formats import Figure, Layout, Line, as_csv, as_latex, as_markdown
 from planner.report.variants import datasets_of, keys_ending_in, short_key, variants_of
-from planner.runs.scores import OTHER_DATA, OTHER_TRAFFIC, Mean, length_text
+from planner.runs.scores import HARD_CASES, NOT_OFFICIAL, OTHER_DATA, OTHER_TRAFFIC, Mean, length_text
 from planner.scoring.aggregate import FEWEST_GROUPS
 from planner.scoring.rollout import MODES
-from planner.scoring.weights import metric_weights
 from planner.support.errors import InputError, did_you_mean, some_of
 from planner.support.validation import require
 
@@ -38,7 +37,7 @@ class Cell(NamedTuple):
         return [scale * mean for mean in means] if len(means) == len(self.runs) else []
 
     def is_official(self, metric: str) -> bool:
-        return metric == "score" or metric in metric_weights(self.usual.mode)
+        return metric == "score" or metric in self.usual.weights
 
     def interval(self, metric: str) -> tuple[float, float] | None:
         """That of the mean over scenarios, each of which has its mean over the seeds."""
@@ -126,9 +125,7 @@ class Table:
         datasets = datasets_of(runs) if by == "dataset" else dict.fromkeys(runs, "")
         order = list(datasets.values())
         members = defaultdict(list)
-        for run in sorted(
-            runs, key=lambda r: (order.index(datasets[r]), MODES.index(r.mode), r.traffic or "")
-        ):
+        for run in sorted(runs, key=lambda r: (order.index(datasets[r]), MODES.index(r.mode), r.challenge)):
             members[Part(datasets[run], run.challenge)].append(run)
         self.metrics = _metrics_by_part(members, metrics)
         self.usual = {part: _usual(members[part]) for part in self.metrics}
@@ -262,7 +259,7 @@ def _metrics_by_part(members: dict[Part, list[RunScores]], metrics: Sequence[str
     known = {
         part: {
             "score",
-            *metric_weights(runs[0].mode),
+            *runs[0].weights,
             *(name for run in runs for name in (*run.traffic_rules, *run.custom_metrics)),
         }
         for part, runs in members.items()
@@ -301,6 +298,8 @@ def _usual(runs: list[RunScores]) -> RunScores:
 
 def _extent(run: RunScores, part: Part) -> str:
     benchmark = run.run.summary["benchmark"] if run.run and not part.dataset else None
+    if HARD_CASES in run.settings:
+        return f"{len(run.rows):,} in {part} ({NOT_OFFICIAL})"
     source = f" of {benchmark['name']}" if benchmark else ""
     return f"{len(run.rows):,}{source} in {part}" + (
         f" ({length_text(*run.lengths_s)})" if run.lengths_s else ""

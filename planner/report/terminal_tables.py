@@ -14,7 +14,6 @@ from planner.evaluation.benchmarks import PUBLISHED_BY
 from planner.report.run_scores import RunScores, planner_time_in, traffic_in
 from planner.runs.run import DRAWN_SPLIT, FAILURES, SCORES, Run
 from planner.scoring.aggregate import Estimate
-from planner.scoring.weights import metric_weights
 from planner.support.errors import some_of
 from planner.support.terminal import printable
 
@@ -56,7 +55,7 @@ def agreement_table(result: DevkitResult, run: Run, agreed: Agreement) -> Render
 def _sections(run: Run, scores: RunScores) -> Iterator[RenderableType]:
     yield Text("\n" + printable(f"{run.planner}, {scores.challenge}"), "bold")
     if scores.scored:
-        lost, weights = scores.points_lost, metric_weights(run.mode)
+        lost, weights = scores.points_lost, scores.weights
         weight_of = {name: str(weight or "multiplies") for name, weight in weights.items()}
         official = [
             (
@@ -83,6 +82,12 @@ def _sections(run: Run, scores: RunScores) -> Iterator[RenderableType]:
 
 def _benchmark(summary: dict[str, Any], score: Estimate | None) -> Iterator[str]:
     benchmark = summary["benchmark"]
+    if "cases" in benchmark:
+        yield (
+            f"These cases are placed by rule, after {benchmark['credit']}. A scripted driver solves each; "
+            f"{sum(benchmark['dropped'].values()):,} more were dropped, as it did not."
+        )
+        return
     named = f"the benchmark {benchmark['name']}, by {benchmark['credit']}"
     if benchmark["whole"]:
         yield f"This is the whole of {named}."

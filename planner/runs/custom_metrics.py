@@ -18,7 +18,7 @@ _TAKEN_COLUMNS = {
     *RULES,
     *REMARK_COLUMNS,
     *(LENGTH, GROUP, DATA),
-    *(name for m in MODES for name in metric_weights(m)),
+    *(name for m in MODES for name in metric_weights(m, hard_cases=True)),
 }
 
 

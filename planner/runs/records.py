@@ -15,7 +15,7 @@ from planner.scene.map_pack import pack_maps, unpack_map
 from planner.scene.scene import Lights, Objects, Vehicle
 from planner.scoring.drawings import Drawings
 from planner.scoring.result import Metric, ScenarioScore, Violation
-from planner.scoring.rollout import Expert, Plans, Rollout
+from planner.scoring.rollout import Case, Expert, Plans, Rollout
 from planner.support.arrays import Arrays, flatten, map_arrays, save_arrays, unflatten
 from planner.support.files import check_version
 
@@ -86,6 +86,7 @@ class RecordFile:
             else shared_map(record["map_name"]),
             drawings=drawings,
             traffic=record.get("traffic", {}),
+            case=Case(**record["case"]) if record.get("case") else None,
         )
 
     def result(self, index: int) -> ScenarioScore:
@@ -185,6 +186,7 @@ def _record(scored: Scored) -> Record:
         "map_name": rollout.lane_map.name,
         "map_region": region.tolist(),
         "traffic": rollout.traffic,
+        "case": rollout.case and asdict(rollout.case),
         "log_repairs": dict(log_repairs),
         "score": result.score,
         "reason": result.reason,

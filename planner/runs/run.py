@@ -13,6 +13,8 @@ from planner.runs.failures import ScenarioFailure
 from planner.runs.records import RecordFile, extents
 from planner.runs.scores import (
     GROUP,
+    HARD_CASES,
+    NOT_OFFICIAL,
     Key,
     Row,
     Scores,
@@ -81,8 +83,8 @@ class Run:
         self.traffic: str | None = manifest.get(
             "traffic"
         )  # the planner that drove the other vehicles, if any
-        self.challenge = challenge_of(self.mode, self.traffic)
         self.settings: dict[str, Any] = manifest["settings"]
+        self.challenge = challenge_of(self.mode, self.traffic, self.settings)
         self.training_record = Record.stored(manifest.get("training"))  # that of its checkpoint
         self._file: RecordFile | None = None
         self._map: LaneMap | None = None
@@ -149,7 +151,7 @@ class Run:
 
     @property
     def score(self) -> float | None:
-        """The official score, 0 to 1, which leaves failures out; None if every scenario failed."""
+        """The official score, or that of hard cases: 0 to 1, without the failures; None if every scenario failed."""
         return self.summary["score"]
 
     @property
@@ -170,6 +172,7 @@ class Run:
             parts = [f"score {score.mean:.4f}{zeros} ({score.interval_text('.4f')})", covers]
             parts += [f"{self.score:.4f} without the failures, as in nuplan-devkit"] * bool(zeros)
         parts += [f"with traffic={self.traffic}, so not the official reactive score"] * bool(self.traffic)
+        parts += [f"on hard cases, so {NOT_OFFICIAL}"] * (HARD_CASES in self.settings)
         return ", ".join(parts) + ("; partial, as some of what was asked for is missing" * summary["partial"])
 
     @cached_property

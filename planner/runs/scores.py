@@ -18,6 +18,8 @@ Row = dict[str, Any]  # as in scores.parquet
 Part = TypeVar("Part", str, int)
 
 LENGTH, GROUP, DATA = "scenario_length_s", "overlap_group", "data_hash"  # columns
+HARD_CASES = "hard cases"  # among the settings of a run of those: the code that made them
+NOT_OFFICIAL = "neither nuPlan's score nor interPlan's"
 OTHER_DATA = "made from other logs or maps, or by another reader"
 OTHER_TRAFFIC = "made with other settings, code or weights of the traffic"
 
@@ -37,7 +39,11 @@ class Scores:
 
     @property
     def challenge(self) -> str:
-        return challenge_of(self.mode, self.traffic)
+        return challenge_of(self.mode, self.traffic, self.settings)
+
+    @property
+    def weights(self) -> dict[str, int | None]:
+        return weights_of(self.mode, self.settings)
 
     @cached_property
     def asked(self) -> frozenset[Key]:
@@ -54,7 +60,7 @@ class Scores:
     @cached_property
     def counted(self) -> dict[Key, Row]:
         """The scenarios that figures are the means of: those scored, and the failed with zeros."""
-        zeros = dict.fromkeys(("score", *metric_weights(self.mode)), 0.0)
+        zeros = dict.fromkeys(("score", *self.weights), 0.0)
         if not self.scored and len(self.failed) < len(self.rows):  # what ran has no official score
             return {}
         return self.scored | {key_of(row): row | zeros for row in self.failed}
@@ -84,7 +90,7 @@ class Scores:
         if not self.counted:
             return {}
         lost = [points_lost(row) for row in self.scored.values()]
-        totals = {name: math.fsum(one.get(name, 0.0) for one in lost) for name in metric_weights(self.mode)}
+        totals = {name: math.fsum(one.get(name, 0.0) for one in lost) for name in self.weights}
         totals |= {"failed": len(self.failed)} if self.failed else {}
         return {name: total / len(self.counted) for name, total in totals.items()}
 
@@ -111,7 +117,7 @@ class Scores:
 
     def less(self, baseline: "Scores", seed: int = 0) -> "Scores":
         """The paired differences, over the scenarios that both count. See `obstacle_to_pairing` first."""
-        names = "score", *metric_weights(self.mode)
+        names = "score", *self.weights
         rows = [
             row
             | {"error": None}
@@ -122,7 +128,7 @@ class Scores:
             for key, row in self.counted.items()
             if (other := baseline.counted.get(key))
         ]
-        return Scores(mode=self.mode, rows=rows, settings={"seed": seed})
+        return Scores(mode=self.mode, rows=rows, settings={**self.settings, "seed": seed})
 
     def estimate_of(self, column: str) -> Estimate | None:
         rows = [row for row in self.counted.values() if is_number(row.get(column))]
@@ -167,7 +173,7 @@ class Scores:
         return {(*key_of(row), row[DATA].partition(":")[0]): row[DATA] for row in self.rows if row.get(DATA)}
 
     def _means(self, rows: Sequence[Row]) -> dict[str, Mean]:
-        names = "score", *metric_weights(self.mode), *RULES, *self.custom_metrics
+        names = "score", *self.weights, *RULES, *self.custom_metrics
         values = {name: [row[name] for row in rows if is_number(row.get(name))] for name in names}
         return {name: Mean(math.fsum(some) / len(some), len(some)) for name, some in values.items() if some}
 
@@ -184,9 +190,16 @@ class Scores:
         return {part: self._estimate(parts[part]) for part in sorted(parts)}
 
 
-def challenge_of(mode: Mode, traffic: str | None) -> str:
+def challenge_of(mode: Mode, traffic: str | None, settings: Mapping[str, Any]) -> str:
     """What a score is of. Only scores of the same challenge are set side by side."""
+    if HARD_CASES in settings:
+        return "hard-cases"
     return f"{mode} with traffic={traffic}" if traffic else mode
+
+
+def weights_of(mode: Mode, settings: Mapping[str, Any]) -> dict[str, int | None]:
+    """The metrics that make the scores of a run."""
+    return metric_weights(mode, HARD_CASES in settings)
 
 
 def is_number(value: float | None) -> TypeGuard[float]:

@@ -18,6 +18,7 @@ _TRAFFIC = {
     "off_road_rate": _NUMBER | None,
 }
 _BENCHMARK = {"name": str, "whole": bool, "split": str, "credit": str, "published_score": _NUMBER | None}
+_HARD_CASES = {"cases": {str: int}, "dropped": {str: int}}
 _SHAPE = {
     **dict.fromkeys(("planner", "mode"), str),
     **dict.fromkeys(("scenarios", "scored", "failed", "skipped"), int),
@@ -45,7 +46,8 @@ def read_summary(path: Path, mode: Mode) -> dict[str, Any]:
     if summary.setdefault("traffic", None) is not None:
         shapes["traffic"] = _TRAFFIC
     if summary.setdefault("benchmark", None) is not None:
-        shapes["benchmark"] = _BENCHMARK
+        is_made = isinstance(summary["benchmark"], dict) and "cases" in summary["benchmark"]
+        shapes["benchmark"] = _BENCHMARK | (_HARD_CASES if is_made else {})
     summary.setdefault("sees_future", summary.get("planner") == "log_future")  # older runs lack it
     for key, shape in shapes.items():
         if not _fits(summary, {key: shape}):

@@ -32,7 +32,7 @@ from planner.runs.run import (
     map_path,
     record_files,
 )
-from planner.runs.scores import DATA, GROUP, LENGTH, Key, Row, Scores, has_failed, key_of
+from planner.runs.scores import DATA, GROUP, LENGTH, Key, Row, Scores, has_failed, key_of, weights_of
 from planner.scene.crop import crop
 from planner.scene.lane_map import LaneMap
 from planner.scene.ragged import offsets_of
@@ -40,7 +40,6 @@ from planner.scoring.aggregate import Estimate
 from planner.scoring.result import ScenarioScore
 from planner.scoring.rollout import Mode, Rollout
 from planner.scoring.rules import RULES
-from planner.scoring.weights import metric_weights
 from planner.support import record as provenance
 from planner.support.arrays import Damaged
 from planner.support.errors import InputError
@@ -215,7 +214,7 @@ class RunWriter:
         return () if self.mode == "open_loop" else RULES
 
     def _write_scores(self, rows: list[Row], custom: list[str]) -> None:
-        numbers = ["score", *metric_weights(self.mode), *self._rules, *custom]
+        numbers = ["score", *weights_of(self.mode, self.settings), *self._rules, *custom]
         columns = {
             name: _column([row.get(name) for row in rows], is_number=name in (*numbers, LENGTH))
             for name in (*NAME_COLUMNS, *numbers, *REMARK_COLUMNS, LENGTH, GROUP, DATA)
@@ -239,7 +238,7 @@ class RunWriter:
             "failed": len(rows) - len(ran),
             **_estimate_keys(scored.score),
             "score_failures_as_zero": math.fsum(row["score"] for row in ran) / len(rows),
-            "metrics": {name: means.get(name) for name in metric_weights(self.mode)},
+            "metrics": {name: means.get(name) for name in weights_of(self.mode, self.settings)},
             "traffic_rules": {name: means.get(name) for name in self._rules},
             "custom_metrics": {name: means.get(name) for name in custom},
             "custom_metric_scenarios": {name: counts.get(name, 0) for name in custom},

@@ -35,7 +35,7 @@ class Metric:
 
 @dataclass(frozen=True, eq=False)
 class ScenarioScore:
-    score: float  # the official one, 0 to 1
+    score: float  # 0 to 1: the official one, or that of a hard case
     metrics: dict[str, Metric]
     custom: dict[str, float] = field(default_factory=dict)  # the user's own metrics, by column
     custom_errors: dict[str, str] = field(default_factory=dict)  # why any of them gave no value

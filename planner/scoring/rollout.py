@@ -44,6 +44,15 @@ class Expert(NamedTuple):
     future_states: np.ndarray  # float64 [0 to 8, 7]
 
 
+@dataclass(frozen=True, kw_only=True)
+class Case:
+    """What a hard case asks of the ego. Its expert keeps to the centre of the goal's lane."""
+
+    lanes_to_goal: int = 0
+    obstacle_m: float | None = None  # the progress that takes it past the furthest obstacle
+    is_blocked: bool = False  # by something that stands in its lane
+
+
 def future_frames(iterations: range, frame_step_s: float, log_frames: int) -> np.ndarray:
     """The log's frames 1 s to 8 s after the last sample that open loop evaluates, as far as the log goes."""
     frames_a_second = round(1 / frame_step_s)
@@ -78,6 +87,7 @@ class Rollout:
     drawings: Drawings = field(default_factory=Drawings.none)
     # Where planners drove the traffic, the ids of the tracks that were `driven`, that `collided` and went `off_road`.
     traffic: dict[str, list[str]] = field(default_factory=dict)
+    case: Case | None = None  # a hard case has a score of its own
 
     def __len__(self) -> int:
         return len(self.time_us)

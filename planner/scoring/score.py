@@ -2,16 +2,19 @@
 
 from collections.abc import Callable, Mapping
 
+import numpy as np
+
 from planner.scoring.closed_loop import SAMPLE, measure
 from planner.scoring.collisions import collisions, time_to_collision
 from planner.scoring.comfort import comfort
+from planner.scoring.hard_cases import with_case_metrics
 from planner.scoring.open_loop import open_loop
 from planner.scoring.progress import driving_direction, progress
 from planner.scoring.result import Metric, ScenarioScore
 from planner.scoring.road import drivable_area, lane_changes, speed_limit
 from planner.scoring.rollout import Rollout
 from planner.scoring.rules import traffic_rules
-from planner.scoring.weights import metric_weights, official_score
+from planner.scoring.weights import metric_weights, weighted_score, weights_among
 from planner.support.errors import describe
 
 CustomMetric = Callable[[Rollout], float | Mapping[str, float]]
@@ -21,7 +24,11 @@ def score_rollout(rollout: Rollout, metrics: Mapping[str, CustomMetric] | None =
     """Scores one scenario. Each of `metrics` gives the column of its name, or `name/key` for each key."""
     computed = open_loop(rollout) if rollout.mode == "open_loop" else _closed_loop(rollout)
     results, weights = {metric.name: metric for metric in computed}, metric_weights(rollout.mode)
-    score = official_score({name: results[name].score or 0.0 for name in weights}, rollout.mode)
+    if rollout.case:
+        results = with_case_metrics(results, rollout, rollout.case)
+        weights = weights_among({name: metric.score for name, metric in results.items()})
+    scores = np.array([results[name].score or 0.0 for name in weights])
+    score = weighted_score(scores, tuple(weight or 0 for weight in weights.values()))
     scored_first = {name: results[name] for name in weights} | results
     return ScenarioScore(score, scored_first, *_custom(rollout, metrics or {}))
 

@@ -26,11 +26,22 @@ _CLOSED_LOOP: dict[str, int | None] = {
     "speed_limit_compliance": 4,
     "ego_is_comfortable": 2,
 }
+OBSTACLE_PASSED, LANE_CHANGES = "obstacle_passed", "lane_changes_to_goal"
+DIRECTION_WHEN_PASSING = "driving_direction_when_passing"
+# A hard case has only some of these, and its score is not the official one.
+_HARD_CASES = _CLOSED_LOOP | {OBSTACLE_PASSED: None, LANE_CHANGES: 4, DIRECTION_WHEN_PASSING: 1}
 
 
-def metric_weights(mode: Mode) -> dict[str, int | None]:
+def metric_weights(mode: Mode, hard_cases: bool = False) -> dict[str, int | None]:
     """The scored metrics of a mode, each with its weight, or None if it is a multiplier."""
-    return dict(_OPEN_LOOP if mode == "open_loop" else _CLOSED_LOOP)
+    return dict(_OPEN_LOOP if mode == "open_loop" else _HARD_CASES if hard_cases else _CLOSED_LOOP)
+
+
+def weights_among(scores: Mapping[str, float | None]) -> dict[str, int | None]:
+    """Those that make the score of a scenario with these metrics."""
+    if scores.get(LANE_CHANGES) is not None:
+        return {name: weight for name, weight in _HARD_CASES.items() if scores.get(name) is not None}
+    return _OPEN_LOOP if any(scores.get(name) is not None for name in _OPEN_LOOP) else _CLOSED_LOOP
 
 
 def official_score(scores: Mapping[str, float], mode: Mode) -> float:
@@ -57,7 +68,7 @@ def points_lost(scores: Mapping[str, float | None]) -> dict[str, float]:
 
     The multipliers share what they take together, and the weighted metrics lose only from what those leave.
     """
-    weights = _OPEN_LOOP if any(scores.get(name) is not None for name in _OPEN_LOOP) else _CLOSED_LOOP
+    weights = weights_among(scores)
     lacking = {
         name: 1 - score if (score := scores.get(name)) is not None and score < 1 else 0.0 for name in weights
     }

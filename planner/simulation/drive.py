@@ -176,6 +176,7 @@ class Drive:
             | +Counter({"vehicles that entered late or never, for lack of room": int(late)}),
             drawings=self.sketchpad._drawings(),
             traffic=self._traffic_record(agents) if self.data.traffic == PLANNED else {},
+            case=episode.case,
         )
 
     def _traffic_record(self, agents: np.ndarray) -> dict[str, list[str]]:

@@ -22,7 +22,7 @@ from planner.scene.lane_map import LaneMap
 from planner.scene.ragged import Ragged
 from planner.scene.route_check import route_faults
 from planner.scene.scene import LightStatus, ObjectKind, Routes, Scene, Vehicle
-from planner.scoring.rollout import Expert, future_frames
+from planner.scoring.rollout import Case, Expert, future_frames
 from planner.support.errors import InputError, some_of
 from planner.support.hashing import short_hash
 from planner.support.validation import Finite, check, require
@@ -51,6 +51,7 @@ class Episode:
     log_ego: np.ndarray  # float64 [those frames, 7]
     dataset: Dataset | None = None  # to read more of the log from
     added: tuple[str, ...] = ()  # the ids of the tracks from `with_object`, which never react
+    case: Case | None = None  # for one of `benchmark=hard-cases`
 
     @staticmethod
     def frames_needed(scenario: Scenario, step_s: float, history_s: float = HISTORY_S) -> np.ndarray:

@@ -62,9 +62,7 @@ def choose_logs(
         return {**decided, **sides_of(layout, split, decided, groups, marks)}
 
     order = (None, OFFICIAL, *HELD_OUT_ORDER[1:])
-    names = once_each(
-        names, marks, lambda name: [*map(order.index, (sides()[name].name, layout[name]))]
-    )
+    names = once_each(names, marks, lambda name: [*map(order.index, (sides()[name].name, layout[name]))])
     if split.name == "train":
         names = apart_from(names, held_out(sides()), marks)
         require_some(len(names), "data.split=train", "has no log that overlaps no held-out one")
