@@ -27,7 +27,7 @@ from planner.support.validation import require
 
 PUBLISHED_BY = "the authors of Diffusion Planner"
 
-_LOGGED_SCENARIOS = 100  # that hard cases are made from, unless the filter has a limit
+_LOGGED_SCENARIOS = 100  # that hard cases are made from, unless the filter has a lower limit, or a share
 
 log = logging.getLogger(__name__)
 
@@ -146,7 +146,7 @@ class HardCases:
         self, wanted: ScenarioFilter | None, select: Select, history_s: float, seed: int
     ) -> Scenarios:
         wanted = wanted or ScenarioFilter()
-        if wanted.limit_total_scenarios is None:
+        if wanted.limit_total_scenarios is None or wanted.limit_total_scenarios > _LOGGED_SCENARIOS:
             wanted = replace(wanted, limit_total_scenarios=_LOGGED_SCENARIOS, shuffle=True)
         selection = select(wanted)
         log.info("Making hard cases on the roads of %d scenarios.", len(selection))

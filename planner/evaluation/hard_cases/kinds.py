@@ -10,6 +10,7 @@ from numpy.random import Generator
 
 from planner.evaluation.hard_cases.driver import Script, swerve
 from planner.evaluation.hard_cases.road import BEHIND_M, LEFT, RIGHT, Neighbour, Road
+from planner.scene.lane_map import AreaKind
 from planner.scene.scene import ObjectKind, Vehicle
 from planner.scoring.rollout import Case
 
@@ -20,6 +21,7 @@ _LEAST_GAP_M, _FEWEST_CARS = 10.0, 2
 _WALKING_MPS = 1.4
 _RUN_UP_S, _LEAST_RUN_UP_M = (4.5, 6.5), 25.0  # from the ego's start to an obstacle
 _RUN_OUT_M = 25.0
+_BEYOND_LANE_M = 3.5  # from its centre line
 
 
 class Placed(NamedTuple):
@@ -140,6 +142,9 @@ def _overtake(road: Road, vehicle: Vehicle, random: Generator) -> Layout | None:
 def _jaywalker(road: Road, vehicle: Vehicle, random: Generator) -> Layout | None:
     if not (approach := _Approach.to(road, vehicle, random)) or not (kerb := _kerb(road)):
         return None
+    x, y, _ = road.pose(0.0)
+    if not road.is_open(-_BUS_M[0] - 1, 0) or road.lane_map.areas_near(x, y, 10.0, AreaKind.CROSSWALK):
+        return None
     # The pedestrian is in the middle of the lane when an ego that keeps its speed gets there.
     aside_m = vehicle.width_m / 2 + 0.6 + _BUS_M[1] / 2
     start_s = max(approach.arrival_s - aside_m / _WALKING_MPS, 0.1)
@@ -205,8 +210,12 @@ def _same_way(road: Road, side: int) -> Iterator[Road]:
 
 
 def _kerb(road: Road) -> int | None:
-    """A side with no lane next to it."""
-    return next((side for side in (RIGHT, LEFT) if not road.beside(side)), None)
+    """A side on which there is no lane, whichever way it might run."""
+    for side in (RIGHT, LEFT):
+        places = road.pose([-5.0, 0.0, 5.0], side * _BEYOND_LANE_M)
+        if not any(set(road.lane_map.lanes_at(x, y)) - {road.lane_at(0)} for x, y, _ in places):
+            return side
+    return None
 
 
 def _cars(road: Road, arcs_m: np.ndarray, speed_mps: float) -> list[Placed]:
