@@ -29,6 +29,7 @@ from planner.report.run_scores import RunScores
 from planner.report.table import Table
 from planner.report.terminal_tables import score_table
 from planner.runs.run import Run
+from planner.scene.route_check import route_gaps
 
 BLOCKED = {"construction", "accident", "nudge", "overtake"}
 NOT_OFFICIAL = "neither nuPlan's score nor interPlan's"
@@ -141,6 +142,15 @@ def test_logged_traffic_is_gone_and_only_placed_cars_drive(cases):
         objects = rollout.objects
         moves = (objects.kind == ObjectKind.VEHICLE) & objects.velocity.any(axis=1)
         assert moves.any() == episode.scenario.type.startswith(("lane_change", "overtake"))
+
+
+def test_a_route_has_no_gap_at_a_lane_that_is_shorter_than_a_row(cases):
+    road = max((own_lane(case.episode) for case in cases), key=lambda road: road.legs[-1] - road.legs[0])
+    skipped = road.legs[0] + 1
+    assert skipped < road.legs[-1]
+    road = replace(road, legs=np.where(road.legs == skipped, skipped + 1, road.legs))
+    assert not route_gaps(road.lane_map, road.route_from(road.arc_m[0]))
+    assert not any(case.episode.route_faults for case in cases)
 
 
 def test_the_seed_decides_the_cases(logged):

@@ -132,10 +132,8 @@ def _expert(layout: Layout, steps_s: np.ndarray) -> np.ndarray:
 def _empty_scene(logged: Scene, layout: Layout, ego: np.ndarray) -> Scene:
     """The route's lights are green, and no car waits at another."""
     road, frames = layout.road, len(logged)
-    lane_map, lanes = road.lane_map, road.lanes[road.rows(layout.start_m, np.inf)]
-    blocks = [block for block in dict.fromkeys(lane_map.lanes.block[lanes].tolist()) if block >= 0]
-    route = lane_map.blocks.id[blocks]
-    on_route = lane_map.route_lanes(route)
+    lane_map, route = road.lane_map, road.route_from(layout.start_m)
+    on_route = np.unique(lane_map.route_lanes(route))
     lit = lane_map.lanes.id[on_route[lane_map.lanes.has_lights[on_route]]]
     green = np.full(frames * len(lit), LightStatus.GREEN)
     return replace(

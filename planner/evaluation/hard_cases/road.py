@@ -1,11 +1,13 @@
 """A stretch of lanes to lay a case out on. Places on it are an arc length from its origin, and metres to the left."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from planner.envs.route import lanes_beyond
 from planner.scene.frames import to_local, to_world
@@ -37,7 +39,8 @@ class Road:
     lane_map: LaneMap
     arc_m: np.ndarray
     poses: np.ndarray  # with unwrapped headings
-    lanes: np.ndarray
+    legs: np.ndarray  # into `chain`
+    chain: np.ndarray  # all its lanes, of which a short one may have no row
 
     @classmethod
     def through(cls, lane_map: LaneMap, lane: int, x: float, y: float) -> "Road":
@@ -57,9 +60,21 @@ class Road:
         dx, dy = (points(2.0) - points(-2.0)).T  # wide enough to round off a map's corners
         vertices = (vertex_m.searchsorted(arc_m, "right") - 1).clip(0)
         poses = np.column_stack([points(0.0), np.unwrap(np.arctan2(dy, dx))])
-        return cls(lane_map, arc_m, poses, np.repeat(lanes, counts)[vertices])
+        return cls(lane_map, arc_m, poses, np.arange(len(lanes)).repeat(counts)[vertices], np.array(lanes))
 
-    def pose(self, arc_m: ArrayLike, left_m: float = 0.0, turn_rad: float = 0.0) -> np.ndarray:
+    @cached_property
+    def lanes(self) -> np.ndarray:
+        return self.chain[self.legs]
+
+    def route_from(self, arc_m: float) -> np.ndarray:
+        """Block ids."""
+        lanes = self.chain[self.legs[self.rows(arc_m, arc_m).start] : self.legs[-1] + 1]
+        blocks = [block for block, _ in groupby(self.lane_map.lanes.block[lanes].tolist()) if block >= 0]
+        return self.lane_map.blocks.id[blocks]
+
+    def pose(
+        self, arc_m: np.ndarray | Sequence[float] | float, left_m: float = 0.0, turn_rad: float = 0.0
+    ) -> np.ndarray:
         on_line = np.stack([np.interp(arc_m, self.arc_m, column) for column in self.poses.T], axis=-1)
         return to_world(np.array([0.0, left_m, turn_rad]), on_line)
 
