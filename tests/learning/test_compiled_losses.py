@@ -75,7 +75,7 @@ def test_padding_has_one_shape_and_leaves_each_samples_metrics(name):
         for metric, (values, counted, by_agent) in plain.items():
             more, more_counted, _ = longer[metric]
             if by_agent:
-                real, expected = more[more_counted], values[counted]
+                real, expected = more[more_counted & (padded.actor_batch < batch.num_graphs)], values[counted]
             else:
                 real, expected = (more[: len(values)], more_counted[: len(values)]), (values, counted)
             torch.testing.assert_close(real, expected, rtol=1e-4, atol=1e-5)
