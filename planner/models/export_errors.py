@@ -11,6 +11,7 @@ from types import FrameType
 
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
+from planner.models import noise
 from planner.support.errors import InputError, describe
 
 _LIBRARIES = {"torch", "torch_geometric", "sympy", *sys.stdlib_module_names}
@@ -44,7 +45,8 @@ def explained(model: object, problem: str) -> Iterator[None]:
 
 def _value_dependent_call(error: BaseException) -> str | None:
     """The model's line at which the trace needed a tensor's values, and the way round."""
-    calls = list(traceback.walk_tb(error.__traceback__))
+    # Every operator passes through the mode that supplies the noise.
+    calls = [call for call in traceback.walk_tb(error.__traceback__) if call[0].f_globals is not vars(noise)]
     own = [at for at, (frame, _) in enumerate(calls) if _package(frame) not in _LIBRARIES]
     if not own or calls[own[-1]][0].f_globals["__name__"].startswith("planner.models.export"):
         return None
