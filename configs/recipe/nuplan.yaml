@@ -1,7 +1,7 @@
 # @package _global_
 # Full nuPlan on 8 GPUs. It scales up the INTERACTION recipe by the usual rules, and may need tuning:
 # it has only been run at a small size, on a CPU.
-# Give data.root, and data.splitter to keep the benchmark's logs out of training.
+# Give data.root.
 scenario_filter:
   num_scenarios_per_type: 30000
   limit_total_scenarios: 1000000

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-OFFICIAL = "official"  # in place of a side: the folder mixes them, and nuPlan's official split tells
+OFFICIAL = "official"  # in place of a side: nuPlan's official split tells
 HELD_OUT_ORDER = (None, "train", "val", "test")
 
 _SIDE_OF_WORD = {"train": "train", "training": "train", "test": "test", "testing": "test"}
@@ -18,15 +18,6 @@ _SAMPLE_FILES = "test_data"
 def side_of(path: Path, roots: Sequence[Path]) -> str | None:
     """That of the nearest folder above `path` that stands for one, or else above what `path` links to."""
     return _side_above(path, roots) or _side_above(path.resolve(), roots)
-
-
-def is_undivided(path: Path) -> bool:
-    """Whether it lies in a folder such as nuPlan's `trainval`, or links into one."""
-
-    def lies_in_one(file: Path) -> bool:
-        return any(part.lower() in _UNDIVIDED for part in file.parts)
-
-    return lies_in_one(path) or lies_in_one(path.resolve())
 
 
 def plain_side(folder: Path) -> str | None:

@@ -1,4 +1,4 @@
-"""Logs in nuPlan's `trainval` and `mini` folders take its official split. Here that is a made-up one."""
+"""nuPlan's logs take its official split, wherever they lie. Here that is a made-up one."""
 
 import json
 import shutil
@@ -45,7 +45,9 @@ def trained(cli, folder, *keys):
     return json.loads(Path(folder, "summary.json").read_text())
 
 
-@pytest.mark.parametrize("folder", ["trainval", "splits/mini", "Mini/boston", "linked"])
+@pytest.mark.parametrize(
+    "folder", ["trainval", "splits/mini", "Mini/boston", "linked", "my_logs", "train", "train_mine"]
+)
 def test_the_folders_take_the_official_split(root, tmp_path, folder):
     logs = tmp_path / "data" / folder
     if folder == "linked":
@@ -56,6 +58,31 @@ def test_the_folders_take_the_official_split(root, tmp_path, folder):
     assert [selected(logs, side) for side in ("train", "val", "test")] == [TRAIN, [VAL], [TEST]]
     assert selected(logs, Split("train", seed=3)) == TRAIN
     assert selected(logs, log_names=["${splitter.log_splits.val}"]) == [VAL]
+
+
+def moved(root, data, **folders):
+    for folder, names in folders.items():
+        (data / folder).mkdir()
+        for name in names:
+            shutil.copy(root / f"nuplan-v1.1/trainval/{name}.db", data / folder)
+    return data
+
+
+def test_nuplans_own_folders_need_no_file(root, mirror, tmp_path):
+    data = moved(root, tmp_path, train_boston=TRAIN[:1], train_vegas_1=TRAIN[1:], val=[VAL], test=[TEST])
+    assert [selected(data, side) for side in ("train", "val", "test")] == [TRAIN, [VAL], [TEST]]
+    assert not mirror.asked
+
+
+def test_a_renamed_folder_beside_nuplans_own_does_not_leak(root, tmp_path):
+    data = moved(root, tmp_path, train_boston=TRAIN, more=[VAL, TEST])
+    assert [selected(data, side) for side in ("train", "val", "test")] == [TRAIN, [VAL], [TEST]]
+
+
+def test_a_users_folders_hold_logs_out_but_train_on_no_official_val_log(root, tmp_path):
+    data = moved(root, tmp_path, train=[VAL, *TRAIN[1:]], val=TRAIN[:1])
+    assert selected(data, "train") == TRAIN[1:]
+    assert selected(data, Split("train", "draw")) == sorted([VAL, *TRAIN[1:]])
 
 
 def test_other_logs_beside_them_are_drawn_and_a_renamed_copy_does_not_leak(root, town, tmp_path):
@@ -71,6 +98,8 @@ def test_without_the_split_only_what_needs_it_is_refused(root, town_root, mirror
     mirror.stop()
     with pytest.raises(InputError, match=r"Save that file as .*downloads/nuplan.yaml.*data.splitter=draw"):
         selected(root, "train")
+    with pytest.raises(InputError, match=r"data\.splitter=draw"):
+        selected(moved(root, tmp_path, renamed=NAMES) / "renamed", "train")
     assert selected(root) == NAMES
     assert selected(root, Split("val", "draw")) == DRAWN_VAL
     (tmp_path / "own.yaml").write_text(f"log_splits: {{val: [{TEST}]}}")

@@ -44,7 +44,7 @@ def simulate(cli, *keys):
 @pytest.mark.slow
 def test_real_nuplan_logs_without_maps(cli, shared):
     logs = shared / "nuplan-real/logs"
-    data = [f"data.root={logs}", "data.maps=none", "data.trim_scenes=0"]
+    data = [f"data.root={logs}", "data.maps=none", "data.trim_scenes=0", "data.splitter=draw"]
     cached = cache_and_train(cli, *data)
     assert (cached["cached"], cached["skipped"]) == (1380 + 1220 + 1280 - 600, 600)
     assert cached["empty_lanes"] == cached["cached"] > cached["empty_agents"] > 500

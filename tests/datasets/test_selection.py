@@ -80,7 +80,7 @@ def test_short_logs_and_empty_sides_say_what_to_change(real_logs):
     with pytest.raises(InputError, match=r"data\.trim_scenes=2 .* use 0"):
         select(NuPlan(real_logs, "none"))
     with pytest.raises(InputError, match=r"data\.split=test"):
-        select(NuPlan(real_logs, "none"), split=Split("test"))
+        select(NuPlan(real_logs, "none"), split=Split("test", "draw"))
 
 
 def test_frames_without_history_or_future_are_skipped_before_the_limits(real_logs):

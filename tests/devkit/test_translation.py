@@ -44,14 +44,9 @@ def test_default_folders_follow_the_devkits_variables(translated, devkit_home):
     assert options.data["root"] == str(devkit_home / "dataset/nuplan-v1.1/splits/mini")
 
 
-def test_logs_outside_nuplans_folders_get_a_warning_of_a_draw(translated, shared):
-    assert "splitter" not in translated(f"{TRAIN} gpu=false").data
-    assert "benchmark logs" not in translated.messages
-    elsewhere = f"{TRAIN} gpu=false scenario_builder.data_root={shared}/standin/logs"
-    translated(elsewhere)
-    assert "benchmark logs" in translated.messages
-    assert translated(f"{elsewhere} splitter=draw").split().file is None
-    assert "benchmark logs" not in translated.messages
+def test_the_official_split_needs_no_file_and_a_draw_can_be_asked_for(translated):
+    assert translated(f"{TRAIN} gpu=false").split().splitter is None
+    assert str(translated(f"{TRAIN} gpu=false splitter=draw").split().splitter) == "draw"
 
 
 def test_training_keys(translated):

@@ -10,7 +10,7 @@ import numpy as np
 
 from planner.datasets.dataset import Dataset, Frames, Log, Window
 from planner.datasets.find_files import Roots, as_paths, find_files, unique, without_maps
-from planner.datasets.layout import OFFICIAL, is_undivided, side_of
+from planner.datasets.layout import OFFICIAL, side_of
 from planner.datasets.nuplan.database import require_settled
 from planner.datasets.nuplan.log import FRAME_STEP_S, LogFile
 from planner.scene.lane_map import LaneMap
@@ -23,6 +23,7 @@ SCENARIO_TYPES = tuple(files(__name__).joinpath("scenario_types.txt").read_text(
 TRIMMED_SCENES = 2  # as in nuplan-devkit
 # nuPlan was recorded from May to October 2021. Other logs in its format, such as generated ones, are in no split.
 _OFFICIAL_NAME = re.compile(r"2021\.(0[5-9]|10)\.[\d.]{11}_veh-\d+_\d+_\d+")
+_OFFICIAL_TRAIN_FOLDER = re.compile(r"train_(boston|pittsburgh|singapore|vegas(_\d)?)")
 _MAP_INDEX = "nuplan-maps-v*.json"
 _MAP_FOLDERS: tuple[str, ...] = (
     "",
@@ -64,12 +65,15 @@ class NuPlan(Dataset):
 
     @property
     def layout(self) -> dict[str, str | None]:
-        undivided = (
+        """Any folder can hold a real log out, but only nuPlan's own can say that it is for training."""
+        in_doubt = (
             log.name
             for log in self.logs
-            if not log.split and _OFFICIAL_NAME.fullmatch(log.name) and is_undivided(log.path)
+            if _OFFICIAL_NAME.fullmatch(log.name)
+            and log.split not in ("val", "test")
+            and not _OFFICIAL_TRAIN_FOLDER.fullmatch(log.path.parent.name)
         )
-        return super().layout | dict.fromkeys(undivided, OFFICIAL)
+        return super().layout | dict.fromkeys(in_doubt, OFFICIAL)
 
     def files(self, log: Log) -> list[Path]:
         require_settled(log.path)  # or what was made from the file alone would be reused

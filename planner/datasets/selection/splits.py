@@ -35,7 +35,7 @@ _UNKNOWN_LOGS = _BEFORE_MARKS  # an entry without a name: it has also learnt fro
 class Split:
     """The side of a dataset to use, and what defines the sides: a splitter file, or else the seed of a draw.
 
-    Logs in nuPlan's `trainval` and `mini` folders take its official split, unless `splitter` is a file or "draw".
+    nuPlan's own logs take its official split, unless `splitter` is a file or "draw".
     Without a name, a command takes the logs that suit it: a model learns from no held-out log, and is scored on
     none that it learnt from.
     """
@@ -181,6 +181,8 @@ def _unlisted_sides(
             sides[name] = Side(hint, "layout")
         elif before and {"layout": hint is None, "draw": split.seed is None}.get(before.by, True):
             sides[name] = before
+    if Side("val", "official") in sides.values():
+        sides = {name: Side("train", "layout") for name, hint in logs.items() if hint == "train"} | sides
     rest, has_val = logs.keys() - sides.keys(), any(side.name == "val" for side in sides.values())
     if Side("val", "layout") in sides.values():
         return sides | dict.fromkeys(rest, Side("train", "layout"))

@@ -6,7 +6,6 @@ from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
-from planner.datasets.layout import is_undivided
 from planner.datasets.selection.filter import read_filter
 from planner.devkit.scripts.arguments import Arguments, Options, Value
 from planner.devkit.scripts.shared_keys import Translation, common_options, finished, local_path
@@ -68,12 +67,6 @@ def _testing(arguments: Arguments, options: Options) -> Options:
 
 
 def _training(arguments: Arguments, options: Options) -> Options:
-    root = options.get("data.root")
-    if "data.splitter" not in options and not (isinstance(root, str | Path) and is_undivided(Path(root))):
-        arguments.notes.append(
-            "The official split is taken only for logs in nuPlan's trainval and mini folders. If these are split by "
-            "a draw, benchmark logs such as Val14's may be among those trained on: then give splitter=FILE."
-        )
     if checkpoint := arguments.get("checkpoint"):
         options["start_from"] = checkpoint
     monitors = arguments.table["monitors"]
