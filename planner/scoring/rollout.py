@@ -51,6 +51,8 @@ class Case:
     lanes_to_goal: int = 0
     obstacle_m: float | None = None  # the progress that takes it past the furthest obstacle
     is_blocked: bool = False  # by something that stands in its lane
+    is_cautious: bool = False  # the other drivers yield to where the ego is heading
+    cue_m: float | None = None  # its pedestrian waits until the ego's rear axle is this near
 
 
 def future_frames(iterations: range, frame_step_s: float, log_frames: int) -> np.ndarray:

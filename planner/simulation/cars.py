@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from planner.scene.boxes import Box, box_at, box_distance, boxes_touch, object_box
+from planner.scene.boxes import Box, box_at, box_distance, boxes_touch, in_frame_of, object_box, slid
 from planner.scene.corridor import NOWHERE, Room, box_bounds, gap, polygon_outline, room_for, stretch
 from planner.scene.path import ARC, pose_at
 from planner.scene.scene import HEADING, VX, VY, Objects, X, Y
@@ -46,6 +46,7 @@ CAR = np.dtype(
 )
 _MAX_EXTENSIONS = 100  # in one step, should a loop of lanes have no length
 _LIGHT_MEMORY = 5  # lanes of its route whose lights a car heeds
+_FORESIGHT_S = 3.0  # of a cautious driver
 
 Cars = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]  # a world's agents, states, cars and routes
 
@@ -54,12 +55,12 @@ class DrivingRules(NamedTuple):
     idm: IDMParameters
     min_path_m: float
     radius_m: float
+    is_cautious: bool
 
     @classmethod
-    def of(cls, traffic: Any) -> "DrivingRules":
-        return cls(
-            IDMParameters.of(traffic, exponent=4), float(traffic.minimum_path_length), float(traffic.radius)
-        )
+    def of(cls, traffic: Any, is_cautious: bool) -> "DrivingRules":
+        idm = IDMParameters.of(traffic, exponent=4)
+        return cls(idm, float(traffic.minimum_path_length), float(traffic.radius), is_cautious)
 
 
 @inner
@@ -79,6 +80,7 @@ def drive_cars(
     roads: Roads,
     rules: DrivingRules,
     replayed: Objects,
+    replayed_at: int,
     time_us: np.ndarray,
     now: int,
     have_moved: bool,
@@ -92,8 +94,8 @@ def drive_cars(
         return
     rooms = Rooms(room_for(longest), room_for(longest), room_for(longest))
 
-    obstacles = _obstacles(world, replayed, now, have_moved)
-    candidates, gaps_m = np.empty(len(obstacles), np.int64), np.empty(len(obstacles))
+    obstacles = _obstacles(world, replayed, replayed_at, now, have_moved)
+    ego, candidates, gaps_m = obstacles[EGO], np.empty(len(obstacles), np.int64), np.empty(len(obstacles))
     for index in range(1, len(agents)):
         if not agents[index].valid:
             continue
@@ -106,6 +108,8 @@ def drive_cars(
                     line = polygon_outline(roads.areas, area)
                     lead = nearer_line(lead, own, path, from_m, line, paths, rooms)
 
+        if rules.is_cautious:
+            obstacles[EGO] = _foreseen(ego, own.box)
         reach, count = hull_of(own.box, path), 0
         bounds = box_bounds(reach)
         for other, obstacle in enumerate(obstacles):
@@ -126,11 +130,24 @@ def drive_cars(
         obstacles[index] = _obstacle(agent, car, state, any_bool(True))
 
 
+@inner
+def _foreseen(ego: Obstacle, own: Box) -> Obstacle:
+    """The strip that the ego is about to sweep, unless the ego is behind the car."""
+    box = ego.box
+    if in_frame_of(own, box.x, box.y)[0] < 0:
+        return ego
+    half_m = ego.speed * _FORESIGHT_S / 2
+    strip = slid(Box(box.x, box.y, box.cos, box.sin, box.half_length + half_m, box.half_width), half_m)
+    return plain_obstacle(strip, box, ego.speed)
+
+
 @kernel
-def _obstacles(world: Cars, replayed: Objects, now: int, have_moved: bool) -> list[Obstacle]:
-    """The agents as they are now, and then the replayed objects of the next frame."""
+def _obstacles(
+    world: Cars, replayed: Objects, replayed_at: int, now: int, have_moved: bool
+) -> list[Obstacle]:
+    """The agents as they are now, and then the replayed objects of a frame."""
     (agents, states, cars, _), at = world, now % world[1].shape[1]
-    first, stop = replayed.offsets[now + 1], replayed.offsets[now + 2]
+    first, stop = replayed.offsets[replayed_at], replayed.offsets[replayed_at + 1]
     ego, speed = box_of(agents[EGO], states[EGO, at]), math.hypot(states[EGO, at, VX], states[EGO, at, VY])
     obstacles = [plain_obstacle(ego, ego, speed)] * (len(agents) + stop - first)
     for index in range(1, len(agents)):

@@ -8,6 +8,7 @@ import numpy as np
 
 from planner.scene.ragged import owners
 from planner.scene.scene import STATE_COLUMNS, VX, ObjectKind, Objects
+from planner.scoring.rollout import Case
 from planner.simulation.agents import AGENT, Agent
 from planner.simulation.cars import CAR, DrivingRules
 from planner.simulation.episode import Episode
@@ -31,6 +32,7 @@ class ScenarioData(NamedTuple):
     cars: np.ndarray  # CAR, as at the start: the last of the agents
     roads: Roads
     rules: DrivingRules
+    cue: tuple[float, float, float]  # x, y and radius: the replay waits for the ego to enter it
 
     @classmethod
     def of(
@@ -52,6 +54,10 @@ class ScenarioData(NamedTuple):
             logged = logged.where(~is_driven | (owners(logged.offsets) < start))
         # One type for each array, so that the kernels are compiled once.
         time_us, *columns = (np.require(array, requirements=("C", "W")) for array in (scene.time_us, *logged))
+        case, cue = episode.case or Case(), (0.0, 0.0, np.inf)
+        if case.cue_m:
+            x, y = logged.position[logged.kind == ObjectKind.PEDESTRIAN][0].tolist()
+            cue = x, y, case.cue_m
         return cls(
             kind,
             int(start),
@@ -61,7 +67,8 @@ class ScenarioData(NamedTuple):
             np.array([agent.logged for agent in agents], np.float64).reshape(len(agents), -1, STATE_COLUMNS),
             cars,
             Roads.of(episode, has_cars=kind == IDM),
-            DrivingRules.of(traffic if isinstance(traffic, Traffic) else _OFFICIAL_TRAFFIC),
+            DrivingRules.of(traffic if isinstance(traffic, Traffic) else _OFFICIAL_TRAFFIC, case.is_cautious),
+            cue,
         )
 
     @property

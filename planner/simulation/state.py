@@ -37,6 +37,7 @@ class State(NamedTuple):
     """Each array has a row for each world."""
 
     frame: np.ndarray  # the present
+    lag: np.ndarray  # the frames for which the replayed objects have waited for the ego
     agents: np.ndarray  # AGENT [worlds, agents], with the masks `valid` and `controlled`
     states: np.ndarray  # [worlds, agents, history, EGO_COLUMNS]; a frame's is at `frame % history`
     cars: np.ndarray  # CAR [worlds, cars]
@@ -47,6 +48,7 @@ class State(NamedTuple):
     def empty(cls, worlds: int, size: Size, history: int) -> "State":
         rows = worlds, min(2 * history, size.frames) * size.objects
         return cls(
+            np.zeros(worlds, np.int64),
             np.zeros(worlds, np.int64),
             np.zeros((worlds, size.agents), AGENT),
             np.zeros((worlds, size.agents, history, EGO_COLUMNS)),

@@ -28,7 +28,7 @@ def reset(scenarios: list[ScenarioData], state: State, world: int) -> None:
     for agent in range(count):
         agents[agent] = data.agents[agent]
     start_cars((agents, states, state.cars[world], state.routes[world]), data.cars, data.roads, data.start)
-    state.objects.offsets[world, first] = 0
+    state.objects.offsets[world, first] = state.lag[world] = 0
     for frame in range(first, data.start + 1):
         for agent in range(drivable):
             _set_state(data.logged[agent, frame], states[agent, frame % history])
@@ -63,8 +63,12 @@ def step(
             _set_state(references[index], after)
         elif not track(before, references[index], gains, step_s, agent.wheelbase_m, after):
             return index
+    if frame - state.lag[world] == data.start:
+        (x, y, radius_m), ego = data.cue, states[EGO, now]
+        state.lag[world] += math.hypot(x - ego[X], y - ego[Y]) > radius_m
     if data.traffic == IDM:
-        _drive_cars(scenarios, world, (agents[:count], states, state.cars[world], state.routes[world]), frame)
+        cars = agents[:count], states, state.cars[world], state.routes[world]
+        _drive_cars(scenarios, world, cars, frame, frame + 1 - state.lag[world])
     elif data.traffic == PLANNED:
         enter_and_leave(agents[:count], states, data.logged, frame + 1, step_s)
     state.frame[world] = frame + 1
@@ -74,9 +78,11 @@ def step(
 
 
 @inner
-def _drive_cars(scenarios: list[ScenarioData], world: int, cars: Cars, frame: int) -> None:
+def _drive_cars(scenarios: list[ScenarioData], world: int, cars: Cars, frame: int, replayed_at: int) -> None:
     data = peek(scenarios, world)
-    drive_cars(cars, data.roads, data.rules, data.replayed, data.time_us, frame, frame > data.start)
+    drive_cars(
+        cars, data.roads, data.rules, data.replayed, replayed_at, data.time_us, frame, frame > data.start
+    )
 
 
 @kernel
@@ -112,7 +118,8 @@ def show(scenarios: list[ScenarioData], state: State, world: int) -> None:
     if data.traffic == LOGGED:
         return
     frame, history, shown = state.frame[world], state.states.shape[2], objects_in(data, state, world)
-    first, stop = data.replayed.offsets[frame], data.replayed.offsets[frame + 1]
+    replayed_at = frame - state.lag[world]
+    first, stop = data.replayed.offsets[replayed_at], data.replayed.offsets[replayed_at + 1]
     if shown.offsets[frame] + len(data.agents) + stop - first > len(shown.track):
         _forget(shown, frame + 1 - history, frame)
     row = shown.offsets[frame]

@@ -12,6 +12,7 @@ from planner import (
     ObjectKind,
     Plan,
     ScenarioFilter,
+    Simulation,
     load_episodes,
     rescore,
     score_rollout,
@@ -29,6 +30,7 @@ from planner.report.run_scores import RunScores
 from planner.report.table import Table
 from planner.report.terminal_tables import score_table
 from planner.runs.run import Run
+from planner.scene import edits
 from planner.scene.route_check import route_gaps
 
 BLOCKED = {"construction", "accident", "nudge", "overtake"}
@@ -100,6 +102,51 @@ def test_keeping_to_the_centre_line_hits_whatever_blocks_the_lane(cases):
     for episode in (case.episode for case in cases if case.episode.scenario.type in BLOCKED):
         result = score_rollout(drive(episode, partial(Blind, episode)))
         assert result.metrics["no_ego_at_fault_collisions"].score < 1, episode.scenario.type
+
+
+def test_the_jaywalker_steps_out_when_the_ego_is_near_whatever_its_speed(cases):
+    def walk(episode, script, speed_mps):
+        even = replace(script, speeds_mps=np.full_like(script.speeds_mps, speed_mps))
+        rollout = drive(episode, partial(ScriptedDriver, even))
+        rows = rollout.objects.kind == ObjectKind.PEDESTRIAN
+        position = rollout.objects.position[rows]
+        return np.hypot(*(position[0] - rollout.ego[:, :2]).T), np.hypot(*np.diff(position, axis=0).T)
+
+    for episode, script in (case for case in cases if case.episode.scenario.type == "jaywalker"):
+        speed_mps, steps = episode.expert.states[0, 3], []
+        for share in (0.5, 1.0):
+            away_m, strides_m = walk(episode, script, share * speed_mps)
+            steps.append(near := (away_m <= episode.case.cue_m).argmax())
+            assert not strides_m[:near].any()
+            assert strides_m[near + 2 :] == pytest.approx(0.14, abs=0.01)  # also once the ego has passed
+        assert steps[0] > steps[1] + 5 > 10
+        assert not walk(episode, script, 0.0)[1].any()
+
+
+def test_cautious_drivers_yield_to_an_ego_that_turns_towards_their_lane(cases):
+    episode = next(case.episode for case in cases if case.episode.case.lanes_to_goal == 1)
+    road, (x, y, _) = own_lane(episode), episode.expert.states[0, :3]
+    left_m = road.places(np.array([[x, y]]))[1][0]
+    empty = replace(episode.scene, objects=episode.scene.objects.where(episode.scene.objects.track < 0))
+
+    def speed_of_car(at_m, turn_rad, is_cautious):
+        pose = road.pose(at_m, left_m)
+        scene = edits.with_object(empty, episode.start, "car", ObjectKind.VEHICLE, pose, 8.0, 0.0, None)
+        one = replace(episode, scene=scene, case=replace(episode.case, is_cautious=is_cautious))
+        simulation = Simulation([one.with_ego(road.pose(0.0, 0.0, turn_rad), speed_mps=8.0)], "reactive")
+        (seen,) = simulation.reset()
+        (seen,) = simulation.step([Plan.from_poses(np.tile(seen.ego[:3], (20, 1)), seen.time_us, 0.1)])
+        return np.hypot(*seen.objects.velocity[0])
+
+    towards_rad = 0.15 * np.sign(left_m)
+    assert speed_of_car(-1.0, towards_rad, True) < speed_of_car(-1.0, towards_rad, False) - 0.1
+    assert speed_of_car(-1.0, -towards_rad, True) == speed_of_car(-1.0, -towards_rad, False)
+    assert speed_of_car(14.0, towards_rad, True) == speed_of_car(14.0, towards_rad, False)  # it is ahead
+
+
+def test_half_the_cases_with_traffic_have_cautious_drivers(cases):
+    cautious = Counter(one.scenario.type for one, _ in cases if one.case.is_cautious)
+    assert cautious == {kind: 1 for kind in KINDS if kind.startswith(("lane_change", "overtake"))}
 
 
 def test_lane_changes_count_the_lanes_that_are_left(cases):

@@ -1,7 +1,7 @@
 """Making hard cases on the roads of logged scenarios, and keeping those that the scripted driver solves."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import astuple, replace
 from functools import partial
 from itertools import cycle, islice
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from planner.evaluation.hard_cases.road import Road
 from planner.evaluation.run_planner import LoopSettings, run_episodes
 from planner.scene import edits
 from planner.scene.scene import AX, STATE_COLUMNS, VX, Lights, LightStatus, Routes, Scene
-from planner.scoring.rollout import Expert
+from planner.scoring.rollout import Case, Expert
 from planner.scoring.score import score_rollout
 from planner.simulation import Episode
 from planner.support.hashing import short_hash
@@ -42,7 +42,8 @@ def make_cases(
     for number, kind in enumerate(KINDS):
         random, kept = np.random.default_rng([seed, number]), list[Solved]()
         for source, layout in islice(_layouts(logged, kind, random), _LAYOUTS):
-            episode = _episode(source, layout, kind)
+            is_cautious = len(kept) % 2 == 1 and any(one.drives for one in layout.objects)
+            episode = _episode(source, layout, kind, replace(layout.case, is_cautious=is_cautious))
             if script := next((one for one in layout.scripts if _solves(one, episode)), None):
                 kept.append(Solved(episode, script))
             else:
@@ -82,7 +83,7 @@ def _solves(script: Script, episode: Episode) -> bool:
     return score_rollout(rollout).score >= SOLVED
 
 
-def _episode(source: Episode, layout: Layout, kind: str) -> Episode:
+def _episode(source: Episode, layout: Layout, kind: str, case: Case) -> Episode:
     """Of the log, it keeps only the map, the ego's size and the clock."""
     start, time_us = source.start, source.scene.time_us[source.start :]
     expert = _expert(layout, np.diff(time_us) / 1e6)
@@ -95,9 +96,8 @@ def _episode(source: Episode, layout: Layout, kind: str) -> Episode:
             scene, start, name, one.kind, one.pose, one.speed_mps, one.start_s, one.size
         )
         standing += [] if one.drives else [name]
-    token = short_hash(
-        source.scenario.token, kind, expert[0].tolist(), [one.pose.tolist() for one in layout.objects]
-    )
+    poses = [one.pose.tolist() for one in layout.objects]
+    token = short_hash(source.scenario.token, kind, astuple(case), expert[0].tolist(), poses)
     return replace(
         source,
         scenario=replace(
@@ -110,7 +110,7 @@ def _episode(source: Episode, layout: Layout, kind: str) -> Episode:
         log_ego=expert,
         dataset=None,
         added=tuple(standing),
-        case=layout.case,
+        case=case,
     )
 
 

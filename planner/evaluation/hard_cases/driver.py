@@ -11,6 +11,7 @@ from planner.simulation import Observation, Plan
 
 _PLAN_S = np.arange(21) * STEP_S
 _HARDEST_MPS2, _BRISKEST_MPS2, _JERK_MPS3 = -3.0, 1.5, 3.0  # within the bounds of comfort
+_EASING_MPS2 = 2.0
 _CLEARANCE_M = 0.2
 _GAP_M, _HEADWAY_S = 2.0, 0.8
 
@@ -34,6 +35,11 @@ class Script:
             [x - left_m * np.sin(heading), y + left_m * np.cos(heading), heading + turn_rad]
         )
         return cls(replace(road, poses=poses), road.speeds_mps(), hold_m, hold_s)
+
+    def slowed(self, first_m: float, last_m: float, speed_mps: float) -> "Script":
+        arc_m = self.path.arc_m
+        most = np.sqrt(speed_mps**2 + 2 * _EASING_MPS2 * (first_m - arc_m).clip(0))
+        return replace(self, speeds_mps=np.minimum(self.speeds_mps, np.where(arc_m < last_m, most, np.inf)))
 
 
 def swerve(road: Road, first_m: float, last_m: float) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from numpy.random import Generator
 from planner.evaluation.hard_cases.driver import Script, swerve
 from planner.evaluation.hard_cases.road import BEHIND_M, LEFT, RIGHT, Neighbour, Road
 from planner.scene.lane_map import AreaKind
-from planner.scene.scene import ObjectKind, Vehicle
+from planner.scene.scene import STEP_S, ObjectKind, Vehicle
 from planner.scoring.rollout import Case
 
 _CAR_M, _BUS_M, _CONE_M, _PEDESTRIAN_M = (4.6, 1.9), (7.5, 2.1), (0.5, 0.5), (0.7, 0.7)  # length and width
@@ -66,10 +67,14 @@ class _Approach(NamedTuple):
         return cls(road, vehicle, start_m, speed_mps) if speed_mps >= _SLOWEST_MPS else None
 
     @property
+    def front_m(self) -> float:
+        """From the ego's rear axle."""
+        return self.vehicle.rear_axle_to_center_m + self.vehicle.length_m / 2
+
+    @property
     def arrival_s(self) -> float:
         """When its front would reach the origin."""
-        front_m = self.start_m + self.vehicle.rear_axle_to_center_m + self.vehicle.length_m / 2
-        return -front_m / self.speed_mps
+        return -(self.start_m + self.front_m) / self.speed_mps
 
     def passing(self, left_m: float, end_m: float, delays_s: Sequence[float] = (0,)) -> list[Script]:
         """Scripts that pull out around what stands from the origin to `end_m`, later than they could by a delay."""
@@ -84,9 +89,11 @@ class _Approach(NamedTuple):
                 scripts.append(Script.along(self.road, left_m * shape, out_m, hold_s))
         return scripts
 
-    def layout(self, objects: list[Placed], end_m: float, scripts: list[Script], is_blocked: bool) -> Layout:
+    def layout(
+        self, objects: list[Placed], end_m: float, scripts: list[Script], cue_m: float | None = None
+    ) -> Layout:
         obstacle_m = float(end_m - self.start_m - self.vehicle.rear_axle_to_center_m)
-        case = Case(obstacle_m=obstacle_m, is_blocked=is_blocked)
+        case = Case(obstacle_m=obstacle_m, is_blocked=cue_m is None, cue_m=cue_m)
         return Layout(self.road, self.start_m, 0.0, self.speed_mps, objects, case, scripts)
 
 
@@ -97,7 +104,7 @@ def _construction(road: Road, vehicle: Vehicle, random: Generator) -> Layout | N
     taper = [(1.5 * step, side * (0.8 * step - 1.2)) for step in range(4)]
     places = [*taper, *((arc_m, side * 1.2) for arc_m in np.linspace(6.5, end_m, 3)), (end_m, 0.0)]
     cones = [Placed(ObjectKind.TRAFFIC_CONE, road.pose(*place), _CONE_M) for place in places]
-    return approach.layout(cones, end_m, approach.passing(free[0].left_m, end_m), is_blocked=True)
+    return approach.layout(cones, end_m, approach.passing(free[0].left_m, end_m))
 
 
 def _accident(road: Road, vehicle: Vehicle, random: Generator) -> Layout | None:
@@ -108,7 +115,7 @@ def _accident(road: Road, vehicle: Vehicle, random: Generator) -> Layout | None:
         Placed(ObjectKind.VEHICLE, road.pose(arc_m, random.uniform(-0.2, 0.2), turn_rad), _CAR_M)
         for arc_m, turn_rad in zip((2.5, 7.2), turns_rad, strict=True)
     ]
-    return approach.layout(cars, 9.7, approach.passing(free[0].left_m, 9.7), is_blocked=True)
+    return approach.layout(cars, 9.7, approach.passing(free[0].left_m, 9.7))
 
 
 def _nudge(road: Road, vehicle: Vehicle, random: Generator) -> Layout | None:
@@ -120,7 +127,7 @@ def _nudge(road: Road, vehicle: Vehicle, random: Generator) -> Layout | None:
     scripts = [
         one for room_m in (0.8, 0.5) for one in approach.passing(-kerb * (overlap_m + room_m), length_m)
     ]
-    return approach.layout([Placed(ObjectKind.VEHICLE, pose, _CAR_M)], length_m, scripts, is_blocked=True)
+    return approach.layout([Placed(ObjectKind.VEHICLE, pose, _CAR_M)], length_m, scripts)
 
 
 def _overtake(road: Road, vehicle: Vehicle, random: Generator) -> Layout | None:
@@ -136,7 +143,7 @@ def _overtake(road: Road, vehicle: Vehicle, random: Generator) -> Layout | None:
     parked = Placed(ObjectKind.VEHICLE, road.pose(length_m / 2), _CAR_M)
     oncoming = _cars(other.road, np.array([-last_m, 3 * speed_mps - last_m]), speed_mps)
     scripts = approach.passing(other.left_m, length_m, (0.5, 1.0, 1.5, 2.0, 3.0))
-    return approach.layout([parked, *oncoming], length_m, scripts, is_blocked=True)
+    return approach.layout([parked, *oncoming], length_m, scripts)
 
 
 def _jaywalker(road: Road, vehicle: Vehicle, random: Generator) -> Layout | None:
@@ -147,14 +154,17 @@ def _jaywalker(road: Road, vehicle: Vehicle, random: Generator) -> Layout | None
         return None
     # The pedestrian is in the middle of the lane when an ego that keeps its speed gets there.
     aside_m = vehicle.width_m / 2 + 0.6 + _BUS_M[1] / 2
-    start_s = max(approach.arrival_s - aside_m / _WALKING_MPS, 0.1)
+    near_m = approach.speed_mps * aside_m / _WALKING_MPS
     pose = road.pose(0.0, kerb * aside_m, -kerb * math.pi / 2)
-    objects = [Placed(ObjectKind.PEDESTRIAN, pose, _PEDESTRIAN_M, _WALKING_MPS, start_s)]
+    objects = [Placed(ObjectKind.PEDESTRIAN, pose, _PEDESTRIAN_M, _WALKING_MPS, STEP_S)]
     if random.random() < 0.5:
         objects.append(Placed(ObjectKind.VEHICLE, road.pose(-1 - _BUS_M[0] / 2, kerb * aside_m), _BUS_M))
-    crossed_s = start_s + (aside_m + vehicle.width_m / 2 + 0.5) / _WALKING_MPS
-    scripts = [Script.along(road, 0.0, -vehicle.length_m - room_m, crossed_s) for room_m in (3.0, 8.0)]
-    return approach.layout(objects, _PEDESTRIAN_M[0] / 2, scripts, is_blocked=False)
+    crossing_s = (aside_m + vehicle.width_m / 2 + 0.5) / _WALKING_MPS
+    first_m, last_m = -near_m - approach.front_m, -approach.front_m
+    scripts = [
+        Script.along(road).slowed(first_m, last_m, share * near_m / crossing_s) for share in (0.8, 0.5)
+    ]
+    return approach.layout(objects, _PEDESTRIAN_M[0] / 2, scripts, cue_m=math.hypot(first_m, aside_m))
 
 
 def _lane_change(widest_gap_m: float, road: Road, vehicle: Vehicle, random: Generator) -> Layout | None:
