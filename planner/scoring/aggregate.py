@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
+from functools import lru_cache
 from statistics import NormalDist
 from typing import NamedTuple
 
@@ -43,16 +44,22 @@ def estimate(scores: Sequence[float], seed: int = 0, groups: Sequence[Hashable] 
     mean, count = math.fsum(scores) / len(scores), len(members)
     if count < FEWEST_GROUPS:
         return Estimate(mean, math.nan, math.nan, len(scores), count)
-    totals, sizes = np.array(sorted((math.fsum(some), len(some)) for some in members.values())).T
-    random, at_once = np.random.default_rng(seed), max(1, _DRAWS_AT_ONCE // count)
-    draws = (
-        random.integers(count, size=(min(at_once, _RESAMPLES - done), count))
-        for done in range(0, _RESAMPLES, at_once)
-    )
-    means = np.concatenate([totals[drawn].sum(axis=1) / sizes[drawn].sum(axis=1) for drawn in draws])
+    sums = np.array(sorted((math.fsum(some), len(some)) for some in members.values()))
+    totals, sizes = np.concatenate([times @ sums for times in _resamples(seed, count)]).T
     tail = _tail(count)
-    low, high = np.quantile(means, [tail, 1 - tail]).tolist()
+    low, high = np.quantile(totals / sizes, [tail, 1 - tail]).tolist()
     return Estimate(mean, low, high, len(scores), count)
+
+
+@lru_cache(maxsize=32)  # a report asks for hundreds of intervals over the same groups
+def _resamples(seed: int, count: int) -> list[np.ndarray]:
+    """How often each resample draws each group, in blocks that are small enough to multiply."""
+    random, at_once, blocks = np.random.default_rng(seed), max(1, _DRAWS_AT_ONCE // count), []
+    for done in range(0, _RESAMPLES, at_once):
+        drawn = random.integers(count, size=(min(at_once, _RESAMPLES - done), count))
+        cells = drawn + count * np.arange(len(drawn))[:, None]
+        blocks.append(np.bincount(cells.ravel(), minlength=drawn.size).astype(np.uint8).reshape(drawn.shape))
+    return blocks
 
 
 def _tail(count: int) -> float:
