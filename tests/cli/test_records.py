@@ -8,6 +8,7 @@ import shutil
 import signal
 import subprocess
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -15,10 +16,12 @@ import torch
 import yaml
 
 from planner import DefaultFeatures, LaneGCN, Run, save_model
+from planner.evaluation.benchmarks import BENCHMARKS
 from planner.support.hashing import file_digest
 from tests.cli.launchers import PLANNER
 from tests.conftest import ROOT
 from tests.datasets.made_up_sites import READER, write_site
+from tests.mirror import log_name, write_log
 from tests.trainer.toys import saved
 
 pytestmark = pytest.mark.slow
@@ -271,6 +274,57 @@ def test_in_any_order_weights_are_those_of_fresh_folders_and_labels_are_true(cli
         for run in (run for run in rates if rates[run] == rate):
             labels = [row["trainer.optimizer.lr"] for row in table(cli, run, other)]
             assert labels == [str(rate), str(rates[other])]
+
+
+@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.long)])
+def test_in_any_order_a_benchmarks_run_is_that_of_a_fresh_folder(
+    cli, town, town_root, mirror, monkeypatch, seed
+):
+    def write(number):
+        tagged = [(f"{number + 1:016x}", "changing_lane")]
+        write_log(town.logs[0].path, Path(f"logs/{log_name(number)}.db"), number, tagged)
+
+    def result(folder):
+        run = Run.open(folder)
+        return run.scores.select(["scenario", "score"]), run.summary["benchmark"], run.summary["partial"]
+
+    mirror.make_up_split(val=[log_name(0), log_name(1)])
+    keys = {"scenario_tokens": [f"{number:016x}" for number in (1, 2)], "scenario_types": ["changing_lane"]}
+    file = mirror.made_up(BENCHMARKS["val14"].file, keys)
+    monkeypatch.setitem(BENCHMARKS, "val14", replace(BENCHMARKS["val14"], file=file))
+    write(0)
+    common = (
+        "data.root=logs",
+        f"data.maps={town_root / 'maps'}",
+        "planner=simple",
+        "mode=reactive",
+        "workers=1",
+    )
+    choices = [
+        ("scenario_filter.scenario_types=[changing_lane]",),  # the very scenarios of the next
+        ("benchmark=val14",),
+        *(("benchmark=hard-cases", "scenario_filter.scenario_types=[nudge]", f"seed={n}") for n in range(2)),
+    ]
+    draw, seen = random.Random(seed), Counter()
+    for turn in range(16):
+        if draw.random() < 0.2:
+            second = Path(f"logs/{log_name(1)}.db")
+            second.unlink() if second.exists() else write(1)
+        chosen, folder = draw.choice(choices), f"run{draw.randrange(2)}"
+        before = files(folder)
+        status, printed = cli("simulate", *common, *chosen, f"output_dir={folder}")
+        seen[status, bool(before)] += 1
+        if status:
+            assert status == 2 and before and files(folder) == before, printed
+            if draw.random() < 0.5:
+                shutil.rmtree(folder)
+            continue
+        assert cli("simulate", *common, *chosen, f"output_dir=fresh{turn}")[0] == 0
+        assert result(folder) == result(f"fresh{turn}")
+        name = chosen[0].partition("benchmark=")[2]
+        assert (result(folder)[1] or {"name": ""})["name"] == name
+        assert Run.open(folder).record.settings.get("benchmark") == (name or None)
+    assert len(seen) == 3, seen  # begun, continued and refused
 
 
 def scored_logs(run):
