@@ -146,11 +146,14 @@ class HardCases:
         self, wanted: ScenarioFilter | None, select: Select, history_s: float, seed: int
     ) -> Scenarios:
         wanted = wanted or ScenarioFilter()
+        types = wanted.scenario_types or ()
+        kinds = [kind for kind in KINDS if kind in types] or list(KINDS)
+        wanted = replace(wanted, scenario_types=tuple(one for one in types if one not in KINDS) or None)
         if wanted.limit_total_scenarios is None or wanted.limit_total_scenarios > _LOGGED_SCENARIOS:
             wanted = replace(wanted, limit_total_scenarios=_LOGGED_SCENARIOS, shuffle=True)
         selection = select(wanted)
         log.info("Making hard cases on the roads of %d scenarios.", len(selection))
-        cases, dropped = make_cases(cut_episodes(selection.dataset, selection, history_s), seed)
+        cases, dropped = make_cases(cut_episodes(selection.dataset, selection, history_s), seed, kinds=kinds)
         if not cases:
             raise InputError(f"benchmark={self.name}: no case fits the roads of the selected scenarios.")
         made = Scenarios.given([case.episode for case in cases], history_s, "reactive")
@@ -161,7 +164,7 @@ class HardCases:
             "split": "any",
             "credit": "Hallgarten et al. (2024)",
             "published_score": None,
-            "cases": {kind: counts[kind] for kind in KINDS},
+            "cases": {kind: counts[kind] for kind in kinds},
             "dropped": dropped,
         }
         left_out = selection.missing_tokens, selection.missing_logs, selection.failures

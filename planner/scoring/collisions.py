@@ -67,6 +67,18 @@ def collisions(rollout: Rollout, contacts: np.ndarray, score: float) -> Metric:
     return Metric(_COLLISIONS, score, statistics, None, violations)
 
 
+def blame_for_pedestrians(rollout: Rollout, contacts: np.ndarray) -> float:
+    """A fast bumper passes a pedestrian between two samples, which officially is a blameless contact at the side.
+
+    Makes those contacts faults, and gives the new score.
+    """
+    for contact in contacts:
+        is_lateral = contact[_FRAME] >= 0 and contact[_KIND] == CollisionKind.ACTIVE_LATERAL
+        if is_lateral and rollout.objects.kind[contact[_ROW]] == ObjectKind.PEDESTRIAN:
+            contact[_KIND], contact[_HALVES_LOST] = CollisionKind.ACTIVE_FRONT, 2
+    return collision_score(contacts)
+
+
 @leaf
 def reset_contacts(contacts: np.ndarray, own_track: int) -> None:
     """`contacts` have a row for each track, and a last one for the track -1. A vehicle never meets its own box."""

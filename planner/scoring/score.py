@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from planner.scoring.closed_loop import SAMPLE, measure
-from planner.scoring.collisions import collisions, time_to_collision
+from planner.scoring.collisions import blame_for_pedestrians, collisions, time_to_collision
 from planner.scoring.comfort import comfort
 from planner.scoring.hard_cases import with_case_metrics
 from planner.scoring.open_loop import open_loop
@@ -37,6 +37,8 @@ def _closed_loop(rollout: Rollout) -> list[Metric]:
     """Puts statistics and words to the scores."""
     data, running, scores, shared_lanes = measure(rollout)
     collision, on_road, direction, moving, ttc, ratio, speed, comfortable, _ = scores.tolist()
+    if rollout.case:
+        collision = blame_for_pedestrians(rollout, running.contacts)
     series = {name: running.samples[name].copy() for name in SAMPLE.fields or ()}
     progress_m = series["progress_m"] if len(data.course.chain) else None
     return [

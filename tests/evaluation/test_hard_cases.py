@@ -13,6 +13,7 @@ from planner import (
     Plan,
     ScenarioFilter,
     Simulation,
+    Workers,
     load_episodes,
     rescore,
     score_rollout,
@@ -91,17 +92,28 @@ def _stopping_at(script, arc_m):
     return np.minimum(script.speeds_mps, np.sqrt(3 * (arc_m - script.path.arc_m).clip(0)))
 
 
+class Blind:
+    def __init__(self, episode):
+        self.expert = episode.expert
+
+    def plan(self, observation):
+        return Plan(self.expert.time_us[observation.step :], self.expert.states[observation.step :])
+
+
 def test_keeping_to_the_centre_line_hits_whatever_blocks_the_lane(cases):
-    class Blind:
-        def __init__(self, episode):
-            self.expert = episode.expert
-
-        def plan(self, observation):
-            return Plan(self.expert.time_us[observation.step :], self.expert.states[observation.step :])
-
     for episode in (case.episode for case in cases if case.episode.scenario.type in BLOCKED):
         result = score_rollout(drive(episode, partial(Blind, episode)))
         assert result.metrics["no_ego_at_fault_collisions"].score < 1, episode.scenario.type
+
+
+def test_running_a_jaywalker_over_scores_0_though_nuplan_may_see_no_fault(logged):
+    official = []
+    for episode, _ in make_cases(logged, seed=0, per_kind=6, kinds=["jaywalker"])[0]:
+        rollout = drive(episode, partial(Blind, episode))
+        result = score_rollout(rollout)
+        assert result.score == 0 and "ran into a pedestrian" in result.reason
+        official.append(score_rollout(replace(rollout, case=None)).score)
+    assert max(official) > 0.6
 
 
 def test_the_jaywalker_steps_out_when_the_ego_is_near_whatever_its_speed(cases):
@@ -216,6 +228,17 @@ def test_the_command_makes_80_cases_and_says_what_they_are(run):
     assert set(run.summary["scenario_types"]) == set(made["dropped"]) == set(KINDS)
     assert run.summary["scenario_types"]["accident"]["score"] == 0  # it waits
     assert json.loads((run.path / "summary.json").read_text())["metrics"]["obstacle_passed"] < 1
+
+
+def test_scenario_types_choose_kinds_whose_cases_are_the_same_on_two_workers(run, town, tmp_path):
+    wanted = ScenarioFilter(limit_total_scenarios=30, scenario_types=["jaywalker", "lane_change_dense"])
+    (part,) = simulate(
+        town, "idm", tmp_path, benchmark="hard-cases", scenario_filter=wanted, workers=Workers(2)
+    )
+    whole = {row["scenario"]: row for row in run.scores.to_pylist()}
+    assert part.summary["benchmark"]["cases"] == dict.fromkeys(wanted.scenario_types, 12)
+    assert not part.summary["benchmark"]["whole"]
+    assert all(row["score"] == whole[row["scenario"]]["score"] for row in part.scores.to_pylist())
 
 
 def test_the_score_never_passes_for_an_official_one(run, town, tmp_path):

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.random import Generator
 
 from planner.evaluation.hard_cases.driver import Script, ScriptedDriver
-from planner.evaluation.hard_cases.kinds import KINDS, Layout
+from planner.evaluation.hard_cases.kinds import EXPERT_MPS2, KINDS, Layout
 from planner.evaluation.hard_cases.road import Road
 from planner.evaluation.run_planner import LoopSettings, run_episodes
 from planner.scene import edits
@@ -26,7 +26,6 @@ SOLVED = 0.9  # the least score of the scripted driver
 _PLACES, _LAYOUTS = 5000, 4 * PER_KIND  # the most that are tried for a kind
 _NEAR_M = 50.0  # how far from the logged drive a case may lie
 _APART_M = 5.0  # between the places of one kind
-_ACCELERATION_MPS2 = 1.0
 
 
 class Solved(NamedTuple):
@@ -35,12 +34,12 @@ class Solved(NamedTuple):
 
 
 def make_cases(
-    logged: Sequence[Episode], seed: int, per_kind: int = PER_KIND
+    logged: Sequence[Episode], seed: int, per_kind: int = PER_KIND, kinds: Sequence[str] = tuple(KINDS)
 ) -> tuple[list[Solved], dict[str, int]]:
     """Up to `per_kind` of each kind, and by kind how many more were dropped as unsolved."""
-    cases, dropped = list[Solved](), dict.fromkeys(KINDS, 0)
-    for number, kind in enumerate(KINDS):
-        random, kept = np.random.default_rng([seed, number]), list[Solved]()
+    cases, dropped = list[Solved](), dict.fromkeys(kinds, 0)
+    for kind in kinds:
+        random, kept = np.random.default_rng([seed, list(KINDS).index(kind)]), list[Solved]()
         for source, layout in islice(_layouts(logged, kind, random), _LAYOUTS):
             is_cautious = len(kept) % 2 == 1 and any(one.drives for one in layout.objects)
             episode = _episode(source, layout, kind, replace(layout.case, is_cautious=is_cautious))
@@ -120,9 +119,7 @@ def _expert(layout: Layout, steps_s: np.ndarray) -> np.ndarray:
     arcs_m, speeds = [layout.start_m], [layout.speed_mps]
     for step_s in steps_s.tolist():
         arcs_m.append(arcs_m[-1] + speeds[-1] * step_s)
-        speeds.append(
-            min(speeds[-1] + _ACCELERATION_MPS2 * step_s, np.interp(arcs_m[-1], road.arc_m, allowed))
-        )
+        speeds.append(min(speeds[-1] + EXPERT_MPS2 * step_s, np.interp(arcs_m[-1], road.arc_m, allowed)))
     states = np.zeros((len(arcs_m), STATE_COLUMNS))
     states[:, :3], states[:, VX] = road.pose(arcs_m), speeds
     states[1:, AX] = np.diff(speeds) / steps_s

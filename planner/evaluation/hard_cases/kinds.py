@@ -15,6 +15,8 @@ from planner.scene.lane_map import AreaKind
 from planner.scene.scene import STEP_S, ObjectKind, Vehicle
 from planner.scoring.rollout import Case
 
+EXPERT_MPS2 = 1.0  # how fast it gathers speed
+
 _CAR_M, _BUS_M, _CONE_M, _PEDESTRIAN_M = (4.6, 1.9), (7.5, 2.1), (0.5, 0.5), (0.7, 0.7)  # length and width
 _SHARE_OF_LIMIT = 0.8  # the speed at which all start
 _SLOWEST_MPS = 3.0
@@ -152,9 +154,10 @@ def _jaywalker(road: Road, vehicle: Vehicle, random: Generator) -> Layout | None
     x, y, _ = road.pose(0.0)
     if not road.is_open(-_BUS_M[0] - 1, 0) or road.lane_map.areas_near(x, y, 10.0, AreaKind.CROSSWALK):
         return None
-    # The pedestrian is in the middle of the lane when an ego that keeps its speed gets there.
+    # The pedestrian is in the middle of the lane when an ego as fast as the expert gets there.
     aside_m = vehicle.width_m / 2 + 0.6 + _BUS_M[1] / 2
-    near_m = approach.speed_mps * aside_m / _WALKING_MPS
+    gathered_mps = math.sqrt(approach.speed_mps**2 + EXPERT_MPS2 * -approach.start_m)  # halfway there
+    near_m = min(gathered_mps, np.interp(0, road.arc_m, road.speeds_mps())) * aside_m / _WALKING_MPS
     pose = road.pose(0.0, kerb * aside_m, -kerb * math.pi / 2)
     objects = [Placed(ObjectKind.PEDESTRIAN, pose, _PEDESTRIAN_M, _WALKING_MPS, STEP_S)]
     if random.random() < 0.5:
