@@ -140,7 +140,8 @@ class DataOptions(CommandOptions):
             for key, value in self.data.items()
             if key not in ("name", "split", "splitter", "split_seed")
         }
-        if convert(Path | tuple[Path, ...] | None, settings.get("root"), "data.root"):
+        has_root = convert(Path | tuple[Path, ...] | None, settings.get("root"), "data.root")
+        if has_root or kind is DATASETS["generated"]:
             return build(kind, settings, "data")
         typed_arguments(kind, {key: value for key, value in settings.items() if key != "root"}, "data")
         return None

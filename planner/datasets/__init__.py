@@ -9,4 +9,5 @@ DATASETS = Registry(
     argoverse="planner.datasets.argoverse:Argoverse",
     interaction="planner.datasets.interaction:Interaction",
     waymo="planner.datasets.waymo:Waymo",
+    generated="planner.datasets.generated:Generated",
 )

@@ -10,7 +10,8 @@ from typing import Annotated
 import numpy as np
 
 from planner.envs.reference_line import nearest_row, point_at, relative_to
-from planner.scene.scene import HEADING, STEP_S, VX, X, Y
+from planner.scene.scene import AX, HEADING, STEP_S, VX, X, Y
+from planner.simulation.controller import ACCELERATION_LAG_S
 from planner.support.kernels import leaf
 from planner.support.validation import whole
 
@@ -24,8 +25,10 @@ ActionRepeat = Annotated[int, whole(1, 5)]
 _ACCELERATION_MPS2, _BRAKING_MPS2 = 2.6, 2.2  # the tracker gives ten elevenths of these
 _NEAR_M, _FAR_M = 1.0, 2.5
 _LOOKAHEAD_M, _LOOKAHEAD_S = 4.0, 0.5
-# The tracker only creeps up to a plan that stands. To stop it, a plan backs up at this many times the ego's speed.
-_BACKING = 1.5
+# The tracker only creeps up to a plan that stands, so a plan that stops backs up. It may take from the speed this many
+# times the speed that the ego would settle at. For as long as an action can hold, that ends in a stop and no more.
+_STOPPING = 2.15
+_BACKING = 1.5  # times the ego's speed, with which a policy of release 0.2.0 learnt
 _MAX_CURVATURE = 0.35  # 1/m
 
 
@@ -60,13 +63,20 @@ def lookahead_arc_m(arc_m: float, speed_mps: float) -> float:
 
 @leaf
 def write_plan(
-    line: np.ndarray, arc_m: float, ego: np.ndarray, accelerate: float, left: float, poses: np.ndarray
+    line: np.ndarray,
+    arc_m: float,
+    ego: np.ndarray,
+    accelerate: float,
+    left: float,
+    rolls_back: bool,
+    poses: np.ndarray,
 ) -> None:
     """Fills [poses, 3] with an even acceleration, steered by pure pursuit."""
     accelerate, left = min(max(accelerate, -1.0), 1.0), min(max(left, -1.0), 1.0)
     gain_mps, left_m = STEP_S * acceleration_mps2(accelerate), _offset_m(left)
     x, y, heading, speed = ego[X], ego[Y], ego[HEADING], max(ego[VX], 0.0)
-    slowest = -_BACKING * speed
+    settled_mps = ego[VX] + ACCELERATION_LAG_S * ego[AX]
+    slowest = -_BACKING * speed if rolls_back else max(ego[VX], settled_mps) - _STOPPING * settled_mps
     for pose in poses:
         pose[X], pose[Y], pose[HEADING] = x, y, heading
         cos, sin, moved_m = math.cos(heading), math.sin(heading), speed * STEP_S

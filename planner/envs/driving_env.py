@@ -19,9 +19,11 @@ from planner.envs.action import ACTION_SIZE, ActionRepeat, actions_for
 from planner.envs.observation import BOUND, OBSERVATION_SIZE
 from planner.envs.pool import Pool
 from planner.envs.population import Population
+from planner.envs.scenario_data import Preparation
 from planner.envs.shard import Shard
 from planner.envs.slots import EVENTS
-from planner.envs.views import Observe, Views, observed, shapes_of
+from planner.envs.views import Observe, Views, built_in_size, observed, shapes_of
+from planner.envs.wide_observation import WIDE_SIZE
 from planner.scoring.closed_loop import METRICS
 from planner.scoring.rules import RED_LIGHT, STOP_SIGN
 from planner.simulation import Episode, Traffic
@@ -54,6 +56,7 @@ class DrivingEnv(VectorEnv):
         split: Split | SplitName | None = None,
         mode: ClosedLoopMode | Sequence[ClosedLoopMode] | None = None,
         controlled: Controlled = "ego",
+        replayed: float = 0.0,
         observation: Observe | None = None,
         reward: Reward | None = None,
         seed: int | None = None,
@@ -80,6 +83,8 @@ class DrivingEnv(VectorEnv):
         check(PositiveInt, "threads", threads)
         check(NonNegativeInt | None, "seed", seed)
         check(ActionRepeat, "action_repeat", action_repeat)
+        check(Probability, "replayed", replayed)
+        require(controlled == "vehicles" or not replayed, "replayed", replayed, 'needs controlled="vehicles"')
         check(Probability, "perturb", perturb)
         check(Probability, "mirror", mirror)
         check(tuple[NonNegativeInt, PositiveInt], "shard", shard)
@@ -96,7 +101,7 @@ class DrivingEnv(VectorEnv):
             )
         self.num_envs, self.action_repeat = num_envs, action_repeat
         self.observe, self._reward = observation, reward
-        self._perturb, self._mirror = perturb, mirror
+        self._perturb, self._mirror, self._size = perturb, mirror, built_in_size(observation)
         self.single_observation_space = _space_of(observation)
         self.single_action_space = Box(-1.0, 1.0, (ACTION_SIZE,), np.float32)
         self.observation_space = batch_space(self.single_observation_space, num_envs)
@@ -104,13 +109,14 @@ class DrivingEnv(VectorEnv):
 
         own = Shard.of(dataset, scenario_filter, split, seed or 0, shard)
         self.training_logs, self.drawn_split = own.training_logs, own.drawn_split
-        self._is_reactive, self._shares_worlds = (
+        self._is_reactive, self.shares_worlds = (
             np.resize(np.array(modes) == "reactive", num_envs),
             controlled != "ego",
         )
         kinds, mode_of_world = np.unique(self._is_reactive, return_inverse=True)
-        traffics = [is_reactive and (self._shares_worlds or Traffic()) for is_reactive in kinds.tolist()]
-        self._pool = Pool(own.scenarios, own.logs, own.source, scenarios_in_memory, traffics, seed or 0)
+        traffics = [is_reactive and (self.shares_worlds or Traffic()) for is_reactive in kinds.tolist()]
+        preparation = Preparation(traffics, replayed, seeks_goals=self._size == WIDE_SIZE)
+        self._pool = Pool(own.scenarios, own.logs, own.source, scenarios_in_memory, preparation, seed or 0)
         self._population = Population(self._pool, mode_of_world, threads)
         self._seed = seed  # for the first reset
         self._start: int | None = None  # in the pool's order
@@ -139,7 +145,7 @@ class DrivingEnv(VectorEnv):
                 # The window's first scenario leads, so that a seed for each episode comes to all of them.
                 later = 1 + self.np_random.permutation(pool.capacity - 1)
                 self._queue = (self._start + np.append(0, later)) % pool.capacity
-        observations = np.empty((self.num_envs, OBSERVATION_SIZE), np.float32)
+        observations = np.empty((self.num_envs, self._size), np.float32)
         self._population.clear()
         self._restart(np.arange(self.num_envs), observations, alone=jumps)
         shown = self._shown(observations, Views(observations, self._population.surroundings))
@@ -155,10 +161,10 @@ class DrivingEnv(VectorEnv):
             raise InputError(f"step() got actions of shape {actions.shape}, not {self.action_space.shape}.")
         if not np.isfinite(actions).all():
             raise InputError("step() got an action that is NaN or infinite.")
-        self._can_step, observations = False, np.empty((self.num_envs, OBSERVATION_SIZE), np.float32)
+        self._can_step, observations = False, np.empty((self.num_envs, self._size), np.float32)
         free = np.flatnonzero(~population.slots.status["is_driving"])
-        worlds = population.step(actions, self.action_repeat, observations)
-        self._steps += (worlds if self._shares_worlds else self.num_envs) * self.action_repeat
+        population.step(actions, self.action_repeat, observations)
+        self._steps += self.num_envs * self.action_repeat
         self._restart(free, observations)
         info, status = self._info(), population.slots.status
         views, terminated = Views(observations, population.surroundings), status["terminated"].copy()
@@ -196,7 +202,9 @@ class DrivingEnv(VectorEnv):
         population, random = self._population, self.np_random
         if len(free):
             self._pool.move(self._start or 0, self._steps)
-        entries = None if self._shares_worlds else self._next_entries(len(free), alone)
+        if self._size == WIDE_SIZE:
+            population.slots.drivers["temperament"][free] = random.uniform(-1, 1, (len(free), 3))
+        entries = None if self.shares_worlds else self._next_entries(len(free), alone)
         while len(free):
             population.slots.status["side"][free] = np.where(random.random(len(free)) < self._mirror, -1, 1)
             shifts = -_MAX_PERTURBATION + 2 * _MAX_PERTURBATION * random.random((len(free), 4))
@@ -229,6 +237,7 @@ class DrivingEnv(VectorEnv):
             "expert_progress_m": status["expert_progress_m"],
             "expert_action": actions_for(status["expert_mps2"], status["side"] * status["expert_left_m"]),
             "ahead_of_expert_m": status["ahead_m"],
+            "passing_offset_m": status["side"] * status["passing_m"],
             "reactive": self._is_reactive.copy(),
             "mirrored": status["side"] < 0,
             "ego": status["ego"],

@@ -44,7 +44,11 @@ AGENTS, AGENT_SIZE = 8, 24
 OBSERVATION_SIZE = ROAD_SIZE + AGENTS * AGENT_SIZE
 BOUND = 5.0  # no value lies further from 0
 
-_RADIUS_M = 60.0
+# Some columns of the ego's values, and of an agent's.
+OFFSET, HEADING_ERROR, SPEED_LIMIT = 4, 5, 8
+AHEAD, GAP, TIME_TO_TOUCH = 1, 20, 21
+
+SIGHT_M = 60.0
 PAST_STEPS = 5
 _FORECAST_S = 2.0
 _TTC_STEPS = 20
@@ -80,13 +84,13 @@ def named(observations: np.ndarray) -> dict[str, np.ndarray]:
     return {
         "ego": observations[:, :_EGO_SIZE],
         "route": observations[:, _EGO_SIZE:ROAD_SIZE],
-        "agents": observations[:, ROAD_SIZE:].reshape(-1, AGENTS, AGENT_SIZE),
+        "agents": observations[:, ROAD_SIZE:].reshape(len(observations), -1, AGENT_SIZE),
     }
 
 
 @leaf
-def observe(view: View, last_arc_m: float, out: np.ndarray) -> float:
-    """Writes the observation, and returns the rear axle's arc length, which was `last_arc_m` before."""
+def observe(view: View, last_arc_m: float, sight_m: float, out: np.ndarray) -> float:
+    """Writes as many agents as `out` has room for. Returns the rear axle's arc length, which was `last_arc_m`."""
     line = view.line
     arc_m, left_m, row = locate_ego(line, view.ego, last_arc_m)
     for index in range(len(out)):
@@ -99,7 +103,7 @@ def observe(view: View, last_arc_m: float, out: np.ndarray) -> float:
         point[1] = (value_at(line, at, near_side) - half_m) / WIDEST_M * 2 - 0.5
         point[2] = (value_at(line, at, far_side) - half_m) / WIDEST_M * 2 - 0.5
         point[3] = value_at(line, at, IN_JUNCTION)
-    _write_agents(view, arc_m, out[ROAD_SIZE:])
+    _write_agents(view, arc_m, sight_m, out[ROAD_SIZE:])
     for index in range(len(out)):
         out[index] = min(max(out[index], -BOUND), BOUND)
     return arc_m
@@ -112,7 +116,7 @@ def free_columns(side: float) -> tuple[int, int]:
 
 
 @leaf
-def _nearness(distance_m: float, scale_m: float) -> float:
+def nearness(distance_m: float, scale_m: float) -> float:
     """1 at no distance, and 0 at an infinite one."""
     return scale_m / (scale_m + max(distance_m, 0.0))
 
@@ -137,29 +141,29 @@ def _write_ego(view: View, arc_m: float, left_m: float, row: int, out: np.ndarra
     line, ego, vehicle, side = view.line, view.ego, view.vehicle, view.side
     front = arc_m + vehicle.rear_axle_to_center_m + vehicle.length_m / 2
     limit = min(line[row, LIMIT], line[min(row + 10, len(line) - 1), LIMIT], _FASTEST_MPS)
-    out[0], out[1], out[2] = ego[VX] / 5, _nearness(ego[VX], 0.5), ego[AX] / 2
+    out[0], out[1], out[2] = ego[VX] / 5, nearness(ego[VX], 0.5), ego[AX] / 2
     out[3] = side * ego[STEERING] / vehicle.wheelbase_m * 10
     out[4], out[5] = side * left_m, side * wrap(ego[HEADING] - value_at(line, arc_m, HEADING)) * 4
     out[6], out[7] = (vehicle.length_m - 4.6) / 2, vehicle.width_m - 1.9
     out[8], out[9] = limit / 10, _squashed((ego[VX] - limit) / 2)
-    out[10] = _nearness(line[row, TO_END] + row - front, 10.0)
-    out[11] = _nearness(line[row, TO_STOP] + row - arc_m, 10.0)
+    out[10] = nearness(line[row, TO_END] + row - front, 10.0)
+    out[11] = nearness(line[row, TO_STOP] + row - arc_m, 10.0)
     out[12] = out[11] * line[row, IS_STOP_SIGN]
-    out[13] = _nearness(line[row, TO_LIGHT] + row - front, 10.0)
+    out[13] = nearness(line[row, TO_LIGHT] + row - front, 10.0)
     # A light holds until the rear axle is past it.
     red_m = red_light_m(line, arc_m, view.red_lanes) + arc_m - front
-    out[14], out[15] = _nearness(red_m, 20.0), 2 * _nearness(red_m, 3.0)
+    out[14], out[15] = nearness(red_m, 20.0), 2 * nearness(red_m, 3.0)
 
 
 @leaf
-def _write_agents(view: View, arc_m: float, out: np.ndarray) -> None:
+def _write_agents(view: View, arc_m: float, sight_m: float, out: np.ndarray) -> None:
     """Writes the agents that are most in the way.
 
     They are sorted in `out` itself, to allocate nothing. Until an agent is written, its first three values are its
     rank, its row in `objects`, and the nearest row of the reference line.
     """
     objects, ego, near = view.objects, ego_box(view.ego, view.vehicle), int(arc_m)
-    first, count, reach_m = objects.offsets[view.frame], 0, _RADIUS_M
+    first, count, most, reach_m = objects.offsets[view.frame], 0, len(out) // AGENT_SIZE, sight_m
     for row in range(first, objects.offsets[view.frame + 1]):
         x, y = objects.position[row, 0], objects.position[row, 1]
         squared = (x - ego.x) ** 2 + (y - ego.y) ** 2
@@ -169,8 +173,8 @@ def _write_agents(view: View, arc_m: float, out: np.ndarray) -> None:
         along, left_m, at = locate(view.line, x, y, near - START, near + AHEAD_M)
         aside_m = max(abs(left_m) - _FORECAST_S * object_speed(objects, row), abs(left_m) / 3)
         rank = distance_m / 3 + 2 * aside_m + max(arc_m - along, 0.0) / 2
-        slot = min(count, AGENTS - 1)
-        if count == AGENTS and rank >= out[slot * AGENT_SIZE]:
+        slot = min(count, most - 1)
+        if count == most and rank >= out[slot * AGENT_SIZE]:
             continue
         while slot and out[(slot - 1) * AGENT_SIZE] > rank:
             for column in range(3):
@@ -178,9 +182,9 @@ def _write_agents(view: View, arc_m: float, out: np.ndarray) -> None:
             slot -= 1
         agent = out[slot * AGENT_SIZE :]
         agent[0], agent[1], agent[2] = rank, row - first, at
-        count = min(count + 1, AGENTS)
-        if count == AGENTS:  # whatever is further away is outranked
-            reach_m = min(3.0 * out[(AGENTS - 1) * AGENT_SIZE], _RADIUS_M)
+        count = min(count + 1, most)
+        if count == most:  # whatever is further away is outranked
+            reach_m = min(3.0 * out[(most - 1) * AGENT_SIZE], sight_m)
     for slot in range(count):
         agent = out[slot * AGENT_SIZE :]
         _write_agent(view, ego, arc_m, first + int(agent[1]), agent)
@@ -215,8 +219,8 @@ def _write_agent(view: View, ego: Box, arc_m: float, row: int, out: np.ndarray) 
     out[13], out[14] = gain_mps2 / 2, side * turn_rate * 3
     out[15], out[16] = (later - center) / 15, _squashed(side * later_left_m / 4)
     out[17], out[18], out[19] = box.half_length / 2 - 1, box.half_width * 2 - 2, objects.kind[row] != _VEHICLE
-    out[20], out[21] = 2 * _nearness(gap_m, 2.0), 2 * _nearness(touch_s, 1.0)
-    out[22], out[23] = _nearness(clear_m, 1.0), -_squashed(left_m * sin * speed / (abs(left_m) + 0.5) / 2)
+    out[20], out[21] = 2 * nearness(gap_m, 2.0), 2 * nearness(touch_s, 1.0)
+    out[22], out[23] = nearness(clear_m, 1.0), -_squashed(left_m * sin * speed / (abs(left_m) + 0.5) / 2)
 
 
 @leaf

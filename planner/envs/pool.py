@@ -9,22 +9,25 @@ import numpy as np
 
 from planner.datasets.dataset import HISTORY_S, Dataset, Scenario
 from planner.datasets.fit import start_fault
-from planner.envs.scenario_data import PreparedScenario
-from planner.simulation import Episode, Traffic
+from planner.envs.scenario_data import Preparation, PreparedScenario
+from planner.simulation import Episode
 from planner.simulation.episode import read_episodes, reading_order, warn_of_failures
 from planner.simulation.state import Size
 from planner.support.errors import InputError, describe
 from planner.support.kernel_lists import copied, item_at, put, repeated
 
 STEPS_A_SCENARIO = 10_000  # driven for each that is read, which keeps reading to a small share of the time
+_COST_OF_VEHICLES = (
+    16  # how many times longer a scenario takes to read if every vehicle needs a reference line
+)
 _LARGEST_GROUP = 64  # scenarios of one log that are read together
 _LEAST_GROUPS = 16  # in memory at once
 _GOLDEN_SHARE = 0.618  # its multiples spread evenly round a circle
 
 
-def scenarios_driven(total: int, capacity: int, steps: int) -> int:
-    """The most that come through memory in some steps."""
-    return min(total, capacity + steps // STEPS_A_SCENARIO)
+def scenarios_streamed(steps: int, shares_worlds: bool) -> int:
+    """How many come into memory while the slots take some steps in all."""
+    return steps // (STEPS_A_SCENARIO * (_COST_OF_VEHICLES if shares_worlds else 1))
 
 
 class Pool:
@@ -40,10 +43,10 @@ class Pool:
         logs: np.ndarray,
         source: Dataset | Sequence[Episode],
         capacity: int,
-        traffics: Sequence[Traffic | bool],
+        preparation: Preparation,
         seed: int,
     ) -> None:
-        self.scenarios, self._logs, self._source, self._traffics = scenarios, logs, source, traffics
+        self.scenarios, self._logs, self._source, self._preparation = scenarios, logs, source, preparation
         self.streams, self.capacity = len(logs) > capacity, min(capacity, len(logs))
         self._group = int(np.clip(capacity // max(len(np.unique(logs)), _LEAST_GROUPS), 1, _LARGEST_GROUP))
         self._order = _in_turns(logs, self._group, seed) if self.streams else np.arange(len(logs))
@@ -83,7 +86,7 @@ class Pool:
 
     def move(self, start: int, steps: int) -> None:
         """Puts the window where it is some steps after a start."""
-        groups = steps // (STEPS_A_SCENARIO * self._group)
+        groups = scenarios_streamed(steps, True in self._preparation.traffics) // self._group
         if self.streams and (first := start + groups * self._group) != self._first:
             rows = self._order.take(np.arange(first, first + self.capacity) % len(self._order))
             self._first, self._wanted = first, np.roll(rows, first % self.capacity)
@@ -110,7 +113,7 @@ class Pool:
         (episode,) = self._episodes([row])
         if isinstance(episode, Exception):
             raise episode
-        return PreparedScenario.of(episode, self._traffics)
+        return PreparedScenario.of(episode, self._preparation)
 
     def _read(self, entries: np.ndarray) -> None:
         rows, failures = self._wanted[entries].tolist(), {}
@@ -123,7 +126,7 @@ class Pool:
                 )
                 failures[name], self._failure = f"scenario {reason}", f"{name}/{reason}"
             else:
-                prepared = PreparedScenario.of(episode, self._traffics)
+                prepared = PreparedScenario.of(episode, self._preparation)
                 parts = prepared.task, *prepared.modes
                 self.lists = self.lists or [repeated(part, self.capacity) for part in parts]
                 for items, part in zip(self.lists, parts, strict=True):

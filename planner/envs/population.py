@@ -52,8 +52,7 @@ class Population:
         wait(self._stepping)  # threads outlive an interrupted step
         self.scenario_of[:], self.slots.status["is_driving"] = -1, False
 
-    def step(self, actions: np.ndarray, steps: int, observations: np.ndarray) -> int:
-        """Drives the worlds that run, and counts them."""
+    def step(self, actions: np.ndarray, steps: int, observations: np.ndarray) -> None:
         running = np.flatnonzero(self._worlds_of(self.slots.status["is_driving"]))
         arguments = actions, _GAINS, steps, observations
         if self._threads == 1:
@@ -65,7 +64,6 @@ class Population:
             ]
             for thread in self._stepping:
                 thread.result()
-        return len(running)
 
     def start(
         self, free: np.ndarray, entries: np.ndarray | None, shifts: np.ndarray, observations: np.ndarray

@@ -16,27 +16,36 @@ from planner.scene.shapes import Shapes
 from planner.scoring.corners import LaneGraph
 from planner.scoring.lanes import AreaShapes, in_intersection, is_road
 from planner.scoring.road import limit_mps
+from planner.scoring.rules import HALF_WIDTH_M, SAME_WAY_COS, sign_lines
 from planner.support.kernels import inner, leaf
 
 # After X, Y and the unwrapped HEADING. The distances are to the next such place, and infinite without one.
 COS, SIN, FREE_LEFT, FREE_RIGHT, IN_JUNCTION, LIMIT, TO_END, TO_STOP, IS_STOP_SIGN, TO_LIGHT, LIGHT = range(
     3, 14
 )
+# The stop signs that the rules know, and whether a lane that runs the same way lies on each side.
+TO_SIGN, LANE_LEFT, LANE_RIGHT = range(14, 17)
 START = 25  # the row of the ego's first pose; those before it locate the traffic behind
 AHEAD_M = 80  # how far the reference line runs on past the route's end
 WIDEST_M = 5.0
 
-_CHANGE_M = 20.0  # the length of a lane change
+_CHANGE_M, _EASY_CHANGE_M = 20.0, 45.0  # the length of a lane change
 _SMOOTHING = np.array([1, 4, 6, 4, 1]) / 16
 _STRIDE = 7
 
 
-def reference_line(lane_map: LaneMap, block_ids: np.ndarray, pose: np.ndarray) -> np.ndarray:
-    """Without a usable route it follows the ego's lane, or off all lanes its heading."""
-    legs = legs_along(lane_map, block_ids, pose)
+def reference_line(
+    lane_map: LaneMap, block_ids: np.ndarray, pose: np.ndarray, goal: np.ndarray | None = None
+) -> np.ndarray:
+    """Without a usable route it follows the ego's lane, or off all lanes its heading.
+
+    With a `goal` it heads for the goal's lane, and changes lanes gently where they are long enough.
+    """
+    legs = legs_along(lane_map, block_ids, pose, goal)
     beyond = lanes_beyond(lane_map, legs[-1].lane, AHEAD_M) if legs else []
-    xy, lanes = _polyline(lane_map, [*legs, *(Leg(lane, False) for lane in beyond)], pose)
-    line = np.zeros((len(xy), LIGHT + 1))
+    longest_change_m = _CHANGE_M if goal is None else _EASY_CHANGE_M
+    xy, lanes = _polyline(lane_map, [*legs, *(Leg(lane, False) for lane in beyond)], pose, longest_change_m)
+    line = np.zeros((len(xy), LANE_RIGHT + 1))
     line[:, : Y + 1] = xy
     line[:, HEADING] = np.unwrap(np.arctan2(*np.gradient(xy, axis=0).T[::-1]))
     line[:, COS], line[:, SIN] = np.cos(line[:, HEADING]), np.sin(line[:, HEADING])
@@ -45,6 +54,9 @@ def reference_line(lane_map: LaneMap, block_ids: np.ndarray, pose: np.ndarray) -
     line[:, TO_END] = len(xy) - 1 - AHEAD_M - np.arange(len(xy))
     line[:, TO_STOP] = line[:, TO_LIGHT] = np.inf
     _measure_widths(lane_map.lanes.polygons, AreaShapes.of(lane_map), line)
+    _mark_signs(sign_lines(lane_map), line)
+    for column, neighbours in ((LANE_LEFT, lane_map.lanes.left), (LANE_RIGHT, lane_map.lanes.right)):
+        line[lanes >= 0, column] = neighbours[lanes[lanes >= 0]] >= 0
     for first in np.flatnonzero(np.diff(lanes, prepend=-1) * (lanes >= 0))[::-1].tolist():
         _mark_lane(lane_map, int(lanes[first]), first, line)
     graph = LaneGraph.of(lane_map)
@@ -53,7 +65,9 @@ def reference_line(lane_map: LaneMap, block_ids: np.ndarray, pose: np.ndarray) -
     return line
 
 
-def _polyline(lane_map: LaneMap, legs: list[Leg], pose: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _polyline(
+    lane_map: LaneMap, legs: list[Leg], pose: np.ndarray, longest_change_m: float
+) -> tuple[np.ndarray, np.ndarray]:
     """Points a metre apart, and the lane of each or -1."""
     paths: list[tuple[int, np.ndarray]] = []
     entries: list[np.ndarray] = []  # where each path would have begun without a lane change
@@ -76,7 +90,8 @@ def _polyline(lane_map: LaneMap, legs: list[Leg], pose: np.ndarray) -> tuple[np.
     )
     owner = np.repeat(np.arange(len(paths)), [len(path) for _, path in paths])
     for index, ((_, path), entry) in enumerate(zip(paths, entries, strict=True)):
-        left = np.clip(1 - (arcs_m - starts_m[index]) / _CHANGE_M, 0, 1) * (owner >= index)
+        change_m = min(max(0.7 * (starts_m[index + 1] - starts_m[index]), _CHANGE_M), longest_change_m)
+        left = np.clip(1 - (arcs_m - starts_m[index]) / change_m, 0, 1) * (owner >= index)
         xy += (left * left * (3 - 2 * left))[:, None] * (entry - path[0, :2])
 
     first, last = (
@@ -102,6 +117,19 @@ def _mark_lane(lane_map: LaneMap, lane: int, first: int, line: np.ndarray) -> No
         nearest = (ahead_m >= 0) & (ahead_m < line[:, TO_STOP])
         line[nearest, TO_STOP] = ahead_m[nearest]
         line[nearest, IS_STOP_SIGN] = lane_map.areas.stop_line_type[area] == StopLineType.STOP_SIGN
+
+
+@leaf
+def _mark_signs(signs: np.ndarray, line: np.ndarray) -> None:
+    line[-1, TO_SIGN] = math.inf
+    for index in range(len(line) - 2, -1, -1):
+        row = line[index]
+        row[TO_SIGN] = line[index + 1, TO_SIGN] + 1
+        for sign in signs:
+            ahead_m, left_m, _ = relative_to(line, index, sign.x, sign.y)
+            is_same_way = sign.cos * row[COS] + sign.sin * row[SIN] > SAME_WAY_COS
+            if 0 <= ahead_m - index < 1.2 and abs(left_m) < HALF_WIDTH_M and is_same_way:
+                row[TO_SIGN] = ahead_m - index
 
 
 @leaf
@@ -150,6 +178,15 @@ def relative_to(line: np.ndarray, row: int, x: float, y: float) -> tuple[float, 
     """What `locate` gives, if the nearest row is known."""
     dx, dy, cos, sin = x - line[row, X], y - line[row, Y], line[row, COS], line[row, SIN]
     return row + dx * cos + dy * sin, dy * cos - dx * sin, row
+
+
+@leaf
+def to_sign_m(line: np.ndarray, arc_m: float) -> float:
+    """The distance from an arc length to the next stop sign."""
+    for row in range(min(max(int(arc_m), 0), len(line)), min(int(arc_m) + 3, len(line))):
+        if row + line[row, TO_SIGN] > arc_m:
+            return row + line[row, TO_SIGN] - arc_m
+    return math.inf
 
 
 @leaf

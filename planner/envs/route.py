@@ -17,7 +17,7 @@ _LONGEST_GAP_M = 150.0
 _SKIPPED_BLOCKS = 3
 # Costs, in metres along the route.
 _PER_M_AWAY, _PER_RADIAN, _PER_BLOCK_SKIPPED = 15.0, 40.0, 5.0
-_LANE_CHANGE, _PER_M_OFF_ROUTE = 20.0, 4.0
+_LANE_CHANGE, _PER_M_OFF_ROUTE, _PER_M_BEFORE_CHANGE = 20.0, 4.0, 0.05
 
 
 class Leg(NamedTuple):
@@ -33,20 +33,28 @@ class _Path(NamedTuple):
     off_route_m: float = 0.0
 
 
-def legs_along(lane_map: LaneMap, block_ids: np.ndarray, pose: np.ndarray) -> tuple[Leg, ...]:
+def legs_along(
+    lane_map: LaneMap, block_ids: np.ndarray, pose: np.ndarray, goal: np.ndarray | None
+) -> tuple[Leg, ...]:
     """The cheapest way from a pose to the furthest block that can be reached. Gaps in the route are bridged.
 
+    If a `goal` lies on a lane of the last block, it ends in that lane, and changes lanes early.
     Without a usable route it is the ego's lane alone, and off all lanes it is empty.
     """
     route = [block for block in lane_map.route_blocks(block_ids).tolist() if block >= 0]
     frontier, seen = sorted(_starts(lane_map, route, pose)), set()
     best = frontier[0] if frontier else _Path(0.0, -1, ())
-    while frontier and best.block_index < len(route) - 1 and best.length_m < REACH_M:
+    goal_lane = _goal_lane(lane_map, route, goal)
+
+    def reach(path: _Path) -> int:
+        return path.block_index + (path.block_index == len(route) - 1 and path.legs[-1].lane == goal_lane)
+
+    while frontier and reach(best) < len(route) - (goal_lane is None) and best.length_m < REACH_M:
         path = heapq.heappop(frontier)
         if (state := (path.legs[-1].lane, path.block_index)) not in seen:
             seen.add(state)
-            best = path if path.block_index > best.block_index else best
-            for onward in _onward(lane_map, route, path):
+            best = path if reach(path) > reach(best) else best
+            for onward in _onward(lane_map, route, path, _PER_M_BEFORE_CHANGE * (goal is not None)):
                 heapq.heappush(frontier, onward)
     return best.legs
 
@@ -58,6 +66,15 @@ def lanes_beyond(lane_map: LaneMap, lane: int, length_m: float) -> list[int]:
         lanes.append(min(options, key=lambda one: initial_bend(lane_path(lane_map.lanes.centerlines, one))))
         length_m -= _length_m(lane_map, lanes[-1])
     return lanes[1:]
+
+
+def _goal_lane(lane_map: LaneMap, route: list[int], goal: np.ndarray | None) -> int | None:
+    near = (
+        lane_map.lanes_near(goal[0], goal[1], 1.0)
+        if route and goal is not None and np.isfinite(goal).all()
+        else []
+    )
+    return next((lane for lane in near if lane_map.lanes.block[lane] == route[-1]), None)
 
 
 def _starts(lane_map: LaneMap, route: list[int], pose: np.ndarray) -> Iterator[_Path]:
@@ -73,7 +90,7 @@ def _starts(lane_map: LaneMap, route: list[int], pose: np.ndarray) -> Iterator[_
             )
 
 
-def _onward(lane_map: LaneMap, route: list[int], path: _Path) -> Iterator[_Path]:
+def _onward(lane_map: LaneMap, route: list[int], path: _Path, per_m_before_change: float) -> Iterator[_Path]:
     lanes, lane = lane_map.lanes, path.legs[-1].lane
     lane_m = _length_m(lane_map, lane) + min(path.length_m, 0)
     options = [Leg(other, False) for other in lane_map.successors(lane).tolist()]
@@ -83,7 +100,8 @@ def _onward(lane_map: LaneMap, route: list[int], path: _Path) -> Iterator[_Path]
     for leg in options:
         block, driven_m = lanes.block[leg.lane], 0.0 if leg.is_change else lane_m
         length_m = path.length_m if leg.is_change else max(path.length_m, 0) + lane_m
-        cost, legs = path.cost + (_LANE_CHANGE if leg.is_change else driven_m), (*path.legs, leg)
+        step_cost = _LANE_CHANGE + per_m_before_change * length_m if leg.is_change else driven_m
+        cost, legs = path.cost + step_cost, (*path.legs, leg)
         if block in ahead:
             block_index = first + ahead.index(block)
             yield _Path(cost + _PER_BLOCK_SKIPPED * (block_index - first), block_index, legs, length_m)

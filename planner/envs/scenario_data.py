@@ -2,13 +2,16 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from planner.envs.expert import expert_along
+from planner.envs.passing import passing_offsets_m, still_boxes
 from planner.envs.reference_line import reference_line
 from planner.scene.ragged import offsets_of
+from planner.scene.scene import Vehicle
 from planner.scoring.closed_loop import MetricData
 from planner.scoring.rules import RuleData
 from planner.simulation import Episode, Traffic
@@ -25,6 +28,7 @@ class TaskData(NamedTuple):
 
     offsets: np.ndarray  # [agents + 1, 3]: of its rows in `lines`, and in the course's chain and path
     lines: np.ndarray  # the reference lines, end to end
+    passing_m: np.ndarray  # for each of their rows; see `passing_offsets_m`
     experts: np.ndarray  # [agents, frames from the start, 3]; see `expert_along`
     expert_m: np.ndarray  # [agents]
     metric_data: MetricData  # the ego's, but with the courses of all
@@ -32,13 +36,21 @@ class TaskData(NamedTuple):
     tracks: int
 
 
+class Preparation(NamedTuple):
+    """How an environment's scenarios are driven."""
+
+    traffics: Sequence[Traffic | bool]  # one for each mode, as for ScenarioData
+    replayed: float  # the mean share of the vehicles that no slot may drive
+    seeks_goals: bool  # whether reference lines head for their goal's lane
+
+
 class PreparedScenario(NamedTuple):
     task: TaskData
     modes: list[ScenarioData]
 
     @classmethod
-    def of(cls, episode: Episode, traffics: Sequence[Traffic | bool]) -> "PreparedScenario":
-        """It can be driven with each of `traffics`, which are as for ScenarioData."""
+    def of(cls, episode: Episode, preparation: Preparation) -> "PreparedScenario":
+        traffics, episode = preparation.traffics, _with_replayed(episode, preparation.replayed)
         scene, lane_map, start = episode.scene, episode.lane_map, episode.start
         if episode.steps < 2:
             raise InputError(
@@ -47,10 +59,13 @@ class PreparedScenario(NamedTuple):
         agents = agents_of(episode, "vehicles" if True in traffics else "ego", Counter())
         step_s = float(scene.time_us[-2] - scene.time_us[start]) / (episode.steps - 1) / 1e6
         lines, experts, metrics = [], np.zeros((len(agents), len(scene) - start, 3)), []
+        passing_m, still = [], still_boxes(scene.objects)
         for index, agent in enumerate(agents):
             first, stop = agent.frames.start, agent.frames.stop
             expert = np.array(episode.expert.states if index == EGO else agent.logged[first:])
-            lines.append(reference_line(lane_map, agent.routes.block_ids.row(0), agent.logged[first]))
+            goal = agent.routes.goal[0] if preparation.seeks_goals else None
+            lines.append(reference_line(lane_map, agent.routes.block_ids.row(0), agent.logged[first], goal))
+            passing_m.append(passing_offsets_m(lines[-1], still, Vehicle(*map(float, agent.vehicle))))
             experts[index, first - start :] = expert_along(lines[-1], expert)
             metrics.append(
                 MetricData.of(lane_map, expert[: stop - first], agent.vehicle, episode.steps, step_s)
@@ -63,6 +78,7 @@ class PreparedScenario(NamedTuple):
         task = TaskData(
             np.column_stack([offsets_of(list(map(len, part))) for part in parts]),
             np.concatenate(lines),
+            np.concatenate(passing_m),
             experts,
             np.array([one.expert_m for one in metrics]),
             metrics[EGO]._replace(course=course),
@@ -74,3 +90,14 @@ class PreparedScenario(NamedTuple):
     @property
     def size(self) -> Size:
         return Size.around(Size.of(data, self.task.tracks) for data in self.modes)
+
+
+def _with_replayed(episode: Episode, mean_share: float) -> Episode:
+    """Its own share is drawn, so that some scenarios have few such vehicles and some many."""
+    if not mean_share:
+        return episode
+    random, track_ids = np.random.default_rng(list(episode.scenario.token.encode())), episode.scene.track_ids
+    share = mean_share + random.uniform(-1, 1) * min(mean_share, 1 - mean_share)
+    return replace(
+        episode, added=(*episode.added, *track_ids[random.random(len(track_ids)) < share].tolist())
+    )

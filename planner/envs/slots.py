@@ -8,9 +8,10 @@ from numba.typed import List
 
 from planner.envs.action import PLAN_POSES, write_plan
 from planner.envs.expert import expert_control
-from planner.envs.observation import PAST_STEPS, Surroundings, View, observe
-from planner.envs.reference_line import AHEAD_M, START
+from planner.envs.observation import OBSERVATION_SIZE, PAST_STEPS, SIGHT_M, Surroundings, View, observe
+from planner.envs.reference_line import AHEAD_M, START, nearest_row
 from planner.envs.scenario_data import CHAIN, LINE, PATH, TaskData
+from planner.envs.wide_observation import DRIVER, next_light, observe_widely
 from planner.scene.frames import wrap
 from planner.scene.scene import EGO_COLUMNS, HEADING, STEP_US, VX, VY, Vehicle, X, Y
 from planner.scoring.closed_loop import (
@@ -27,11 +28,11 @@ from planner.scoring.closed_loop import (
     reset_metrics,
     update_metrics,
 )
-from planner.scoring.collisions import LEAST_TTC_S, TOO_CLOSE_STEPS
+from planner.scoring.collisions import LEAST_TTC_S, TOO_CLOSE_STEPS, blameless_contacts
 from planner.scoring.corners import SET_SIZE, linked
 from planner.scoring.lanes import follow_center, put_aligned_first
 from planner.scoring.progress import Course, progress_step
-from planner.scoring.rules import RuleState, reset_rules, update_rules
+from planner.scoring.rules import RuleState, light_of, reset_rules, update_rules
 from planner.scoring.weights import weighted_score
 from planner.simulation.agents import EGO, box_of
 from planner.simulation.controller import LQR, REFERENCE_SIZE, Fit, fit_for, fit_plan, write_reference
@@ -42,7 +43,9 @@ from planner.simulation.step import reset, show, step
 from planner.support.kernels import any_bool, any_int, inlined, inner, kernel, peek, prefetch
 
 # What happened while the latest action held.
-EVENTS = "score_gain", "progress_m", "collided", "off_road", "too_close", "ran_red_light", "ran_stop_sign"
+_AMOUNTS = "score_gain", "progress_m", "wrong_way_m", "steps_taken"
+_FAULTS = "collided", "was_hit", "off_road", "too_close", "uncomfortable", "ran_red_light", "ran_stop_sign"
+EVENTS = *_AMOUNTS, *_FAULTS
 STATUS = np.dtype(
     [
         ("world", np.int64),
@@ -56,9 +59,10 @@ STATUS = np.dtype(
         ("expert_mps2", np.float64),
         ("expert_left_m", np.float64),
         ("ahead_m", np.float64),  # of the logged driver
+        ("passing_m", np.float64),
         ("ego", np.float64, EGO_COLUMNS),
-        *((name, np.float64) for name in EVENTS[:2]),
-        *((name, np.bool_) for name in EVENTS[2:]),
+        *((name, np.float64) for name in _AMOUNTS),
+        *((name, np.bool_) for name in _FAULTS),
         ("is_driving", np.bool_),
         ("terminated", np.bool_),
     ],
@@ -84,6 +88,7 @@ class Slots(NamedTuple):
     driven: np.ndarray  # the sets of lanes driven along, at even and at odd samples
     running: MetricState
     rules: RuleState
+    drivers: np.ndarray  # DRIVER
 
     @classmethod
     def empty(cls, count: int, size: Size) -> "Slots":
@@ -93,6 +98,7 @@ class Slots(NamedTuple):
             np.zeros((count, 2, SET_SIZE), np.int32),
             MetricState.empty(size.frames, size.tracks, count),
             RuleState.empty(count),
+            np.zeros(count, DRIVER),
         )
 
 
@@ -148,7 +154,7 @@ def _step_slots(
                     slot = worlds.slot_of[world, index]
                     goes_on = _finish_step(worlds, slots, slot)
                     if not goes_on or repeat == len(planning.references) - 1:
-                        _observe(worlds, slots.status[slot], observations[slot])
+                        _observe(worlds, slots, slot, observations[slot])
                     if not goes_on:
                         agents[index].valid = agents[index].controlled = False
                         driving -= 1
@@ -222,8 +228,9 @@ def _vehicle_of(agent: Any) -> Vehicle:
 
 @inner
 def _clear_events(status: Any) -> None:
-    status.score_gain = status.progress_m = 0.0
-    status.collided = status.off_road = status.too_close = status.ran_red_light = status.ran_stop_sign = False
+    status.score_gain = status.progress_m = status.wrong_way_m = status.steps_taken = 0.0
+    status.collided = status.was_hit = status.off_road = status.too_close = status.uncomfortable = False
+    status.ran_red_light = status.ran_stop_sign = False
 
 
 @inner
@@ -231,7 +238,8 @@ def _plan(worlds: Worlds, status: Any, action: np.ndarray, planning: _Planning) 
     task, (plan_us, poses, fit, references, gains) = peek(worlds.tasks, status.world), planning
     time_us = peek(worlds.scenarios, status.world).time_us[worlds.state.frame[status.world] :]
     line = _rows_of(task, task.lines, LINE, status.agent)
-    write_plan(line, status.arc_m, _state_of(worlds, status), action[0], status.side * action[1], poses)
+    state, left = _state_of(worlds, status), status.side * action[1]
+    write_plan(line, status.arc_m, state, action[0], left, any_bool(False), poses)
     for pose in range(PLAN_POSES):
         plan_us[pose] = time_us[0] + pose * STEP_US
     fit_plan(plan_us, poses, time_us[0], gains, fit)
@@ -254,6 +262,9 @@ def _finish_step(worlds: Worlds, slots: Slots, slot: int) -> bool:
     latest: Any = slots.running.samples[slot, status.sample]
     status.score_gain += scores[SCORE] - score_before
     status.progress_m += latest.progress_m
+    status.wrong_way_m -= min(latest.along_lane_m, 0.0)
+    status.steps_taken += 1
+    status.uncomfortable |= not latest.is_comfortable
     status.collided |= scores[COLLISION] < collision_before
     status.off_road |= latest.off_corner >= 0
     status.too_close |= latest.ttc_s <= LEAST_TTC_S
@@ -306,11 +317,21 @@ def _view_of(data: ScenarioData, task: TaskData, state: State, status: Any) -> V
 
 
 @inner
-def _observe(worlds: Worlds, status: Any, observation: np.ndarray) -> None:
+def _observe(worlds: Worlds, slots: Slots, slot: int, observation: np.ndarray) -> None:
+    status: Any = slots.status[slot]
     data, task = peek(worlds.scenarios, status.world), peek(worlds.tasks, status.world)
     status.frame = worlds.state.frame[status.world]
+    contacts, since = slots.running.contacts[slot, : task.tracks + 1], status.frame - int(status.steps_taken)
+    status.was_hit = blameless_contacts(contacts, since) > 0
     view = _view_of(data, task, worlds.state, status)
-    status.arc_m = observe(view, status.arc_m, observation)
+    if len(observation) == OBSERVATION_SIZE:
+        status.arc_m = observe(view, status.arc_m, SIGHT_M, observation)
+    else:
+        light = light_of(task.rules, status.frame, next_light(view.line, status.arc_m))
+        status.arc_m = observe_widely(view, status.arc_m, light, slots.drivers[slot : slot + 1], observation)
+    status.passing_m = _rows_of(task, task.passing_m, LINE, status.agent)[
+        nearest_row(view.line, status.arc_m)
+    ]
     status.expert_mps2, status.expert_left_m, status.ahead_m = expert_control(
         task.experts[status.agent], status.frame - data.start, status.arc_m, view.ego[VX]
     )
@@ -361,7 +382,7 @@ def start_slots(
                     )
                     taken += 1
         for slot in free[first:taken]:
-            _observe(worlds, slots.status[slot], observations[slot])
+            _observe(worlds, slots, slot, observations[slot])
     return taken
 
 
@@ -375,6 +396,8 @@ def _start(worlds: Worlds, slots: Slots, slot: int, shift: np.ndarray, share: fl
     status.sample, status.steps_left, status.terminated = 0, len(data.time_us) - 2 - frame, False
     _clear_events(status)
     status.arc_m = task.experts[index, frame - data.start, 0] if frame > agent.first else START
+    driver: Any = slots.drivers[slot]
+    driver.stood_at_m, driver.leaves = status.arc_m, index != EGO
     running = _running_of(slots, slot, status.steps_left + 1, task.tracks)
     while True:
         _shift(data.logged[index, frame], shift, share, state)

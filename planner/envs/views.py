@@ -14,20 +14,18 @@ from numpy.typing import ArrayLike
 from planner.envs.observation import OBSERVATION_SIZE, Surroundings, View, free_columns, named, red_light_m
 from planner.envs.reference_line import (
     AHEAD_M,
-    COS,
     IN_JUNCTION,
     LIMIT,
-    SIN,
-    locate,
     nearest_row,
     point_at,
+    to_sign_m,
     value_at,
 )
 from planner.scene.boxes import Box, box_at, in_frame_of
 from planner.scene.frames import wrap
 from planner.scene.scene import AX, AY, HEADING, STEERING, VX, VY, X, Y
 from planner.scene.shapes import near, nearest_edge
-from planner.scoring.rules import HALF_WIDTH_M, SAME_WAY_COS, light_of
+from planner.scoring.rules import light_of
 from planner.support.errors import InputError
 from planner.support.kernels import inner, kernel, peek
 from planner.support.validation import Positive, PositiveInt, check, require
@@ -42,20 +40,20 @@ class Views:
     future, and nothing is computed until it is asked for. It holds only until the next step.
     """
 
-    def __init__(self, default: np.ndarray, gather: Callable[[], list[Surroundings]] | None) -> None:
-        self._default, self._gather = default, gather
+    def __init__(self, built_in: np.ndarray, gather: Callable[[], list[Surroundings]] | None) -> None:
+        self.built_in, self._gather = built_in, gather
 
     @classmethod
-    def blank(cls) -> "Views":
+    def blank(cls, size: int = OBSERVATION_SIZE) -> "Views":
         """All zeros, for the shapes of an observation."""
-        return cls(np.zeros((2, OBSERVATION_SIZE), np.float32), None)
+        return cls(np.zeros((2, size), np.float32), None)
 
     def __len__(self) -> int:
-        return len(self._default)
+        return len(self.built_in)
 
     def default(self) -> Arrays:
         """The built-in observation: `ego` [16], `route` [40] and `agents` [8, 24]."""
-        return named(self._default)
+        return named(self.built_in[:, :OBSERVATION_SIZE])
 
     def ego(self) -> Arrays:
         """`velocity` [2], `acceleration` [2], `size` [2] and `steering`.
@@ -113,12 +111,19 @@ class Views:
 class Observer:
     """Makes what a policy sees. A subclass is built without arguments, and keeps nothing from call to call."""
 
+    _built_in_size = OBSERVATION_SIZE
+
     def __call__(self, views: Views) -> Mapping[str, ArrayLike]:
         """Named arrays of fixed shapes, with a row for each vehicle."""
         return views.default()
 
 
 Observe = Callable[[Views], Mapping[str, ArrayLike]]
+
+
+def built_in_size(observe: Observe | None) -> int:
+    """That of the observation which the kernels must write for it."""
+    return observe._built_in_size if isinstance(observe, Observer) else OBSERVATION_SIZE
 
 
 def observed(observe: Observe, views: Views) -> Arrays:
@@ -132,7 +137,7 @@ def observed(observe: Observe, views: Views) -> Arrays:
 def shapes_of(observe: Observe) -> dict[str, tuple[int, ...]]:
     """Those of one vehicle's observation."""
     with np.errstate(all="ignore"):
-        arrays = _as_arrays(observe(views := Views.blank()), len(views))
+        arrays = _as_arrays(observe(views := Views.blank(built_in_size(observe))), len(views))
     return {name: values.shape[1:] for name, values in arrays.items()}
 
 
@@ -184,26 +189,15 @@ def _take_nearest(distances_m: np.ndarray, radius_m: float) -> int:
 @kernel
 def _write_egos(batch: list[Surroundings], table: np.ndarray) -> None:
     for vehicle, out in enumerate(table):
-        view, arc_m, _, rules, _ = peek(batch, vehicle)
+        view, arc_m, _, _, _ = peek(batch, vehicle)
         ego, center_m = view.ego, arc_m + view.vehicle.rear_axle_to_center_m
         out[0], out[1], out[2], out[3] = ego[VX], view.side * ego[VY], ego[AX], view.side * ego[AY]
         out[4], out[5], out[6] = view.vehicle.length_m, view.vehicle.width_m, view.side * ego[STEERING]
+        sign_m = to_sign_m(view.line, center_m)
         out[7], out[8] = (
             red_light_m(view.line, center_m, view.red_lanes),
-            _sign_m(view.line, center_m, rules.signs),
+            sign_m if sign_m < AHEAD_M else math.inf,
         )
-
-
-@inner
-def _sign_m(line: np.ndarray, from_m: float, signs: np.ndarray) -> float:
-    nearest_m, (x, y) = math.inf, point_at(line, from_m, 0.0)
-    for sign in signs:
-        if abs(sign.x - x) < AHEAD_M and abs(sign.y - y) < AHEAD_M:
-            arc_m, left_m, row = locate(line, sign.x, sign.y, int(from_m), int(from_m) + AHEAD_M)
-            is_same_way = sign.cos * line[row, COS] + sign.sin * line[row, SIN] > SAME_WAY_COS
-            if 0 < arc_m - from_m < AHEAD_M and abs(left_m) < HALF_WIDTH_M and is_same_way:
-                nearest_m = min(nearest_m, arc_m - from_m)
-    return nearest_m
 
 
 @kernel

@@ -126,7 +126,7 @@ class PPOTask(ValidatedByDriving):
         for step, noise in enumerate(self._floats(random.standard_normal((*shape, ACTION_SIZE)))):
             observations, privileged = (
                 self.policy.tensors(next_observations),
-                self._floats(privileged_values(info)),
+                self._floats(privileged_values(info, env.shares_worlds)),
             )
             distribution, values = _distribution_and_values(self.old_policy, observations, privileged)
             actions = distribution.mean + distribution.stddev * noise
@@ -145,7 +145,9 @@ class PPOTask(ValidatedByDriving):
         observations = {name: torch.stack([one[name] for one in each_step]) for name in each_step[0]}
         privileged, actions, log_probs, values = map(torch.stack, others)
         _, last_values = _distribution_and_values(
-            self.old_policy, self.policy.tensors(next_observations), self._floats(privileged_values(info))
+            self.old_policy,
+            self.policy.tensors(next_observations),
+            self._floats(privileged_values(info, env.shares_worlds)),
         )
         values = torch.cat([values, last_values[None]])
         finished = final[:, ~in_first_episode]

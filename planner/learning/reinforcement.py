@@ -14,15 +14,16 @@ from planner.datasets.selection.select import Selection
 from planner.envs.action import ACTION_SIZE
 from planner.envs.driving_env import DrivingEnv
 from planner.envs.observation import AGENT_SIZE, ROAD_SIZE
-from planner.envs.pool import scenarios_driven
+from planner.envs.pool import scenarios_streamed
 from planner.envs.privileged import PRIVILEGED_SIZE
+from planner.envs.self_play import SelfPlayObserver, self_play_reward
 from planner.envs.views import Observer
 from planner.learning.ppo import PPOTask
 from planner.learning.rounds import Outcome, Request, Rounds
 from planner.learning.settings import PPO, Environment
 from planner.models import POLICIES
 from planner.models.policy import MLPPolicy, Policy
-from planner.planners.policy_checkpoint import build_policy, load_policy, own_code
+from planner.planners.policy_checkpoint import OBSERVERS, build_policy, load_policy, own_code
 from planner.support.checkpoint_file import load_weights
 from planner.support.fingerprint import fingerprint
 from planner.support.plugins import build, is_plugin, load, load_subclass
@@ -31,6 +32,7 @@ from planner.support.validation import require
 
 _MEASURED_SCENARIOS = 10_000
 _CLONING_WEIGHT = 10.0
+_SELF_PLAY = "self_play"
 
 log = logging.getLogger(__name__)
 
@@ -40,8 +42,14 @@ def reinforce(request: Request, env: Environment, ppo: PPO, policy_keys: Mapping
     policy, start, code = _initial_policy(
         policy_keys, env, request.start_from, request.accept_changed_code, request.seed
     )
-    reward = load(env.reward, "env.reward") if env.reward else None
-    code |= {"reward": fingerprint(reward, with_ours=False)} if reward else {}
+    reward: Any = None
+    if env.reward == _SELF_PLAY:
+        cause = "needs env.observation=self_play"
+        require(isinstance(policy.observer, SelfPlayObserver), "env.reward", env.reward, cause)
+        reward = self_play_reward
+    elif env.reward:
+        reward = load(env.reward, "env.reward")
+        code |= {"reward": fingerprint(reward, with_ours=False)}
     reward = build(reward, {}, "env.reward") if isinstance(reward, type) else reward
     if ppo.cloning_weight is None:  # it would pull a policy that has learnt back to where it began
         ppo = replace(ppo, cloning_weight=0.0 if start else _CLONING_WEIGHT)
@@ -61,9 +69,10 @@ def reinforce(request: Request, env: Environment, ppo: PPO, policy_keys: Mapping
     )
     task = PPOTask(policy, ppo, make_env, rounds.processes)
     # By name alone, so that their files may move.
-    observer_kind = type(policy.observer)
+    observer_kind, names = type(policy.observer), {kind: name for name, kind in OBSERVERS.items()}
     env_keys = asdict(env) | {
-        "observation": None if observer_kind is Observer else observer_kind.__name__,
+        "observation": names.get(observer_kind, observer_kind.__name__),
+        "rolls_back": False,
         "reward": env.reward and env.reward.rpartition(":")[2],
     }
     task.metadata = {
@@ -74,9 +83,8 @@ def reinforce(request: Request, env: Environment, ppo: PPO, policy_keys: Mapping
     }
 
     total = len(rounds.selection)
-    driven = scenarios_driven(
-        total, rounds.processes * env.scenarios_in_memory, ppo.samples * env.action_repeat
-    )
+    streamed = scenarios_streamed(ppo.samples * env.action_repeat, env.controlled == "vehicles")
+    driven = rounds.processes * env.scenarios_in_memory + streamed
     some = f"about {driven:,} of the " * (driven < total)
     more = " For more of them, raise env.scenarios_in_memory or ppo.samples." * bool(some)
     log.info(
@@ -98,7 +106,9 @@ def _initial_policy(
             if is_plugin(name)
             else POLICIES.choose(name, "file.py:Name")
         )
-    observer_kind = env.observation and load_subclass(env.observation, "env.observation", Observer)
+    observer_kind = env.observation and (
+        OBSERVERS.get(env.observation) or load_subclass(env.observation, "env.observation", Observer)
+    )
 
     # Only now, as it may need the classes that those keys have imported.
     start = (

@@ -125,8 +125,14 @@ class GRPO:
 class Environment:
     """The `env.*` keys."""
 
-    observation: str | None = option(None, "what the policy sees: your own Observer, as file.py:Name")
-    reward: str | None = option(None, "your own, as file.py:name; the gain in the official score if unset")
+    observation: str | None = option(
+        None, "what the policy sees: self_play, or your own Observer as file.py:Name"
+    )
+    reward: str | None = option(
+        None, "self_play, or your own as file.py:name; the gain in the score if unset"
+    )
+    controlled: Literal["ego", "vehicles"] = option("ego", "who the policy drives")
+    replayed: Probability = option(0.0, "with controlled=vehicles, the share that replay their log instead")
     reactive: Probability = option(0.0, "the share of slots in which others drive by IDM, which is slower")
     action_repeat: ActionRepeat = option(defaults.ACTION_REPEAT, "steps of 0.1 s for which an action holds")
     perturb: Probability = option(defaults.PERTURB, "the share of episodes whose start is moved")
@@ -137,9 +143,15 @@ class Environment:
 
     def __post_init__(self) -> None:
         check_fields(self, Environment, "env.")
+        is_alone = self.controlled == "ego"
+        require(is_alone or not self.reactive, "env.reactive", self.reactive, "needs env.controlled=ego")
+        require(
+            not (is_alone and self.replayed), "env.replayed", self.replayed, "needs env.controlled=vehicles"
+        )
 
     def arguments(self, slots: int) -> dict[str, Any]:
         """A DrivingEnv's, but for the user's code. Reactive slots are spread evenly among the threads."""
         settings = {key: value for key, value in asdict(self).items() if key not in ("observation", "reward")}
         counts = np.floor(np.arange(slots + 1) * settings.pop("reactive") + 0.5)
-        return settings | {"mode": np.where(np.diff(counts), "reactive", "nonreactive").tolist()}
+        modes = np.where(np.diff(counts), "reactive", "nonreactive").tolist()
+        return settings | {"mode": modes if self.controlled == "ego" else None}

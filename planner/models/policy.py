@@ -34,6 +34,7 @@ class Policy(nn.Module):
     action_repeat: int
     training_logs: Sequence[str] = ()
     drawn_split = False
+    rolls_back = False  # as those of release 0.2.0 do when they brake hard
 
     def __init__(self) -> None:
         super().__init__()

@@ -11,10 +11,11 @@ from numpy.typing import ArrayLike
 
 from planner.envs.action import ACTION_SIZE, PLAN_POSES, ActionRepeat, write_plan
 from planner.envs.defaults import ACTION_REPEAT
-from planner.envs.observation import OBSERVATION_SIZE, Surroundings, View, observe
+from planner.envs.observation import SIGHT_M, Surroundings, View, observe
 from planner.envs.reference_line import START, reference_line
-from planner.envs.views import Observe, Views, observed
-from planner.scene.scene import STEP_S
+from planner.envs.views import Observe, Views, built_in_size, observed
+from planner.envs.wide_observation import DRIVER, WIDE_SIZE, next_light, observe_widely
+from planner.scene.scene import STEP_S, LightStatus
 from planner.scoring.rules import RuleData
 from planner.simulation import Observation, Plan
 from planner.support.errors import InputError
@@ -27,6 +28,7 @@ Act = Callable[[Any], ArrayLike]
 @dataclass
 class _Drive:
     line: np.ndarray
+    driver: np.ndarray  # one DRIVER
     arc_m: float = float(START)
     action: tuple[float, float] = (0.0, 0.0)
     plan: Plan | None = None
@@ -41,6 +43,12 @@ class ActionPlanner:
     """
 
     _plans_briefly = True  # too briefly for open loop
+    rolls_back = False
+    temperament = (
+        0.6,
+        0.0,
+        0.0,
+    )  # of the ego, if it has the observation of self-play. Other vehicles draw theirs
 
     def __init__(
         self,
@@ -85,7 +93,7 @@ class ActionPlanner:
                 raise InputError(f"the policy must give finite actions of shape {(len(due), ACTION_SIZE)}.")
             for observation, (accelerate, left) in zip(due, actions.tolist(), strict=True):
                 drive, poses = self._drives[observation.key], np.empty((PLAN_POSES, 3))
-                write_plan(drive.line, drive.arc_m, observation.ego, accelerate, left, poses)
+                write_plan(drive.line, drive.arc_m, observation.ego, accelerate, left, self.rolls_back, poses)
                 drive.plan = Plan.from_poses(poses, observation.time_us, STEP_S)
                 drive.action, drive.made_at = (accelerate, left), observation.step
         return [self._drives[one.key].plan for one in observations]  # type: ignore[misc]
@@ -95,15 +103,28 @@ class ActionPlanner:
         return not (drive and drive.plan) or observation.step - drive.made_at >= self.action_repeat
 
     def _shown(self, observations: list[Observation]) -> Any:
-        built_in = np.empty((len(observations), OBSERVATION_SIZE), np.float32)
+        built_in = np.empty((len(observations), built_in_size(self.observe)), np.float32)
         for one, values in zip(observations, built_in, strict=True):
             if one.key not in self._drives:
-                self._drives[one.key] = _Drive(reference_line(one.lane_map, one.route, one.ego))
-            drive = self._drives[one.key]
-            drive.arc_m = observe(self._view_of(one), drive.arc_m, values)
+                self._drives[one.key] = self._start(one, len(values) == WIDE_SIZE)
+            drive, view = self._drives[one.key], self._view_of(one)
+            if len(values) == WIDE_SIZE:
+                light = LightStatus.UNKNOWN
+                if len(one.history.lights.status):
+                    light = one.lane_map.light_status(one.history)[next_light(drive.line, drive.arc_m)]
+                drive.arc_m = observe_widely(view, drive.arc_m, int(light), drive.driver, values)
+            else:
+                drive.arc_m = observe(view, drive.arc_m, SIGHT_M, values)
         if self.observe is None:
             return built_in
         return observed(self.observe, Views(built_in, partial(self._surroundings, observations)))
+
+    def _start(self, one: Observation, seeks_goal: bool) -> _Drive:
+        drawn = np.random.default_rng(one.ego.view(np.uint64)).uniform(-1, 1, len(self.temperament))
+        driver = np.array([(START, self.temperament if one.is_ego else drawn, not one.is_ego)], DRIVER)
+        return _Drive(
+            reference_line(one.lane_map, one.route, one.ego, one.goal if seeks_goal else None), driver
+        )
 
     def _view_of(self, one: Observation) -> View:
         line, past = self._drives[one.key].line, one.history

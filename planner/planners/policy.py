@@ -19,7 +19,7 @@ from planner.support.plugins import load_module
 class NetworkActions(ActionPlanner):
     def __init__(self, policy: Policy) -> None:
         super().__init__(self._act, policy.action_repeat, observation=policy.observer)
-        self.policy = policy
+        self.policy, self.rolls_back = policy, policy.rolls_back
 
     @torch.inference_mode()
     def _act(self, observations: dict[str, np.ndarray]) -> np.ndarray:
@@ -51,7 +51,7 @@ class PolicyPlanner(NetworkActions):
         drive, ego, path = self._drives[observation.key], observation.ego, np.empty((count, 3))
         (accelerate, left), time_s = drive.action, STEP_S * np.arange(count - 1)
         arc_m = locate_ego(drive.line, ego, drive.arc_m)[0]
-        write_plan(drive.line, arc_m, ego, max(accelerate, 0.0), left, path)
+        write_plan(drive.line, arc_m, ego, max(accelerate, 0.0), left, self.rolls_back, path)
         speeds = ego[VX] + acceleration_mps2(np.clip(accelerate, -1, 1)) * np.minimum(time_s, 1)
         wanted_m = np.cumsum([0, *np.maximum(speeds, 0) * STEP_S])
         arcs_m = np.cumsum([0, *np.hypot(*np.diff(path[:, :2], axis=0).T) + 1e-9])

@@ -10,6 +10,7 @@ import torch
 from planner.datasets.selection.splits import from_metadata
 from planner.envs.action import ACTION_SIZE
 from planner.envs.privileged import PRIVILEGED_SIZE
+from planner.envs.self_play import SelfPlayObserver
 from planner.envs.views import Observer, shapes_of
 from planner.models.policy import MLPPolicy, Policy, Shapes, is_policy
 from planner.support.checkpoint_file import PROVENANCE, load_checkpoint, load_weights
@@ -17,6 +18,8 @@ from planner.support.errors import InputError, describe
 from planner.support.fingerprint import fingerprint
 from planner.support.plugins import as_json, build, imported_subclass, typed_arguments
 from planner.support.record import diff
+
+OBSERVERS: dict[str | None, type[Observer]] = {None: Observer, "self_play": SelfPlayObserver}
 
 
 def build_policy(
@@ -60,7 +63,9 @@ def own_code(kind: type[Policy], observer_kind: type[Observer]) -> dict[str, str
     """Fingerprints of the user's code that a policy drives with. Take them before it has run."""
     own = {"policy": kind, "observation": observer_kind}
     return {
-        key: fingerprint(one, with_ours=False) for key, one in own.items() if one not in (MLPPolicy, Observer)
+        key: fingerprint(one, with_ours=False)
+        for key, one in own.items()
+        if one not in (MLPPolicy, *OBSERVERS.values())
     }
 
 
@@ -87,7 +92,7 @@ def load_policy(path: Path, changed_code_key: str | None = None) -> Policy:
         raise InputError(f"{path}: damaged, as its policy cannot be built ({describe(error)}).") from error
 
     kind = imported_subclass(Policy, name, path) if name else MLPPolicy
-    observer_kind = imported_subclass(Observer, observer_name, path) if observer_name else Observer
+    observer_kind = OBSERVERS.get(observer_name) or imported_subclass(Observer, observer_name, path)
     code = own_code(kind, observer_kind)
     if changed_code_key and (changed := diff(provenance, code, shared=True)):
         raise InputError(
@@ -101,4 +106,5 @@ def load_policy(path: Path, changed_code_key: str | None = None) -> Policy:
         raise InputError(f"{path}: its policy cannot be built. {error}") from error
     load_weights(policy, weights, path)
     policy.training_logs, policy.drawn_split = training_logs, drawn_split
+    policy.rolls_back = env.get("rolls_back", True)
     return policy.eval()

@@ -52,6 +52,7 @@ SAMPLE = np.dtype(
         ("off_corner", np.int8),
         ("is_inside", bool),
         ("is_astride", bool),
+        ("is_comfortable", bool),  # as far as has just become known
     ],
     align=True,
 )
@@ -216,7 +217,8 @@ def update_metrics(
     totals.over_limit_mps += now.over_limit_mps
     scores[SPEED] = speed_score(totals.over_limit_mps, samples)
 
-    scores[COMFORT] *= update_comfort(
+    now.is_comfortable = update_comfort(
         state, axle_m, data.filters, data.step_s, samples, running.comfort, running.comfort_known
     )
+    scores[COMFORT] *= now.is_comfortable
     scores[SCORE] = weighted_score(scores, WEIGHTS)

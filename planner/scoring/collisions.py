@@ -129,6 +129,15 @@ def time_to_touch(ego: Box, ego_speed_mps: float, other: Box, other_speed_mps: f
 
 
 @leaf
+def blameless_contacts(contacts: np.ndarray, since: int) -> int:
+    """Those after a frame that were not the ego's fault."""
+    count = 0
+    for contact in contacts:
+        count += contact[_FRAME] > since and not contact[_HALVES_LOST]
+    return count
+
+
+@leaf
 def collision_score(contacts: np.ndarray) -> float:
     """A fault with a road user costs all of it, and one with a static object half."""
     score = 1.0

@@ -29,8 +29,8 @@ STOP_LINE = np.dtype([("x", float), ("y", float), ("cos", float), ("sin", float)
 
 HALF_WIDTH_M = 2.5  # of a stop line
 SAME_WAY_COS = 0.5  # traffic that heads further off a lane's direction only crosses it
-_STOPPED_MPS = 0.5
-_STOP_WITHIN_M = 8.0  # of the line of a stop sign
+STOPPED_MPS = 0.5
+STOP_WITHIN_M = 8.0  # of the line of a stop sign
 _LIGHT_MET_M = 15.0  # before its line
 _SAME_SIGN_M = 5.0  # lines that follow each other within this are one sign's
 _INTO_LANE_M = 1.5  # beyond a light's line, the lane that ends there is left behind
@@ -73,7 +73,7 @@ class RuleData(NamedTuple):
         status = np.full((len(lights.offsets) - 1, len(lit)), _UNKNOWN, np.int8)
         status[owners(lights.offsets)[on_map], column] = lights.status[on_map]
         lines = _stop_lines(centerlines, lit, centerlines.xy[centerlines.offsets[lit]])
-        return cls(lane_map.lanes.polygons, _sign_lines(lane_map), lines, status)
+        return cls(lane_map.lanes.polygons, sign_lines(lane_map), lines, status)
 
 
 class RuleState(NamedTuple):
@@ -91,7 +91,7 @@ class RuleState(NamedTuple):
 
 
 @lru_cache(maxsize=16)
-def _sign_lines(lane_map: LaneMap) -> np.ndarray:
+def sign_lines(lane_map: LaneMap) -> np.ndarray:
     """A sign governs the lanes that name it. In nuPlan none does, so it governs those that pass through its area."""
     lanes, areas, governed, points = lane_map.lanes, lane_map.areas, [], []
     for area in np.flatnonzero(areas.stop_line_type == StopLineType.STOP_SIGN).tolist():
@@ -180,7 +180,7 @@ def update_rules(
     totals.since_sign_m += moved_m
     totals.to_lights_m -= moved_m
     totals.to_signs_m -= moved_m
-    if speed_mps < _STOPPED_MPS:
+    if speed_mps < STOPPED_MPS:
         totals.since_stop_m, totals.has_stopped = 0.0, True
 
     if totals.to_lights_m <= 0:
@@ -217,10 +217,10 @@ def _pass_signs(signs: np.ndarray, totals: Any, box: Box) -> bool:
         if _applies_to(line, box):
             before_m = _before_m(line, box.x, box.y)
             is_crossing |= before_m <= 0 < _before_m(line, totals.x, totals.y)
-            is_waiting |= 0 < before_m < _STOP_WITHIN_M and totals.since_stop_m == 0
-    totals.to_signs_m = nearest_m - _STOP_WITHIN_M - HALF_WIDTH_M
+            is_waiting |= 0 < before_m < STOP_WITHIN_M and totals.since_stop_m == 0
+    totals.to_signs_m = nearest_m - STOP_WITHIN_M - HALF_WIDTH_M
 
-    is_run = is_crossing and totals.since_stop_m > _STOP_WITHIN_M and totals.since_sign_m > _SAME_SIGN_M
+    is_run = is_crossing and totals.since_stop_m > STOP_WITHIN_M and totals.since_sign_m > _SAME_SIGN_M
     if is_crossing:
         totals.since_sign_m = 0.0
     if is_run:

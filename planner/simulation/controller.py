@@ -30,7 +30,7 @@ from planner.support.validation import NonNegative, Positive, check, check_field
 
 HORIZON = 10  # steps that the tracker looks ahead
 _MAX_FITTED_STEPS = 1000  # bounds the work on a plan of any length
-_ACCELERATION_LAG_S = 0.2
+ACCELERATION_LAG_S = 0.2
 _STEERING_LAG_S = 0.05
 _MAX_STEERING = math.pi / 3
 
@@ -243,7 +243,7 @@ def drive(
     after[X] = state[X] + speed * math.cos(heading) * dt
     after[Y] = state[Y] + speed * math.sin(heading) * dt
     after[HEADING] = wrap(heading + speed * math.tan(steering) / wheelbase_m * dt)
-    after[AX] = state[AX] + dt / (dt + _ACCELERATION_LAG_S) * (acceleration - state[AX])
+    after[AX] = state[AX] + dt / (dt + ACCELERATION_LAG_S) * (acceleration - state[AX])
     after[VX] = speed + after[AX] * dt
     after[VY] = after[AY] = 0.0
     after[STEERING_RATE] = dt / (dt + _STEERING_LAG_S) * steering_rate

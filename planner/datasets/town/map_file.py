@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import shapely
 
+from planner.datasets.generated.curves import directions
 from planner.datasets.town import layout
-from planner.datasets.town.curves import directions
 from planner.datasets.town.database import new_database
 from planner.datasets.town.geopackage import write_layers
 from planner.datasets.town.layout import Road, Town, Turn

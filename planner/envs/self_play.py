@@ -1,0 +1,56 @@
+"""What the driver of self-play sees, and what it is rewarded for."""
+
+from typing import Any
+
+import numpy as np
+
+from planner.envs.observation import AHEAD, GAP, HEADING_ERROR, OFFSET, SPEED_LIMIT, TIME_TO_TOUCH
+from planner.envs.views import Arrays, Observer, Views
+from planner.envs.wide_observation import CAUTION, GENTLENESS, WANTED_SPEED, WIDE_SIZE, wide_named
+from planner.scene.scene import AX, STEP_S, VX, YAW_RATE
+
+# What each fault costs, in whole scenarios' scores.
+_FAULTS = {
+    "collided": 1.0,
+    "off_road": 1.0,
+    "ran_red_light": 0.7,
+    "ran_stop_sign": 0.4,
+    "was_hit": 0.2,
+    "too_close": 0.15,
+    "uncomfortable": 0.04,
+}
+_SCENARIO_S = 15.0
+_PER_WRONG_WAY_M = 0.04
+
+
+class SelfPlayObserver(Observer):
+    """`ego` [16], `route` [40] and `agents` [12, 24] as by default, and `driver` [17]: see wide_observation.py."""
+
+    _built_in_size = WIDE_SIZE
+
+    def __call__(self, views: Views) -> Arrays:
+        return wide_named(views.built_in)
+
+
+def self_play_reward(views: Views, info: dict[str, Any]) -> np.ndarray:
+    """Faults cost the same for all. What a driver loses by being slow, close or abrupt follows its temperament."""
+    seen, state = wide_named(views.built_in), info["ego"]
+    ego, agents, driver, speed = seen["ego"], seen["agents"], seen["driver"], state[:, VX]
+    haste, care = 0.6 * 0.5 ** driver[:, CAUTION], 2.0 ** driver[:, CAUTION]
+
+    shortfall = np.abs(1 - speed * np.cos(ego[:, HEADING_ERROR] / 4) / (10 * driver[:, WANTED_SPEED]))
+    is_ahead = agents[..., AHEAD] > 0
+    rates = (  # each as if it lasted for a whole scenario
+        haste * (shortfall + shortfall**2) / 2,
+        0.25 * np.maximum(speed - 10 * ego[:, SPEED_LIMIT], 0),
+        0.08 * np.abs(ego[:, OFFSET] - info["passing_offset_m"]),
+        0.02 * 3.0 ** driver[:, GENTLENESS] * (state[:, AX] ** 2 + 0.5 * (speed * state[:, YAW_RATE]) ** 2),
+        0.25 * care * (agents[..., TIME_TO_TOUCH] * is_ahead).max(axis=1),
+        0.3 * care * np.maximum(agents[..., GAP].max(axis=1) - 1.3, 0) * np.minimum(speed / 3, 1),
+    )
+    cost = sum(rates) * info["steps_taken"] * STEP_S / _SCENARIO_S
+    cost += _PER_WRONG_WAY_M * info["wrong_way_m"] * (info["passing_offset_m"] == 0)
+    cost += sum(weight * info[name] for name, weight in _FAULTS.items())
+    # A drive that ends in a fault pays for the rest of its time as if it stood, or a crash would be a way out.
+    has_crashed = (info["no_ego_at_fault_collisions"] == 0) | info["off_road"]
+    return -cost - has_crashed * haste * info["steps_left"] * STEP_S / _SCENARIO_S
