@@ -2,6 +2,7 @@ from planner.cache.build import build_cache as build_cache
 from planner.cache.reader import Cache as Cache
 from planner.datasets.argoverse import Argoverse as Argoverse
 from planner.datasets.dataset import Log as Log
+from planner.datasets.generated import Generated as Generated
 from planner.datasets.interaction import Interaction as Interaction
 from planner.datasets.lane import Lane as Lane
 from planner.datasets.lane_network import build_lane_map as build_lane_map

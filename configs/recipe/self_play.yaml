@@ -16,3 +16,7 @@ ppo:
   minibatches: 24
   cloning_weight: 3
   cloning_half_life: 1000000
+policy:
+  width: 256
+trainer:
+  precision: bf16

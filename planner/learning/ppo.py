@@ -23,6 +23,7 @@ from planner.scoring.rules import RED_LIGHT, STOP_SIGN
 from planner.support.randomness import separate_randomness
 from planner.support.validation import require
 from planner.trainer import Step
+from planner.trainer.runtime import autocast
 from planner.trainer.training import Epoch, Training
 
 _LOGGED = (*METRICS, RED_LIGHT, STOP_SIGN, "return")  # of episodes
@@ -86,30 +87,33 @@ class PPOTask(ValidatedByDriving):
         self.epoch = Epoch(settings.passes * settings.minibatches * step_size, step_size, settings.passes)
 
     def train(self, training: Training) -> None:
-        settings, group = self.settings, training.group
-        env = self.make_env(self.num_envs, shard=(group.rank, group.size))
+        env = self.make_env(self.num_envs, shard=(training.group.rank, training.group.size))
         self.old_policy.eval()  # it acts as it will drive
         while not training.stop_reason:
-            round_index, samples_done = training.state.next_position
-            if not samples_done:
-                self.old_policy.load_state_dict(self.policy.state_dict())
-            half_lives = round_index * self.samples_a_round / settings.cloning_half_life
-            self.cloning_weight = cast(float, settings.cloning_weight) * 0.5**half_lives
-            seed = np.random.SeedSequence([training.seed, group.rank, round_index]).generate_state(1)[0]
-            random = np.random.default_rng(int(seed))
-            training.throughput.start()  # so that acting counts towards the speed
+            self.run_round(env, training)
 
-            with separate_randomness(int(seed)):  # the user's code may draw
-                rollout, self.episode_metrics = self.act(env, round_index, random)
-            experience = self.estimate_advantages(rollout)
-            minibatches = self.draw_minibatches(len(experience.actions), random)
+    def run_round(self, env: DrivingEnv, training: Training) -> None:
+        settings, (round_index, samples_done) = self.settings, training.state.next_position
+        if not samples_done:
+            self.old_policy.load_state_dict(self.policy.state_dict())
+        half_lives = round_index * self.samples_a_round / settings.cloning_half_life
+        self.cloning_weight = cast(float, settings.cloning_weight) * 0.5**half_lives
+        seed = np.random.SeedSequence([training.seed, training.group.rank, round_index]).generate_state(1)[0]
+        random = np.random.default_rng(int(seed))
+        training.throughput.start()  # so that acting counts towards the speed
 
-            for index in range(samples_done // self.epoch.step_size, len(minibatches)):
-                # This calls `training_step`, updates the weights, and logs or validates when that is due.
-                training.step([experience.take(minibatches[index])], more=index + 1 < len(minibatches))
-                if training.stop_reason:
-                    return
-            training.save()
+        # The user's code may draw.
+        with separate_randomness(int(seed)), autocast(training.config, self.policy.log_std.device):
+            rollout, self.episode_metrics = self.act(env, round_index, random)
+        experience = self.estimate_advantages(rollout)
+        minibatches = self.draw_minibatches(len(experience.actions), random)
+
+        for index in range(samples_done // self.epoch.step_size, len(minibatches)):
+            # This calls `training_step`, updates the weights, and logs or validates when that is due.
+            training.step([experience.take(minibatches[index])], more=index + 1 < len(minibatches))
+            if training.stop_reason:
+                return
+        training.save()
 
     @torch.no_grad()
     def act(

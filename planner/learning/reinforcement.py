@@ -23,7 +23,7 @@ from planner.learning.rounds import Outcome, Request, Rounds
 from planner.learning.settings import PPO, Environment
 from planner.models import POLICIES
 from planner.models.policy import MLPPolicy, Policy
-from planner.planners.policy_checkpoint import OBSERVERS, build_policy, load_policy, own_code
+from planner.planners.policy_checkpoint import OBSERVERS, ROLLS_BACK, build_policy, load_policy, own_code
 from planner.support.checkpoint_file import load_weights
 from planner.support.fingerprint import fingerprint
 from planner.support.plugins import build, is_plugin, load, load_subclass
@@ -72,10 +72,12 @@ def reinforce(request: Request, env: Environment, ppo: PPO, policy_keys: Mapping
     observer_kind, names = type(policy.observer), {kind: name for name, kind in OBSERVERS.items()}
     env_keys = asdict(env) | {
         "observation": names.get(observer_kind, observer_kind.__name__),
-        "rolls_back": False,
         "reward": env.reward and env.reward.rpartition(":")[2],
     }
+    if env.controlled == "ego":  # as in the checkpoints from before there was a choice
+        del env_keys["controlled"], env_keys["replayed"]
     task.metadata = {
+        ROLLS_BACK: False,
         "policy": policy.description,
         "sizes": (ROAD_SIZE, AGENT_SIZE, ACTION_SIZE, PRIVILEGED_SIZE),  # resuming compares them
         "env": env_keys,

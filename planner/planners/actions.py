@@ -15,7 +15,7 @@ from planner.envs.observation import SIGHT_M, Surroundings, View, observe
 from planner.envs.reference_line import START, reference_line
 from planner.envs.views import Observe, Views, built_in_size, observed
 from planner.envs.wide_observation import DRIVER, WIDE_SIZE, next_light, observe_widely
-from planner.scene.scene import STEP_S, LightStatus
+from planner.scene.scene import STEP_S
 from planner.scoring.rules import RuleData
 from planner.simulation import Observation, Plan
 from planner.support.errors import InputError
@@ -23,6 +23,8 @@ from planner.support.kernel_lists import put, repeated
 from planner.support.validation import check
 
 Act = Callable[[Any], ArrayLike]
+
+_EGO_TEMPERAMENT = 0.6, 0.0, 0.0  # other vehicles draw theirs
 
 
 @dataclass
@@ -44,11 +46,7 @@ class ActionPlanner:
 
     _plans_briefly = True  # too briefly for open loop
     rolls_back = False
-    temperament = (
-        0.6,
-        0.0,
-        0.0,
-    )  # of the ego, if it has the observation of self-play. Other vehicles draw theirs
+    temperament: tuple[float, ...] | None = None  # for the observation of self-play
 
     def __init__(
         self,
@@ -109,10 +107,8 @@ class ActionPlanner:
                 self._drives[one.key] = self._start(one, len(values) == WIDE_SIZE)
             drive, view = self._drives[one.key], self._view_of(one)
             if len(values) == WIDE_SIZE:
-                light = LightStatus.UNKNOWN
-                if len(one.history.lights.status):
-                    light = one.lane_map.light_status(one.history)[next_light(drive.line, drive.arc_m)]
-                drive.arc_m = observe_widely(view, drive.arc_m, int(light), drive.driver, values)
+                light = one._light_of(next_light(drive.line, drive.arc_m))
+                drive.arc_m = observe_widely(view, drive.arc_m, light, drive.driver, values)
             else:
                 drive.arc_m = observe(view, drive.arc_m, SIGHT_M, values)
         if self.observe is None:
@@ -120,22 +116,30 @@ class ActionPlanner:
         return observed(self.observe, Views(built_in, partial(self._surroundings, observations)))
 
     def _start(self, one: Observation, seeks_goal: bool) -> _Drive:
-        drawn = np.random.default_rng(one.ego.view(np.uint64)).uniform(-1, 1, len(self.temperament))
-        driver = np.array([(START, self.temperament if one.is_ego else drawn, not one.is_ego)], DRIVER)
+        drawn = (
+            _EGO_TEMPERAMENT
+            if one.is_ego
+            else np.random.default_rng(one.ego.view(np.uint64)).uniform(-1, 1, 3)
+        )
+        driver = np.array([(START, self.temperament or drawn, not one.is_ego)], DRIVER)
         return _Drive(
             reference_line(one.lane_map, one.route, one.ego, one.goal if seeks_goal else None), driver
         )
 
     def _view_of(self, one: Observation) -> View:
-        line, past = self._drives[one.key].line, one.history
-        return View(line, one.ego, one.vehicle, past.objects, len(past) - 1, one.red_lanes, 1.0)
+        objects, frame, track = one._boxes
+        return View(
+            self._drives[one.key].line, one.ego, one.vehicle, objects, frame, one.red_lanes, 1.0, track
+        )
 
     def _surroundings(self, observations: list[Observation]) -> list[Surroundings]:
         each = []
         for one in observations:
             lanes, rules = one.lane_map.lanes, RuleData.of(one.lane_map, one.history.lights)
             view, arc_m = self._view_of(one), self._drives[one.key].arc_m
-            each.append(Surroundings(view, arc_m, (lanes.centerlines, lanes.arc_m), rules, view.frame))
+            each.append(
+                Surroundings(view, arc_m, (lanes.centerlines, lanes.arc_m), rules, len(one.history) - 1)
+            )
         batch = repeated(each[0], len(each))
         for index, surroundings in enumerate(each):
             put(batch, index, surroundings)

@@ -1,19 +1,23 @@
 """Drives with a policy that `planner reinforce` trained."""
 
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
 import torch
 
 from planner.envs.action import acceleration_mps2, write_plan
 from planner.envs.reference_line import locate_ego
+from planner.envs.self_play import SelfPlayObserver
 from planner.models.policy import Policy
 from planner.planners.actions import ActionPlanner
-from planner.planners.policy_checkpoint import load_policy
+from planner.planners.policy_checkpoint import load_policy, policy_file
 from planner.scene.scene import STEP_S, VX
 from planner.simulation import Observation
-from planner.support.errors import InputError
 from planner.support.plugins import load_module
+from planner.support.validation import between, check, require
+
+_Trait = Annotated[float, between(-1, 1)]
 
 
 class NetworkActions(ActionPlanner):
@@ -27,23 +31,34 @@ class NetworkActions(ActionPlanner):
 
 
 class PolicyPlanner(NetworkActions):
-    """The policy of a checkpoint of `planner reinforce`. `plugins` define your own network or observation."""
+    """The policy that ships, or that of a checkpoint of `planner reinforce`.
+
+    `plugins` define your own network or observation. `temperament` is its pace, caution and gentleness, from -1 to 1.
+    """
 
     def __init__(
         self,
         checkpoint: Path | None = None,
         plugins: tuple[str, ...] = (),
         *,
+        temperament: tuple[float, ...] | None = None,
         accept_changed_code: bool = False,
     ) -> None:
-        if checkpoint is None:
-            raise InputError("planner.checkpoint: name a checkpoint of `planner reinforce` to drive with.")
+        check(tuple[_Trait, _Trait, _Trait] | None, "planner.temperament", temperament)
         for source in plugins:
             load_module(source, "plugins")
-        self.checkpoint = Path(checkpoint).expanduser()
+        self.checkpoint = policy_file(checkpoint)
         super().__init__(
             load_policy(self.checkpoint, None if accept_changed_code else "planner.accept_changed_code")
         )
+        cause = "needs a policy that learnt with env.observation=self_play"
+        require(
+            temperament is None or isinstance(self.observe, SelfPlayObserver),
+            "planner.temperament",
+            temperament,
+            cause,
+        )
+        self.temperament = temperament
         self.training_logs, self.drawn_split = self.policy.training_logs, self.policy.drawn_split
 
     def outlook(self, observation: Observation, count: int) -> np.ndarray:

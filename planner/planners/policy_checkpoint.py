@@ -19,6 +19,8 @@ from planner.support.fingerprint import fingerprint
 from planner.support.plugins import as_json, build, imported_subclass, typed_arguments
 from planner.support.record import diff
 
+ROLLS_BACK = "_rolls_back"  # a key of the metadata; earlier policies lack it, and do
+SHIPPED = Path(__file__).with_name("policy.pt")
 OBSERVERS: dict[str | None, type[Observer]] = {None: Observer, "self_play": SelfPlayObserver}
 
 
@@ -69,6 +71,11 @@ def own_code(kind: type[Policy], observer_kind: type[Observer]) -> dict[str, str
     }
 
 
+def policy_file(given: Path | str | None) -> Path:
+    """The name `policy`, or none, stands for the weights that ship."""
+    return SHIPPED if given is None or str(given) == "policy" else Path(given).expanduser()
+
+
 def load_policy(path: Path, changed_code_key: str | None = None) -> Policy:
     """It runs no code from the file: a user's own classes must be imported already.
 
@@ -92,7 +99,7 @@ def load_policy(path: Path, changed_code_key: str | None = None) -> Policy:
         raise InputError(f"{path}: damaged, as its policy cannot be built ({describe(error)}).") from error
 
     kind = imported_subclass(Policy, name, path) if name else MLPPolicy
-    observer_kind = OBSERVERS.get(observer_name) or imported_subclass(Observer, observer_name, path)
+    observer_kind = OBSERVERS.get(observer_name) or imported_subclass(Observer, str(observer_name), path)
     code = own_code(kind, observer_kind)
     if changed_code_key and (changed := diff(provenance, code, shared=True)):
         raise InputError(
@@ -106,5 +113,5 @@ def load_policy(path: Path, changed_code_key: str | None = None) -> Policy:
         raise InputError(f"{path}: its policy cannot be built. {error}") from error
     load_weights(policy, weights, path)
     policy.training_logs, policy.drawn_split = training_logs, drawn_split
-    policy.rolls_back = env.get("rolls_back", True)
+    policy.rolls_back = metadata.get(ROLLS_BACK, True)
     return policy.eval()

@@ -58,7 +58,7 @@ class Drive:
 
     def __getstate__(self) -> dict[str, Any]:
         """Copies of views would go stale, and for copies of the map's arrays the kernels would compile again."""
-        kept = {name: value for name, value in vars(self).items() if name not in ("states", "_objects")}
+        kept = {name: value for name, value in vars(self).items() if name not in ("states", "objects")}
         return kept | {"data": self.data._replace(roads=None)}  # type: ignore[arg-type]
 
     def __setstate__(self, kept: dict[str, Any]) -> None:
@@ -71,7 +71,7 @@ class Drive:
         return self.state.states[self.world]
 
     @cached_property
-    def _objects(self) -> Objects:
+    def objects(self) -> Objects:
         if self.data.traffic == LOGGED:
             return self.data.replayed
         return Objects(*(column[self.world] for column in self.state.objects))
@@ -93,7 +93,7 @@ class Drive:
 
     def objects_seen_by(self, agent: int, start: int, stop: int) -> Objects:
         """Those of some frames. To another agent, the ego has that agent's own track number."""
-        objects = Objects(*frames_of(self._objects, start, stop))
+        objects = Objects(*frames_of(self.objects, start, stop))
         if self.data.traffic == PLANNED:
             objects = objects.where(objects.track != (own := self.agents[agent].track))
             objects.track[objects.track < 0] = own
@@ -182,7 +182,7 @@ class Drive:
     def _traffic_record(self, agents: np.ndarray) -> dict[str, list[str]]:
         episode, track_ids = self.episode, self.episode.scene.track_ids
         is_driven = np.isin(np.arange(len(track_ids)), agents["track"][agents["entered_at"] >= 0])
-        shown = Objects(*frames_of(self._objects, episode.start, self.frame + 1))
+        shown = Objects(*frames_of(self.objects, episode.start, self.frame + 1))
         masks = is_driven, *traffic_faults(shown, is_driven, episode.lane_map).T
         return {name: track_ids[mask].tolist() for name, mask in zip(("driven", *FAULTS), masks, strict=True)}
 

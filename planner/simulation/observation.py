@@ -8,7 +8,7 @@ import numpy as np
 
 from planner.scene.lane_map import LaneMap
 from planner.scene.ragged import Ragged
-from planner.scene.scene import STATE_COLUMNS, Lights, Objects, Routes, Scene, Vehicle
+from planner.scene.scene import STATE_COLUMNS, Lights, LightStatus, Objects, Routes, Scene, Vehicle
 from planner.simulation.agents import EGO
 from planner.simulation.drive import Drive, frames_of
 from planner.simulation.episode import Episode
@@ -98,6 +98,17 @@ class Observation:
     def note(self, text: str) -> None:
         """Counts something in the run's record, such as a repair or a fallback."""
         self._drive.note(self._agent, text)
+
+    @property
+    def _boxes(self) -> tuple[Objects, int, int]:
+        """Those of all frames, uncopied, with the present frame and its own track. They may tell the future."""
+        return self._drive.objects, self._frame, self._drive.agents[self._agent].track
+
+    def _light_of(self, lane: int) -> int:
+        scene = self._drive.episode.scene
+        if not (len(scene.lights.status) and len(self.lane_map.lanes.id)):
+            return int(LightStatus.UNKNOWN)
+        return int(self.lane_map.light_status(scene, self._frame)[lane])
 
     @property
     def _episode(self) -> Episode:

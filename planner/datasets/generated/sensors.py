@@ -31,7 +31,7 @@ def record(network: Network, traffic: Traffic, is_mirrored: bool, rng: Generator
     is_seen[0] = False
     track, frame = np.nonzero(is_seen)
     seen = boxes[is_seen] + rng.choice([0, 0.5, 1]) * _NOISE * rng.standard_normal((len(track), len(_NOISE)))
-    kinds = np.array([one.body.kind for one in (*traffic.movers, *traffic.obstacles)])
+    kinds = np.array([body.kind for body, _, _ in (*traffic.movers, *traffic.obstacles)])
     objects = Objects.from_rows(FRAMES, frame, track, kinds[track], seen)
     objects, track_ids = objects.renumbered(np.arange(len(boxes)).astype(str))
     return Recording(TIME_US, objects, track_ids, {0: ego}, True, _lights(network, traffic, ticks, rng))

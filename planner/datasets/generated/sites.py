@@ -125,7 +125,7 @@ def _turns(network: Network, arm: _Arm, arms: list[_Arm], rng: Generator) -> lis
         if road and onto and other is not arm and abs(turn_rad) < _SHARPEST_RAD:
             most = min(road.lanes, onto.lanes)
             lanes = most if abs(turn_rad) < _STRAIGHT_RAD else min(most, 1 + (rng.random() < 0.15))
-            keeps_right = turn_rad < _STRAIGHT_RAD
+            keeps_right = bool(turn_rad < _STRAIGHT_RAD)
             first, onto_first = (keeps_right * (one.lanes - lanes) for one in (road, onto))
             connectors.append(network.connect(road, first, onto, onto_first, lanes))
     return connectors

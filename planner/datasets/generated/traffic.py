@@ -14,7 +14,7 @@ from planner.scene.scene import LightStatus, ObjectKind
 
 LOG_S = 20.0
 
-_WARM_UP, _LATEST_EGO, _TICKS = (round(time_s / TICK_S) for time_s in (16, 30, 58))
+_WARM_UP, _LATEST_EGO, _TICKS, _LOG_TICKS = (round(time_s / TICK_S) for time_s in (16, 30, 58, LOG_S))
 _MOST_DRIVERS = 60
 _GIVES_WAY_TICKS = round(3 / TICK_S)  # to one who enters so much later, on a road with priority
 
@@ -50,7 +50,7 @@ def populate(network: Network, rng: Generator) -> Traffic | None:
         movers.append(Mover(body, trip, schedule(trip, boxes[users:], 0)))  # they mind nobody
         users += 1
     for start, road in entering:
-        if first is not None and start > first + LOG_S / TICK_S:
+        if first is not None and start > first + _LOG_TICKS:
             continue
         is_ego = first is None and _WARM_UP <= start < _LATEST_EGO
         body = _car(rng) if is_ego else _vehicle(rng)
@@ -60,7 +60,7 @@ def populate(network: Network, rng: Generator) -> Traffic | None:
         )
         if is_ego:  # it must last to the end of the log
             squared = trip.fastest_mps**2
-            squared[-8:] = 0
+            squared[-3:] = 0
             trip = trip._replace(fastest_mps=slowing_for(squared, 2.0))
         arcs_m = schedule(trip, boxes, users)
         if not np.isnan(arcs_m[start]):
@@ -74,7 +74,7 @@ def populate(network: Network, rng: Generator) -> Traffic | None:
 def _first_tick(arcs_m: np.ndarray, start: int, rng: Generator) -> int:
     """Early enough in the ego's drive that it mostly has somewhere left to go."""
     halfway = start + int(np.argmax(arcs_m[start:] >= arcs_m[-1] / 2))
-    return int(rng.integers(start + 2, min(max(halfway - 12, start + 3), _TICKS - LOG_S / TICK_S - 1)))
+    return int(rng.integers(start + 2, min(max(halfway - 12, start + 3), _TICKS - _LOG_TICKS - 1)))
 
 
 def _entering(network: Network, rng: Generator) -> list[tuple[int, Road]]:
@@ -109,7 +109,7 @@ def _vehicle(rng: Generator) -> Body:
 def _lights(network: Network, rng: Generator) -> np.ndarray:
     phases = 1 + max(road.phase for road in network.roads)
     lights = np.full((phases, _TICKS), LightStatus.RED, np.int8)
-    tick, phase = -int(rng.integers(20 / TICK_S)), int(rng.integers(max(phases, 1)))
+    tick, phase = -int(rng.uniform(0, 20) / TICK_S), int(rng.integers(max(phases, 1)))
     while phases and tick < _TICKS:
         green, yellow, red = (
             tick + rng.uniform([5, 2, 0.5], [40 / phases, 4.5, 2]).cumsum() / TICK_S
@@ -161,7 +161,7 @@ def _pedestrians(network: Network, lights: np.ndarray, rng: Generator) -> Iterat
     roads = [road for road in network.roads if not road.is_connector and len(road.middle) > 25]
     for _ in range(rng.poisson(rng.choice([0, 4, 14])) if network.limit_mps < 20 else 0):
         body = Body(ObjectKind.PEDESTRIAN, *rng.uniform(0.5, 1.0, 2))
-        start, waits = int(rng.integers(_WARM_UP // 2, _TICKS - _WARM_UP // 2)), int(rng.integers(6 / TICK_S))
+        start, waits = int(rng.integers(_WARM_UP // 2, _TICKS - _WARM_UP // 2)), int(rng.uniform(0, 6) / TICK_S)
         road, draw, speed_mps = roads[rng.integers(len(roads))], rng.random(), rng.uniform(0.9, 1.8)
         if draw < 0.55 and network.crosswalks:
             *ends, phase = network.crosswalks[rng.integers(len(network.crosswalks))]

@@ -14,6 +14,7 @@ from planner.scene.scene import ObjectKind
 
 _MOST_ROADS = 14  # of a route; in a roundabout it could go on for ever
 _LANE_CHANGE_M = 22.0
+_EDGE_M = 9  # a drive ends so far before the map does, which leaves room for a bus
 _WHIM = 0.15  # the share of roads on which a driver changes lane without need
 
 
@@ -72,9 +73,13 @@ def random_route(road: Road, keeps_right: bool, rng: Generator) -> Route:
         road, lane = link.onto, ends[choice] - link.first + link.onto_first
     rough, counts = np.concatenate(pieces), [len(piece) for piece in pieces]
     starts = arc_length(rough)[np.cumsum([0, *counts[:-1]])].astype(int)
-    points = resample(rough, 1.0)
-    limit_mps = np.repeat([road.limit_mps for road in roads], np.diff(starts, append=len(points)))
-    return Route(points, limit_mps, list(zip(starts.tolist(), roads, strict=True)))
+    points = resample(rough, 1.0)[:-_EDGE_M]
+    limit_mps = np.array([road.limit_mps for road in roads])[
+        starts.searchsorted(np.arange(len(points)), "right") - 1
+    ]
+    return Route(
+        points, limit_mps, [one for one in zip(starts.tolist(), roads, strict=True) if one[0] < len(points)]
+    )
 
 
 def drive(
@@ -111,7 +116,7 @@ def drive(
             squared[line] = min(squared[line], rng.uniform(2, 6) ** 2)
     ticks = np.arange(is_red.shape[1])
     for _ in range(rng.poisson(habits.hesitates)):
-        gates.append(rng.integers(len(points)))
+        gates.append(int(rng.integers(len(points))))
         is_closed.append(ticks < start + (gates[-1] / np.mean(top_mps) + rng.uniform(2, 10)) / TICK_S)
     return Trip(
         points + to_center_m * way,

@@ -1,0 +1,153 @@
+"""The observation and the reward of self-play, and what the environment has for them."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from planner import (
+    ActionPlanner,
+    DrivingEnv,
+    Generated,
+    InputError,
+    LightStatus,
+    ObjectKind,
+    Simulation,
+    StopLineType,
+    load_episodes,
+)
+from planner.envs import wide_observation as wide
+from planner.envs.reference_line import reference_line
+from planner.envs.self_play import SelfPlayObserver, self_play_reward
+from tests.envs.test_driving_env import PLAIN
+from tests.scoring.test_rules import junction
+from tests.simulation.worlds import ROUTE, episode, road, thing
+
+
+def self_play(scenes, slots=1, **settings):
+    return DrivingEnv(scenes, slots, observation=SelfPlayObserver(), reward=self_play_reward, seed=0, **PLAIN | settings)
+
+
+def drive(scene, act, **settings):
+    """The observation, reward and info after each step of one episode."""
+    env, steps, ended = self_play([scene], **settings), [], False
+    seen, info = env.reset()
+    while not ended:
+        seen, reward, terminated, truncated, info = env.step([act(seen, info)])
+        steps.append((seen, reward[0], {key: values[0] for key, values in info.items()}))
+        ended = terminated[0] or truncated[0]
+    return steps
+
+
+def total(steps, key):
+    return sum(info[key] for *_, info in steps)
+
+
+@pytest.mark.parametrize("repeat", [1, 2, 3, 4, 5])
+def test_no_actions_make_a_vehicle_roll_back(repeat):
+    scenes = [episode(speed=speed, steps=100, token=str(speed)) for speed in (0.0, 0.3, 1.0, 4.0)]
+    env, random = DrivingEnv(scenes, 64, **PLAIN | {"action_repeat": repeat}), np.random.default_rng(0)
+    env.reset(seed=0)
+    braking = np.linspace(0.5, 1, 64)
+    speeds = [
+        env.step(np.column_stack([np.where(random.random(64) < braking, -1, 1), np.zeros(64)]))[4]["ego"][:, 3]
+        for _ in range(100 // repeat - 1)
+    ]
+    assert np.min(speeds) > -1e-3 and speeds[-1][-1] < 0.01
+
+
+def test_a_planner_is_shown_what_the_environment_shows():
+    def act(seen):
+        shown.append(seen)
+        return np.column_stack([0.3 - seen["ego"][:, 0] / 2 - seen["driver"][:, 6], 0 * seen["ego"][:, 0]])
+
+    varies = np.zeros(wide.WIDE_SIZE, bool)
+    for scene in load_episodes(Generated(worlds=16), split="all"):
+        env, shown = self_play([scene], action_repeat=4), []
+        seen, ended = env.reset()[0], [False]
+        while not any(ended):
+            seen, _, *ended, _ = env.step(act(seen))
+        expected, shown = shown, []
+        planner = ActionPlanner(act, observation=SelfPlayObserver())
+        planner.temperament = tuple(env._population.slots.drivers["temperament"][0])
+        simulation = Simulation([scene])
+        observations = simulation.reset()
+        while len(shown) < len(expected):
+            observations = simulation.step(planner.plan_batch(observations))
+        flat = [[np.hstack([part.ravel() for part in one.values()]) for one in each] for each in (shown, expected)]
+        np.testing.assert_allclose(*flat, atol=1e-4)
+        varies |= np.ptp(flat[0], axis=0) > 0
+    assert varies[-14:].all()  # signs, lights and lanes were all met
+
+
+def test_a_stop_sign_is_shown_until_the_vehicle_has_stood_before_it():
+    scene = episode(at=(-40.0, 0.0), speed=6.0, route=(), lane_map=junction(StopLineType.STOP_SIGN), steps=150)
+
+    def stopping_at(x):
+        def act(seen, info):
+            has_stood[0] |= info["ego"][0, 3] < 0.1
+            return 0.5 if has_stood[0] else -1 if info["ego"][0, 0] > x else 0, 0
+
+        has_stood = [False]
+        steps = drive(scene, act)
+        after_stop = next(seen for seen, _, info in steps if info["ego"][3] < 0.2)
+        return after_stop["driver"][0, 6] > 0, total(steps, "ran_stop_sign")
+
+    assert stopping_at(-30) == (True, 1) and stopping_at(-13) == (False, 0)
+
+
+def test_yellow_and_green_are_told_apart_from_an_unknown_light():
+    shown = {
+        light: tuple(self_play([episode(at=(70.0, 0.0), light=light)]).reset()[0]["driver"][0, 9:11] > 0)
+        for light in LightStatus
+    }
+    assert list(shown.values()) == [(False, True), (True, False), (False, False), (False, False)]
+
+
+def test_a_goal_in_the_next_lane_draws_the_reference_line_there():
+    lanes = road().lanes
+    beside = lanes._replace(left=np.where(lanes.id % 10 == 0, np.arange(6) + 1, -1))
+    lane_map, start = replace(road(), lanes=beside), np.zeros(3)
+    plain, seeking, lost = (
+        reference_line(lane_map, np.array(ROUTE), start, goal)
+        for goal in (None, np.array([400, 3.5, 0]), np.array([900, 90, 0]))
+    )
+    assert not plain[:, 1].any() and not lost[:, 1].any()
+    assert seeking[25, 1] < 0.1 and seeking[75:, 1] == pytest.approx(3.5)
+
+
+def test_passing_a_stalled_car_pays_more_than_waiting_or_hitting_it():
+    scene = episode([thing(40)], at=(-20.0, 0.0), steps=150)
+    acts = {
+        "passes": lambda seen, info: (0, np.cbrt(info["passing_offset_m"][0] / 3)),
+        "waits": lambda seen, info: (-0.4, 0),
+        "hits": lambda seen, info: (0, 0),
+    }
+    drives = {name: drive(scene, act) for name, act in acts.items()}
+    returns = {name: sum(reward for _, reward, _ in steps) for name, steps in drives.items()}
+    assert [total(steps, "collided") for steps in drives.values()] == [0, 0, 1]
+    assert returns["passes"] > returns["waits"] > returns["hits"] + 0.9
+
+
+def test_nothing_is_to_be_passed_that_moves_or_queues_at_a_light():
+    for other in (thing(40, speed=0.2), thing(90), thing(40, 3.5)):
+        assert not total(drive(episode([other], steps=100), lambda *_: (-0.1, 0)), "passing_offset_m")
+    cone = thing(30, kind=ObjectKind.TRAFFIC_CONE, size=(0.4, 0.4))
+    assert total(drive(episode([cone], steps=100), lambda *_: (-0.1, 0)), "passing_offset_m") > 0
+
+
+def test_being_hit_is_told_once_and_is_no_fault():
+    steps = drive(episode([thing(-15, speed=8.0)]), lambda *_: (-0.5, 0), action_repeat=4)
+    assert (total(steps, "was_hit"), total(steps, "collided"), total(steps, "steps_taken")) == (1, 0, 59)
+
+
+def test_replayed_vehicles_get_no_slot():
+    scenes = [episode([thing(20 * n, 3.5, 8.0) for n in range(-4, 5)], token=str(token)) for token in range(8)]
+
+    def slots_a_world(replayed):
+        info = DrivingEnv(scenes, 200, controlled="vehicles", replayed=replayed, seed=0).reset()[1]
+        return set(np.bincount(info["world"])[:-1].tolist())
+
+    assert slots_a_world(0) == {10} and slots_a_world(1) == {1} and len(slots_a_world(0.5)) > 2
+    with pytest.raises(InputError, match=r"replayed.*vehicles"):
+        DrivingEnv(scenes, replayed=0.5)
