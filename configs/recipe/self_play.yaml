@@ -5,7 +5,7 @@ data:
   worlds: 16000
 env:
   controlled: vehicles
-  replayed: 0.45
+  replayed: 0.55
   observation: self_play
   reward: self_play
   scenarios_in_memory: 512
@@ -13,7 +13,7 @@ ppo:
   samples: 400000000
   envs: 2048
   passes: 1
-  minibatches: 24
+  minibatches: 16
   cloning_weight: 3
   cloning_half_life: 1000000
 policy:

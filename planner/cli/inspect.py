@@ -60,12 +60,13 @@ class Options(DataOptions):
 
 def run(options: Options) -> int:
     paths, output = options.paths, options.output("inspect")
-    if not paths and not options.data.get("root"):
+    has_dataset = options.data.get("root") or options.data.get("name") == "generated"
+    if not (paths or has_dataset):
         raise InputError(f"Name what to inspect, as in `{EXAMPLE}`, or give data.root.")
     if options.sample is not None and not (len(paths) == 1 and _is_cache(paths[0])):
         raise InputError(f"sample={options.sample}: needs the path of one cache, as in `{EXAMPLE}`.")
     found = [facts for path in paths for facts in _inspect(path, options)]
-    if options.data.get("root"):
+    if has_dataset:
         found.append(_dataset(options))
     for facts in found:
         _show(facts)

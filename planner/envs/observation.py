@@ -25,10 +25,11 @@ from planner.envs.reference_line import (
     WIDEST_M,
     locate,
     locate_ego,
+    point_at,
     relative_to,
     value_at,
 )
-from planner.scene.boxes import Box, box_at, box_distance, ego_box, object_box, object_speed
+from planner.scene.boxes import Box, box_at, box_distance, ego_box, in_frame_of, object_box, object_speed
 from planner.scene.frames import wrap
 from planner.scene.scene import AX, HEADING, STEERING, STEP_S, VX, ObjectKind, Objects, Vehicle
 from planner.scoring.collisions import time_to_touch
@@ -41,6 +42,7 @@ _AHEAD_M = (0.0, 3.0, 6.0, 9.0, 13.0, 18.0, 24.0, 32.0, 42.0, 56.0)
 _EGO_SIZE, _POINT_SIZE = 16, 4
 ROAD_SIZE = _EGO_SIZE + _POINT_SIZE * len(_AHEAD_M)
 AGENTS, AGENT_SIZE = 8, 24
+CONFLICT_SIZE = 8
 OBSERVATION_SIZE = ROAD_SIZE + AGENTS * AGENT_SIZE
 BOUND = 5.0  # no value lies further from 0
 
@@ -48,12 +50,27 @@ BOUND = 5.0  # no value lies further from 0
 OFFSET, HEADING_ERROR, SPEED_LIMIT = 4, 5, 8
 AHEAD, GAP, TIME_TO_TOUCH = 1, 20, 21
 
-SIGHT_M = 60.0
 PAST_STEPS = 5
 _FORECAST_S = 2.0
 _TTC_STEPS = 20
+_CONFLICT_S, _CONFLICT_M = 5.0, 40.0  # how far ahead ways are taken to meet
 _FASTEST_MPS = 30.0  # stands for no limit
 _VEHICLE = int(ObjectKind.VEHICLE)
+
+
+class Sight(NamedTuple):
+    """Which agents are shown, and how."""
+
+    agents: int = AGENTS
+    radius_m: float = 60.0
+    has_conflicts: bool = False  # whether each also tells where its way meets the line, and is ranked by that
+
+    @property
+    def agent_size(self) -> int:
+        return AGENT_SIZE + CONFLICT_SIZE * self.has_conflicts
+
+
+DEFAULT_SIGHT = Sight()
 
 
 class View(NamedTuple):
@@ -79,18 +96,18 @@ class Surroundings(NamedTuple):
     lights_frame: int  # the present, in `rules`
 
 
-def named(observations: np.ndarray) -> dict[str, np.ndarray]:
-    """The parts of [vehicles, OBSERVATION_SIZE] observations."""
+def named(observations: np.ndarray, sight: Sight = DEFAULT_SIGHT) -> dict[str, np.ndarray]:
+    """The parts of [vehicles, values] observations."""
     return {
         "ego": observations[:, :_EGO_SIZE],
         "route": observations[:, _EGO_SIZE:ROAD_SIZE],
-        "agents": observations[:, ROAD_SIZE:].reshape(len(observations), -1, AGENT_SIZE),
+        "agents": observations[:, ROAD_SIZE:].reshape(-1, sight.agents, sight.agent_size),
     }
 
 
 @leaf
-def observe(view: View, last_arc_m: float, sight_m: float, out: np.ndarray) -> float:
-    """Writes as many agents as `out` has room for. Returns the rear axle's arc length, which was `last_arc_m`."""
+def observe(view: View, last_arc_m: float, sight: Sight, out: np.ndarray) -> float:
+    """Writes the observation, and returns the rear axle's arc length, which was `last_arc_m` before."""
     line = view.line
     arc_m, left_m, row = locate_ego(line, view.ego, last_arc_m)
     for index in range(len(out)):
@@ -103,7 +120,7 @@ def observe(view: View, last_arc_m: float, sight_m: float, out: np.ndarray) -> f
         point[1] = (value_at(line, at, near_side) - half_m) / WIDEST_M * 2 - 0.5
         point[2] = (value_at(line, at, far_side) - half_m) / WIDEST_M * 2 - 0.5
         point[3] = value_at(line, at, IN_JUNCTION)
-    _write_agents(view, arc_m, sight_m, out[ROAD_SIZE:])
+    _write_agents(view, arc_m, sight, out[ROAD_SIZE:])
     for index in range(len(out)):
         out[index] = min(max(out[index], -BOUND), BOUND)
     return arc_m
@@ -156,14 +173,15 @@ def _write_ego(view: View, arc_m: float, left_m: float, row: int, out: np.ndarra
 
 
 @leaf
-def _write_agents(view: View, arc_m: float, sight_m: float, out: np.ndarray) -> None:
+def _write_agents(view: View, arc_m: float, sight: Sight, out: np.ndarray) -> None:
     """Writes the agents that are most in the way.
 
     They are sorted in `out` itself, to allocate nothing. Until an agent is written, its first three values are its
     rank, its row in `objects`, and the nearest row of the reference line.
     """
     objects, ego, near = view.objects, ego_box(view.ego, view.vehicle), int(arc_m)
-    first, count, most, reach_m = objects.offsets[view.frame], 0, len(out) // AGENT_SIZE, sight_m
+    first, count, reach_m = objects.offsets[view.frame], 0, sight.radius_m
+    most, size = sight.agents, len(out) // sight.agents
     for row in range(first, objects.offsets[view.frame + 1]):
         x, y = objects.position[row, 0], objects.position[row, 1]
         squared = (x - ego.x) ** 2 + (y - ego.y) ** 2
@@ -172,22 +190,58 @@ def _write_agents(view: View, arc_m: float, sight_m: float, out: np.ndarray) -> 
         distance_m = math.sqrt(squared)
         along, left_m, at = locate(view.line, x, y, near - START, near + AHEAD_M)
         aside_m = max(abs(left_m) - _FORECAST_S * object_speed(objects, row), abs(left_m) / 3)
+        if sight.has_conflicts:
+            vx, vy = objects.velocity[row, 0], objects.velocity[row, 1]
+            closing_mps = math.copysign(1, left_m) * (vx * view.line[at, SIN] - vy * view.line[at, COS])
+            aside_m = max(
+                abs(left_m) - _CONFLICT_S * (closing_mps if closing_mps > 0 else 0.0), abs(left_m) / 12
+            )
         rank = distance_m / 3 + 2 * aside_m + max(arc_m - along, 0.0) / 2
         slot = min(count, most - 1)
-        if count == most and rank >= out[slot * AGENT_SIZE]:
+        if count == most and rank >= out[slot * size]:
             continue
-        while slot and out[(slot - 1) * AGENT_SIZE] > rank:
+        while slot and out[(slot - 1) * size] > rank:
             for column in range(3):
-                out[slot * AGENT_SIZE + column] = out[(slot - 1) * AGENT_SIZE + column]
+                out[slot * size + column] = out[(slot - 1) * size + column]
             slot -= 1
-        agent = out[slot * AGENT_SIZE :]
+        agent = out[slot * size :]
         agent[0], agent[1], agent[2] = rank, row - first, at
         count = min(count + 1, most)
         if count == most:  # whatever is further away is outranked
-            reach_m = min(3.0 * out[(most - 1) * AGENT_SIZE], sight_m)
+            reach_m = min(3.0 * out[(most - 1) * size], sight.radius_m)
     for slot in range(count):
-        agent = out[slot * AGENT_SIZE :]
-        _write_agent(view, ego, arc_m, first + int(agent[1]), agent)
+        agent = out[slot * size :]
+        row = first + int(agent[1])
+        _write_agent(view, ego, arc_m, row, agent)
+        if sight.has_conflicts:
+            _write_conflict(view, arc_m, row, agent[AGENT_SIZE:])
+
+
+@leaf
+def _write_conflict(view: View, arc_m: float, row: int, out: np.ndarray) -> None:
+    """Where the ego's front would enter the strip that an agent sweeps by going straight on, and when each would."""
+    box, speed, vehicle = object_box(view.objects, row), object_speed(view.objects, row), view.vehicle
+    front_m, ego_mps = arc_m + vehicle.rear_axle_to_center_m + vehicle.length_m / 2, max(view.ego[VX], 0.0)
+    reach_m = box.half_length + vehicle.width_m / 2
+    gap_m, step_m, least_m, last_m = 0.0, 0.0, math.inf, math.inf
+    while gap_m < _CONFLICT_M:
+        x, y = point_at(view.line, front_m + gap_m, 0.0)
+        ahead_m, left_m = in_frame_of(box, x, y)
+        clear_m = abs(left_m) - box.half_width - vehicle.width_m / 2
+        if -reach_m < ahead_m < reach_m + 2 * _CONFLICT_S * speed:
+            least_m = min(least_m, clear_m)
+            if clear_m < 0:
+                gap_m += step_m * clear_m / (last_m - clear_m) if last_m > 0 else 0.0
+                arrives_s = max(ahead_m - reach_m, 0.0) / (speed + 0.1)
+                out[0], out[1] = 2 * nearness(gap_m, 3.0), nearness(gap_m, 15.0)
+                out[2], out[3] = 2 * nearness(arrives_s, 1.5), nearness(arrives_s, 5.0)
+                out[4] = nearness((ahead_m + reach_m) / (speed + 0.1), 2.0)
+                out[5] = ego_mps * ego_mps / (2 * gap_m + 1) / 3
+                out[6] = _squashed((arrives_s - gap_m / (ego_mps + 0.5)) / 3)
+                break
+        step_m, last_m = max(clear_m, 1.0 + gap_m / 10), clear_m
+        gap_m += step_m
+    out[7] = nearness(least_m, 1.0)
 
 
 @leaf

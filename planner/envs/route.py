@@ -38,13 +38,23 @@ def legs_along(
 ) -> tuple[Leg, ...]:
     """The cheapest way from a pose to the furthest block that can be reached. Gaps in the route are bridged.
 
-    If a `goal` lies on a lane of the last block, it ends in that lane, and changes lanes early.
+    It ends in the lane of a `goal` in the last block, if that takes no lane change in a junction.
     Without a usable route it is the ego's lane alone, and off all lanes it is empty.
     """
     route = [block for block in lane_map.route_blocks(block_ids).tolist() if block >= 0]
+    goal_lane = _goal_lane(lane_map, route, goal)
+    if goal_lane is not None:
+        legs = _cheapest(lane_map, route, pose, goal_lane)
+        if legs and legs[-1].lane == goal_lane:
+            return legs
+    return _cheapest(lane_map, route, pose, None)
+
+
+def _cheapest(
+    lane_map: LaneMap, route: list[int], pose: np.ndarray, goal_lane: int | None
+) -> tuple[Leg, ...]:
     frontier, seen = sorted(_starts(lane_map, route, pose)), set()
     best = frontier[0] if frontier else _Path(0.0, -1, ())
-    goal_lane = _goal_lane(lane_map, route, goal)
 
     def reach(path: _Path) -> int:
         return path.block_index + (path.block_index == len(route) - 1 and path.legs[-1].lane == goal_lane)
@@ -54,7 +64,7 @@ def legs_along(
         if (state := (path.legs[-1].lane, path.block_index)) not in seen:
             seen.add(state)
             best = path if reach(path) > reach(best) else best
-            for onward in _onward(lane_map, route, path, _PER_M_BEFORE_CHANGE * (goal is not None)):
+            for onward in _onward(lane_map, route, path, goal_lane is not None):
                 heapq.heappush(frontier, onward)
     return best.legs
 
@@ -90,17 +100,18 @@ def _starts(lane_map: LaneMap, route: list[int], pose: np.ndarray) -> Iterator[_
             )
 
 
-def _onward(lane_map: LaneMap, route: list[int], path: _Path, per_m_before_change: float) -> Iterator[_Path]:
+def _onward(lane_map: LaneMap, route: list[int], path: _Path, seeks_goal: bool) -> Iterator[_Path]:
     lanes, lane = lane_map.lanes, path.legs[-1].lane
     lane_m = _length_m(lane_map, lane) + min(path.length_m, 0)
     options = [Leg(other, False) for other in lane_map.successors(lane).tolist()]
-    options += [Leg(int(other), True) for other in (lanes.left[lane], lanes.right[lane]) if other >= 0]
+    if not (seeks_goal and lanes.is_connector[lane]):
+        options += [Leg(int(other), True) for other in (lanes.left[lane], lanes.right[lane]) if other >= 0]
     first = max(path.block_index, 0)
     ahead = route[first : first + _SKIPPED_BLOCKS + 1] if path.block_index >= 0 else route
     for leg in options:
         block, driven_m = lanes.block[leg.lane], 0.0 if leg.is_change else lane_m
         length_m = path.length_m if leg.is_change else max(path.length_m, 0) + lane_m
-        step_cost = _LANE_CHANGE + per_m_before_change * length_m if leg.is_change else driven_m
+        step_cost = _LANE_CHANGE + seeks_goal * _PER_M_BEFORE_CHANGE * length_m if leg.is_change else driven_m
         cost, legs = path.cost + step_cost, (*path.legs, leg)
         if block in ahead:
             block_index = first + ahead.index(block)

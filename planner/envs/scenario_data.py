@@ -93,11 +93,15 @@ class PreparedScenario(NamedTuple):
 
 
 def _with_replayed(episode: Episode, mean_share: float) -> Episode:
-    """Its own share is drawn, so that some scenarios have few such vehicles and some many."""
-    if not mean_share:
+    """Its own share is drawn. The fast are likelier to be chosen, so that slots meet traffic that does not give way."""
+    objects, track_ids = episode.scene.objects, episode.scene.track_ids
+    if not (mean_share and len(objects.track)):
         return episode
-    random, track_ids = np.random.default_rng(list(episode.scenario.token.encode())), episode.scene.track_ids
+    random, count = np.random.default_rng(list(episode.scenario.token.encode())), len(track_ids)
     share = mean_share + random.uniform(-1, 1) * min(mean_share, 1 - mean_share)
-    return replace(
-        episode, added=(*episode.added, *track_ids[random.random(len(track_ids)) < share].tolist())
+    speeds = np.nan_to_num(np.hypot(*objects.velocity.T))
+    mean_mps = np.bincount(objects.track, speeds, count) / np.maximum(
+        np.bincount(objects.track, minlength=count), 1
     )
+    rank = (mean_mps / (mean_mps.max() + 1) + random.random(count)).argsort().argsort()
+    return replace(episode, added=(*episode.added, *track_ids[rank >= (1 - share) * count].tolist()))

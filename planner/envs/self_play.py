@@ -17,14 +17,14 @@ _FAULTS = {
     "ran_stop_sign": 0.4,
     "was_hit": 0.2,
     "too_close": 0.15,
-    "uncomfortable": 0.04,
+    "uncomfortable": 0.06,
 }
 _SCENARIO_S = 15.0
 _PER_WRONG_WAY_M = 0.04
 
 
 class SelfPlayObserver(Observer):
-    """`ego` [16], `route` [40] and `agents` [12, 24] as by default, and `driver` [17]: see wide_observation.py."""
+    """`ego` [16], `route` [40] and `agents` [12, 32], and `driver` [17]: see wide_observation.py."""
 
     _built_in_size = WIDE_SIZE
 
@@ -39,17 +39,19 @@ def self_play_reward(views: Views, info: dict[str, Any]) -> np.ndarray:
     haste, care = 0.6 * 0.5 ** driver[:, CAUTION], 2.0 ** driver[:, CAUTION]
 
     shortfall = np.abs(1 - speed * np.cos(ego[:, HEADING_ERROR] / 4) / (10 * driver[:, WANTED_SPEED]))
-    is_ahead = agents[..., AHEAD] > 0
+    is_ahead, is_passing = agents[..., AHEAD] > 0, info["passing_offset_m"] != 0
+    moving = np.minimum(speed / 3, 1)
     rates = (  # each as if it lasted for a whole scenario
         haste * (shortfall + shortfall**2) / 2,
         0.25 * np.maximum(speed - 10 * ego[:, SPEED_LIMIT], 0),
-        0.08 * np.abs(ego[:, OFFSET] - info["passing_offset_m"]),
+        (0.06 + 0.25 * is_passing * moving) * np.abs(ego[:, OFFSET] - info["passing_offset_m"]),
+        0.04 * 2.0 ** driver[:, GENTLENESS] * info["acceleration_change_mps2"] ** 2,
         0.02 * 3.0 ** driver[:, GENTLENESS] * (state[:, AX] ** 2 + 0.5 * (speed * state[:, YAW_RATE]) ** 2),
         0.25 * care * (agents[..., TIME_TO_TOUCH] * is_ahead).max(axis=1),
-        0.3 * care * np.maximum(agents[..., GAP].max(axis=1) - 1.3, 0) * np.minimum(speed / 3, 1),
+        0.3 * care * np.maximum(agents[..., GAP].max(axis=1) - 1.3, 0) * moving,
     )
     cost = sum(rates) * info["steps_taken"] * STEP_S / _SCENARIO_S
-    cost += _PER_WRONG_WAY_M * info["wrong_way_m"] * (info["passing_offset_m"] == 0)
+    cost += _PER_WRONG_WAY_M * info["wrong_way_m"] * ~is_passing
     cost += sum(weight * info[name] for name, weight in _FAULTS.items())
     # A drive that ends in a fault pays for the rest of its time as if it stood, or a crash would be a way out.
     has_crashed = (info["no_ego_at_fault_collisions"] == 0) | info["off_road"]

@@ -8,12 +8,12 @@ from numba.typed import List
 
 from planner.envs.action import PLAN_POSES, write_plan
 from planner.envs.expert import expert_control
-from planner.envs.observation import OBSERVATION_SIZE, PAST_STEPS, SIGHT_M, Surroundings, View, observe
+from planner.envs.observation import DEFAULT_SIGHT, OBSERVATION_SIZE, PAST_STEPS, Surroundings, View, observe
 from planner.envs.reference_line import AHEAD_M, START, nearest_row
 from planner.envs.scenario_data import CHAIN, LINE, PATH, TaskData
 from planner.envs.wide_observation import DRIVER, next_light, observe_widely
 from planner.scene.frames import wrap
-from planner.scene.scene import EGO_COLUMNS, HEADING, STEP_US, VX, VY, Vehicle, X, Y
+from planner.scene.scene import AX, EGO_COLUMNS, HEADING, STEP_US, VX, VY, Vehicle, X, Y
 from planner.scoring.closed_loop import (
     COLLISION,
     METRICS,
@@ -43,7 +43,7 @@ from planner.simulation.step import reset, show, step
 from planner.support.kernels import any_bool, any_int, inlined, inner, kernel, peek, prefetch
 
 # What happened while the latest action held.
-_AMOUNTS = "score_gain", "progress_m", "wrong_way_m", "steps_taken"
+_AMOUNTS = "score_gain", "progress_m", "wrong_way_m", "acceleration_change_mps2", "steps_taken"
 _FAULTS = "collided", "was_hit", "off_road", "too_close", "uncomfortable", "ran_red_light", "ran_stop_sign"
 EVENTS = *_AMOUNTS, *_FAULTS
 STATUS = np.dtype(
@@ -325,7 +325,7 @@ def _observe(worlds: Worlds, slots: Slots, slot: int, observation: np.ndarray) -
     status.was_hit = blameless_contacts(contacts, since) > 0
     view = _view_of(data, task, worlds.state, status)
     if len(observation) == OBSERVATION_SIZE:
-        status.arc_m = observe(view, status.arc_m, SIGHT_M, observation)
+        status.arc_m = observe(view, status.arc_m, DEFAULT_SIGHT, observation)
     else:
         light = light_of(task.rules, status.frame, next_light(view.line, status.arc_m))
         status.arc_m = observe_widely(view, status.arc_m, light, slots.drivers[slot : slot + 1], observation)
@@ -335,6 +335,7 @@ def _observe(worlds: Worlds, slots: Slots, slot: int, observation: np.ndarray) -
     status.expert_mps2, status.expert_left_m, status.ahead_m = expert_control(
         task.experts[status.agent], status.frame - data.start, status.arc_m, view.ego[VX]
     )
+    status.acceleration_change_mps2 = view.ego[AX] - status.ego[AX] if status.steps_taken else 0.0
     for column in range(EGO_COLUMNS):
         status.ego[column] = view.ego[column]
 

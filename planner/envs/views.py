@@ -11,7 +11,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from planner.envs.observation import OBSERVATION_SIZE, Surroundings, View, free_columns, named, red_light_m
+from planner.envs.observation import (
+    AGENT_SIZE,
+    AGENTS,
+    OBSERVATION_SIZE,
+    Surroundings,
+    View,
+    free_columns,
+    named,
+    red_light_m,
+)
 from planner.envs.reference_line import (
     AHEAD_M,
     IN_JUNCTION,
@@ -21,6 +30,7 @@ from planner.envs.reference_line import (
     to_sign_m,
     value_at,
 )
+from planner.envs.wide_observation import wide_named
 from planner.scene.boxes import Box, box_at, in_frame_of
 from planner.scene.frames import wrap
 from planner.scene.scene import AX, AY, HEADING, STEERING, VX, VY, X, Y
@@ -53,7 +63,10 @@ class Views:
 
     def default(self) -> Arrays:
         """The built-in observation: `ego` [16], `route` [40] and `agents` [8, 24]."""
-        return named(self.built_in[:, :OBSERVATION_SIZE])
+        if self.built_in.shape[1] == OBSERVATION_SIZE:
+            return named(self.built_in)
+        wide = wide_named(self.built_in)
+        return {"ego": wide["ego"], "route": wide["route"], "agents": wide["agents"][:, :AGENTS, :AGENT_SIZE]}
 
     def ego(self) -> Arrays:
         """`velocity` [2], `acceleration` [2], `size` [2] and `steering`.

@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
-from planner.envs.observation import AGENT_SIZE, BOUND, ROAD_SIZE, View, named, nearness, observe
+from planner.envs.observation import BOUND, ROAD_SIZE, Sight, View, named, nearness, observe
 from planner.envs.reference_line import LANE_LEFT, LANE_RIGHT, LIGHT, LIMIT, TO_LIGHT, nearest_row, to_sign_m
 from planner.scene.scene import VX, LightStatus
 from planner.scoring.rules import STOP_WITHIN_M, STOPPED_MPS
 from planner.support.kernels import leaf
 
-_AGENTS, _SIGHT_M = 12, 80.0
+WIDE_SIGHT = Sight(agents=12, radius_m=80.0, has_conflicts=True)
 _LANES_AHEAD_M = (0, 15, 35)
 _TO_END = 10  # of the default observation
 
@@ -21,7 +21,7 @@ PACE, CAUTION, GENTLENESS, WANTED_SPEED, _SHORTFALL, _LIMIT_AHEAD, _SIGN, _YELLO
     10,
     11,
 )
-_DRIVER = ROAD_SIZE + _AGENTS * AGENT_SIZE
+_DRIVER = ROAD_SIZE + WIDE_SIGHT.agents * WIDE_SIGHT.agent_size
 WIDE_SIZE = _DRIVER + _LANES + 2 * len(_LANES_AHEAD_M)
 
 # What a driver keeps from step to step. Each part of its temperament is from -1 to 1.
@@ -33,7 +33,7 @@ _IS_YELLOW, _IS_GREEN = int(LightStatus.YELLOW), int(LightStatus.GREEN)
 
 
 def wide_named(observations: np.ndarray) -> dict[str, np.ndarray]:
-    return named(observations[:, :_DRIVER]) | {"driver": observations[:, _DRIVER:]}
+    return named(observations[:, :_DRIVER], WIDE_SIGHT) | {"driver": observations[:, _DRIVER:]}
 
 
 @leaf
@@ -45,7 +45,7 @@ def next_light(line: np.ndarray, arc_m: float) -> int:
 @leaf
 def observe_widely(view: View, last_arc_m: float, light: int, driver: np.ndarray, out: np.ndarray) -> float:
     """As `observe`. `light` is the LightStatus of the `next_light`, and `driver` is one DRIVER, which it updates."""
-    arc_m = observe(view, last_arc_m, _SIGHT_M, out[:_DRIVER])
+    arc_m = observe(view, last_arc_m, WIDE_SIGHT, out[:_DRIVER])
     line, own, speed, values = view.line, driver[0], view.ego[VX], out[_DRIVER:]
     if own.leaves:  # as other cars do at the map's edge, so it need not stop there
         out[_TO_END] = 0.0

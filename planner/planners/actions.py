@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from planner.envs.action import ACTION_SIZE, PLAN_POSES, ActionRepeat, write_plan
 from planner.envs.defaults import ACTION_REPEAT
-from planner.envs.observation import SIGHT_M, Surroundings, View, observe
+from planner.envs.observation import DEFAULT_SIGHT, Surroundings, View, observe
 from planner.envs.reference_line import START, reference_line
 from planner.envs.views import Observe, Views, built_in_size, observed
 from planner.envs.wide_observation import DRIVER, WIDE_SIZE, next_light, observe_widely
@@ -110,7 +110,7 @@ class ActionPlanner:
                 light = one._light_of(next_light(drive.line, drive.arc_m))
                 drive.arc_m = observe_widely(view, drive.arc_m, light, drive.driver, values)
             else:
-                drive.arc_m = observe(view, drive.arc_m, SIGHT_M, values)
+                drive.arc_m = observe(view, drive.arc_m, DEFAULT_SIGHT, values)
         if self.observe is None:
             return built_in
         return observed(self.observe, Views(built_in, partial(self._surroundings, observations)))

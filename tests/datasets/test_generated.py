@@ -36,7 +36,9 @@ def test_every_world_has_one_scenario_that_fits_its_map(episodes):
     assert len({one.scenario.log for one in episodes}) == len(episodes) == 60
     for one in episodes:
         assert one.steps == 150 and not one.lane_map.repairs
-        assert not drive_fault(one.lane_map, one.scene, True) + start_fault(one.lane_map, one.scene, one.start)
+        assert not drive_fault(one.lane_map, one.scene, True) + start_fault(
+            one.lane_map, one.scene, one.start
+        )
 
 
 def test_the_worlds_have_every_kind_of_site_user_and_blemish(episodes):

@@ -17,7 +17,7 @@ from planner.support.validation import NonNegativeInt, check, whole
 
 _SIDES = ("train",) * 8 + ("val", "test")  # in turn
 _MOST_WORLDS = 100_000  # for one seed, as all are listed
-_KEEPS_LEFT, _LACKS_LIMITS = 0.3, 0.15  # shares of the worlds
+_KEEPS_LEFT = 0.3  # the share of the worlds
 
 
 class _World(NamedTuple):
@@ -82,6 +82,10 @@ def _world_of(log: Log) -> _World:
     while traffic is None:
         network = site.lay_out(rng)
         traffic = populate(network, rng)
-    lane_map = network.lane_map(log.name, rng.random() > _LACKS_LIMITS, rng.choice([0, 0.15, 0.4]), rng)
+    # Some maps lack limits, and on some everyone speeds.
+    posted = rng.choice(
+        [1.0, np.nan, max(rng.uniform(0.45, 0.9), 5 / network.limit_mps)], p=[0.65, 0.12, 0.23]
+    )
+    lane_map = network.lane_map(log.name, posted, rng.choice([0, 0.15, 0.4]), rng)
     is_mirrored = rng.random() < _KEEPS_LEFT
     return _World(lane_map.mirrored if is_mirrored else lane_map, record(network, traffic, is_mirrored, rng))

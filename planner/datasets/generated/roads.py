@@ -105,8 +105,8 @@ class Network:
         """That of each road's first lane, which is also its block's."""
         return dict(zip(self.roads, accumulate((road.lanes for road in self.roads), initial=1), strict=False))
 
-    def lane_map(self, name: str, has_limits: bool, wobble_m: float, rng: np.random.Generator) -> LaneMap:
-        """`wobble_m` is how far its centrelines stray, as those drawn by hand do."""
+    def lane_map(self, name: str, posted: float, wobble_m: float, rng: np.random.Generator) -> LaneMap:
+        """Its limits are `posted` times the roads', or NaN. Centrelines stray by `wobble_m`, as hand-drawn ones do."""
         areas, lanes, blocks = self._areas(), [], []
         for road, block_id in self.lane_ids.items():
             edges = [road.line(lane - 0.5) for lane in range(road.lanes + 1)]
@@ -136,7 +136,7 @@ class Network:
                     successors,
                     left=keys.get(lane - 1),
                     right=keys.get(lane + 1),
-                    speed_limit_mps=road.limit_mps if has_limits else np.nan,
+                    speed_limit_mps=posted * road.limit_mps,
                     has_lights=road.phase >= 0,
                     stop_lines=stop_lines,
                     left_boundary=as_xy(edges[lane]),

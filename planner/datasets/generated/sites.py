@@ -86,9 +86,9 @@ def _arms(
 
 
 def _junction(control: StopLineType | None, is_all_way: bool, rng: Generator) -> Network:
-    network = _network(rng, 6.5, 20.0 if control == _LIGHT else 15.0)
+    network = _network(rng, 6.5, 20.0 if control == _LIGHT or not is_all_way else 15.0)
     angles = _angles(rng.choice([3, 4, 5], p=[0.38, 0.55, 0.07]), math.radians(50), rng)
-    count, odds = len(angles), [0.25, 0.5, 0.25] if control == _LIGHT else [0.65, 0.3, 0.05]
+    count, odds = len(angles), [0.25, 0.5, 0.25] if control == _LIGHT else [0.55, 0.35, 0.1]
     lanes = np.resize(rng.choice([1, 2, 3], (2, 1), p=odds), (count, 1)).repeat(2, axis=1)
     lanes[:, 0] += rng.random(count) < 0.2  # a turning lane
     if rng.random() < 0.15:
@@ -228,12 +228,12 @@ class Site(NamedTuple):
 
 
 SITES = {  # by scenario type
-    "traffic_lights": Site(partial(_junction, _LIGHT, True), 0.18),
-    "all_way_stop": Site(partial(_junction, _STOP, True), 0.10),
-    "two_way_stop": Site(partial(_junction, _STOP, False), 0.08),
-    "give_way": Site(partial(_junction, _YIELD, False), 0.06),
-    "unmarked_junction": Site(partial(_junction, None, True), 0.06),
-    "roundabout": Site(_roundabout, 0.20),
-    "merge": Site(_merges, 0.13),
+    "traffic_lights": Site(partial(_junction, _LIGHT, True), 0.16),
+    "all_way_stop": Site(partial(_junction, _STOP, True), 0.09),
+    "two_way_stop": Site(partial(_junction, _STOP, False), 0.16),
+    "give_way": Site(partial(_junction, _YIELD, False), 0.07),
+    "unmarked_junction": Site(partial(_junction, None, True), 0.04),
+    "roundabout": Site(_roundabout, 0.18),
+    "merge": Site(_merges, 0.11),
     "street": Site(_bends, 0.19),
 }

@@ -15,8 +15,8 @@ from planner.scene.scene import LightStatus, ObjectKind
 LOG_S = 20.0
 
 _WARM_UP, _LATEST_EGO, _TICKS, _LOG_TICKS = (round(time_s / TICK_S) for time_s in (16, 30, 58, LOG_S))
-_MOST_DRIVERS = 60
-_GIVES_WAY_TICKS = round(3 / TICK_S)  # to one who enters so much later, on a road with priority
+_MOST_DRIVERS = 75
+_GIVES_WAY_TICKS = round(15 / TICK_S)  # to one who enters so much later, on a road with priority
 
 
 class Mover(NamedTuple):
@@ -40,7 +40,8 @@ def populate(network: Network, rng: Generator) -> Traffic | None:
     habits = Habits(
         pace, rng.uniform(0.1, 0.25) * network.lane_width_m - 0.2, rng.uniform(0, 0.7), rng.uniform(0, 0.5)
     )
-    walkers, entering = list(_pedestrians(network, lights, rng)), _entering(network, rng)
+    home = network.entries[rng.integers(len(network.entries))]  # of the ego
+    walkers, entering = list(_pedestrians(network, lights, rng)), _entering(network, home, rng)
 
     boxes = np.full((len(obstacles) + len(walkers) + len(entering), _TICKS, 6), np.nan)
     for row, (body, center, way) in zip(boxes, obstacles, strict=False):
@@ -52,7 +53,7 @@ def populate(network: Network, rng: Generator) -> Traffic | None:
     for start, road in entering:
         if first is not None and start > first + _LOG_TICKS:
             continue
-        is_ego = first is None and _WARM_UP <= start < _LATEST_EGO
+        is_ego = first is None and road is home and _WARM_UP <= start < _LATEST_EGO
         body = _car(rng) if is_ego else _vehicle(rng)
         route = random_route(road, body.kind == ObjectKind.BICYCLE, rng)
         trip = drive(
@@ -77,20 +78,18 @@ def _first_tick(arcs_m: np.ndarray, start: int, rng: Generator) -> int:
     return int(rng.integers(start + 2, min(max(halfway - 12, start + 3), _TICKS - _LOG_TICKS - 1)))
 
 
-def _entering(network: Network, rng: Generator) -> list[tuple[int, Road]]:
+def _entering(network: Network, home: Road, rng: Generator) -> list[tuple[int, Road]]:
     """The tick and the road of each driver, in the order in which they choose their gaps."""
-    roads = network.entries
+    roads, signs = network.entries, (StopLineType.YIELD, StopLineType.STOP_SIGN)
+    yields = {road: any(link.onto.stop in signs for link in road.links) for road in roads}
     flows = np.array([road.lanes for road in roads]) * rng.uniform(0.3, 1, len(roads))
-    count = int(min(4 + flows.sum() * rng.uniform(0.04, 0.4) * _TICKS * TICK_S, _MOST_DRIVERS))
-    starts = rng.integers(_TICKS - _WARM_UP // 2, size=count)
-    entering = [
-        (int(start), roads[road])
-        for start, road in zip(starts, rng.choice(len(roads), count, p=flows / flows.sum()), strict=True)
-    ]
-    yields = {
-        road: any(link.onto.stop in (StopLineType.YIELD, StopLineType.STOP_SIGN) for link in road.links)
-        for road in roads
-    }
+    count = int(min(4 + flows.sum() * rng.uniform(0.05, 0.45) * _TICKS * TICK_S, _MOST_DRIVERS))
+    starts, chosen = (
+        rng.integers(_TICKS - _WARM_UP // 2, size=count),
+        rng.choice(len(roads), count, p=flows / flows.sum()),
+    )
+    entering = [(start, roads[road]) for start, road in zip(starts.tolist(), chosen, strict=True)]
+    entering.append((int(rng.integers(_WARM_UP, _LATEST_EGO)), home))
     return sorted(entering, key=lambda one: one[0] + _GIVES_WAY_TICKS * yields[one[1]])
 
 
@@ -122,7 +121,7 @@ def _lights(network: Network, rng: Generator) -> np.ndarray:
 
 def _obstacles(network: Network, rng: Generator) -> Iterator[Obstacle]:
     """Parked cars, and where there is a lane to pass in, now and then a stalled car, a crash or roadworks."""
-    is_troubled = rng.random() < (0.6 if len(network.roads) <= 4 else 0.1)
+    is_troubled = rng.random() < (0.8 if len(network.roads) <= 4 else 0.25)
     for road in network.roads:
         rows, can_pass = len(road.middle), road.has_oncoming or road.lanes > 1
         if road.is_connector or rows < 40:
@@ -133,7 +132,7 @@ def _obstacles(network: Network, rng: Generator) -> Iterator[Obstacle]:
                 body = _car(rng)
                 center = road.beyond_kerb(body.width_m / 2 + rng.uniform(-0.4 * can_pass, 0.5))[row]
                 yield Obstacle(body, center, road.direction[row] * np.exp(1j * rng.normal(0, 0.03)))
-        if is_troubled and can_pass and rows > 70 and rng.random() < 0.6:
+        if is_troubled and can_pass and rows > 70 and rng.random() < 0.7:
             yield from _blockage(road, int(rng.integers(30, rows - 35)), rng)
 
 
@@ -161,7 +160,10 @@ def _pedestrians(network: Network, lights: np.ndarray, rng: Generator) -> Iterat
     roads = [road for road in network.roads if not road.is_connector and len(road.middle) > 25]
     for _ in range(rng.poisson(rng.choice([0, 4, 14])) if network.limit_mps < 20 else 0):
         body = Body(ObjectKind.PEDESTRIAN, *rng.uniform(0.5, 1.0, 2))
-        start, waits = int(rng.integers(_WARM_UP // 2, _TICKS - _WARM_UP // 2)), int(rng.uniform(0, 6) / TICK_S)
+        start, waits = (
+            int(rng.integers(_WARM_UP // 2, _TICKS - _WARM_UP // 2)),
+            int(rng.uniform(0, 6) / TICK_S),
+        )
         road, draw, speed_mps = roads[rng.integers(len(roads))], rng.random(), rng.uniform(0.9, 1.8)
         if draw < 0.55 and network.crosswalks:
             *ends, phase = network.crosswalks[rng.integers(len(network.crosswalks))]

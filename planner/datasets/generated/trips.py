@@ -111,7 +111,7 @@ def drive(
             gates.append(line)
             is_closed.append(is_red[road.phase])
         elif road.stop == StopLineType.STOP_SIGN:
-            squared[line] = (rng.uniform(0.8, 2.5) if rng.random() < habits.rolls_stops else 0.25) ** 2
+            squared[line : line + 2] = (rng.uniform(1, 3) if rng.random() < habits.rolls_stops else 0.35) ** 2
         elif road.stop == StopLineType.YIELD:
             squared[line] = min(squared[line], rng.uniform(2, 6) ** 2)
     ticks = np.arange(is_red.shape[1])
