@@ -1,22 +1,25 @@
 # @package _global_
-# For `planner reinforce`. It trains the policy that ships; docs/results.md has what that scores.
+# For `planner reinforce`. It trained the policy that ships; docs/results.md has what that scores.
 data:
   name: generated
-  worlds: 16000
+  seed: 1000  # so that the default worlds are new to the policy
+  worlds: 8000
 env:
   controlled: vehicles
   replayed: 0.55
   observation: self_play
   reward: self_play
-  scenarios_in_memory: 512
-ppo:
-  samples: 400000000
-  envs: 2048
-  passes: 1
-  minibatches: 16
-  cloning_weight: 3
-  cloning_half_life: 1000000
+  scenarios_in_memory: 384
 policy:
   width: 256
+ppo:
+  samples: 140000000
+  envs: 2048
+  passes: 1
+  minibatches: 8
+  entropy_weight: 0.006
+  cloning_weight: 3
+  cloning_half_life: 2500000
 trainer:
   precision: bf16
+  val_every_epochs: 200

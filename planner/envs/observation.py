@@ -120,7 +120,7 @@ def observe(view: View, last_arc_m: float, sight: Sight, out: np.ndarray) -> flo
         point[1] = (value_at(line, at, near_side) - half_m) / WIDEST_M * 2 - 0.5
         point[2] = (value_at(line, at, far_side) - half_m) / WIDEST_M * 2 - 0.5
         point[3] = value_at(line, at, IN_JUNCTION)
-    _write_agents(view, arc_m, sight, out[ROAD_SIZE:])
+    _write_agents(view, arc_m, left_m, sight, out[ROAD_SIZE:])
     for index in range(len(out)):
         out[index] = min(max(out[index], -BOUND), BOUND)
     return arc_m
@@ -173,7 +173,7 @@ def _write_ego(view: View, arc_m: float, left_m: float, row: int, out: np.ndarra
 
 
 @leaf
-def _write_agents(view: View, arc_m: float, sight: Sight, out: np.ndarray) -> None:
+def _write_agents(view: View, arc_m: float, offset_m: float, sight: Sight, out: np.ndarray) -> None:
     """Writes the agents that are most in the way.
 
     They are sorted in `out` itself, to allocate nothing. Until an agent is written, its first three values are its
@@ -214,18 +214,18 @@ def _write_agents(view: View, arc_m: float, sight: Sight, out: np.ndarray) -> No
         row = first + int(agent[1])
         _write_agent(view, ego, arc_m, row, agent)
         if sight.has_conflicts:
-            _write_conflict(view, arc_m, row, agent[AGENT_SIZE:])
+            _write_conflict(view, arc_m, offset_m, row, agent[AGENT_SIZE:])
 
 
 @leaf
-def _write_conflict(view: View, arc_m: float, row: int, out: np.ndarray) -> None:
-    """Where the ego's front would enter the strip that an agent sweeps by going straight on, and when each would."""
+def _write_conflict(view: View, arc_m: float, offset_m: float, row: int, out: np.ndarray) -> None:
+    """Where the ego, keeping its offset, would enter the strip that an agent sweeps, and when each would be there."""
     box, speed, vehicle = object_box(view.objects, row), object_speed(view.objects, row), view.vehicle
     front_m, ego_mps = arc_m + vehicle.rear_axle_to_center_m + vehicle.length_m / 2, max(view.ego[VX], 0.0)
     reach_m = box.half_length + vehicle.width_m / 2
     gap_m, step_m, least_m, last_m = 0.0, 0.0, math.inf, math.inf
     while gap_m < _CONFLICT_M:
-        x, y = point_at(view.line, front_m + gap_m, 0.0)
+        x, y = point_at(view.line, front_m + gap_m, offset_m)
         ahead_m, left_m = in_frame_of(box, x, y)
         clear_m = abs(left_m) - box.half_width - vehicle.width_m / 2
         if -reach_m < ahead_m < reach_m + 2 * _CONFLICT_S * speed:

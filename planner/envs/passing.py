@@ -1,10 +1,11 @@
 """Where a reference line is blocked by what never moves, and how far a vehicle must pull out to pass.
 
-It uses the log's future, so it may shape a reward, but no actor may see it.
+It uses the log's future, so it may shape a reward or teach, but no actor may see it.
 """
 
 import numpy as np
 
+from planner.datasets.generated.curves import ease
 from planner.envs.reference_line import (
     COS,
     FREE_LEFT,
@@ -13,13 +14,12 @@ from planner.envs.reference_line import (
     SIN,
     TO_LIGHT,
     TO_STOP,
-    locate,
 )
-from planner.scene.scene import Objects, Vehicle
-from planner.support.kernels import kernel
+from planner.scene.lane_map import LaneMap
+from planner.scene.scene import HEADING, Objects, Vehicle, X, Y
 
 _STILL_M, _LEAST_FRAMES = 0.8, 50
-_CLEARANCE_M, _SWERVE_M, _WIDEST_M = 0.5, 22.0, 3.5
+_CLEARANCE_M, _SWERVE_M, _WIDEST_M, _NEXT_LANE_M = 0.7, 24.0, 3.5, 3.2
 _QUEUE_AT_STOP_M, _QUEUE_AT_LIGHT_M = 30.0, 60.0  # a car that stands so near to one is waiting
 
 
@@ -32,29 +32,34 @@ def still_boxes(objects: Objects) -> np.ndarray:
     return np.column_stack([objects.position[rows], objects.heading[rows], objects.size[rows]])
 
 
-@kernel
-def passing_offsets_m(line: np.ndarray, boxes: np.ndarray, vehicle: Vehicle) -> np.ndarray:
-    """To the left, for each row. A box is passed on its nearer side, if the road has room there."""
-    offsets_m, half_m = np.zeros(len(line)), vehicle.width_m / 2
-    for x, y, heading, length_m, width_m in boxes:
-        arc_m, left_m, at = locate(line, x, y, 0, len(line))
-        row = line[at]
-        cos = abs(np.cos(heading) * row[COS] + np.sin(heading) * row[SIN])
-        reach_m = (cos * width_m + np.sqrt(abs(1 - cos * cos)) * length_m) / 2 + half_m + _CLEARANCE_M
-        is_queueing = row[IN_JUNCTION] or row[TO_STOP] < _QUEUE_AT_STOP_M or row[TO_LIGHT] < _QUEUE_AT_LIGHT_M
-        if abs(left_m) >= reach_m or abs(arc_m - at) > 1 or is_queueing:
-            continue
-        by_left_m = left_m + reach_m if left_m + reach_m + half_m < row[FREE_LEFT] + _CLEARANCE_M else np.inf
-        by_right_m = (
-            reach_m - left_m if reach_m - left_m + half_m < row[FREE_RIGHT] + _CLEARANCE_M else np.inf
-        )
-        if min(by_left_m, by_right_m) < _WIDEST_M + _CLEARANCE_M:
-            wanted_m = min(by_left_m, _WIDEST_M) if by_left_m < by_right_m else -min(by_right_m, _WIDEST_M)
-            for index in range(len(line)):
-                apart_m = (
-                    abs(index + vehicle.rear_axle_to_center_m - arc_m) - (length_m + vehicle.length_m) / 2
-                )
-                share = min(max(1 - apart_m / _SWERVE_M, 0.0), 1.0)
-                offset_m = wanted_m * share * share * (3 - 2 * share)
-                offsets_m[index] = offset_m if abs(offset_m) > abs(offsets_m[index]) else offsets_m[index]
+def passing_offsets_m(lane_map: LaneMap, line: np.ndarray, boxes: np.ndarray, vehicle: Vehicle) -> np.ndarray:
+    """To the left, for each row. A box is passed on the side that has a lane, or else on its nearer one."""
+    offsets_m, rows = np.zeros(len(line)), np.arange(len(line))
+    points, directions = line[:, X] + 1j * line[:, Y], line[:, COS] + 1j * line[:, SIN]
+    centers = boxes[:, X] + 1j * boxes[:, Y]
+    nearest = np.abs(points[:, None] - centers).argmin(axis=0)
+    seen, turn_rad = (
+        (centers - points[nearest]) / directions[nearest],
+        boxes[:, HEADING] - line[nearest, HEADING],
+    )
+    length_m, width_m = boxes[:, HEADING + 1 :].T
+    reach_m = (np.abs(np.cos(turn_rad)) * width_m + np.abs(np.sin(turn_rad)) * length_m + vehicle.width_m) / 2
+    at = line[nearest]
+    is_waiting = (
+        (at[:, IN_JUNCTION] > 0) | (at[:, TO_STOP] < _QUEUE_AT_STOP_M) | (at[:, TO_LIGHT] < _QUEUE_AT_LIGHT_M)
+    )
+    for box in np.flatnonzero((np.abs(seen) < reach_m + _CLEARANCE_M) & ~is_waiting).tolist():
+        row, left_m = nearest[box], seen[box].imag
+        beside = {side: points[row] + 1j * directions[row] * side * _NEXT_LANE_M for side in (1, -1)}
+        sides = [side for side, point in beside.items() if lane_map.lanes_at(point.real, point.imag)]
+        wanted_m = min((left_m + side * (reach_m[box] + _CLEARANCE_M) for side in sides or beside), key=abs)
+        if (
+            abs(wanted_m) + vehicle.width_m / 2
+            < line[row, FREE_LEFT if wanted_m > 0 else FREE_RIGHT] + _CLEARANCE_M
+        ):
+            apart_m = (
+                np.abs(rows + vehicle.rear_axle_to_center_m - row) - (length_m[box] + vehicle.length_m) / 2
+            )
+            swerve_m = np.clip(wanted_m, -_WIDEST_M, _WIDEST_M) * ease(1 - apart_m / _SWERVE_M)
+            offsets_m = np.where(np.abs(swerve_m) > np.abs(offsets_m), swerve_m, offsets_m)
     return offsets_m

@@ -11,7 +11,6 @@ from planner.envs.expert import expert_along
 from planner.envs.passing import passing_offsets_m, still_boxes
 from planner.envs.reference_line import reference_line
 from planner.scene.ragged import offsets_of
-from planner.scene.scene import Vehicle
 from planner.scoring.closed_loop import MetricData
 from planner.scoring.rules import RuleData
 from planner.simulation import Episode, Traffic
@@ -65,7 +64,7 @@ class PreparedScenario(NamedTuple):
             expert = np.array(episode.expert.states if index == EGO else agent.logged[first:])
             goal = agent.routes.goal[0] if preparation.seeks_goals else None
             lines.append(reference_line(lane_map, agent.routes.block_ids.row(0), agent.logged[first], goal))
-            passing_m.append(passing_offsets_m(lines[-1], still, Vehicle(*map(float, agent.vehicle))))
+            passing_m.append(passing_offsets_m(lane_map, lines[-1], still, agent.vehicle))
             experts[index, first - start :] = expert_along(lines[-1], expert)
             metrics.append(
                 MetricData.of(lane_map, expert[: stop - first], agent.vehicle, episode.steps, step_s)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.typed import List
 
-from planner.envs.action import PLAN_POSES, write_plan
+from planner.envs.action import PLAN_POSES, lookahead_arc_m, write_plan
 from planner.envs.expert import expert_control
 from planner.envs.observation import DEFAULT_SIGHT, OBSERVATION_SIZE, PAST_STEPS, Surroundings, View, observe
 from planner.envs.reference_line import AHEAD_M, START, nearest_row
@@ -60,6 +60,7 @@ STATUS = np.dtype(
         ("expert_left_m", np.float64),
         ("ahead_m", np.float64),  # of the logged driver
         ("passing_m", np.float64),
+        ("passing_ahead_m", np.float64),  # at the point that its plan aims for
         ("ego", np.float64, EGO_COLUMNS),
         *((name, np.float64) for name in _AMOUNTS),
         *((name, np.bool_) for name in _FAULTS),
@@ -329,9 +330,9 @@ def _observe(worlds: Worlds, slots: Slots, slot: int, observation: np.ndarray) -
     else:
         light = light_of(task.rules, status.frame, next_light(view.line, status.arc_m))
         status.arc_m = observe_widely(view, status.arc_m, light, slots.drivers[slot : slot + 1], observation)
-    status.passing_m = _rows_of(task, task.passing_m, LINE, status.agent)[
-        nearest_row(view.line, status.arc_m)
-    ]
+    passing_m = _rows_of(task, task.passing_m, LINE, status.agent)
+    status.passing_m = passing_m[nearest_row(view.line, status.arc_m)]
+    status.passing_ahead_m = passing_m[nearest_row(view.line, lookahead_arc_m(status.arc_m, view.ego[VX]))]
     status.expert_mps2, status.expert_left_m, status.ahead_m = expert_control(
         task.experts[status.agent], status.frame - data.start, status.arc_m, view.ego[VX]
     )

@@ -14,7 +14,7 @@ from torch.nn.functional import smooth_l1_loss
 
 from planner.envs.action import ACTION_SIZE
 from planner.envs.driving_env import DrivingEnv
-from planner.envs.privileged import CLONING_MASK, EXPERT_ACTION, privileged_values
+from planner.envs.privileged import CLONING_MASK, EXPERT_ACTION, NO_ADVICE, privileged_values
 from planner.learning.closed_loop import ValidatedByDriving
 from planner.learning.settings import PPO
 from planner.models.policy import Observations, Policy
@@ -178,9 +178,10 @@ class PPOTask(ValidatedByDriving):
         return experience._replace(advantages=(experience.advantages - mean) / (std + 1e-8))
 
     def draw_minibatches(self, samples: int, random: np.random.Generator) -> list[Tensor]:
-        """The rows of each, for all update epochs."""
-        orders = self._on_device(np.array([random.permutation(samples) for _ in range(self.settings.passes)]))
-        return [rows for order in orders for rows in order.tensor_split(self.settings.minibatches)]
+        """The rows of each, for all update epochs. A few come twice, as each new size would cost a new kernel."""
+        shape = self.settings.minibatches, self.minibatch_size
+        orders = [np.resize(random.permutation(samples), shape) for _ in range(self.settings.passes)]
+        return list(self._on_device(np.concatenate(orders)))
 
     def training_step(self, batch: Experience) -> Step:
         settings = self.settings
@@ -199,7 +200,7 @@ class PPOTask(ValidatedByDriving):
 
         mask, expert_actions = batch.privileged[:, CLONING_MASK], batch.privileged[:, EXPERT_ACTION]
         errors = smooth_l1_loss(distribution.mean, expert_actions, reduction="none", beta=0.2)
-        cloning_loss = (mask * errors.sum(dim=1)).mean()
+        cloning_loss = (mask * (errors * (expert_actions != NO_ADVICE)).sum(dim=1)).mean()
         loss = loss + self.cloning_weight * cloning_loss
 
         unexplained = (batch.returns - batch.values).var(correction=0) / (

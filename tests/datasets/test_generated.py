@@ -91,7 +91,7 @@ def test_every_command_takes_it_without_a_root(cli, tmp_path):
     driver = "planner=ml", "planner.checkpoint=trained/checkpoints/last.pt"
     status, printed = cli("simulate", *data, *driver, "workers=2", "output_dir=driven")
     assert status == 0, printed
-    assert set(Run("driven").results["log_name"].to_pylist()) <= {"world-0-00008", "world-0-00009"}
+    assert set(Run.open("driven").scores["log_name"].to_pylist()) <= {"world-0-00008", "world-0-00009"}
     assert cli("report", "driven", "output_dir=report")[0] == 0
     assert json.loads((tmp_path / "driven/summary.json").read_text())["scored"]
     assert "data.root" in cli("inspect", *data, "data.root=somewhere")[1]

@@ -12,6 +12,7 @@ from planner.datasets.generated.curves import as_xy, bezier, directions, wanderi
 from planner.scene.lane_map import AreaKind, LaneMap, StopLineType
 from planner.scene.map_builder import AreaSpec, BlockSpec, LaneSpec, build_map
 
+_MARKED_SHARE = 0.3  # of the roads, which have a line for pedestrians near their end
 _OUTLINE_STEP = 3  # an outline has every third vertex of its road
 
 
@@ -68,6 +69,7 @@ class Network:
     lane_width_m: float
     limit_mps: float
     verge_m: float
+    blocked_share: float = 0.12  # of the roads on which an obstacle could be passed
     roads: list[Road] = field(default_factory=list)
     junctions: list[np.ndarray] = field(default_factory=list)  # points whose hull is paved
     crosswalks: list[Crosswalk] = field(default_factory=list)
@@ -111,12 +113,14 @@ class Network:
         for road, block_id in self.lane_ids.items():
             edges = [road.line(lane - 0.5) for lane in range(road.lanes + 1)]
             keys = {lane: (block_id + lane, road.is_connector) for lane in range(road.lanes)}
-            stop_lines = []
-            if road.stop is not None:
-                across = np.array([edges[0][0], edges[-1][0]])
-                line = _polygon(_strip(across - 0.3 * road.direction[0], across))
-                stop_lines.append(len(areas))
-                areas.append(AreaSpec(AreaKind.STOP_LINE, line, stop_line_type=road.stop))
+            stops = [] if road.stop is None else [(0, road.stop)]
+            if road.links and not road.is_connector and rng.random() < _MARKED_SHARE:
+                stops.append((-int(rng.integers(1, min(len(road.middle), 10))), StopLineType.PED_CROSSING))
+            stop_lines = list(range(len(areas), len(areas) + len(stops)))
+            for row, cause in stops:
+                across = np.array([edges[0][row], edges[-1][row]])
+                line = _polygon(_strip(across - 0.3 * road.direction[row], across))
+                areas.append(AreaSpec(AreaKind.STOP_LINE, line, stop_line_type=cause))
             rows = len(road.middle)
             wobble = (
                 wobble_m / road.lane_width_m * wandering(rows, 8, rng) * np.sin(np.linspace(0, np.pi, rows))

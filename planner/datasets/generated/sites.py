@@ -201,17 +201,27 @@ def _merges(rng: Generator) -> Network:
     return network
 
 
-def _bends(rng: Generator) -> Network:
+def _bends(is_blocked: bool, rng: Generator) -> Network:
     """One street, which may be narrow. It is cut in two, so that a route has more than one block."""
-    network = _network(rng, 5.0, 19.0, narrowest_m=2.8)
+    network = _network(rng, 6.0, 17.0, narrowest_m=2.8)
     swing_rad = min(rng.choice([0.0, 0.3, 1.2]), 8 / network.limit_mps)
-    axis = resample(_course(0j, 1 + 0j, 60 + network.limit_mps * rng.uniform(12, 22), swing_rad, rng), 1.0)
+    axis = resample(
+        _course(
+            0j,
+            1 + 0j,
+            60 + network.limit_mps * rng.uniform(*(5, 12) if is_blocked else (12, 22)),
+            swing_rad,
+            rng,
+        ),
+        1.0,
+    )
     along = rng.choice([1, 2, 3], p=[0.55, 0.33, 0.12])
     arm = _street(
         network, axis, (along * (along == 1 or rng.random() < 0.7), along), rng.choice([0.0, 0.4]), rng
     )
-    cut = int(len(axis) * rng.uniform(0.3, 0.7))
-    if rng.random() < 0.4:
+    cut = int(len(axis) * (0.08 if is_blocked else rng.uniform(0.3, 0.7)))
+    network.blocked_share = 1.0 if is_blocked else 0.3
+    if rng.random() < 0.4 and not is_blocked:
         aside = 1j * (axis[cut + 1] - axis[cut]) * (along * network.lane_width_m + 2)
         network.crosswalks.append(Crosswalk(axis[cut] - aside, axis[cut] + aside, -1))
     for road in filter(None, arm[1:]):
@@ -228,12 +238,13 @@ class Site(NamedTuple):
 
 
 SITES = {  # by scenario type
-    "traffic_lights": Site(partial(_junction, _LIGHT, True), 0.16),
-    "all_way_stop": Site(partial(_junction, _STOP, True), 0.09),
+    "traffic_lights": Site(partial(_junction, _LIGHT, True), 0.15),
+    "all_way_stop": Site(partial(_junction, _STOP, True), 0.08),
     "two_way_stop": Site(partial(_junction, _STOP, False), 0.16),
-    "give_way": Site(partial(_junction, _YIELD, False), 0.07),
+    "give_way": Site(partial(_junction, _YIELD, False), 0.06),
     "unmarked_junction": Site(partial(_junction, None, True), 0.04),
-    "roundabout": Site(_roundabout, 0.18),
-    "merge": Site(_merges, 0.11),
-    "street": Site(_bends, 0.19),
+    "roundabout": Site(_roundabout, 0.16),
+    "merge": Site(_merges, 0.10),
+    "street": Site(partial(_bends, False), 0.08),
+    "blocked_street": Site(partial(_bends, True), 0.17),
 }

@@ -16,6 +16,7 @@ LOG_S = 20.0
 
 _WARM_UP, _LATEST_EGO, _TICKS, _LOG_TICKS = (round(time_s / TICK_S) for time_s in (16, 30, 58, LOG_S))
 _MOST_DRIVERS = 75
+_BLOCKAGES_APART_M = 45.0  # or those of two directions would close a street
 _GIVES_WAY_TICKS = round(15 / TICK_S)  # to one who enters so much later, on a road with priority
 
 
@@ -83,7 +84,8 @@ def _entering(network: Network, home: Road, rng: Generator) -> list[tuple[int, R
     roads, signs = network.entries, (StopLineType.YIELD, StopLineType.STOP_SIGN)
     yields = {road: any(link.onto.stop in signs for link in road.links) for road in roads}
     flows = np.array([road.lanes for road in roads]) * rng.uniform(0.3, 1, len(roads))
-    count = int(min(4 + flows.sum() * rng.uniform(0.05, 0.45) * _TICKS * TICK_S, _MOST_DRIVERS))
+    rate = rng.uniform(0.05, 0.45 - 0.25 * network.blocked_share)  # a second, in a lane
+    count = int(min(4 + flows.sum() * rate * _TICKS * TICK_S, _MOST_DRIVERS))
     starts, chosen = (
         rng.integers(_TICKS - _WARM_UP // 2, size=count),
         rng.choice(len(roads), count, p=flows / flows.sum()),
@@ -121,7 +123,7 @@ def _lights(network: Network, rng: Generator) -> np.ndarray:
 
 def _obstacles(network: Network, rng: Generator) -> Iterator[Obstacle]:
     """Parked cars, and where there is a lane to pass in, now and then a stalled car, a crash or roadworks."""
-    is_troubled = rng.random() < (0.8 if len(network.roads) <= 4 else 0.25)
+    places_blocked: list[complex] = []
     for road in network.roads:
         rows, can_pass = len(road.middle), road.has_oncoming or road.lanes > 1
         if road.is_connector or rows < 40:
@@ -132,8 +134,11 @@ def _obstacles(network: Network, rng: Generator) -> Iterator[Obstacle]:
                 body = _car(rng)
                 center = road.beyond_kerb(body.width_m / 2 + rng.uniform(-0.4 * can_pass, 0.5))[row]
                 yield Obstacle(body, center, road.direction[row] * np.exp(1j * rng.normal(0, 0.03)))
-        if is_troubled and can_pass and rows > 70 and rng.random() < 0.7:
-            yield from _blockage(road, int(rng.integers(30, rows - 35)), rng)
+        if can_pass and rows > 80 and rng.random() < network.blocked_share:
+            row = int(rng.integers(45, rows - 30))
+            if all(abs(road.middle[row] - other) > _BLOCKAGES_APART_M for other in places_blocked):
+                places_blocked.append(road.middle[row])
+                yield from _blockage(road, row, rng)
 
 
 def _blockage(road: Road, row: int, rng: Generator) -> Iterator[Obstacle]:
