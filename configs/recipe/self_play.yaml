@@ -18,8 +18,8 @@ ppo:
   passes: 1
   minibatches: 8
   entropy_weight: 0.006
-  cloning_weight: 3
-  cloning_half_life: 2500000
+  cloning_weight: 0.7
+  cloning_half_life: 8000000
 trainer:
   precision: bf16
   val_every_epochs: 200

@@ -15,7 +15,7 @@ PRIVILEGED_SIZE = EXPERT_ACTION.stop
 NO_ADVICE = -2.0  # in place of a part of the expert's action
 
 _NEAR_EXPERT_M = 5.0
-_PASSING = 4.0  # the weight of its advice
+_PASSING = 30.0  # the weight of its advice
 
 
 def privileged_values(info: dict[str, Any], shares_worlds: bool = False) -> np.ndarray:

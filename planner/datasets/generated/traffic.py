@@ -39,7 +39,7 @@ def populate(network: Network, rng: Generator) -> Traffic | None:
     is_red = np.roll(lights == LightStatus.RED, -round(1 / TICK_S), axis=1) | (lights == LightStatus.RED)
     pace = rng.uniform(0.25, 0.6) if rng.random() < 0.2 else rng.uniform(0.6, 1.05)
     habits = Habits(
-        pace, rng.uniform(0.1, 0.25) * network.lane_width_m - 0.2, rng.uniform(0, 0.7), rng.uniform(0, 0.5)
+        pace, rng.uniform(0.1, 0.25) * network.lane_width_m - 0.2, rng.uniform(0, 0.7), rng.uniform(0, 0.35)
     )
     home = network.entries[rng.integers(len(network.entries))]  # of the ego
     walkers, entering = list(_pedestrians(network, lights, rng)), _entering(network, home, rng)

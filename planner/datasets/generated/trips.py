@@ -117,7 +117,7 @@ def drive(
     ticks = np.arange(is_red.shape[1])
     for _ in range(rng.poisson(habits.hesitates)):
         gates.append(int(rng.integers(len(points))))
-        is_closed.append(ticks < start + (gates[-1] / np.mean(top_mps) + rng.uniform(2, 10)) / TICK_S)
+        is_closed.append(ticks < start + (gates[-1] / np.mean(top_mps) + rng.uniform(1, 5)) / TICK_S)
     return Trip(
         points + to_center_m * way,
         way,
