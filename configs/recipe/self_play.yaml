@@ -13,7 +13,7 @@ env:
 policy:
   width: 256
 ppo:
-  samples: 140000000
+  samples: 105000000
   envs: 2048
   passes: 1
   minibatches: 8

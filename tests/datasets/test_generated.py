@@ -11,6 +11,7 @@ from planner.datasets.fit import drive_fault, start_fault
 from planner.datasets.generated.sites import SITES
 from planner.datasets.generated.timetable import TICK_S
 from planner.datasets.generated.traffic import populate
+from planner.datasets.selection.select import Needs, select
 from planner.planners.log_future import LogFuturePlanner
 from planner.scene.boxes import box_at, boxes_touch
 from planner.scoring.rules import RED_LIGHT, STOP_SIGN
@@ -30,6 +31,13 @@ def test_a_world_follows_from_its_seed_and_number_alone():
     np.testing.assert_array_equal(scene.objects.position, same.objects.position)
     assert scene.log_name != another.log_name and not np.array_equal(scene.ego, another.ego)
     assert few.layout.items() <= many.layout.items() and set(many.layout.values()) == {"train", "val", "test"}
+
+
+def test_the_scenarios_of_one_file_keep_their_order_when_the_index_is_read_back():
+    fresh, stored = (
+        [one.log.name for one in select(Generated(7, 400), None, Needs.simulation())] for _ in range(2)
+    )
+    assert fresh == stored == sorted(fresh)
 
 
 def test_every_world_has_one_scenario_that_fits_its_map(episodes):
@@ -95,3 +103,8 @@ def test_every_command_takes_it_without_a_root(cli, tmp_path):
     assert cli("report", "driven", "output_dir=report")[0] == 0
     assert json.loads((tmp_path / "driven/summary.json").read_text())["scored"]
     assert "data.root" in cli("inspect", *data, "data.root=somewhere")[1]
+
+
+def test_a_crosswalk_may_lie_on_a_one_way_street_that_has_no_light():
+    dataset = Generated(1000, 4312)
+    assert len(dataset.read(dataset.logs[-1]).lights.status)

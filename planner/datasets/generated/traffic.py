@@ -173,7 +173,11 @@ def _pedestrians(network: Network, lights: np.ndarray, rng: Generator) -> Iterat
         if draw < 0.55 and network.crosswalks:
             *ends, phase = network.crosswalks[rng.integers(len(network.crosswalks))]
             points = rng.permutation(ends) + rng.normal(0, 0.7, 2) * np.exp(1j * rng.uniform(0, np.pi))
-            waits += int(np.argmax(lights[phase, start + waits :] == LightStatus.RED)) if phase >= 0 else 0
+            waits += (
+                int(np.argmax(lights[phase, start + waits :] == LightStatus.RED))
+                if 0 <= phase < len(lights)
+                else 0
+            )
         elif draw < 0.75:
             points = road.beyond_kerb(road.verges_m[1] + rng.uniform(0.6, 3))[:: rng.choice([-1, 1])]
             points, waits = points[rng.integers(len(points) - 10) :], waits if draw < 0.7 else _TICKS

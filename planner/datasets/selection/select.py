@@ -137,7 +137,7 @@ def select(
     passed = [one for page in pages for one in anchor_filter.apply(page)]
     anchor_filter.require_some()
     require_unseen({one.source.entry.log.name for one in passed if len(one.frame)}, learnt)
-    passed.sort(key=lambda one: (str(one.source.entry.log.path), one.source.ego))
+    passed.sort(key=lambda one: (str(one.source.entry.log.path), one.source.ego, one.source.entry.log.part))
     missing = _missing_tokens(wanted, passed), tuple(name for name in asked if name not in hints)
     choice = _Choice(passed, dataset, wanted, seed)
     drives, types = [one.source for one in passed], list(anchor_filter.type_codes)
