@@ -13,13 +13,13 @@ env:
 policy:
   width: 256
 ppo:
-  samples: 105000000
+  samples: 85000000
   envs: 2048
   passes: 1
   minibatches: 8
   entropy_weight: 0.006
-  cloning_weight: 0.7
-  cloning_half_life: 8000000
+  cloning_weight: 3
+  cloning_half_life: 1000000
 trainer:
   precision: bf16
   val_every_epochs: 200

@@ -60,7 +60,7 @@ class Options(DataOptions):
 
 def run(options: Options) -> int:
     paths, output = options.paths, options.output("inspect")
-    has_dataset = options.data.get("root") or options.data.get("name") == "generated"
+    has_dataset = options.data.get("root") or (not paths and options.optional_dataset())
     if not (paths or has_dataset):
         raise InputError(f"Name what to inspect, as in `{EXAMPLE}`, or give data.root.")
     if options.sample is not None and not (len(paths) == 1 and _is_cache(paths[0])):

@@ -5,7 +5,6 @@ It uses the log's future, so it may shape a reward or teach, but no actor may se
 
 import numpy as np
 
-from planner.datasets.generated.curves import ease
 from planner.envs.reference_line import (
     COS,
     FREE_LEFT,
@@ -15,12 +14,13 @@ from planner.envs.reference_line import (
     TO_LIGHT,
     TO_STOP,
 )
+from planner.scene.curves import ease
 from planner.scene.lane_map import LaneMap
 from planner.scene.scene import HEADING, Objects, Vehicle, X, Y
 
 _STILL_M, _LEAST_FRAMES = 0.8, 50
 _CLEARANCE_M, _SWERVE_M, _WIDEST_M, _NEXT_LANE_M = 0.7, 24.0, 3.5, 3.2
-_QUEUE_AT_STOP_M, _QUEUE_AT_LIGHT_M = 30.0, 60.0  # a car that stands so near to one is waiting
+_QUEUEING_M = 14.0  # a car that stands so near behind a stop line, or behind one that waits, is waiting
 
 
 def still_boxes(objects: Objects) -> np.ndarray:
@@ -44,12 +44,15 @@ def passing_offsets_m(lane_map: LaneMap, line: np.ndarray, boxes: np.ndarray, ve
     )
     length_m, width_m = boxes[:, HEADING + 1 :].T
     reach_m = (np.abs(np.cos(turn_rad)) * width_m + np.abs(np.sin(turn_rad)) * length_m + vehicle.width_m) / 2
-    at = line[nearest]
-    is_waiting = (
-        (at[:, IN_JUNCTION] > 0) | (at[:, TO_STOP] < _QUEUE_AT_STOP_M) | (at[:, TO_LIGHT] < _QUEUE_AT_LIGHT_M)
-    )
-    for box in np.flatnonzero((np.abs(seen) < reach_m + _CLEARANCE_M) & ~is_waiting).tolist():
+    in_way, queue_m = np.flatnonzero(np.abs(seen) < reach_m + _CLEARANCE_M), np.inf
+    for box in in_way[np.argsort(-nearest[in_way])].tolist():
         row, left_m = nearest[box], seen[box].imag
+        if (
+            line[row, IN_JUNCTION]
+            or min(line[row, TO_STOP], line[row, TO_LIGHT], queue_m - row) < _QUEUEING_M
+        ):
+            queue_m = row
+            continue
         beside = {side: points[row] + 1j * directions[row] * side * _NEXT_LANE_M for side in (1, -1)}
         sides = [side for side, point in beside.items() if lane_map.lanes_at(point.real, point.imag)]
         wanted_m = min((left_m + side * (reach_m[box] + _CLEARANCE_M) for side in sides or beside), key=abs)

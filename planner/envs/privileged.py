@@ -12,10 +12,7 @@ CLONING_MASK = len(METRICS) + 4
 EXPERT_ACTION = slice(CLONING_MASK + 1, CLONING_MASK + 1 + ACTION_SIZE)
 PRIVILEGED_SIZE = EXPERT_ACTION.stop
 
-NO_ADVICE = -2.0  # in place of a part of the expert's action
-
 _NEAR_EXPERT_M = 5.0
-_PASSING = 30.0  # the weight of its advice
 
 
 def privileged_values(info: dict[str, Any], shares_worlds: bool = False) -> np.ndarray:
@@ -25,14 +22,4 @@ def privileged_values(info: dict[str, Any], shares_worlds: bool = False) -> np.n
     outlook = [info["steps_left"] / 100, to_score_m / 40, np.tanh(ahead / 3), info["reactive"]]
     # The logged driver is worth cloning only near where they were, and not among IDM's cars.
     cloning_mask = np.exp(-(ahead**2)) * (shares_worlds | ~info["reactive"])
-    advice = info["expert_action"].copy()
-    if (
-        shares_worlds
-    ):  # noise alone never finds the way round an obstacle. When to take it is left to the rewards
-        passes = info["passing_action"] != 0
-        advice[passes, 0], advice[passes, 1], cloning_mask[passes] = (
-            NO_ADVICE,
-            info["passing_action"][passes],
-            _PASSING,
-        )
-    return np.column_stack([*(info[name] for name in METRICS), *outlook, cloning_mask, advice])
+    return np.column_stack([*(info[name] for name in METRICS), *outlook, cloning_mask, info["expert_action"]])

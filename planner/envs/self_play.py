@@ -20,8 +20,7 @@ _FAULTS = {
     "uncomfortable": 0.06,
 }
 _SCENARIO_S = 15.0
-_PER_WRONG_WAY_M, _STANDING_THROUGHOUT = 0.025, 0.3
-_SHORTEST_DRIVE_M = 10.0
+_PER_WRONG_WAY_M = 0.025
 
 
 class SelfPlayObserver(Observer):
@@ -37,7 +36,7 @@ def self_play_reward(views: Views, info: dict[str, Any]) -> np.ndarray:
     """Faults cost the same for all. What a driver loses by being slow, close or abrupt follows its temperament."""
     seen, state = wide_named(views.built_in), info["ego"]
     ego, agents, driver, speed = seen["ego"], seen["agents"], seen["driver"], state[:, VX]
-    haste, care = 0.5 * 0.5 ** driver[:, CAUTION], 2.0 ** driver[:, CAUTION]
+    haste, care = 0.75 * 0.5 ** driver[:, CAUTION], 2.0 ** driver[:, CAUTION]
 
     shortfall = np.abs(1 - speed * np.cos(ego[:, HEADING_ERROR] / 4) / (10 * driver[:, WANTED_SPEED]))
     is_ahead, is_passing = agents[..., AHEAD] > 0, info["passing_offset_m"] != 0
@@ -47,17 +46,13 @@ def self_play_reward(views: Views, info: dict[str, Any]) -> np.ndarray:
         0.25 * np.maximum(speed - 10 * ego[:, SPEED_LIMIT], 0),
         (0.06 + 0.25 * is_passing * moving) * np.abs(ego[:, OFFSET] - info["passing_offset_m"]),
         0.03 * 2.0 ** driver[:, GENTLENESS] * info["acceleration_change_mps2"] ** 2,
-        0.015 * 3.0 ** driver[:, GENTLENESS] * (state[:, AX] ** 2 + 0.5 * (speed * state[:, YAW_RATE]) ** 2),
+        0.012 * 3.0 ** driver[:, GENTLENESS] * (state[:, AX] ** 2 + 0.5 * (speed * state[:, YAW_RATE]) ** 2),
         0.25 * care * (agents[..., TIME_TO_TOUCH] * is_ahead).max(axis=1),
         0.3 * care * np.maximum(agents[..., GAP].max(axis=1) - 1.3, 0) * moving,
     )
     cost = sum(rates) * info["steps_taken"] * STEP_S / _SCENARIO_S
     cost += _PER_WRONG_WAY_M * info["wrong_way_m"] * ~is_passing
     cost += sum(weight * info[name] for name, weight in _FAULTS.items())
-    # As in the official score, a metre counts for more where the logged driver got less far.
-    is_behind = info["ego_progress_along_expert_route"] < 1
-    cost -= haste * is_behind * info["progress_m"] / np.maximum(info["expert_progress_m"], _SHORTEST_DRIVE_M)
-    cost += _STANDING_THROUGHOUT * (1 - info["ego_is_making_progress"])
     # A drive that ends in a fault pays for the rest of its time as if it stood, or a crash would be a way out.
     has_crashed = (info["no_ego_at_fault_collisions"] == 0) | info["off_road"]
     return -cost - has_crashed * haste * info["steps_left"] * STEP_S / _SCENARIO_S

@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from copy import deepcopy
+from functools import partial
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -14,8 +16,10 @@ from torch.nn.functional import smooth_l1_loss
 
 from planner.envs.action import ACTION_SIZE
 from planner.envs.driving_env import DrivingEnv
-from planner.envs.privileged import CLONING_MASK, EXPERT_ACTION, NO_ADVICE, privileged_values
+from planner.envs.privileged import CLONING_MASK, EXPERT_ACTION, privileged_values
+from planner.envs.self_play import SelfPlayObserver
 from planner.learning.closed_loop import ValidatedByDriving
+from planner.learning.guidance import guidance_loss, hints_of
 from planner.learning.settings import PPO
 from planner.models.policy import Observations, Policy
 from planner.scoring.closed_loop import METRICS
@@ -36,6 +40,7 @@ class Rollout(NamedTuple):
 
     observations: Observations
     privileged: Tensor  # what the critic alone is told
+    hints: Tensor  # for `guidance_loss`
     actions: Tensor
     log_probs: Tensor
     values: Tensor
@@ -48,6 +53,7 @@ class Experience(NamedTuple):
 
     observations: Observations
     privileged: Tensor
+    hints: Tensor
     actions: Tensor
     log_probs: Tensor
     values: Tensor
@@ -75,6 +81,9 @@ class PPOTask(ValidatedByDriving):
         self.policy, self.old_policy = policy, deepcopy(policy).requires_grad_(False)
         self.model = nn.ModuleDict({"policy": self.policy, "driver": self.old_policy})
 
+        self.is_guided = isinstance(policy.observer, SelfPlayObserver)
+        self.precision: Callable[[], AbstractContextManager[Any]] = nullcontext  # of the old policy
+
         self.num_envs = math.ceil(settings.envs / processes)
         self.horizon = cast(int, settings.horizon)
         own_samples = self.num_envs * self.horizon
@@ -89,6 +98,7 @@ class PPOTask(ValidatedByDriving):
     def train(self, training: Training) -> None:
         env = self.make_env(self.num_envs, shard=(training.group.rank, training.group.size))
         self.old_policy.eval()  # it acts as it will drive
+        self.precision = partial(autocast, training.config, self.policy.log_std.device)
         while not training.stop_reason:
             self.run_round(env, training)
 
@@ -102,8 +112,7 @@ class PPOTask(ValidatedByDriving):
         random = np.random.default_rng(int(seed))
         training.throughput.start()  # so that acting counts towards the speed
 
-        # The user's code may draw.
-        with separate_randomness(int(seed)), autocast(training.config, self.policy.log_std.device):
+        with separate_randomness(int(seed)):  # the user's code may draw
             rollout, self.episode_metrics = self.act(env, round_index, random)
         experience = self.estimate_advantages(rollout)
         minibatches = self.draw_minibatches(len(experience.actions), random)
@@ -132,10 +141,12 @@ class PPOTask(ValidatedByDriving):
                 self.policy.tensors(next_observations),
                 self._floats(privileged_values(info, env.shares_worlds)),
             )
-            distribution, values = _distribution_and_values(self.old_policy, observations, privileged)
+            distribution, values = self._old_outputs(observations, privileged)
             actions = distribution.mean + distribution.stddev * noise
             log_probs = distribution.log_prob(actions).sum(dim=1)
-            transitions.append((observations, privileged, actions, log_probs, values))
+            transitions.append(
+                (observations, privileged, self._floats(hints_of(info)), actions, log_probs, values)
+            )
 
             next_observations, rewards[step], terminated, truncated, info = env.step(actions.cpu().numpy())
             # An episode is over when time is up, and the critic knows the time. So nothing is bootstrapped.
@@ -147,16 +158,15 @@ class PPOTask(ValidatedByDriving):
 
         each_step, *others = zip(*transitions, strict=True)
         observations = {name: torch.stack([one[name] for one in each_step]) for name in each_step[0]}
-        privileged, actions, log_probs, values = map(torch.stack, others)
-        _, last_values = _distribution_and_values(
-            self.old_policy,
+        privileged, hints, actions, log_probs, values = map(torch.stack, others)
+        _, last_values = self._old_outputs(
             self.policy.tensors(next_observations),
             self._floats(privileged_values(info, env.shares_worlds)),
         )
         values = torch.cat([values, last_values[None]])
         finished = final[:, ~in_first_episode]
         means = dict(zip(_LOGGED, finished.mean(axis=1).tolist(), strict=True)) if finished.size else {}
-        return Rollout(observations, privileged, actions, log_probs, values, rewards, dones), means
+        return Rollout(observations, privileged, hints, actions, log_probs, values, rewards, dones), means
 
     def estimate_advantages(self, rollout: Rollout) -> Experience:
         """Generalised advantage estimation. The advantages are normalised over the round."""
@@ -170,7 +180,7 @@ class PPOTask(ValidatedByDriving):
 
         # In the step after an episode's end, an environment resets and ignores its action.
         is_reset = np.vstack([np.zeros_like(rollout.dones[0]), rollout.dones[:-1]])
-        taken = rollout.observations, rollout.privileged, rollout.actions, rollout.log_probs
+        taken = rollout.observations, rollout.privileged, rollout.hints, rollout.actions, rollout.log_probs
         by_step = Experience(*taken, values[:-1], advantages[:-1], returns[:-1])
         every_step = by_step.map(lambda column: column.flatten(0, 1))
         experience = every_step.take(self._on_device(np.flatnonzero(~is_reset)))
@@ -200,8 +210,10 @@ class PPOTask(ValidatedByDriving):
 
         mask, expert_actions = batch.privileged[:, CLONING_MASK], batch.privileged[:, EXPERT_ACTION]
         errors = smooth_l1_loss(distribution.mean, expert_actions, reduction="none", beta=0.2)
-        cloning_loss = (mask * (errors * (expert_actions != NO_ADVICE)).sum(dim=1)).mean()
+        cloning_loss = (mask * errors.sum(dim=1)).mean()
         loss = loss + self.cloning_weight * cloning_loss
+        if self.is_guided:
+            loss = loss + guidance_loss(distribution.mean, batch.hints)
 
         unexplained = (batch.returns - batch.values).var(correction=0) / (
             batch.returns.var(correction=0) + 1e-12
@@ -218,6 +230,10 @@ class PPOTask(ValidatedByDriving):
             "episode": self.episode_metrics,
         }
         return Step(loss, len(values), logs)
+
+    def _old_outputs(self, observations: Observations, privileged: Tensor) -> tuple[Normal, Tensor]:
+        with self.precision():
+            return _distribution_and_values(self.old_policy, observations, privileged)
 
     def _floats(self, values: ArrayLike) -> Tensor:
         return self._on_device(np.asarray(values, np.float32))

@@ -15,6 +15,7 @@ from planner.scene.scene import STEP_S, Scene
 from planner.support.hashing import short_hash
 from planner.support.validation import NonNegativeInt, check, whole
 
+_SOURCE = Path(__file__)  # its code is all that it is read from
 _SIDES = ("train",) * 8 + ("val", "test")  # in turn
 _MOST_WORLDS = 100_000  # for one seed, as all are listed
 _KEEPS_LEFT = 0.3  # the share of the worlds
@@ -29,6 +30,7 @@ class Generated(Dataset):
     """Each of its `worlds` is a log of 20 s with a map of its own. Another `seed` gives other worlds."""
 
     step_s = STEP_S
+    needs_root = False
     short_targets = True
     one_simulation_per_ego = True
 
@@ -36,13 +38,13 @@ class Generated(Dataset):
         check(NonNegativeInt, "data.seed", seed)
         check(Annotated[int, whole(1, _MOST_WORLDS)], "data.worlds", worlds)
         self.seed, self.worlds = seed, worlds
-        self.roots = [Path(__file__)]  # its code is all that it is read from
+        self.roots = [Path("generated")]
 
     def find_logs(self) -> list[Log]:
         return [
             Log(
                 f"world-{self.seed}-{number:05d}",
-                self.roots[0],
+                _SOURCE,
                 _SIDES[number % len(_SIDES)],
                 part=(self.seed, number),
             )
@@ -62,8 +64,15 @@ class Generated(Dataset):
     def window(self, scenario_type: str) -> Window:
         return Window(15.0)
 
+    def files(self, log: Log) -> list[Path]:
+        return [_SOURCE]
+
+    @property
+    def index_settings(self) -> object:
+        return self.code_of("read")  # as the digests that an index keeps depend on it
+
     def map_file(self, log: Log, name: str) -> Path:
-        return log.path
+        return _SOURCE
 
     def parse_map(self, log: Log, name: str) -> LaneMap:
         return self._last_read(log, lambda: _world_of(log)).lane_map

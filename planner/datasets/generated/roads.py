@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import shapely
 
-from planner.datasets.generated.curves import as_xy, bezier, directions, wandering
+from planner.scene.curves import as_xy, bezier, directions, wandering
 from planner.scene.lane_map import AreaKind, LaneMap, StopLineType
 from planner.scene.map_builder import AreaSpec, BlockSpec, LaneSpec, build_map
 
@@ -69,7 +69,7 @@ class Network:
     lane_width_m: float
     limit_mps: float
     verge_m: float
-    blocked_share: float = 0.12  # of the roads on which an obstacle could be passed
+    blocked_share: float = 0.22  # of the roads on which an obstacle could be passed
     roads: list[Road] = field(default_factory=list)
     junctions: list[np.ndarray] = field(default_factory=list)  # points whose hull is paved
     crosswalks: list[Crosswalk] = field(default_factory=list)

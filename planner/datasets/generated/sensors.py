@@ -3,12 +3,12 @@
 import numpy as np
 from numpy.random import Generator
 
-from planner.datasets.generated.curves import blurred
 from planner.datasets.generated.roads import Network
 from planner.datasets.generated.timetable import TICK_S
 from planner.datasets.generated.traffic import LOG_S, Mover, Traffic
 from planner.datasets.recording import Ego, Recording
 from planner.datasets.tracked_ego import vehicle_of
+from planner.scene.curves import blurred
 from planner.scene.scene import STEP_S, STEP_US, Lights, LightStatus, Objects
 
 FRAMES = round(LOG_S / STEP_S)

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from planner.datasets.generated.curves import blurred, resample, wandering
 from planner.datasets.generated.roads import Crosswalk, Link, Network, Road
+from planner.scene.curves import blurred, resample, wandering
 from planner.scene.lane_map import StopLineType
 
 _LIGHT, _STOP, _YIELD = StopLineType.TRAFFIC_LIGHT, StopLineType.STOP_SIGN, StopLineType.YIELD

@@ -134,8 +134,8 @@ def _obstacles(network: Network, rng: Generator) -> Iterator[Obstacle]:
                 body = _car(rng)
                 center = road.beyond_kerb(body.width_m / 2 + rng.uniform(-0.4 * can_pass, 0.5))[row]
                 yield Obstacle(body, center, road.direction[row] * np.exp(1j * rng.normal(0, 0.03)))
-        if can_pass and rows > 80 and rng.random() < network.blocked_share:
-            row = int(rng.integers(45, rows - 30))
+        if can_pass and rows > 60 and rng.random() < network.blocked_share:
+            row = int(rng.integers(max(rows // 3, 30), rows - 20))
             if all(abs(road.middle[row] - other) > _BLOCKAGES_APART_M for other in places_blocked):
                 places_blocked.append(road.middle[row])
                 yield from _blockage(road, row, rng)

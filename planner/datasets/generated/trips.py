@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from planner.datasets.generated.curves import arc_length, blurred, directions, ease, resample, wandering
 from planner.datasets.generated.roads import Road
 from planner.datasets.generated.timetable import TICK_S, Trip
 from planner.datasets.tracked_ego import vehicle_of
+from planner.scene.curves import arc_length, blurred, directions, ease, resample, wandering
 from planner.scene.lane_map import StopLineType
 from planner.scene.scene import ObjectKind
 

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from planner.datasets.generated.curves import directions
 from planner.datasets.town import trips
 from planner.datasets.town.config import TownConfig
 from planner.datasets.town.layout import PARKING_WIDTH_M, SPEED_LIMITS_MPS, Road, Town
 from planner.datasets.town.traffic import PATH_STEP_M, RED, Motion, Movers, simulate
+from planner.scene.curves import directions
 from planner.scene.scene import Vehicle
 
 FRAME_US = 50_000

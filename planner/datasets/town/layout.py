@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from planner.datasets.generated.curves import join
 from planner.datasets.town.config import TownConfig
+from planner.scene.curves import join
 
 # The devkit knows only the four real maps, so the town borrows the name and place of one.
 MAP_NAME, MAP_VERSION, EPSG = "us-ma-boston", "9.12.1817", 32619

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import shapely
 
-from planner.datasets.generated.curves import directions
 from planner.datasets.town import layout
 from planner.datasets.town.database import new_database
 from planner.datasets.town.geopackage import write_layers
 from planner.datasets.town.layout import Road, Town, Turn
+from planner.scene.curves import directions
 from planner.scene.lane_map import StopLineType
 from planner.support.files import write_json
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
-from planner.datasets.generated.curves import arc_length, directions, ease, resample
 from planner.datasets.town.layout import CROSSWALK_M, PARKING_WIDTH_M, STRAIGHT, WALKWAY_WIDTH_M, Road, Turn
 from planner.datasets.town.traffic import PATH_STEP_M, WALK_PHASE
+from planner.scene.curves import arc_length, directions, ease, resample
 
 LATERAL_ACCELERATION_MPS2 = 1.9
 EASY_BRAKING_MPS2 = 1.0
