@@ -1,15 +1,19 @@
 """Makes a checkpoint of `planner reinforce recipe=self_play` the policy that ships: python tools/ship_policy.py FILE"""
 
+import re
 import sys
 
+from planner.datasets.selection.splits import from_metadata, knows_all_logs
 from planner.planners.policy_checkpoint import SHIPPED
 from planner.support.checkpoint_file import load_checkpoint, save_checkpoint
 
 _KEPT = "format", "version", "metadata", "step", "epoch", "metrics"
 
 checkpoint = load_checkpoint(sys.argv[1])
-if not all(name.startswith("world-") for name in checkpoint["metadata"]["training_logs"]):
-    sys.exit(f"{sys.argv[1]}: learnt from real logs, whose licences forbid shipping it.")
+logs = checkpoint["metadata"]["training_logs"]
+are_generated = logs and all(re.fullmatch(r"world-\d+-\d{5}", name) for name in logs)
+if not (are_generated and knows_all_logs(from_metadata(checkpoint["metadata"]))):
+    sys.exit(f"{sys.argv[1]}: may have learnt from real logs, whose licences forbid shipping it.")
 checkpoint["metadata"]["_marks"] = []  # a generated world is known by its name
 weights = {name: value for name, value in checkpoint["model"].items() if name.startswith("policy.")}
 save_checkpoint(SHIPPED, {key: checkpoint[key] for key in _KEPT} | {"model": weights})

@@ -13,13 +13,15 @@ env:
 policy:
   width: 256
 ppo:
-  samples: 85000000
+  samples: 66000000
   envs: 2048
   passes: 1
-  minibatches: 8
+  minibatches: 12
   entropy_weight: 0.006
   cloning_weight: 3
   cloning_half_life: 1000000
 trainer:
   precision: bf16
+  optimizer:
+    lr: 0.0008  # at the default, each step overshoots, and the policy drifts to a standstill
   val_every_epochs: 200

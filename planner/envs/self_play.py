@@ -6,7 +6,7 @@ import numpy as np
 
 from planner.envs.observation import AHEAD, GAP, HEADING_ERROR, OFFSET, SPEED_LIMIT, TIME_TO_TOUCH
 from planner.envs.views import Arrays, Observer, Views
-from planner.envs.wide_observation import CAUTION, GENTLENESS, WANTED_SPEED, WIDE_SIZE, wide_named
+from planner.envs.wide_observation import CAUTION, GENTLENESS, WANTED_SPEED, WIDE_SIZE
 from planner.scene.scene import AX, STEP_S, VX, YAW_RATE
 
 # What each fault costs, in whole scenarios' scores.
@@ -29,12 +29,12 @@ class SelfPlayObserver(Observer):
     _built_in_size = WIDE_SIZE
 
     def __call__(self, views: Views) -> Arrays:
-        return wide_named(views.built_in)
+        return views._wide()
 
 
 def self_play_reward(views: Views, info: dict[str, Any]) -> np.ndarray:
     """Faults cost the same for all. What a driver loses by being slow, close or abrupt follows its temperament."""
-    seen, state = wide_named(views.built_in), info["ego"]
+    seen, state = views._wide(), info["ego"]
     ego, agents, driver, speed = seen["ego"], seen["agents"], seen["driver"], state[:, VX]
     haste, care = 0.75 * 0.5 ** driver[:, CAUTION], 2.0 ** driver[:, CAUTION]
 

@@ -51,7 +51,7 @@ class Views:
     """
 
     def __init__(self, built_in: np.ndarray, gather: Callable[[], list[Surroundings]] | None) -> None:
-        self.built_in, self._gather = built_in, gather
+        self._built_in, self._gather = built_in, gather
 
     @classmethod
     def blank(cls, size: int = OBSERVATION_SIZE) -> "Views":
@@ -59,14 +59,17 @@ class Views:
         return cls(np.zeros((2, size), np.float32), None)
 
     def __len__(self) -> int:
-        return len(self.built_in)
+        return len(self._built_in)
 
     def default(self) -> Arrays:
-        """The built-in observation: `ego` [16], `route` [40] and `agents` [8, 24]."""
-        if self.built_in.shape[1] == OBSERVATION_SIZE:
-            return named(self.built_in)
-        wide = wide_named(self.built_in)
+        """The built-in observation: `ego` [16], `route` [40] and `agents` [8, 24], which self-play ranks otherwise."""
+        if self._built_in.shape[1] == OBSERVATION_SIZE:
+            return named(self._built_in)
+        wide = self._wide()
         return {"ego": wide["ego"], "route": wide["route"], "agents": wide["agents"][:, :AGENTS, :AGENT_SIZE]}
+
+    def _wide(self) -> Arrays:
+        return wide_named(self._built_in)
 
     def ego(self) -> Arrays:
         """`velocity` [2], `acceleration` [2], `size` [2] and `steering`.

@@ -128,6 +128,8 @@ def _initial_policy(
         policy = build_policy(kind, settings, observer_kind, env.action_repeat)
     if start:
         load_weights(policy, start.state_dict(), Path(str(start_from)))
+        if start.rolls_back:
+            log.warning("start_from learnt with brakes that could roll back. It goes on with ones that stop.")
         if start.action_repeat != env.action_repeat:
             log.warning(
                 f"start_from had env.action_repeat={start.action_repeat}, which is now {env.action_repeat}."

@@ -116,11 +116,8 @@ class ActionPlanner:
         return observed(self.observe, Views(built_in, partial(self._surroundings, observations)))
 
     def _start(self, one: Observation, seeks_goal: bool) -> _Drive:
-        drawn = (
-            _EGO_TEMPERAMENT
-            if one.is_ego
-            else np.random.default_rng(one.ego.view(np.uint64)).uniform(-1, 1, 3)
-        )
+        random = np.random.default_rng([abs(one.time_us), one._boxes[-1] + 1])
+        drawn = _EGO_TEMPERAMENT if one.is_ego else random.uniform(-1, 1, len(_EGO_TEMPERAMENT))
         driver = np.array([(START, self.temperament or drawn, not one.is_ego)], DRIVER)
         return _Drive(
             reference_line(one.lane_map, one.route, one.ego, one.goal if seeks_goal else None), driver

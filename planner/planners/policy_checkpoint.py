@@ -72,8 +72,9 @@ def own_code(kind: type[Policy], observer_kind: type[Observer]) -> dict[str, str
 
 
 def policy_file(given: Path | str | None) -> Path:
-    """The name `policy`, or none, stands for the weights that ship."""
-    return SHIPPED if given is None or str(given) == "policy" else Path(given).expanduser()
+    """No path, or `policy` where no file is called so, stands for the weights that ship."""
+    path = Path(given or "policy").expanduser()
+    return SHIPPED if given is None or (path == Path("policy") and not path.is_file()) else path
 
 
 def load_policy(path: Path, changed_code_key: str | None = None) -> Policy:

@@ -19,11 +19,11 @@ Keys = dict[str, str]
 
 _OF_SOME_MODES = re.compile(r"controller|traffic(\..*)?")
 
-_SEED = re.compile(r"(.*[. ])?seed")
+_SEED = re.compile(r"(?!data\.)(.*[. ])?seed")
 _ALSO_OF_SIMULATE = re.compile(r"seed|plugins|(data|scenario_filter)(\..*)?")
 _DATA = "scenarios", "logs", "maps"
 
-_DATASET = re.compile(r"benchmark|data(\.(root|split))?")
+_DATASET = re.compile(r"benchmark|data(\.(root|seed|split))?")
 _SELECTION = re.compile(r"(benchmark|data|scenario_filter)(\..*)?")
 _CONDITION = re.compile(r"controller|(lqr|traffic)\..*")  # what a planner is scored under
 _INCIDENTAL = re.compile(rf"{_SELECTION.pattern}|.*(path|root|checkpoint|plugins)")

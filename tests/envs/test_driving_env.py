@@ -237,7 +237,7 @@ def test_a_copy_goes_on_as_the_original_does_and_leaves_it_alone(town, twin_of, 
 
 def test_the_environment_its_planner_and_reinforce_have_one_set_of_defaults():
     of_reinforce = asdict(Environment())
-    for kind, shared in ((DrivingEnv, 6), (ActionPlanner, 2)):
+    for kind, shared in ((DrivingEnv, 8), (ActionPlanner, 2)):
         own = {key: one.default for key, one in inspect.signature(kind).parameters.items()}
         assert len(own.items() & of_reinforce.items()) == shared == len(own.keys() & of_reinforce.keys())
 
