@@ -16,9 +16,8 @@ _FAULTS = {
     "ran_red_light": 0.7,
     "ran_stop_sign": 0.4,
     "was_hit": 0.2,
-    "too_close": 0.15,
-    "uncomfortable": 0.06,
 }
+_LASTING_FAULTS = {"too_close": 0.0375, "uncomfortable": 0.015}  # for each step
 _SCENARIO_S = 15.0
 _PER_WRONG_WAY_M = 0.025
 
@@ -53,6 +52,7 @@ def self_play_reward(views: Views, info: dict[str, Any]) -> np.ndarray:
     cost = sum(rates) * info["steps_taken"] * STEP_S / _SCENARIO_S
     cost += _PER_WRONG_WAY_M * info["wrong_way_m"] * ~is_passing
     cost += sum(weight * info[name] for name, weight in _FAULTS.items())
+    cost += sum(weight * info[name] for name, weight in _LASTING_FAULTS.items()) * info["steps_taken"]
     # A drive that ends in a fault pays for the rest of its time as if it stood, or a crash would be a way out.
     has_crashed = (info["no_ego_at_fault_collisions"] == 0) | info["off_road"]
     return -cost - has_crashed * haste * info["steps_left"] * STEP_S / _SCENARIO_S

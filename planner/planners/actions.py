@@ -24,7 +24,7 @@ from planner.support.validation import check
 
 Act = Callable[[Any], ArrayLike]
 
-_EGO_TEMPERAMENT = 0.6, 0.0, 0.0  # other vehicles draw theirs
+_EGO_TEMPERAMENT = 0.5, -0.5, 1.0  # other vehicles draw theirs
 
 
 @dataclass

@@ -6,7 +6,16 @@ from itertools import combinations
 import numpy as np
 import pytest
 
-from planner import Generated, InputError, LightStatus, ObjectKind, Run, load_episodes, score_rollout
+from planner import (
+    Generated,
+    InputError,
+    LightStatus,
+    ObjectKind,
+    Run,
+    ScenarioFilter,
+    load_episodes,
+    score_rollout,
+)
 from planner.datasets.fit import drive_fault, start_fault
 from planner.datasets.generated.sites import SITES
 from planner.datasets.generated.timetable import TICK_S
@@ -20,7 +29,7 @@ from tests.simulation.worlds import run_episodes
 
 @pytest.fixture(scope="module")
 def episodes():
-    return load_episodes(Generated(worlds=60), split="all")
+    return load_episodes(Generated(), ScenarioFilter(num_scenarios_per_type=7), split="all")
 
 
 def test_a_world_follows_from_its_seed_and_number_alone():
@@ -41,12 +50,12 @@ def test_the_scenarios_of_one_file_keep_their_order_when_the_index_is_read_back(
 
 
 def test_every_world_has_one_scenario_that_fits_its_map(episodes):
-    assert len({one.scenario.log for one in episodes}) == len(episodes) == 60
+    assert len({one.scenario.log for one in episodes}) == len(episodes) == 7 * len(SITES)
     for one in episodes:
         assert one.steps == 150 and not one.lane_map.repairs
-        assert not drive_fault(one.lane_map, one.scene, True) + start_fault(
-            one.lane_map, one.scene, one.start
-        )
+        assert not start_fault(one.lane_map, one.scene, one.start)
+        # A car that overtakes may be in the oncoming lane for most of its log.
+        assert not drive_fault(one.lane_map, one.scene, True) or one.scenario.type.endswith("street")
 
 
 def test_the_worlds_have_every_kind_of_site_user_and_blemish(episodes):

@@ -12,6 +12,7 @@ from planner import (
     InputError,
     LightStatus,
     ObjectKind,
+    ScenarioFilter,
     Simulation,
     StopLineType,
     load_episodes,
@@ -65,8 +66,9 @@ def test_a_planner_is_shown_what_the_environment_shows():
         shown.append(seen)
         return np.column_stack([0.3 - seen["ego"][:, 0] / 2 - seen["driver"][:, 6], 0 * seen["ego"][:, 0]])
 
+    kinds = "all_way_stop", "traffic_lights", "merge", "blocked_street"
     varies = np.zeros(wide.WIDE_SIZE, bool)
-    for scene in load_episodes(Generated(worlds=16), split="all"):
+    for scene in load_episodes(Generated(), ScenarioFilter(scenario_types=kinds, num_scenarios_per_type=4)):
         env, shown = self_play([scene], action_repeat=4), []
         seen, ended = env.reset()[0], [False]
         while not any(ended):
@@ -127,11 +129,11 @@ def test_a_goal_in_the_next_lane_draws_the_reference_line_there():
 def test_passing_a_stalled_car_pays_more_than_waiting_or_hitting_it():
     scene = episode([thing(10)], at=(-50.0, 0.0), steps=150)
     acts = {
-        "passes": lambda seen, info: (0, np.cbrt(info["passing_offset_m"][0] / 3)),
+        "passes": lambda seen, info: (0, info["passing_action"][0]),
         "waits": lambda seen, info: (-0.4, 0),
         "hits": lambda seen, info: (0, 0),
     }
-    drives = {name: drive(scene, act) for name, act in acts.items()}
+    drives = {name: drive(scene, act, action_repeat=4) for name, act in acts.items()}
     returns = {name: sum(reward for _, reward, _ in steps) for name, steps in drives.items()}
     assert [total(steps, "collided") for steps in drives.values()] == [0, 0, 1]
     assert returns["passes"] > returns["waits"] > returns["hits"] + 0.9

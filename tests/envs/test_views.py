@@ -175,6 +175,7 @@ def test_info_tells_each_event_and_the_rules_as_a_run_does(scene, action, expect
         _, _, *ended, info = env.step(action)
         infos.append(info)
     counts = {name: sum(one[name] for one in infos) for name in EVENTS if infos[0][name].dtype == bool}
+    assert bool(counts.pop("uncomfortable")) == (infos[-1]["ego_is_comfortable"] == 0)
     assert {name for name, count in counts.items() if count} == expected
     assert all(counts[name] == 1 for name in expected - {"too_close"})
     restarted = env.step(action)[4]
