@@ -1,5 +1,5 @@
 # @package _global_
-# For `planner reinforce`. It trained the policy that ships; docs/results.md has what that scores.
+# For `planner reinforce`. docs/results.md has what it scores.
 data:
   name: generated
   seed: 1000  # so that the default worlds are new to the policy

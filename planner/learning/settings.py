@@ -75,9 +75,7 @@ class RolloutTraining:
 
     def describe(self) -> dict[str, Any]:
         """The teacher is known by its content."""
-        from planner.planners.policy_checkpoint import policy_file  # which imports torch
-
-        return asdict(self) | {"teacher": self.teacher and file_digest(policy_file(self.teacher))}
+        return asdict(self) | {"teacher": self.teacher and file_digest(Path(self.teacher).expanduser())}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,9 +11,10 @@ from planner.envs.reference_line import locate_ego
 from planner.envs.self_play import SelfPlayObserver
 from planner.models.policy import Policy
 from planner.planners.actions import ActionPlanner
-from planner.planners.policy_checkpoint import load_policy, policy_file
+from planner.planners.policy_checkpoint import load_policy
 from planner.scene.scene import STEP_S, VX
 from planner.simulation import Observation
+from planner.support.errors import InputError
 from planner.support.plugins import load_module
 from planner.support.validation import between, check, require
 
@@ -31,7 +32,7 @@ class NetworkActions(ActionPlanner):
 
 
 class PolicyPlanner(NetworkActions):
-    """The policy that ships, or that of a checkpoint of `planner reinforce`.
+    """The policy of a checkpoint of `planner reinforce`.
 
     `plugins` define your own network or observation. `temperament` is its pace, caution and gentleness, from -1 to 1.
     """
@@ -44,10 +45,12 @@ class PolicyPlanner(NetworkActions):
         temperament: tuple[float, ...] | None = None,
         accept_changed_code: bool = False,
     ) -> None:
+        if checkpoint is None:
+            raise InputError("planner.checkpoint: name a checkpoint of `planner reinforce` to drive with.")
         check(tuple[_Trait, _Trait, _Trait] | None, "planner.temperament", temperament)
         for source in plugins:
             load_module(source, "plugins")
-        self.checkpoint = policy_file(checkpoint)
+        self.checkpoint = Path(checkpoint).expanduser()
         super().__init__(
             load_policy(self.checkpoint, None if accept_changed_code else "planner.accept_changed_code")
         )

@@ -20,7 +20,6 @@ from planner.support.plugins import as_json, build, imported_subclass, typed_arg
 from planner.support.record import diff
 
 ROLLS_BACK = "_rolls_back"  # a key of the metadata; earlier policies lack it, and do
-SHIPPED = Path(__file__).with_name("policy.pt")
 OBSERVERS: dict[str | None, type[Observer]] = {None: Observer, "self_play": SelfPlayObserver}
 
 
@@ -69,12 +68,6 @@ def own_code(kind: type[Policy], observer_kind: type[Observer]) -> dict[str, str
         for key, one in own.items()
         if one not in (MLPPolicy, *OBSERVERS.values())
     }
-
-
-def policy_file(given: Path | str | None) -> Path:
-    """No path, or `policy` where no file is called so, stands for the weights that ship."""
-    path = Path(given or "policy").expanduser()
-    return SHIPPED if given is None or (path == Path("policy") and not path.is_file()) else path
 
 
 def load_policy(path: Path, changed_code_key: str | None = None) -> Policy:

@@ -1,0 +1,67 @@
+"""`recipe=self_play`, and driving with what it trains."""
+
+import runpy
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+from planner import InputError, PolicyPlanner, Run
+from planner.cli import main
+from planner.learning.guidance import guidance_loss
+from tests.conftest import ROOT
+from tests.simulation.worlds import episode, run_episodes
+
+TINY = "recipe=self_play", "data.worlds=10", "ppo.envs=16", "closed_loop.scenarios=1", "workers=1"
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("self-play")
+    for samples in (600, 1200):  # the second resumes
+        assert main(["reinforce", *TINY, f"ppo.samples={samples}", f"output_dir={folder}"]) == 0
+    return folder / "checkpoints/last.pt"
+
+
+@pytest.mark.slow
+def test_it_learns_from_generated_training_worlds_alone(trained):
+    planner = PolicyPlanner(trained)
+    assert [name[:16] for name in planner.training_logs] == [f"world-1000-{n:05d}" for n in range(8)]
+    assert not planner.rolls_back
+
+
+@pytest.mark.slow
+def test_a_temperament_reaches_the_policy_and_is_checked(trained, policy):
+    def drive(temperament):
+        return run_episodes([episode()], lambda: PolicyPlanner(trained, temperament=temperament))[0].ego
+
+    assert np.array_equal(drive(None), drive((0.5, -0.5, 1))) and not np.array_equal(
+        drive(None), drive((-1, 0, 0))
+    )
+    for checkpoint, temperament in ((trained, (2, 0, 0)), (trained, (0, 0)), (policy, (0, 0, 0))):
+        with pytest.raises(InputError, match=r"planner\.temperament"):
+            PolicyPlanner(checkpoint, temperament=temperament)
+
+
+@pytest.mark.slow
+def test_it_drives_the_traffic_which_can_be_compared_with_the_logs(trained, cli, capsys, monkeypatch):
+    shared = "simulate", "data=generated", "data.worlds=4", "planner=log_future", "workers=1"
+    traffic = "mode=reactive", "traffic=policy", f"traffic.checkpoint={trained}"
+    assert cli(*shared, "output_dir=logged")[0] == cli(*shared, *traffic, "output_dir=driven")[0] == 0
+    assert any(rollout.traffic["driven"] for rollout, _ in Run.open("driven"))
+    monkeypatch.setattr(sys, "argv", ["", "logged", "logged", "driven"])
+    runpy.run_path(str(ROOT / "examples/traffic_realism.py"), run_name="__main__")
+    same, driven = capsys.readouterr().out.splitlines()
+    assert same.count(": 0.00") == 3 and not driven.count(": 0.00")
+
+
+def test_the_reward_of_self_play_needs_its_observation(cli):
+    status, printed = cli("reinforce", *TINY, "env.observation=null", "output_dir=run")
+    assert status == 2 and "env.observation=self_play" in printed
+
+
+def test_guidance_only_eases_a_standing_brake_and_steers_round_an_obstacle():
+    actions = torch.tensor([[-1.0, 0.3], [0.5, 0.3], [-1.0, 0.3], [-1.0, 0.3]], requires_grad=True)
+    guidance_loss(actions, torch.tensor([[1.0, 0.0], [1.0, 0.0], [0.0, 0.0], [0.0, 0.9]])).backward()
+    assert actions.grad.sign().tolist() == [[-1, 0], [0, 0], [0, 0], [0, -1]]
