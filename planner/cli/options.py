@@ -141,7 +141,7 @@ class DataOptions(CommandOptions):
             if key not in ("name", "split", "splitter", "split_seed")
         }
         has_root = convert(Path | tuple[Path, ...] | None, settings.get("root"), "data.root")
-        if has_root or not kind.needs_root:
+        if has_root or not getattr(kind, "needs_root", True):
             return build(kind, settings, "data")
         typed_arguments(kind, {key: value for key, value in settings.items() if key != "root"}, "data")
         return None

@@ -71,7 +71,6 @@ class Dataset(ABC):
     """Logs and their maps. Files are only read, and nothing is written beside them."""
 
     step_s: ClassVar[float]  # the nominal time between frames
-    needs_root: ClassVar[bool] = True
     short_targets: ClassVar[bool] = False  # whether a sample may lack the end of its future
     one_simulation_per_ego: ClassVar[bool] = False  # else any anchor can start one
     simulates_short_logs: ClassVar[bool] = False  # to their end, where no ego lasts for a whole window

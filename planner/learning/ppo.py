@@ -81,7 +81,7 @@ class PPOTask(ValidatedByDriving):
         self.policy, self.old_policy = policy, deepcopy(policy).requires_grad_(False)
         self.model = nn.ModuleDict({"policy": self.policy, "driver": self.old_policy})
 
-        self.is_guided = isinstance(policy.observer, SelfPlayObserver)
+        self.is_guided = isinstance(getattr(policy, "observer", None), SelfPlayObserver)
         self.precision: Callable[[], AbstractContextManager[Any]] = nullcontext  # of the old policy
 
         self.num_envs = math.ceil(settings.envs / processes)

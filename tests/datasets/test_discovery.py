@@ -111,7 +111,7 @@ def test_maps_are_found_as_they_were_unpacked(tmp_path, monkeypatch, folder):
         NuPlan(home, index.with_name("nuplan-maps-v1.1.json"))
 
 
-@pytest.mark.parametrize("name", [name for name in DATASETS if DATASETS[name].needs_root])
+@pytest.mark.parametrize("name", [name for name in DATASETS if name != "generated"])
 def test_every_dataset_refuses_an_empty_folder(tmp_path, name):
     (tmp_path / "a/b/c").mkdir(parents=True)
     with pytest.raises(InputError, match="check the key `data`"):

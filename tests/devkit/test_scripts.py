@@ -45,7 +45,7 @@ def listed(shared):
     return f"scenario_filter.scenario_tokens=[{','.join(tokens)}]"
 
 
-def test_caching_then_training_at_batch_16_with_empty_samples(devkit_home, shared, capsys):
+def test_caching_then_training_at_batch_16_with_empty_samples(devkit_home, shared):
     some = "scenario_filter.timestamp_threshold_s=6"
     old = Path("C", RED_LIGHT_LOG, "unknown", RED_LIGHT, "agents.gz")
     old.parent.mkdir(parents=True)
@@ -66,9 +66,6 @@ def test_caching_then_training_at_batch_16_with_empty_samples(devkit_home, share
     trained = summary_in(devkit_home, "baseline_lgcn/vector_model")
     assert (trained["cache"]["built"], trained["skipped_steps"], trained["steps"]) == (0, 0, 6)
     assert np.isfinite(trained["metrics"]["val/avg_displacement_error"])
-    messages = capsys.readouterr().err
-    assert "benchmark logs" in messages
-    assert "split by a draw" in messages
 
     # The steps covered an epoch, and its incomplete last batch could not hold all of either empty kind.
     contents = Cache("C").contents

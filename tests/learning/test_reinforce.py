@@ -35,7 +35,7 @@ def test_advantages_stop_at_an_episodes_end_and_the_step_that_resets_is_left_out
     task = PPOTask(Policy(), settings, None, 1)
     steps, values = torch.arange(4.0)[:, None], torch.tensor([[0.0], [1], [5], [0], [8]])
     rewards, dones = np.array([[1.0], [2], [0], [4]]), np.array([[False], [True], [False], [False]])
-    experience = task.estimate_advantages(Rollout({}, steps, steps, steps, values, rewards, dones))
+    experience = task.estimate_advantages(Rollout({}, steps, steps, steps, steps, values, rewards, dones))
     assert (experience.actions.tolist(), experience.returns.tolist()) == ([0, 1, 3], [2, 2, 8])
     advantages = np.array([2, 1, 8])
     np.testing.assert_allclose(
@@ -57,7 +57,7 @@ def test_the_diagnostics_of_an_update():
         torch.zeros(4, PRIVILEGED_SIZE),
     )
     logs = task.training_step(
-        Experience({}, privileged, actions, log_probs, returns / 2, torch.ones(4), returns)
+        Experience({}, privileged, torch.zeros(4, 2), actions, log_probs, returns / 2, torch.ones(4), returns)
     ).logs
     expected = {
         "clip_fraction": 0.5,
