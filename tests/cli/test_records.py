@@ -340,3 +340,35 @@ def scored_logs(run):
 def test_a_signal_after_the_last_checkpoint_does_not_cost_the_summary(command):
     subprocess.run([PLANNER[0], "-c", SIGNALLED_AFTER_THE_WORK, *learning(command, "run")], check=True)
     assert json.loads(Path("run/summary.json").read_text())["steps"] == saved(Path("run"))["step"]
+
+
+def test_in_any_order_self_play_and_its_traffic_follow_from_their_keys(cli):
+    def self_play(folder, data_seed, steps):
+        small = "data.worlds=10", "ppo.envs=16", "ppo.minibatches=2", "closed_loop.scenarios=1", "workers=1"
+        own = f"data.seed={data_seed}", f"trainer.max_steps={steps}", f"output_dir={folder}"
+        return "reinforce", "recipe=self_play", *small, *CONSTANT, *own
+
+    def weights(folder):
+        return saved(Path(folder))["model"]["policy.actor.weight"]
+
+    def traffic(folder, data_seed, workers):
+        data = "data=generated", f"data.seed={data_seed}", "data.worlds=4", f"workers={workers}"
+        driver = "mode=reactive", "traffic=policy", "traffic.checkpoint=fresh/checkpoints/last.pt"
+        return cli("simulate", *data, "planner=log_future", *driver, f"output_dir={folder}")[0]
+
+    def boxes(folder):
+        return {one.scenario: one.objects.position.round(3).tolist() for one, _ in Run.open(folder)}
+
+    assert cli(*self_play("fresh", 5, 5))[0] == 0
+    assert killed_at_its_first_checkpoint(self_play("run", 5, 5)) == -signal.SIGKILL
+    for data_seed, steps, status in ((6, 3, 2), (5, 3, 0), (6, 5, 2), (5, 5, 0)):
+        assert cli(*self_play("run", data_seed, steps))[0] == status
+    assert torch.equal(weights("run"), weights("fresh"))
+
+    assert [traffic("one", 0, 1), traffic("two", 0, 2), traffic("one", 1, 1), traffic("other", 1, 1)] == [
+        0,
+        0,
+        2,
+        0,
+    ]
+    assert boxes("one") == boxes("two") and boxes("one").keys().isdisjoint(boxes("other"))
