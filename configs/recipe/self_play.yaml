@@ -3,7 +3,7 @@
 data:
   name: generated
   seed: 1000  # so that the default worlds are new to the policy
-  worlds: 8000
+  worlds: 20000
 env:
   controlled: vehicles
   replayed: 0.55
@@ -13,15 +13,19 @@ env:
 policy:
   width: 256
 ppo:
-  samples: 66000000
+  samples: 145000000
   envs: 2048
   passes: 1
-  minibatches: 12
+  minibatches: 8
   entropy_weight: 0.006
   cloning_weight: 3
   cloning_half_life: 1000000
 trainer:
   precision: bf16
   optimizer:
-    lr: 0.0008  # at the default, each step overshoots, and the policy drifts to a standstill
+    lr: 0.0006  # at the default, each step overshoots, and the policy drifts to a standstill
+  schedule:
+    name: multi_step
+    milestones: [1400, 1600, 1750]
+    gamma: 0.35
   val_every_epochs: 200

@@ -237,10 +237,6 @@ class DrivingEnv(VectorEnv):
             "expert_progress_m": status["expert_progress_m"],
             "expert_action": actions_for(status["expert_mps2"], status["side"] * status["expert_left_m"]),
             "ahead_of_expert_m": status["ahead_m"],
-            "passing_offset_m": status["side"] * status["passing_m"],
-            "passing_action": actions_for(status["expert_mps2"], status["side"] * status["passing_ahead_m"])[
-                :, 1
-            ].round(9),
             "reactive": self._is_reactive.copy(),
             "mirrored": status["side"] < 0,
             "ego": status["ego"],

@@ -139,7 +139,7 @@ def nearness(distance_m: float, scale_m: float) -> float:
 
 
 @leaf
-def _squashed(value: float) -> float:
+def squashed(value: float) -> float:
     return value / math.sqrt(1 + value * value)
 
 
@@ -162,7 +162,7 @@ def _write_ego(view: View, arc_m: float, left_m: float, row: int, out: np.ndarra
     out[3] = side * ego[STEERING] / vehicle.wheelbase_m * 10
     out[4], out[5] = side * left_m, side * wrap(ego[HEADING] - value_at(line, arc_m, HEADING)) * 4
     out[6], out[7] = (vehicle.length_m - 4.6) / 2, vehicle.width_m - 1.9
-    out[8], out[9] = limit / 10, _squashed((ego[VX] - limit) / 2)
+    out[8], out[9] = limit / 10, squashed((ego[VX] - limit) / 2)
     out[10] = nearness(line[row, TO_END] + row - front, 10.0)
     out[11] = nearness(line[row, TO_STOP] + row - arc_m, 10.0)
     out[12] = out[11] * line[row, IS_STOP_SIGN]
@@ -237,7 +237,7 @@ def _write_conflict(view: View, arc_m: float, offset_m: float, row: int, out: np
                 out[2], out[3] = 2 * nearness(arrives_s, 1.5), nearness(arrives_s, 5.0)
                 out[4] = nearness((ahead_m + reach_m) / (speed + 0.1), 2.0)
                 out[5] = ego_mps * ego_mps / (2 * gap_m + 1) / 3
-                out[6] = _squashed((arrives_s - gap_m / (ego_mps + 0.5)) / 3)
+                out[6] = squashed((arrives_s - gap_m / (ego_mps + 0.5)) / 3)
                 break
         step_m, last_m = max(clear_m, 1.0 + gap_m / 10), clear_m
         gap_m += step_m
@@ -267,14 +267,14 @@ def _write_agent(view: View, ego: Box, arc_m: float, row: int, out: np.ndarray) 
 
     out[0], out[1], out[2] = 1.0, (dx * ego.cos + dy * ego.sin) / 15, side * (dy * ego.cos - dx * ego.sin) / 8
     out[3], out[4] = box.cos * ego.cos + box.sin * ego.sin, side * (box.sin * ego.cos - box.cos * ego.sin)
-    out[5], out[6], out[7] = (along - center) / 15, side * left_m / 8, _squashed(side * left_m / 2)
+    out[5], out[6], out[7] = (along - center) / 15, side * left_m / 8, squashed(side * left_m / 2)
     out[8], out[9] = cos, side * sin
     out[10], out[11], out[12] = speed / 5, (speed * cos - view.ego[VX]) / 4, view.ego[VX] / 5
     out[13], out[14] = gain_mps2 / 2, side * turn_rate * 3
-    out[15], out[16] = (later - center) / 15, _squashed(side * later_left_m / 4)
+    out[15], out[16] = (later - center) / 15, squashed(side * later_left_m / 4)
     out[17], out[18], out[19] = box.half_length / 2 - 1, box.half_width * 2 - 2, objects.kind[row] != _VEHICLE
     out[20], out[21] = 2 * nearness(gap_m, 2.0), 2 * nearness(touch_s, 1.0)
-    out[22], out[23] = nearness(clear_m, 1.0), -_squashed(left_m * sin * speed / (abs(left_m) + 0.5) / 2)
+    out[22], out[23] = nearness(clear_m, 1.0), -squashed(left_m * sin * speed / (abs(left_m) + 0.5) / 2)
 
 
 @leaf

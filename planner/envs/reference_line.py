@@ -181,6 +181,12 @@ def relative_to(line: np.ndarray, row: int, x: float, y: float) -> tuple[float, 
 
 
 @leaf
+def lane_columns(side: float) -> tuple[int, int]:
+    """Those that say whether there is a lane to the left and the right, or with -1 the other way round."""
+    return (LANE_LEFT, LANE_RIGHT) if side > 0 else (LANE_RIGHT, LANE_LEFT)
+
+
+@leaf
 def to_sign_m(line: np.ndarray, arc_m: float) -> float:
     """The distance from an arc length to the next stop sign."""
     for row in range(min(max(int(arc_m), 0), len(line)), min(int(arc_m) + 3, len(line))):

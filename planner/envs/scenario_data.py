@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from planner.envs.expert import expert_along
-from planner.envs.passing import passing_offsets_m, still_boxes
 from planner.envs.reference_line import reference_line
 from planner.scene.ragged import offsets_of
 from planner.scoring.closed_loop import MetricData
@@ -27,7 +26,6 @@ class TaskData(NamedTuple):
 
     offsets: np.ndarray  # [agents + 1, 3]: of its rows in `lines`, and in the course's chain and path
     lines: np.ndarray  # the reference lines, end to end
-    passing_m: np.ndarray  # for each of their rows; see `passing_offsets_m`
     experts: np.ndarray  # [agents, frames from the start, 3]; see `expert_along`
     expert_m: np.ndarray  # [agents]
     metric_data: MetricData  # the ego's, but with the courses of all
@@ -58,13 +56,11 @@ class PreparedScenario(NamedTuple):
         agents = agents_of(episode, "vehicles" if True in traffics else "ego", Counter())
         step_s = float(scene.time_us[-2] - scene.time_us[start]) / (episode.steps - 1) / 1e6
         lines, experts, metrics = [], np.zeros((len(agents), len(scene) - start, 3)), []
-        passing_m, still = [], still_boxes(scene.objects)
         for index, agent in enumerate(agents):
             first, stop = agent.frames.start, agent.frames.stop
             expert = np.array(episode.expert.states if index == EGO else agent.logged[first:])
             goal = agent.routes.goal[0] if preparation.seeks_goals else None
             lines.append(reference_line(lane_map, agent.routes.block_ids.row(0), agent.logged[first], goal))
-            passing_m.append(passing_offsets_m(lane_map, lines[-1], still, agent.vehicle))
             experts[index, first - start :] = expert_along(lines[-1], expert)
             metrics.append(
                 MetricData.of(lane_map, expert[: stop - first], agent.vehicle, episode.steps, step_s)
@@ -77,7 +73,6 @@ class PreparedScenario(NamedTuple):
         task = TaskData(
             np.column_stack([offsets_of(list(map(len, part))) for part in parts]),
             np.concatenate(lines),
-            np.concatenate(passing_m),
             experts,
             np.array([one.expert_m for one in metrics]),
             metrics[EGO]._replace(course=course),

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.typed import List
 
-from planner.envs.action import PLAN_POSES, lookahead_arc_m, write_plan
+from planner.envs.action import PLAN_POSES, write_plan
 from planner.envs.expert import expert_control
 from planner.envs.observation import DEFAULT_SIGHT, OBSERVATION_SIZE, PAST_STEPS, Surroundings, View, observe
-from planner.envs.reference_line import AHEAD_M, START, nearest_row
+from planner.envs.reference_line import AHEAD_M, START
 from planner.envs.scenario_data import CHAIN, LINE, PATH, TaskData
-from planner.envs.wide_observation import DRIVER, next_light, observe_widely
+from planner.envs.wide_observation import DRIVER, NOBODY, next_light, observe_widely
 from planner.scene.frames import wrap
 from planner.scene.scene import AX, EGO_COLUMNS, HEADING, STEP_US, VX, VY, Vehicle, X, Y
 from planner.scoring.closed_loop import (
@@ -59,8 +59,6 @@ STATUS = np.dtype(
         ("expert_mps2", np.float64),
         ("expert_left_m", np.float64),
         ("ahead_m", np.float64),  # of the logged driver
-        ("passing_m", np.float64),
-        ("passing_ahead_m", np.float64),  # at the point that its plan aims for
         ("ego", np.float64, EGO_COLUMNS),
         *((name, np.float64) for name in _AMOUNTS),
         *((name, np.bool_) for name in _FAULTS),
@@ -330,9 +328,6 @@ def _observe(worlds: Worlds, slots: Slots, slot: int, observation: np.ndarray) -
     else:
         light = light_of(task.rules, status.frame, next_light(view.line, status.arc_m))
         status.arc_m = observe_widely(view, status.arc_m, light, slots.drivers[slot : slot + 1], observation)
-    passing_m = _rows_of(task, task.passing_m, LINE, status.agent)
-    status.passing_m = passing_m[nearest_row(view.line, status.arc_m)]
-    status.passing_ahead_m = passing_m[nearest_row(view.line, lookahead_arc_m(status.arc_m, view.ego[VX]))]
     status.expert_mps2, status.expert_left_m, status.ahead_m = expert_control(
         task.experts[status.agent], status.frame - data.start, status.arc_m, view.ego[VX]
     )
@@ -399,7 +394,7 @@ def _start(worlds: Worlds, slots: Slots, slot: int, shift: np.ndarray, share: fl
     _clear_events(status)
     status.arc_m = task.experts[index, frame - data.start, 0] if frame > agent.first else START
     driver: Any = slots.drivers[slot]
-    driver.stood_at_m, driver.leaves = status.arc_m, index != EGO
+    driver.stood_at_m, driver.followed, driver.leaves = status.arc_m, NOBODY, index != EGO
     running = _running_of(slots, slot, status.steps_left + 1, task.tracks)
     while True:
         _shift(data.logged[index, frame], shift, share, state)

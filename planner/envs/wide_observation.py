@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 
-from planner.envs.observation import BOUND, ROAD_SIZE, Sight, View, named, nearness, observe
-from planner.envs.reference_line import LANE_LEFT, LANE_RIGHT, LIGHT, LIMIT, TO_LIGHT, nearest_row, to_sign_m
-from planner.scene.scene import VX, LightStatus
+from planner.envs.observation import BOUND, HEADING_ERROR, OFFSET, ROAD_SIZE, Sight, View, named, nearness, observe, red_light_m
+from planner.envs.reference_line import AHEAD_M, LIGHT, LIMIT, TO_LIGHT, lane_columns, nearest_row, to_sign_m
+from planner.envs.way import WAY_SIZE, braking_needed, write_way
+from planner.scene.scene import HEADING, VX, LightStatus
 from planner.scoring.rules import STOP_WITHIN_M, STOPPED_MPS
 from planner.support.kernels import leaf
 
@@ -22,18 +23,24 @@ PACE, CAUTION, GENTLENESS, WANTED_SPEED, _SHORTFALL, _LIMIT_AHEAD, _SIGN, _YELLO
     11,
 )
 _DRIVER = ROAD_SIZE + WIDE_SIGHT.agents * WIDE_SIGHT.agent_size
-WIDE_SIZE = _DRIVER + _LANES + 2 * len(_LANES_AHEAD_M)
+_WAY = _DRIVER + _LANES + 2 * len(_LANES_AHEAD_M)
+_BRAKING, WIDE_SIZE = _WAY + WAY_SIZE, _WAY + WAY_SIZE + 4
 
 # What a driver keeps from step to step. Each part of its temperament is from -1 to 1.
-DRIVER = np.dtype([("stood_at_m", float), ("temperament", float, 3), ("leaves", bool)], align=True)
+DRIVER = np.dtype(
+    [("stood_at_m", float), ("followed", np.int64), ("temperament", float, 3), ("leaves", bool)], align=True
+)
+NOBODY = -2  # as the track that was last `followed`
 
 _NO_LIMIT_MPS = 15.0  # is wanted where the map has none
 _STOP_MARGIN_M = 1.0
+_SIDEWAYS_MPS2, _BEND_M = 3.0, 4
 _IS_YELLOW, _IS_GREEN = int(LightStatus.YELLOW), int(LightStatus.GREEN)
 
 
 def wide_named(observations: np.ndarray) -> dict[str, np.ndarray]:
-    return named(observations[:, :_DRIVER], WIDE_SIGHT) | {"driver": observations[:, _DRIVER:]}
+    more = {"driver": observations[:, _DRIVER:_WAY], "way": observations[:, _WAY:]}
+    return named(observations[:, :_DRIVER], WIDE_SIGHT) | more
 
 
 @leaf
@@ -71,13 +78,31 @@ def observe_widely(view: View, last_arc_m: float, light: int, driver: np.ndarray
     )
     values[_GREEN] = (light == _IS_GREEN) * nearness(light_m, 20.0)
 
-    left, right = (LANE_LEFT, LANE_RIGHT) if view.side > 0 else (LANE_RIGHT, LANE_LEFT)
+    left, right = lane_columns(view.side)
     for index in range(len(_LANES_AHEAD_M)):
         ahead = line[nearest_row(line, arc_m + _LANES_AHEAD_M[index])]
         values[_LANES + 2 * index], values[_LANES + 2 * index + 1] = ahead[left], ahead[right]
+
+    write_way(view, arc_m, float(out[OFFSET]), out[HEADING_ERROR] / 4, own, out[_WAY:_BRAKING])
+    half_m = view.vehicle.length_m / 2
+    red_m = red_light_m(line, arc_m, view.red_lanes) + arc_m - center_m - half_m
+    out[_BRAKING] = braking_needed(speed, 0.0, red_m)
+    out[_BRAKING + 1] = is_yellow * braking_needed(speed, 0.0, light_m)
+    out[_BRAKING + 2] = braking_needed(speed, 0.0, sign_m - half_m)
+    out[_BRAKING + 3] = _braking_for_bends(line, row, speed)
     for index in range(len(values)):
         values[index] = min(max(values[index], -BOUND), BOUND)
     return arc_m
+
+
+@leaf
+def _braking_for_bends(line: np.ndarray, first: int, speed_mps: float) -> float:
+    most = 0.0
+    for row in range(first, min(first + min(int(speed_mps**2), AHEAD_M), len(line) - _BEND_M), _BEND_M):
+        bend = abs(line[row + _BEND_M, HEADING] - line[row, HEADING]) / _BEND_M
+        if speed_mps**2 * bend > _SIDEWAYS_MPS2:
+            most = max(most, braking_needed(speed_mps, (_SIDEWAYS_MPS2 / bend) ** 0.5, row - first + _BEND_M))
+    return most
 
 
 @leaf

@@ -6,16 +6,25 @@ import numpy as np
 from torch import Tensor
 from torch.nn.functional import smooth_l1_loss
 
+from planner.envs.action import actions_for
+from planner.envs.views import Arrays
+from planner.envs.way import OBSTACLE, OFFSET_SCALE_M, PASSING_OFFSET, WIDEST_OFFSET
 from planner.scene.scene import VX
 
 _STANDING_MPS = 0.1
 _HOLDING = -0.25  # an action that keeps a vehicle standing, from which noise can still start it
-_BRAKE_WEIGHT, _PASSING_WEIGHT = 0.5, 4.0
+_BRAKE_WEIGHT, _PASSING_WEIGHT = 0.5, 2.0
+_NOTICEABLE = 0.3  # an obstacle's nearness, times the offset that it needs
 
 
-def hints_of(info: dict[str, Any]) -> np.ndarray:
-    """[slots, 2], from the environment's `info`."""
-    return np.column_stack([info["ego"][:, VX] < _STANDING_MPS, info["passing_action"]])
+def hints_of(observations: Arrays, info: dict[str, Any]) -> np.ndarray:
+    """[slots, 3]: whether each stands, whether it has an obstacle to pass, and the action that steers round that."""
+    hints = np.zeros((len(info["ego"]), 3))
+    hints[:, 0] = info["ego"][:, VX] < _STANDING_MPS
+    if (way := observations.get("way")) is not None:
+        hints[:, 1] = np.abs(way[:, WIDEST_OFFSET]) * way[:, OBSTACLE] > _NOTICEABLE
+        hints[:, 2] = actions_for(hints[:, 2], OFFSET_SCALE_M * way[:, PASSING_OFFSET])[:, 1]
+    return hints
 
 
 def guidance_loss(actions: Tensor, hints: Tensor) -> Tensor:
@@ -23,7 +32,7 @@ def guidance_loss(actions: Tensor, hints: Tensor) -> Tensor:
 
     When to go is left to the rewards.
     """
-    (accelerate, left), (is_standing, passing) = actions.unbind(dim=1), hints.unbind(dim=1)
+    (accelerate, left), (is_standing, is_passing, passing) = actions.unbind(dim=1), hints.unbind(dim=1)
     braking = is_standing * (_HOLDING - accelerate).clamp(min=0).square()
-    steering = (passing != 0) * smooth_l1_loss(left, passing, reduction="none", beta=0.2)
+    steering = is_passing * smooth_l1_loss(left, passing, reduction="none", beta=0.2)
     return (_BRAKE_WEIGHT * braking + _PASSING_WEIGHT * steering).mean()

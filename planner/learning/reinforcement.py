@@ -23,7 +23,7 @@ from planner.learning.rounds import Outcome, Request, Rounds
 from planner.learning.settings import PPO, Environment
 from planner.models import POLICIES
 from planner.models.policy import MLPPolicy, Policy
-from planner.planners.policy_checkpoint import OBSERVERS, ROLLS_BACK, build_policy, load_policy, own_code
+from planner.planners.policy_checkpoint import OBSERVERS, ROLLS_BACK, SEES_WAY, build_policy, load_policy, own_code
 from planner.support.checkpoint_file import load_weights
 from planner.support.fingerprint import fingerprint
 from planner.support.plugins import build, is_plugin, load, load_subclass
@@ -78,6 +78,7 @@ def reinforce(request: Request, env: Environment, ppo: PPO, policy_keys: Mapping
         del env_keys["controlled"], env_keys["replayed"]
     task.metadata = {
         ROLLS_BACK: False,
+        SEES_WAY: True,
         "policy": policy.description,
         "sizes": (ROAD_SIZE, AGENT_SIZE, ACTION_SIZE, PRIVILEGED_SIZE),  # resuming compares them
         "env": env_keys,

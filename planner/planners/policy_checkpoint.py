@@ -10,7 +10,7 @@ import torch
 from planner.datasets.selection.splits import from_metadata
 from planner.envs.action import ACTION_SIZE
 from planner.envs.privileged import PRIVILEGED_SIZE
-from planner.envs.self_play import SelfPlayObserver
+from planner.envs.self_play import EarlySelfPlayObserver, SelfPlayObserver
 from planner.envs.views import Observer, shapes_of
 from planner.models.policy import MLPPolicy, Policy, Shapes, is_policy
 from planner.support.checkpoint_file import PROVENANCE, load_checkpoint, load_weights
@@ -20,6 +20,7 @@ from planner.support.plugins import as_json, build, imported_subclass, typed_arg
 from planner.support.record import diff
 
 ROLLS_BACK = "_rolls_back"  # a key of the metadata; earlier policies lack it, and do
+SEES_WAY = "_sees_way"  # another, which the first policies of self-play lack
 OBSERVERS: dict[str | None, type[Observer]] = {None: Observer, "self_play": SelfPlayObserver}
 
 
@@ -66,7 +67,7 @@ def own_code(kind: type[Policy], observer_kind: type[Observer]) -> dict[str, str
     return {
         key: fingerprint(one, with_ours=False)
         for key, one in own.items()
-        if one not in (MLPPolicy, *OBSERVERS.values())
+        if one not in (MLPPolicy, EarlySelfPlayObserver, *OBSERVERS.values())
     }
 
 
@@ -94,6 +95,8 @@ def load_policy(path: Path, changed_code_key: str | None = None) -> Policy:
 
     kind = imported_subclass(Policy, name, path) if name else MLPPolicy
     observer_kind = OBSERVERS.get(observer_name) or imported_subclass(Observer, str(observer_name), path)
+    if observer_kind is SelfPlayObserver and SEES_WAY not in metadata:
+        observer_kind = EarlySelfPlayObserver
     code = own_code(kind, observer_kind)
     if changed_code_key and (changed := diff(provenance, code, shared=True)):
         raise InputError(

@@ -25,8 +25,8 @@ class _Arm(NamedTuple):
     outbound: Road | None
 
 
-def _network(rng: Generator, slowest_mps: float, fastest_mps: float, narrowest_m: float = 3.1) -> Network:
-    lane_width_m = rng.triangular(narrowest_m, 3.6, 5.0)
+def _network(rng: Generator, slowest_mps: float, fastest_mps: float, narrowest_m: float = 3.0) -> Network:
+    lane_width_m = rng.triangular(narrowest_m, 3.5, 5.0)
     return Network(lane_width_m, rng.uniform(slowest_mps, fastest_mps), rng.choice([0.1, 0.4, 0.8, 1.5]))
 
 
@@ -51,7 +51,7 @@ def _street(
     is_paved = all(lanes) and (median_m < 1 or rng.random() < 0.4)
     for road in filter(None, roads):
         road.has_oncoming = is_paved and median_m < 1
-        parking_m = _PARKING_M * (rng.random() < 0.35)
+        parking_m = _PARKING_M * (rng.random() < 0.45)
         road.verges_m = (
             median_m / 2 + 0.1 if is_paved else min(road.verges_m[0], 0.4),
             road.verges_m[1] + parking_m,
@@ -86,7 +86,7 @@ def _arms(
 
 
 def _junction(control: StopLineType | None, is_all_way: bool, rng: Generator) -> Network:
-    network = _network(rng, 6.5, 20.0 if control == _LIGHT or not is_all_way else 15.0)
+    network = _network(rng, 6.5, 22.0 if control == _LIGHT or not is_all_way else 15.0)
     angles = _angles(rng.choice([3, 4, 5], p=[0.38, 0.55, 0.07]), math.radians(50), rng)
     count, odds = len(angles), [0.25, 0.5, 0.25] if control == _LIGHT else [0.55, 0.35, 0.1]
     lanes = np.resize(rng.choice([1, 2, 3], (2, 1), p=odds), (count, 1)).repeat(2, axis=1)
@@ -203,7 +203,7 @@ def _merges(rng: Generator) -> Network:
 
 def _bends(is_blocked: bool, rng: Generator) -> Network:
     """One street, which may be narrow. It is cut in two, so that a route has more than one block."""
-    network = _network(rng, 6.0, 17.0, narrowest_m=2.8)
+    network = _network(rng, 6.0, 17.0 if is_blocked else 22.0, narrowest_m=2.8)
     swing_rad = min(rng.choice([0.0, 0.3, 1.2]), 8 / network.limit_mps)
     axis = resample(
         _course(
@@ -238,13 +238,13 @@ class Site(NamedTuple):
 
 
 SITES = {  # by scenario type
-    "traffic_lights": Site(partial(_junction, _LIGHT, True), 0.15),
-    "all_way_stop": Site(partial(_junction, _STOP, True), 0.08),
-    "two_way_stop": Site(partial(_junction, _STOP, False), 0.16),
-    "give_way": Site(partial(_junction, _YIELD, False), 0.06),
+    "traffic_lights": Site(partial(_junction, _LIGHT, True), 0.21),
+    "all_way_stop": Site(partial(_junction, _STOP, True), 0.07),
+    "two_way_stop": Site(partial(_junction, _STOP, False), 0.15),
+    "give_way": Site(partial(_junction, _YIELD, False), 0.05),
     "unmarked_junction": Site(partial(_junction, None, True), 0.04),
-    "roundabout": Site(_roundabout, 0.16),
+    "roundabout": Site(_roundabout, 0.15),
     "merge": Site(_merges, 0.10),
-    "street": Site(partial(_bends, False), 0.08),
-    "blocked_street": Site(partial(_bends, True), 0.17),
+    "street": Site(partial(_bends, False), 0.10),
+    "blocked_street": Site(partial(_bends, True), 0.13),
 }

@@ -17,6 +17,7 @@ LOG_S = 20.0
 _WARM_UP, _LATEST_EGO, _TICKS, _LOG_TICKS = (round(time_s / TICK_S) for time_s in (16, 30, 58, LOG_S))
 _MOST_DRIVERS = 75
 _BLOCKAGES_APART_M = 45.0  # or those of two directions would close a street
+_STANDING = ObjectKind.VEHICLE, ObjectKind.VEHICLE, ObjectKind.PEDESTRIAN, ObjectKind.GENERIC_OBJECT
 _GIVES_WAY_TICKS = round(15 / TICK_S)  # to one who enters so much later, on a road with priority
 
 
@@ -70,7 +71,9 @@ def populate(network: Network, rng: Generator) -> Traffic | None:
             users += 1
             if is_ego:
                 first = _first_tick(arcs_m, start, rng)
-    return None if first is None else Traffic(movers, obstacles, lights, first)
+    if first is None:
+        return None
+    return Traffic(movers, [*obstacles, *_bystanders(network, rng)], lights, first)
 
 
 def _first_tick(arcs_m: np.ndarray, start: int, rng: Generator) -> int:
@@ -97,7 +100,7 @@ def _entering(network: Network, home: Road, rng: Generator) -> list[tuple[int, R
 
 def _car(rng: Generator) -> Body:
     size = rng.random()
-    return Body(ObjectKind.VEHICLE, 3.8 + 1.6 * size, 1.65 + 0.4 * size + 0.3 * rng.random() * size)
+    return Body(ObjectKind.VEHICLE, 3.8 + 1.7 * size, 1.65 + 0.4 * size + 0.35 * rng.random())
 
 
 def _vehicle(rng: Generator) -> Body:
@@ -113,7 +116,7 @@ def _lights(network: Network, rng: Generator) -> np.ndarray:
     tick, phase = -int(rng.uniform(0, 20) / TICK_S), int(rng.integers(max(phases, 1)))
     while phases and tick < _TICKS:
         green, yellow, red = (
-            tick + rng.uniform([5, 2, 0.5], [40 / phases, 4.5, 2]).cumsum() / TICK_S
+            tick + rng.uniform([5, 1.5, 0.5], [40 / phases, 4, 2]).cumsum() / TICK_S
         ).astype(int)
         lights[phase, max(tick, 0) : max(green, 0)] = LightStatus.GREEN
         lights[phase, max(green, 0) : max(yellow, 0)] = LightStatus.YELLOW
@@ -130,15 +133,33 @@ def _obstacles(network: Network, rng: Generator) -> Iterator[Obstacle]:
             continue
         if road.verges_m[1] > 2:
             places = np.arange(10, rows - 15, 7)
-            for row in places[rng.random(len(places)) < rng.uniform(0, 0.7)][:10].tolist():
+            for row in places[rng.random(len(places)) < rng.uniform(0, 0.9)][:12].tolist():
                 body = _car(rng)
-                center = road.beyond_kerb(body.width_m / 2 + rng.uniform(-0.4 * can_pass, 0.5))[row]
+                center = road.beyond_kerb(body.width_m / 2 + rng.uniform(-0.6 * can_pass, 0.4))[row]
                 yield Obstacle(body, center, road.direction[row] * np.exp(1j * rng.normal(0, 0.03)))
         if can_pass and rows > 60 and rng.random() < network.blocked_share:
             row = int(rng.integers(max(rows // 3, 30), rows - 20))
             if all(abs(road.middle[row] - other) > _BLOCKAGES_APART_M for other in places_blocked):
                 places_blocked.append(road.middle[row])
                 yield from _blockage(road, row, rng)
+
+
+def _bystanders(network: Network, rng: Generator) -> Iterator[Obstacle]:
+    """Rows of what stands off the road, at any angle: cars in a car park, people, and posts."""
+    roads = [road for road in network.roads if not road.is_connector and len(road.middle) > 25]
+    points = np.concatenate([road.middle for road in network.roads])
+    half_widths_m = np.concatenate(
+        [np.full(len(road.middle), road.lanes * road.lane_width_m / 2) for road in network.roads]
+    )
+    for _ in range(rng.poisson(rng.choice([0, 0, 6]))):
+        road, kind = roads[rng.integers(len(roads))], _STANDING[rng.integers(len(_STANDING))]
+        body = _car(rng) if kind == ObjectKind.VEHICLE else Body(kind, *rng.uniform(0.3, 1.0, 2))
+        line = road.beyond_kerb(road.verges_m[1] + body.length_m / 2 + 0.3 + rng.exponential(2.0))
+        turn = 1j ** rng.choice([1, 1, 3, rng.uniform(0, 4)])
+        spacing = 3 if abs(turn.real) < 0.1 else 6
+        for row in range(rng.integers(len(line)), len(line), spacing)[: rng.integers(1, 9)]:
+            if (np.abs(points - line[row]) - half_widths_m).min() > body.length_m / 2 + 0.3:
+                yield Obstacle(body, line[row], road.direction[row] * turn)
 
 
 def _blockage(road: Road, row: int, rng: Generator) -> Iterator[Obstacle]:
@@ -153,7 +174,7 @@ def _blockage(road: Road, row: int, rng: Generator) -> Iterator[Obstacle]:
             )
         return
     right_m = rng.uniform(0.3, 2.2) if draw < 0.6 else rng.uniform(-0.2, 0.3)
-    for at in (row, row + 5)[: 1 + (draw > 0.8)]:
+    for at in (row, row + 4)[: 1 + (draw > 0.8)]:
         turn = np.exp(1j * rng.uniform(-1, 1) * (0.5 if draw > 0.8 else 0.05))
         yield Obstacle(
             _car(rng), road.line(lane + right_m / road.lane_width_m)[at], road.direction[at] * turn
