@@ -11,6 +11,7 @@ from typing import Annotated, Any
 from planner.datasets.dataset import HISTORY_S
 from planner.evaluation.time_limit import Limited, time_limit
 from planner.planners import ADAPTERS, PLANNERS
+from planner.planners.actions import ActionPlanner
 from planner.scoring.rollout import Mode, Rollout
 from planner.simulation.controller import Controller, gains_of
 from planner.simulation.episode import Episode
@@ -27,6 +28,7 @@ from planner.support.validation import NonNegative, PositiveInt, check, check_fi
 TIME_LIMIT_S = 60.0
 LOCKSTEP = 32
 _BUILT_IN_LOCKSTEP = 4  # a larger group is saved later
+_VEHICLES_A_SCENARIO = 32
 
 log = logging.getLogger(__name__)
 
@@ -70,9 +72,12 @@ class LoadedPlanner:
         self.history_s = max(float(wanted_s), HISTORY_S)  # what to cut its episodes with
         self.has_failed_as_batch = self.draws_noise = False
 
-    def lockstep(self, most: int) -> int:
-        """Lockstep is faster even without a batch, but the instances of a user's planner may share state."""
-        return most if self.is_batched else min(_BUILT_IN_LOCKSTEP, most) if self.is_built_in else 1
+
+def _lockstep(drivers: list[LoadedPlanner], most: int) -> int:
+    """Lockstep is faster even without a batch, but the instances of a user's planner may share state."""
+    if not all(one.is_batched or one.is_built_in for one in drivers):
+        return 1
+    return most if any(one.is_batched for one in drivers) else min(_BUILT_IN_LOCKSTEP, most)
 
 
 def _adapted(factory: PlannerFactory, seed: int) -> tuple[PlannerFactory, Any]:
@@ -104,7 +109,8 @@ def run_episodes(
     planner = planner if isinstance(planner, LoadedPlanner) else LoadedPlanner(planner)
     settings = settings or LoopSettings()
     traffic = traffic if mode == "reactive" else None
-    size = min(one.lockstep(settings.lockstep) for one in (planner, traffic) if one)
+    drivers = [one for one in (planner, traffic) if one]
+    size = _lockstep(drivers, settings.lockstep)
     others: dict[str, Any] = {"controlled": "vehicles"} if traffic else {"traffic": settings.traffic}
     waiting = deque(episodes[start : start + size] for start in range(0, len(episodes), size))
     while waiting:
@@ -152,6 +158,8 @@ def step_to_the_end(
             return ask_together(limited, driver, observations)
         return _ask_each(limited, partial(plan_one, driver), observations)
 
+    if isinstance((traffic or planner).instance, ActionPlanner):  # a vehicle costs it next to no memory
+        batch_size *= _VEHICLES_A_SCENARIO
     observations = simulation.reset()
     keys = [observation.key for observation in observations if observation.is_ego]
     while observations:
@@ -159,7 +167,8 @@ def step_to_the_end(
         plans, times_s = ask(planner, observations[:egos])
         for first in range(egos, len(observations), batch_size):
             more_plans, more_times_s = ask(traffic or planner, observations[first : first + batch_size])
-            plans, times_s = plans + more_plans, times_s + more_times_s
+            plans += more_plans
+            times_s += more_times_s
         observations = simulation.step(plans, times_s)
     results = simulation.results(planner.name)
     for instance, result in zip(map(instances.get, keys), results, strict=True):

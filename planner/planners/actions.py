@@ -14,7 +14,7 @@ from planner.envs.defaults import ACTION_REPEAT
 from planner.envs.observation import DEFAULT_SIGHT, Surroundings, View, observe
 from planner.envs.reference_line import START, reference_line
 from planner.envs.views import Observe, Views, built_in_size, observed
-from planner.envs.wide_observation import DRIVER, WIDE_SIZE, next_light, observe_widely
+from planner.envs.wide_observation import DRIVER, NOBODY, WIDE_SIZE, next_light, observe_widely
 from planner.scene.scene import STEP_S
 from planner.scoring.rules import RuleData
 from planner.simulation import Observation, Plan
@@ -85,20 +85,22 @@ class ActionPlanner:
         vars(self).update(state, _drives=WeakKeyDictionary())
 
     def plan_batch(self, observations: Sequence[Observation]) -> list[Plan]:
-        if due := [one for one in observations if self._is_due(one)]:
+        plans = [self._held_plan(one) for one in observations]
+        if places := [place for place, plan in enumerate(plans) if plan is None]:
+            due = [observations[place] for place in places]
             actions = np.asarray(self.act(self._shown(due)), np.float64)
             if actions.shape != (len(due), ACTION_SIZE) or not np.isfinite(actions).all():
                 raise InputError(f"the policy must give finite actions of shape {(len(due), ACTION_SIZE)}.")
-            for observation, (accelerate, left) in zip(due, actions.tolist(), strict=True):
+            for place, observation, (accelerate, left) in zip(places, due, actions.tolist(), strict=True):
                 drive, poses = self._drives[observation.key], np.empty((PLAN_POSES, 3))
                 write_plan(drive.line, drive.arc_m, observation.ego, accelerate, left, self.rolls_back, poses)
-                drive.plan = Plan.from_poses(poses, observation.time_us, STEP_S)
+                drive.plan = plans[place] = Plan.from_poses(poses, observation.time_us, STEP_S)
                 drive.action, drive.made_at = (accelerate, left), observation.step
-        return [self._drives[one.key].plan for one in observations]  # type: ignore[misc]
+        return plans  # type: ignore[return-value]
 
-    def _is_due(self, observation: Observation) -> bool:
+    def _held_plan(self, observation: Observation) -> Plan | None:
         drive = self._drives.get(observation.key)
-        return not (drive and drive.plan) or observation.step - drive.made_at >= self.action_repeat
+        return drive.plan if drive and observation.step - drive.made_at < self.action_repeat else None
 
     def _shown(self, observations: list[Observation]) -> Any:
         built_in = np.empty((len(observations), built_in_size(self.observe)), np.float32)
@@ -118,7 +120,7 @@ class ActionPlanner:
     def _start(self, one: Observation, seeks_goal: bool) -> _Drive:
         random = np.random.default_rng([abs(one.time_us), one._boxes[-1] + 1])
         drawn = _EGO_TEMPERAMENT if one.is_ego else random.uniform(-1, 1, len(_EGO_TEMPERAMENT))
-        driver = np.array([(START, self.temperament or drawn, not one.is_ego)], DRIVER)
+        driver = np.array([(START, NOBODY, self.temperament or drawn, not one.is_ego)], DRIVER)
         return _Drive(
             reference_line(one.lane_map, one.route, one.ego, one.goal if seeks_goal else None), driver
         )

@@ -58,7 +58,8 @@ class Drive:
 
     def __getstate__(self) -> dict[str, Any]:
         """Copies of views would go stale, and for copies of the map's arrays the kernels would compile again."""
-        kept = {name: value for name, value in vars(self).items() if name not in ("states", "objects")}
+        views = "states", "objects", "_entries"
+        kept = {name: value for name, value in vars(self).items() if name not in views}
         return kept | {"data": self.data._replace(roads=None)}  # type: ignore[arg-type]
 
     def __setstate__(self, kept: dict[str, Any]) -> None:
@@ -76,6 +77,10 @@ class Drive:
             return self.data.replayed
         return Objects(*(column[self.world] for column in self.state.objects))
 
+    @cached_property
+    def _entries(self) -> np.ndarray:
+        return self._agents_now["entered_at"]
+
     @property
     def _agents_now(self) -> np.ndarray:
         return self.state.agents[self.world, : len(self.agents)]
@@ -86,7 +91,7 @@ class Drive:
         return np.flatnonzero(self._agents_now["valid"])[1:].tolist()
 
     def entered_at(self, agent: int) -> int:
-        return self.episode.start if agent == EGO else int(self._agents_now["entered_at"][agent])
+        return self.episode.start if agent == EGO else self._entries.item(agent)
 
     def note(self, agent: int, text: str) -> None:
         self.notes[text if agent == EGO else f"traffic: {text}"] += 1
@@ -109,7 +114,8 @@ class Drive:
             return self._fail(agent, plan)
         now_us, next_us = self.time_us[self.frame : self.frame + 2]
         try:
-            plan = checked(plan, now_us, next_us)
+            # The traffic's is not recorded, and the tracker reads only poses.
+            plan = checked(plan, now_us, next_us, is_kept=agent == EGO or self.gains is None)
         except PlanError as error:
             return self.refuse(agent, str(error))
         if agent == EGO:

@@ -40,8 +40,8 @@ def _offsets_us(poses: int, step_us: int) -> np.ndarray:
     return step_us * np.arange(poses)
 
 
-def checked(plan: object, now_us: int, next_us: int) -> Plan:
-    """A copy of a plan with all seven columns. Raises PlanError unless it covers the coming step."""
+def checked(plan: object, now_us: int, next_us: int, is_kept: bool = True) -> Plan:
+    """Raises PlanError unless it covers the coming step. Gives a copy, which if it is kept has all seven columns."""
     if not isinstance(plan, Plan):
         raise PlanError(f"the planner returned a {type(plan).__name__}, not a Plan")
     try:
@@ -67,7 +67,8 @@ def checked(plan: object, now_us: int, next_us: int) -> Plan:
             f"the plan is too short: it ends at {(time_us[-1] - now_us) / 1e6:+g} s, "
             f"before the next step at {(next_us - now_us) / 1e6:+g} s"
         )
-    return Plan(time_us, states if states.shape[1] == STATE_COLUMNS else _completed(time_us, states))
+    is_whole = states.shape[1] == STATE_COLUMNS or not is_kept
+    return Plan(time_us, states if is_whole else _completed(time_us, states))
 
 
 @leaf
