@@ -13,7 +13,7 @@ env:
 policy:
   width: 256
 ppo:
-  samples: 145000000
+  samples: 140000000
   envs: 2048
   passes: 1
   minibatches: 8
@@ -26,6 +26,6 @@ trainer:
     lr: 0.0006  # at the default, each step overshoots, and the policy drifts to a standstill
   schedule:
     name: multi_step
-    milestones: [1400, 1600, 1750]
+    milestones: [1350, 1550, 1700]
     gamma: 0.35
   val_every_epochs: 200

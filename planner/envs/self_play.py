@@ -25,7 +25,7 @@ _PASSING_M = 0.5  # an offset for which the oncoming lane may be needed
 
 
 class SelfPlayObserver(Observer):
-    """`ego` [16], `route` [40], `agents` [12, 32], `driver` [17] and `way` [24]: see wide_observation.py."""
+    """`ego` [16], `route` [40], `agents` [12, 32], `driver` [17] and `way` [25]: see wide_observation.py."""
 
     _built_in_size = WIDE_SIZE
 
@@ -53,7 +53,7 @@ def self_play_reward(views: Views, info: dict[str, Any]) -> np.ndarray:
     rates = (  # each as if it lasted for a whole scenario
         haste * (shortfall + shortfall**2) / 2,
         0.25 * np.maximum(speed - 10 * ego[:, SPEED_LIMIT], 0),
-        (0.06 + 0.1 * is_passing * moving) * np.abs(ego[:, OFFSET] - passing_m),
+        (0.08 + 0.1 * is_passing * moving) * np.abs(ego[:, OFFSET] - passing_m),
         0.03 * 2.0 ** driver[:, GENTLENESS] * info["acceleration_change_mps2"] ** 2,
         0.012 * 3.0 ** driver[:, GENTLENESS] * (state[:, AX] ** 2 + 0.5 * (speed * state[:, YAW_RATE]) ** 2),
         0.25 * care * (agents[..., TIME_TO_TOUCH] * is_ahead).max(axis=1),

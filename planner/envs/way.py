@@ -27,8 +27,8 @@ from planner.support.kernels import inner, leaf, on_stack
 
 _LANES_M, _LANE_SIZE = (0.0, 3.3, -3.3), 5
 # The columns after those of the lanes. The offsets are the one to steer for now, and the one beside the obstacle.
-PASSING_OFFSET, _, WIDEST_OFFSET, OBSTACLE, MUST_WAIT = range(15, 20)
-WAY_SIZE = MUST_WAIT + 1
+PASSING_OFFSET, _, WIDEST_OFFSET, OBSTACLE, MUST_WAIT, MAY_PASS = range(15, 21)
+WAY_SIZE = MAY_PASS + 1
 OFFSET_SCALE_M = 2.0
 
 # The columns of the table of objects on the road: their edges, and their speed along it.
@@ -41,6 +41,8 @@ _CLEARANCE_M, _LEAST_CLEARANCE_M, _WIDEST_M = 0.6, 0.15, 3.5
 _NUDGE_M = 0.8  # what reaches no further into the ego's way is passed, whatever it waits for
 _BEFORE_LINE_M, _BEFORE_RED_M, _IN_QUEUE_M, _CRASHED_M = 8.0, 60.0, 12.0, 0.7
 _ASKEW_COS, _ACROSS_COS = 0.985, 0.8
+_IN_LANE_M = 1.2  # a wider offset needs the next lane
+_STEEPEST = 0.4  # metres aside for each ahead
 _TOGETHER_M = 14.0  # obstacles so near to each other are passed as one
 _SIGHT_M = 60.0
 _GAIN, _DAMPING_S = 0.3, 0.8
@@ -57,34 +59,41 @@ class _Ego(NamedTuple):
 
 
 @leaf
-def write_way(view: View, arc_m: float, offset_m: float, turn_rad: float, driver: Any, out: np.ndarray) -> None:
+def write_way(
+    view: View, arc_m: float, offset_m: float, turn_rad: float, driver: Any, out: np.ndarray
+) -> None:
     """`offset_m` and `turn_rad` are the ego's, from the line. It notes in the DRIVER who last drove ahead."""
     vehicle, speed = view.vehicle, max(view.ego[VX], 0.0)
     rear_m = arc_m + vehicle.rear_axle_to_center_m - vehicle.length_m / 2
     ego = _Ego(rear_m, rear_m + vehicle.length_m, offset_m, speed * turn_rad, vehicle.width_m / 2, speed)
     table = on_stack(_MOST_OBJECTS, _COLUMNS)
-    things = table[: _find_on_road(view, arc_m, table)]
+    for narrower_m in range(int(_BESIDE_M)):  # in a crowd, those nearest to the line count
+        count = _find_on_road(view, arc_m, _BESIDE_M - narrower_m, table)
+        if count < _MOST_OBJECTS:
+            break
+    things = table[:count]
     for index in range(len(out)):
         out[index] = 0.0
-    for lane in range(len(_LANES_M)):
-        lead = _write_lane(things, ego, offset_m + _LANES_M[lane], out[lane * _LANE_SIZE :])
-        if lane == 0 and lead >= 0 and things[lead, _MPS] > 2 * _STANDING_MPS:
-            driver.followed = view.objects.track[int(things[lead, _ROW])]
     for thing in things:
         if thing[_STANDS] and _is_in_lane(thing, 0.0, ego.half_width_m - _NUDGE_M):
             thing[_STANDS] = not _is_waiting(view, things, thing, ego, driver.followed)
-    _write_passing(view, things, ego, out)
+    middle_m = _write_passing(view, things, ego, out)
+    for lane in range(len(_LANES_M)):
+        lead = _write_lane(things, ego, middle_m + _LANES_M[lane], out[lane * _LANE_SIZE :])
+        if lane == 0 and lead >= 0 and things[lead, _MPS] > 2 * _STANDING_MPS:
+            driver.followed = view.objects.track[int(things[lead, _ROW])]
+    out[MAY_PASS] *= out[0] < 1 and out[2] < 0.3  # nobody leads within 10 m, or calls for the brakes
 
 
 @inner
-def _find_on_road(view: View, arc_m: float, table: np.ndarray) -> int:
+def _find_on_road(view: View, arc_m: float, beside_m: float, table: np.ndarray) -> int:
     objects, line, near, count = view.objects, view.line, int(arc_m), 0
     for row in range(objects.offsets[view.frame], objects.offsets[view.frame + 1]):
         x, y = objects.position[row, X], objects.position[row, Y]
         if not (x - view.ego[X]) ** 2 + (y - view.ego[Y]) ** 2 < 2 * AHEAD_M**2:
             continue
         along_m, left_m, at = locate(line, x, y, near - START, near + AHEAD_M)
-        if abs(left_m) < _BESIDE_M and objects.track[row] != view.track and count < len(table):
+        if abs(left_m) < beside_m and objects.track[row] != view.track and count < len(table):
             box, speed, thing = object_box(objects, row), object_speed(objects, row), table[count]
             cos = box.cos * line[at, COS] + box.sin * line[at, SIN]
             sin = abs(box.sin * line[at, COS] - box.cos * line[at, SIN])
@@ -150,35 +159,46 @@ def _is_waiting(view: View, things: np.ndarray, thing: np.ndarray, ego: _Ego, fo
         is_in_way = _is_in_lane(other, 0.0, _BESIDE_M if kind == _PEDESTRIAN else ego.half_width_m)
         if other[_ROW] != row and kind < FIRST_STATIC_KIND and is_in_way:
             touches = max(gap_m, thing[_REAR] - other[_FRONT]) < _CRASHED_M and kind != _PEDESTRIAN
-            if touches and _ACROSS_COS < thing[_HEADING_COS] < _ASKEW_COS and abs(other[_MPS]) < _STANDING_MPS:
+            if (
+                touches
+                and _ACROSS_COS < thing[_HEADING_COS] < _ASKEW_COS
+                and abs(other[_MPS]) < _STANDING_MPS
+            ):
                 return False
             waits |= _CRASHED_M < gap_m < _IN_QUEUE_M
     return waits
 
 
 @inner
-def _write_passing(view: View, things: np.ndarray, ego: _Ego, out: np.ndarray) -> None:
-    """For the nearest obstacle, if there is room on a side. The ego pulls out early, as its steering lags."""
-    nearest, apart_m, early_m = -1, _SIGHT_M, 8 + 0.8 * ego.speed_mps
+def _write_passing(view: View, things: np.ndarray, ego: _Ego, out: np.ndarray) -> float:
+    """For the nearest obstacle, if there is room on a side. Returns the offset of the lane that the ego takes."""
+    nearest, apart_m, early_m = -1, _SIGHT_M, 9 + 0.8 * ego.speed_mps
     for index, thing in enumerate(things):
         if thing[_STANDS] and _is_in_lane(thing, 0.0, ego.half_width_m + _CLEARANCE_M):
             own_m = max(thing[_REAR] - ego.front_m - early_m, ego.rear_m - thing[_FRONT])
             nearest, apart_m = (index, own_m) if own_m < apart_m else (nearest, apart_m)
     if nearest < 0:
-        return
+        return ego.offset_m
     obstacle = things[nearest]
     left, right = _way_round(view, things, obstacle, ego, 1.0), _way_round(view, things, obstacle, ego, -1.0)
     cost, offset_m, end_m = left if left[0] <= right[0] else right
     share = min(max(1 - apart_m / (6 + 2.2 * ego.speed_mps), 0.0), 1.0)
     if cost == math.inf or (obstacle[_FRONT] < ego.rear_m and not share):
-        return
+        return ego.offset_m
     has_pulled_out = ego.offset_m / offset_m > 0.4 or obstacle[_REAR] < ego.front_m
-    must_wait = abs(offset_m) > 1.2 and not has_pulled_out and _is_taken(things, ego, offset_m, end_m)
+    must_wait = abs(offset_m) > _IN_LANE_M and not has_pulled_out and _is_taken(things, ego, offset_m, end_m)
     now_m = 0.0 if must_wait else _steered(ego, offset_m * share * share * (3 - 2 * share))
     out[PASSING_OFFSET], out[PASSING_OFFSET + 1] = now_m / OFFSET_SCALE_M, squashed(2 * now_m)
     out[WIDEST_OFFSET] = offset_m / OFFSET_SCALE_M
     out[OBSTACLE] = 2 * nearness(obstacle[_REAR] - ego.front_m, 10.0)
     out[MUST_WAIT] = must_wait * out[OBSTACLE]
+    has_run_up = abs(offset_m - ego.offset_m) < _CLEARANCE_M + _STEEPEST * max(
+        obstacle[_REAR] - ego.front_m, 0.0
+    )
+    if must_wait or not has_run_up or obstacle[_FRONT] < ego.rear_m:
+        return ego.offset_m
+    out[MAY_PASS] = abs(offset_m) > _IN_LANE_M
+    return offset_m
 
 
 @inner

@@ -4,9 +4,20 @@ import math
 
 import numpy as np
 
-from planner.envs.observation import BOUND, HEADING_ERROR, OFFSET, ROAD_SIZE, Sight, View, named, nearness, observe, red_light_m
+from planner.envs.observation import (
+    BOUND,
+    HEADING_ERROR,
+    OFFSET,
+    ROAD_SIZE,
+    Sight,
+    View,
+    named,
+    nearness,
+    observe,
+    red_light_m,
+)
 from planner.envs.reference_line import AHEAD_M, LIGHT, LIMIT, TO_LIGHT, lane_columns, nearest_row, to_sign_m
-from planner.envs.way import WAY_SIZE, braking_needed, write_way
+from planner.envs.way import MAY_PASS, WAY_SIZE, braking_needed, write_way
 from planner.scene.scene import HEADING, VX, LightStatus
 from planner.scoring.rules import STOP_WITHIN_M, STOPPED_MPS
 from planner.support.kernels import leaf
@@ -90,6 +101,7 @@ def observe_widely(view: View, last_arc_m: float, light: int, driver: np.ndarray
     out[_BRAKING + 1] = is_yellow * braking_needed(speed, 0.0, light_m)
     out[_BRAKING + 2] = braking_needed(speed, 0.0, sign_m - half_m)
     out[_BRAKING + 3] = _braking_for_bends(line, row, speed)
+    out[_WAY + MAY_PASS] *= max(out[_BRAKING], out[_BRAKING + 1], out[_BRAKING + 2], out[_BRAKING + 3]) < 0.3
     for index in range(len(values)):
         values[index] = min(max(values[index], -BOUND), BOUND)
     return arc_m

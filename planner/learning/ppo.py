@@ -145,7 +145,14 @@ class PPOTask(ValidatedByDriving):
             actions = distribution.mean + distribution.stddev * noise
             log_probs = distribution.log_prob(actions).sum(dim=1)
             transitions.append(
-                (observations, privileged, self._floats(hints_of(next_observations, info)), actions, log_probs, values)
+                (
+                    observations,
+                    privileged,
+                    self._floats(hints_of(next_observations, info)),
+                    actions,
+                    log_probs,
+                    values,
+                )
             )
 
             next_observations, rewards[step], terminated, truncated, info = env.step(actions.cpu().numpy())

@@ -23,7 +23,14 @@ from planner.learning.rounds import Outcome, Request, Rounds
 from planner.learning.settings import PPO, Environment
 from planner.models import POLICIES
 from planner.models.policy import MLPPolicy, Policy
-from planner.planners.policy_checkpoint import OBSERVERS, ROLLS_BACK, SEES_WAY, build_policy, load_policy, own_code
+from planner.planners.policy_checkpoint import (
+    OBSERVERS,
+    ROLLS_BACK,
+    SEES_WAY,
+    build_policy,
+    load_policy,
+    own_code,
+)
 from planner.support.checkpoint_file import load_weights
 from planner.support.fingerprint import fingerprint
 from planner.support.plugins import build, is_plugin, load, load_subclass

@@ -1,6 +1,7 @@
 """The observation and the reward of self-play, and what the environment has for them."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -17,12 +18,17 @@ from planner import (
     StopLineType,
     load_episodes,
 )
-from planner.envs import wide_observation as wide
+from planner.envs import way, wide_observation as wide
 from planner.envs.reference_line import reference_line
 from planner.envs.self_play import SelfPlayObserver, self_play_reward
+from planner.learning.guidance import hints_of
 from tests.envs.test_driving_env import PLAIN
 from tests.scoring.test_rules import junction
 from tests.simulation.worlds import ROUTE, episode, road, thing
+
+
+def cone(x, y=0.0):
+    return thing(x, y, kind=ObjectKind.TRAFFIC_CONE, size=(0.4, 0.4))
 
 
 def self_play(scenes, slots=1, **settings):
@@ -85,7 +91,9 @@ def test_a_planner_is_shown_what_the_environment_shows():
         ]
         np.testing.assert_allclose(*flat, atol=1e-4)
         varies |= np.ptp(flat[0], axis=0) > 0
-    assert varies[-17:][[6, 10, 11]].all()  # a stop sign, a green light and a change of lanes were met
+    assert varies[-42:][
+        [6, 10, 11, 17 + way.PASSING_OFFSET]
+    ].all()  # a sign, a light, a lane change, an obstacle
 
 
 def test_a_stop_sign_is_shown_until_the_vehicle_has_stood_before_it():
@@ -126,24 +134,76 @@ def test_a_goal_in_the_next_lane_draws_the_reference_line_there():
     assert seeking[25, 1] < 0.1 and seeking[75:, 1] == pytest.approx(3.5)
 
 
+def steering_round(seen, info):
+    return 0, hints_of(seen, info)[0, 3]
+
+
+def way_of(*things, at=(0.0, 0.0), mirror=0, **settings):
+    return self_play([episode(things, at=at, **settings)], mirror=mirror).reset()[0]["way"][0]
+
+
+def widest_offset_m(*things, **settings):
+    return way.OFFSET_SCALE_M * way_of(*things, **settings)[way.WIDEST_OFFSET]
+
+
 def test_passing_a_stalled_car_pays_more_than_waiting_or_hitting_it():
     scene = episode([thing(10)], at=(-50.0, 0.0), steps=150)
-    acts = {
-        "passes": lambda seen, info: (0, info["passing_action"][0]),
-        "waits": lambda seen, info: (-0.4, 0),
-        "hits": lambda seen, info: (0, 0),
-    }
+    acts = {"passes": steering_round, "waits": lambda *_: (-0.4, 0), "hits": lambda *_: (0, 0)}
     drives = {name: drive(scene, act, action_repeat=4) for name, act in acts.items()}
     returns = {name: sum(reward for _, reward, _ in steps) for name, steps in drives.items()}
     assert [total(steps, "collided") for steps in drives.values()] == [0, 0, 1]
     assert returns["passes"] > returns["waits"] > returns["hits"] + 0.9
 
 
-def test_nothing_is_to_be_passed_that_moves_or_queues_at_a_light():
-    for other in (thing(30, speed=0.2), thing(90), thing(30, 3.5)):
-        assert not total(drive(episode([other], steps=100), lambda *_: (-0.1, 0)), "passing_offset_m")
-    cone = thing(30, kind=ObjectKind.TRAFFIC_CONE, size=(0.4, 0.4))
-    assert total(drive(episode([cone], steps=100), lambda *_: (-0.1, 0)), "passing_offset_m") > 0
+@pytest.mark.parametrize("speed", [4.0, 8.0, 14.0])
+def test_the_way_leads_round_roadworks_and_back(speed):
+    cones = [cone(10 + 2 * step, min(0.8 * step - 1.2, 1.0)) for step in range(6)]
+    scene = episode(cones, at=(-15 - 3 * speed, 0.0), speed=speed, steps=int(50 + 700 / speed))
+    steps = drive(scene, steering_round, action_repeat=4)
+    assert not total(steps, "collided") + total(steps, "off_road")
+    assert max(info["ego"][1] for *_, info in steps) > 2.4 and abs(steps[-1][2]["ego"][1]) < 0.4
+
+
+def test_an_obstacle_is_passed_on_the_side_that_has_room_and_by_no_more_than_it_needs():
+    stalled, half_out = widest_offset_m(thing(30)), widest_offset_m(thing(30, -1.7))
+    assert stalled > 2.4 and half_out == pytest.approx(stalled - 1.7, abs=1e-4)
+    assert widest_offset_m(thing(30, 3.5), at=(0.0, 3.5)) == pytest.approx(-stalled)
+    assert widest_offset_m(thing(30), mirror=1) == pytest.approx(-stalled)
+    assert not widest_offset_m(thing(30, 3.5)) and not widest_offset_m(thing(30), cone(33, 3.0))
+
+
+def test_nobody_is_passed_who_has_a_cause_to_stand():
+    pedestrian = partial(thing, kind=ObjectKind.PEDESTRIAN, size=(0.6, 0.6))
+    for things in ([thing(30), thing(38, speed=2.0)], [thing(30), pedestrian(37, -3.0)], [pedestrian(30)]):
+        assert not widest_offset_m(*things)
+    assert not widest_offset_m(thing(94), at=(60.0, 0.0)) and widest_offset_m(cone(94), at=(60.0, 0.0))
+    assert not widest_offset_m(thing(60), at=(30.0, 0.0), light=LightStatus.RED)
+    assert widest_offset_m(thing(60), at=(30.0, 0.0), light=LightStatus.GREEN)
+
+
+def test_a_car_that_was_seen_to_drive_is_waited_for():
+    scene = episode([thing(30, speed=3.0)], speed=1.0, steps=100)
+    objects = scene.scene.objects
+    stops = np.minimum(objects.position, [33.0, np.inf])
+    halting = objects._replace(position=stops, velocity=objects.velocity * (stops[:, :1] < 33))
+    steps = drive(replace(scene, scene=replace(scene.scene, objects=halting)), steering_round)
+    assert steps[-1][0]["way"][0, 1] > 0 and not any(seen["way"][0, way.WIDEST_OFFSET] for seen, *_ in steps)
+
+
+def test_it_pulls_out_only_if_the_next_lane_will_stay_free():
+    def must_wait(*others):
+        seen = way_of(thing(30), *others)
+        assert bool(seen[way.MUST_WAIT]) != bool(seen[way.PASSING_OFFSET])
+        return bool(seen[way.MUST_WAIT])
+
+    assert must_wait(thing(0, 3.5, 8.0)) and must_wait(thing(70, 3.5, -8.0))
+    assert not must_wait() and not must_wait(thing(-25, 3.5, 8.0))
+
+
+def test_the_lead_is_shown_though_a_crowd_is_nearer():
+    crowd = [cone(x, y) for x in range(-10, 20) for y in (-2.5, -3.0, -4.0, -5.0, -5.5)]
+    assert way_of(*crowd[:100], thing(70, speed=1.0))[0] == way_of(thing(70, speed=1.0))[0] > 0
+    assert way_of(*crowd, thing(70, speed=1.0))[0] > 0
 
 
 def test_being_hit_is_told_once_and_is_no_fault():

@@ -2,6 +2,7 @@
 
 import runpy
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,8 +11,9 @@ import torch
 from planner import InputError, PolicyPlanner, Run
 from planner.cli import main
 from planner.learning.guidance import guidance_loss
+from planner.support.checkpoint_file import load_checkpoint, save_checkpoint
 from tests.conftest import ROOT
-from tests.simulation.worlds import episode, run_episodes
+from tests.simulation.worlds import episode, run_episodes, thing
 
 TINY = "recipe=self_play", "data.worlds=10", "ppo.envs=16", "closed_loop.scenarios=1", "workers=1"
 
@@ -56,6 +58,24 @@ def test_it_drives_the_traffic_which_can_be_compared_with_the_logs(trained, cli,
     assert same.count(": 0.00") == 3 and not driven.count(": 0.00")
 
 
+@pytest.mark.slow
+def test_a_checkpoint_from_before_there_was_a_way_drives_without_it(trained, tmp_path):
+    checkpoint, columns = load_checkpoint(trained), np.s_[73:98]
+    weights = checkpoint["model"]["policy.scene.0.weight"]
+    weights[:, columns] = 0
+    save_checkpoint(tmp_path / "blind.pt", checkpoint)
+    checkpoint["model"]["policy.scene.0.weight"] = torch.from_numpy(
+        np.delete(weights.numpy(), columns, axis=1)
+    )
+    del checkpoint["metadata"]["_sees_way"]
+    save_checkpoint(tmp_path / "early.pt", checkpoint)
+    blind, early = (
+        run_episodes([episode([thing(40)])], partial(PolicyPlanner, tmp_path / name))[0].ego
+        for name in ("blind.pt", "early.pt")
+    )
+    np.testing.assert_allclose(early, blind, atol=1e-4)
+
+
 def test_the_reward_of_self_play_needs_its_observation(cli):
     status, printed = cli("reinforce", *TINY, "env.observation=null", "output_dir=run")
     assert status == 2 and "env.observation=self_play" in printed
@@ -63,5 +83,7 @@ def test_the_reward_of_self_play_needs_its_observation(cli):
 
 def test_guidance_only_eases_a_standing_brake_and_steers_round_an_obstacle():
     actions = torch.tensor([[-1.0, 0.3], [0.5, 0.3], [-1.0, 0.3], [-1.0, 0.3]], requires_grad=True)
-    guidance_loss(actions, torch.tensor([[1.0, 0.0], [1.0, 0.0], [0.0, 0.0], [0.0, 0.9]])).backward()
+    guidance_loss(
+        actions, torch.tensor([[1, -0.2, 0, 0], [1, -0.2, 0, 0], [0, 0, 0, 0.9], [0, 0, 1, 0.9]])
+    ).backward()
     assert actions.grad.sign().tolist() == [[-1, 0], [0, 0], [0, 0], [0, -1]]
