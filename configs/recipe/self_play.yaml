@@ -13,19 +13,15 @@ env:
 policy:
   width: 256
 ppo:
-  samples: 140000000
+  samples: 100000000
   envs: 2048
   passes: 1
-  minibatches: 8
+  minibatches: 11  # odd, as docs/reinforcement.md explains
   entropy_weight: 0.006
   cloning_weight: 3
   cloning_half_life: 1000000
 trainer:
   precision: bf16
   optimizer:
-    lr: 0.0006  # at the default, each step overshoots, and the policy drifts to a standstill
-  schedule:
-    name: multi_step
-    milestones: [1350, 1550, 1700]
-    gamma: 0.35
+    lr: 0.0006
   val_every_epochs: 200

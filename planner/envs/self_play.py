@@ -28,6 +28,7 @@ class SelfPlayObserver(Observer):
     """`ego` [16], `route` [40], `agents` [12, 32], `driver` [17] and `way` [25]: see wide_observation.py."""
 
     _built_in_size = WIDE_SIZE
+    ego_temperament = 0.6, -1.0, 1.0  # in `simulate`, where other vehicles draw theirs
 
     def __call__(self, views: Views) -> Arrays:
         return views._wide()
@@ -35,6 +36,8 @@ class SelfPlayObserver(Observer):
 
 class EarlySelfPlayObserver(SelfPlayObserver):
     """That of the checkpoints which were stored before there was a `way`."""
+
+    ego_temperament = 0.5, -0.5, 1.0
 
     def __call__(self, views: Views) -> Arrays:
         return {name: values for name, values in views._wide().items() if name != "way"}

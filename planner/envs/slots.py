@@ -11,7 +11,7 @@ from planner.envs.expert import expert_control
 from planner.envs.observation import DEFAULT_SIGHT, OBSERVATION_SIZE, PAST_STEPS, Surroundings, View, observe
 from planner.envs.reference_line import AHEAD_M, START
 from planner.envs.scenario_data import CHAIN, LINE, PATH, TaskData
-from planner.envs.wide_observation import DRIVER, NOBODY, next_light, observe_widely
+from planner.envs.wide_observation import DRIVER, next_light, observe_widely
 from planner.scene.frames import wrap
 from planner.scene.scene import AX, EGO_COLUMNS, HEADING, STEP_US, VX, VY, Vehicle, X, Y
 from planner.scoring.closed_loop import (
@@ -394,7 +394,9 @@ def _start(worlds: Worlds, slots: Slots, slot: int, shift: np.ndarray, share: fl
     _clear_events(status)
     status.arc_m = task.experts[index, frame - data.start, 0] if frame > agent.first else START
     driver: Any = slots.drivers[slot]
-    driver.stood_at_m, driver.followed, driver.leaves = status.arc_m, NOBODY, index != EGO
+    driver.stood_at_m, driver.leaves = status.arc_m, index != EGO
+    for track in range(len(driver.has_moved)):
+        driver.has_moved[track] = False
     running = _running_of(slots, slot, status.steps_left + 1, task.tracks)
     while True:
         _shift(data.logged[index, frame], shift, share, state)

@@ -4,7 +4,7 @@ All is measured along the reference line, from the present boxes alone. Left is 
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -36,7 +36,7 @@ _COLUMNS, _MOST_OBJECTS = 8, 128
 _REAR, _FRONT, _RIGHT, _LEFT, _MPS, _HEADING_COS, _ROW, _STANDS = range(_COLUMNS)
 
 _BESIDE_M = 6.0
-_STANDING_MPS = 0.5
+_STANDING_MPS, _DRIVING_MPS = 0.5, 0.8
 _CLEARANCE_M, _LEAST_CLEARANCE_M, _WIDEST_M = 0.6, 0.15, 3.5
 _NUDGE_M = 0.8  # what reaches no further into the ego's way is passed, whatever it waits for
 _BEFORE_LINE_M, _BEFORE_RED_M, _IN_QUEUE_M, _CRASHED_M = 8.0, 60.0, 12.0, 0.7
@@ -60,15 +60,15 @@ class _Ego(NamedTuple):
 
 @leaf
 def write_way(
-    view: View, arc_m: float, offset_m: float, turn_rad: float, driver: Any, out: np.ndarray
+    view: View, arc_m: float, offset_m: float, turn_rad: float, has_moved: np.ndarray, out: np.ndarray
 ) -> None:
-    """`offset_m` and `turn_rad` are the ego's, from the line. It notes in the DRIVER who last drove ahead."""
+    """`offset_m` and `turn_rad` are the ego's, from the line. It notes in `has_moved` who drives, by track."""
     vehicle, speed = view.vehicle, max(view.ego[VX], 0.0)
     rear_m = arc_m + vehicle.rear_axle_to_center_m - vehicle.length_m / 2
     ego = _Ego(rear_m, rear_m + vehicle.length_m, offset_m, speed * turn_rad, vehicle.width_m / 2, speed)
     table = on_stack(_MOST_OBJECTS, _COLUMNS)
     for narrower_m in range(int(_BESIDE_M)):  # in a crowd, those nearest to the line count
-        count = _find_on_road(view, arc_m, _BESIDE_M - narrower_m, table)
+        count = _find_on_road(view, arc_m, _BESIDE_M - narrower_m, has_moved, table)
         if count < _MOST_OBJECTS:
             break
     things = table[:count]
@@ -76,25 +76,25 @@ def write_way(
         out[index] = 0.0
     for thing in things:
         if thing[_STANDS] and _is_in_lane(thing, 0.0, ego.half_width_m - _NUDGE_M):
-            thing[_STANDS] = not _is_waiting(view, things, thing, ego, driver.followed)
+            thing[_STANDS] = not _is_waiting(view, things, thing, ego)
     middle_m = _write_passing(view, things, ego, out)
     for lane in range(len(_LANES_M)):
-        lead = _write_lane(things, ego, middle_m + _LANES_M[lane], out[lane * _LANE_SIZE :])
-        if lane == 0 and lead >= 0 and things[lead, _MPS] > 2 * _STANDING_MPS:
-            driver.followed = view.objects.track[int(things[lead, _ROW])]
+        _write_lane(things, ego, middle_m + _LANES_M[lane], out[lane * _LANE_SIZE :])
     out[MAY_PASS] *= out[0] < 1 and out[2] < 0.3  # nobody leads within 10 m, or calls for the brakes
 
 
 @inner
-def _find_on_road(view: View, arc_m: float, beside_m: float, table: np.ndarray) -> int:
+def _find_on_road(view: View, arc_m: float, beside_m: float, has_moved: np.ndarray, table: np.ndarray) -> int:
     objects, line, near, count = view.objects, view.line, int(arc_m), 0
     for row in range(objects.offsets[view.frame], objects.offsets[view.frame + 1]):
         x, y = objects.position[row, X], objects.position[row, Y]
         if not (x - view.ego[X]) ** 2 + (y - view.ego[Y]) ** 2 < 2 * AHEAD_M**2:
             continue
+        speed, track = object_speed(objects, row), objects.track[row] % len(has_moved)
+        has_moved[track] |= speed > _DRIVING_MPS
         along_m, left_m, at = locate(line, x, y, near - START, near + AHEAD_M)
         if abs(left_m) < beside_m and objects.track[row] != view.track and count < len(table):
-            box, speed, thing = object_box(objects, row), object_speed(objects, row), table[count]
+            box, thing = object_box(objects, row), table[count]
             cos = box.cos * line[at, COS] + box.sin * line[at, SIN]
             sin = abs(box.sin * line[at, COS] - box.cos * line[at, SIN])
             half_length_m = abs(cos) * box.half_length + sin * box.half_width
@@ -103,7 +103,8 @@ def _find_on_road(view: View, arc_m: float, beside_m: float, table: np.ndarray) 
             thing[_REAR], thing[_FRONT] = along_m - half_length_m, along_m + half_length_m
             thing[_RIGHT], thing[_LEFT] = view.side * left_m - half_width_m, view.side * left_m + half_width_m
             thing[_MPS] = vx * line[at, COS] + vy * line[at, SIN] if speed else 0.0
-            thing[_HEADING_COS], thing[_ROW], thing[_STANDS] = cos, row, speed < _STANDING_MPS
+            thing[_HEADING_COS], thing[_ROW] = cos, row
+            thing[_STANDS] = speed < _STANDING_MPS and not has_moved[track]  # or it only waits
             count += 1
     return count
 
@@ -114,23 +115,22 @@ def _is_in_lane(thing: np.ndarray, middle_m: float, half_width_m: float) -> bool
 
 
 @inner
-def _write_lane(things: np.ndarray, ego: _Ego, middle_m: float, out: np.ndarray) -> int:
-    """The gaps ahead and behind, and how fast they close. Returns who leads, or -1."""
-    lead, ahead_m, behind_m = -1, math.inf, math.inf
-    for index, thing in enumerate(things):
+def _write_lane(things: np.ndarray, ego: _Ego, middle_m: float, out: np.ndarray) -> None:
+    """The gaps ahead and behind, and how fast they close."""
+    ahead_m, behind_m = math.inf, math.inf
+    for thing in things:
         if not _is_in_lane(thing, middle_m, ego.half_width_m + _LEAST_CLEARANCE_M):
             continue
         closing_mps = ego.speed_mps - thing[_MPS]
         if thing[_FRONT] > ego.front_m:
             if thing[_REAR] - ego.front_m < ahead_m:
-                lead, ahead_m = index, thing[_REAR] - ego.front_m
+                ahead_m = thing[_REAR] - ego.front_m
                 out[0], out[1] = 2 * nearness(ahead_m, 10.0), squashed(closing_mps / 6)
                 out[2] = braking_needed(max(closing_mps, 0.0), 0.0, ahead_m)
         elif ego.rear_m - thing[_FRONT] < behind_m:
             behind_m = ego.rear_m - thing[_FRONT]
             out[3] = 2 * nearness(behind_m, 3.0)
             out[4] = -squashed(closing_mps / 4) * nearness(behind_m, 10.0)
-    return lead
 
 
 @leaf
@@ -140,15 +140,14 @@ def braking_needed(speed_mps: float, later_mps: float, distance_m: float) -> flo
 
 
 @inner
-def _is_waiting(view: View, things: np.ndarray, thing: np.ndarray, ego: _Ego, followed: int) -> bool:
-    """Whether one who stands in the way has a cause, or has been seen to drive, and has not crashed."""
+def _is_waiting(view: View, things: np.ndarray, thing: np.ndarray, ego: _Ego) -> bool:
+    """Whether one who stands in the way has a cause, and has not crashed."""
     line, row = view.line, int(thing[_ROW])
     if view.objects.kind[row] >= FIRST_STATIC_KIND:
         return False
     rear, reach_m = line[nearest_row(line, thing[_REAR])], thing[_FRONT] - thing[_REAR] + _BEFORE_LINE_M
     waits = (
         view.objects.kind[row] == _PEDESTRIAN
-        or view.objects.track[row] == followed
         or thing[_HEADING_COS] < _ACROSS_COS
         or min(rear[TO_STOP], rear[TO_LIGHT]) < reach_m
         or red_light_m(line, thing[_REAR], view.red_lanes) < _BEFORE_RED_M

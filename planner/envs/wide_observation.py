@@ -39,9 +39,9 @@ _BRAKING, WIDE_SIZE = _WAY + WAY_SIZE, _WAY + WAY_SIZE + 4
 
 # What a driver keeps from step to step. Each part of its temperament is from -1 to 1.
 DRIVER = np.dtype(
-    [("stood_at_m", float), ("followed", np.int64), ("temperament", float, 3), ("leaves", bool)], align=True
+    [("stood_at_m", float), ("has_moved", np.uint8, 512), ("temperament", float, 3), ("leaves", bool)],
+    align=True,
 )
-NOBODY = -2  # as the track that was last `followed`
 
 _NO_LIMIT_MPS = 15.0  # is wanted where the map has none
 _STOP_MARGIN_M = 1.0
@@ -94,7 +94,7 @@ def observe_widely(view: View, last_arc_m: float, light: int, driver: np.ndarray
         ahead = line[nearest_row(line, arc_m + _LANES_AHEAD_M[index])]
         values[_LANES + 2 * index], values[_LANES + 2 * index + 1] = ahead[left], ahead[right]
 
-    write_way(view, arc_m, float(out[OFFSET]), out[HEADING_ERROR] / 4, own, out[_WAY:_BRAKING])
+    write_way(view, arc_m, float(out[OFFSET]), out[HEADING_ERROR] / 4, own.has_moved, out[_WAY:_BRAKING])
     half_m = view.vehicle.length_m / 2
     red_m = red_light_m(line, arc_m, view.red_lanes) + arc_m - center_m - half_m
     out[_BRAKING] = braking_needed(speed, 0.0, red_m)

@@ -14,7 +14,7 @@ from planner.envs.defaults import ACTION_REPEAT
 from planner.envs.observation import DEFAULT_SIGHT, Surroundings, View, observe
 from planner.envs.reference_line import START, reference_line
 from planner.envs.views import Observe, Views, built_in_size, observed
-from planner.envs.wide_observation import DRIVER, NOBODY, WIDE_SIZE, next_light, observe_widely
+from planner.envs.wide_observation import DRIVER, WIDE_SIZE, next_light, observe_widely
 from planner.scene.scene import STEP_S
 from planner.scoring.rules import RuleData
 from planner.simulation import Observation, Plan
@@ -23,8 +23,6 @@ from planner.support.kernel_lists import put, repeated
 from planner.support.validation import check
 
 Act = Callable[[Any], ArrayLike]
-
-_EGO_TEMPERAMENT = 0.5, -0.5, 1.0  # other vehicles draw theirs
 
 
 @dataclass
@@ -119,8 +117,9 @@ class ActionPlanner:
 
     def _start(self, one: Observation, seeks_goal: bool) -> _Drive:
         random = np.random.default_rng([abs(one.time_us), one._boxes[-1] + 1])
-        drawn = _EGO_TEMPERAMENT if one.is_ego else random.uniform(-1, 1, len(_EGO_TEMPERAMENT))
-        driver = np.array([(START, NOBODY, self.temperament or drawn, not one.is_ego)], DRIVER)
+        usual = getattr(self.observe, "ego_temperament", (0.0, 0.0, 0.0))
+        drawn = usual if one.is_ego else random.uniform(-1, 1, len(usual))
+        driver = np.array([(START, False, self.temperament or drawn, not one.is_ego)], DRIVER)
         return _Drive(
             reference_line(one.lane_map, one.route, one.ego, one.goal if seeks_goal else None), driver
         )

@@ -182,7 +182,7 @@ def test_nobody_is_passed_who_has_a_cause_to_stand():
 
 
 def test_a_car_that_was_seen_to_drive_is_waited_for():
-    scene = episode([thing(30, speed=3.0)], speed=1.0, steps=100)
+    scene = episode([thing(30, 0.8, speed=3.0)], speed=1.0, steps=100)
     objects = scene.scene.objects
     stops = np.minimum(objects.position, [33.0, np.inf])
     halting = objects._replace(position=stops, velocity=objects.velocity * (stops[:, :1] < 33))

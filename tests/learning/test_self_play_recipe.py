@@ -31,6 +31,8 @@ def test_it_learns_from_generated_training_worlds_alone(trained):
     planner = PolicyPlanner(trained)
     assert [name[:16] for name in planner.training_logs] == [f"world-1000-{n:05d}" for n in range(8)]
     assert not planner.rolls_back
+    ppo = load_checkpoint(trained)["metadata"]["ppo"]
+    assert ppo["passes"] * ppo["minibatches"] % 2  # or a long training would drift
 
 
 @pytest.mark.slow
@@ -38,7 +40,7 @@ def test_a_temperament_reaches_the_policy_and_is_checked(trained, policy):
     def drive(temperament):
         return run_episodes([episode()], lambda: PolicyPlanner(trained, temperament=temperament))[0].ego
 
-    assert np.array_equal(drive(None), drive((0.5, -0.5, 1))) and not np.array_equal(
+    assert np.array_equal(drive(None), drive((0.6, -1, 1))) and not np.array_equal(
         drive(None), drive((-1, 0, 0))
     )
     for checkpoint, temperament in ((trained, (2, 0, 0)), (trained, (0, 0)), (policy, (0, 0, 0))):
@@ -70,10 +72,15 @@ def test_a_checkpoint_from_before_there_was_a_way_drives_without_it(trained, tmp
     del checkpoint["metadata"]["_sees_way"]
     save_checkpoint(tmp_path / "early.pt", checkpoint)
     blind, early = (
-        run_episodes([episode([thing(40)])], partial(PolicyPlanner, tmp_path / name))[0].ego
-        for name in ("blind.pt", "early.pt")
+        run_episodes([episode([thing(40)])], partial(PolicyPlanner, tmp_path / name, temperament=given))[
+            0
+        ].ego
+        for name, given in (("blind.pt", (0.5, -0.5, 1)), ("early.pt", None))
     )
     np.testing.assert_allclose(early, blind, atol=1e-4)
+    again = f"start_from={tmp_path / 'early.pt'}", "env.observation=null", "ppo.samples=600"
+    assert main(["reinforce", *TINY, *again, f"output_dir={tmp_path / 'run'}"]) == 0
+    assert PolicyPlanner(tmp_path / "run/checkpoints/last.pt").policy.scene[0].in_features == 137
 
 
 def test_the_reward_of_self_play_needs_its_observation(cli):
