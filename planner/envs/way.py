@@ -23,7 +23,8 @@ from planner.envs.reference_line import (
 )
 from planner.scene.boxes import object_box, object_speed
 from planner.scene.scene import FIRST_STATIC_KIND, VX, ObjectKind, X, Y
-from planner.support.kernels import inner, leaf, on_stack
+from planner.support.kernels import inner, leaf
+from planner.support.stack import on_stack
 
 _LANES_M, _LANE_SIZE = (0.0, 3.3, -3.3), 5
 # The columns after those of the lanes. The offsets are the one to steer for now, and the one beside the obstacle.

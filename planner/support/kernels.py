@@ -13,7 +13,6 @@ import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, event
 from numba.extending import intrinsic
-from numba.np.arrayobj import populate_array
 
 from planner.support.files import derived_dir
 from planner.support.kernel_cache import keep_on_disk
@@ -93,24 +92,6 @@ def _prefetch(_: Any, array: Any) -> Any:
 
 
 prefetch = cast(Callable[[np.ndarray], None], _prefetch)
-
-
-@intrinsic(prefer_literal=True)
-def _on_stack(_: Any, rows: Any, columns: Any) -> Any:
-    """In a leaf, an empty float64 table of a constant shape. It lasts until the leaf returns."""
-    kind, like = numba.float64[:, ::1], np.empty((rows.literal_value, columns.literal_value))
-
-    def make(context: Any, builder: Any, *_: Any) -> Any:
-        array = context.make_array(kind)(context, builder)
-        shape, strides = (list(map(cgutils.intp_t, each)) for each in (like.shape, like.strides))
-        data = cgutils.alloca_once(builder, ir.DoubleType(), like.size)
-        populate_array(array, data, shape, strides, like.itemsize, None)
-        return array._getvalue()
-
-    return kind(rows, columns), make
-
-
-on_stack = cast(Callable[[int, int], np.ndarray], _on_stack)
 
 
 def _without_owners(context: Any, builder: Any, kind: Any, value: Any) -> Any:

@@ -62,7 +62,7 @@ def test_the_worlds_have_every_kind_of_site_user_and_blemish(episodes):
     assert {one.scenario.type for one in episodes} == set(SITES)
     objects = [one.scene.objects for one in episodes]
     kinds = ObjectKind.VEHICLE, ObjectKind.PEDESTRIAN, ObjectKind.BICYCLE, ObjectKind.TRAFFIC_CONE
-    assert set(np.concatenate([one.kind for one in objects])) == set(kinds)
+    assert set(np.concatenate([one.kind for one in objects])) == {*kinds, ObjectKind.GENERIC_OBJECT}
     assert max(one.size[:, 0].max(initial=0) for one in objects) > 10
     assert set(np.concatenate([one.scene.lights.status for one in episodes])) == set(LightStatus)
     assert {np.isnan(one.lane_map.lanes.speed_limit_mps).all() for one in episodes} == {True, False}
