@@ -2,50 +2,33 @@
 
 import math
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import closing
 from copy import deepcopy
 from functools import partial
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
 from torch import Tensor, nn
-from torch.distributions import Normal
 from torch.nn.functional import smooth_l1_loss
 
-from planner.envs.action import ACTION_SIZE
 from planner.envs.driving_env import DrivingEnv
-from planner.envs.privileged import CLONING_MASK, EXPERT_ACTION, privileged_values
+from planner.envs.privileged import CLONING_MASK, EXPERT_ACTION
 from planner.envs.self_play import SelfPlayObserver
-from planner.learning.closed_loop import ValidatedByDriving
-from planner.learning.guidance import guidance_loss, hints_of
+from planner.learning.acting import LOGGED, Actor, ActorProcesses, Rollout, Turn, distribution_and_values
+from planner.learning.closed_loop import ValidatedByDriving, is_accelerator
+from planner.learning.guidance import guidance_loss
 from planner.learning.settings import PPO
 from planner.models.policy import Observations, Policy
-from planner.scoring.closed_loop import METRICS
-from planner.scoring.rules import RED_LIGHT, STOP_SIGN
-from planner.support.randomness import separate_randomness
+from planner.support.processes import WorkerLost
 from planner.support.validation import require
 from planner.trainer import Step
-from planner.trainer.runtime import autocast
+from planner.trainer.runtime import AUTOCAST_DTYPES
 from planner.trainer.training import Epoch, Training
 
-_LOGGED = (*METRICS, RED_LIGHT, STOP_SIGN, "return")  # of episodes
+_FEWEST_ENVS_AN_ACTOR = 64  # with fewer, Python takes most of a step
 _BOUNDS_WEIGHT = 0.01
 _UNIT_NORMAL_ENTROPY = 0.5 * math.log(2 * math.pi * math.e)
-
-
-class Rollout(NamedTuple):
-    """[horizon, envs, ...], on the policy's device. `values` has one more step, to bootstrap from."""
-
-    observations: Observations
-    privileged: Tensor  # what the critic alone is told
-    hints: Tensor  # for `guidance_loss`
-    actions: Tensor
-    log_probs: Tensor
-    values: Tensor
-    rewards: np.ndarray
-    dones: np.ndarray
 
 
 class Experience(NamedTuple):
@@ -75,14 +58,18 @@ class PPOTask(ValidatedByDriving):
     """
 
     def __init__(
-        self, policy: Policy, settings: PPO, make_env: Callable[..., DrivingEnv], processes: int
+        self,
+        policy: Policy,
+        settings: PPO,
+        make_env: Callable[..., DrivingEnv],
+        processes: int,
+        cores: int = 1,
     ) -> None:
-        self.settings, self.make_env = settings, make_env
+        """`cores` are for each of the processes. `make_env` also takes the number that share one's memory."""
+        self.settings, self.make_env, self.cores = settings, make_env, cores
         self.policy, self.old_policy = policy, deepcopy(policy).requires_grad_(False)
         self.model = nn.ModuleDict({"policy": self.policy, "driver": self.old_policy})
-
         self.is_guided = isinstance(getattr(policy, "observer", None), SelfPlayObserver)
-        self.precision: Callable[[], AbstractContextManager[Any]] = nullcontext  # of the old policy
 
         self.num_envs = math.ceil(settings.envs / processes)
         self.horizon = cast(int, settings.horizon)
@@ -96,89 +83,80 @@ class PPOTask(ValidatedByDriving):
         self.epoch = Epoch(settings.passes * settings.minibatches * step_size, step_size, settings.passes)
 
     def train(self, training: Training) -> None:
-        env = self.make_env(self.num_envs, shard=(training.group.rank, training.group.size))
-        self.old_policy.eval()  # it acts as it will drive
-        self.precision = partial(autocast, training.config, self.policy.log_std.device)
-        while not training.stop_reason:
-            self.run_round(env, training)
+        with closing(self.make_actors(training)) as act:
+            while not training.stop_reason:
+                self.run_round(act, training)
 
-    def run_round(self, env: DrivingEnv, training: Training) -> None:
+    def make_actors(self, training: Training) -> Actor | ActorProcesses:
+        group, dtype = training.group, AUTOCAST_DTYPES.get(training.config.precision)
+        if (count := self.settings.actors) is None:
+            count = (
+                min(self.cores, self.num_envs // _FEWEST_ENVS_AN_ACTOR) if is_accelerator(group.device) else 1
+            )
+        if (count := min(count, self.num_envs)) <= 1:
+            env = partial(self.make_env, self.num_envs, shard=(group.rank, group.size), threads=self.cores)
+            return Actor(self.policy, env, self.horizon, dtype)
+        # Other half precision would be emulated, and slower.
+        dtype = torch.bfloat16 if dtype and torch.cpu.get_capabilities().get("avx512_bf16") else None
+        policy, actors = deepcopy(self.policy).cpu(), []
+        for index, envs in enumerate(np.array_split(range(self.num_envs), count)):
+            shard = index * group.size + group.rank, count * group.size
+            env = partial(self.make_env, len(envs), count, shard=shard)
+            actors.append(Actor(policy, env, self.horizon, dtype))
+        return ActorProcesses(actors, group.device)
+
+    def run_round(self, act: Callable[[Turn], Rollout], training: Training) -> None:
         settings, (round_index, samples_done) = self.settings, training.state.next_position
-        if not samples_done:
-            self.old_policy.load_state_dict(self.policy.state_dict())
         half_lives = round_index * self.samples_a_round / settings.cloning_half_life
         self.cloning_weight = cast(float, settings.cloning_weight) * 0.5**half_lives
-        seed = np.random.SeedSequence([training.seed, training.group.rank, round_index]).generate_state(1)[0]
-        random = np.random.default_rng(int(seed))
+        seeds = np.random.SeedSequence([training.seed, training.group.rank, round_index]).generate_state(2)
+        weights = self.old_policy.state_dict() if samples_done else self.centred_weights()
         training.throughput.start()  # so that acting counts towards the speed
 
-        with separate_randomness(int(seed)):  # the user's code may draw
-            rollout, self.episode_metrics = self.act(env, round_index, random)
-        experience = self.estimate_advantages(rollout)
-        minibatches = self.draw_minibatches(len(experience.actions), random)
+        experience = self.collect(partial(act, Turn(weights, int(seeds[0]), round_index)), training)
+        self.old_policy.load_state_dict(weights)
+        minibatches = self.draw_minibatches(len(experience.actions), np.random.default_rng(seeds[1]))
 
         for index in range(samples_done // self.epoch.step_size, len(minibatches)):
+            if is_last := index + 1 == len(minibatches):
+                self.old_policy.load_state_dict(self.policy.state_dict())
             # This calls `training_step`, updates the weights, and logs or validates when that is due.
-            training.step([experience.take(minibatches[index])], more=index + 1 < len(minibatches))
+            training.step([experience.take(minibatches[index])], more=not is_last)
             if training.stop_reason:
                 return
         training.save()
 
-    @torch.no_grad()
-    def act(
-        self, env: DrivingEnv, round_index: int, random: np.random.Generator
-    ) -> tuple[Rollout, dict[str, float]]:
-        """Rolls out the old policy. Also gives the mean metrics of each environment's first episode."""
-        shape = self.horizon, env.num_envs
-        steps_so_far = round_index * self.horizon * env.num_envs * env.action_repeat
-        next_observations, info = env.reset(seed=int(random.integers(2**63)), options={"steps": steps_so_far})
-        transitions, rewards, dones = [], np.empty(shape), np.empty(shape, bool)
-        # Later episodes end within the round only if they end badly, so they would bias the means.
-        in_first_episode, final = np.ones(env.num_envs, bool), np.empty((len(_LOGGED), env.num_envs))
-        returns = np.zeros(env.num_envs)
-        for step, noise in enumerate(self._floats(random.standard_normal((*shape, ACTION_SIZE)))):
-            observations, privileged = (
-                self.policy.tensors(next_observations),
-                self._floats(privileged_values(info, env.shares_worlds)),
-            )
-            distribution, values = self._old_outputs(observations, privileged)
-            actions = distribution.mean + distribution.stddev * noise
-            log_probs = distribution.log_prob(actions).sum(dim=1)
-            transitions.append(
-                (
-                    observations,
-                    privileged,
-                    self._floats(hints_of(next_observations, info)),
-                    actions,
-                    log_probs,
-                    values,
-                )
-            )
+    def centred_weights(self) -> dict[str, Tensor]:
+        """Those midway along the last step, whose start the old policy holds between rounds.
 
-            next_observations, rewards[step], terminated, truncated, info = env.step(actions.cpu().numpy())
-            # An episode is over when time is up, and the critic knows the time. So nothing is bootstrapped.
-            dones[step] = terminated | truncated
-            returns += rewards[step]
-            ended, outcomes = dones[step] & in_first_episode, info | {"return": returns}
-            final[:, ended] = [outcomes[name][ended] for name in _LOGGED]
-            in_first_episode &= ~dones[step]
+        Steps of a fixed length, such as Muon's, swing the mean action to and fro. If every round began on one side
+        of that swing, the clip would keep pulling the policy that way, in the end to a standstill.
+        """
+        weights = self.policy.state_dict()
+        return weights | {
+            name: old.lerp(weights[name], 0.5) for name, old in self.old_policy.named_parameters()
+        }
 
-        each_step, *others = zip(*transitions, strict=True)
-        observations = {name: torch.stack([one[name] for one in each_step]) for name in each_step[0]}
-        privileged, hints, actions, log_probs, values = map(torch.stack, others)
-        _, last_values = self._old_outputs(
-            self.policy.tensors(next_observations),
-            self._floats(privileged_values(info, env.shares_worlds)),
-        )
-        values = torch.cat([values, last_values[None]])
-        finished = final[:, ~in_first_episode]
-        means = dict(zip(_LOGGED, finished.mean(axis=1).tolist(), strict=True)) if finished.size else {}
-        return Rollout(observations, privileged, hints, actions, log_probs, values, rewards, dones), means
+    def collect(self, act: Callable[[], Rollout], training: Training) -> Experience:
+        """A signal to the whole job also kills actors, and must end the training as any other does."""
+        try:
+            rollout: Rollout | WorkerLost = act()
+        except WorkerLost as error:
+            rollout = error
+        is_lost = isinstance(rollout, WorkerLost)
+        if all(training.group.sum_counts(is_lost, training.callbacks.should_stop())):
+            training.interrupt()
+        if isinstance(rollout, WorkerLost):
+            raise rollout
+        means = rollout.outcomes.mean(dim=1).tolist()
+        self.episode_metrics = dict(zip(LOGGED, means, strict=True)) if rollout.outcomes.numel() else {}
+        return self.estimate_advantages(rollout)
 
     def estimate_advantages(self, rollout: Rollout) -> Experience:
         """Generalised advantage estimation. The advantages are normalised over the round."""
         gamma, gae_lambda, values = self.settings.gamma, self.settings.gae_lambda, rollout.values
-        rewards, nonterminal = self._floats(rollout.rewards), self._floats(~rollout.dones)
+        rewards, dones = rollout.rewards, rollout.dones.numpy()
+        nonterminal = self._on_device(~dones)
         advantages = torch.zeros_like(values)
         for step in reversed(range(len(rewards))):
             future = values[step + 1] + gae_lambda * advantages[step + 1]
@@ -186,7 +164,7 @@ class PPOTask(ValidatedByDriving):
         returns = advantages + values
 
         # In the step after an episode's end, an environment resets and ignores its action.
-        is_reset = np.vstack([np.zeros_like(rollout.dones[0]), rollout.dones[:-1]])
+        is_reset = np.vstack([np.zeros_like(dones[0]), dones[:-1]])
         taken = rollout.observations, rollout.privileged, rollout.hints, rollout.actions, rollout.log_probs
         by_step = Experience(*taken, values[:-1], advantages[:-1], returns[:-1])
         every_step = by_step.map(lambda column: column.flatten(0, 1))
@@ -202,7 +180,7 @@ class PPOTask(ValidatedByDriving):
 
     def training_step(self, batch: Experience) -> Step:
         settings = self.settings
-        distribution, values = _distribution_and_values(self.policy, batch.observations, batch.privileged)
+        distribution, values = distribution_and_values(self.policy, batch.observations, batch.privileged)
 
         log_ratio = distribution.log_prob(batch.actions).sum(dim=1) - batch.log_probs
         ratio = log_ratio.exp()
@@ -238,19 +216,5 @@ class PPOTask(ValidatedByDriving):
         }
         return Step(loss, len(values), logs)
 
-    def _old_outputs(self, observations: Observations, privileged: Tensor) -> tuple[Normal, Tensor]:
-        with self.precision():
-            return _distribution_and_values(self.old_policy, observations, privileged)
-
-    def _floats(self, values: ArrayLike) -> Tensor:
-        return self._on_device(np.asarray(values, np.float32))
-
     def _on_device(self, values: np.ndarray) -> Tensor:
         return torch.from_numpy(values).to(self.policy.log_std.device)
-
-
-def _distribution_and_values(
-    policy: Policy, observations: Observations, privileged: Tensor
-) -> tuple[Normal, Tensor]:
-    means, values = policy(observations, privileged)
-    return Normal(means.float(), policy.log_std.exp(), validate_args=False), values.float()

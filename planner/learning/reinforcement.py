@@ -64,17 +64,16 @@ def reinforce(request: Request, env: Environment, ppo: PPO, policy_keys: Mapping
     rounds = Rounds(request, policy, start, code)
     ppo = _with_horizon(ppo, rounds.selection, env.action_repeat)
     make_env = partial(
-        DrivingEnv,
-        request.dataset,
+        _make_env,
+        dataset=request.dataset,
         scenario_filter=request.scenario_filter,
         split=rounds.split,
         observation=policy.observer,
         reward=reward,
         seed=request.seed,
-        threads=rounds.threads,
         **env.arguments(ppo.envs),
     )
-    task = PPOTask(policy, ppo, make_env, rounds.processes)
+    task = PPOTask(policy, ppo, make_env, rounds.processes, rounds.threads)
     # By name alone, so that their files may move.
     observer_kind, names = type(policy.observer), {kind: name for name, kind in OBSERVERS.items()}
     env_keys = asdict(env) | {
@@ -89,7 +88,7 @@ def reinforce(request: Request, env: Environment, ppo: PPO, policy_keys: Mapping
         "policy": policy.description,
         "sizes": (ROAD_SIZE, AGENT_SIZE, ACTION_SIZE, PRIVILEGED_SIZE),  # resuming compares them
         "env": env_keys,
-        "ppo": {key: value for key, value in asdict(ppo).items() if key != "samples"},
+        "ppo": {key: value for key, value in asdict(ppo).items() if key not in ("samples", "actors")},
     }
 
     total = len(rounds.selection)
@@ -103,6 +102,12 @@ def reinforce(request: Request, env: Environment, ppo: PPO, policy_keys: Mapping
     config = replace(request.trainer, max_epochs=task.rounds, batch_size=task.minibatch_size)
     keys = {"policy": policy.description, "env": env_keys, "ppo": asdict(ppo)}
     return rounds.fit(task, PPOTask.train, config, keys)
+
+
+def _make_env(num_envs: int, sharing: int = 1, *, scenarios_in_memory: int, **settings: Any) -> DrivingEnv:
+    """One of `sharing`, which together hold the scenarios of one process."""
+    held = math.ceil(scenarios_in_memory / sharing)
+    return DrivingEnv(num_envs=num_envs, scenarios_in_memory=held, **settings)
 
 
 def _initial_policy(

@@ -84,6 +84,9 @@ class PPO:
 
     samples: PositiveInt = option(10_000_000, "actions to take in the whole training")
     envs: PositiveInt = option(768, "scenarios driven side by side")
+    actors: PositiveInt | None = option(
+        None, "processes that drive them for each training process; if unset, one for each core beside a GPU"
+    )
     horizon: PositiveInt | None = option(
         None, "actions of each in a round; if unset, those of the longest scenario"
     )

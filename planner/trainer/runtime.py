@@ -8,11 +8,13 @@ import torch
 
 from planner.trainer.config import TrainerConfig
 
-_DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+AUTOCAST_DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 def autocast(config: TrainerConfig, device: torch.device) -> AbstractContextManager[Any]:
-    return torch.autocast(device.type, _DTYPES.get(config.precision), enabled=config.precision in _DTYPES)
+    return torch.autocast(
+        device.type, AUTOCAST_DTYPES.get(config.precision), enabled=config.precision in AUTOCAST_DTYPES
+    )
 
 
 @contextmanager

@@ -1,10 +1,13 @@
 """PPO's experience stays on the device, and its updates take nothing from the CPU."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
 from planner import DrivingEnv, Observer
 from planner.envs.action import ACTION_SIZE
+from planner.learning.acting import Actor, Turn
 from planner.learning.ppo import PPOTask
 from planner.learning.settings import PPO, PPO_TRAINER
 from planner.models.policy import MLPPolicy
@@ -23,11 +26,10 @@ def test_only_actions_come_back_and_no_update_waits_for_the_device(town):
     task = PPOTask(policy, SETTINGS, None, 1)
     task.cloning_weight, group, random = 1.0, ProcessGroup(META), np.random.default_rng(0)
     updater, step_log = OptimizerStep(task.model.to(META), PPO_TRAINER, group), StepLog(group, 1)
+    make_env, task.episode_metrics = partial(DrivingEnv, town, SETTINGS.envs, observation=Observer()), {}
+    actor = Actor(policy, make_env, SETTINGS.horizon, None)
     with Crossings() as driving:
-        rollout, task.episode_metrics = task.act(
-            DrivingEnv(town, SETTINGS.envs, observation=Observer()), 0, random
-        )
-        experience = task.estimate_advantages(rollout)
+        experience = task.estimate_advantages(actor(Turn(policy.state_dict(), 0, 0)))
         minibatches = task.draw_minibatches(len(experience.actions), random)
     assert driving.read_back == [(SETTINGS.envs, ACTION_SIZE)] * SETTINGS.horizon
     assert all(part.is_meta for part in (*experience.observations.values(), *experience[1:]))

@@ -9,7 +9,8 @@ import yaml
 from planner import DrivingEnv, InputError, Observer, Policy, Run, Split
 from planner.datasets.selection.splits import logs_of
 from planner.envs.privileged import PRIVILEGED_SIZE
-from planner.learning.ppo import Experience, PPOTask, Rollout
+from planner.learning.acting import Rollout
+from planner.learning.ppo import Experience, PPOTask
 from planner.learning.settings import PPO
 from planner.models.policy import MLPPolicy
 from planner.planners.policy_checkpoint import build_policy
@@ -34,8 +35,10 @@ def test_advantages_stop_at_an_episodes_end_and_the_step_that_resets_is_left_out
     settings = PPO(envs=1, horizon=4, minibatches=1, gamma=0.5, gae_lambda=1.0)
     task = PPOTask(Policy(), settings, None, 1)
     steps, values = torch.arange(4.0)[:, None], torch.tensor([[0.0], [1], [5], [0], [8]])
-    rewards, dones = np.array([[1.0], [2], [0], [4]]), np.array([[False], [True], [False], [False]])
-    experience = task.estimate_advantages(Rollout({}, steps, steps, steps, steps, values, rewards, dones))
+    rewards, dones = torch.tensor([[1.0], [2], [0], [4]]), torch.tensor([[False], [True], [False], [False]])
+    experience = task.estimate_advantages(
+        Rollout({}, steps, steps, steps, steps, values, rewards, dones, None)
+    )
     assert (experience.actions.tolist(), experience.returns.tolist()) == ([0, 1, 3], [2, 2, 8])
     advantages = np.array([2, 1, 8])
     np.testing.assert_allclose(
@@ -181,8 +184,9 @@ def test_torchrun_and_devices_train_the_same_policy(cli, town_root, tmp_path):
 
 @pytest.mark.cuda
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_it_trains_on_a_gpu(cli, town_root):
-    status, printed = cli(*small(town_root, "run", "trainer.accelerator=cuda"))
+@pytest.mark.parametrize("actors", [1, 2])
+def test_it_trains_on_a_gpu(cli, town_root, actors):
+    status, printed = cli(*small(town_root, "run", "trainer.accelerator=cuda", f"ppo.actors={actors}"))
     assert status == 0, printed
     assert saved(Path("run"))["step"] == 12
 
