@@ -1,6 +1,7 @@
 """Collecting a round of PPO: here, or in processes that keep every core driving for one GPU."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from copy import deepcopy
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -78,7 +79,7 @@ class Actor:
 
         def look(seen: Any, info: dict[str, Any]) -> tuple[Observations, Tensor, Normal, Tensor]:
             given = self.policy.tensors(seen), floats(privileged_values(info, env.shares_worlds))
-            with torch.autocast(device.type, self.dtype, enabled=self.dtype is not None):
+            with torch.autocast(device.type, self.dtype) if self.dtype else nullcontext():
                 return *given, *distribution_and_values(self.policy, *given)
 
         seen, info = env.reset(seed=int(random.integers(2**63)), options={"steps": steps_so_far})

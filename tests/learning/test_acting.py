@@ -1,0 +1,91 @@
+"""How PPO collects a round: with which weights, and in which processes."""
+
+import os
+import signal
+import subprocess
+from copy import deepcopy
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from planner import DrivingEnv, Observer
+from planner.learning.acting import Actor, ActorProcesses, Turn
+from planner.learning.ppo import PPOTask
+from planner.models.policy import MLPPolicy
+from planner.planners.policy_checkpoint import build_policy
+from tests.cli.launchers import PLANNER
+from tests.learning.reinforcing import small
+from tests.trainer.ranks import wait_until
+from tests.trainer.toys import assert_same_weights, saved
+
+pytestmark = pytest.mark.slow
+
+
+def test_a_round_is_driven_midway_along_the_last_step(cli, town_root, monkeypatch):
+    before_steps, driving = [], []
+    learn, act = PPOTask.training_step, Actor.__call__
+
+    def learning(task, batch):
+        before_steps.append(deepcopy(task.policy.state_dict()))
+        return learn(task, batch)
+
+    def acting(actor, turn):
+        rollout = act(actor, turn)
+        driving.append(deepcopy(actor.policy.state_dict()))
+        return rollout
+
+    monkeypatch.setattr(PPOTask, "training_step", learning)
+    monkeypatch.setattr(Actor, "__call__", acting)
+    assert cli(*small(town_root, "run", "closed_loop.scenarios=0"))[0] == 0
+    torch.testing.assert_close(driving[0], before_steps[0])
+    for weights, start, end in zip(driving[1:], before_steps[3::4], before_steps[4::4], strict=False):
+        assert not torch.allclose(start["scene.0.weight"], end["scene.0.weight"], rtol=0, atol=1e-5)
+        torch.testing.assert_close(weights, {name: (start[name] + end[name]) / 2 for name in start})
+    assert len(driving) == 3
+
+
+def test_processes_give_the_rollouts_of_their_actors_side_by_side(town):
+    policy = build_policy(MLPPolicy, {}, Observer, 4)
+    make_env = partial(DrivingEnv, town, observation=Observer(), scenarios_in_memory=4)
+    actors = [Actor(policy, partial(make_env, 2 + index, shard=(index, 2)), 40, None) for index in range(2)]
+    processes = ActorProcesses(deepcopy(actors), torch.device("cpu"))
+    for round_index in range(2):
+        weights = {name: one + 0.01 * round_index for name, one in policy.state_dict().items()}
+        joint = processes(Turn(weights, 7, round_index))
+        seeds = np.random.SeedSequence(7).generate_state(2).tolist()
+        first, second = (
+            act(Turn(weights, seed, round_index)) for act, seed in zip(actors, seeds, strict=True)
+        )
+        for whole, left, right in zip(
+            (joint.observations["agents"], *joint[1:]),
+            (first.observations["agents"], *first[1:]),
+            (second.observations["agents"], *second[1:]),
+            strict=True,
+        ):
+            torch.testing.assert_close(whole, torch.cat([left, right], dim=1))
+    processes.close()
+
+
+def test_a_signal_that_also_kills_the_actors_loses_nothing(cli, town_root, tmp_path):
+    keys = "ppo.actors=2", "ppo.samples=6400", "closed_loop.scenarios=0"
+    with subprocess.Popen([*PLANNER, *small(town_root, "run", *keys)], start_new_session=True) as process:
+        wait_until(lambda: process.poll() is not None or Path("run/checkpoints/last.pt").exists(), 300)
+        os.killpg(process.pid, signal.SIGTERM)
+        assert process.wait() == 130
+    assert 0 < saved(Path("run"))["step"] < 80
+    for name in ("run", "whole"):
+        status, printed = cli(*small(town_root, name, *keys))
+        assert status == 0, printed
+    assert_same_weights(Path("run"), Path("whole"))
+
+
+def failing_reward(views, info):
+    raise ZeroDivisionError("in my reward")
+
+
+def test_an_error_in_an_actor_reaches_the_user(cli, town_root):
+    with pytest.raises(ZeroDivisionError, match="in my reward"):
+        cli(*small(town_root, "run", "ppo.actors=2", f"env.reward={__name__}:failing_reward"))
