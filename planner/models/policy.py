@@ -91,7 +91,9 @@ class MLPPolicy(Policy):
     def encode(self, observations: Observations) -> Tensor:
         parts = [observations[name].unsqueeze(-1).flatten(1) for name in self.flat_names]
         if self.has_agents:
-            encoded = self.agent(observations["agents"])[:, :, None].permute(0, 3, 1, 2)
+            agents = observations["agents"]  # as a matrix, or the ReLU would work on a view, and copy
+            encoded = self.agent(agents.flatten(0, 1)).unflatten(0, agents.shape[:2])
+            encoded = encoded[:, :, None].permute(0, 3, 1, 2)
             # On a CPU, this is much faster than `max`.
             parts.append(max_pool2d(encoded, encoded.shape[2:]).flatten(1).relu())
         return self.scene(torch.cat(parts, dim=1))

@@ -24,6 +24,7 @@ _PADDING_SHARE = 0.1  # of the arithmetic, spent on zeros to have fewer and larg
 
 class Muon(torch.optim.AdamW):
     found_inf: Tensor
+    dtype: torch.dtype | None = None  # of the Newton-Schulz iteration, if not the weights'
 
     def __init__(self, parameters: ParamsT, momentum: float, **settings: Any) -> None:
         super().__init__(parameters, **settings)
@@ -51,7 +52,7 @@ class Muon(torch.optim.AdamW):
 
         self._descend(averages, torch._foreach_sub(averages, gradients), 1 - self.momentum, 0.0)
         updates = list(torch._foreach_lerp(gradients, averages, self.momentum))
-        stacks.orthogonalise(updates)
+        stacks.orthogonalise(updates, self.dtype)
         torch._foreach_mul_(updates, [_ADAM_RMS * max(weight.shape) ** 0.5 for weight in weights])
         self._descend(weights, updates, group["lr"], group["weight_decay"])
 
@@ -87,22 +88,23 @@ class _Stacks:
             for corner, matrix in zip(corners, matrices, strict=True)
         ]
 
-    def orthogonalise(self, matrices: list[Tensor]) -> None:
+    def orthogonalise(self, matrices: list[Tensor], dtype: torch.dtype | None) -> None:
         """In place: the same singular vectors with singular values near 1, by Newton-Schulz iteration."""
         self.buffer.zero_()
         _copy(self.places, matrices)
         for stack in self.stacks.values():
-            _newton_schulz(stack)
+            stack.copy_(_newton_schulz(stack, dtype or stack.dtype))
         _copy(matrices, self.places)
 
 
-def _newton_schulz(stack: Tensor) -> None:
+def _newton_schulz(stack: Tensor, dtype: torch.dtype) -> Tensor:
     a, b, c = _QUINTIC
-    matrices = stack / torch.linalg.vector_norm(stack, dim=(1, 2), keepdim=True).clamp_(min=1e-12)
-    for left in reversed(range(_ITERATIONS)):
+    matrices = (stack / torch.linalg.vector_norm(stack, dim=(1, 2), keepdim=True).clamp_(min=1e-12)).to(dtype)
+    for _ in range(_ITERATIONS):
         gram = torch.bmm(matrices, matrices.mT)
         polynomial = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
-        matrices = torch.baddbmm(matrices, polynomial, matrices, beta=a, out=None if left else stack)
+        matrices = torch.baddbmm(matrices, polynomial, matrices, beta=a)
+    return matrices
 
 
 def _copy(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:

@@ -12,6 +12,7 @@ from planner.support.errors import InputError, some_of
 from planner.support.validation import require
 from planner.trainer.config import TrainerConfig
 from planner.trainer.distributed import ProcessGroup
+from planner.trainer.muon import Muon
 from planner.trainer.optimizers import make_optimizer, own_method
 
 OWN_OPTIMIZER = "custom optimiser"
@@ -48,6 +49,8 @@ class OptimizerStep:
         self.parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
         self.gradient, self._views = _gradient_buffer(self.parameters)
         self.optimizer = make_optimizer(model, config.optimizer)
+        if isinstance(self.optimizer, Muon) and config.precision == "bf16":
+            self.optimizer.dtype = torch.bfloat16
         self._own_method = own_method(model)
         self._has_stepped = False
         groups, names = self.optimizer.param_groups, {each: name for name, each in model.named_parameters()}

@@ -126,13 +126,15 @@ def test_half_precision_weights_are_refused(tmp_path):
         trainer(tmp_path).fit(task, Points(4))
 
 
-def test_muon_steps_as_pytorchs_does_and_leaves_the_rest_to_adamw():
+@pytest.mark.parametrize("dtype", [None, torch.bfloat16])
+def test_muon_steps_as_pytorchs_does_and_leaves_the_rest_to_adamw(dtype):
     torch.manual_seed(0)
     ours, theirs = (
         [torch.ones(24, 40, requires_grad=True), torch.ones(3, 40, requires_grad=True)] for _ in "ab"
     )
     settings = {"lr": 0.01, "weight_decay": 0.1}
     muon = Muon(ours, 0.9, fused=True, **settings)
+    muon.dtype = dtype
     references = [
         torch.optim.Muon(theirs[:1], momentum=0.9, adjust_lr_fn="match_rms_adamw", **settings),
         torch.optim.AdamW(theirs[1:], **settings),
