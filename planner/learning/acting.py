@@ -1,8 +1,8 @@
 """Collecting a round of PPO: here, or in processes that keep every core driving for one GPU."""
 
+import pickle
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
-from copy import deepcopy
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -18,8 +18,10 @@ from planner.learning.guidance import hints_of
 from planner.models.policy import Observations, Policy
 from planner.scoring.closed_loop import METRICS
 from planner.scoring.rules import RED_LIGHT, STOP_SIGN
+from planner.support.processes import RemoteFailure
 from planner.support.randomness import separate_randomness
 from planner.support.serving import ServedWorkers, ask
+from planner.trainer.loading import to_device
 
 LOGGED = (*METRICS, RED_LIGHT, STOP_SIGN, "return")  # of episodes
 
@@ -47,12 +49,12 @@ class Turn(NamedTuple):
 
 
 class Actor:
-    """Drives an environment with its own copy of a policy. `dtype` is that of autocast, if any."""
+    """Drives an environment with a policy, whose weights it overwrites. `dtype` is that of autocast, if any."""
 
     def __init__(
         self, policy: Policy, make_env: Callable[[], DrivingEnv], horizon: int, dtype: torch.dtype | None
     ) -> None:
-        self.policy = deepcopy(policy).eval()  # it acts as it will drive
+        self.policy = policy.eval()  # it acts as it will drive
         self.make_env, self.horizon, self.dtype = make_env, horizon, dtype
 
     @cached_property
@@ -61,15 +63,15 @@ class Actor:
 
     def __call__(self, turn: Turn) -> Rollout:
         env, device = self.env, self.policy.log_std.device
-        self.policy.load_state_dict({name: torch.as_tensor(one) for name, one in turn.weights.items()})
+        self.policy.load_state_dict(turn.weights)
         steps = turn.round_index * self.horizon * env.num_envs * env.action_repeat
         # The user's code may draw.
         with separate_randomness(turn.seed), torch.no_grad():
             return self._roll_out(np.random.default_rng(turn.seed), steps, device)
 
     def close(self) -> None:
-        if "env" in vars(self):
-            self.env.close()
+        if env := vars(self).pop("env", None):
+            env.close()
 
     def _roll_out(self, random: np.random.Generator, steps_so_far: int, device: torch.device) -> Rollout:
         env, shape = self.env, (self.horizon, self.env.num_envs)
@@ -116,12 +118,10 @@ class ActorProcesses:
         self._rollouts: dict[int, Any] = {}
 
     def __call__(self, turn: Turn) -> Rollout:
-        weights = {name: one.cpu().numpy() for name, one in turn.weights.items()}
-        seeds = np.random.SeedSequence(turn.seed).generate_state(self._count).tolist()
-        turns = [turn._replace(weights=weights, seed=seed) for seed in seeds]
-        for _, error in self._workers.run(self._task, enumerate(turns)):
+        pickled = pickle.dumps(to_device(turn, torch.device("cpu")))  # once for all
+        for _, error in self._workers.run(self._task, [(index, pickled) for index in range(self._count)]):
             if error:
-                raise error
+                raise error.exception() if isinstance(error, RemoteFailure) else error
         parts = [self._rollouts.pop(index) for index in range(self._count)]
         *on_device, dones, outcomes = _combine(parts, lambda each: torch.cat(each, dim=1))
         return Rollout._make([*on_device, dones.cpu(), outcomes.cpu()])
@@ -138,13 +138,20 @@ class ActorProcesses:
 
 
 class _OneOf(NamedTuple):
-    """A worker's task. It always gets the same index, and so makes one environment."""
+    """A worker's task."""
 
     actors: Sequence[Actor]
 
-    def __call__(self, item: tuple[int, Turn]) -> None:
-        index, turn = item
-        ask((index, _combine([self.actors[index](turn)], lambda each: each[0].contiguous().numpy())))
+    def __call__(self, item: tuple[int, bytes]) -> RemoteFailure | None:
+        index, turn = item[0], pickle.loads(item[1])
+        for other in {*self.actors} - {self.actors[index]}:  # its index changes if another worker has died
+            other.close()
+        seed = int(np.random.SeedSequence(turn.seed).generate_state(index + 1)[index])
+        try:
+            rollout = self.actors[index](turn._replace(seed=seed))
+        except Exception as error:
+            return RemoteFailure.of(error, "In an actor")
+        return ask((index, _combine([rollout], lambda each: each[0].contiguous().numpy())))
 
 
 def distribution_and_values(

@@ -65,7 +65,7 @@ class PPOTask(ValidatedByDriving):
         processes: int,
         cores: int = 1,
     ) -> None:
-        """`cores` are for each of the processes. `make_env` also takes the number that share one's memory."""
+        """`cores` are for each of the processes."""
         self.settings, self.make_env, self.cores = settings, make_env, cores
         self.policy, self.old_policy = policy, deepcopy(policy).requires_grad_(False)
         self.model = nn.ModuleDict({"policy": self.policy, "driver": self.old_policy})
@@ -89,20 +89,14 @@ class PPOTask(ValidatedByDriving):
 
     def make_actors(self, training: Training) -> Actor | ActorProcesses:
         group, dtype = training.group, AUTOCAST_DTYPES.get(training.config.precision)
-        if (count := self.settings.actors) is None:
-            count = (
-                min(self.cores, self.num_envs // _FEWEST_ENVS_AN_ACTOR) if is_accelerator(group.device) else 1
-            )
-        if (count := min(count, self.num_envs)) <= 1:
-            env = partial(self.make_env, self.num_envs, shard=(group.rank, group.size), threads=self.cores)
-            return Actor(self.policy, env, self.horizon, dtype)
+        make_env = partial(self.make_env, self.num_envs, (group.rank, group.size))
+        usual = min(self.cores, self.num_envs // _FEWEST_ENVS_AN_ACTOR) if is_accelerator(group.device) else 1
+        if (count := min(self.settings.actors or usual, self.num_envs)) <= 1:
+            return Actor(deepcopy(self.policy), partial(make_env, threads=self.cores), self.horizon, dtype)
         # Other half precision would be emulated, and slower.
         dtype = torch.bfloat16 if dtype and torch.cpu.get_capabilities().get("avx512_bf16") else None
-        policy, actors = deepcopy(self.policy).cpu(), []
-        for index, envs in enumerate(np.array_split(range(self.num_envs), count)):
-            shard = index * group.size + group.rank, count * group.size
-            env = partial(self.make_env, len(envs), count, shard=shard)
-            actors.append(Actor(policy, env, self.horizon, dtype))
+        policy = deepcopy(self.policy).cpu()
+        actors = [Actor(policy, partial(make_env, (one, count)), self.horizon, dtype) for one in range(count)]
         return ActorProcesses(actors, group.device)
 
     def run_round(self, act: Callable[[Turn], Rollout], training: Training) -> None:
@@ -132,10 +126,8 @@ class PPOTask(ValidatedByDriving):
         Steps of a fixed length, such as Muon's, swing the mean action to and fro. If every round began on one side
         of that swing, the clip would keep pulling the policy that way, in the end to a standstill.
         """
-        weights = self.policy.state_dict()
-        return weights | {
-            name: old.lerp(weights[name], 0.5) for name, old in self.old_policy.named_parameters()
-        }
+        weights, starts = self.policy.state_dict(), self.old_policy.named_parameters(remove_duplicate=False)
+        return weights | {name: start.lerp(weights[name], 0.5) for name, start in starts}
 
     def collect(self, act: Callable[[], Rollout], training: Training) -> Experience:
         """A signal to the whole job also kills actors, and must end the training as any other does."""

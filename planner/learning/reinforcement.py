@@ -38,6 +38,7 @@ from planner.support.settings import convert
 from planner.support.validation import require
 
 _MEASURED_SCENARIOS = 10_000
+_FEWEST_SCENARIOS_AN_ACTOR = 16
 _CLONING_WEIGHT = 10.0
 _SELF_PLAY = "self_play"
 
@@ -65,6 +66,7 @@ def reinforce(request: Request, env: Environment, ppo: PPO, policy_keys: Mapping
     ppo = _with_horizon(ppo, rounds.selection, env.action_repeat)
     make_env = partial(
         _make_env,
+        scenarios=len(rounds.selection),
         dataset=request.dataset,
         scenario_filter=request.scenario_filter,
         split=rounds.split,
@@ -104,10 +106,26 @@ def reinforce(request: Request, env: Environment, ppo: PPO, policy_keys: Mapping
     return rounds.fit(task, PPOTask.train, config, keys)
 
 
-def _make_env(num_envs: int, sharing: int = 1, *, scenarios_in_memory: int, **settings: Any) -> DrivingEnv:
-    """One of `sharing`, which together hold the scenarios of one process."""
-    held = math.ceil(scenarios_in_memory / sharing)
-    return DrivingEnv(num_envs=num_envs, scenarios_in_memory=held, **settings)
+def _make_env(
+    slots: int,
+    shard: tuple[int, int],
+    actor: tuple[int, int] = (0, 1),
+    *,
+    scenarios: int,
+    scenarios_in_memory: int,
+    mode: list[str] | None,
+    **settings: Any,
+) -> DrivingEnv:
+    """An actor's part of a process's slots. Few scenarios are not divided, or it might get none that can be driven."""
+    (rank, processes), (index, actors) = shard, actor
+    first, stop = (slots * each // actors for each in (index, index + 1))
+    if min(scenarios // processes, scenarios_in_memory) >= _FEWEST_SCENARIOS_AN_ACTOR * actors:
+        shard = index * processes + rank, actors * processes
+        scenarios_in_memory = math.ceil(scenarios_in_memory / actors)
+    mode = mode and mode[first:stop]
+    return DrivingEnv(
+        num_envs=stop - first, shard=shard, scenarios_in_memory=scenarios_in_memory, mode=mode, **settings
+    )
 
 
 def _initial_policy(

@@ -12,8 +12,10 @@ import pytest
 import torch
 
 from planner import DrivingEnv, Observer
+from planner.learning import reinforcement
 from planner.learning.acting import Actor, ActorProcesses, Turn
 from planner.learning.ppo import PPOTask
+from planner.learning.settings import PPO, Environment
 from planner.models.policy import MLPPolicy
 from planner.planners.policy_checkpoint import build_policy
 from tests.cli.launchers import PLANNER
@@ -50,7 +52,10 @@ def test_a_round_is_driven_midway_along_the_last_step(cli, town_root, monkeypatc
 def test_processes_give_the_rollouts_of_their_actors_side_by_side(town):
     policy = build_policy(MLPPolicy, {}, Observer, 4)
     make_env = partial(DrivingEnv, town, observation=Observer(), scenarios_in_memory=4)
-    actors = [Actor(policy, partial(make_env, 2 + index, shard=(index, 2)), 40, None) for index in range(2)]
+    actors = [
+        Actor(deepcopy(policy), partial(make_env, 2 + index, shard=(index, 2)), 40, None)
+        for index in range(2)
+    ]
     processes = ActorProcesses(deepcopy(actors), torch.device("cpu"))
     for round_index in range(2):
         weights = {name: one + 0.01 * round_index for name, one in policy.state_dict().items()}
@@ -87,5 +92,41 @@ def failing_reward(views, info):
 
 
 def test_an_error_in_an_actor_reaches_the_user(cli, town_root):
-    with pytest.raises(ZeroDivisionError, match="in my reward"):
+    with pytest.raises(ZeroDivisionError, match="in my reward") as raised:
         cli(*small(town_root, "run", "ppo.actors=2", f"env.reward={__name__}:failing_reward"))
+    assert "in failing_reward" in raised.value.__notes__[0]
+
+
+class Unusual(MLPPolicy):
+    def __init__(self, shapes, privileged_size):
+        super().__init__(shapes, privileged_size, width=16)
+        self.alias = self.actor
+        self.register_buffer("halves", torch.ones(2, dtype=torch.bfloat16))
+
+    def get_extra_state(self):
+        return {"version": 1}
+
+    def set_extra_state(self, state):
+        assert state == {"version": 1}
+
+
+def test_any_state_reaches_the_actors_and_tied_weights_are_centred(cli, town_root):
+    status, printed = cli(*small(town_root, "run", "ppo.actors=2", f"policy={__name__}:Unusual"))
+    assert status == 0, printed
+    task = PPOTask(build_policy(Unusual, {}, Observer, 4), PPO(horizon=1), None, 1)
+    task.policy.actor.bias.data += 1
+    task.old_policy.load_state_dict(task.centred_weights())
+    assert task.old_policy.actor.bias.tolist() == pytest.approx([0.5, 0.5], abs=0.01)
+
+
+@pytest.mark.parametrize(("scenarios", "in_memory", "parts"), [(96, 48, 3), (95, 48, 1), (96, 47, 1)])
+def test_actors_divide_the_slots_and_all_but_few_scenarios(monkeypatch, scenarios, in_memory, parts):
+    monkeypatch.setattr(reinforcement, "DrivingEnv", dict)
+    modes = Environment(reactive=0.2).arguments(10)["mode"]
+    given = {"scenarios": scenarios, "scenarios_in_memory": in_memory, "mode": modes}
+    envs = [reinforcement._make_env(10, (1, 2), (index, 3), **given) for index in range(3)]
+    assert [mode for env in envs for mode in env["mode"]] == modes
+    assert [env["num_envs"] for env in envs] == [3, 3, 4]
+    rows = [range(scenarios)[env["shard"][0] :: env["shard"][1]] for env in envs]
+    assert sorted(row for own in rows[:parts] for row in own) == list(range(1, scenarios, 2))
+    assert {env["scenarios_in_memory"] for env in envs} == {in_memory // parts}

@@ -1,5 +1,6 @@
 """PPO's experience stays on the device, and its updates take nothing from the CPU."""
 
+from copy import deepcopy
 from functools import partial
 
 import numpy as np
@@ -27,7 +28,7 @@ def test_only_actions_come_back_and_no_update_waits_for_the_device(town):
     task.cloning_weight, group, random = 1.0, ProcessGroup(META), np.random.default_rng(0)
     updater, step_log = OptimizerStep(task.model.to(META), PPO_TRAINER, group), StepLog(group, 1)
     make_env, task.episode_metrics = partial(DrivingEnv, town, SETTINGS.envs, observation=Observer()), {}
-    actor = Actor(policy, make_env, SETTINGS.horizon, None)
+    actor = Actor(deepcopy(policy), make_env, SETTINGS.horizon, None)
     with Crossings() as driving:
         experience = task.estimate_advantages(actor(Turn(policy.state_dict(), 0, 0)))
         minibatches = task.draw_minibatches(len(experience.actions), random)

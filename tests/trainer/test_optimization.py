@@ -5,8 +5,10 @@ import pytest
 import torch
 
 from planner.support.errors import InputError
-from planner.trainer import OptimizerConfig, ScheduleConfig
+from planner.trainer import OptimizerConfig, ScheduleConfig, TrainerConfig
+from planner.trainer.distributed import ProcessGroup
 from planner.trainer.muon import Muon
+from planner.trainer.optimization import OptimizerStep
 from tests.trainer.toys import (
     Points,
     Regression,
@@ -149,6 +151,13 @@ def test_muon_steps_as_pytorchs_does_and_leaves_the_rest_to_adamw(dtype):
     # PyTorch's iterates in bfloat16.
     assert (ours[0] - theirs[0]).norm() < 0.03 * (theirs[0] - 1).norm()
     torch.testing.assert_close(ours[1], theirs[1])
+
+
+@pytest.mark.parametrize(("precision", "dtype"), [("fp32", None), ("fp16", None), ("bf16", torch.bfloat16)])
+def test_muon_iterates_in_bfloat16_only_under_that_precision(precision, dtype):
+    config = TrainerConfig(precision=precision, optimizer=OptimizerConfig(name="muon"))
+    updater = OptimizerStep(torch.nn.Linear(16, 16), config, ProcessGroup(torch.device("cpu")))
+    assert updater.optimizer.dtype == dtype
 
 
 @pytest.mark.parametrize("seed", range(4))
