@@ -22,13 +22,13 @@ from planner.envs.reference_line import (
     TO_END,
     TO_LIGHT,
     TO_STOP,
-    WIDEST_M,
     locate,
     locate_ego,
     point_at,
     relative_to,
     value_at,
 )
+from planner.envs.road_width import WIDEST_M
 from planner.scene.boxes import Box, box_at, box_distance, ego_box, in_frame_of, object_box, object_speed
 from planner.scene.frames import wrap
 from planner.scene.scene import AX, HEADING, STEERING, STEP_S, VX, ObjectKind, Objects, Vehicle

@@ -8,13 +8,14 @@ import math
 
 import numpy as np
 
+from planner.envs.road_width import road_widths
 from planner.envs.route import REACH_M, Leg, lanes_beyond, legs_along
 from planner.scene.lane_map import LaneMap, StopLineType
 from planner.scene.path import ARC, lane_path, piece, project
 from planner.scene.scene import HEADING, X, Y
 from planner.scene.shapes import Shapes
 from planner.scoring.corners import LaneGraph
-from planner.scoring.lanes import AreaShapes, in_intersection, is_road
+from planner.scoring.lanes import AreaShapes, in_intersection
 from planner.scoring.road import limit_mps
 from planner.scoring.rules import HALF_WIDTH_M, SAME_WAY_COS, sign_lines
 from planner.support.kernels import inner, leaf
@@ -27,7 +28,6 @@ COS, SIN, FREE_LEFT, FREE_RIGHT, IN_JUNCTION, LIMIT, TO_END, TO_STOP, IS_STOP_SI
 TO_SIGN, LANE_LEFT, LANE_RIGHT = range(14, 17)
 START = 25  # the row of the ego's first pose; those before it locate the traffic behind
 AHEAD_M = 80  # how far the reference line runs on past the route's end
-WIDEST_M = 5.0
 
 _CHANGE_M, _EASY_CHANGE_M = 20.0, 45.0  # the length of a lane change
 _SMOOTHING = np.array([1, 4, 6, 4, 1]) / 16
@@ -134,17 +134,8 @@ def _mark_signs(signs: np.ndarray, line: np.ndarray) -> None:
 
 @leaf
 def _measure_widths(lanes: Shapes, areas: AreaShapes, line: np.ndarray) -> None:
-    """How far the road reaches to each side, to 10 cm. Both are 0 where the reference line is off it."""
     for row in line:
-        if not is_road(lanes, areas, row[X], row[Y]):
-            continue
-        for column, side in ((FREE_LEFT, 1.0), (FREE_RIGHT, -1.0)):
-            for step_m in (0.5, 0.1):
-                while row[column] + step_m <= WIDEST_M:
-                    left_m = side * (row[column] + step_m)
-                    if not is_road(lanes, areas, row[X] - left_m * row[SIN], row[Y] + left_m * row[COS]):
-                        break
-                    row[column] += step_m
+        row[FREE_LEFT], row[FREE_RIGHT] = road_widths(lanes, areas, (row[X], row[Y], row[COS], row[SIN]))
 
 
 @inner
