@@ -1,13 +1,10 @@
 """What PPO and GRPO share around their rounds: the scenarios, the logs learnt from, validation and the trainer."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
-
-import torch
 
 from planner.datasets.dataset import Dataset
 from planner.datasets.selection.filter import ScenarioFilter
@@ -38,6 +35,7 @@ from planner.support.checkpoint_file import PROVENANCE
 from planner.support.files import derived_dir
 from planner.support.hashing import short_hash
 from planner.support.record import Record, as_keys
+from planner.support.torch_threads import torch_threads
 from planner.support.validation import require
 from planner.support.workers import Workers
 from planner.trainer import FitResult, TrainerConfig
@@ -135,9 +133,7 @@ class Rounds:
         trainer = make_trainer(
             replace(config, shuffle=False), request.output_dir, request.seed, request.workers
         )
-        with _torch_threads(
-            self.threads * self._started_here
-        ):  # processes that the trainer starts share these
+        with torch_threads(self.threads * self._started_here):  # the trainer's processes share these
             try:
                 return trainer.fit_loop(task, loop, task.epoch), failures
             finally:
@@ -154,13 +150,3 @@ class Rounds:
         return ClosedLoopValidation(
             self.network, [source], request.closed_loop, request.workers, request.seed
         )
-
-
-@contextmanager
-def _torch_threads(count: int) -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)

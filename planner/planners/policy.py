@@ -16,6 +16,7 @@ from planner.scene.scene import STEP_S, VX
 from planner.simulation import Observation
 from planner.support.errors import InputError
 from planner.support.plugins import load_module
+from planner.support.torch_threads import torch_threads
 from planner.support.validation import between, check, require
 
 _Trait = Annotated[float, between(-1, 1)]
@@ -27,6 +28,7 @@ class NetworkActions(ActionPlanner):
         self.policy, self.rolls_back = policy, policy.rolls_back
 
     @torch.inference_mode()
+    @torch_threads(1)  # more gain nothing at this size, and on a busy machine they wait for each other
     def _act(self, observations: dict[str, np.ndarray]) -> np.ndarray:
         return self.policy.act(self.policy.tensors(observations)).cpu().numpy()
 

@@ -18,6 +18,7 @@ from planner.support.errors import InputError, describe
 from planner.support.fingerprint import fingerprint
 from planner.support.plugins import as_json, build, imported_subclass, typed_arguments
 from planner.support.record import diff
+from planner.support.torch_threads import torch_threads
 
 ROLLS_BACK = "_rolls_back"  # a key of the metadata; earlier policies lack it, and do
 SEES_WAY = "_sees_way"  # another, which the first policies of self-play lack
@@ -104,7 +105,7 @@ def load_policy(path: Path, changed_code_key: str | None = None) -> Policy:
             f"Train it again, or if the change does no harm, add {changed_code_key}=true."
         )
     try:
-        with torch.random.fork_rng(devices=[]):
+        with torch.random.fork_rng(devices=[]), torch_threads(1):
             policy = build_policy(kind, settings, observer_kind, action_repeat)
     except InputError as error:
         raise InputError(f"{path}: its policy cannot be built. {error}") from error
