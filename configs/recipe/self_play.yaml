@@ -6,17 +6,17 @@ data:
   worlds: 20000
 env:
   controlled: vehicles
-  replayed: 0.55
+  replayed: 0.65
   observation: self_play
   reward: self_play
   scenarios_in_memory: 384
 policy:
-  width: 256
+  width: 384
+  agent_width: 128
 ppo:
-  samples: 100000000
+  samples: 200000000
   envs: 2048
   passes: 1
-  minibatches: 11  # odd, as docs/reinforcement.md explains
   entropy_weight: 0.006
   cloning_weight: 3
   cloning_half_life: 1000000

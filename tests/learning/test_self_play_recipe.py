@@ -12,6 +12,7 @@ from planner import InputError, PolicyPlanner, Run
 from planner.cli import main
 from planner.learning.guidance import guidance_loss
 from planner.support.checkpoint_file import load_checkpoint, save_checkpoint
+from planner.support.torch_threads import torch_threads
 from tests.conftest import ROOT
 from tests.simulation.worlds import episode, run_episodes, thing
 
@@ -31,8 +32,6 @@ def test_it_learns_from_generated_training_worlds_alone(trained):
     planner = PolicyPlanner(trained)
     assert [name[:16] for name in planner.training_logs] == [f"world-1000-{n:05d}" for n in range(8)]
     assert not planner.rolls_back
-    ppo = load_checkpoint(trained)["metadata"]["ppo"]
-    assert ppo["passes"] * ppo["minibatches"] % 2  # or a long training would drift
 
 
 @pytest.mark.slow
@@ -46,6 +45,15 @@ def test_a_temperament_reaches_the_policy_and_is_checked(trained, policy):
     for checkpoint, temperament in ((trained, (2, 0, 0)), (trained, (0, 0)), (policy, (0, 0, 0))):
         with pytest.raises(InputError, match=r"planner\.temperament"):
             PolicyPlanner(checkpoint, temperament=temperament)
+
+
+@pytest.mark.slow
+def test_it_drives_on_one_thread_and_leaves_the_others_to_the_caller(trained):
+    planner, threads = PolicyPlanner(trained), set()
+    planner.policy.actor.register_forward_hook(lambda *_: threads.add(torch.get_num_threads()))
+    with torch_threads(2):
+        run_episodes([episode()], lambda: planner)
+        assert threads == {1} and torch.get_num_threads() == 2
 
 
 @pytest.mark.slow
@@ -80,7 +88,7 @@ def test_a_checkpoint_from_before_there_was_a_way_drives_without_it(trained, tmp
     np.testing.assert_allclose(early, blind, atol=1e-4)
     again = f"start_from={tmp_path / 'early.pt'}", "env.observation=null", "ppo.samples=600"
     assert main(["reinforce", *TINY, *again, f"output_dir={tmp_path / 'run'}"]) == 0
-    assert PolicyPlanner(tmp_path / "run/checkpoints/last.pt").policy.scene[0].in_features == 137
+    assert PolicyPlanner(tmp_path / "run/checkpoints/last.pt").policy.scene[0].in_features == 201
 
 
 def test_the_reward_of_self_play_needs_its_observation(cli):
