@@ -51,7 +51,7 @@ def _to_outline(polygons: Shapes, index: int, pose: Pose) -> tuple[float, float]
         for i in range(max(start, run * RUN), min(stop, (run + 1) * RUN)):
             ax, ay, bx, by = xy[i, 0] - x, xy[i, 1] - y, xy[i + 1, 0] - x, xy[i + 1, 1] - y
             a_ahead, b_ahead = ax * cos + ay * sin, bx * cos + by * sin
-            if abs(a_ahead) + abs(b_ahead) < _ROUNDING_M:  # the edge runs along the probes
+            if abs(a_ahead) < _ROUNDING_M:  # a probe may land on the outline, with no crossing
                 return 0.0, 0.0
             if a_ahead * b_ahead <= 0:
                 aside_m = (ax * by - ay * bx) / (a_ahead - b_ahead)

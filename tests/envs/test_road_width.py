@@ -4,6 +4,7 @@ import numpy as np
 
 from planner import Generated, ScenarioFilter, load_episodes
 from planner.envs.road_width import WIDEST_M, road_widths
+from planner.scene.shapes import Shapes
 from planner.scoring.lanes import AreaShapes, is_road
 
 
@@ -34,3 +35,12 @@ def test_skipping_probes_changes_no_width(town):
             widths.append(road_widths(lanes, areas, pose))
             assert widths[-1] == (probed(lanes, areas, pose, 1), probed(lanes, areas, pose, -1))
     assert len(np.unique(np.round(widths, 1))) > 45
+
+
+def test_nor_does_a_vertex_that_only_touches_the_probes():
+    notched = np.array([[-9, -9], [9, -9], [9, 9], [3, 9], [2, 0], [1, 9], [-9, 9], [-9, -9]], float)
+    lanes, areas = Shapes.from_list([]), AreaShapes(Shapes.from_list([notched + 100]), np.zeros(1, np.int8))
+    poses = [(100.0, 100.0, np.cos(turn), np.sin(turn)) for turn in np.pi / 2 * np.arange(-3, 5)]
+    widths = [road_widths(lanes, areas, pose) for pose in poses]
+    assert widths == [(probed(lanes, areas, pose, 1), probed(lanes, areas, pose, -1)) for pose in poses]
+    assert np.min(widths) < 2
