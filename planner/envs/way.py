@@ -140,6 +140,11 @@ def braking_needed(speed_mps: float, later_mps: float, distance_m: float) -> flo
     return 2 * squashed(max(speed_mps**2 - later_mps**2, 0.0) / (2 * max(distance_m, 0.0) + 1) / 4)
 
 
+def braking_mps2(needed: np.ndarray) -> np.ndarray:
+    """The deceleration that values of `braking_needed` stand for."""
+    return 4 * needed / np.sqrt(np.maximum(4 - needed**2, 1e-6))
+
+
 @inner
 def _is_waiting(view: View, things: np.ndarray, thing: np.ndarray, ego: _Ego) -> bool:
     """Whether one who stands in the way has a cause, and has not crashed."""

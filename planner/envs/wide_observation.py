@@ -35,7 +35,9 @@ PACE, CAUTION, GENTLENESS, WANTED_SPEED, _SHORTFALL, _LIMIT_AHEAD, _SIGN, _YELLO
 )
 _DRIVER = ROAD_SIZE + WIDE_SIGHT.agents * WIDE_SIGHT.agent_size
 _WAY = _DRIVER + _LANES + 2 * len(_LANES_AHEAD_M)
-_BRAKING, WIDE_SIZE = _WAY + WAY_SIZE, _WAY + WAY_SIZE + 4
+# The last columns of "way": the braking that each needs.
+FOR_RED, FOR_YELLOW, _FOR_SIGN, FOR_BEND = range(WAY_SIZE, WAY_SIZE + 4)
+WIDE_SIZE = _WAY + FOR_BEND + 1
 
 # What a driver keeps from step to step. Each part of its temperament is from -1 to 1.
 DRIVER = np.dtype(
@@ -94,14 +96,14 @@ def observe_widely(view: View, last_arc_m: float, light: int, driver: np.ndarray
         ahead = line[nearest_row(line, arc_m + _LANES_AHEAD_M[index])]
         values[_LANES + 2 * index], values[_LANES + 2 * index + 1] = ahead[left], ahead[right]
 
-    write_way(view, arc_m, float(out[OFFSET]), out[HEADING_ERROR] / 4, own.has_moved, out[_WAY:_BRAKING])
-    half_m = view.vehicle.length_m / 2
+    way, half_m = out[_WAY:], view.vehicle.length_m / 2
+    write_way(view, arc_m, float(out[OFFSET]), out[HEADING_ERROR] / 4, own.has_moved, way[:WAY_SIZE])
     red_m = red_light_m(line, arc_m, view.red_lanes) + arc_m - center_m - half_m
-    out[_BRAKING] = braking_needed(speed, 0.0, red_m)
-    out[_BRAKING + 1] = is_yellow * braking_needed(speed, 0.0, light_m)
-    out[_BRAKING + 2] = braking_needed(speed, 0.0, sign_m - half_m)
-    out[_BRAKING + 3] = _braking_for_bends(line, row, speed)
-    out[_WAY + MAY_PASS] *= max(out[_BRAKING], out[_BRAKING + 1], out[_BRAKING + 2], out[_BRAKING + 3]) < 0.3
+    way[FOR_RED] = braking_needed(speed, 0.0, red_m)
+    way[FOR_YELLOW] = is_yellow * braking_needed(speed, 0.0, light_m)
+    way[_FOR_SIGN] = braking_needed(speed, 0.0, sign_m - half_m)
+    way[FOR_BEND] = _braking_for_bends(line, row, speed)
+    way[MAY_PASS] *= max(way[FOR_RED], way[FOR_YELLOW], way[_FOR_SIGN], way[FOR_BEND]) < 0.3
     for index in range(len(values)):
         values[index] = min(max(values[index], -BOUND), BOUND)
     return arc_m

@@ -22,6 +22,7 @@ from planner.envs import way, wide_observation as wide
 from planner.envs.reference_line import reference_line
 from planner.envs.self_play import SelfPlayObserver, self_play_reward
 from planner.learning.guidance import hints_of
+from planner.scene.scene import VX, YAW_RATE
 from tests.envs.test_driving_env import PLAIN
 from tests.scoring.test_rules import junction
 from tests.simulation.worlds import ROUTE, episode, road, thing
@@ -135,7 +136,31 @@ def test_a_goal_in_the_next_lane_draws_the_reference_line_there():
 
 
 def steering_round(seen, info):
-    return 0, hints_of(seen, info)[0, 3]
+    return 0, hints_of(seen, info)[0, 4]
+
+
+def as_fast_as_hinted(seen, info):
+    return min(hints_of(seen, info)[0, 2], 0.4), 0
+
+
+@pytest.mark.parametrize("light", [LightStatus.RED, LightStatus.YELLOW, LightStatus.GREEN])
+@pytest.mark.parametrize("x", [40.0, 90.0])
+def test_the_hints_slow_a_vehicle_for_a_light_that_it_can_stop_at(light, x):
+    steps = drive(episode(at=(x, 0.0), speed=10.0, light=light, steps=100), as_fast_as_hinted)
+    slowest = min(info["ego"][3] for *_, info in steps)
+    assert slowest < 2 if x < 90 and light != LightStatus.GREEN else slowest > 9.9
+
+
+def test_the_hints_slow_a_vehicle_for_bends():
+    def fiercest_turn_mps2(scene, act):
+        return max(abs(info["ego"][VX] * info["ego"][YAW_RATE]) for *_, info in drive(scene, act))
+
+    scenes = load_episodes(Generated(worlds=100), ScenarioFilter(scenario_types=("roundabout",)))
+    hinted, blind = (
+        max(fiercest_turn_mps2(scene, act) for scene in scenes)
+        for act in (as_fast_as_hinted, lambda *_: (0.4, 0))
+    )
+    assert hinted < blind / 2
 
 
 def way_of(*things, at=(0.0, 0.0), mirror=0, **settings):

@@ -3,6 +3,7 @@
 import runpy
 import sys
 from functools import partial
+from math import inf
 
 import numpy as np
 import pytest
@@ -96,9 +97,9 @@ def test_the_reward_of_self_play_needs_its_observation(cli):
     assert status == 2 and "env.observation=self_play" in printed
 
 
-def test_guidance_only_eases_a_standing_brake_and_steers_round_an_obstacle():
-    actions = torch.tensor([[-1.0, 0.3], [0.5, 0.3], [-1.0, 0.3], [-1.0, 0.3]], requires_grad=True)
-    guidance_loss(
-        actions, torch.tensor([[1, -0.2, 0, 0], [1, -0.2, 0, 0], [0, 0, 0, 0.9], [0, 0, 1, 0.9]])
-    ).backward()
-    assert actions.grad.sign().tolist() == [[-1, 0], [0, 0], [0, 0], [0, -1]]
+def test_guidance_only_moves_an_action_that_is_outside_its_hint():
+    holding, braking = [1, -0.2, inf, 0, 0], [1, -inf, -0.5, 0, 0]
+    hints = [holding, holding, braking, braking, [0, -inf, inf, 0, 0.9], [0, -inf, inf, 1, 0.9]]
+    actions = torch.tensor([[-1.0, 0.3], [0.5, 0.3]] * 3, requires_grad=True)
+    guidance_loss(actions, torch.tensor(hints)).backward()
+    assert actions.grad.sign().tolist() == [[-1, 0], [0, 0], [0, 0], [1, 0], [0, 0], [0, -1]]
