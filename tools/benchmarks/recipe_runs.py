@@ -70,4 +70,6 @@ def run_planner(
 
 
 def importing(root: Path) -> dict[str, str]:
-    return {"PYTHONPATH": os.pathsep.join([str(root), str(root / "tools")])}
+    """The checkout comes first. The caller's own path stays, since the dependencies may be on it."""
+    paths = str(root), str(root / "tools"), os.environ.get("PYTHONPATH", "")
+    return {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
