@@ -23,7 +23,7 @@ from planner.models.policy import Observations, Policy
 from planner.support.processes import WorkerLost
 from planner.support.validation import require
 from planner.trainer import Step
-from planner.trainer.runtime import AUTOCAST_DTYPES
+from planner.trainer.runtime import AUTOCAST_DTYPES, precision_on
 from planner.trainer.training import Epoch, Training
 
 _FEWEST_ENVS_AN_ACTOR = 64  # with fewer, Python takes most of a step
@@ -88,13 +88,13 @@ class PPOTask(ValidatedByDriving):
                 self.run_round(act, training)
 
     def make_actors(self, training: Training) -> Actor | ActorProcesses:
-        group, dtype = training.group, AUTOCAST_DTYPES.get(training.config.precision)
+        group, precision = training.group, training.config.precision
         make_env = partial(self.make_env, self.num_envs, (group.rank, group.size))
         usual = min(self.cores, self.num_envs // _FEWEST_ENVS_AN_ACTOR) if is_accelerator(group.device) else 1
         if (count := min(self.settings.actors or usual, self.num_envs)) <= 1:
+            dtype = AUTOCAST_DTYPES.get(precision_on(group.device.type, precision))
             return Actor(deepcopy(self.policy), partial(make_env, threads=self.cores), self.horizon, dtype)
-        # Other half precision would be emulated, and slower.
-        dtype = torch.bfloat16 if dtype and torch.cpu.get_capabilities().get("avx512_bf16") else None
+        dtype = None if precision == "fp32" else AUTOCAST_DTYPES.get(precision_on("cpu", "auto"))
         policy = deepcopy(self.policy).cpu()
         actors = [Actor(policy, partial(make_env, (one, count)), self.horizon, dtype) for one in range(count)]
         return ActorProcesses(actors, group.device)

@@ -107,7 +107,9 @@ class TrainerConfig:
 
     devices: PositiveInt = option(1, "Training processes, each with a GPU if there are GPUs.")
     accelerator: Literal["auto", "cpu", "cuda"] = option("auto", "auto takes CUDA when there is a GPU.")
-    precision: Literal["fp32", "bf16", "fp16"] = option("fp32", "Precision of the forward pass.")
+    precision: Literal["fp32", "bf16", "fp16", "auto"] = option(
+        "fp32", "Precision of the forward pass; auto is bf16 where the hardware has it, and else fp32."
+    )
     tf32: bool = option(True, "Allow TensorFloat-32 matrix products on CUDA.")
     compile: bool = option(False, "Compile the model, and a planner's losses, with torch.compile.")
     cuda_graphs: bool = option(False, "With compile on CUDA, replay each step as a CUDA graph.")

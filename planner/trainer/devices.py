@@ -8,6 +8,7 @@ import torch
 from planner.support.errors import InputError
 from planner.support.gpus import local_gpus
 from planner.trainer.config import TrainerConfig
+from planner.trainer.runtime import precision_on
 
 log = logging.getLogger(__name__)
 
@@ -52,11 +53,13 @@ def require_own_gpus(names: list[str]) -> None:
 
 
 def log_device(config: TrainerConfig, on_cuda: bool, processes: int) -> None:
+    is_here = not on_cuda or local_gpus()  # a Ray driver may have no GPU
     if on_cuda:
-        kind = f" ({torch.cuda.get_device_name()})" if local_gpus() else ""  # a Ray driver may have none
+        kind = f" ({torch.cuda.get_device_name()})" if is_here else ""
         device = f"cuda, {processes} GPU{'s' * (processes > 1)}{kind}"
     else:
         device = f"cpu, {processes} process{'es' * (processes > 1)}"
-    log.info("Device: %s, in %s.", device, config.precision)
+    precision = precision_on("cuda" if on_cuda else "cpu", config.precision) if is_here else config.precision
+    log.info("Device: %s, in %s.", device, precision)
     if config.compile:
         log.info("Compiling at the first step. That takes minutes once, and later runs reuse the code.")

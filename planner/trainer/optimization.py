@@ -14,6 +14,7 @@ from planner.trainer.config import TrainerConfig
 from planner.trainer.distributed import ProcessGroup
 from planner.trainer.muon import Muon
 from planner.trainer.optimizers import make_optimizer, own_method
+from planner.trainer.runtime import precision_on
 
 OWN_OPTIMIZER = "custom optimiser"
 
@@ -49,7 +50,7 @@ class OptimizerStep:
         self.parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
         self.gradient, self._views = _gradient_buffer(self.parameters)
         self.optimizer = make_optimizer(model, config.optimizer)
-        if isinstance(self.optimizer, Muon) and config.precision == "bf16":
+        if isinstance(self.optimizer, Muon) and precision_on(group.device.type, config.precision) == "bf16":
             self.optimizer.dtype = torch.bfloat16
         self._own_method = own_method(model)
         self._has_stepped = False

@@ -11,10 +11,18 @@ from planner.trainer.config import TrainerConfig
 AUTOCAST_DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
+def precision_on(device_type: str, precision: str) -> str:
+    """What `auto` comes to. Emulated bfloat16 is ten times slower than float32."""
+    if precision != "auto":
+        return precision
+    if device_type == "cuda":
+        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"
+    return "bf16" if torch.cpu.get_capabilities().get("avx512_bf16") else "fp32"
+
+
 def autocast(config: TrainerConfig, device: torch.device) -> AbstractContextManager[Any]:
-    return torch.autocast(
-        device.type, AUTOCAST_DTYPES.get(config.precision), enabled=config.precision in AUTOCAST_DTYPES
-    )
+    dtype = AUTOCAST_DTYPES.get(precision_on(device.type, config.precision))
+    return torch.autocast(device.type, dtype, enabled=dtype is not None)
 
 
 @contextmanager

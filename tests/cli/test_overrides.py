@@ -84,7 +84,7 @@ def test_every_recipe_is_valid(recipe):
         ("outputdir=x", "Did you mean output_dir?"),
         ("trainer.batch_size=many", "trainer.batch_size=many: expected a whole number"),
         ("trainer.batch_size=0", "trainer.batch_size=0: must be"),
-        ("trainer.precision=fp8", "expected fp32 or bf16 or fp16"),
+        ("trainer.precision=fp8", "expected fp32 or bf16 or fp16 or auto"),
         ("trainer=fast", "trainer: expected keys and values"),
         ("--seed", "options are written key=value"),
         ("--config=mine.yaml", "Did you mean config=?"),

@@ -110,6 +110,17 @@ def test_half_precision_learns(tmp_path, precision, dtype):
     assert losses[-1] < 0.8 * losses[0]
 
 
+@pytest.mark.parametrize(("has_it", "name"), [(True, "bf16"), (False, "fp32")])
+def test_auto_is_bfloat16_only_where_the_processor_has_it(tmp_path, monkeypatch, caplog, has_it, name):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": has_it})
+    caplog.set_level("INFO", "planner")
+    task, dtypes = Regression(), set()
+    task.model.register_forward_hook(lambda _module, _inputs, output: dtypes.add(output.dtype))
+    trainer(tmp_path, precision="auto", accelerator="cpu", max_steps=2).fit(task, Points(40))
+    assert dtypes == {torch.bfloat16 if has_it else torch.float32}
+    assert f"Device: cpu, 1 process, in {name}." in caplog.messages
+
+
 def test_fp16_lowers_its_loss_scale_without_stopping_and_resumes_with_it(tmp_path):
     data = Points(80)
     data.y *= 30
