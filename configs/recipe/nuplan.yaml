@@ -1,6 +1,6 @@
 # @package _global_
 # Full nuPlan on 8 GPUs. It scales up the INTERACTION recipe by the usual rules, and may need tuning:
-# it has only been run at a small size, on a CPU.
+# it has only been run briefly, on one GPU and on generated data.
 # Give data.root.
 scenario_filter:
   num_scenarios_per_type: 30000
