@@ -177,6 +177,14 @@ def test_the_recipe_counts_and_learns_the_same_in_the_same_checkout(small_on_cpu
     assert gap[1] == "0 %" != gap[2] and gap[3] == "within"
 
 
+def test_a_checkouts_commands_still_find_what_is_on_the_callers_path(monkeypatch):
+    monkeypatch.syspath_prepend(SCRIPT.parent)
+    from benchmarks.recipe_runs import importing
+
+    monkeypatch.setenv("PYTHONPATH", "/dependencies")
+    assert importing(Path("/checkout")) == {"PYTHONPATH": "/checkout:/checkout/tools:/dependencies"}
+
+
 @pytest.mark.slow
 def test_without_a_gpu_the_check_runs_nothing():
     done = benchmark("gpu_check", CUDA_VISIBLE_DEVICES="")
