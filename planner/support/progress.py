@@ -13,6 +13,7 @@ from planner.support.console import PlainConsole
 from planner.support.terminal import printable
 
 PLAIN_LINE_EVERY_S = 10.0
+_SETTLED_S = 60.0
 
 
 class Advance(Protocol):
@@ -25,9 +26,14 @@ class _Meter:
         self.done = 0
         self.note = ""
         self.started = time.monotonic()
+        self.first: tuple[float, int] | None = None  # the time and the count of the first advance
 
     def __str__(self) -> str:
-        rate = self.done / max(time.monotonic() - self.started, 1e-9)
+        # The rate leaves out start-up, such as compiling, though not at once: work may arrive in bursts.
+        now, (since, before) = time.monotonic(), self.first or (self.started, 0)
+        if now - since < _SETTLED_S or self.done == before:
+            since, before = self.started, 0
+        rate = (self.done - before) / max(now - since, 1e-9)
         parts = [f"{self.done:,}" + (f"/{self.total:,}" if self.total else ""), f"{rate:,.1f}/s"]
         if self.total and 0 < self.done < self.total:
             parts.append(f"{timedelta(seconds=round((self.total - self.done) / rate))} left")
@@ -50,6 +56,7 @@ def progress(label: str, total: int | None) -> Iterator[Advance]:
     def advance(count: int = 1, note: str = "") -> None:
         nonlocal last_line
         meter.done += count
+        meter.first = meter.first or (time.monotonic(), meter.done)
         meter.note = note or meter.note
         if on_terminal:
             bar.advance(task, count)
