@@ -8,7 +8,15 @@ from typing import Any
 from planner.cli import INTERRUPTED, SOME_FAILED
 from planner.cli.options import DataOptions, open_keys
 from planner.cli.output import recorded, require_no_run, write_training_summary
-from planner.learning.settings import GRPO, GRPO_TRAINER, PPO, PPO_TRAINER, ClosedLoop, Environment
+from planner.learning.settings import (
+    ADAPTING_TRAINER,
+    GRPO,
+    GRPO_TRAINER,
+    PPO,
+    PPO_TRAINER,
+    ClosedLoop,
+    Environment,
+)
 from planner.models import POLICIES
 from planner.runs.run import FAILURES
 from planner.support.errors import InputError
@@ -45,10 +53,19 @@ class Options(DataOptions):
         from planner.support.checkpoint_file import load_checkpoint
 
         try:
-            return Options if is_policy(load_checkpoint(path)) else FineTuning
+            checkpoint = load_checkpoint(path)
         except InputError:
             load_trained(path)  # it is another program's model, or this says what is wrong
             return FineTuning
+        if not is_policy(checkpoint):
+            return FineTuning
+        env = checkpoint["metadata"]["env"]
+        return Adapting if isinstance(env, dict) and env.get("observation") == "self_play" else Options
+
+
+@dataclass(frozen=True, kw_only=True)
+class Adapting(Options):
+    trainer: TrainerConfig = ADAPTING_TRAINER
 
 
 @dataclass(frozen=True, kw_only=True)

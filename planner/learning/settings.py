@@ -33,6 +33,8 @@ PPO_TRAINER = TrainerConfig(
     monitor_mode="max",
     resume=True,
 )
+# For a policy of self-play, which ended its long training at a far lower rate than the usual one.
+ADAPTING_TRAINER = replace(PPO_TRAINER, optimizer=replace(PPO_TRAINER.optimizer, lr=3e-4))
 GRPO_TRAINER = replace(
     PPO_TRAINER,
     optimizer=OptimizerConfig(name="muon", lr=2e-4, matrices_only=True),

@@ -13,6 +13,7 @@ from planner import InputError, PolicyPlanner, Run
 from planner.cli import main
 from planner.learning.guidance import guidance_loss
 from planner.support.checkpoint_file import load_checkpoint, save_checkpoint
+from planner.support.text import read_yaml
 from planner.support.torch_threads import torch_threads
 from tests.conftest import ROOT
 from tests.simulation.worlds import episode, run_episodes, thing
@@ -90,6 +91,15 @@ def test_a_checkpoint_from_before_there_was_a_way_drives_without_it(trained, tmp
     again = f"start_from={tmp_path / 'early.pt'}", "env.observation=null", "ppo.samples=600"
     assert main(["reinforce", *TINY, *again, f"output_dir={tmp_path / 'run'}"]) == 0
     assert PolicyPlanner(tmp_path / "run/checkpoints/last.pt").policy.scene[0].in_features == 201
+
+
+@pytest.mark.slow
+def test_a_training_on_logs_goes_on_from_it_at_a_lower_rate(trained, policy, town_root, cli, tmp_path):
+    small = f"data.root={town_root}", "ppo.envs=16", "ppo.samples=600", "closed_loop.scenarios=1", "workers=1"
+    for name, start, rate in ("adapted", trained, 3e-4), ("continued", policy, 2e-3):
+        status, printed = cli("reinforce", *small, f"start_from={start}", f"output_dir={name}")
+        assert status == 0, printed
+        assert read_yaml(tmp_path / name / "config.yaml")["trainer"]["optimizer"]["lr"] == rate
 
 
 def test_the_reward_of_self_play_needs_its_observation(cli):
