@@ -14,14 +14,14 @@ policy:
   width: 384
   agent_width: 128
 ppo:
-  samples: 200000000
+  samples: 125000000
   envs: 2048
   passes: 1
   entropy_weight: 0.006
   cloning_weight: 3
   cloning_half_life: 1000000
 trainer:
-  precision: bf16
+  precision: auto
   optimizer:
     lr: 0.0006
   val_every_epochs: 200
