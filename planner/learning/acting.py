@@ -3,6 +3,7 @@
 import pickle
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -137,7 +138,8 @@ class ActorProcesses:
         return [None] * len(requests)
 
 
-class _OneOf(NamedTuple):
+@dataclass(frozen=True)
+class _OneOf:
     """A worker's task."""
 
     actors: Sequence[Actor]

@@ -12,7 +12,7 @@ import torch
 
 from planner.datasets.selection.select import Selection
 from planner.envs.action import ACTION_SIZE
-from planner.envs.driving_env import DrivingEnv
+from planner.envs.driving_env import ClosedLoopMode, DrivingEnv
 from planner.envs.observation import AGENT_SIZE, ROAD_SIZE
 from planner.envs.pool import scenarios_streamed
 from planner.envs.privileged import PRIVILEGED_SIZE
@@ -113,7 +113,7 @@ def _make_env(
     *,
     scenarios: int,
     scenarios_in_memory: int,
-    mode: list[str] | None,
+    mode: list[ClosedLoopMode] | None,
     **settings: Any,
 ) -> DrivingEnv:
     """An actor's part of a process's slots. Few scenarios are not divided, or it might get none that can be driven."""
