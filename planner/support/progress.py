@@ -13,7 +13,7 @@ from planner.support.console import PlainConsole
 from planner.support.terminal import printable
 
 PLAIN_LINE_EVERY_S = 10.0
-_SETTLED_S = 60.0
+_BURST_S, _SETTLED_S = 1.0, 60.0
 
 
 class Advance(Protocol):
@@ -26,7 +26,7 @@ class _Meter:
         self.done = 0
         self.note = ""
         self.started = time.monotonic()
-        self.first: tuple[float, int] | None = None  # the time and the count of the first advance
+        self.first: tuple[float, int] | None = None  # the time and the count of the first burst of work
 
     def __str__(self) -> str:
         # The rate leaves out start-up, such as compiling, though not at once: work may arrive in bursts.
@@ -56,7 +56,9 @@ def progress(label: str, total: int | None) -> Iterator[Advance]:
     def advance(count: int = 1, note: str = "") -> None:
         nonlocal last_line
         meter.done += count
-        meter.first = meter.first or (time.monotonic(), meter.done)
+        first_at = meter.first[0] if meter.first else time.monotonic()
+        if time.monotonic() - first_at < _BURST_S:
+            meter.first = first_at, meter.done
         meter.note = note or meter.note
         if on_terminal:
             bar.advance(task, count)

@@ -17,8 +17,8 @@ def test_a_long_start_up_leaves_the_rate_but_a_burst_does_not_inflate_it(capsys,
     clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
     monkeypatch.setattr(progress, "PLAIN_LINE_EVERY_S", -1)
     monkeypatch.setattr(progress, "time", clock)
-    with progress.progress("Working", 601) as advance:
-        for clock.now, count in (200.0, 1), (200.0, 99), (300.0, 201):
+    with progress.progress("Working", 600) as advance:
+        for clock.now, count in (200.0, 1), (200.0, 99), (300.0, 200):
             advance(count)
     _, burst, settled = capsys.readouterr().err.splitlines()
-    assert "  0.5/s  " in burst and settled.endswith("3.0/s  0:01:40 left")
+    assert "  0.5/s  " in burst and settled.endswith("2.0/s  0:02:30 left")
