@@ -146,8 +146,6 @@ class _OneOf:
 
     def __call__(self, item: tuple[int, bytes]) -> RemoteFailure | None:
         index, turn = item[0], pickle.loads(item[1])
-        for other in {*self.actors} - {self.actors[index]}:  # its index changes if another worker has died
-            other.close()
         seed = int(np.random.SeedSequence(turn.seed).generate_state(index + 1)[index])
         try:
             rollout = self.actors[index](turn._replace(seed=seed))

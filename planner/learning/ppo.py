@@ -1,5 +1,6 @@
 """Proximal policy optimisation (Schulman et al., 2017). Each round acts, estimates advantages, and updates."""
 
+import logging
 import math
 from collections.abc import Callable
 from contextlib import closing
@@ -30,6 +31,8 @@ _FEWEST_ENVS_AN_ACTOR = 64  # with fewer, Python takes most of a step
 _BOUNDS_WEIGHT = 0.01
 _UNIT_NORMAL_ENTROPY = 0.5 * math.log(2 * math.pi * math.e)
 
+log = logging.getLogger(__name__)
+
 
 class Experience(NamedTuple):
     """[samples, ...], on the policy's device."""
@@ -52,7 +55,7 @@ class Experience(NamedTuple):
 
 
 class PPOTask(ValidatedByDriving):
-    """A round is the trainer's epoch. It follows from the seed, its number and the old policy alone.
+    """A round is the trainer's epoch. It follows from the seed, its number, the old policy and the actors' count.
 
     Checkpoints keep the old policy, as `driver`, so a training that stopped within a round collects it again.
     """
@@ -91,10 +94,13 @@ class PPOTask(ValidatedByDriving):
         group, precision = training.group, training.config.precision
         make_env = partial(self.make_env, self.num_envs, (group.rank, group.size))
         usual = min(self.cores, self.num_envs // _FEWEST_ENVS_AN_ACTOR) if is_accelerator(group.device) else 1
-        if (count := min(self.settings.actors or usual, self.num_envs)) <= 1:
+        count = max(min(self.settings.actors or usual, self.num_envs), 1)
+        make_env = partial(make_env, threads=max(self.cores // count, 1))
+        if count == 1:
             dtype = AUTOCAST_DTYPES.get(precision_on(group.device.type, precision))
-            return Actor(deepcopy(self.policy), partial(make_env, threads=self.cores), self.horizon, dtype)
+            return Actor(deepcopy(self.policy), make_env, self.horizon, dtype)
         dtype = None if precision == "fp32" else AUTOCAST_DTYPES.get(precision_on("cpu", "auto"))
+        log.info("Driving with ppo.actors=%d.", count)
         policy = deepcopy(self.policy).cpu()
         actors = [Actor(policy, partial(make_env, (one, count)), self.horizon, dtype) for one in range(count)]
         return ActorProcesses(actors, group.device)

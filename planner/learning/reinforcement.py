@@ -119,9 +119,10 @@ def _make_env(
     """An actor's part of a process's slots. Few scenarios are not divided, or it might get none that can be driven."""
     (rank, processes), (index, actors) = shard, actor
     first, stop = (slots * each // actors for each in (index, index + 1))
-    if min(scenarios // processes, scenarios_in_memory) >= _FEWEST_SCENARIOS_AN_ACTOR * actors:
+    if scenarios // processes >= _FEWEST_SCENARIOS_AN_ACTOR * actors:
         shard = index * processes + rank, actors * processes
-        scenarios_in_memory = math.ceil(scenarios_in_memory / actors)
+        fewest = min(_FEWEST_SCENARIOS_AN_ACTOR, scenarios_in_memory)
+        scenarios_in_memory = max(math.ceil(scenarios_in_memory / actors), fewest)
     mode = mode and mode[first:stop]
     return DrivingEnv(
         num_envs=stop - first, shard=shard, scenarios_in_memory=scenarios_in_memory, mode=mode, **settings

@@ -119,8 +119,11 @@ def test_any_state_reaches_the_actors_and_tied_weights_are_centred(cli, town_roo
     assert task.old_policy.actor.bias.tolist() == pytest.approx([0.5, 0.5], abs=0.01)
 
 
-@pytest.mark.parametrize(("scenarios", "in_memory", "parts"), [(96, 48, 3), (95, 48, 1), (96, 47, 1)])
-def test_actors_divide_the_slots_and_all_but_few_scenarios(monkeypatch, scenarios, in_memory, parts):
+@pytest.mark.parametrize(
+    ("scenarios", "in_memory", "parts", "held"),
+    [(96, 60, 3, 20), (95, 60, 1, 60), (96, 30, 3, 16), (96, 4, 3, 4)],
+)
+def test_actors_divide_the_slots_and_all_but_few_scenarios(monkeypatch, scenarios, in_memory, parts, held):
     monkeypatch.setattr(reinforcement, "DrivingEnv", dict)
     modes = Environment(reactive=0.2).arguments(10)["mode"]
     given = {"scenarios": scenarios, "scenarios_in_memory": in_memory, "mode": modes}
@@ -129,4 +132,4 @@ def test_actors_divide_the_slots_and_all_but_few_scenarios(monkeypatch, scenario
     assert [env["num_envs"] for env in envs] == [3, 3, 4]
     rows = [range(scenarios)[env["shard"][0] :: env["shard"][1]] for env in envs]
     assert sorted(row for own in rows[:parts] for row in own) == list(range(1, scenarios, 2))
-    assert {env["scenarios_in_memory"] for env in envs} == {in_memory // parts}
+    assert {env["scenarios_in_memory"] for env in envs} == {held}
