@@ -99,7 +99,7 @@ def test_a_training_on_logs_goes_on_from_it_at_a_lower_rate(trained, policy, tow
     for name, start, rate in ("adapted", trained, 3e-4), ("continued", policy, 2e-3):
         status, printed = cli("reinforce", *small, f"start_from={start}", f"output_dir={name}")
         assert status == 0, printed
-        assert read_yaml(tmp_path / name / "config.yaml")["trainer"]["optimizer"]["lr"] == rate
+        assert float(read_yaml(tmp_path / name / "config.yaml")["trainer"]["optimizer"]["lr"]) == rate
 
 
 def test_the_reward_of_self_play_needs_its_observation(cli):
