@@ -37,9 +37,9 @@ class HybridPlanner(MLPlanner):
 
     A candidate's value is a quick version of the official score, plus `trust` times its probability. With
     `network_forecasts`, others move as the network expects and not at constant velocity. `policy` is a
-    checkpoint of `planner reinforce`, whose plan is one more candidate and gains `policy_trust`.
-    Whatever its value, a candidate must also be safe if the others keep their velocity. A network that
-    draws noise gives at least `samples` candidates.
+    checkpoint of `planner reinforce`, whose plan is one more candidate and gains `policy_trust` times
+    its share of the expected progress. Whatever its value, a candidate must also be safe if the others keep
+    their velocity. A network that draws noise gives at least `samples` candidates.
     """
 
     def __init__(
@@ -116,8 +116,8 @@ class HybridPlanner(MLPlanner):
         )
         bonus = np.zeros(len(value))
         bonus[: len(modes)] = self.trust * prediction.probs / prediction.probs[likeliest]
-        if self.policy:
-            bonus[len(own) - 1] = self.policy_trust
+        if self.policy:  # the trust outweighs every term, so in full it would keep a policy that stands
+            bonus[len(own) - 1] = self.policy_trust * progress[len(own) - 1]
         stop_s = _REACTION_S + abs(ego[VX]) / (2 * _BRAKING_MPS2)
         near = rollouts[:, : round(stop_s / STEP_S) + 1]
         world = observation, pdm.course, steady, pdm.map_radius

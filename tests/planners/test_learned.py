@@ -188,6 +188,15 @@ def test_the_hybrid_drives_as_its_policy_does_until_that_would_collide(checkpoin
         assert score_rollout(rollout).metrics["no_ego_at_fault_collisions"].score == safe
 
 
+def test_the_hybrid_moves_on_when_its_policy_stands_for_no_reason(checkpoint, policy):
+    def hybrid():
+        planner = scripted(checkpoint, 7, policy=policy)
+        planner.policy.act = lambda seen: [[-1.0, 0.0]] * len(seen["ego"])
+        return planner
+
+    assert metric(episode(steps=150), hybrid, "ego_is_making_progress") == 1
+
+
 def test_pdm_closed_drives_when_the_network_gives_nan(checkpoint):
     (rollout,) = run_episodes([episode()], partial(scripted, checkpoint, float("nan")))
     assert score_rollout(rollout).score > 0.9
