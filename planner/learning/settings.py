@@ -28,6 +28,7 @@ PPO_TRAINER = TrainerConfig(
     schedule=ScheduleConfig(name="cosine"),
     clip_grad_norm=0.5,
     loader_workers=0,
+    log_every_steps=10**6,  # a round ends with a record; one within it would time learning without driving
     val_every_epochs=50,
     monitor="val/closed_loop/score",
     monitor_mode="max",

@@ -31,6 +31,13 @@ def test_it_learns_to_drive_from_rewards_alone(cli, town_root):
     assert np.mean(scores[-3:]) > np.mean(scores[:3]) + 0.15
 
 
+def test_each_record_of_the_speed_covers_a_whole_round(cli, town_root):
+    keys = [key for key in small(town_root, "run", "ppo.minibatches=16") if "log_every" not in key]
+    status, printed = cli(*keys)
+    assert status == 0, printed
+    assert [row["step"] for row in records(Path("run")) if "train/loss" in row] == [32, 64, 96]
+
+
 def test_advantages_stop_at_an_episodes_end_and_the_step_that_resets_is_left_out():
     settings = PPO(envs=1, horizon=4, minibatches=1, gamma=0.5, gae_lambda=1.0)
     task = PPOTask(Policy(), settings, None, 1)
