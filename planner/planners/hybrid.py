@@ -116,7 +116,7 @@ class HybridPlanner(MLPlanner):
         )
         bonus = np.zeros(len(value))
         bonus[: len(modes)] = self.trust * prediction.probs / prediction.probs[likeliest]
-        if self.policy:  # the trust outweighs every term, so in full it would keep a policy that stands
+        if self.policy:  # the full trust outweighs progress, and so would keep a policy that stands
             bonus[len(own) - 1] = self.policy_trust * progress[len(own) - 1]
         stop_s = _REACTION_S + abs(ego[VX]) / (2 * _BRAKING_MPS2)
         near = rollouts[:, : round(stop_s / STEP_S) + 1]
