@@ -14,7 +14,7 @@ policy:
   width: 384
   agent_width: 128
 ppo:
-  samples: 125000000
+  samples: 200000000
   envs: 2048
   passes: 1
   entropy_weight: 0.006

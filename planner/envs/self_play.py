@@ -20,6 +20,7 @@ _FAULTS = {
 }
 _LASTING_FAULTS = {"too_close": 0.045, "uncomfortable": 0.02}  # for each step
 _SCENARIO_S = 15.0
+_UNDER_WAY_MPS = 10.0  # so that setting off is worth as much on a fast road as on a slow one
 _PER_WRONG_WAY_M = 0.025
 _PASSING_M = 0.5  # an offset for which the oncoming lane may be needed
 
@@ -49,12 +50,14 @@ def self_play_reward(views: Views, info: dict[str, Any]) -> np.ndarray:
     ego, agents, driver, speed = seen["ego"], seen["agents"], seen["driver"], state[:, VX]
     haste, care = 0.75 * 0.5 ** driver[:, CAUTION], 2.0 ** driver[:, CAUTION]
 
-    shortfall = np.abs(1 - speed * np.cos(ego[:, HEADING_ERROR] / 4) / (10 * driver[:, WANTED_SPEED]))
+    along_mps, wanted_mps = speed * np.cos(ego[:, HEADING_ERROR] / 4), 10 * driver[:, WANTED_SPEED]
+    shortfall = np.abs(1 - along_mps / wanted_mps)
+    crawling = np.maximum(1 - along_mps / np.minimum(wanted_mps, _UNDER_WAY_MPS), 0)
     passing_m = OFFSET_SCALE_M * seen["way"][:, PASSING_OFFSET]
     is_ahead, is_passing = agents[..., AHEAD] > 0, np.abs(passing_m) > _PASSING_M
     moving = np.minimum(speed / 3, 1)
     rates = (  # each as if it lasted for a whole scenario
-        haste * (shortfall + shortfall**2) / 2,
+        haste * (shortfall + crawling**2) / 2,
         0.25 * np.maximum(speed - 10 * ego[:, SPEED_LIMIT], 0),
         (0.08 + 0.1 * is_passing * moving) * np.abs(ego[:, OFFSET] - passing_m),
         0.03 * 2.0 ** driver[:, GENTLENESS] * info["acceleration_change_mps2"] ** 2,

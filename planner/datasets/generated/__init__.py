@@ -91,9 +91,11 @@ def _world_of(log: Log) -> _World:
     while traffic is None:
         network = site.lay_out(rng)
         traffic = populate(network, rng)
-    # Some maps lack limits, and on some everyone speeds.
-    posted = rng.choice(
-        [1.0, np.nan, max(rng.uniform(0.45, 0.9), 5 / network.limit_mps)], p=[0.65, 0.12, 0.23]
+    # Some maps lack limits. On some everyone speeds, and on some nobody could reach the limit.
+    low_mps = max(rng.uniform(0.45, 0.9) * network.limit_mps, 5)
+    high_mps = max(rng.uniform(15, 23), network.limit_mps)
+    posted = (
+        rng.choice([network.limit_mps, np.nan, low_mps, high_mps], p=[0.5, 0.1, 0.2, 0.2]) / network.limit_mps
     )
     lane_map = network.lane_map(log.name, posted, rng.choice([0, 0.15, 0.4]), rng)
     is_mirrored = rng.random() < _KEEPS_LEFT
