@@ -26,6 +26,7 @@ def test_own_planners_and_a_metric_run_on_workers(cli, town_root):
     keys = [
         f"data.root={town_root}",
         "scenario_filter.limit_total_scenarios=8",
+        "scenario_filter.scenario_types=[traversing_traffic_light_intersection]",
         f"metrics={PLANNERS}:top_speed",
     ]
     mine = f"planner={PLANNERS}:LaneFollower,{PLANNERS}:Coast"

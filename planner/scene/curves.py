@@ -20,16 +20,6 @@ def directions(points: np.ndarray) -> np.ndarray:
     return tangent / np.abs(tangent)
 
 
-def join(start: complex, leaving: complex, end: complex, arriving: complex, spacing_m: float) -> np.ndarray:
-    """A cubic between two poses: a straight line, or nearly a quarter of an ellipse."""
-    handle = 0.55  # makes a cubic closest to a circle
-    first = start + leaving * handle * ((end - start) / leaving).real
-    second = end - arriving * handle * ((end - start) / arriving).real
-    t = np.linspace(0, 1, 400)
-    curve = (1 - t) ** 3 * start + 3 * (1 - t) * t * ((1 - t) * first + t * second) + t**3 * end
-    return resample(curve, spacing_m)
-
-
 def ease(fraction: np.ndarray) -> np.ndarray:
     """Rises from 0 to 1 with no slope or curvature at either end."""
     t = np.clip(fraction, 0, 1)

@@ -1,9 +1,10 @@
 """The town is judged by its files, read with sqlite3 and shapely alone."""
 
+import json
 import sqlite3
 from collections import Counter
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import asdict, replace
 from itertools import pairwise
 
 import numpy as np
@@ -101,6 +102,28 @@ def test_a_town_can_grow_but_never_replaces_other_data(tmp_path):
     assert contents(tmp_path) == before
 
 
+def test_the_town_of_an_earlier_release_is_not_written_over(tmp_path):
+    generate_map(tmp_path, TINY)
+    settings = {key: value for key, value in asdict(TINY).items() if key != "logs"}
+    (tmp_path / "town.json").write_text(json.dumps(settings))
+    with pytest.raises(InputError, match="in this release"):
+        generate_town(tmp_path, TINY)
+
+
+def test_no_vehicle_appears_or_vanishes_in_sight(town):
+    for log in logs(town):
+        ego = ego_of(log)
+        ends = query(
+            log,
+            "SELECT timestamp, x, y FROM lidar_box b JOIN lidar_pc f ON f.token = lidar_pc_token "
+            "JOIN track t ON t.token = track_token JOIN category c ON c.token = category_token "
+            "WHERE name = 'vehicle' AND (b.next_token IS NULL OR b.prev_token IS NULL)",
+        )
+        frame = np.searchsorted(ego["timestamp"], ends["timestamp"])
+        within = (frame > 0) & (frame < len(ego["time"]) - 1)
+        assert np.abs(ends["x"] + 1j * ends["y"] - ego["axle"][frame])[within].min() > 55
+
+
 @pytest.mark.parametrize("setting", [{"grid_size": 1}, {"duration_s": 5}, {"vehicle_density": float("nan")}])
 def test_a_bad_setting_is_named(setting):
     with pytest.raises(InputError, match=next(iter(setting))):
@@ -195,7 +218,7 @@ def test_the_expert_waits_at_red_and_enters_junctions_on_green_or_yellow(town):
         for frame, k in shapely.STRtree(starts).query(bumper, "dwithin", distance=2.0).T:
             to_line = (starts[k].x + 1j * starts[k].y - ego["axle"][frame]) * np.exp(-1j * ego["yaw"][frame])
             color = status[ego["timestamp"][frame], connectors["fid"][k]]
-            if abs(to_line.real - 4.049 - 0.3) < 0.25:
+            if abs(to_line.real - 4.049) < 0.55:
                 seen["crossing", color] += 1
             elif ego["vx"][frame] < 0.1:
                 seen["waiting", color] += 1
@@ -249,6 +272,7 @@ def test_routes_are_unbroken_and_lead_the_expert_to_its_goal(town):
 
 def test_tags_are_varied_and_true(town):
     frames, turned = Counter(), {"starting_left_turn": 1, "starting_right_turn": -1}
+    centrelines = shapely.union_all(layer(town, "baseline_paths")["geom"])
     for log in logs(town):
         ego = ego_of(log)
         tags = query(
@@ -258,6 +282,8 @@ def test_tags_are_varied_and_true(town):
         frames.update(tags["type"])
         assert len(set(frame)) < len(ego["time"])
         assert (ego["vx"][frame[np.char.startswith(tags["type"], "stationary")]] < 0.2).all()
+        if len(changing := frame[tags["type"] == "changing_lane"]):
+            assert shapely.distance(centrelines, ego["center"][changing]).max() > 1
         for name, sign in turned.items():
             early = frame[(tags["type"] == name) & (frame < len(ego["time"]) - 100)]
             assert (sign * (ego["yaw"][early + 100] - ego["yaw"][early]) > 0.2).all()

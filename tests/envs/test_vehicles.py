@@ -2,11 +2,19 @@
 
 import copy
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from planner import ActionPlanner, DrivingEnv, InputError, ScenarioFilter, Simulation, load_episodes
+from planner import (
+    ActionPlanner,
+    DrivingEnv,
+    InputError,
+    ScenarioFilter,
+    Simulation,
+    load_episodes,
+)
 from planner.envs.observation import AGENT_SIZE, AGENTS, ROAD_SIZE
 from tests.envs.test_driving_env import FEW, PLAIN, trace
 from tests.envs.test_official_loop import steady
@@ -43,16 +51,31 @@ def test_what_one_slot_does_another_meets():
     assert not others_ahead_m(seen[1])  # the vehicle that crashed is gone
 
 
+def steady_company(town):
+    """A busy scenario in a junction, with only the tracks that last through its first five seconds."""
+
+    def lasting(one):
+        objects, first = one.scene.objects, one.scene.take(one.start + np.arange(50)).objects
+        lasts = np.bincount(first.track, minlength=len(one.scene.track_ids)) == 50
+        return replace(one, scene=replace(one.scene, objects=objects.where(lasts[objects.track])))
+
+    crossing = ScenarioFilter(
+        scenario_types=["traversing_traffic_light_intersection"], limit_total_scenarios=8
+    )
+    scenes = map(lasting, load_episodes(town, crossing, split="all"))
+    return max(scenes, key=lambda one: np.count_nonzero(one.scene.objects.velocity))
+
+
 @pytest.mark.parametrize("repeat", [1, 3])
 def test_slots_drive_as_the_same_policy_does_in_a_simulation(town, repeat):
-    (scene,) = load_episodes(town, ScenarioFilter(limit_total_scenarios=1), split="all")
+    scene = steady_company(town)
     simulation = Simulation([scene], "reactive", controlled="vehicles")
     observations, planner = simulation.reset(), ActionPlanner(steady, repeat)
     count = len(observations)
     env = vehicles([scene], count, action_repeat=repeat)
     seen, info = env.reset()
     assert count > 2 and not info["world"].any()
-    for _ in range(6):
+    for _ in range(12 // repeat):  # until these blind drivers meet
         seen, *_, info = env.step(steady(seen))
         for _ in range(repeat):
             observations = simulation.step(planner.plan_batch(observations))

@@ -15,15 +15,14 @@ from planner import (
     LightStatus,
     ObjectKind,
     Observer,
-    ScenarioFilter,
     Simulation,
     StopLineType,
-    load_episodes,
     score_rollout,
 )
 from planner.envs.slots import EVENTS
 from planner.scoring.rules import RED_LIGHT, STOP_SIGN
 from tests.envs.test_driving_env import PLAIN
+from tests.envs.test_vehicles import steady_company
 from tests.simulation.worlds import episode, road, run_episodes, thing
 
 
@@ -83,7 +82,7 @@ def test_views_turn_with_the_vehicle():
     ("mode", "controlled"), [("nonreactive", "ego"), ("reactive", "ego"), ("reactive", "vehicles")]
 )
 def test_a_planner_sees_what_its_environment_showed(town, mode, controlled):
-    (scene,), shown = load_episodes(town, ScenarioFilter(limit_total_scenarios=1), split="all"), []
+    scene, shown = steady_company(town), []
 
     def act(seen):
         shown.append(seen)
@@ -94,7 +93,7 @@ def test_a_planner_sees_what_its_environment_showed(town, mode, controlled):
     count, settings = len(observations), PLAIN | {"action_repeat": 3, "observation": everything}
     env = DrivingEnv([scene], count, mode=mode, controlled=controlled, **settings)
     seen, planner = env.reset()[0], ActionPlanner.trained_in(env, act)()
-    for _ in range(6):
+    for _ in range(4):  # until these blind drivers meet
         shown.clear()
         for _ in range(3):
             observations = simulation.step(planner.plan_batch(observations))

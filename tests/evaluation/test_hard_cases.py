@@ -132,7 +132,7 @@ def test_the_jaywalker_steps_out_when_the_ego_is_near_whatever_its_speed(cases):
             assert not strides_m[:near].any()
             assert strides_m[near + 2 :] == pytest.approx(0.14, abs=0.01)  # also once the ego has passed
         assert steps[0] > steps[1] + 5 > 10
-        assert not walk(episode, script, 0.0)[1].any()
+        assert not walk(episode.with_ego(speed_mps=0.0), script, 0.0)[1].any()
 
 
 def test_cautious_drivers_yield_to_an_ego_that_turns_towards_their_lane(cases):

@@ -42,7 +42,10 @@ def drive(town):
 
 @pytest.fixture(scope="module")
 def episodes(town):
-    return planner.load_episodes(town, planner.ScenarioFilter(limit_total_scenarios=6), split="all")
+    moving = planner.ScenarioFilter(
+        limit_total_scenarios=6, scenario_types=["traversing_traffic_light_intersection"]
+    )
+    return planner.load_episodes(town, moving, split="all")
 
 
 @pytest.fixture(scope="module")

@@ -115,6 +115,7 @@ def crawler(**settings):
 @pytest.mark.parametrize("samples", [False, True])
 def test_a_slow_model_learns_to_hurry_as_far_as_the_kl_term_lets_it(cli, town_root, samples):
     keys = "trainer.optimizer.lr=0.1", "trainer.schedule.warmup_steps=0", "grpo.minibatches=8"
+    keys += ("scenario_filter.scenario_types=[following_lane_with_lead]",)
     for name, weight in (("free", 0), ("held", 10)):
         status, printed = cli(
             *small(town_root, crawler(samples=samples), name, *keys, f"grpo.kl_weight={weight}")

@@ -105,7 +105,9 @@ def test_episodes_score_as_their_dataset_does_also_in_workers(town, tmp_path):
     few = ScenarioFilter(scenario_tokens=[one.scenario.token for one in episodes])
     (read,) = simulate(town, Straight, tmp_path / "read", scenario_filter=few)
     (given,) = simulate(episodes, Straight, tmp_path / "given", workers=Workers(2))
-    assert given.scores.drop_columns(["file", "data_hash"]) == read.scores.drop_columns(["file", "data_hash"])
+    differing = ["file", "data_hash", "notes"]  # which count the tracks of the longer history too
+    assert given.scores.drop_columns(differing) == read.scores.drop_columns(differing)
+    assert all(note.startswith("23 frames") for note in given.scores["notes"].to_pylist())
 
 
 def test_what_cannot_be_simulated_as_given_is_refused(tmp_path):

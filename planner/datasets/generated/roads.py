@@ -12,6 +12,7 @@ from planner.scene.curves import as_xy, bezier, directions, wandering
 from planner.scene.lane_map import AreaKind, LaneMap, StopLineType
 from planner.scene.map_builder import AreaSpec, BlockSpec, LaneSpec, build_map
 
+PARKING_M = 2.4  # the width of a parking strip
 _MARKED_SHARE = 0.3  # of the roads, which have a line for pedestrians near their end
 _OUTLINE_STEP = 3  # an outline has every third vertex of its road
 
@@ -49,6 +50,14 @@ class Road:
         """The line at some distance to the right of its last lane."""
         return self.line(self.lanes - 0.5 + distance_m / self.lane_width_m)
 
+    @property
+    def has_parking(self) -> bool:
+        return self.verges_m[1] > PARKING_M
+
+    def roadside(self, kind: AreaKind, from_m: float, to_m: float) -> AreaSpec:
+        """A strip between two distances beyond its kerb."""
+        return AreaSpec(kind, _polygon(_strip(self.beyond_kerb(from_m), self.beyond_kerb(to_m))))
+
     @cached_property
     def paving(self) -> np.ndarray:
         return _strip(
@@ -73,6 +82,7 @@ class Network:
     roads: list[Road] = field(default_factory=list)
     junctions: list[np.ndarray] = field(default_factory=list)  # points whose hull is paved
     crosswalks: list[Crosswalk] = field(default_factory=list)
+    roadside: list[AreaSpec] = field(default_factory=list)
 
     def add(self, middle: np.ndarray, lanes: int, direction: np.ndarray | None = None) -> Road:
         direction = directions(middle) if direction is None else direction
@@ -166,7 +176,7 @@ class Network:
         for start, end, _ in self.crosswalks:
             line, aside = np.array([start, end]), 1.5j * (end - start) / abs(end - start)
             areas.append(AreaSpec(AreaKind.CROSSWALK, _polygon(_strip(line + aside, line - aside))))
-        return areas
+        return areas + self.roadside
 
 
 def _strip(left: np.ndarray, right: np.ndarray) -> np.ndarray:

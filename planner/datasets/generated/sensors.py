@@ -13,6 +13,7 @@ from planner.scene.scene import STEP_S, STEP_US, Lights, LightStatus, Objects
 
 FRAMES = round(LOG_S / STEP_S)
 TIME_US = np.arange(FRAMES) * STEP_US
+BLUR_TICKS = 2.0  # smooths the steps in which a timetable changes speed
 
 _HEADING, _SIDEWAYS = 2, [1, 2, 4]  # the columns of a box: x, y, heading, vx, vy, length, width
 _NOISE = np.array([0.05, 0.05, 0.015, 0.1, 0.1, 0.08, 0.04])
@@ -20,7 +21,7 @@ _NOISE = np.array([0.05, 0.05, 0.015, 0.1, 0.1, 0.08, 0.04])
 
 def record(network: Network, traffic: Traffic, is_mirrored: bool, rng: Generator) -> Recording:
     ticks = traffic.first + TIME_US / 1e6 / TICK_S
-    tracks = [_boxes(mover, ticks) for mover in traffic.movers]
+    tracks = [boxes_at(mover, ticks) for mover in traffic.movers]
     for body, center, way in traffic.obstacles:
         tracks.append(np.tile([center.real, center.imag, np.angle(way), 0, 0, *body[1:]], (FRAMES, 1)))
     boxes = np.array(tracks)
@@ -37,12 +38,12 @@ def record(network: Network, traffic: Traffic, is_mirrored: bool, rng: Generator
     return Recording(TIME_US, objects, track_ids, {0: ego}, True, _lights(network, traffic, ticks, rng))
 
 
-def _boxes(mover: Mover, ticks: np.ndarray) -> np.ndarray:
-    """[frames, 7], and NaN while it is away."""
-    boxes, present = np.full((FRAMES, len(_NOISE)), np.nan), np.flatnonzero(~np.isnan(mover.arcs_m))
+def boxes_at(mover: Mover, ticks: np.ndarray) -> np.ndarray:
+    """[ticks, 7], and NaN while it is away."""
+    boxes, present = np.full((len(ticks), len(_NOISE)), np.nan), np.flatnonzero(~np.isnan(mover.arcs_m))
     frames = np.flatnonzero((ticks >= present[0]) & (ticks <= present[-1])) if len(present) > 2 else ()
     if len(frames):
-        trip, arcs_m = mover.trip, blurred(mover.arcs_m[present], 2.0)
+        trip, arcs_m = mover.trip, blurred(mover.arcs_m[present], BLUR_TICKS)
         rows, arc_m = np.arange(len(trip.centers)), np.interp(ticks[frames], present, arcs_m)
         center, way = np.interp(arc_m, rows, trip.centers), np.interp(arc_m, rows, trip.direction)
         velocity = np.interp(ticks[frames], present, np.gradient(arcs_m, TICK_S)) * way

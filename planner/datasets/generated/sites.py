@@ -8,16 +8,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from planner.datasets.generated.roads import Crosswalk, Link, Network, Road
+from planner.datasets.generated.roads import PARKING_M, Crosswalk, Link, Network, Road
 from planner.scene.curves import blurred, resample, wandering
 from planner.scene.lane_map import StopLineType
 
 _LIGHT, _STOP, _YIELD = StopLineType.TRAFFIC_LIGHT, StopLineType.STOP_SIGN, StopLineType.YIELD
 _STRAIGHT_RAD, _SHARPEST_RAD = math.radians(40), math.radians(140)
-_PARKING_M = 2.4
 
 
-class _Arm(NamedTuple):
+class Arm(NamedTuple):
     """A street from a junction outwards. One that is one-way lacks a road."""
 
     outwards: complex
@@ -40,9 +39,9 @@ def _course(
     return start + direction * np.append(0, np.exp(1j * heading).cumsum())
 
 
-def _street(
+def street(
     network: Network, axis: np.ndarray, lanes: tuple[int, int], median_m: float, rng: Generator
-) -> _Arm:
+) -> Arm:
     """`lanes` are those against and along the axis."""
     roads = [
         network.beside(line, count, median_m / 2) if count else None
@@ -51,12 +50,12 @@ def _street(
     is_paved = all(lanes) and (median_m < 1 or rng.random() < 0.4)
     for road in filter(None, roads):
         road.has_oncoming = is_paved and median_m < 1
-        parking_m = _PARKING_M * (rng.random() < 0.45)
+        parking_m = PARKING_M * (rng.random() < 0.45)
         road.verges_m = (
             median_m / 2 + 0.1 if is_paved else min(road.verges_m[0], 0.4),
             road.verges_m[1] + parking_m,
         )
-    return _Arm((axis[1] - axis[0]) / abs(axis[1] - axis[0]), *roads)
+    return Arm((axis[1] - axis[0]) / abs(axis[1] - axis[0]), *roads)
 
 
 def _angles(count: int, least_rad: float, rng: Generator) -> np.ndarray:
@@ -73,7 +72,7 @@ def _arms(
     lanes: np.ndarray,
     medians_m: np.ndarray,
     rng: Generator,
-) -> list[_Arm]:
+) -> list[Arm]:
     arms, limit_mps, is_small = [], network.limit_mps, rng.random() < 0.4
     for angle, start_m, counts, median_m in zip(angles, starts_m, lanes.tolist(), medians_m, strict=True):
         network.limit_mps = limit_mps * rng.choice([1, 1, 1, 0.75])
@@ -81,7 +80,7 @@ def _arms(
         axis = _course(
             start_m * np.exp(1j * angle), np.exp(1j * angle), length_m, rng.choice([0, 0.15, 0.35]), rng
         )
-        arms.append(_street(network, axis, counts, median_m, rng))
+        arms.append(street(network, axis, counts, median_m, rng))
     return arms
 
 
@@ -107,28 +106,40 @@ def _junction(control: StopLineType | None, is_all_way: bool, rng: Generator) ->
     has_shared_phases, has_crosswalks = count < 5 and rng.random() < 0.7, rng.random() < 0.6
     for number, arm in enumerate(arms):
         phase = -1 if control != _LIGHT else number % 2 if has_shared_phases else number
-        for connector in _turns(network, arm, arms, rng):
+        for connector in turns(network, arm, arms, rng):
             connector.stop, connector.phase = control if is_all_way or number % 2 else None, phase
         if has_crosswalks:
-            middle, aside = (starts_m[number] - 2.5) * arm.outwards, 1j * arm.outwards * (half_m[number] + 2)
-            network.crosswalks.append(Crosswalk(middle - aside, middle + aside, phase))
+            middle = (starts_m[number] - 2.5) * arm.outwards
+            network.crosswalks.append(crosswalk(middle, arm.outwards, half_m[number] + 2, phase))
     if rng.random() < 0.7:
         network.junctions.append(np.concatenate([one.middle for one in network.roads if one.is_connector]))
     return network
 
 
-def _turns(network: Network, arm: _Arm, arms: list[_Arm], rng: Generator) -> list[Road]:
-    """Left from the left lanes, right from the right ones, and straight on from as many as there is room for."""
+def turns(
+    network: Network, arm: Arm, arms: list[Arm], rng: Generator, turning: int | None = None
+) -> list[Road]:
+    """Left from the left lanes, right from the right ones, and straight on from as many as there is room for.
+
+    `turning` lanes turn to each side, or else mostly one.
+    """
     connectors, road = [], arm.inbound
     for other in arms:
         turn_rad, onto = np.angle(-other.outwards / arm.outwards), other.outbound
         if road and onto and other is not arm and abs(turn_rad) < _SHARPEST_RAD:
             most = min(road.lanes, onto.lanes)
-            lanes = most if abs(turn_rad) < _STRAIGHT_RAD else min(most, 1 + (rng.random() < 0.15))
+            lanes = (
+                most if abs(turn_rad) < _STRAIGHT_RAD else min(most, turning or (1 + (rng.random() < 0.15)))
+            )
             keeps_right = bool(turn_rad < _STRAIGHT_RAD)
             first, onto_first = (keeps_right * (one.lanes - lanes) for one in (road, onto))
             connectors.append(network.connect(road, first, onto, onto_first, lanes))
     return connectors
+
+
+def crosswalk(middle: complex, outwards: complex, half_m: float, phase: int = -1) -> Crosswalk:
+    """Across a street that runs `outwards`."""
+    return Crosswalk(middle - 1j * outwards * half_m, middle + 1j * outwards * half_m, phase)
 
 
 def _roundabout(rng: Generator) -> Network:
@@ -163,11 +174,8 @@ def _roundabout(rng: Generator) -> Network:
         network.connect(before, lanes - outbound.lanes, outbound, 0, outbound.lanes)
         network.connect(inbound, 0, after, lanes - inbound.lanes, inbound.lanes).stop = control
         if rng.random() < 0.4:
-            middle, aside = (
-                (starts_m[number] + 3) * outwards,
-                1j * outwards * (lanes * network.lane_width_m + 3),
-            )
-            network.crosswalks.append(Crosswalk(middle - aside, middle + aside, -1))
+            middle = (starts_m[number] + 3) * outwards
+            network.crosswalks.append(crosswalk(middle, outwards, lanes * network.lane_width_m + 3))
     return network
 
 
@@ -216,14 +224,14 @@ def _bends(is_blocked: bool, rng: Generator) -> Network:
         1.0,
     )
     along = rng.choice([1, 2, 3], p=[0.55, 0.33, 0.12])
-    arm = _street(
+    arm = street(
         network, axis, (along * (along == 1 or rng.random() < 0.7), along), rng.choice([0.0, 0.4]), rng
     )
     cut = int(len(axis) * (0.08 if is_blocked else rng.uniform(0.3, 0.7)))
     network.blocked_share = 1.0 if is_blocked else 0.3
     if rng.random() < 0.4 and not is_blocked:
-        aside = 1j * (axis[cut + 1] - axis[cut]) * (along * network.lane_width_m + 2)
-        network.crosswalks.append(Crosswalk(axis[cut] - aside, axis[cut] + aside, -1))
+        half_m = along * network.lane_width_m + 2
+        network.crosswalks.append(crosswalk(axis[cut], axis[cut + 1] - axis[cut], half_m))
     for road in filter(None, arm[1:]):
         rest = network.add(road.middle[cut:], road.lanes, road.direction[cut:])
         rest.verges_m, rest.has_oncoming = road.verges_m, road.has_oncoming

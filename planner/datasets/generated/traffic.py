@@ -36,8 +36,8 @@ class Traffic(NamedTuple):
 
 def populate(network: Network, rng: Generator) -> Traffic | None:
     """None if no car that could be the ego finds a way through."""
-    lights, obstacles = _lights(network, rng), list(_obstacles(network, rng))
-    is_red = np.roll(lights == LightStatus.RED, -round(1 / TICK_S), axis=1) | (lights == LightStatus.RED)
+    lights = light_cycle(1 + max(road.phase for road in network.roads), _TICKS, rng)
+    is_red, obstacles = red_or_nearly(lights), list(_obstacles(network, rng))
     pace = rng.uniform(0.25, 0.6) if rng.random() < 0.2 else rng.uniform(0.6, 1.05)
     habits = Habits(
         pace, rng.uniform(0.1, 0.25) * network.lane_width_m - 0.2, rng.uniform(0, 0.7), rng.uniform(0, 0.35)
@@ -56,7 +56,7 @@ def populate(network: Network, rng: Generator) -> Traffic | None:
         if first is not None and start > first + _LOG_TICKS:
             continue
         is_ego = first is None and road is home and _WARM_UP <= start < _LATEST_EGO
-        body = _car(rng) if is_ego else _vehicle(rng)
+        body = random_car(rng) if is_ego else random_vehicle(rng)
         route = random_route(road, body.kind == ObjectKind.BICYCLE, rng)
         trip = drive(
             route, body, habits._replace(rolls_stops=0) if is_ego else habits, obstacles, is_red, start, rng
@@ -98,23 +98,32 @@ def _entering(network: Network, home: Road, rng: Generator) -> list[tuple[int, R
     return sorted(entering, key=lambda one: one[0] + _GIVES_WAY_TICKS * yields[one[1]])
 
 
-def _car(rng: Generator) -> Body:
+def random_car(rng: Generator) -> Body:
     size = rng.random()
     return Body(ObjectKind.VEHICLE, 3.8 + 1.7 * size, 1.65 + 0.4 * size + 0.35 * rng.random())
 
 
-def _vehicle(rng: Generator) -> Body:
+def random_vehicle(rng: Generator) -> Body:
     draw = rng.random()
     if draw < 0.04:
         return Body(ObjectKind.BICYCLE, rng.uniform(1.5, 2.0), rng.uniform(0.5, 0.9))
-    return Body(ObjectKind.VEHICLE, rng.uniform(6, 12), rng.uniform(2.1, 2.6)) if draw < 0.08 else _car(rng)
+    return (
+        Body(ObjectKind.VEHICLE, rng.uniform(6, 12), rng.uniform(2.1, 2.6))
+        if draw < 0.08
+        else random_car(rng)
+    )
 
 
-def _lights(network: Network, rng: Generator) -> np.ndarray:
-    phases = 1 + max(road.phase for road in network.roads)
-    lights = np.full((phases, _TICKS), LightStatus.RED, np.int8)
+def red_or_nearly(lights: np.ndarray) -> np.ndarray:
+    """When a driver takes each light as closed."""
+    return np.roll(lights == LightStatus.RED, -round(1 / TICK_S), axis=1) | (lights == LightStatus.RED)
+
+
+def light_cycle(phases: int, ticks: int, rng: Generator) -> np.ndarray:
+    """[phases, ticks]: the LightStatus of a junction's phases, which take turns."""
+    lights = np.full((phases, ticks), LightStatus.RED, np.int8)
     tick, phase = -int(rng.uniform(0, 20) / TICK_S), int(rng.integers(max(phases, 1)))
-    while phases and tick < _TICKS:
+    while phases and tick < ticks:
         green, yellow, red = (
             tick + rng.uniform([5, 1.5, 0.5], [40 / phases, 4, 2]).cumsum() / TICK_S
         ).astype(int)
@@ -131,10 +140,10 @@ def _obstacles(network: Network, rng: Generator) -> Iterator[Obstacle]:
         rows, can_pass = len(road.middle), road.has_oncoming or road.lanes > 1
         if road.is_connector or rows < 40:
             continue
-        if road.verges_m[1] > 2:
+        if road.has_parking:
             places = np.arange(10, rows - 15, 7)
             for row in places[rng.random(len(places)) < rng.uniform(0, 0.9)][:12].tolist():
-                body = _car(rng)
+                body = random_car(rng)
                 center = road.beyond_kerb(body.width_m / 2 + rng.uniform(-0.6 * can_pass, 0.4))[row]
                 yield Obstacle(body, center, road.direction[row] * np.exp(1j * rng.normal(0, 0.03)))
         if can_pass and rows > 60 and rng.random() < network.blocked_share:
@@ -153,7 +162,7 @@ def _bystanders(network: Network, rng: Generator) -> Iterator[Obstacle]:
     )
     for _ in range(rng.poisson(rng.choice([0, 0, 6]))):
         road, kind = roads[rng.integers(len(roads))], _STANDING[rng.integers(len(_STANDING))]
-        body = _car(rng) if kind == ObjectKind.VEHICLE else Body(kind, *rng.uniform(0.3, 1.0, 2))
+        body = random_car(rng) if kind == ObjectKind.VEHICLE else Body(kind, *rng.uniform(0.3, 1.0, 2))
         line = road.beyond_kerb(road.verges_m[1] + body.length_m / 2 + 0.3 + rng.exponential(2.0))
         turn = 1j ** rng.choice([1, 1, 3, rng.uniform(0, 4)])
         spacing = 3 if abs(turn.real) < 0.1 else 6
@@ -177,7 +186,7 @@ def _blockage(road: Road, row: int, rng: Generator) -> Iterator[Obstacle]:
     for at in (row, row + 4)[: 1 + (draw > 0.8)]:
         turn = np.exp(1j * rng.uniform(-1, 1) * (0.5 if draw > 0.8 else 0.05))
         yield Obstacle(
-            _car(rng), road.line(lane + right_m / road.lane_width_m)[at], road.direction[at] * turn
+            random_car(rng), road.line(lane + right_m / road.lane_width_m)[at], road.direction[at] * turn
         )
 
 

@@ -1,5 +1,6 @@
 """Where each road user goes, and how fast it would like to."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -47,9 +48,12 @@ class Route(NamedTuple):
     starts: list[tuple[int, Road]]  # the row at which each road begins
 
 
-def random_route(road: Road, keeps_right: bool, rng: Generator) -> Route:
-    """From the start of a road to the edge of the map."""
-    lane, pieces, roads = road.lanes - 1 if keeps_right else int(rng.integers(road.lanes)), [], []
+def random_route(
+    road: Road, keeps_right: bool, rng: Generator, most_roads: int = _MOST_ROADS, via: Sequence[Road] = ()
+) -> Route:
+    """From the start of a road to the edge of the map, or over `most_roads`. `via` are the roads to take next."""
+    lane, pieces = road.lanes - 1 if keeps_right else int(rng.integers(road.lanes)), []
+    roads: list[Road] = []
     while True:
         wanted, rows = lane, len(road.middle)
         if not keeps_right and rng.random() < _WHIM:
@@ -60,6 +64,8 @@ def random_route(road: Road, keeps_right: bool, rng: Generator) -> Route:
         odds = np.array(
             [0.5 ** abs(end - lane) * (1 if abs(end - lane) <= most_changes else 1e-6) for end in ends]
         )
+        if len(roads) < len(via):
+            odds *= [link.onto is via[len(roads)] for link in road.links]
         choice = int(np.argmax(odds / rng.exponential(size=len(ends))))
         across: float | np.ndarray = lane
         if shift := ends[choice] - lane:
@@ -67,7 +73,7 @@ def random_route(road: Road, keeps_right: bool, rng: Generator) -> Route:
             across = lane + shift * ease((np.arange(rows) - rng.uniform(0, rows - 1 - span)) / span)
         pieces.append(road.line(across)[:-1])
         roads.append(road)
-        if not road.links or len(roads) == _MOST_ROADS:
+        if not road.links or len(roads) == most_roads:
             break
         link = road.links[choice]
         road, lane = link.onto, ends[choice] - link.first + link.onto_first

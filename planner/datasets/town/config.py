@@ -8,7 +8,9 @@ from planner.support.validation import NonNegativeInt, PositiveInt, between, che
 
 @dataclass(frozen=True, kw_only=True)
 class TownConfig:
-    """Densities are counts per 100 m: of lane for vehicles, and of kerb for the rest.
+    """Densities are rough counts per 100 m: of lane for vehicles, and of kerb for the rest.
+
+    There are fewer vehicles where queues fill the streets. Pedestrians appear and vanish at corners.
 
     For about nuPlan's load (100 objects a frame, 5,000 lanes and connectors), take `grid_size=15`,
     `vertex_spacing_m=0.25`, `vehicle_density=2.5`, `pedestrian_density=28` and `parked_density=12`.

@@ -10,13 +10,16 @@ import numpy as np
 from planner.datasets.town.database import insert, new_database
 from planner.datasets.town.generated_log import FRAME_US, GeneratedLog
 from planner.datasets.town.layout import EPSG, MAP_NAME
+from planner.datasets.town.map_file import block_fid, lane_fid
 from planner.datasets.town.tags import tag_frames
 from planner.scene.frames import wrapped
+from planner.scene.scene import LightStatus, ObjectKind
 
 FIRST_LOG = datetime(2021, 1, 1, tzinfo=UTC)
 SECOND = 1_000_000 // FRAME_US  # in frames
-CATEGORIES = ["vehicle", "bicycle", "pedestrian", "traffic_cone", "barrier", "czone_sign", "generic_object"]
-COLORS = np.array(["green", "yellow", "red"], object)
+CATEGORIES = [kind.name.lower() for kind in ObjectKind]
+COLORS = np.array([status.name.lower() for status in LightStatus], object)
+HEIGHT_M = 1.7  # of every box; nothing reads it
 
 # Besides `token`, each table has these columns by type.
 TABLES = {
@@ -138,8 +141,8 @@ def _insert_scenes(
     bounds = np.array([0, short, *middle.astype(int), frames - short, frames])
     # A scenario may begin 3 s before its anchor, and end 20 s after it.
     first, last = np.maximum(bounds[:-1] - 3 * SECOND, 0), np.minimum(bounds[1:] + 20 * SECOND, frames - 1)
-    blocks = [str(block.id) for leg in log.trip.legs for block in (leg.road, leg.turn)]
-    routes = [blocks[2 * a : 2 * b + 3] for a, b in zip(log.leg[first], log.leg[last], strict=True)]
+    blocks = [str(block_fid(road_id)) for road_id in log.road_ids]
+    routes = [blocks[2 * a : 2 * b + 3] for a, b in zip(log.street[first], log.street[last], strict=True)]
     scenes = _tokens(rng, len(routes))
     insert(
         database,
@@ -162,8 +165,8 @@ def _insert_objects(
         return
     bodies, *columns = zip(*log.tracks, strict=True)
     tracks = _tokens(rng, len(bodies))
-    length, width, height = np.array([body[1:] for body in bodies]).T
-    category = categories[[CATEGORIES.index(body.category) for body in bodies]]
+    length, width, height = np.array([(*body[1:], HEIGHT_M) for body in bodies]).T
+    category = categories[[body.kind for body in bodies]]
     insert(
         database, "track", token=tracks, category_token=category, length=length, width=width, height=height
     )
@@ -200,7 +203,7 @@ def _insert_lights_and_tags(
         "traffic_light_status",
         token=_tokens(rng, len(frame), ascending=True),
         lidar_pc_token=frames[frame],
-        lane_connector_id=connector,
+        lane_connector_id=lane_fid(connector),
         status=COLORS[color],
     )
     for name, tagged in tag_frames(log).items():

@@ -1,4 +1,4 @@
-"""Draws the town as the layers of a nuPlan map, and writes them."""
+"""Writes a generated LaneMap as the layers of a nuPlan map."""
 
 import itertools
 from collections import defaultdict
@@ -8,125 +8,148 @@ from typing import Any
 import numpy as np
 import shapely
 
-from planner.datasets.town import layout
 from planner.datasets.town.database import new_database
 from planner.datasets.town.geopackage import write_layers
-from planner.datasets.town.layout import Road, Town, Turn
-from planner.scene.curves import directions
-from planner.scene.lane_map import StopLineType
+from planner.datasets.town.layout import EPSG, MAP_NAME, MAP_VERSION
+from planner.scene.curves import as_xy, resample
+from planner.scene.lane_map import AreaKind, LaneMap
 from planner.support.files import write_json
 
+_TOLERANCE_M = 0.02  # of outlines
+_AREA_LAYERS = {
+    "road_segments": AreaKind.ROAD_SEGMENT,
+    "intersections": AreaKind.INTERSECTION,
+    "generic_drivable_areas": AreaKind.GENERIC_DRIVABLE,
+    "carpark_areas": AreaKind.CAR_PARK,
+    "crosswalks": AreaKind.CROSSWALK,
+    "walkways": AreaKind.WALKWAY,
+}
 
-def write_map(folder: Path, town: Town) -> None:
-    with new_database(folder / layout.MAP_NAME / layout.MAP_VERSION / "map.gpkg") as database:
-        write_layers(database, _Drawing(town).layers, layout.EPSG)
-    write_json(folder / "nuplan-maps-v1.0.json", {layout.MAP_NAME: {"version": layout.MAP_VERSION}})
+
+def lane_fid(lane_id: Any) -> Any:
+    """A generated block has the id of its first lane, but nuPlan's layers share none."""
+    return 2 * lane_id
+
+
+def block_fid(block_id: Any) -> Any:
+    return 2 * block_id + 1
+
+
+def write_map(folder: Path, lane_map: LaneMap, vertex_spacing_m: float) -> None:
+    with new_database(folder / MAP_NAME / MAP_VERSION / "map.gpkg") as database:
+        write_layers(database, _Drawing(lane_map, vertex_spacing_m).layers, EPSG)
+    write_json(folder / "nuplan-maps-v1.0.json", {MAP_NAME: {"version": MAP_VERSION}})
 
 
 class _Drawing:
-    """Rows by layer. As in nuPlan, ids are not shared between layers."""
+    """Rows by layer."""
 
-    def __init__(self, town: Town) -> None:
-        self.ids = itertools.count(town.free_id)
+    def __init__(self, lane_map: LaneMap, vertex_spacing_m: float) -> None:
+        self.map, self.vertex_spacing_m = lane_map, vertex_spacing_m
+        self.lane_fids, self.block_fids = (
+            lane_fid(lane_map.lanes.id).tolist(),
+            block_fid(lane_map.blocks.id).tolist(),
+        )
+        self.ids = itertools.count(max(self.lane_fids) + 2)
         self.layers: dict[str, list[dict[str, Any]]] = defaultdict(list)
-        self.layers["carpark_areas"] = []  # present even when empty
-        junction_ids = [next(self.ids) for _ in town.junctions]
-        paved = defaultdict(list)
-        for road in town.roads:
-            self.add_lanes(road)
-            self.add_roadside(road)
-            stop_line = self.add_signal(road)
-            for turn in road.turns:
-                paved[road.junction].append(self.add_turn(road, turn, junction_ids[road.junction], stop_line))
-        for junction, fid in enumerate(junction_ids):
-            ground = shapely.GeometryCollection(paved[junction]).convex_hull
-            self.add("intersections", ground, fid)
-            self.add("generic_drivable_areas", ground.buffer(layout.SHOULDER_M, join_style="mitre"))
+        self.stop_fids = self.add_stop_lines()
+        self.add_areas()
+        self.junctions = shapely.STRtree([row["geom"] for row in self.layers["intersections"]])
+        for block in range(len(self.block_fids)):
+            self.add_block(block)
 
     def add(self, layer: str, shape: shapely.Geometry, fid: int | None = None, **attributes: Any) -> int:
         fid = fid or next(self.ids)
         self.layers[layer].append({"fid": fid, "geom": shape, **attributes})
         return fid
 
-    def add_lanes(self, road: Road) -> None:
-        edges = [road.lane_line(lane - 0.5) for lane in range(road.lanes + 1)]
-        edge_ids = [self.add("boundaries", _outline(edge)) for edge in edges]
-        self.add("lane_groups_polygons", _strip(edges[0], edges[-1]), road.id)
-        for lane, fid in enumerate(road.lane_ids):
-            self.add("baseline_paths", _line(road.lane_line(lane)), lane_fid=fid)
-            self.add(
-                "lanes_polygons",
-                _strip(edges[lane], edges[lane + 1]),
-                fid,
-                lane_fid=fid,
-                lane_group_fid=road.id,
-                lane_index=lane,
-                speed_limit_mps=road.speed_limit_mps,
-                left_boundary_fid=edge_ids[lane],
-                right_boundary_fid=edge_ids[lane + 1],
-            )
+    def add_areas(self) -> None:
+        for layer, kind in _AREA_LAYERS.items():
+            shapes = list(self.areas(kind).values())
+            if kind in (AreaKind.ROAD_SEGMENT, AreaKind.INTERSECTION):  # nuPlan has one at each place
+                shapes = shapely.get_parts(shapely.union_all(shapes)).tolist()
+            self.layers[layer] = []  # present even when empty
+            for shape in shapes:
+                self.add(layer, shape.simplify(_TOLERANCE_M))
 
-    def add_roadside(self, road: Road) -> None:
-        kerb, verge_m = road.line(road.kerb_m), road.kerb_m + layout.PARKING_WIDTH_M
-        self.add("walkways", _strip(road.line(verge_m), road.line(verge_m + layout.WALKWAY_WIDTH_M)))
-        if road.has_parking:
-            self.add("carpark_areas", _strip(kerb, road.line(verge_m)))
+    def add_stop_lines(self) -> dict[int, int]:
+        """Returns each area's fid. They are widened, so that their connectors cross them."""
+        causes = self.map.areas.stop_line_type.tolist()
+        return {
+            area: self.add(
+                "stop_polygons", shape.buffer(0.1, join_style="mitre"), stop_polygon_type_fid=causes[area]
+            )
+            for area, shape in self.areas(AreaKind.STOP_LINE).items()
+        }
+
+    def areas(self, kind: AreaKind) -> dict[int, shapely.Polygon]:
+        areas = np.flatnonzero(self.map.areas.kind == kind).tolist()
+        return {area: shapely.Polygon(self.map.area_outline(area)) for area in areas}
+
+    def add_block(self, block: int) -> None:
+        blocks, fid = self.map.blocks, self.block_fids[block]
+        lanes = blocks.lanes.row(block).tolist()
+        lines = [self.map.left_boundary(lanes[0]), *map(self.map.right_boundary, lanes)]
+        # Each edge is simplified alone, so that neighbours share theirs exactly and never overlap.
+        edges = [shapely.linestrings(line).simplify(_TOLERANCE_M, preserve_topology=False) for line in lines]
+        edge_fids, ground = [self.add("boundaries", edge) for edge in edges], _strip(edges[0], edges[-1])
+        links = {}
+        if blocks.is_connector[block]:
+            (source,), (target,) = blocks.predecessors.row(block), blocks.successors.row(block)
+            links["intersection_fid"] = self.layers["intersections"][self.junctions.nearest(ground.centroid)][
+                "fid"
+            ]
+            ends = {
+                "from_lane_group_fid": self.block_fids[source],
+                "to_lane_group_fid": self.block_fids[target],
+            }
+            self.add("lane_group_connectors", ground, fid, **links, **ends)
+            self.add("traffic_lights", shapely.points(lines[-1][0]))
         else:
-            self.add("generic_drivable_areas", _strip(kerb, road.line(road.kerb_m + layout.SHOULDER_M)))
-        if road.origin < road.junction:  # once for both directions
-            self.add("road_segments", _strip(road.line(-road.kerb_m), kerb))
+            self.add("lane_groups_polygons", ground, fid)
+        for place, lane in enumerate(lanes):
+            sides = {"left_boundary_fid": edge_fids[place], "right_boundary_fid": edge_fids[place + 1]}
+            self.add_lane(lane, fid, _strip(*edges[place : place + 2]), sides, links)
 
-    def add_signal(self, road: Road) -> int:
-        """The light, crosswalk and stop line at a road's end. Returns the stop line's id."""
-        forward, kerb = road.direction[-1], road.line(road.kerb_m)[-1]
-        crosswalk = forward * (layout.CROSSWALK_M + np.array([-1.5, 1.5]))
-        line = forward * np.array([-0.3, 0.3])
-        self.add("traffic_lights", shapely.Point(kerb.real, kerb.imag))
-        self.add("crosswalks", _strip(road.line(-road.kerb_m)[-1] + crosswalk, kerb + crosswalk))
-        stop_line = _strip(road.lane_line(-0.5)[-1] + line, kerb + line)
-        return self.add("stop_polygons", stop_line, stop_polygon_type_fid=StopLineType.TRAFFIC_LIGHT.value)
-
-    def add_turn(self, road: Road, turn: Turn, junction_id: int, stop_line_id: int) -> shapely.Polygon:
-        """Returns the ground that the turn covers."""
-        edges = []
-        for fid, from_lane, to_lane, centerline in turn.connectors:
-            direction = np.r_[road.direction[-1], directions(centerline)[1:-1], turn.onto.direction[0]]
-            left, right = (centerline + side * direction * layout.LANE_WIDTH_M / 2 for side in (1j, -1j))
-            edges.append((from_lane, left, right))
-            self.add("baseline_paths", _line(centerline), lane_connector_fid=fid)
+    def add_lane(
+        self,
+        lane: int,
+        group_fid: int,
+        polygon: shapely.Polygon,
+        sides: dict[str, int],
+        links: dict[str, int],
+    ) -> None:
+        lanes, fid = self.map.lanes, self.lane_fids[lane]
+        line = shapely.linestrings(
+            as_xy(resample(self.map.centerline(lane) @ (1, 1j), self.vertex_spacing_m))
+        )
+        limit_mps = float(lanes.speed_limit_mps[lane])
+        if not lanes.is_connector[lane]:
+            self.add("baseline_paths", line, lane_fid=fid)
+            place = {"lane_group_fid": group_fid, "lane_index": int(lanes.number[lane])}
             self.add(
-                "lane_connectors",
-                _line(centerline),
-                fid,
-                exit_lane_fid=road.lane_ids[from_lane],
-                entry_lane_fid=turn.onto.lane_ids[to_lane],
-                lane_group_connector_fid=turn.id,
-                intersection_fid=junction_id,
-                speed_limit_mps=min(road.speed_limit_mps, turn.onto.speed_limit_mps),
-                traffic_light_stop_line_fids=str(stop_line_id),
+                "lanes_polygons", polygon, fid, lane_fid=fid, speed_limit_mps=limit_mps, **place, **sides
             )
-            self.add(
-                "gen_lane_connectors_scaled_width_polygons",
-                _strip(left, right),
-                lane_connector_fid=fid,
-                left_boundary_fid=self.add("boundaries", _outline(left)),
-                right_boundary_fid=self.add("boundaries", _outline(right)),
-            )
-        ground = _strip(min(edges)[1], max(edges)[2])
-        links = {"from_lane_group_fid": road.id, "to_lane_group_fid": turn.onto.id}
-        self.add("lane_group_connectors", ground, turn.id, intersection_fid=junction_id, **links)
-        return ground
+            return
+        (source,), (target,) = self.map.predecessors(lane), self.map.successors(lane)
+        self.add("baseline_paths", line, lane_connector_fid=fid)
+        self.add("gen_lane_connectors_scaled_width_polygons", polygon, lane_connector_fid=fid, **sides)
+        self.add(
+            "lane_connectors",
+            line,
+            fid,
+            exit_lane_fid=self.lane_fids[source],
+            entry_lane_fid=self.lane_fids[target],
+            lane_group_connector_fid=group_fid,
+            speed_limit_mps=limit_mps,
+            traffic_light_stop_line_fids=",".join(
+                str(self.stop_fids[area]) for area in self.map.stop_lines(lane)
+            ),
+            **links,
+        )
 
 
-def _line(points: np.ndarray) -> shapely.LineString:
-    return shapely.linestrings(points.real, points.imag)
-
-
-def _outline(points: np.ndarray) -> shapely.LineString:
-    return _line(points).simplify(0.02, preserve_topology=False)
-
-
-def _strip(left: np.ndarray, right: np.ndarray) -> shapely.Polygon:
-    """Each edge is simplified alone, so that neighbours share theirs exactly and never overlap."""
-    left_xy, right_xy = (shapely.get_coordinates(_outline(edge)) for edge in (left, right))
-    return shapely.polygons(np.concatenate([right_xy, left_xy[::-1]]))
+def _strip(left: shapely.LineString, right: shapely.LineString) -> shapely.Polygon:
+    return shapely.polygons(
+        np.concatenate([shapely.get_coordinates(right), shapely.get_coordinates(left)[::-1]])
+    )

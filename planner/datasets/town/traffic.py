@@ -1,200 +1,235 @@
-"""When each road user gets where: car following along fixed paths, under demand-actuated lights.
+"""Who is around a long drive through the town.
 
-A junction serves one approach at a time, or its pedestrians, and waits until it is empty before the
-next. So paths never cross, and the only conflicts left are following and merging.
+The roads, trips and timetable are those of the generated worlds. The cars ahead of the ego choose their gaps first,
+and then the ego. That settles where it is when, so the others need enter only where it will soon be.
 """
 
-import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from numpy.random import Generator
 
-from planner.support.kernels import leaf
+from planner.datasets.generated.roads import Crosswalk, Road
+from planner.datasets.generated.timetable import TICK_S, Trip, schedule
+from planner.datasets.generated.traffic import Mover, light_cycle, random_car, random_vehicle, red_or_nearly
+from planner.datasets.generated.trips import Body, Habits, Obstacle, Route, drive, random_route, walk
+from planner.datasets.town.config import TownConfig
+from planner.datasets.town.layout import PHASES, WALKWAY_M, Town
+from planner.scene.scene import LightStatus, ObjectKind, Vehicle
 
-PATH_STEP_M = 0.5
-WALK_PHASE = 4  # phases 0 to 3 are the approaches
-GREEN, YELLOW, RED = 0, 1, 2
+SENSOR_RANGE_M = 60.0
+_UNSEEN_M, _FAR_M = SENSOR_RANGE_M + 5, SENSOR_RANGE_M + 20
 
-ACCELERATION_MPS2 = 1.4
-BRAKING_MPS2 = 2.0
-HARD_BRAKING_MPS2 = 3.5
-STANDSTILL_GAP_M = 2.5
-HEADWAY_S = 1.5
-PEDAL_LAG_S = 0.35
-SIGHT_M = 70.0
-MIN_GREEN_S = 4.0
-MIN_YELLOW_S = 2.0
-EGO_PRIORITY = 3.0  # how much more its waiting counts, so that a log is mostly driving
+# In ticks.
+_EGO_START = round(45 / TICK_S)
+_NOTICE = round(45 / TICK_S)  # traffic sets out for a junction so long before the ego sees that
+_LEAD_UP = round(14 / TICK_S)  # leaders enter within this before the ego
+_HINDSIGHT = round(2 / TICK_S)  # a trip's ticks begin so long before it does
+_HEADWAY, _REACTION, _LONGEST_CROSSING = (round(time_s / TICK_S) for time_s in (1.5, 1, 70))
 
-
-class Movers(NamedTuple):
-    """Road users, the ego first and pedestrians last. Paths and gates are those of `Trip`, end to end."""
-
-    wheeled: int  # how many are not pedestrians
-    points: np.ndarray
-    speed_cap_mps: np.ndarray
-    first_point: np.ndarray  # [movers + 1]
-    gates: np.ndarray
-    first_gate: np.ndarray  # [movers + 1]
-    front_m: np.ndarray  # how far the body reaches ahead of its point on the path
-    rear_m: np.ndarray
-
-
-class Motion(NamedTuple):
-    progress_m: np.ndarray  # [frames, movers]
-    speed_mps: np.ndarray  # [frames, movers]
-    ego_lead: np.ndarray  # [frames], a mover or -1
-    ego_gap_m: np.ndarray  # [frames]
-    phase: np.ndarray  # [frames, junctions], the one being served; all others see red
-    color: np.ndarray  # [frames, junctions]
+_HABITS = Habits(pace=0.8, wander_m=0.1, rolls_stops=0, hesitates=0)  # at this pace nobody speeds
+_EGO = Body(ObjectKind.VEHICLE, Vehicle().length_m, Vehicle().width_m)
+_DRIVES_TRIED = 3  # the ego takes the furthest, so that a log is mostly driving
+_GAP_M, _BERTH_M, _BERTH_S = 3.0, 0.7, 1.0
+_BLOCK_S = 14.0  # the least that a street and a junction take, on average
+_SLOWEST_MPS = 3.0  # on average, with the waits; a slower trip is cut short
+_ROADS_A_TRIP, _MOST_ROADS_AHEAD = 5, 16
+_ENTRY_MPS, _WALKING_MPS = 6.0, (1.2, 1.7)  # a density times these is a flow
+_MOST_CROSSING = 5.0  # of the pedestrians' density; more would close the junctions
 
 
-class _State(NamedTuple):
-    position: np.ndarray
-    acceleration: np.ndarray
-    gate: np.ndarray  # the next one not yet left behind
-    committed: np.ndarray  # to passing it
-    waited_s: np.ndarray
-    phase_age_s: np.ndarray  # [junctions]
-    demand_s: np.ndarray  # [junctions, phases]: the longest wait
-    hold: np.ndarray  # [junctions]: 2 while a committed mover is before its line, 1 while one is past it
+class Visit(NamedTuple):
+    """A mover whose ticks count from `first`."""
+
+    first: int
+    mover: Mover
+    boxes: np.ndarray = np.empty((0, 6))  # [ticks, 6]: what it takes in the timetable, until it leaves
 
 
-def simulate(movers: Movers, start_m: np.ndarray, junctions: int, step_s: np.ndarray) -> Motion:
-    """Everyone starts from rest; the result has one frame more than there are steps."""
-    frames, count = len(step_s) + 1, len(start_m)
-    motion = Motion(
-        progress_m=np.zeros((frames, count)),
-        speed_mps=np.zeros((frames, count)),
-        ego_lead=np.full(frames, -1),
-        ego_gap_m=np.full(frames, np.inf),
-        phase=np.zeros((frames, junctions), int),
-        color=np.full((frames, junctions), RED),
+class Drive(NamedTuple):
+    """The ego's."""
+
+    route: Route
+    ego: Visit
+    leaders: list[Visit]
+    at: np.ndarray  # at each tick of the town, where it is or will enter
+
+
+class Surroundings(NamedTuple):
+    drive: Drive
+    others: list[Visit]
+    parked: list[Obstacle]
+    lights: np.ndarray  # [phases, ticks], a LightStatus
+    first: int  # the tick at which the log begins
+
+
+def surround(town: Town, config: TownConfig, rng: Generator) -> Surroundings:
+    first = _EGO_START + int(rng.uniform(2, 7) / TICK_S)
+    ticks = first + round((config.duration_s + 12) / TICK_S)  # drivers look ahead
+    lights = np.concatenate([light_cycle(PHASES, ticks, rng) for _ in town.junctions])
+    is_red = red_or_nearly(lights) | np.roll(lights == LightStatus.RED, _REACTION, axis=1)
+    drives = [_ego_drive(town, config, is_red, rng) for _ in range(_DRIVES_TRIED)]
+    chosen = max(drives, key=lambda one: one.ego.mover.arcs_m[-1])
+
+    others = [*chosen.leaders, *_passers(town, config, chosen, is_red, rng)]
+    seen = [road for road in town.streets if _distance_m(road.middle, chosen.at).min() < _FAR_M]
+    others += [one for road in seen for one in _strollers(road, config.pedestrian_density, chosen.at, rng)]
+    parked = [one for road in seen for one in _parked(road, config.parked_density, rng)]
+    return Surroundings(chosen, others, parked, lights, first)
+
+
+def _ego_drive(town: Town, config: TownConfig, is_red: np.ndarray, rng: Generator) -> Drive:
+    """One that lasts to the last tick."""
+    ticks, roads = is_red.shape[1], 2 * (3 + int(config.duration_s / _BLOCK_S)) + 1
+    while True:
+        route = random_route(town.streets[rng.integers(len(town.streets))], False, rng, roads)
+        leaders = _leaders(route, config.vehicle_density, is_red, rng)
+        ego = _drive(route, _EGO, _EGO_START, is_red, leaders, rng)
+        if ego and ego.first + len(ego.boxes) == ticks:
+            at = ego.boxes[np.maximum(np.arange(ticks) - ego.first, _HINDSIGHT), :2] @ (1, 1j)
+            if not any(_vanishes_in_sight(leader, at) for leader in leaders):
+                return Drive(route, ego, leaders, at)
+
+
+def _passers(
+    town: Town, config: TownConfig, ego_drive: Drive, is_red: np.ndarray, rng: Generator
+) -> Iterator[Visit]:
+    """Those who give way to the ego, and to whoever entered before them."""
+    present = [*ego_drive.leaders, _with_berth(ego_drive.ego)]
+    for start, place in _entering(town, config, ego_drive.at, rng):
+        present = [one for one in present if one.first + len(one.boxes) > start - _HINDSIGHT]
+        if isinstance(place, Crosswalk):
+            visit = _cross(place, start, is_red, present, rng)
+        else:
+            body = random_vehicle(rng)
+            route = random_route(place, body.kind == ObjectKind.BICYCLE, rng, _ROADS_A_TRIP)
+            visit = _drive(route, body, start, is_red, present, rng)
+            if visit and _vanishes_in_sight(visit, ego_drive.at):
+                continue
+        if visit:
+            present.append(visit)
+            yield visit
+
+
+def _leaders(route: Route, density: float, is_red: np.ndarray, rng: Generator) -> list[Visit]:
+    """They enter the ego's road before it does, and keep to its route for a while."""
+    home, *onward = (road for _, road in route.starts)
+    count = rng.poisson(density / 100 * home.lanes * home.limit_mps * _LEAD_UP * TICK_S)
+    leaders: list[Visit] = []
+    for start in np.sort(rng.integers(_EGO_START - _LEAD_UP, _EGO_START, count)).tolist():
+        body, via = random_vehicle(rng), onward[: 2 * rng.integers(_MOST_ROADS_AHEAD // 2)]
+        way = random_route(home, body.kind == ObjectKind.BICYCLE, rng, len(via) + _ROADS_A_TRIP, via)
+        if visit := _drive(way, body, start, is_red, leaders, rng):
+            leaders.append(visit)
+    return leaders
+
+
+def _with_berth(ego: Visit) -> Visit:
+    """The others also keep from its sides and from where it is heading, so that a tracker can follow it safely."""
+    boxes = ego.boxes.copy()
+    half_ahead_m = np.gradient(ego.mover.arcs_m, TICK_S) * _BERTH_S / 2
+    boxes[:, :2] += half_ahead_m[:, None] * boxes[:, 2:4]
+    boxes[:, 4] += half_ahead_m
+    boxes[:, 5] += _BERTH_M
+    return ego._replace(boxes=boxes)
+
+
+def _entering(
+    town: Town, config: TownConfig, ego_at: np.ndarray, rng: Generator
+) -> list[tuple[int, Road | Crosswalk]]:
+    """The tick and place of each who sets out for a junction that the ego will soon see. Cars do so unseen."""
+    entering: list[tuple[int, Road | Crosswalk]] = []
+    for road in town.streets:
+        flow = config.vehicle_density / 100 * road.lanes * _ENTRY_MPS
+        starts = _arrivals(flow, np.abs(road.middle[-1] - ego_at) < SENSOR_RANGE_M, _NOTICE, rng)
+        is_unseen = (np.abs(road.middle[0] - ego_at[starts]) > _UNSEEN_M) | (starts < _EGO_START)
+        entering += [(start, road) for start in starts[is_unseen].tolist()]
+    for crosswalk in town.network.crosswalks:
+        flow = min(config.pedestrian_density, _MOST_CROSSING) / 100 * np.mean(_WALKING_MPS)
+        starts = _arrivals(flow, np.abs(crosswalk.start - ego_at) < SENSOR_RANGE_M, _NOTICE, rng)
+        entering += [(start, crosswalk) for start in starts.tolist()]
+    return sorted((one for one in entering if one[0] >= _HINDSIGHT), key=lambda one: one[0])
+
+
+def _arrivals(flow: float, is_seen: np.ndarray, notice: int, rng: Generator) -> np.ndarray:
+    """Random ticks, `flow` in a second, of those after which a place is seen within `notice` ticks."""
+    seen = np.flatnonzero(is_seen)
+    if not len(seen):
+        return seen
+    span = seen[0] - notice, seen[-1]
+    starts = rng.integers(*span, rng.poisson(flow * (span[1] - span[0]) * TICK_S))
+    return starts[seen[seen.searchsorted(starts)] - starts <= notice]
+
+
+def _drive(
+    route: Route, body: Body, start: int, is_red: np.ndarray, others: list[Visit], rng: Generator
+) -> Visit | None:
+    first = start - _HINDSIGHT
+    window = is_red[:, first : start + int(len(route.points) / _SLOWEST_MPS / TICK_S)]
+    trip = drive(route, body, _HABITS, [], window, _HINDSIGHT, rng)
+    return _scheduled(body, trip._replace(gap_m=_GAP_M, headway=_HEADWAY), first, others)
+
+
+def _cross(
+    crosswalk: Crosswalk, start: int, is_red: np.ndarray, others: list[Visit], rng: Generator
+) -> Visit | None:
+    """A pedestrian, who waits until the traffic has had its turn."""
+    body, first = _pedestrian(rng), start - _HINDSIGHT
+    window = is_red[crosswalk.phase, first : start + _LONGEST_CROSSING]
+    turns_red = np.flatnonzero(window[1:] & ~window[:-1])
+    waits = int(turns_red[0]) if len(turns_red) else len(window)
+    ends = rng.permutation(crosswalk[:2]) + rng.uniform(-1, 1) * 1j * np.sign(crosswalk.end - crosswalk.start)
+    room = body._replace(length_m=body.length_m + 1)  # the timetable places it to the nearest metre
+    trip = walk(ends, room, rng.uniform(*_WALKING_MPS), _HINDSIGHT, waits, len(window))
+    return _scheduled(body, trip, first, others)
+
+
+def _scheduled(body: Body, trip: Trip, first: int, others: list[Visit]) -> Visit | None:
+    """None if the others leave no way through."""
+    ticks = trip.is_closed.shape[1]
+    boxes = np.full((len(others) + 1, ticks, 6), np.nan)
+    for row, other in zip(boxes, others, strict=False):
+        later = other.first - first
+        shared = other.boxes[max(-later, 0) : max(ticks - later, 0)]
+        row[max(later, 0) :][: len(shared)] = shared
+    arcs_m = schedule(trip, boxes, len(others))
+    present = np.flatnonzero(~np.isnan(arcs_m))
+    return (
+        Visit(first, Mover(body, trip, arcs_m), boxes[-1, : present[-1] + 1].copy()) if len(present) else None
     )
-    motion.progress_m[0] = start_m
-    state = _State(
-        position=np.zeros(count, complex),
-        acceleration=np.zeros(count),
-        gate=movers.first_gate[:-1].copy(),
-        committed=np.zeros(count, bool),
-        waited_s=np.zeros(count),
-        phase_age_s=np.zeros(junctions),
-        demand_s=np.zeros((junctions, WALK_PHASE + 1)),
-        hold=np.zeros(junctions, int),
-    )
-    for frame, dt in enumerate(step_s):
-        _step(movers, motion, state, frame, dt)
-    return motion
 
 
-@leaf
-def _step(movers: Movers, motion: Motion, state: _State, frame: int, dt: float) -> None:
-    progress, speed = motion.progress_m[frame], motion.speed_mps[frame]
-    for i in range(movers.wheeled):
-        state.position[i] = movers.points[_index(movers.first_point, i, progress[i])]
-    for i in range(len(progress)):
-        v = speed[i]
-        # Looking ahead makes up for the time that the speed takes to reach its cap.
-        here = _index(movers.first_point, i, progress[i])
-        soon = _index(movers.first_point, i, progress[i] + v)
-        wanted = min(ACCELERATION_MPS2, min(movers.speed_cap_mps[here], movers.speed_cap_mps[soon]) - v)
-        wanted = min(wanted, _following(v, 0.0, _gap_to_light(movers, motion, state, frame, i, dt)))
-        for j in range(movers.wheeled if i < movers.wheeled else 0):
-            apart = state.position[j] - state.position[i]
-            if j != i and apart.real * apart.real + apart.imag * apart.imag < SIGHT_M * SIGHT_M:
-                gap = _gap_to_mover(movers, i, progress[i], j, progress[j], apart)
-                wanted = min(wanted, _following(v, speed[j], gap))
-                if i == 0 and gap < motion.ego_gap_m[frame]:
-                    motion.ego_lead[frame], motion.ego_gap_m[frame] = j, gap
-        state.acceleration[i] += (max(wanted, -HARD_BRAKING_MPS2) - state.acceleration[i]) * dt / PEDAL_LAG_S
-        motion.speed_mps[frame + 1, i] = max(0.0, v + state.acceleration[i] * dt)
-        motion.progress_m[frame + 1, i] = progress[i] + (v + motion.speed_mps[frame + 1, i]) / 2 * dt
-    _switch_lights(motion, state, frame, dt)
+def _vanishes_in_sight(visit: Visit, ego_at: np.ndarray) -> bool:
+    last = visit.first + len(visit.boxes)
+    return last < len(ego_at) and abs(complex(*visit.boxes[-1, :2]) - ego_at[last]) < _UNSEEN_M
 
 
-@leaf
-def _index(first_point: np.ndarray, mover: int, progress_m: float) -> int:
-    """The nearest point of a mover's path that has another after it."""
-    return min(first_point[mover] + int(max(progress_m, 0.0) / PATH_STEP_M + 0.5), first_point[mover + 1] - 2)
+def _strollers(road: Road, density: float, ego_at: np.ndarray, rng: Generator) -> Iterator[Visit]:
+    """They keep to a walkway, where they meet no car, and so need no timetable."""
+    ticks = round(len(road.middle) / min(_WALKING_MPS) / TICK_S)
+    is_seen = _distance_m(road.middle, ego_at) < _FAR_M
+    for start in _arrivals(density / 100 * np.mean(_WALKING_MPS), is_seen, ticks, rng).tolist():
+        body, speed_mps = _pedestrian(rng), rng.uniform(*_WALKING_MPS)
+        way = road.beyond_kerb(rng.uniform(WALKWAY_M[0] + 0.5, WALKWAY_M[1] - 0.5))[:: rng.choice([-1, 1])]
+        trip = walk(way, body, speed_mps, start=0, waits=0, ticks=0)
+        arcs_m = np.arange(0, len(trip.centers) - 1, speed_mps * TICK_S)
+        yield Visit(start, Mover(body, trip, arcs_m))
 
 
-@leaf
-def _following(speed: float, lead_speed: float, gap_m: float) -> float:
-    """The interaction term of the intelligent driver model."""
-    closing = (speed - lead_speed) / (2 * math.sqrt(ACCELERATION_MPS2 * BRAKING_MPS2))
-    crowding = (STANDSTILL_GAP_M + speed * max(0.0, HEADWAY_S + closing)) / max(gap_m, 0.1)
-    return ACCELERATION_MPS2 * (1 - crowding * crowding)
+def _parked(road: Road, density: float, rng: Generator) -> Iterator[Obstacle]:
+    """Cars in a road's parking strip, or cones where the strip is being dug up."""
+    if road.has_parking:
+        rows, is_dug_up = np.arange(8, len(road.middle) - 8, 7), rng.random() < 0.2
+        for row in rows[rng.random(len(rows)) < density * len(road.middle) / 100 / len(rows)]:
+            body = Body(ObjectKind.TRAFFIC_CONE, 0.35, 0.35) if is_dug_up else random_car(rng)
+            yield Obstacle(body, road.beyond_kerb(road.verges_m[1] / 2)[row], road.direction[row])
 
 
-@leaf
-def _gap_to_mover(
-    movers: Movers, i: int, progress_i: float, j: int, progress_j: float, apart: complex
-) -> float:
-    """The room that `i` has behind `j`; infinite unless `j` is ahead, and in its lane or soon to be.
-
-    Half of the distance to a merge counts as room, so that neighbours fall into line gradually.
-    """
-    points, first = movers.points, movers.first_point
-    own, other = _index(first, i, progress_i), _index(first, j, progress_j)
-    if (apart * (points[own + 1] - points[own]).conjugate()).real <= 0:
-        return math.inf
-    beside, offset = progress_i + math.sqrt(apart.real * apart.real + apart.imag * apart.imag), 0j
-    for _ in range(3):  # project j on the path of i
-        own = _index(first, i, beside)
-        offset = (points[other] - points[own]) * (points[own + 1] - points[own]).conjugate() / PATH_STEP_M
-        beside = (own - first[i]) * PATH_STEP_M + offset.real
-    beside += progress_j - (other - first[j]) * PATH_STEP_M
-    alignment = (points[other + 1] - points[other]) * (points[own + 1] - points[own]).conjugate()
-    if beside <= progress_i or abs(offset.imag) > 9 or alignment.real <= 0:
-        return math.inf
-    for ahead_m in range(0, int(SIGHT_M), 2):
-        shift = ahead_m - movers.rear_m[j]
-        apart = points[_index(first, j, progress_j + shift)] - points[_index(first, i, beside + shift)]
-        if apart.real * apart.real + apart.imag * apart.imag < 3.2 * 3.2:
-            merge_m = max(0.0, shift - movers.front_m[j])
-            return beside - movers.rear_m[j] - progress_i - movers.front_m[i] + merge_m / 2
-    return math.inf
+def _pedestrian(rng: Generator) -> Body:
+    return Body(ObjectKind.PEDESTRIAN, *rng.uniform(0.5, 0.7, 2))
 
 
-@leaf
-def _gap_to_light(movers: Movers, motion: Motion, state: _State, frame: int, i: int, dt: float) -> float:
-    """The room before a light that `i` must stop at, else infinity. Records its wait at the junction."""
-    progress, speed = motion.progress_m[frame, i], motion.speed_mps[frame, i]
-    gate = state.gate[i]
-    if gate == movers.first_gate[i + 1]:
-        return math.inf
-    if progress - movers.rear_m[i] > movers.gates[gate, 1]:
-        state.gate[i], state.committed[i], state.waited_s[i] = gate + 1, False, 0.0
-        return math.inf
-    junction, phase = int(movers.gates[gate, 2]), int(movers.gates[gate, 3])
-    room = movers.gates[gate, 0] - progress - movers.front_m[i]
-    green = motion.phase[frame, junction] == phase and motion.color[frame, junction] == GREEN
-    too_close = room < 1 + speed * speed / (2 * BRAKING_MPS2)
-    state.committed[i] = too_close and (green or state.committed[i])
-    if state.committed[i]:
-        state.hold[junction] = max(state.hold[junction], 2 if room > 0 else 1)
-    if 0 < room < (SIGHT_M if i < movers.wheeled else 3.0):
-        state.waited_s[i] += dt * (EGO_PRIORITY if i == 0 else 1.0)
-        state.demand_s[junction, phase] = max(state.demand_s[junction, phase], state.waited_s[i])
-    return math.inf if green or state.committed[i] else room + 1
-
-
-@leaf
-def _switch_lights(motion: Motion, state: _State, frame: int, dt: float) -> None:
-    phase, color = motion.phase, motion.color
-    age_s, demand_s, hold = state.phase_age_s, state.demand_s, state.hold
-    for junction in range(len(hold)):
-        served, shown = phase[frame, junction], color[frame, junction]
-        next_phase, longest_s = served, demand_s[junction, served]
-        for other in range(WALK_PHASE + 1):
-            if demand_s[junction, other] > longest_s:
-                next_phase, longest_s = other, demand_s[junction, other]
-            demand_s[junction, other] = 0.0
-        if shown == GREEN and age_s[junction] > MIN_GREEN_S and next_phase != served:
-            shown = YELLOW
-        elif shown == YELLOW and age_s[junction] > MIN_YELLOW_S and hold[junction] < 2:
-            shown = RED
-        elif shown == RED and hold[junction] == 0:
-            served, shown = next_phase, GREEN
-        age_s[junction] = age_s[junction] + dt if shown == color[frame, junction] else 0.0
-        phase[frame + 1, junction], color[frame + 1, junction], hold[junction] = served, shown, 0
+def _distance_m(line: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Roughly, from each point."""
+    return np.abs(points[:, None] - line[::20]).min(axis=1)
