@@ -209,6 +209,7 @@ def test_a_search_keeps_its_result_when_a_repeat_does_worse(cli, few):
     Path("own.py").write_text(OWN)
     search = "simulate", "-m", *few, "planner=own.py:Own", "hydra/sweeper=optuna"
     search += "planner.fails_at=0,-1", "hydra.sweeper.n_trials=2", "output_dir=sweep"
+    search += ("scenario_filter.scenario_types=[following_lane_with_lead]",)  # which IDM can drive
     grid = "hydra/sweeper/sampler=grid"
     assert cli(*search, grid)[1].count(", score ") == 2
     first = best_of("sweep")

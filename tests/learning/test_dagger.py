@@ -118,6 +118,22 @@ def test_a_model_inherits_its_teachers_logs_and_resumes_only_with_that_teacher(
 
 
 @pytest.mark.slow
+def test_a_round_that_reaches_no_state_does_not_end_the_training(town, town_cache, tmp_path, monkeypatch):
+    monkeypatch.setattr("planner.learning.dagger.teacher._ASIDE_M", -1)  # every state is too far off to label
+    result = train(
+        town_cache,
+        tmp_path / "run",
+        dataset=town,
+        scenario_filter=ScenarioFilter(limit_total_scenarios=120),
+        model_settings={"width": 8, "lane_blocks": 1, "fusion_layers": 1},
+        rollouts=RolloutTraining(at_steps=(1,), scenarios=1),
+        workers=Workers(isolate=False),
+        trainer=TrainerConfig(max_steps=2, batch_size=4),
+    )
+    assert result.stopped_by == "max_steps" and not any((tmp_path / "run/rollouts").glob("cache/shard*"))
+
+
+@pytest.mark.slow
 def test_a_stored_state_is_what_the_model_saw_there(town, town_cache, checkpoint, tmp_path):
     model, logs = load_model(checkpoint), [town.logs[0].name]
     wanted = ScenarioFilter(log_names=logs, limit_total_scenarios=1, shuffle=True)

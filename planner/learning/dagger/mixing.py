@@ -53,13 +53,21 @@ class Round:
     def __getstate__(self) -> dict[str, Any]:
         return {"path": self.path, "features": self.features}
 
+    def has_states(self) -> bool:
+        """Without any, there may be no cache either."""
+        return len(self._stored[0].frame) > 0 and len(self.content[1]) > 0
+
     @cached_property
-    def content(self) -> tuple[Cache, np.ndarray, States]:
+    def _stored(self) -> tuple[States, dict[str, Any]]:
         arrays, header = map_arrays(self.path, verify=True)
         check_version(self.path, header.get("version"), VERSION)
+        return unflatten(States, arrays, "states"), header
+
+    @cached_property
+    def content(self) -> tuple[Cache, np.ndarray, States]:
+        states, header = self._stored
         cache = Cache(self.path.with_name(header.get("cache", CACHE)))
         cache.features = self.features  # so the user's builders run as for the other samples
-        states = unflatten(States, arrays, "states")
         frames = np.split(states.frame, np.cumsum([count for *_, count in header["drives"]])[:-1])
         drives = zip(header["drives"], frames, strict=True)
         found = [cache.contents.find(log_name, ego, part) for (log_name, ego, _), part in drives]

@@ -75,7 +75,7 @@ class DAgger:
                 path = self.folder / f"step={step}.npz"
                 if any(pause.group.all_gather(self._lacks(path, step == pause.step))):
                     self._collect(step, path, pause)
-                if len((stored := Round(path, self.cache)).content[1]):
+                if (stored := Round(path, self.cache)).has_states():
                     self.rounds.append(stored)
         self.reached_step = pause.step
 
