@@ -12,6 +12,7 @@ import pyproj
 import pytest
 import shapely
 
+from planner import NuPlan, ScenarioFilter, simulate
 from planner.datasets.town import TownConfig, generate_log, generate_map, generate_town
 from planner.support.errors import InputError
 
@@ -100,6 +101,13 @@ def test_a_town_can_grow_but_never_replaces_other_data(tmp_path):
     with pytest.raises(InputError, match="did not make"):
         generate_town(tmp_path, TINY)
     assert contents(tmp_path) == before
+
+
+@pytest.mark.slow
+def test_the_expert_scores_as_real_ones_do(town, tmp_path):
+    some = ScenarioFilter(limit_total_scenarios=40)
+    (run,) = simulate(NuPlan(town), "log_future", tmp_path, scenario_filter=some, split="all")
+    assert run.score > 0.95 and min(run.scores["no_ego_at_fault_collisions"].to_pylist()) == 1
 
 
 def test_the_town_of_an_earlier_release_is_not_written_over(tmp_path):

@@ -32,6 +32,8 @@ _HABITS = Habits(pace=0.8, wander_m=0.1, rolls_stops=0, hesitates=0)  # at this 
 _EGO = Body(ObjectKind.VEHICLE, Vehicle().length_m, Vehicle().width_m)
 _DRIVES_TRIED = 3  # the ego takes the furthest, so that a log is mostly driving
 _GAP_M, _BERTH_M, _BERTH_S = 3.0, 0.7, 1.0
+# From the junction, and from the far side of the strip. Nearer, a parked car is a near miss for an ego that turns in.
+_FIRST_PARKED_M, _PARKED_M = 22, 1.1
 _BLOCK_S = 14.0  # the least that a street and a junction take, on average
 _SLOWEST_MPS = 3.0  # on average, with the waits; a slower trip is cut short
 _ROADS_A_TRIP, _MOST_ROADS_AHEAD = 5, 16
@@ -220,10 +222,11 @@ def _strollers(road: Road, density: float, ego_at: np.ndarray, rng: Generator) -
 def _parked(road: Road, density: float, rng: Generator) -> Iterator[Obstacle]:
     """Cars in a road's parking strip, or cones where the strip is being dug up."""
     if road.has_parking:
-        rows, is_dug_up = np.arange(8, len(road.middle) - 8, 7), rng.random() < 0.2
+        rows, is_dug_up = np.arange(_FIRST_PARKED_M, len(road.middle) - 8, 7), rng.random() < 0.2
         for row in rows[rng.random(len(rows)) < density * len(road.middle) / 100 / len(rows)]:
             body = Body(ObjectKind.TRAFFIC_CONE, 0.35, 0.35) if is_dug_up else random_car(rng)
-            yield Obstacle(body, road.beyond_kerb(road.verges_m[1] / 2)[row], road.direction[row])
+            aside_m = road.verges_m[1] - _PARKED_M
+            yield Obstacle(body, road.beyond_kerb(aside_m)[row], road.direction[row])
 
 
 def _pedestrian(rng: Generator) -> Body:
