@@ -106,5 +106,6 @@ def test_a_recipe_runs_from_a_wheel_without_a_writable_home(from_wheel, town_roo
 @pytest.mark.long
 def test_the_demo_runs_from_a_wheel_without_a_writable_home(from_wheel, tmp_path):
     small = "logs=2", "steps=5", "scenarios=2", "workers=1"
-    assert "constant velocity" in run_without_a_writable_home(from_wheel, tmp_path, "demo", *small)
+    printed = run_without_a_writable_home(from_wheel, tmp_path, "demo", *small)
+    assert "constant velocity" in printed and "for policy" in printed
     assert any((tmp_path / "empty").rglob("index.html"))

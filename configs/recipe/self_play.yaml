@@ -1,5 +1,5 @@
 # @package _global_
-# For `planner reinforce`. docs/results.md has what it scores.
+# For `planner reinforce`. docs/results.md says how it trained the policy that ships.
 data:
   name: generated
   seed: 1000  # so that the default worlds are new to the policy
@@ -14,7 +14,7 @@ policy:
   width: 384
   agent_width: 128
 ppo:
-  samples: 200000000
+  samples: 245000000
   envs: 2048
   passes: 1
   entropy_weight: 0.006

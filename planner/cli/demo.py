@@ -42,7 +42,7 @@ def run(options: Options) -> int:
 
         _heading("Simulating")
         wanted = ScenarioFilter(log_names=tuple(trained.val_logs), limit_total_scenarios=options.scenarios)
-        planners = {"name": ("ml", "simple"), "checkpoint": trained.checkpoint}
+        planners = {"name": ("ml", "policy", "simple"), "ml": {"checkpoint": trained.checkpoint}}
         simulation = simulate.Options(
             **_shared_options(options, output), planner=planners, scenario_filter=wanted
         )

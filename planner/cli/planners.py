@@ -34,6 +34,12 @@ def chosen_planners(values: dict[str, Any], plugins: tuple[str, ...]) -> dict[st
     named = [one for target in targets for one in _named_by(target, plugins)]
     if len({one.name for one in named}) < len(named):
         raise InputError(f"planner={','.join(targets)}: two have the same name.")
+    for name, keys, _ in named:  # `hybrid` has a key `policy`
+        if name in shared.keys() - keys and not isinstance(shared[name], dict):
+            raise InputError(
+                f"planner.{name}: must hold the keys of the planner {name}, as in planner.{name}.KEY. "
+                f"Give another planner's key of that name as planner.OTHER.{name}."
+            )
     own: dict[str, Any] = {
         one.name: shared.pop(one.name) if isinstance(shared.get(one.name), dict) else {} for one in named
     }

@@ -35,7 +35,9 @@ class Options(DataOptions):
     env: Environment = field(default_factory=Environment)
     ppo: PPO = field(default_factory=PPO)
     policy: dict[str, Any] = open_keys("the network, or your own as file.py:Name", POLICIES)
-    start_from: Path | None = option(None, "a policy to go on from, or a trajectory model to fine-tune")
+    start_from: Path | None = option(
+        None, "a policy to go on from (`shipped` is the one that ships), or a trajectory model to fine-tune"
+    )
     grpo: GRPO = field(default_factory=GRPO)
     accept_changed_code: bool = option(
         False, "resume, or start from a checkpoint, though your own code has changed"
@@ -50,10 +52,11 @@ class Options(DataOptions):
             return Options
         from planner.models.checkpoint import load_trained
         from planner.models.policy import is_policy
+        from planner.planners.policy_checkpoint import policy_file
         from planner.support.checkpoint_file import load_checkpoint
 
         try:
-            checkpoint = load_checkpoint(path)
+            checkpoint = load_checkpoint(policy_file(path))
         except InputError:
             load_trained(path)  # it is another program's model, or this says what is wrong
             return FineTuning
@@ -79,6 +82,7 @@ def run(options: Options) -> int:
     from planner.learning.fine_tuning import fine_tune
     from planner.learning.reinforcement import reinforce
     from planner.learning.rounds import Request
+    from planner.planners.policy_checkpoint import policy_file
     from planner.trainer import is_main_process
     from planner.trainer.checkpoints import LAST
 
@@ -98,7 +102,7 @@ def run(options: Options) -> int:
         output_dir=output,
         scenario_filter=options.scenario_filter,
         split=options.split(),
-        start_from=options.start_from,
+        start_from=options.start_from and policy_file(options.start_from),
         accept_changed_code=options.accept_changed_code,
         closed_loop=options.closed_loop,
         trainer=options.trainer,

@@ -78,7 +78,9 @@ class RolloutTraining:
 
     def describe(self) -> dict[str, Any]:
         """The teacher is known by its content."""
-        return asdict(self) | {"teacher": self.teacher and file_digest(Path(self.teacher).expanduser())}
+        from planner.planners.policy_checkpoint import policy_file  # which imports torch
+
+        return asdict(self) | {"teacher": self.teacher and file_digest(policy_file(self.teacher))}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,7 +11,7 @@ from planner.envs.reference_line import locate_ego
 from planner.envs.self_play import SelfPlayObserver
 from planner.models.policy import Policy
 from planner.planners.actions import ActionPlanner
-from planner.planners.policy_checkpoint import load_policy
+from planner.planners.policy_checkpoint import SHIPPED, load_policy, policy_file
 from planner.scene.scene import STEP_S, VX
 from planner.simulation import Observation
 from planner.support.errors import InputError
@@ -34,25 +34,28 @@ class NetworkActions(ActionPlanner):
 
 
 class PolicyPlanner(NetworkActions):
-    """The policy of a checkpoint of `planner reinforce`.
+    """The policy that ships, or that of a checkpoint of `planner reinforce`.
 
     `plugins` define your own network or observation. `temperament` is its pace, caution and gentleness, from -1 to 1.
     """
 
     def __init__(
         self,
-        checkpoint: Path | None = None,
+        checkpoint: Path | None = SHIPPED,
         plugins: tuple[str, ...] = (),
         *,
         temperament: tuple[float, ...] | None = None,
         accept_changed_code: bool = False,
     ) -> None:
-        if checkpoint is None:
-            raise InputError("planner.checkpoint: name a checkpoint of `planner reinforce` to drive with.")
+        if not checkpoint:  # as from a shell's variable that is not set
+            raise InputError(
+                "planner.checkpoint: is empty. Name one of `planner reinforce`, "
+                "or leave the key out for the policy that ships."
+            )
         check(tuple[_Trait, _Trait, _Trait] | None, "planner.temperament", temperament)
         for source in plugins:
             load_module(source, "plugins")
-        self.checkpoint = Path(checkpoint).expanduser()
+        self.checkpoint = policy_file(checkpoint)
         super().__init__(
             load_policy(self.checkpoint, None if accept_changed_code else "planner.accept_changed_code")
         )

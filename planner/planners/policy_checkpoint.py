@@ -1,6 +1,7 @@
 """Building a policy with its observer, anew or from a checkpoint."""
 
 import inspect
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ from planner.support.torch_threads import torch_threads
 
 ROLLS_BACK = "_rolls_back"  # a key of the metadata; earlier policies lack it, and do
 SEES_WAY = "_sees_way"  # another, which the first policies of self-play lack
+SHIPPED = Path(__file__).with_name("policy.pt")
 OBSERVERS: dict[str | None, type[Observer]] = {None: Observer, "self_play": SelfPlayObserver}
 
 
@@ -72,6 +74,12 @@ def own_code(kind: type[Policy], observer_kind: type[Observer]) -> dict[str, str
     }
 
 
+def policy_file(given: Path | str) -> Path:
+    """`shipped` stands for the weights that ship, unless the user has something of that name."""
+    path = Path(given).expanduser()
+    return SHIPPED if path == Path("shipped") and not os.path.lexists(path) else path
+
+
 def load_policy(path: Path, changed_code_key: str | None = None) -> Policy:
     """It runs no code from the file: a user's own classes must be imported already.
 
@@ -79,7 +87,10 @@ def load_policy(path: Path, changed_code_key: str | None = None) -> Policy:
     """
     checkpoint = load_checkpoint(path)
     if not is_policy(checkpoint):
-        raise InputError(f"{path}: not a checkpoint of `planner reinforce`. For a model, use planner=ml.")
+        raise InputError(
+            f"{path}: not a checkpoint of `planner reinforce`. For a model, use planner=ml, "
+            "and beside a policy planner.ml.checkpoint."
+        )
     try:
         metadata, stored = checkpoint["metadata"], checkpoint["model"].items()
         settings, env, provenance = (

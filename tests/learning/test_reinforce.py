@@ -263,6 +263,7 @@ def test_a_checkpoint_of_the_other_kind_is_named(cli, town_root, policy, checkpo
         ("ml", policy, "planner=policy"),
         ("policy", checkpoint, "planner=ml"),
         ("policy", "null", "planner reinforce"),
+        ("policy", "", "is empty"),
     ):
         status, printed = cli(
             "simulate", f"data.root={town_root}", f"planner={planner}", f"planner.checkpoint={path}"
