@@ -35,10 +35,11 @@ def chosen_planners(values: dict[str, Any], plugins: tuple[str, ...]) -> dict[st
     if len({one.name for one in named}) < len(named):
         raise InputError(f"planner={','.join(targets)}: two have the same name.")
     for name, keys, _ in named:  # `hybrid` has a key `policy`
-        if name in shared.keys() - keys and not isinstance(shared[name], dict):
+        owners = [one.name for one in named if name in one.keys and name not in keys]
+        if owners and "checkpoint" not in shared and not isinstance(shared.get(name, {}), dict):
             raise InputError(
-                f"planner.{name}: must hold the keys of the planner {name}, as in planner.{name}.KEY. "
-                f"Give another planner's key of that name as planner.OTHER.{name}."
+                f"planner.{name}: could be for the planner {name} or for {owners[0]}. "
+                f"Write planner.{name}.checkpoint or planner.{owners[0]}.{name}."
             )
     own: dict[str, Any] = {
         one.name: shared.pop(one.name) if isinstance(shared.get(one.name), dict) else {} for one in named

@@ -88,8 +88,8 @@ def load_policy(path: Path, changed_code_key: str | None = None) -> Policy:
     checkpoint = load_checkpoint(path)
     if not is_policy(checkpoint):
         raise InputError(
-            f"{path}: not a checkpoint of `planner reinforce`. For a model, use planner=ml, "
-            "and beside a policy planner.ml.checkpoint."
+            f"{path}: not a checkpoint of `planner reinforce`. For a model, use planner=ml. "
+            "Among several planners, give each its own as planner.NAME.checkpoint."
         )
     try:
         metadata, stored = checkpoint["metadata"], checkpoint["model"].items()

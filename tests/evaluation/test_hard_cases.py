@@ -41,7 +41,7 @@ FEW = ScenarioFilter(limit_total_scenarios=12)
 
 @pytest.fixture(scope="module")
 def logged(town):
-    return load_episodes(town, FEW, split="all")
+    return load_episodes(town, ScenarioFilter(limit_total_scenarios=30), split="all")
 
 
 @pytest.fixture(scope="module")
@@ -127,7 +127,7 @@ def test_the_jaywalker_steps_out_when_the_ego_is_near_whatever_its_speed(cases):
     for episode, script in (case for case in cases if case.episode.scenario.type == "jaywalker"):
         speed_mps, steps = episode.expert.states[0, 3], []
         for share in (0.5, 1.0):
-            away_m, strides_m = walk(episode, script, share * speed_mps)
+            away_m, strides_m = walk(episode.with_ego(speed_mps=share * speed_mps), script, share * speed_mps)
             steps.append(near := (away_m <= episode.case.cue_m).argmax())
             assert not strides_m[:near].any()
             assert strides_m[near + 2 :] == pytest.approx(0.14, abs=0.01)  # also once the ego has passed
@@ -136,7 +136,10 @@ def test_the_jaywalker_steps_out_when_the_ego_is_near_whatever_its_speed(cases):
 
 
 def test_cautious_drivers_yield_to_an_ego_that_turns_towards_their_lane(cases):
-    episode = next(case.episode for case in cases if case.episode.case.lanes_to_goal == 1)
+    def bend_rad(one):
+        return np.ptp(np.unwrap([own_lane(one).pose(at_m)[2] for at_m in range(-5, 30, 5)]))
+
+    episode = min((case.episode for case in cases if case.episode.case.lanes_to_goal == 1), key=bend_rad)
     road, (x, y, _) = own_lane(episode), episode.expert.states[0, :3]
     left_m = road.places(np.array([[x, y]]))[1][0]
     empty = replace(episode.scene, objects=episode.scene.objects.where(episode.scene.objects.track < 0))

@@ -101,7 +101,7 @@ def test_its_name_gives_way_to_whatever_the_user_has_called_so(checkpoint, tmp_p
 
 def test_hybrids_policy_cannot_replace_the_keys_of_the_planner_of_that_name(cli):
     status, printed = cli("simulate", "data=generated", "planner=hybrid,policy", "planner.policy=mine.pt")
-    assert status == 2 and "planner.OTHER.policy" in printed
+    assert status == 2 and "planner.hybrid.policy" in printed
 
 
 @pytest.mark.slow

@@ -132,17 +132,23 @@ def test_jump_to_each_violation(visit, index, runs):
 def test_the_camera_follows_zooms_and_pans(visit, index):
     page = ready(visit(index, "player?run=1"))
     page.locator("#scrub").fill("10")
-    ego = pixels_of(page, RUNS[1])
+
+    def ego_pixels(centre=(0, 0)):
+        """Its plan has the same colour, and may reach far."""
+        pixels = pixels_of(page, RUNS[1])
+        return pixels[np.abs(pixels - centre).max(axis=1) < 100]
+
+    ego = ego_pixels()
     assert np.abs(np.median(ego, axis=0)).max() < 25
     assert len(pixels_of(page, MAP["route"])) > 1000
     page.click("#zoom-in")
-    zoomed = pixels_of(page, RUNS[1])
+    zoomed = ego_pixels()
     assert len(zoomed) > 1.3 * len(ego)
     page.locator("#stage").drag_to(
         page.locator("#stage"), source_position={"x": 100, "y": 200}, target_position={"x": 100, "y": 240}
     )
     expect(page.locator("#follow")).to_have_attribute("aria-pressed", "false")
-    dragged = pixels_of(page, RUNS[1])
+    dragged = ego_pixels((40, 0))
     assert np.median(dragged, axis=0) - np.median(zoomed, axis=0) == pytest.approx([40, 0], abs=6)
 
 
