@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import shapely
 
+from planner.datasets.nuplan.map_layers import _AREA_LAYERS, _CONNECTOR_POLYGONS
 from planner.datasets.town.database import new_database
 from planner.datasets.town.geopackage import write_layers
 from planner.datasets.town.layout import EPSG, MAP_NAME, MAP_VERSION
@@ -16,14 +17,6 @@ from planner.scene.lane_map import AreaKind, LaneMap
 from planner.support.files import write_json
 
 _TOLERANCE_M = 0.02  # of outlines
-_AREA_LAYERS = {
-    "road_segments": AreaKind.ROAD_SEGMENT,
-    "intersections": AreaKind.INTERSECTION,
-    "generic_drivable_areas": AreaKind.GENERIC_DRIVABLE,
-    "carpark_areas": AreaKind.CAR_PARK,
-    "crosswalks": AreaKind.CROSSWALK,
-    "walkways": AreaKind.WALKWAY,
-}
 
 
 def lane_fid(lane_id: Any) -> Any:
@@ -65,6 +58,8 @@ class _Drawing:
 
     def add_areas(self) -> None:
         for layer, kind in _AREA_LAYERS.items():
+            if kind == AreaKind.STOP_LINE:
+                continue
             shapes = list(self.areas(kind).values())
             if kind in (AreaKind.ROAD_SEGMENT, AreaKind.INTERSECTION):  # nuPlan has one at each place
                 shapes = shapely.get_parts(shapely.union_all(shapes)).tolist()
@@ -133,7 +128,7 @@ class _Drawing:
             return
         (source,), (target,) = self.map.predecessors(lane), self.map.successors(lane)
         self.add("baseline_paths", line, lane_connector_fid=fid)
-        self.add("gen_lane_connectors_scaled_width_polygons", polygon, lane_connector_fid=fid, **sides)
+        self.add(_CONNECTOR_POLYGONS, polygon, lane_connector_fid=fid, **sides)
         self.add(
             "lane_connectors",
             line,

@@ -54,7 +54,7 @@ class Round:
         return {"path": self.path, "features": self.features}
 
     def has_states(self) -> bool:
-        """Without any, there may be no cache either."""
+        """Without any, there may be no cache either. With some, this checks that the cache holds them."""
         return len(self._stored[0].frame) > 0 and len(self.content[1]) > 0
 
     @cached_property
