@@ -14,7 +14,9 @@ scenario_filter:
     - DR_USA_Roundabout_FT
     - DR_USA_Roundabout_SR
   limit_total_scenarios: 400000
-features:  # those of recipe=interaction, so that the two share a cache
+cache:
+  path: flow-cache
+features:
   history_step_s: 0.4
   max_agents: 12
   agent_radius_m: 50.0

@@ -34,6 +34,7 @@ from planner.models.checkpoint import load_model as load_model, save_model as sa
 from planner.models.lanegcn import LaneGCN as LaneGCN
 from planner.models.model import Model as Model, Prediction as Prediction
 from planner.models.policy import Policy as Policy
+from planner.models.routegcn import RouteGCN as RouteGCN
 from planner.planners.actions import ActionPlanner as ActionPlanner
 from planner.planners.hybrid import HybridPlanner as HybridPlanner
 from planner.planners.ml import MLPlanner as MLPlanner, model_input as model_input

@@ -75,7 +75,7 @@ def town_cache(town, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def checkpoint(town_cache, tmp_path_factory):
-    """A tiny LaneGCN after two steps."""
+    """A tiny default network after two steps."""
     from planner import train
     from planner.trainer import TrainerConfig
 

@@ -3,13 +3,11 @@
 features:
   history_step_s: 0.4
   max_agents: 12
-  lane_node_m: 4.0
-  lane_scales: [1, 3]
-  route_nodes: 12
+  lane_node_m: 6.0
+  lane_scales: [1, 2]
+  route_nodes: 8
 model:
   width: 48
-  lane_width: 16
-  lane_blocks: 1
   fusion_layers: 1
   modes: 3
 sampling:

@@ -8,4 +8,8 @@ augmentation:
   name: none
 rollouts:
   at_steps: []
-loss: {forecast: 0, off_road: 0, collision: 0}
+sampling:
+  generated_share: 0
+loss: {forecast: 0, off_road: 0, collision: 0, progress: 0, time_to_collision: 0}
+fine_tuning:
+  rounds: 0

@@ -2,11 +2,11 @@
 
 import logging
 from copy import deepcopy
-from dataclasses import asdict
 from functools import partial
 
 from planner.envs.shard import Shard
 from planner.learning.closed_loop import history_for
+from planner.learning.generated_worlds import training_worlds
 from planner.learning.grpo import GRPOTask
 from planner.learning.rounds import Outcome, Request, Rounds
 from planner.learning.settings import GRPO
@@ -34,11 +34,14 @@ def fine_tune(request: Request, grpo: GRPO) -> Outcome:
     make_shard = partial(
         Shard.of, request.dataset, request.scenario_filter, rounds.split, history_s=history_for(model)
     )
-    task = GRPOTask(model, grpo, make_shard, request.trainer.batch_size, rounds.processes, rounds.threads)
-    task.metadata = {"model": start.description, "features": features.settings(), "grpo": asdict(grpo)}
+    worlds = training_worlds() if grpo.generated_share else None
+    task = GRPOTask(
+        model, grpo, make_shard, worlds, request.trainer.batch_size, rounds.processes, rounds.threads
+    )
+    task.metadata = {"model": start.description, "features": features.settings(), "grpo": grpo.describe()}
     log.info(f"Fine-tuning on {len(rounds.selection):,} scenarios of {len(rounds.logs):,} logs.")
     keys = {
         "model": start.description["settings"] | {"name": start.description["name"]},
-        "grpo": asdict(grpo),
+        "grpo": grpo.describe(),
     }
-    return rounds.fit(task, GRPOTask.train, request.trainer, keys)
+    return rounds.fit(task, GRPOTask.train, request.trainer, keys, worlds.layout if worlds else ())

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -16,17 +16,20 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import smooth_l1_loss
 
+from planner.datasets.dataset import Dataset
 from planner.envs.shard import Shard
+from planner.features.batching import Sample
 from planner.learning.closed_loop import ValidatedByDriving, history_for
 from planner.learning.plan_distribution import PlanDistribution
 from planner.learning.settings import GRPO
 from planner.learning.visited_states import VisitedState, visit
+from planner.models.batch import SceneGraph, collate
 from planner.models.model import Model, Prediction, predict
-from planner.planners.ml import NetworkPlanner, model_input
+from planner.planners.ml import NetworkPlanner, sample_of
 from planner.planners.serving import predict_from
 from planner.scoring.closed_loop import METRICS
 from planner.simulation import Episode, Observation, Plan
-from planner.simulation.episode import read_episodes, reading_order, warn_of_failures
+from planner.simulation.episode import cut_episodes, read_episodes, reading_order, warn_of_failures
 from planner.support.errors import InputError, describe
 from planner.support.randomness import separate_randomness
 from planner.trainer import Step
@@ -44,6 +47,7 @@ class GRPOTask(ValidatedByDriving):
         model: Model,
         settings: GRPO,
         make_shard: Callable[..., Shard],
+        worlds: Dataset | None,
         batch_size: int,
         processes: int,
         threads: int,
@@ -52,13 +56,21 @@ class GRPOTask(ValidatedByDriving):
         self.reference, self.old_model = (deepcopy(model).eval().requires_grad_(False) for _ in range(2))
         self.kept = self.old_model
         self.settings, self.make_shard, self.threads = settings, make_shard, threads
-        self.batch_size, self.scenarios = batch_size, math.ceil(settings.scenarios / processes)
+        self.batch_size, self.worlds, scenarios = (
+            batch_size,
+            worlds,
+            math.ceil(settings.scenarios / processes),
+        )
+        self.generated = int(scenarios * settings.generated_share)
+        self.scenarios = scenarios - self.generated
         step_size = batch_size * processes
         self.epoch = Epoch(settings.minibatches * step_size, step_size)
+        self._samples: dict[Observation, Sample] = {}  # of the round's states, encoded once
 
     def train(self, training: Training) -> None:
         group, minibatches = training.group, self.settings.minibatches
         shard, read_from, episodes = self.make_shard(training.seed, (group.rank, group.size)), -1, []
+        generated = self.generated_episodes(training.seed, (group.rank, group.size))
         _without_dropout(self.model)
         self.reference.to(group.device)
         self.old_model.to(group.device)
@@ -72,8 +84,9 @@ class GRPOTask(ValidatedByDriving):
                 part, place = divmod(round_index, _ROUNDS_READ_TOGETHER)
                 if part != read_from:
                     read_from, episodes = part, self.read(shard, part, training.seed)
+                chosen = (episodes[place::_ROUNDS_READ_TOGETHER] or episodes) + generated(round_index)
                 with separate_randomness(training.seed, group.rank, round_index):
-                    states = self.drive(episodes[place::_ROUNDS_READ_TOGETHER] or episodes)
+                    states = self.drive([chosen[index] for index in torch.randperm(len(chosen))])
                     order = np.resize(torch.randperm(len(states)), (minibatches, self.batch_size))
 
                 for index in range(samples_done // self.epoch.step_size, minibatches):
@@ -97,8 +110,20 @@ class GRPOTask(ValidatedByDriving):
         episodes = _without_failures([one.log.name for one in scenarios], results)
         return [episodes[index] for index in np.random.default_rng([seed, part]).permutation(len(episodes))]
 
+    def generated_episodes(self, seed: int, place: tuple[int, int]) -> Callable[[int], list[Episode]]:
+        """Those of each round. They are kept, since making a world takes as long as learning from it."""
+        if not (worlds := self.worlds):
+            return lambda _: []
+        history_s = history_for(self.model)
+        scenarios = Shard.of(worlds, None, "all", seed, place, history_s).scenarios
+        episode = cache(lambda row: cut_episodes(worlds, [scenarios[row]], history_s)[0])
+        return lambda index: [
+            episode((index * self.generated + step) % len(scenarios)) for step in range(self.generated)
+        ]
+
     def drive(self, episodes: list[Episode]) -> list[VisitedState]:
         """Also notes the mean metrics of these drives, for the log."""
+        self._samples.clear()
         reactive = round(len(episodes) * self.settings.reactive)
         states, outcomes = visit(self._plan, episodes[:reactive], "reactive")
         more_states, more_outcomes = visit(self._plan, episodes[reactive:], "nonreactive")
@@ -108,15 +133,19 @@ class GRPOTask(ValidatedByDriving):
         }
         return states + more_states
 
+    def _graph(self, observations: Sequence[Observation]) -> SceneGraph:
+        features, samples = self.model.features, self._samples
+        samples |= {one: sample_of(features, one) for one in observations if one not in samples}
+        return collate([samples[one] for one in observations], features).to(_device_of(self.model))
+
     @torch.no_grad()
     def _plan(self, observations: Sequence[Observation]) -> list[Plan]:
-        graph = model_input(self.model.features, observations).to(_device_of(self.old_model))
-        local = predict(self.old_model, graph).likeliest.cpu().double().numpy()
+        local = predict(self.old_model, self._graph(observations)).likeliest.cpu().double().numpy()
         return list(map(NetworkPlanner(self.old_model).plan_from, observations, local))
 
     def training_step(self, batch: list[VisitedState]) -> Step:
         settings, features = self.settings, self.model.features
-        graph = model_input(features, [state.observation for state in batch]).to(_device_of(self.model))
+        graph = self._graph([state.observation for state in batch])
         seed = int(torch.randint(2**62, ()))  # models that sample are compared under the same noise
         prediction = predict_from(seed, self.model, graph)
         with torch.no_grad():

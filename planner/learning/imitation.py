@@ -33,8 +33,10 @@ from planner.features.augmentation import (
 from planner.features.feature_set import FeatureSet, require_feature_set, stored_features
 from planner.learning.closed_loop import ClosedLoopValidation, ScenarioSource
 from planner.learning.compiled_losses import typical_batches
-from planner.learning.dagger.mixing import AtState
 from planner.learning.dagger.rounds import DAgger, teacher_of
+from planner.learning.dagger.stored import AtState
+from planner.learning.generated_worlds import GeneratedWorlds
+from planner.learning.mixed_samples import MixedSamples
 from planner.learning.mixture import Datasets
 from planner.learning.provenance import (
     KEEPS_LOGS,
@@ -111,7 +113,7 @@ def train(
     """Trains on the cache at `cache_path`. With a dataset, it first builds what the cache lacks.
 
     `features` default to the cache's own, and `model` to that of `start_from`, a checkpoint whose weights to
-    begin with, or else to LaneGCN. `losses` reweigh the model's terms by name, or add your own, with a weight
+    begin with, or else to RouteGCN. `losses` reweigh the model's terms by name, or add your own, with a weight
     or without. Those and `metrics` take a Prediction and a SceneGraph, and return a value for each sample.
 
     It learns from the training logs alone, unless `split` names others. In place of a dataset, its class
@@ -132,17 +134,23 @@ def train(
     sources = [
         source for source in (start and start.model, teacher_of(regime.rollouts)) if source is not None
     ]
-    choice = _choose_model(model, model_settings or {}, losses or {}, start)
     require_feature_set(features)
     features = features or (start.model.features if start else None)
     with runner.preparing() as group:
         resumed = group.broadcast(resumed_metadata(runner))
+        choice = _choose_model(model, model_settings or {}, losses or {}, start, resumed)
         requests = {
             name: replace(one, split=split_as_begun(one.split, resumed)) for name, one in requests.items()
         }
         selected = once(group, workers, path, partial(select_all, requests, features))
+        data = _split_samples(selected, requests, regime, sources, named_logs(resumed))
+        if regime.sampling.generated_share:
+            worlds = GeneratedWorlds.beside(data.train.cache, regime.sampling, group, workers)
+            is_unseen = set(data.val.logs).isdisjoint(worlds.samples.logs)
+            cause = "these worlds are in `data` too, which validates on them. Choose another data.seed"
+            require(is_unseen, "sampling.generated_share", regime.sampling.generated_share, cause)
+            data = data._replace(worlds=worlds, learnt=sorted({*data.learnt, *worlds.samples.logs}))
 
-    data = _split_samples(selected, requests, regime, sources, named_logs(resumed))
     code = training_code(choice.kind, choice.terms, data.train)
     if not accept_changed_code:
         require_same_code(resumed, code, runner)
@@ -197,14 +205,20 @@ class _Data(NamedTuple):
     learnt: list[str]  # every log that the model will have been trained on
     provenance: dict[str, Any]
     built: CacheResult | None
+    worlds: GeneratedWorlds | None = None
 
 
 def _choose_model(
-    model: str | type[Model] | None, settings: Mapping[str, Any], losses: Losses, start: Trained | None
+    model: str | type[Model] | None,
+    settings: Mapping[str, Any],
+    losses: Losses,
+    start: Trained | None,
+    resumed: Mapping[str, Any],
 ) -> _ModelChoice:
     if start and model is None:
         model, settings = type(start.model), start.description["settings"] | dict(settings)
-    kind = model_class(model or "lanegcn")
+    began_with = resumed.get("model", {}).get("name")  # perhaps an earlier release's default
+    kind = model_class(model or ("lanegcn" if began_with == "lanegcn" else "routegcn"))
     choice = _ModelChoice(kind, describe_model(kind, settings), loss_terms(kind, losses))
     own = [f"{kind.__name__}.loss"] if defines(kind, "loss") else []
     weights = [f"{name} {weight:g}" for name, (weight, _) in choice.terms.items()]
@@ -282,7 +296,7 @@ def _metadata(choice: _ModelChoice, data: _Data, regime: _Regime, code: dict[str
         "model": choice.description,
         "features": data.train.cache.settings,
         **as_metadata(data.learnt),
-        "samples": {"train": data.train.digest(), "val": data.val.digest(), **asdict(regime.sampling)},
+        "samples": {"train": data.train.digest(), "val": data.val.digest(), **regime.sampling.describe()},
         **(
             {"datasets": {name: part.request.weight for name, part in data.parts.items()}}
             if "" not in data.parts
@@ -313,7 +327,7 @@ def _record(
         "model": metadata["model"]["settings"] | {"name": metadata["model"]["name"]},
         "features": {key: value for key, value in metadata["features"].items() if key != "extra"},
         "loss": metadata["losses"],
-        "sampling": asdict(regime.sampling),
+        "sampling": regime.sampling.describe(),
     }
     inputs = cached_inputs(data.train, data.val) | {"samples": data.train.digest()}
     return Record(as_keys(settings), code, inputs | {"start_from": start and weights_digest(start.model)})
@@ -337,12 +351,18 @@ def _fit(
     if regime.closed_loop.scenarios:
         sources = _scenario_sources(data, "val")
         task.closed_loop = ClosedLoopValidation(task.model, sources, regime.closed_loop, workers, seed)
-    task.typical_batches = partial(typical_batches, data.train, runner.config)
-    samples, dagger = data.train, None
+    samples, dagger = MixedSamples(**vars(data.train)), None
+    if data.worlds:
+        generated, share = data.worlds.varied_like(data.train), regime.sampling.generated_share
+        samples = replace(samples, generated=generated, generated_share=share)
+    task.typical_batches = partial(typical_batches, samples, runner.config)
     if regime.rollouts.at_steps:
         sources, folder = _scenario_sources(data, "train"), runner.output_dir.absolute() / "rollouts"
+        if data.worlds:
+            source = data.worlds.source
+            sources.append(source._replace(weight=source.weight * sum(one.weight for one in sources)))
         dagger = DAgger(regime.rollouts, task.model, samples.cache, sources, folder, workers, seed)
-        samples = dagger.mixed_into(samples)
+        samples = replace(samples, rounds=dagger.rounds, reached_share=regime.rollouts.share)
     with closing(task.closed_loop) if task.closed_loop else nullcontext():
         fitted = runner.fit(task, samples, data.val, hook=dagger)
     if not fitted.interrupted and (

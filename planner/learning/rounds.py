@@ -107,13 +107,18 @@ class Rounds:
         self.logs = {drive.entry.log.name for drive, _ in self.selection.by_drive()}
 
     def fit(
-        self, task: Any, loop: Callable[..., None], config: TrainerConfig, keys: Mapping[str, Any]
+        self,
+        task: Any,
+        loop: Callable[..., None],
+        config: TrainerConfig,
+        keys: Mapping[str, Any],
+        also_learnt: Iterable[str] = (),
     ) -> Outcome:
         """Completes the task's metadata and record, in which `keys` are its own settings, and trains."""
         request, start, selection = self.request, self.start, self.selection
         dataset, marks = request.dataset, selection.marks
         sides = sides_of(dataset.layout, self.split, groups=dataset.groups, marks=marks)
-        learnt = with_groups(self.logs, dataset.groups, marks)
+        learnt = with_groups(self.logs, dataset.groups, marks) | set(also_learnt)
         learnt |= inherited_logs(start.training_logs) if start else set()
         is_drawn = any(sides[name].by == "draw" for name in self.logs) or bool(start and start.drawn_split)
         task.metadata |= {

@@ -2,7 +2,8 @@
 
 import logging
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -10,10 +11,12 @@ from planner.cache.contents import Contents
 from planner.support.errors import did_you_mean, some_of
 from planner.support.settings import option
 from planner.support.validation import (
+    BelowOne,
     NonNegative,
     Probability,
     Share,
     check_fields,
+    whole,
 )
 
 log = logging.getLogger(__name__)
@@ -32,9 +35,18 @@ class Sampling:
     )
     train_fraction: Share = option(1.0, "the share of the training samples to use, drawn once")
     val_fraction: Share = option(1.0, "the share of the validation samples to use, drawn once")
+    generated_share: BelowOne = option(
+        0.0, "the share of the samples and rollouts to take from generated worlds, for driving on new roads"
+    )
+    generated_worlds: Annotated[int, whole(1, 100_000)] = option(1000, "how many of those worlds there are")
 
     def __post_init__(self) -> None:
         check_fields(self, Sampling, "sampling.")
+
+    def describe(self) -> dict[str, Any]:
+        """The keys that are in force."""
+        unused = () if self.generated_share else ("generated_share", "generated_worlds")
+        return {key: value for key, value in asdict(self).items() if key not in unused}
 
     def subsets(self, train: np.ndarray, val: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
         """The rows that `train_fraction` and `val_fraction` keep."""

@@ -1,8 +1,8 @@
 """The settings of closed-loop validation, DAgger, PPO and GRPO. Without torch, a wrong one is refused at once."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from planner.envs.action import ActionRepeat
 from planner.support.hashing import file_digest
 from planner.support.settings import option
 from planner.support.validation import (
+    BelowOne,
     NonNegative,
     NonNegativeInt,
     Positive,
@@ -43,6 +44,10 @@ GRPO_TRAINER = replace(
     clip_grad_norm=1.0,
     batch_size=64,
     max_epochs=200,
+)
+_KEPT_IN_FINE_TUNING = (
+    *("devices", "accelerator", "precision", "tf32", "deterministic"),
+    *("max_time", "loggers", "accept_changed_settings"),
 )
 
 
@@ -123,10 +128,32 @@ class GRPO:
     offset_std_m: Positive = option(0.25, "the noise on their place across the lane")
     progress_weight: NonNegative = option(3.0, "of progress and speeding, as a multiple of the official one")
     kl_weight: NonNegative = option(0.005, "of staying near the model of start_from")
+    generated_share: BelowOne = option(0.0, "the share of the scenarios to take from generated worlds")
+    prefix: ClassVar[str] = "grpo."
 
     def __post_init__(self) -> None:
-        check_fields(self, GRPO, "grpo.")
-        require(self.group_size % 2 == 0, "grpo.group_size", self.group_size, "must be even")
+        check_fields(self, type(self), self.prefix)
+        require(self.group_size % 2 == 0, f"{self.prefix}group_size", self.group_size, "must be even")
+
+    def describe(self) -> dict[str, Any]:
+        """The keys that are in force."""
+        names = [key.name for key in fields(GRPO) if key.name != "generated_share" or self.generated_share]
+        return {name: getattr(self, name) for name in names}
+
+
+@dataclass(frozen=True, kw_only=True)
+class FineTuningStage(GRPO):
+    """The `fine_tuning.*` keys, by which `planner train` goes on as `planner reinforce` would."""
+
+    rounds: NonNegativeInt = option(0, "rounds of GRPO after the imitation; they need data.root")
+    lr: Positive = option(GRPO_TRAINER.optimizer.lr, "their learning rate")
+    prefix: ClassVar[str] = "fine_tuning."
+
+    def trainer(self, imitation: TrainerConfig) -> TrainerConfig:
+        """On the hardware of the imitation, and with its loggers."""
+        kept = {key: getattr(imitation, key) for key in _KEPT_IN_FINE_TUNING}
+        optimizer = replace(GRPO_TRAINER.optimizer, lr=self.lr)
+        return replace(GRPO_TRAINER, **kept, max_epochs=self.rounds, optimizer=optimizer)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,7 +2,9 @@
 
 from planner.support.registry import Registry
 
-MODELS = Registry("model", lanegcn="planner.models.lanegcn:LaneGCN")
+MODELS = Registry(
+    "model", routegcn="planner.models.routegcn:RouteGCN", lanegcn="planner.models.lanegcn:LaneGCN"
+)
 
 POLICIES = Registry("policy", mlp="planner.models.policy:MLPPolicy")
 
@@ -12,10 +14,12 @@ LOSSES = Registry(
     likeliest="planner.models.losses:likeliest",
     speed="planner.models.losses:speed",
     path="planner.models.losses:path",
+    progress="planner.models.losses:progress",
     mode_choice="planner.models.losses:mode_choice",
     forecast="planner.models.losses:forecast",
     off_road="planner.models.safety_losses:off_road",
     collision="planner.models.safety_losses:collision",
+    time_to_collision="planner.models.safety_losses:time_to_collision",
 )
 
 # Validation metrics. `FeatureSet.metrics` lists those that are measured.

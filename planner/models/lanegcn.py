@@ -1,4 +1,4 @@
-"""The default network: LaneGCN (Liang et al., 2020), adapted to planning."""
+"""LaneGCN (Liang et al., 2020), adapted to planning. The default network, RouteGCN, builds on it."""
 
 from collections.abc import Mapping
 from typing import Annotated, ClassVar
@@ -75,7 +75,9 @@ class LaneGCN(Model):
     ) -> None:
         super().__init__(features)
         if not isinstance(features, DefaultFeatures):
-            raise InputError(f"model=lanegcn reads features=default, not {features.name}.")
+            raise InputError(
+                f"model={type(self).__name__.lower()} reads features=default, not {features.name}."
+            )
         counts = {"lane_blocks": lane_blocks, "fusion_layers": fusion_layers, "heads": heads, "modes": modes}
         check(dict[str, _Count], "model", counts)
         check(Probability, "model.ego_dropout", ego_dropout)
@@ -144,7 +146,7 @@ class LaneGCN(Model):
             actors = from_actors(actors, actors, graph.actor_to_actor, actor_geometry)
         actors = self.norm(actors)
 
-        trajectories, logits = self._plan(torch.cat([actors.index_select(0, egos), ego], dim=1), graph)
+        trajectories, logits = self._plan(torch.cat([actors.index_select(0, egos), ego], dim=1), graph, route)
         return Prediction(trajectories, logits, self._forecast(actors, now))
 
     def _actors(self, graph: SceneGraph, places: Tensor) -> Tensor:
@@ -179,14 +181,18 @@ class LaneGCN(Model):
         size = graph.actor_size[graph.actor_ptr[:-1]] / 2
         return self.ego_encoder(torch.cat([speed, rates * known, known, size, ahead.flatten(1)], dim=1))
 
-    def _plan(self, ego: Tensor, graph: SceneGraph) -> tuple[Tensor, Tensor]:
+    def _plan(self, ego: Tensor, graph: SceneGraph, route: Route) -> tuple[Tensor, Tensor]:
         """Modes differ mostly in speed, so they share a path from which each may depart."""
         speeds = self.speed_head(ego).float().view(-1, self.modes, self.poses + 1)
         bends = self.path_head(ego).float().view(-1, self.modes + 1, PATH_PIECES)
         logits, accelerations = speeds.split([1, self.poses], dim=2)
         shared, own = bends.split([1, self.modes], dim=1)
         driven_m = distances(accelerations, graph.ego_motion[:, 0], self.step_s)
-        return poses_along(shared.add(own, alpha=_OWN_BEND), driven_m), logits.squeeze(2)
+        return poses_along(self._path(shared, route).add(own, alpha=_OWN_BEND), driven_m), logits.squeeze(2)
+
+    def _path(self, bends: Tensor, route: Route) -> Tensor:
+        """The [samples, 1, PATH_PIECES] bends that the modes share, from those that the network gives."""
+        return bends
 
     def _forecast(self, actors: Tensor, now: Tensor) -> Tensor:
         """Each actor's departure from constant velocity, made in its own frame."""

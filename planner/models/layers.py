@@ -109,7 +109,11 @@ class PairAttention(nn.Module):
     def __init__(self, source_width: int, width: int, heads: int) -> None:
         super().__init__()
         pair_width = min(source_width, width)
-        self.heads, self.head_width = heads, pair_width // heads
+        self.head_width = pair_width // heads
+        # Products with this sum over a head's columns, and spread over them, faster than a short axis allows.
+        self.register_buffer(
+            "columns", torch.eye(heads).repeat_interleave(self.head_width, 1), persistent=False
+        )
         self.source_norm, self.destination_norm = nn.LayerNorm(source_width), nn.LayerNorm(width)
         self.query, self.message = nn.Linear(width, pair_width), nn.Linear(source_width, pair_width)
         self.out = nn.Linear(pair_width, width)
@@ -122,13 +126,13 @@ class PairAttention(nn.Module):
 
     def forward(self, sources: Tensor, destinations: Tensor, pairs: Tensor, geometry: Tensor) -> Tensor:
         source, destination, count = pairs[0], pairs[1], destinations.size(0)
-        shape = geometry.size(0), self.heads, self.head_width
         messages = self.message(self.source_norm(sources)).index_select(0, source).add_(geometry).relu_()
         # The ego attends to thousands of nodes. A GPU would add them up, and their gradients, in 8 bits under bf16.
         queries = self.query(self.destination_norm(destinations)).float() * self.head_width**-0.5
-        scores = (queries.index_select(0, destination) * messages).view(shape).sum(dim=2)
-        weights = _softmax(scores, destination, count)
-        gathered = sum_into((messages.view(shape) * weights[..., None]).flatten(1), destination, count)
+        products = queries.index_select(0, destination) * messages
+        scores = (products @ self.columns.T).to(products.dtype)
+        weights = (_softmax(scores, destination, count) @ self.columns).to(products.dtype)
+        gathered = sum_into(messages * weights, destination, count)
         destinations = destinations + self.out(gathered)
         return destinations + self.feed_forward(destinations)
 

@@ -16,6 +16,8 @@ from planner.models.model import Prediction, of_mode
 Term = Callable[[Prediction, SceneGraph], Tensor]
 Terms = Mapping[str, tuple[float, Term | None]]  # a weight, and a function unless `Model.loss` gives the term
 
+HORIZON_POSES = 8  # later poses are too uncertain to be held to a rule
+
 _HEADING_WEIGHT = 3.0
 _LOSER_SHARE = 0.05  # of the imitation loss; it keeps modes that seldom win on the road
 
@@ -74,6 +76,12 @@ def speed(prediction: Prediction, graph: SceneGraph) -> Tensor:
     nearest = (errors * is_nearest[..., None]).sum(dim=1)
     shared = torch.exp(1 - _ranks(errors) / 2).clamp(_LOSER_SHARE, 1)
     return _soonest_first(torch.lerp(nearest, errors.mean(dim=1), shared), graph.target_valid)
+
+
+def progress(prediction: Prediction, graph: SceneGraph) -> Tensor:
+    """How far the mode that gets driven falls behind the expert. In closed loop such lags add up."""
+    behind_m = (_strides(graph.target) - _strides(prediction.likeliest)).cumsum(dim=1).relu()
+    return masked_mean(behind_m[:, :HORIZON_POSES], graph.target_valid[:, :HORIZON_POSES])
 
 
 def path(prediction: Prediction, graph: SceneGraph) -> Tensor:

@@ -2,7 +2,7 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import softplus
+from torch.nn.functional import pad, softplus
 
 PATH_PIECES = 24
 _TURN_SCALE_RAD = 0.1
@@ -16,9 +16,22 @@ def distances(accelerations: Tensor, speed: Tensor, step_s: float) -> Tensor:
     return (before + speeds).cumsum(dim=2) * (step_s / 2)
 
 
+def _piece_lengths(device: torch.device) -> Tensor:
+    return torch.linspace(2.0, 12.0, PATH_PIECES, device=device)
+
+
+def bends_along(arcs_m: Tensor, turns: Tensor) -> Tensor:
+    """The [samples, PATH_PIECES] bends of a line that turns evenly between its [samples, points] arc lengths."""
+    ends_m = pad(_piece_lengths(turns.device).cumsum(dim=0), (1, 0))
+    starts_m, stops_m = arcs_m[:, None, :-1], arcs_m[:, None, 1:]
+    passed = ((ends_m[:, None] - starts_m) / (stops_m - starts_m).clamp(min=0.1)).clamp(0, 1)
+    headings = (passed * turns[:, None]).sum(dim=2)
+    return (headings[:, 1:] - headings[:, :-1]) / _TURN_SCALE_RAD
+
+
 def poses_along(bends: Tensor, distances_m: Tensor) -> Tensor:
     """[..., poses, 3] on paths of [..., PATH_PIECES] arcs. These grow from 2 m to 12 m, and the last never ends."""
-    lengths = torch.linspace(2.0, 12.0, PATH_PIECES, device=bends.device)
+    lengths = _piece_lengths(bends.device)
     ends = lengths.cumsum(dim=0)
     turns = _TURN_SCALE_RAD * bends
     headings = turns.cumsum(dim=-1) - turns

@@ -22,6 +22,19 @@ class Route:
         self.poses, position, direction = nodes[..., :4], nodes[:, 0, :2], nodes[:, 0, 4:]
         ahead = (position * direction).sum(dim=1) / direction.square().sum(dim=1).clamp(min=1e-3)
         self.passed = (0.5 - ahead).clamp(0, 1)[:, None, None]  # the share of the first node behind the ego
+        gaps_m = (self.poses[:, 1:, :2] - self.poses[:, :-1, :2]).norm(dim=2)
+        self.lengths_m = pad(gaps_m.cumsum(dim=1), (1, 0))  # from the first node to each
+
+    @property
+    def arcs_m(self) -> Tensor:
+        """[samples, route nodes]: how far along the route each node is ahead of the ego."""
+        return self.lengths_m + seen_from(self.poses[:, :1, :2], self.poses[:, :1, 2:])[..., 0]
+
+    @property
+    def turns(self) -> Tensor:
+        """[samples, route nodes - 1]: radians to the left from each node to the next; 0 past the route's end."""
+        cos, sin = seen_from(self.poses[:, 1:, 2:], self.poses[:, :-1, 2:]).unbind(dim=2)
+        return 2 * torch.atan(sin / (1 + cos).clamp(min=1e-3))
 
     def along(self, values: Tensor) -> Tensor:
         """[samples, route nodes, columns] of [lane nodes, columns] values; 0 past the route's end."""
@@ -36,8 +49,7 @@ class Route:
     def places(self, now: Tensor, batch: Tensor) -> Tensor:
         """[actors, PLACE_WIDTH]: how far along and beside the route each actor is, and which way it faces there."""
         route = self.poses
-        gaps = (route[:, 1:, :2] - route[:, :-1, :2]).norm(dim=2)
-        arc = pad(gaps.cumsum(dim=1), (1, 0)) + route[:, :1, 0]
+        arc = self.lengths_m + route[:, :1, 0]
         points = torch.stack([now[:, :2].add(now[:, 4:], alpha=time_s) for time_s in _AHEAD_S], dim=1)
         nodes = torch.where(self.exists[..., None], route[..., :2], _FAR_M)[batch]
         gap_x, gap_y = (points[:, :, None, axis] - nodes[:, None, :, axis] for axis in (0, 1))

@@ -1,26 +1,28 @@
 """Losses for leaving the road and for touching others. Whatever the expert itself did costs nothing."""
 
-from collections.abc import Sequence
-
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from planner.models.batch import SceneGraph
 from planner.models.layers import sum_into
+from planner.models.losses import HORIZON_POSES
 from planner.models.model import Prediction
 
-_HORIZON_POSES = 8  # later poses are too uncertain to be held to either rule
 _LANE_PLAY_M = 0.75
 _LANE_IN_SIGHT_M = 4.0
 _CLEARANCE_M = 0.5
+_HEADWAY_POSES, _HEADWAY_CLEARANCE_M = 6, 0.7
+
+Boxes = tuple[Tensor, ...]  # the centre's x and y, and the heading's cosine and sine
 
 
-def _plans_and_target(prediction: Prediction, graph: SceneGraph) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """The box centre's x and y and the heading's cosine and sine, of the likeliest mode and of the target.
+def _plans_and_target(prediction: Prediction, graph: SceneGraph) -> Boxes:
+    """The ego's boxes in the likeliest mode and in the target.
 
-    Each is [samples, 2, poses]. They are kept apart because arithmetic is slow along an axis of two.
+    Each part is [samples, 2, poses]. They are kept apart because arithmetic is slow along an axis of two.
     """
-    x, y, heading = torch.stack([prediction.likeliest, graph.target], dim=1)[:, :, :_HORIZON_POSES].unbind(-1)
+    x, y, heading = torch.stack([prediction.likeliest, graph.target], dim=1)[:, :, :HORIZON_POSES].unbind(-1)
     cos, sin, offset = heading.cos(), heading.sin(), graph.ego_center_offset[:, None, None]
     return x + offset * cos, y + offset * sin, cos, sin
 
@@ -49,30 +51,58 @@ def off_road(prediction: Prediction, graph: SceneGraph) -> Tensor:
     squared = _squared_length(x.addcmul(along, ahead_x, value=-1), y.addcmul(along, ahead_y, value=-1))
     index = graph.lane_batch[:, None, None].expand_as(squared)
     planned, expert = _root(far.scatter_reduce(0, index, squared, "amin")).unbind(dim=1)
-    counted = graph.target_valid[:, :_HORIZON_POSES] & (expert < _LANE_IN_SIGHT_M)
+    counted = graph.target_valid[:, :HORIZON_POSES] & (expert < _LANE_IN_SIGHT_M)
     return ((planned - expert.detach().clamp(min=_LANE_PLAY_M)).relu() * counted).mean(dim=1)
 
 
 def collision(prediction: Prediction, graph: SceneGraph) -> Tensor:
-    """How much nearer than the expert the plan comes to others, within a clearance. A box is three discs."""
-    egos, batch, size = graph.actor_ptr[:-1], graph.actor_batch, graph.actor_size.flatten(0, -2)
+    """How much nearer than the expert the plan comes to others, within a clearance."""
+    others, valid = _logged(graph)
+    depth = _intrusion(_plans_and_target(prediction, graph), others, graph, _CLEARANCE_M) * valid
+    return sum_into(depth.mean(dim=1), graph.actor_batch, graph.target.size(0))
+
+
+def time_to_collision(prediction: Prediction, graph: SceneGraph) -> Tensor:
+    """`collision` with those ahead, if from each pose all kept their speed and heading for two more."""
+    (others, valid), own = _logged(graph), _plans_and_target(prediction, graph)
+    x, y, cos, sin = (part.detach()[:, :1].index_select(0, graph.actor_batch) for part in own)
+    is_ahead = ((others[0] - x) * cos + (others[1] - y) * sin)[:, 0] > 0
+    counted = valid & pad(valid[:, 1:], (0, 1))
+    depth = _intrusion(_slid(own), _slid(others), graph, _HEADWAY_CLEARANCE_M) * (counted & is_ahead)
+    return sum_into(depth[:, :_HEADWAY_POSES].mean(dim=1), graph.actor_batch, graph.target.size(0))
+
+
+def _logged(graph: SceneGraph) -> tuple[Boxes, Tensor]:
+    """The actors' boxes, each part [actors, 1, poses], and where those of others and the target both exist."""
     future, valid = graph.actor_future.flatten(0, -3), graph.actor_future_valid.flatten(0, -2)
+    batch = graph.actor_batch
+    is_other = torch.arange(batch.size(0), device=batch.device) != graph.actor_ptr[batch]
+    counted = (valid & graph.target_valid[batch])[:, :HORIZON_POSES] & is_other[:, None]
+    return future[:, None, :HORIZON_POSES].unbind(-1), counted
+
+
+def _intrusion(own: Boxes, others: Boxes, graph: SceneGraph, clearance_m: float) -> Tensor:
+    """[actors, poses]: how much nearer the plan is than the expert, within a clearance. A box is three discs."""
+    egos, batch, size = graph.actor_ptr[:-1], graph.actor_batch, graph.actor_size.flatten(0, -2)
     places = torch.arange(-1, 2, device=size.device)[:, None]
     reach = (places * (size[:, 0] - size[:, 1]).clamp(min=0) / 2)[..., None, None]
-    own_x, own_y = _discs(_plans_and_target(prediction, graph), reach[:, egos])
-    x, y = _discs(future[:, None, :_HORIZON_POSES].unbind(-1), reach)
+    (own_x, own_y), (x, y) = _discs(own, reach[:, egos]), _discs(others, reach)
     gap_x, gap_y = own_x.index_select(1, batch)[:, None] - x, own_y.index_select(1, batch)[:, None] - y
-    own_ego = egos[batch]
-    radii = (size[:, 1] + size[own_ego, 1]) / 2
-    apart = _root(_squared_length(gap_x, gap_y).amin(dim=(0, 1))) - radii[:, None, None]
-    planned, expert = apart.unbind(dim=1)
-    is_other = torch.arange(batch.size(0), device=egos.device) != own_ego
-    counted = (valid & graph.target_valid[batch])[:, :_HORIZON_POSES] & is_other[:, None]
-    depth = (expert.detach().clamp(max=_CLEARANCE_M) - planned).relu() * counted
-    return sum_into(depth.mean(dim=1), batch, egos.size(0))
+    radii = (size[:, 1] + size[egos[batch], 1]) / 2
+    planned, expert = (_root(_squared_length(gap_x, gap_y).amin(dim=(0, 1))) - radii[:, None, None]).unbind(
+        dim=1
+    )
+    return (expert.detach().clamp(max=clearance_m) - planned).relu()
 
 
-def _discs(boxes: Sequence[Tensor], reach: Tensor) -> tuple[Tensor, Tensor]:
+def _discs(boxes: Boxes, reach: Tensor) -> tuple[Tensor, Tensor]:
     """The x and the y, each [3, boxes, ...], of discs that lie `reach` ahead of the boxes' centres."""
     x, y, cos, sin = boxes
     return x + reach * cos, y + reach * sin
+
+
+def _slid(boxes: Boxes) -> Boxes:
+    """Straight on, by twice their move to the next pose. The last stay."""
+    x, y, cos, sin = boxes
+    ahead_m = 2 * pad(_root(_squared_length(x.diff(dim=2), y.diff(dim=2))), (0, 1))
+    return x + ahead_m * cos, y + ahead_m * sin, cos, sin

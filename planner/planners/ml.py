@@ -10,6 +10,7 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
+from planner.features.batching import Sample
 from planner.features.feature_set import FeatureSet
 from planner.models.batch import SceneGraph, collate
 from planner.models.checkpoint import load_trained
@@ -26,16 +27,18 @@ from planner.support.randomness import DrewNoise
 def model_input(features: FeatureSet, observations: Observation | Sequence[Observation]) -> SceneGraph:
     """The batch that a model with these features reads, for one observation or several."""
     observations = [observations] if isinstance(observations, Observation) else observations
-    samples = {}
-    for observation in dict.fromkeys(observations):  # one that is repeated is encoded once
-        if features.lookback_s > observation.history_s + 1e-6:
-            raise InputError(
-                f"features={features.name}: needs {features.lookback_s:g} s of history. "
-                "Set the planner's `history_s`, or that of `load_episodes`, to at least that."
-            )
-        history = observation.history
-        samples[observation] = features.build(history, observation.lane_map, len(history) - 1)
+    samples = {one: sample_of(features, one) for one in dict.fromkeys(observations)}  # some may be repeated
     return collate([samples[observation] for observation in observations], features)
+
+
+def sample_of(features: FeatureSet, observation: Observation) -> Sample:
+    if features.lookback_s > observation.history_s + 1e-6:
+        raise InputError(
+            f"features={features.name}: needs {features.lookback_s:g} s of history. "
+            "Set the planner's `history_s`, or that of `load_episodes`, to at least that."
+        )
+    history = observation.history
+    return features.build(history, observation.lane_map, len(history) - 1)
 
 
 class NetworkPlanner:

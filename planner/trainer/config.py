@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from planner.support.errors import InputError
 from planner.support.settings import option
 from planner.support.validation import (
+    BelowOne,
     NonNegative,
     NonNegativeInt,
     Positive,
@@ -14,13 +15,11 @@ from planner.support.validation import (
     Rule,
     Share,
     check_fields,
-    number,
     whole,
 )
 
 DEFAULT_EPOCHS = 20
 
-BelowOne = Annotated[float, number("a number from 0 to below 1", lambda value: 0 <= value < 1)]
 MetricName = Annotated[str, Rule("a name such as val/loss", lambda key: isinstance(key, str) and key != "")]
 
 

@@ -50,7 +50,7 @@ class OptimizerStep:
         self.parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
         self.gradient, self._views = _gradient_buffer(self.parameters)
         self.optimizer = make_optimizer(model, config.optimizer)
-        if isinstance(self.optimizer, Muon) and precision_on(group.device.type, config.precision) == "bf16":
+        if isinstance(self.optimizer, Muon) and _has_bf16(group.device, config):
             self.optimizer.dtype = torch.bfloat16
         self._own_method = own_method(model)
         self._has_stepped = False
@@ -225,3 +225,8 @@ def _gradient_buffer(parameters: list[nn.Parameter]) -> tuple[Tensor, list[Tenso
         for parameter, part in zip(parameters, buffer.split(lengths), strict=True)
     ]
     return buffer, views
+
+
+def _has_bf16(device: torch.device, config: TrainerConfig) -> bool:
+    """Muon needs no more precision than that, and in float32 it takes a third of a small model's step on a CPU."""
+    return precision_on(device.type, "auto" if device.type == "cpu" else config.precision) == "bf16"

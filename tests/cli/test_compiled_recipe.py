@@ -23,6 +23,7 @@ SIZES = [
     ),
     *("trainer.max_steps=40", "trainer.val_check_interval=20", "trainer.log_every_steps=1"),
     *("closed_loop.scenarios=2", "rollouts.at_steps=[20,36]", "rollouts.scenarios=2"),
+    *("sampling.generated_worlds=3", "fine_tuning.rounds=0"),
 ]
 PATIENCE_S = 1200
 

@@ -228,7 +228,7 @@ def test_weights_that_do_not_fit_are_one_message_before_any_scenario(cli, town_r
     )
     assert status == 2
     (line,) = printed.splitlines()
-    assert "epoch=9-step=80.ckpt" in line and "lane_encoder" in line
+    assert "epoch=9-step=80.ckpt" in line and "actor_encoder" in line
 
 
 def test_missing_tokens_are_named_and_the_score_is_partial(cli, town, town_root):

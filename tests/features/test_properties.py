@@ -13,7 +13,7 @@ from examples.own_features import DeepSet, Neighbours
 from examples.own_model import Crowding
 from examples.transformer import Transformer
 from planner.devkit.network import DevkitLaneGCN
-from planner.learning.dagger.mixing import AtState
+from planner.learning.dagger.stored import AtState
 from planner.scene.frames import rotate
 from planner.scene.map_builder import build_map
 from planner.scene.shapes import Shapes

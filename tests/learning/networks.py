@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from planner import DefaultFeatures, DevkitFeatures, LaneGCN, PolylineFeatures, collate
+from planner import DefaultFeatures, DevkitFeatures, PolylineFeatures, RouteGCN, collate
 from planner.devkit.network import DevkitLaneGCN
 from planner.learning.task import PlanningTask, loss_terms
 from planner.models.example_scenes import Size, example_sample
@@ -16,7 +16,7 @@ def example(name):
 
 
 NETWORKS = {
-    "default": lambda: LaneGCN(DefaultFeatures(), width=16, lane_blocks=1, fusion_layers=1),
+    "default": lambda: RouteGCN(DefaultFeatures(), width=16, lane_blocks=1, fusion_layers=1),
     "devkit": lambda: DevkitLaneGCN(DevkitFeatures(), width=16, lane_blocks=1, attention_layers=1),
     "polylines": lambda: example("transformer.py:Transformer")(PolylineFeatures(), width=16, layers=1),
     "own builder": lambda: example("own_model.py:SmallMLP")(

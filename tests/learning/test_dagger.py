@@ -17,9 +17,9 @@ from planner import (
 )
 from planner.datasets.selection.select import Needs, select
 from planner.learning.closed_loop import ScenarioSource
-from planner.learning.dagger.mixing import Round
 from planner.learning.dagger.rounds import DAgger
 from planner.learning.dagger.states import states_of
+from planner.learning.dagger.stored import Round
 from planner.learning.dagger.teacher import Teacher
 from planner.planners.ml import NetworkPlanner
 from planner.simulation.episode import cut_episodes

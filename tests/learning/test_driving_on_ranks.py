@@ -162,6 +162,12 @@ RECIPE = [
     *("trainer.batch_size=4", "trainer.loader_workers=0", "trainer.precision=fp32", "workers=2"),
     *("trainer.max_steps=9", "trainer.val_check_interval=3", "trainer.log_every_steps=1"),
     *("closed_loop.scenarios=2", "rollouts.at_steps=[2,7]", "rollouts.scenarios=2"),
+    *(
+        "sampling.generated_worlds=3",
+        "fine_tuning.rounds=1",
+        "fine_tuning.scenarios=2",
+        "fine_tuning.minibatches=1",
+    ),
 ]
 
 
@@ -179,6 +185,7 @@ def test_the_recipe_validates_drives_stops_and_resumes_exactly_on_two_ranks(town
         with running([*command, *keys, f"output_dir={folder}"], tmp_path, "log") as process:
             assert process.wait(PATIENCE_S) == 0, Path("log").read_text()
     assert_same_run(run, Path("whole"))
+    assert_same_run(run / "fine_tuned", Path("whole/fine_tuned"))
     assert [one["step"] for one in records(run) if one.get("val/closed_loop/failed") == 0] == [3, 6, 9]
     assert (run / "rollouts/step=2.npz").stat().st_mtime_ns == stored
     assert (run / "rollouts/step=7.npz").exists()

@@ -210,6 +210,65 @@ def test_torchrun_and_devices_give_the_same_model(cli, town_root, checkpoint, tm
     assert_same_weights(tmp_path / "launched", tmp_path / "started")
 
 
+def in_one_command(town_root, output, *keys):
+    return [
+        *("train", f"data.root={town_root}", f"output_dir={output}", "cache.path=cache", "workers=1"),
+        *("scenario_filter.limit_total_scenarios=40", "features.lane_radius_m=20", "model.width=8"),
+        *("trainer.max_steps=2", "trainer.batch_size=4", "trainer.resume=true"),
+        *("fine_tuning.rounds=2", "fine_tuning.scenarios=2", "fine_tuning.minibatches=1", *keys),
+    ]
+
+
+@pytest.mark.slow
+def test_train_goes_on_as_reinforce_would_and_resumes_in_either_stage(cli, town_root, monkeypatch):
+    keys = "fine_tuning.generated_share=0.5", "fine_tuning.lr=0.01"
+    work, calls = GRPOTask.drive, []
+
+    def interrupted(self, episodes):
+        calls.append(sorted(one.scenario.log.name.startswith("world-") for one in episodes))
+        if len(calls) == 2:
+            raise KeyboardInterrupt
+        return work(self, episodes)
+
+    monkeypatch.setattr(GRPOTask, "drive", interrupted)
+    assert cli(*in_one_command(town_root, "run", *keys))[0] == 130
+    assert calls == [[False, True]] * 2 and saved(Path("run/fine_tuned"))["step"] == 1
+    for _ in range(2):
+        status, printed = cli("train", "config=run/config.yaml")
+        assert status == 0 and "run/fine_tuned/checkpoints/last.pt" in printed, printed
+
+    same = (
+        "grpo.minibatches=1",
+        "grpo.generated_share=0.5",
+        "trainer.optimizer.lr=0.01",
+        "trainer.max_epochs=2",
+    )
+    same += "trainer.batch_size=64", "scenario_filter.limit_total_scenarios=40"
+    assert cli(*small(town_root, "run/checkpoints/last.pt", "apart", *same))[0] == 0
+    assert_same_weights(Path("run/fine_tuned"), Path("apart"))
+    learnt = load_model("run/fine_tuned/checkpoints/last.pt").training_logs
+    assert {*load_model("run/checkpoints/last.pt").training_logs, "world-2000-00000"} <= set(learnt)
+
+
+@pytest.mark.slow
+def test_an_imitation_that_ran_out_of_time_is_not_fine_tuned(cli, town_root):
+    status, printed = cli(*in_one_command(town_root, "run", "trainer.max_time=1e-9"))
+    assert status == 0 and not Path("run/fine_tuned").exists(), printed
+
+
+@pytest.mark.parametrize(
+    ("key", "named"),
+    [
+        ("data.root=null", "fine_tuning.rounds=2: needs data.root"),
+        ("fine_tuning.group_size=7", "fine_tuning.group_size=7: must be even"),
+        ("fine_tuning.generated_share=1", "fine_tuning.generated_share=1"),
+    ],
+)
+def test_a_wrong_stage_is_refused_before_the_imitation(cli, town_root, key, named):
+    status, printed = cli(*in_one_command(town_root, "run", key))
+    assert status == 2 and named in printed and not Path("run").exists(), printed
+
+
 @pytest.mark.cuda
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_it_fine_tunes_on_a_gpu(cli, town_root, checkpoint):

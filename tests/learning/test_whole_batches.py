@@ -18,11 +18,14 @@ from planner import Cache, DefaultFeatures, Mirror, Perturbation, PolylineFeatur
 from planner.cache import fill, locator
 from planner.features.augmentation import Chain
 from planner.features.draws import first_draws
-from planner.learning.dagger.mixing import VERSION, MixedSamples, Round, States
+from planner.learning.dagger.stored import VERSION, Round, States
+from planner.learning.generated_worlds import GeneratedWorlds
+from planner.learning.mixed_samples import MixedSamples
 from planner.learning.samples import CachedSamples
 from planner.models.packed import PackedGraph, pack
 from planner.support.arrays import flatten, save_arrays
 from planner.support.fingerprint import fingerprint, methods_behind
+from planner.trainer.distributed import ProcessGroup
 from planner.trainer.loading import to_device
 from tests.datasets.made_up_waymo import drive, lane, track, write_shard
 from tests.trainer.meta import META, Crossings
@@ -165,13 +168,29 @@ def stored_round(cached, path, rows):
 def test_reached_states_among_the_samples(cache_of, tmp_path, name, augmentation):
     cached = cache_of(name)
     rounds = [stored_round(cached, tmp_path / f"{n}.npz", range(n, len(cached), 5)) for n in range(2)]
-    samples = MixedSamples(cached, np.arange(len(cached)), augmentation, rounds=rounds, share=0.4)
+    samples = MixedSamples(cached, np.arange(len(cached)), augmentation, rounds=rounds, reached_share=0.4)
     seeds = np.random.default_rng(0).integers(2**63 - 1, size=len(cached))
     samples._before_workers()
     assert_as_one_by_one(samples, samples.rows, seeds)
     assert_as_one_by_one(replace(samples, rounds=()), samples.rows, seeds)
     sources = {one.partition(" in ")[2] for one in samples.batch(samples.rows, seeds).names}
     assert sources == {"", "0.npz", "1.npz"}
+
+
+@pytest.mark.parametrize("name", FEATURES)
+def test_generated_samples_take_their_share_and_are_varied_like_the_others(cache_of, name):
+    logged = all_of(cached := cache_of(name), AUGMENTATIONS[3])
+    sampling = planner.Sampling(generated_share=0.25, generated_worlds=2)
+    worlds = GeneratedWorlds.beside(cached, sampling, ProcessGroup(CPU), planner.Workers(1))
+    samples = MixedSamples(**vars(logged), generated=worlds.varied_like(logged), generated_share=0.25)
+    seeds, rows = np.random.default_rng(0).integers(2**63 - 1, size=400), np.arange(400) % len(cached)
+    samples._before_workers()
+    assert_as_one_by_one(samples, rows[:40], seeds[:40])
+    graph = samples.batch(rows, seeds).to(CPU)
+    is_generated = np.char.startswith(graph.names, "world-")
+    assert is_generated.mean() == pytest.approx(0.25, abs=0.06) and len(set(graph.names[is_generated])) > 70
+    plain = replace(samples, augmentation=None, generated=worlds.samples).batch(rows, seeds).to(CPU)
+    assert not torch.equal(graph.target[is_generated], plain.target[is_generated])
 
 
 def test_loss_weights_and_datasets_follow_their_samples(cache_of):

@@ -2,13 +2,14 @@ from itertools import permutations
 
 import numpy as np
 import pytest
+import shapely
 import torch
 from torch_geometric.data import Batch
 
-from planner import DefaultFeatures, InputError, LaneGCN, Prediction, SceneGraph, collate
+from planner import DefaultFeatures, InputError, LaneGCN, Prediction, RouteGCN, SceneGraph, collate
 from planner.learning.task import PlanningTask
 from planner.models import LOSSES, METRICS, layers
-from planner.scene.map_builder import build_map
+from planner.scene.map_builder import BlockSpec, LaneSpec, build_map
 from planner.trainer import Trainer, TrainerConfig
 from tests.features.handmade import FRAMES, NOW, road, straight_drive
 
@@ -37,10 +38,10 @@ def samples():
     }
 
 
-@pytest.fixture
-def model():
+@pytest.fixture(params=[LaneGCN, RouteGCN])
+def model(request):
     torch.manual_seed(0)
-    return LaneGCN(FEATURES, width=16, lane_width=8, lane_blocks=2).eval()
+    return request.param(FEATURES, width=16, lane_width=8, lane_blocks=2).eval()
 
 
 def task_of(model):
@@ -165,6 +166,22 @@ def test_the_future_does_not_reach_the_prediction(model, samples):
     graph.target, graph.actor_future = torch.rand_like(graph.target), torch.rand_like(graph.actor_future)
     graph.target_valid, graph.actor_future_valid = ~graph.target_valid, ~graph.actor_future_valid
     torch.testing.assert_close(model(graph), seen, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("radius_m", [-30.0, 15.0, 1e4])
+@pytest.mark.parametrize("node_m", [2.0, 6.0])
+def test_a_route_gcn_that_predicts_no_bend_keeps_to_its_lane(radius_m, node_m):
+    angle = np.linspace(-10, 45, 56) / radius_m
+    line = shapely.LineString(radius_m * np.column_stack([np.sin(angle), 1 - np.cos(angle)]))
+    lane = LaneSpec(1, np.array(line.coords), line.buffer(2), block=(10, False))
+    lane_map = build_map("bend", [lane], [BlockSpec(10, lane.polygon)])
+    model = RouteGCN(features := DefaultFeatures(lane_node_m=node_m)).eval()
+    for weight in (*model.path_head[-1].parameters(), *model.speed_head[-1].parameters()):
+        torch.nn.init.zeros_(weight)
+    plan = model(collate([features.build(straight_drive(4.0, route=(10,)), lane_map, NOW)])).likeliest[0]
+    plan = plan.detach().numpy()
+    assert line.project(shapely.Point(plan[-1, :2])) == pytest.approx(10 + 32, abs=1)
+    assert shapely.distance(line, shapely.points(plan[:, :2])).max() < 0.15 * node_m
 
 
 def test_bad_settings_are_refused_by_name():

@@ -45,6 +45,13 @@ def test_an_actor_is_placed_along_and_beside_the_route():
     torch.testing.assert_close(10 * places[:, :2], torch.tensor([[6.5, 4], [9.5, 4], [12.5, 4]]))
 
 
+@pytest.mark.parametrize(("speed_mps", "lag_m"), [(9.0, 2.25), (10.0, 0), (12.0, 0)])
+def test_progress_is_the_mean_lag_behind_the_expert_over_four_seconds(speed_mps, lag_m):
+    graph = collate([FEATURES.build(straight_drive(10.0), road(), NOW)])
+    loss = LOSSES["progress"](Prediction.of(graph.target * speed_mps / 10), graph)
+    assert loss.item() == pytest.approx(lag_m, abs=1e-4)
+
+
 def test_speed_and_path_errors_are_told_apart():
     graph = collate([FEATURES.build(straight_drive(), road(), NOW)])
     bends, driven = torch.full((1, PATH_PIECES), 0.5), graph.target[..., 0]

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from planner import DefaultFeatures, Prediction, collate
-from planner.models.safety_losses import collision, off_road
+from planner.models.safety_losses import collision, off_road, time_to_collision
 from planner.scene.map_builder import build_map
 from tests.features.handmade import NOW, road, straight_drive
 
@@ -32,7 +32,19 @@ def test_collision_pushes_the_plan_away_from_a_car_alongside():
     assert (plan.grad[0, :8, 1] > 0).all()
 
 
-@pytest.mark.parametrize("term", [off_road, collision])
+def test_time_to_collision_slows_a_plan_that_closes_on_the_car_ahead_but_not_one_that_is_caught_up():
+    def cost(term, car_m, faster_mps):
+        graph, faster = graph_of([(1.461 + car_m, 0)]), torch.tensor(faster_mps, requires_grad=True)
+        ahead_m = faster * 0.5 * torch.arange(1, 17)
+        loss = term(Prediction.of(graph.target + torch.nn.functional.pad(ahead_m[:, None], (0, 2))), graph)
+        return loss.item(), torch.autograd.grad(loss, faster)[0].item()
+
+    assert cost(collision, 9.4, 1.0) == (0, 0)
+    assert min(cost(time_to_collision, 9.4, 1.0)) > 0
+    assert cost(time_to_collision, 9.4, 0.5) == cost(time_to_collision, -9.4, -1.0) == (0, 0)
+
+
+@pytest.mark.parametrize("term", [off_road, collision, time_to_collision])
 @pytest.mark.parametrize(
     ("cars", "lane_map"), [((), build_map("none")), ([(1.461, 1)], road((0.0, 3.0, 0.0)))]
 )

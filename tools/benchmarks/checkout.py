@@ -1,4 +1,4 @@
-"""This checkout against an earlier one: the same weights and data, and the two in turns."""
+"""This checkout against an earlier one: each with its default network, on the same data, in turns."""
 
 import json
 import os
@@ -15,7 +15,6 @@ import numpy as np
 from benchmarks.bench import DENSE_TOWN, Bench, data_options, spread_tokens
 from benchmarks.recipe_runs import HERE, importing, run_planner
 from benchmarks.scale import keys_of_links
-from benchmarks.simulation import untrained_checkpoint
 from benchmarks.table import Row, gain
 from planner import Cache, NuPlan
 from planner.datasets.selection.select import Needs
@@ -28,19 +27,22 @@ def checkout(bench: Bench) -> Iterator[Row]:
     if bench.checkout is None:
         yield Row("an earlier checkout", "not run: give --checkout")
         return
-    sides, weights, cache = (HERE, bench.checkout), untrained_checkpoint(bench), bench.folder()
+    sides, cache = (HERE, bench.checkout), bench.folder()
     first_logs = ",".join(log.name for log in bench.dense.logs[: DENSE_TOWN.logs])
     # By the earlier checkout, whose files both can read.
     _cache(
         bench, bench.checkout, cache, *data_options(bench.dense), f"scenario_filter.log_names={first_logs}"
     )
 
-    ours, theirs = in_turns(bench, *((side, "step", cache, weights, bench.batch_size) for side in sides))
+    weights = {side: _default_network(bench, side, cache) for side in sides}
+    ours, theirs = in_turns(
+        bench, *((side, "step", cache, weights[side], bench.batch_size) for side in sides)
+    )
     yield gain(f"training step, default model, {bench.batch_size} scenes", "ms", 1e3 * ours, 1e3 * theirs)
 
     town, tokens = bench.ordinary, spread_tokens(bench.ordinary, bench.scenarios, Needs.simulation())
-    driving = "ml", town.roots[0], town.map_index, tokens, weights, bench.folder()
-    ours, theirs = in_turns(bench, *((side, *driving) for side in sides))
+    driving = "ml", town.roots[0], town.map_index, tokens
+    ours, theirs = in_turns(bench, *((side, *driving, weights[side], bench.folder()) for side in sides))
     yield gain(f"`ml`, a scenario of {len(tokens)}", "ms", 1e3 * ours, 1e3 * theirs)
     yield _start_up(bench, sides)
 
@@ -79,6 +81,18 @@ def serving(root: Path, *task: Any) -> Iterator[Turn]:
 
 def _cache(bench: Bench, root: Path, path: Path, *keys: str) -> None:
     run_planner(root, "cache", *keys, f"cache.path={path}", f"output_dir={bench.folder()}")
+
+
+def _default_network(bench: Bench, root: Path, cache: Path) -> Path:
+    """A checkpoint after one step."""
+    trainer, output = (
+        ("max_steps=1", "batch_size=2", "limit_val_batches=0", "accelerator=cpu"),
+        bench.folder(),
+    )
+    run_planner(
+        root, "train", f"cache.path={cache}", f"output_dir={output}", *(f"trainer.{key}" for key in trainer)
+    )
+    return output / "checkpoints/last.pt"
 
 
 def _start_up(bench: Bench, sides: Sequence[Path]) -> Row:

@@ -14,7 +14,7 @@ from benchmarks.meters import wall_seconds
 from benchmarks.recipe_runs import HERE, Recipe, Training, data_keys, run_planner
 from benchmarks.table import Row, figure, gain
 from benchmarks.training import Stepper, loader_plan
-from planner import Cache, LaneGCN, SceneGraph
+from planner import Cache, RouteGCN, SceneGraph
 from planner.support.gpus import local_gpus
 from planner.trainer import TrainerConfig
 from planner.trainer.distributed import ProcessGroup
@@ -165,7 +165,7 @@ def exchange(bench: Bench, cache: Path, config: TrainerConfig) -> Row:
 def _time_exchanges(path: Path, repeats: int, job: Job, group: ProcessGroup, _: RankCallbacks) -> list[float]:
     cache, config, device = Cache(path), job.config, group.device
     graphs = _graphs(cache, config.batch_size, device)
-    stepper, peer = (Stepper(LaneGCN(cache.features).to(device), config) for _ in range(2))
+    stepper, peer = (Stepper(RouteGCN(cache.features).to(device), config) for _ in range(2))
     peer.task.model = DistributedDataParallel(peer.task.model, gradient_as_bucket_view=True)  # type: ignore[assignment]
     optimizer = torch.optim.AdamW(peer.task.model.parameters(), 5e-5, fused=True)
 

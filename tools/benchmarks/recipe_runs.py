@@ -15,6 +15,7 @@ from planner import NuPlan
 HERE = Path(__file__).parents[2]
 
 _NO_DRIVING = {"closed_loop.scenarios": 0, "rollouts.at_steps": [], "trainer.monitor": "val/loss"}
+_IMITATION_ALONE = {"sampling.generated_share": 0, "fine_tuning.rounds": 0}
 _LEAST_LOGS = 6  # so that the split leaves some for training and some for validation
 
 
@@ -45,6 +46,10 @@ class Recipe:
             "trainer.limit_val_batches": 0,
             "output_dir": self.bench.folder(),
         }
+        if (
+            "fine_tuning" in (self.root / "configs/recipe/nuplan.yaml").read_text()
+        ):  # else it lacks these keys
+            usual |= _IMITATION_ALONE
         return ["train", *self._keys, *(f"{key}={value}" for key, value in {**usual, **keys}.items())]
 
     def train(

@@ -18,9 +18,9 @@ from benchmarks.table import Row, figure, gain
 from planner import (
     Cache,
     DevkitFeatures,
-    LaneGCN,
     Model,
     Perturbation,
+    RouteGCN,
     ScenarioFilter,
     SceneGraph,
     build_cache,
@@ -95,7 +95,7 @@ def _in_new_process(function: Callable[..., dict[str, float]], *arguments: Any) 
 def _default_model_cost(path: Path, repeats: int) -> dict[str, float]:
     cache = Cache(path)
     graph = collate([cache[row] for row in range(len(cache))])
-    return _cost(LaneGCN(cache.features), lambda: graph, repeats)
+    return _cost(RouteGCN(cache.features), lambda: graph, repeats)
 
 
 def _devkit_model_cost(batch: Path, weights: Path, repeats: int) -> dict[str, float]:
@@ -173,7 +173,7 @@ def loader_rate(cache: Cache, batches: int, workers: int) -> float:
 
 def training_rate(cache: Cache, steps: int, batch_size: int) -> float:
     """The same with a step of the default model on each batch."""
-    plan, step = loader_plan(cache, steps, batch_size), Stepper(LaneGCN(cache.features), TrainerConfig())
+    plan, step = loader_plan(cache, steps, batch_size), Stepper(RouteGCN(cache.features), TrainerConfig())
     step(*to_device(plan[0], _CPU))
     loaded = (to_device(batches, _CPU) for batches in load_locally(plan, 0, _CPU))
     return len(plan.indices) / cpu_seconds(lambda: list(starmap(step, loaded)))

@@ -19,12 +19,11 @@ from planner.datasets.dataset import Scenario
 from planner.datasets.selection.select import Anchors, Selection
 from planner.evaluation.run_planner import LOCKSTEP
 from planner.learning.closed_loop import ScenarioSource, history_for, is_accelerator, workers_around
-from planner.learning.dagger.mixing import CACHE, VERSION, MixedSamples, Round, States
 from planner.learning.dagger.states import reached_states
+from planner.learning.dagger.stored import CACHE, VERSION, Round, States
 from planner.learning.mixture import about
 from planner.learning.provenance import weights_digest
 from planner.learning.ranks import all_see, once, own_share, share_out
-from planner.learning.samples import CachedSamples
 from planner.learning.settings import RolloutTraining
 from planner.models.model import Model
 from planner.planners.policy import PolicyPlanner
@@ -65,9 +64,6 @@ class DAgger:
     @property
     def steps(self) -> tuple[int, ...]:
         return self.settings.at_steps
-
-    def mixed_into(self, samples: CachedSamples) -> CachedSamples:
-        return MixedSamples(**vars(samples), rounds=self.rounds, share=self.settings.share)
 
     def __call__(self, pause: Pause) -> None:
         for step in self.steps:

@@ -10,7 +10,7 @@ from planner.datasets.dataset import Dataset, Scenario
 from planner.features.actors import ego_motion
 from planner.features.feature_set import FeatureSet
 from planner.learning.closed_loop import drive, history_for
-from planner.learning.dagger.mixing import States
+from planner.learning.dagger.stored import States
 from planner.learning.dagger.teacher import Teacher
 from planner.models.model import Model
 from planner.planners.ml import NetworkPlanner

@@ -1,6 +1,5 @@
-"""Stored states that a model reached, and mixing them into its samples."""
+"""Stored states that a model reached, as samples."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,14 +13,12 @@ from planner.features.augmentation import Augmentation
 from planner.features.batching import Sample
 from planner.features.changes import changed, reached_changes
 from planner.features.moment import Moment
-from planner.learning.samples import CachedSamples
 from planner.support.arrays import map_arrays, unflatten
 from planner.support.errors import InputError
 from planner.support.files import check_version
 
 VERSION = 1
 CACHE = "cache"
-_DRAWS = 1024  # the outcomes of the draw, from a sample's seed, of whether a reached state replaces it
 
 
 class States(NamedTuple):
@@ -87,36 +84,3 @@ class Round:
         changes = reached_changes(states.motion[chosen], states.poses[chosen])
         located = locator_of(cache).locate(rows[chosen], changes[:, None])
         return located._replace(names=np.char.add(located.names, f" in {self.path.name}"))
-
-
-@dataclass(frozen=True)
-class MixedSamples(CachedSamples):
-    """Some samples give way to reached states, so an epoch keeps its length and its order."""
-
-    rounds: Sequence[Round] = ()
-    share: float = 0.0
-
-    @property
-    def _caches(self) -> list[Cache]:
-        return [self.cache, *(one.content[0] for one in self.rounds)]
-
-    def _drawn(self, seeds: Any) -> tuple[Any, Any]:
-        """For one seed or many: the round that replaces the sample, or -1, and the seed for that round."""
-        rest, draw = divmod(seeds, _DRAWS)
-        rest, index = divmod(rest, max(len(self.rounds), 1))
-        return np.where(bool(self.rounds) & (draw < self.share * _DRAWS), index, -1), rest
-
-    def named_sample(self, row: int, seed: int) -> tuple[str, Sample]:
-        index, rest = self._drawn(seed)
-        return super().named_sample(row, seed) if index < 0 else self.rounds[index].named_sample(rest)
-
-    def locate(self, rows: np.ndarray, seeds: np.ndarray, changes: np.ndarray) -> Located:
-        drawn, rest = self._drawn(seeds)
-        parts, places = [], []
-        for index in np.unique(drawn).tolist():
-            places.append(own := np.flatnonzero(drawn == index))
-            if index < 0:
-                parts.append(super().locate(rows[own], seeds[own], changes[own]))
-            else:
-                parts.append(self.rounds[index].locate(rest[own]))
-        return Located.merged(parts, places)
