@@ -102,6 +102,20 @@ class DataOptions(CommandOptions):
 
     def several(self) -> dict[str, DataSource]:
         """By name, the datasets of data=a,b. It is empty unless there are two or more."""
+        sources = {}
+        for name, (one, weight) in self._each().items():
+            with about(name):
+                sources[name] = DataSource(
+                    one.optional_dataset() or one._kind(), weight, one.split(), one.scenario_filter
+                )
+        return sources and checked_sources(sources)
+
+    def first(self) -> "DataOptions":
+        """These options for the first of their datasets that trains."""
+        return next((one for one, weight in self._each().values() if weight), self)
+
+    def _each(self) -> dict[str, tuple["DataOptions", float]]:
+        """The options and the weight of each of several datasets."""
         targets = self._targets()
         names = [target.rpartition(":")[2] for target in targets]
         if len(names) < 2:
@@ -113,21 +127,15 @@ class DataOptions(CommandOptions):
             raise InputError(
                 f"data.{key}: is not among the datasets, {', '.join(names)}.{did_you_mean(key, names)}"
             )
-        sources = {}
+        each = {}
         for name, target in zip(names, targets, strict=True):
             own = shared | {"name": target} | dict(table_of(self.data.get(name, {}), f"data.{name}"))
             weight = convert(float, own.pop("weight", 1), f"data.{name}.weight")
             changes, prefix = own.pop("scenario_filter", {}), f"data.{name}.scenario_filter."
             with about(name):
-                one = replace(
-                    self,
-                    data=own,
-                    scenario_filter=from_mapping(ScenarioFilter, changes, prefix, self.scenario_filter),
-                )
-                sources[name] = DataSource(
-                    one.optional_dataset() or one._kind(), weight, one.split(), one.scenario_filter
-                )
-        return checked_sources(sources)
+                wanted = from_mapping(ScenarioFilter, changes, prefix, self.scenario_filter)
+                each[name] = replace(self, data=own, scenario_filter=wanted), weight
+        return each
 
     def source(self) -> Dataset | type[Dataset] | None:
         """The dataset; or without data.root, the kind whose cached samples are meant, if one was chosen."""

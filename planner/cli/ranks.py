@@ -1,6 +1,7 @@
 """What makes the processes that torchrun or srun started act as one command."""
 
 import logging
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 from planner.cli.options import CommandOptions
@@ -9,7 +10,12 @@ from planner.support.errors import InputError
 from planner.support.hashing import short_hash
 from planner.support.launcher import is_requeued, launched, slurm_job
 from planner.trainer import TrainerConfig, is_main_process
-from planner.trainer.distributed import join_group
+from planner.trainer.distributed import ProcessGroup, join_group
+
+
+def launched_ranks(trainer: TrainerConfig) -> AbstractContextManager[ProcessGroup]:
+    """Without a launcher, this process alone."""
+    return join_group(trainer if launched() else TrainerConfig(accelerator="cpu"))
 
 
 def joint_output(options: CommandOptions, trainer: TrainerConfig, command: str) -> Path:
@@ -17,7 +23,7 @@ def joint_output(options: CommandOptions, trainer: TrainerConfig, command: str) 
     if not is_main_process():
         logging.getLogger("planner").setLevel(logging.ERROR)
     keys = plain(options)
-    with join_group(trainer if launched() else TrainerConfig(accelerator="cpu")) as group:
+    with launched_ranks(trainer) as group:
         main_keys = group.broadcast(keys)
         # Each machine may have its own paths.
         differing = [key for key in keys if keys[key] != main_keys[key]]

@@ -1,10 +1,9 @@
 """Trains a policy, or fine-tunes a trajectory model, in the simulator. Run again into its folder, it continues."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from planner.cli import INTERRUPTED, SOME_FAILED
 from planner.cli.options import DataOptions, open_keys
@@ -25,9 +24,6 @@ from planner.support.files import write_json
 from planner.support.settings import convert, option
 from planner.support.signals import holding_stop_requests
 from planner.trainer import TrainerConfig
-
-if TYPE_CHECKING:
-    from planner.learning.rounds import Outcome, Request
 
 EXAMPLE = "planner reinforce data=interaction data.root=~/interaction output_dir=runs/policy"
 
@@ -87,6 +83,8 @@ def run(options: Options) -> int:
     from planner.learning.reinforcement import reinforce
     from planner.learning.rounds import Request
     from planner.planners.policy_checkpoint import policy_file
+    from planner.trainer import is_main_process
+    from planner.trainer.checkpoints import LAST
 
     if isinstance(options, FineTuning):
         _refuse(
@@ -111,17 +109,6 @@ def run(options: Options) -> int:
         workers=options.pool(),
         seed=options.seed,
     )
-    return learn_and_record(learn, request, options, driver)
-
-
-def learn_and_record(
-    learn: Callable[["Request"], "Outcome"], request: "Request", options: DataOptions, driver: str
-) -> int:
-    """`driver` is the planner that drives the result. Returns the command's exit status."""
-    from planner.trainer import is_main_process
-    from planner.trainer.checkpoints import LAST
-
-    output = request.output_dir
     with recorded(output, options, write=is_main_process()):
         result, failures = learn(request)
     if is_main_process():

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from planner.cli import BAD_INPUT, INTERRUPTED, SOME_FAILED
 from planner.cli.sweep_process import Tether
 from planner.runs.run import CONFIG, SUMMARY
+from planner.runs.training import FINE_TUNED
 from planner.support.errors import InputError
 from planner.support.files import read_json, write_json
 from planner.support.hashing import file_stamp
@@ -99,7 +100,10 @@ def objective_in(folder: Path, command: str) -> tuple[str, float] | None:
         else:
             name = read_yaml(folder / CONFIG)["trainer"]["monitor"]
             name = name.replace("val/", "test/", 1) if command == "test" else name
-            value = float(summary["metrics"][name])
+            metrics = summary["metrics"]
+            if (folder / FINE_TUNED).exists():  # its result is the job's
+                summary = read_json(folder / FINE_TUNED / SUMMARY)
+            value = float((metrics | summary["metrics"])[name])
         if math.isfinite(value) and summary.get("stopped_by") != "signal":
             return name, value
     return None

@@ -1,12 +1,13 @@
 """Trains a model on the cache. With data.root it first caches what is missing. It uses CUDA if there is a GPU."""
 
+import time
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from planner.cli import INTERRUPTED
 from planner.cli.cache import resolved_features, status_of
+from planner.cli.fine_tuning import fine_tune, require_possible
 from planner.cli.options import (
     FEATURES_HELP,
     CacheOptions,
@@ -16,15 +17,10 @@ from planner.cli.options import (
     open_keys,
 )
 from planner.cli.output import recorded, require_no_run, write_training_summary
-from planner.cli.reinforce import learn_and_record
-from planner.datasets.dataset import Dataset
-from planner.datasets.selection.splits import as_split
 from planner.features import AUGMENTATIONS, FEATURE_SETS
-from planner.learning.mixture import DataSource
 from planner.learning.sampling import Sampling
 from planner.learning.settings import ClosedLoop, FineTuningStage, RolloutTraining
 from planner.models import MODELS
-from planner.support.errors import InputError
 from planner.support.plugins import load
 from planner.support.settings import convert, option
 from planner.support.signals import holding_stop_requests
@@ -33,10 +29,8 @@ from planner.trainer import TrainerConfig
 
 if TYPE_CHECKING:
     from planner.learning.imitation import TrainResult
-    from planner.learning.rounds import Request
     from planner.learning.task import Losses
 
-FINE_TUNED = "fine_tuned"  # the folder, inside output_dir
 EXAMPLE = "planner train cache.path=cache output_dir=runs/first trainer.max_epochs=10 trainer.batch_size=64"
 
 
@@ -63,13 +57,13 @@ class Options(DataOptions):
 
 def run(options: Options) -> int:
     from planner.cli.ranks import joint_output
-    from planner.learning.fine_tuning import fine_tune
     from planner.trainer import is_main_process
 
-    output, status = joint_output(options, options.trainer, "train"), 0
-    request = _fine_tuning_request(options, output) if options.fine_tuning.rounds else None
+    output, status, started = joint_output(options, options.trainer, "train"), 0, time.monotonic()
+    if options.fine_tuning.rounds:
+        require_possible(options, output)
     result = train_with(options, output)
-    goes_on = request and result.stopped_by not in ("signal", "max_time")
+    goes_on = options.fine_tuning.rounds and result.stopped_by not in ("signal", "max_time")
     if is_main_process():
         errors = ", ".join(
             f"{name} {result.metrics[name]:.3f}" for name in ("val/ade", "val/fde") if name in result.metrics
@@ -78,35 +72,9 @@ def run(options: Options) -> int:
         print(f"Trained for {result.steps:,} steps{errors and ': '}{errors}. {then}.")
         status = status_of(result.cache, output) if result.cache else 0
         status = INTERRUPTED if result.stopped_by == "signal" else status
-    if not (request and goes_on):
+    if not goes_on:
         return status
-    with holding_stop_requests():
-        return (
-            learn_and_record(partial(fine_tune, grpo=options.fine_tuning), request, options, "ml") or status
-        )
-
-
-def _fine_tuning_request(options: Options, output: Path) -> "Request":
-    """It starts from last.pt, as the validation logs choose best.pt. Of several datasets, it drives in the first."""
-    from planner.learning.rounds import Request
-    from planner.trainer.checkpoints import LAST
-
-    sources = [source for source in options.several().values() if source.weight]
-    source = sources[0] if sources else DataSource(options.source() or Dataset)
-    if not isinstance(source.dataset, Dataset):
-        raise InputError(f"fine_tuning.rounds={options.fine_tuning.rounds}: needs data.root.")
-    return Request(
-        dataset=source.dataset,
-        output_dir=output / FINE_TUNED,
-        scenario_filter=source.scenario_filter or options.scenario_filter,
-        split=as_split(source.split or options.split()),
-        start_from=output / "checkpoints" / LAST,
-        accept_changed_code=options.accept_changed_code,
-        closed_loop=options.closed_loop,
-        trainer=options.fine_tuning.trainer(options.trainer),
-        workers=options.pool(),
-        seed=options.seed,
-    )
+    return fine_tune(options, output, result, time.monotonic() - started) or status
 
 
 @holding_stop_requests()

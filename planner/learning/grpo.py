@@ -56,13 +56,10 @@ class GRPOTask(ValidatedByDriving):
         self.reference, self.old_model = (deepcopy(model).eval().requires_grad_(False) for _ in range(2))
         self.kept = self.old_model
         self.settings, self.make_shard, self.threads = settings, make_shard, threads
-        self.batch_size, self.worlds, scenarios = (
-            batch_size,
-            worlds,
-            math.ceil(settings.scenarios / processes),
-        )
-        self.generated = int(scenarios * settings.generated_share)
-        self.scenarios = scenarios - self.generated
+        self.batch_size, self.worlds = batch_size, worlds
+        scenarios = math.ceil(settings.scenarios / processes)
+        self.generated = max(int(scenarios * settings.generated_share), 1) if worlds else 0
+        self.scenarios = max(scenarios - self.generated, 1)
         step_size = batch_size * processes
         self.epoch = Epoch(settings.minibatches * step_size, step_size)
         self._samples: dict[Observation, Sample] = {}  # of the round's states, encoded once
@@ -86,7 +83,9 @@ class GRPOTask(ValidatedByDriving):
                     read_from, episodes = part, self.read(shard, part, training.seed)
                 chosen = (episodes[place::_ROUNDS_READ_TOGETHER] or episodes) + generated(round_index)
                 with separate_randomness(training.seed, group.rank, round_index):
-                    states = self.drive([chosen[index] for index in torch.randperm(len(chosen))])
+                    if self.worlds:  # so that they are driven in both modes
+                        chosen = [chosen[index] for index in torch.randperm(len(chosen))]
+                    states = self.drive(chosen)
                     order = np.resize(torch.randperm(len(states)), (minibatches, self.batch_size))
 
                 for index in range(samples_done // self.epoch.step_size, minibatches):

@@ -47,7 +47,7 @@ GRPO_TRAINER = replace(
 )
 _KEPT_IN_FINE_TUNING = (
     *("devices", "accelerator", "precision", "tf32", "deterministic"),
-    *("max_time", "loggers", "accept_changed_settings"),
+    *("loggers", "accept_changed_settings"),
 )
 
 

@@ -106,6 +106,8 @@ class PairEncoder(nn.Module):
 class PairAttention(nn.Module):
     """Each destination attends to its paired sources. Projections are made for each node, not for each pair."""
 
+    columns: Tensor
+
     def __init__(self, source_width: int, width: int, heads: int) -> None:
         super().__init__()
         pair_width = min(source_width, width)

@@ -11,6 +11,7 @@ from planner.support.files import read_json
 from planner.support.hashing import file_digest
 from planner.support.record import CONFIG, SUMMARY
 
+FINE_TUNED = "fine_tuned"  # inside the folder of a training, that of its second stage
 UNFINISHED = "unfinished at step"  # among the inputs of the training's record in a run
 
 

@@ -19,7 +19,7 @@ CONFIG, SUMMARY = "config.yaml", "summary.json"
 
 _SHOWN = 60  # characters of a value
 _NO_EFFECT = re.compile(
-    r"output_dir|workers|executor|ray\..*|resume|mode|metrics|draw|debug|lockstep|time_limit_s"
+    r"output_dir|workers|executor|ray\..*|resume|mode|metrics|draw|debug|lockstep|time_limit_s|fine_tuning\..*"
     r"|(planner|traffic)\.device|((planner|traffic)\.)?accept_changed_code"
     r"|trainer\.(resume|accept_changed_settings|loggers|loader_workers|(log|checkpoint)_every_steps)"
 )

@@ -7,6 +7,7 @@ import torch
 import yaml
 
 from planner import DefaultFeatures, Model, Prediction, Run, Split, load_model, save_model
+from planner.cli.sweep_job import objective_in
 from planner.datasets.selection.splits import logs_of
 from planner.learning.grpo import GRPOTask
 from planner.learning.plan_distribution import PlanDistribution
@@ -15,6 +16,7 @@ from tests.cli.launchers import running, torchrun
 from tests.simulation.worlds import episode, straight_on, thing
 from tests.trainer.toys import assert_same_run, assert_same_weights, history, saved
 
+MONITOR = "val/closed_loop/score"
 TIMES_S = 0.5 * torch.arange(1, 17)
 
 
@@ -244,10 +246,61 @@ def test_train_goes_on_as_reinforce_would_and_resumes_in_either_stage(cli, town_
         "trainer.max_epochs=2",
     )
     same += "trainer.batch_size=64", "scenario_filter.limit_total_scenarios=40"
+    same += ("data.splitter=run/fine_tuned/splitter.yaml",)
     assert cli(*small(town_root, "run/checkpoints/last.pt", "apart", *same))[0] == 0
+    record = saved(Path("run/fine_tuned"))["record"]["settings"]
+    assert (record["trainer.optimizer.lr"], record["start_from"]) == (0.01, "run/checkpoints/last.pt")
     assert_same_weights(Path("run/fine_tuned"), Path("apart"))
     learnt = load_model("run/fine_tuned/checkpoints/last.pt").training_logs
     assert {*load_model("run/checkpoints/last.pt").training_logs, "world-2000-00000"} <= set(learnt)
+
+    status, printed = cli("train", "config=run/config.yaml", "trainer.max_steps=3")
+    assert status == 2 and "move run/fine_tuned away" in printed, printed
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("by", ["the cache's splitter", "a draw among the training logs"])
+def test_the_second_stage_learns_from_the_logs_of_the_first_alone(cli, town, town_root, by):
+    names, keys = (
+        sorted(town.layout),
+        ["fine_tuning.rounds=1", "closed_loop.scenarios=1", f"trainer.monitor={MONITOR}"],
+    )
+    if by == "the cache's splitter":
+        Path("own.yaml").write_text(yaml.safe_dump({"log_splits": {"train": names[2:], "val": names[:2]}}))
+        caching = [
+            key for key in in_one_command(town_root, "cached") if key.startswith(("data", "scen", "feat"))
+        ]
+        assert cli("cache", *caching, "data.splitter=own.yaml")[0] == 0
+    else:
+        keys.append(f"scenario_filter.log_names={','.join(logs_of(Split('train'), town.layout))}")
+    status, printed = cli(*in_one_command(town_root, "run", *keys))
+    assert status == 0, printed
+    first, second = (saved(Path(name))["metadata"]["training_logs"] for name in ("run", "run/fine_tuned"))
+    assert first == second and len(first) == 1
+    scores = json.loads(Path("run/fine_tuned/summary.json").read_text())["metrics"]
+    assert objective_in(Path("run"), "train") == (MONITOR, scores[MONITOR])
+
+
+@pytest.mark.slow
+def test_of_several_datasets_the_second_stage_drives_in_the_first(cli, town_root):
+    keys = (
+        "data=generated,nuplan",
+        "data.root=null",
+        f"data.nuplan.root={town_root}",
+        "data.generated.worlds=10",
+    )
+    command = [key for key in in_one_command(town_root, "run", *keys) if not key.startswith("data.root")]
+    status, printed = cli(*command, "fine_tuning.rounds=1")
+    assert status == 0 and "Fine-tuning on 8 scenarios of 8 logs" in printed, printed
+
+
+@pytest.mark.slow
+def test_ranks_with_folders_of_their_own_are_refused_before_the_imitation(town_root, tmp_path):
+    command = [*torchrun(2), *in_one_command(town_root, "rank${oc.env:RANK}")]
+    with running(command, tmp_path, "log") as process:
+        assert process.wait() != 0
+    assert "an output_dir that all ranks share" in (tmp_path / "log").read_text()
+    assert not list(tmp_path.glob("rank*/checkpoints"))
 
 
 @pytest.mark.slow
