@@ -22,6 +22,5 @@ trainer:
   monitor: val/ade
   monitor_mode: min
 fine_tuning:
-  rounds: 20
-  progress_weight: 3.0
+  rounds: 30
   generated_share: 0.0
