@@ -73,7 +73,8 @@ class OwnCode:
 @pytest.fixture
 def own(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
-    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(sys, "path", [str(tmp_path / "code"), *sys.path])
     (tmp_path / "code").mkdir()
-    yield (code := OwnCode(tmp_path / "code"))
+    (code := OwnCode(tmp_path / "code")).forget()  # another test may have had files of these names
+    yield code
     code.forget()

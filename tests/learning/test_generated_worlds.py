@@ -64,11 +64,11 @@ def test_they_mix_with_generated_worlds_of_your_own(cli, town_root):
 
 
 def test_a_builder_that_fails_on_them_is_told_by_the_key(cli, town_root):
-    Path("own.py").write_text(
+    Path("hour_builder.py").write_text(
         "import numpy as np, planner\n"
         "class Hour(planner.FeatureBuilder):\n"
         "    def build(self, scene, lane_map):\n"
         "        return {'hour': np.array([float(scene.log_name.split('.')[3])])}\n"
     )
-    status, printed = cli(*small(town_root, "run", "features.extra=own.py:Hour"))
+    status, printed = cli(*small(town_root, "run", "features.extra=hour_builder.py:Hour"))
     assert status == 2 and "sampling.generated_share=0.5: " in printed, printed

@@ -47,7 +47,6 @@ def states_of(
     logged = np.vstack([before, episode.log_ego[:: frames.step][: len(driven) + future[-1]]])
     driven = np.vstack([before, driven[:, : before.shape[1]]])
     teacher = Teacher(scene, logged, future[-1])
-    spacing_s = STEP_S * float(np.diff(past)[-1]) if len(past) > 1 else STEP_S
     chosen = [
         now
         for now in range(episode.start + 1, len(driven) - future[0])
@@ -61,7 +60,10 @@ def states_of(
     for now, poses_ahead in zip(chosen, labels, strict=True):
         if poses_ahead is not None:
             kept.append(frames[now - episode.start])
-            motion.append(ego_motion(driven, np.maximum(now + past, -1), spacing_s))
+            before_us, now_us = scene.time_us[
+                [now + past[-2:][0], now]
+            ]  # as the past is rebuilt by these times
+            motion.append(ego_motion(driven, np.maximum(now + past, -1), (now_us - before_us) / 1e6))
             poses.append(poses_ahead[[0, *future]])
     return States(
         np.array(kept, np.int32),
