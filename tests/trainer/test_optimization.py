@@ -100,6 +100,70 @@ def test_weights_that_overflow_are_not_saved(tmp_path):
     assert not list(tmp_path.glob("checkpoints/*"))
 
 
+@pytest.mark.parametrize(("precision", "dtype"), [("bf16", torch.bfloat16), ("fp16", torch.float16)])
+def test_half_precision_learns(tmp_path, precision, dtype):
+    task, dtypes = Regression(), set()
+    task.model.register_forward_hook(lambda _module, _inputs, output: dtypes.add(output.dtype))
+    trainer(tmp_path, precision=precision, optimizer=SGD, max_epochs=3).fit(task, Points(40))
+    losses = list(history(tmp_path, "train_epoch/loss").values())
+    assert dtypes == {dtype}
+    assert losses[-1] < 0.8 * losses[0]
+
+
+@pytest.mark.parametrize(("has_it", "name"), [(True, "bf16"), (False, "fp32")])
+def test_auto_is_bfloat16_only_where_the_processor_has_it(tmp_path, monkeypatch, caplog, has_it, name):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": has_it})
+    caplog.set_level("INFO", "planner")
+    task, dtypes = Regression(), set()
+    task.model.register_forward_hook(lambda _module, _inputs, output: dtypes.add(output.dtype))
+    trainer(tmp_path, precision="auto", accelerator="cpu", max_steps=2).fit(task, Points(40))
+    assert dtypes == {torch.bfloat16 if has_it else torch.float32}
+    assert f"Device: cpu, 1 process, in {name}." in caplog.messages
+
+
+def test_fp16_lowers_its_loss_scale_without_stopping_and_resumes_with_it(tmp_path):
+    data = Points(80)
+    data.y *= 30
+    settings = {"precision": "fp16", "max_nonfinite_steps": 2, "resume": True}
+    whole = trainer(tmp_path / "whole", **settings).fit(Regression(), data)
+    assert 2 < whole.skipped_steps < 12
+    trainer(tmp_path / "broken", max_steps=3, **settings).fit(Regression(), data)
+    assert trainer(tmp_path / "broken", **settings).fit(Regression(), data) == whole
+    assert_same_weights(tmp_path / "broken", tmp_path / "whole")
+
+
+def test_half_precision_weights_are_refused(tmp_path):
+    task = Regression()
+    task.model.half()
+    with pytest.raises(InputError, match=r"trainer\.precision"):
+        trainer(tmp_path).fit(task, Points(4))
+
+
+@pytest.mark.parametrize("dtype", [None, torch.bfloat16])
+def test_muon_steps_as_pytorchs_does_and_leaves_the_rest_to_adamw(dtype):
+    torch.manual_seed(0)
+    ours, theirs = (
+        [torch.ones(24, 40, requires_grad=True), torch.ones(3, 40, requires_grad=True)] for _ in "ab"
+    )
+    settings = {"lr": 0.01, "weight_decay": 0.1}
+    muon = Muon(ours, 0.9, fused=True, **settings)
+    muon.dtype = dtype
+    references = [
+        torch.optim.Muon(theirs[:1], momentum=0.9, adjust_lr_fn="match_rms_adamw", **settings),
+        torch.optim.AdamW(theirs[1:], **settings),
+    ]
+    for skipped in (1.0, 0.0, 1.0, 0.0, 0.0):
+        for own, other in zip(ours, theirs, strict=True):
+            own.grad = other.grad = torch.randn_like(own) * (math.nan if skipped else 1)
+        muon.found_inf = torch.tensor(skipped)
+        muon.step()
+        for reference in [] if skipped else references:
+            reference.step()
+    # PyTorch's iterates in bfloat16.
+    assert (ours[0] - theirs[0]).norm() < 0.03 * (theirs[0] - 1).norm()
+    torch.testing.assert_close(ours[1], theirs[1])
+
+
 @pytest.mark.parametrize(
     ("precision", "is_native", "dtype"),
     [("fp32", False, None), ("bf16", False, None), ("fp32", True, torch.bfloat16)],
