@@ -1,4 +1,4 @@
-"""Runs planners through scenarios and gives nuPlan's scores. Run again into its folder, a built-in one continues.
+"""Runs planners through scenarios and gives nuPlan's scores. Run again into its folder, a self-contained one continues.
 
 Several planners or modes, as in planner=idm,pdm_closed, write a run each under output_dir/PLANNER/MODE.
 """
@@ -56,7 +56,9 @@ class Options(DataOptions):
     )
     metrics: tuple[str, ...] = option((), "metrics of your own, each as file.py:name; they add columns")
     time_limit_s: float | None = option(TIME_LIMIT_S, "a planner's call that takes longer fails its scenario")
-    lockstep: int = option(LOCKSTEP, "the most scenarios that a network or built-in planner drives at once")
+    lockstep: int = option(
+        LOCKSTEP, "the most scenarios that a network or self-contained planner drives at once"
+    )
     draw: tuple[str, ...] | None = option(
         None, f"keep the planner's drawings: true, false or tokens; if unset, in runs of up to {MOST_DRAWN}"
     )

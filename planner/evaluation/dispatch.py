@@ -58,12 +58,12 @@ def plan_stages(
     lockstep: int,
     with_gpu_traffic: Collection[int] = (),
 ) -> Iterator[Stage]:
-    """The runs for the CPU, then those of our planners on GPUs, and then the user's. `planners` is by run."""
+    """The runs for the CPU, then those whose network is served, and then the others on GPUs. `planners` is by run."""
 
     def place(run: int, planner: LoadedPlanner) -> str:
         if gpus and run in with_gpu_traffic:
             return "gpu"
-        return "cpu" if not (gpus and _wants_gpu(planner)) else "served" if planner.is_built_in else "gpu"
+        return "cpu" if not (gpus and _wants_gpu(planner)) else "served" if planner.can_be_served else "gpu"
 
     for where in ("cpu", "served", "gpu"):
         runs = {run for run, planner in enumerate(planners) if place(run, planner) == where}

@@ -44,7 +44,7 @@ class NetworkWorker(ScenarioWorker):
 
 class _ServedWorker(ScenarioWorker):
     def _load(self, name: str, factory: Callable[..., Any]) -> LoadedPlanner:
-        given = partial(factory)  # of a built-in planner's class
+        given = partial(factory)  # of a class that can be served
         settings = signature(given.func).bind(*given.args, **given.keywords).arguments
         planner = super()._load(name, partial(given.func, **settings | {"device": "cpu"}))
         planner.instance.model = ServedModel(planner.instance.features, name, partial(uncounted, ask))

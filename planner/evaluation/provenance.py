@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from planner.datasets.dataset import Dataset
 from planner.evaluation.run_planner import LoadedPlanner, LoopSettings, step_to_the_end
+from planner.features.feature_set import FeatureSet
 from planner.runs.run import PLANNER, PLANNER_CODE, SCORING_CODE
 from planner.runs.training import UNFINISHED, is_training, is_unfinished
 from planner.scoring.rollout import Mode
@@ -34,8 +35,9 @@ class PlannerProvenance(NamedTuple):
         """`codes` are those of its factory before any of that had run."""
         instance = planner.instance
         # A checkpoint names its classes, so no code of the planner leads to them.
-        model: Any = getattr(instance, "model", None) if planner.is_built_in else None
-        model_code = model and fingerprint(type(model), model.features)
+        model: Any = getattr(instance, "model", None)
+        has_features = isinstance(getattr(model, "features", None), FeatureSet)
+        model_code = fingerprint(type(model), model.features) if has_features else None
         code, bare_code = (fingerprint(one, model_code) for one in codes)
         path = getattr(instance, "checkpoint", None)
         is_file = isinstance(path, str | Path) and exists(str(path)) and Path(path).is_file()

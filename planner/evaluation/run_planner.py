@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 from planner.datasets.dataset import HISTORY_S
 from planner.evaluation.time_limit import Limited, time_limit
-from planner.planners import ADAPTERS, PLANNERS
+from planner.planners import ADAPTERS
 from planner.planners.actions import ActionPlanner
 from planner.scoring.rollout import Mode, Rollout
 from planner.simulation.controller import Controller, gains_of
@@ -27,7 +27,7 @@ from planner.support.validation import NonNegative, PositiveInt, check, check_fi
 
 TIME_LIMIT_S = 60.0
 LOCKSTEP = 32
-_BUILT_IN_LOCKSTEP = 4  # a larger group is saved later
+_UNBATCHED_LOCKSTEP = 4  # a larger group is saved later
 _VEHICLES_A_SCENARIO = 32
 
 log = logging.getLogger(__name__)
@@ -63,7 +63,10 @@ class LoadedPlanner:
         with separate_randomness(seed):
             self.factory, self.instance = _adapted(factory, seed)
         self.name = type(self.instance).__name__ if name is None else name
-        self.is_built_in = bool(PLANNERS.name_of(factory.func if isinstance(factory, partial) else factory))
+        # A subclass does not inherit these promises, since its own code may break them.
+        promises = getattr(factory.func if isinstance(factory, partial) else factory, "__dict__", {})
+        self.is_self_contained = promises.get("self_contained") is True
+        self.can_be_served = promises.get("can_be_served") is True  # with a ServedModel as its `model`
         self.is_batched = hasattr(self.instance, "plan_batch")
         if not self.is_batched and not hasattr(self.instance, "plan"):
             raise InputError(f"planner={self.name}: has neither a `plan` nor a `plan_batch` method.")
@@ -74,10 +77,10 @@ class LoadedPlanner:
 
 
 def _lockstep(drivers: list[LoadedPlanner], most: int) -> int:
-    """Lockstep is faster even without a batch, but the instances of a user's planner may share state."""
-    if not all(one.is_batched or one.is_built_in for one in drivers):
+    """Lockstep is faster even without a batch, but the instances of a planner may share state."""
+    if not all(one.is_batched or one.is_self_contained for one in drivers):
         return 1
-    return most if any(one.is_batched for one in drivers) else min(_BUILT_IN_LOCKSTEP, most)
+    return most if any(one.is_batched for one in drivers) else min(_UNBATCHED_LOCKSTEP, most)
 
 
 def _adapted(factory: PlannerFactory, seed: int) -> tuple[PlannerFactory, Any]:

@@ -77,7 +77,7 @@ def simulate(
 
     A planner is a built-in's name, a class (nuplan-devkit's kind too), or anything else that builds one when
     called; a mapping also names them. `metrics` take a Rollout and add columns to the scores. `time_limit_s`
-    is for one call of a planner, and `lockstep` is the most scenarios that a batch or built-in one drives at once.
+    is for one call of a planner, and `lockstep` is the most scenarios that one drives at once.
 
     A `benchmark`, such as "val14", chooses the scenarios, and `scenario_filter` then chooses among those. A planner
     that was trained on its logs is refused. "hard-cases" are made on the roads of the scenarios that the filter
@@ -123,7 +123,7 @@ def simulate(
         _debug(request, runs, debug)
         return []
     request = replace(request, loop=replace(loop, drawn=_drawn(draw, runs)))
-    has_own_code = bool(custom or (driver and not driver.planner.is_built_in))
+    has_own_code = bool(custom or (driver and not driver.planner.is_self_contained))
     with _claim_folders(root, runs, resume, has_own_code):
         if draw and any(token in request.loop.drawn for run in runs for _, token in run.writer.done()):
             log.warning(
@@ -331,7 +331,7 @@ def _claim_folders(root: Path, runs: list[_PlannedRun], resume: bool, has_own_co
             if folder == root and len(runs) > 1:
                 check_parent(root)
         for run in runs:
-            run.writer.check(may_continue=resume or (run.planner.is_built_in and not has_own_code))
+            run.writer.check(may_continue=resume or (run.planner.is_self_contained and not has_own_code))
         if command := running_command():
             command.save()
         yield

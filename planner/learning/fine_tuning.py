@@ -6,7 +6,7 @@ from functools import partial
 
 from planner.envs.shard import Shard
 from planner.learning.closed_loop import history_for
-from planner.learning.generated_worlds import training_worlds
+from planner.learning.generated_worlds import generator_code, training_worlds
 from planner.learning.grpo import GRPOTask
 from planner.learning.rounds import Outcome, Request, Rounds
 from planner.learning.settings import GRPO
@@ -28,6 +28,7 @@ def fine_tune(request: Request, grpo: GRPO) -> Outcome:
         "model": start.model_code or class_code(type(model)),  # another program's checkpoint has none
         "features": class_code(type(features)),
         "builders": builder_code(features),
+        **generator_code(grpo.generated_share),
     }
 
     rounds = Rounds(request, model, start.model, code)

@@ -27,6 +27,11 @@ def training_worlds(count: int = 1000) -> Generated:
     return Generated(_SEED, count)
 
 
+def generator_code(share: float) -> dict[str, str]:
+    """For a training's record, since another release may generate other worlds."""
+    return {"generated worlds": training_worlds().code_of("read")} if share else {}
+
+
 class GeneratedWorlds(NamedTuple):
     samples: CachedSamples
     source: ScenarioSource  # its weight is that beside logs which weigh 1

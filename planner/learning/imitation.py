@@ -35,7 +35,7 @@ from planner.learning.closed_loop import ClosedLoopValidation, ScenarioSource
 from planner.learning.compiled_losses import typical_batches
 from planner.learning.dagger.rounds import DAgger, teacher_of
 from planner.learning.dagger.stored import AtState
-from planner.learning.generated_worlds import GeneratedWorlds
+from planner.learning.generated_worlds import GeneratedWorlds, generator_code
 from planner.learning.mixed_samples import MixedSamples
 from planner.learning.mixture import Datasets
 from planner.learning.provenance import (
@@ -151,7 +151,9 @@ def train(
             require(is_unseen, "sampling.generated_share", regime.sampling.generated_share, cause)
             data = data._replace(worlds=worlds, learnt=sorted({*data.learnt, *worlds.samples.logs}))
 
-    code = training_code(choice.kind, choice.terms, data.train)
+    code = training_code(choice.kind, choice.terms, data.train) | generator_code(
+        regime.sampling.generated_share
+    )
     if not accept_changed_code:
         require_same_code(resumed, code, runner)
     network = _initial_network(choice, data.train, regime, seed)

@@ -42,6 +42,8 @@ class HybridPlanner(MLPlanner):
     their velocity. A network that draws noise gives at least `samples` candidates.
     """
 
+    self_contained = can_be_served = True
+
     def __init__(
         self,
         checkpoint: Path | None = None,

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -51,6 +51,8 @@ _Driver = tuple[IDMParameters, float, Vehicle, float, float]  # the floats: targ
 @dataclass(kw_only=True)
 class IDMPlanner:
     """Follows one chain of lanes along the route, behind whatever stands on it. It never changes lane."""
+
+    self_contained: ClassVar[bool] = True
 
     target_velocity: Positive = 10.0  # where the first lane has no speed limit
     min_gap_to_lead_agent: Positive = 1.0

@@ -12,6 +12,7 @@ class LogFuturePlanner:
     """Plans what the logged driver did next, wherever the simulated ego is."""
 
     sees_future: ClassVar[bool] = True
+    self_contained: ClassVar[bool] = True
 
     num_poses: PositiveInt = 16
     future_time_horizon: Positive = 8.0

@@ -106,6 +106,8 @@ class MLPlanner(NetworkPlanner):
     `model` replaces some of the model's settings, as in model.steps=10.
     """
 
+    self_contained = can_be_served = True
+
     def __init__(
         self,
         checkpoint: Path | None = None,

@@ -39,6 +39,8 @@ class PolicyPlanner(NetworkActions):
     `plugins` define your own network or observation. `temperament` is its pace, caution and gentleness, from -1 to 1.
     """
 
+    self_contained = True
+
     def __init__(
         self,
         checkpoint: Path | None = SHIPPED,

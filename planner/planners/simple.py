@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -15,6 +16,8 @@ from planner.support.validation import Finite, NonNegative, Positive, check_fiel
 @dataclass(kw_only=True)
 class SimplePlanner:
     """Holds an acceleration and a steering angle, and brakes when above `max_velocity`."""
+
+    self_contained: ClassVar[bool] = True
 
     horizon_seconds: Positive = 10.0
     sampling_time: Positive = 0.25

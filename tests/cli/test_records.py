@@ -342,6 +342,45 @@ def test_a_signal_after_the_last_checkpoint_does_not_cost_the_summary(command):
     assert json.loads(Path("run/summary.json").read_text())["steps"] == saved(Path("run"))["step"]
 
 
+def test_in_any_order_both_stages_are_those_of_a_fresh_folder_or_are_refused(cli):
+    def training(folder, imitated, tuned, rounds):
+        small = "model.width=8", "features.lane_radius_m=20", "sampling.generated_worlds=2"
+        small += "scenario_filter.timestamp_threshold_s=2", "trainer.batch_size=4", "trainer.max_steps=2"
+        small += "trainer.resume=true", "fine_tuning.scenarios=2", "fine_tuning.minibatches=1"
+        shares = f"sampling.generated_share={imitated}", f"fine_tuning.generated_share={tuned}"
+        return "train", *DATA, *small, *shares, f"fine_tuning.rounds={rounds}", f"output_dir={folder}"
+
+    def weights(folder, rounds):
+        return saved(Path(folder, "fine_tuned" if rounds else ""))["model"]
+
+    draw, seen = random.Random(0), Counter()
+    for turn in range(12):
+        keys = draw.choice([0, 0.5, 0.5]), draw.choice([0, 0.5, 0.5]), draw.choice([0, 1, 2])
+        before = files("run")
+        status, printed = cli(*training("run", *keys))
+        seen[status, bool(before)] += 1
+        if status:
+            assert status == 2, printed
+            assert all(path.read_bytes() == before[path] for path in before if path.suffix == ".pt")
+            if draw.random() < 0.5:
+                shutil.rmtree("run")
+            continue
+        assert cli(*training(f"fresh{turn}", *keys), f"cache.path=cache{turn}")[0] == 0
+        torch.testing.assert_close(weights("run", keys[2]), weights(f"fresh{turn}", keys[2]), rtol=0, atol=0)
+    assert len(seen) == 3, seen  # begun, continued and refused
+
+
+@pytest.mark.parametrize("command", ["train", "reinforce start_from=start.pt"])
+def test_a_training_does_not_go_on_silently_in_the_worlds_of_another_generator(cli, monkeypatch, command):
+    shares = "sampling.generated_share=0.5", "sampling.generated_worlds=2"
+    keys = shares if command == "train" else ("grpo.generated_share=0.5",)
+    assert cli(*learning(command, "run", 1, 0.001, *keys))[0] == 0
+    monkeypatch.setattr("planner.datasets.generated._KEEPS_LEFT", 0.9)
+    status, printed = cli(*learning(command, "run", 2, 0.001, *keys))
+    assert status == 2 and "the code of the generated worlds has changed" in printed, printed
+    assert cli(*learning(command, "run", 2, 0.001, *keys, "accept_changed_code=true"))[0] == 0
+
+
 def test_in_any_order_self_play_and_its_traffic_follow_from_their_keys(cli):
     def self_play(folder, data_seed, steps):
         small = "data.worlds=10", "ppo.envs=16", "ppo.minibatches=2", "closed_loop.scenarios=1", "workers=1"

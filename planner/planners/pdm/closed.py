@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -34,6 +34,8 @@ class Decision(NamedTuple):
 @dataclass(kw_only=True)
 class PDMClosedPlanner:
     """Drives IDM proposals on a copy of the controller, scores them, and takes the best. Steps are 0.1 s."""
+
+    self_contained: ClassVar[bool] = True
 
     trajectory_steps: PositiveInt = 80
     proposal_steps: PositiveInt = 40
