@@ -139,8 +139,8 @@ class GRPOTask(ValidatedByDriving):
 
     @torch.no_grad()
     def _plan(self, observations: Sequence[Observation]) -> list[Plan]:
-        local = predict(self.old_model, self._graph(observations)).likeliest.cpu().double().numpy()
-        return list(map(NetworkPlanner(self.old_model).plan_from, observations, local))
+        local = predict(self.old_model, self._graph(observations)).likeliest
+        return NetworkPlanner(self.old_model).plans_from(observations, local)
 
     def training_step(self, batch: list[VisitedState]) -> Step:
         settings, features = self.settings, self.model.features

@@ -7,8 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
-import numpy as np
 import torch
+from torch import Tensor
 
 from planner.features.batching import Sample
 from planner.features.feature_set import FeatureSet
@@ -16,8 +16,7 @@ from planner.models.batch import SceneGraph, collate
 from planner.models.checkpoint import load_trained
 from planner.models.model import Model, Prediction
 from planner.planners.serving import ServedModel, predict_from
-from planner.planners.world_prediction import draw_agents, draw_modes, in_the_world
-from planner.scene.frames import to_world
+from planner.planners.world_prediction import draw_agents, draw_modes, ego_poses, from_the_ego, in_the_world
 from planner.simulation import Observation, Plan
 from planner.support.errors import InputError
 from planner.support.plugins import load_module
@@ -89,14 +88,12 @@ class NetworkPlanner:
             for pair in zip(observations, in_the_world(observations, prediction, graph), strict=True):
                 draw_modes(*pair)
                 draw_agents(*pair)
-        local = prediction.likeliest.cpu().double().numpy()
-        return [self.plan_from(*pair) for pair in zip(observations, local, strict=True)]
+        return self.plans_from(observations, prediction.likeliest)
 
-    def plan_from(self, observation: Observation, local_poses: np.ndarray) -> Plan:
-        """A trajectory of the model as a plan that starts at the ego."""
-        present = observation.ego[:3]
-        poses = np.vstack([present, to_world(local_poses, present)])
-        return Plan(*self.features.decode(observation.history, poses))
+    def plans_from(self, observations: Sequence[Observation], trajectories: Tensor) -> list[Plan]:
+        """A trajectory of the model for each, as a plan that starts at the ego."""
+        pairs = zip(observations, from_the_ego(trajectories, ego_poses(observations)), strict=True)
+        return [Plan(*self.features.decode(observation.history, poses)) for observation, poses in pairs]
 
 
 class MLPlanner(NetworkPlanner):
