@@ -11,6 +11,8 @@ from planner.support.checkpoint_file import load_checkpoint, serialise
 
 _KEPT = "format", "version", "metadata", "step", "epoch", "metrics", "record"
 
+if len(sys.argv) != 2:
+    sys.exit(__doc__)
 checkpoint = load_checkpoint(sys.argv[1])
 logs = checkpoint["metadata"]["training_logs"]
 are_generated = logs and all(re.fullmatch(r"world-\d+-\d{5}", name) for name in logs)

@@ -79,7 +79,10 @@ def run(options: Options) -> int:
 
 def _inspect(path: Path, options: Options) -> list[Facts]:
     if not path.exists():
-        raise InputError(f"{path}: no such file or folder.")
+        from planner.planners.policy_checkpoint import policy_file  # which imports torch
+
+        if not (path := policy_file(path)).exists():
+            raise InputError(f"{path}: no such file or folder.")
     if path.is_file() and path.suffix.lower() in _CHECKPOINT_SUFFIXES:
         return [_checkpoint(path)]
     if _is_cache(path):

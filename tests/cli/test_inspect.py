@@ -143,3 +143,10 @@ def test_anything_else_is_refused_with_its_cause(cli, town_cache, tmp_path):
     ):
         status, printed = cli("inspect", *arguments)
         assert (status, cause in printed) == (2, True), printed
+
+
+def test_the_policy_that_ships_goes_by_its_name_and_another_missing_path_is_refused(cli):
+    status, printed = cli("inspect", "shipped")
+    assert status == 0 and "world-1000-00000" in printed, printed
+    status, printed = cli("inspect", "sipped")
+    assert status == 2 and "sipped: no such file or folder" in printed, printed
