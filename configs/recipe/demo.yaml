@@ -1,5 +1,6 @@
 # @package _global_
 # The driving recipe at a size that learns the generated town in about two minutes on two cores.
+# It is not fine-tuned, as so few rounds gain nothing.
 features:
   history_step_s: 0.4
   max_agents: 12
@@ -12,6 +13,8 @@ model:
   modes: 3
 sampling:
   val_fraction: 0.25
+  generated_share: 0.2
+  generated_worlds: 100
 rollouts:
   at_steps: [400]
   scenarios: 64
