@@ -40,7 +40,7 @@ class Options(DataOptions):
     )
     grpo: GRPO = field(default_factory=GRPO)
     accept_changed_code: bool = option(
-        False, "resume, or start from a checkpoint, though your own code has changed"
+        False, "resume, or start from a checkpoint, though your code or the generator of worlds changed"
     )
     closed_loop: ClosedLoop = _VALIDATION
     trainer: TrainerConfig = PPO_TRAINER

@@ -41,7 +41,7 @@ class Options(DataOptions):
     model: dict[str, Any] = open_keys("the network, or your own as file.py:Name", MODELS)
     start_from: Path | None = option(None, "a checkpoint whose model and weights to begin with")
     accept_changed_code: bool = option(
-        False, "resume, or start from a checkpoint, though your own code has changed"
+        False, "resume, or start from a checkpoint, though your code or the generator of worlds changed"
     )
     loss: dict[str, Any] = open_keys("a term's weight; or your own, as file.py:name or [file.py:name,0.5]")
     metrics: tuple[str, ...] = option((), "validation metrics of your own, each as file.py:name")

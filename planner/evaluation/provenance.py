@@ -29,18 +29,21 @@ class PlannerProvenance(NamedTuple):
     checkpoint: Path | None
     training_logs: set[str]
     drawn_split: bool  # whether a random draw chose those logs
+    is_complete: bool  # whether nothing else can change its drives
 
     @classmethod
     def of(cls, planner: LoadedPlanner, codes: tuple[str, str]) -> "PlannerProvenance":
         """`codes` are those of its factory before any of that had run."""
         instance = planner.instance
         # A checkpoint names its classes, so no code of the planner leads to them.
-        model: Any = getattr(instance, "model", None)
-        has_features = isinstance(getattr(model, "features", None), FeatureSet)
+        model: Any = getattr_static(instance, "model", None)
+        has_features = isinstance(getattr_static(model, "features", None), FeatureSet)
         model_code = fingerprint(type(model), model.features) if has_features else None
         code, bare_code = (fingerprint(one, model_code) for one in codes)
         path = getattr(instance, "checkpoint", None)
-        is_file = isinstance(path, str | Path) and exists(str(path)) and Path(path).is_file()
+        checkpoint = next(filter(Path.is_file, _paths([path])), None)
+        has_folder = any(map(Path.is_dir, _paths(_arguments(planner.factory))))
+        is_complete = planner.is_self_contained and not has_folder and (path is None or bool(checkpoint))
         # What the planner says that it was trained on, and any loaded checkpoint that it holds or uses.
         held = [
             instance,
@@ -48,7 +51,7 @@ class PlannerProvenance(NamedTuple):
         ]
         logs = (getattr(part, "training_logs", None) or () for part in held if not isinstance(part, type))
         is_drawn = any(getattr_static(part, "drawn_split", False) for part in held)
-        return cls(code, bare_code, Path(str(path)) if is_file else None, set().union(*logs), is_drawn)
+        return cls(code, bare_code, checkpoint, set().union(*logs), is_drawn, is_complete)
 
     def training_record(self) -> Record | None:
         if not (self.checkpoint and "torch" in sys.modules):  # the file is no checkpoint of ours
@@ -71,8 +74,18 @@ class PlannerProvenance(NamedTuple):
 
 def factory_codes(factory: PlannerFactory) -> tuple[str, str]:
     """Its fingerprint with its settings, and without."""
-    code = fingerprint(factory)
-    return code, fingerprint(factory.func) if isinstance(factory, partial) else code
+    bare = factory.func if isinstance(factory, partial) else factory
+    return fingerprint(factory, _paths(_arguments(factory))), fingerprint(bare)
+
+
+def _arguments(factory: PlannerFactory) -> list[object]:
+    return [*factory.args, *factory.keywords.values()] if isinstance(factory, partial) else []
+
+
+def _paths(values: list[object]) -> list[Path]:
+    """The files and folders that they name, also from the home folder, which a fingerprint does not expand."""
+    named = [str(value) for value in values if isinstance(value, str | Path) and value]
+    return [Path(name).expanduser() for name in named if exists(name)]
 
 
 def code_settings(dataset: Dataset | None) -> dict[str, str]:

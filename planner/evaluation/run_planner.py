@@ -66,7 +66,7 @@ class LoadedPlanner:
         # A subclass does not inherit these promises, since its own code may break them.
         promises = getattr(factory.func if isinstance(factory, partial) else factory, "__dict__", {})
         self.is_self_contained = promises.get("self_contained") is True
-        self.can_be_served = promises.get("can_be_served") is True  # with a ServedModel as its `model`
+        self.can_be_served = promises.get("_can_be_served") is True  # with a ServedModel as its `model`
         self.is_batched = hasattr(self.instance, "plan_batch")
         if not self.is_batched and not hasattr(self.instance, "plan"):
             raise InputError(f"planner={self.name}: has neither a `plan` nor a `plan_batch` method.")
@@ -126,7 +126,9 @@ def run_episodes(
                 separate_randomness(settings.seed, int(short_hash(batch[0].scenario.token), 16)),
             ):
                 simulation = Simulation(batch, mode, settings.controller, draw=settings.drawn, **others)
-                outcomes = step_to_the_end(simulation, planner, limited, traffic, settings.lockstep)
+                # A planner that draws noise gets one scenario at a time, so each has the same in any company.
+                drive = partial(without_noise, step_to_the_end) if len(batch) > 1 else step_to_the_end
+                outcomes = drive(simulation, planner, limited, traffic, settings.lockstep)
         except Exception as error:  # not the planner's: alone, each episode shows whether it is the cause
             planner.draws_noise |= isinstance(error, DrewNoise)
             outcomes = [error] if len(batch) == 1 else []
@@ -153,7 +155,7 @@ def step_to_the_end(
                 instances[key]._read_log(observation._episode)
         return instances[key].plan(observation)
 
-    # A planner that draws noise gets one scenario at a time, so that each has the same noise in any company.
+    # Large batches are too dear to find their noise only at the end.
     ask_together = partial(without_noise, _ask_together) if len(simulation.episodes) > 1 else _ask_together
 
     def ask(driver: LoadedPlanner, observations: list[Observation]) -> _Answers:

@@ -92,8 +92,8 @@ def simulate(
     do. `debug` is the token of one scenario to drive in this process, with no time limit. A planner's error is then
     raised, and nothing is written or returned.
 
-    Called again with the same arguments and code, it runs only the scenarios that have no score yet. For a planner
-    or a metric of your own that takes `resume`, since it may read files that have changed.
+    Called again with the same arguments and code, it runs only the scenarios that have no score yet. For a metric
+    of your own, or a planner that is not `self_contained`, that takes `resume`: it may read files that have changed.
     """
     chosen = None if benchmark is None else choose_benchmark(benchmark)
     factories, custom = _named_planners(planners), named_metrics(metrics)
@@ -123,7 +123,7 @@ def simulate(
         _debug(request, runs, debug)
         return []
     request = replace(request, loop=replace(loop, drawn=_drawn(draw, runs)))
-    has_own_code = bool(custom or (driver and not driver.planner.is_self_contained))
+    has_own_code = bool(custom or (driver and not driver.provenance.is_complete))
     with _claim_folders(root, runs, resume, has_own_code):
         if draw and any(token in request.loop.drawn for run in runs for _, token in run.writer.done()):
             log.warning(
@@ -331,7 +331,7 @@ def _claim_folders(root: Path, runs: list[_PlannedRun], resume: bool, has_own_co
             if folder == root and len(runs) > 1:
                 check_parent(root)
         for run in runs:
-            run.writer.check(may_continue=resume or (run.planner.is_self_contained and not has_own_code))
+            run.writer.check(may_continue=resume or (run.provenance.is_complete and not has_own_code))
         if command := running_command():
             command.save()
         yield

@@ -42,7 +42,7 @@ class HybridPlanner(MLPlanner):
     their velocity. A network that draws noise gives at least `samples` candidates.
     """
 
-    self_contained = can_be_served = True
+    self_contained = _can_be_served = True
 
     def __init__(
         self,

@@ -103,7 +103,7 @@ class MLPlanner(NetworkPlanner):
     `model` replaces some of the model's settings, as in model.steps=10.
     """
 
-    self_contained = can_be_served = True
+    self_contained = _can_be_served = True
 
     def __init__(
         self,

@@ -23,6 +23,10 @@ class Wobbly:
         return Plan.from_poses(poses, observation.time_us, 1.0)
 
 
+class SelfContained(Wobbly):
+    self_contained = True
+
+
 class Batched:
     def plan_batch(self, observations):
         return [Wobbly().plan(observation) for observation in observations]
@@ -59,7 +63,7 @@ def drives(town, tmp_path_factory):
     return drive
 
 
-@pytest.mark.parametrize("planner", [Wobbly, Batched, sampling])
+@pytest.mark.parametrize("planner", [Wobbly, SelfContained, Batched, sampling])
 def test_it_is_the_same_in_any_company(drives, planner):
     drive, state = partial(drives, planner, workers=Workers(1)), torch.get_rng_state()
     together = drive()

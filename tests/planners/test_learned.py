@@ -15,6 +15,7 @@ from planner import (
     load_episodes,
     score_rollout,
 )
+from planner.planners.world_prediction import in_the_world
 from tests.simulation.worlds import episode, run_episodes, thing
 
 
@@ -31,6 +32,17 @@ def test_a_plan_starts_at_the_present_and_is_the_same_alone_or_in_a_batch(kind, 
         np.testing.assert_allclose(plan.states, alone.states, rtol=0, atol=1e-3)
         assert (plan.time_us[0], plan.time_us[-1]) == (observation.time_us, observation.time_us + 8_000_000)
         assert np.hypot(*(plan.states[0, :2] - observation.ego[:2])) < 2
+
+
+def test_forecasts_are_placed_the_same_alone_or_in_a_batch(checkpoint, episodes):
+    planner = MLPlanner(checkpoint)
+    observations = Simulation([episodes[0], episode(), *episodes[1:]]).reset()
+    together = list(in_the_world(observations, *planner.predict(observations)))
+    assert [len(one.tracks) > 0 for one in together] == [True, False, True, True]
+    for observation, expected in zip(observations, together, strict=True):
+        (alone,) = in_the_world([observation], *planner.predict([observation]))
+        for part, expected_part in zip(alone, expected, strict=True):
+            np.testing.assert_allclose(part, expected_part, rtol=0, atol=1e-3)
 
 
 @pytest.mark.slow
