@@ -1,4 +1,19 @@
-"""features=polylines against planTF's own builder: how long a sample takes, and how the arrays differ."""
+"""features=polylines against planTF's own builder: how long a sample takes, and how the arrays differ.
+
+They differ by design in these ways:
+
+- We measure from the ego's rear axle, and keep agents within the radius. planTF measures from the centre of the
+  ego's box, and keeps agents at any distance.
+- Our map lies within a circle, so turning the world changes nothing. planTF's lies within both a square along the
+  world's axes and one along the ego's.
+- Our lines have 21 points, all valid. planTF's have the 20 starts of their pieces, masked outside the square.
+- A lane without a light has no light flag. In planTF it counts as unknown.
+- Our route is as logged. planTF first repairs it, as PDM-Closed does.
+- A crosswalk's lines run along its longer sides. In planTF they run along whichever side Shapely lists last.
+- An actor has its present size, and its future has no velocity. planTF gives both for every step.
+- Our yaw rate is as measured. planTF's is clipped to 0.95 rad/s, and 0 below 0.2 m/s.
+- We include static objects, and planTF does not.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
