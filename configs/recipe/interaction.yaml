@@ -38,7 +38,7 @@ trainer:
   optimizer: {name: muon, lr: 0.004, weight_decay: 0.01, matrices_only: true}
   schedule: {name: cosine, warmup_steps: 100}
 fine_tuning:
-  rounds: 400
+  rounds: 580
   lr: 0.0004
   scenarios: 96
   minibatches: 42
