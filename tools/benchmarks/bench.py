@@ -24,6 +24,7 @@ DENSE_TOWN = replace(
 )
 CROWDED_TOWN = replace(DENSE_TOWN, duration_s=60, grid_size=6, pedestrian_density=125)
 SAMPLE = Needs(2.0, 8.0)
+_SCENARIOS_A_LOG = 1900  # of TOWN, at least
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,6 +68,11 @@ class Bench:
     def crowded(self) -> NuPlan:
         """For simulation, with 300 objects in a frame."""
         return self._dataset("crowded", CROWDED_TOWN)
+
+    def with_scenarios(self, count: int) -> NuPlan:
+        """The ordinary town, with more logs if it takes them to hold so many."""
+        logs = -(-count // _SCENARIOS_A_LOG)
+        return self.ordinary if logs <= TOWN.logs else self._dataset(f"town-{logs}", replace(TOWN, logs=logs))
 
     def _dataset(self, name: str, config: TownConfig) -> NuPlan:
         if self.logs is not None:

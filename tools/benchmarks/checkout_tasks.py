@@ -164,13 +164,6 @@ def rules(data: list[str], tokens: list[str], name: str, scratch: str) -> Turns:
             )
 
 
-def whole_run(data: list[str], count: int, folder: str) -> None:
-    wanted = ScenarioFilter(limit_total_scenarios=count, shuffle=True)
-    (run,) = simulate(_dataset(data), "log_future", folder, scenario_filter=wanted, split="all")
-    if run.summary["scored"] < count:
-        sys.exit(f"There are only {run.summary['scored']:,} scenarios. Lower --scale.")
-
-
 def environment(data: list[str], tokens: list[str], slots: int, settings: dict[str, Any]) -> Turns:
     """It keeps with the logged driver. The time includes restarts, and only steps that are driven count."""
     episodes = planner.load_episodes(
@@ -186,22 +179,7 @@ def environment(data: list[str], tokens: list[str], slots: int, settings: dict[s
         yield (time.process_time() - start) / steps, len(episodes)
 
 
-def streaming(data: list[str], count: int, _folder: str) -> None:
-    """Brings every scenario through memory."""
-    from planner.envs.pool import STEPS_A_SCENARIO
-
-    wanted = ScenarioFilter(limit_total_scenarios=count, shuffle=True)
-    env = planner.DrivingEnv(_dataset(data), split="all", scenario_filter=wanted, scenarios_in_memory=512)
-    if len(env.scenarios) < count:
-        sys.exit(f"There are only {len(env.scenarios):,} scenarios. Lower --scale.")
-    for read in range(0, count, 256):
-        info = env.reset(seed=read, options={"steps": read * STEPS_A_SCENARIO})[1]
-        for _ in range(150):
-            info = env.step(info["expert_action"])[4]
-
-
 if __name__ == "__main__":
     name, *arguments = json.loads(sys.argv[1])
-    if turns := globals()[name](*arguments):
-        for _, (seconds, outcome) in zip(sys.stdin, turns, strict=False):
-            print(json.dumps({"seconds": seconds, "outcome": outcome}), flush=True)
+    for _, (seconds, outcome) in zip(sys.stdin, globals()[name](*arguments), strict=False):
+        print(json.dumps({"seconds": seconds, "outcome": outcome}), flush=True)

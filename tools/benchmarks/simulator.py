@@ -59,12 +59,12 @@ def _speed(bench: Bench, data: Data) -> Iterator[Row]:
 
 def simulator_memory(bench: Bench) -> Iterator[Row]:
     """For a hundredth of `--scale` scenarios, against a tenth as many and against the checkout."""
-    data = ["Interaction", bench.interaction] if bench.interaction else _nuplan(bench.ordinary)
     few, many = (max(bench.scale // share, 1) for share in (1000, 100))
+    data = ["Interaction", bench.interaction] if bench.interaction else _nuplan(bench.with_scenarios(many))
 
     def peak_mb(side: Path, task: str, scenarios: int) -> float:
         arguments = json.dumps([task, data, scenarios, bench.folder()], default=str)
-        command = [sys.executable, "-P", Path(__file__).with_name("checkout_tasks.py"), arguments]
+        command = [sys.executable, "-P", Path(__file__).with_name("memory_tasks.py"), arguments]
         return run(command, importing(side), memory=True).allocated_mb
 
     for work, task in (("`DrivingEnv`", "streaming"), ("`log_future`", "whole_run")):
