@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from planner import DrivingEnv
 from planner.trainer import TrainerConfig
 from tools.benchmarks.meters import run
 
@@ -102,6 +103,17 @@ def test_two_workers_show_the_turn_with_the_median_gain(town, monkeypatch):
         ("start-up left out (turns: 1.25 to 2.75)", "9 s", "18 s"),
         ("CPU (turns: 0.55 to 1.00)", "25 s", "20 s"),
     ]
+
+
+@pytest.mark.slow
+@pytest.mark.long
+def test_the_town_grows_until_it_holds_the_scenarios_wanted(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(SCRIPT.parent)
+    from benchmarks.bench import Bench
+
+    bench = Bench(**dict.fromkeys(Bench.__annotations__) | {"towns": tmp_path})
+    env = DrivingEnv(bench.with_scenarios(9500), split="all")
+    assert 9500 <= len(env.scenarios) < 2 * 9500
 
 
 @pytest.mark.slow

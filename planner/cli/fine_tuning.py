@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from planner.cli import reinforce
-from planner.cli.options import DataOptions
+from planner.cli.options import DataOptions, features_from
 from planner.learning.settings import GRPO
 from planner.runs.training import FINE_TUNED
 from planner.support.errors import InputError
@@ -21,10 +21,13 @@ if TYPE_CHECKING:
 def require_possible(options: "Options", output: Path) -> None:
     """Before the imitation, which may take hours."""
     from planner.cli.ranks import launched_ranks
+    from planner.learning.fine_tuning import require_long_plans
     from planner.learning.ranks import all_see
 
     key, rounds = "fine_tuning.rounds", options.fine_tuning.rounds
     require(bool(options.first().optional_dataset()), key, rounds, "needs data.root")
+    if options.features:
+        require_long_plans(features_from(options.features), key, rounds)
     with launched_ranks(options.trainer) as group:
         require(all_see(group, output), key, rounds, "needs an output_dir that all ranks share")
 

@@ -5,6 +5,7 @@ from copy import deepcopy
 from functools import partial
 
 from planner.envs.shard import Shard
+from planner.features.feature_set import FeatureSet
 from planner.learning.closed_loop import history_for
 from planner.learning.generated_worlds import generator_code, training_worlds
 from planner.learning.grpo import GRPOTask
@@ -18,12 +19,16 @@ _LEAST_FUTURE_S = 4.0
 log = logging.getLogger(__name__)
 
 
+def require_long_plans(features: FeatureSet, key: str, value: object) -> None:
+    cause = f"plans {features.future_s:g} s ahead, and plans are scored over {_LEAST_FUTURE_S:g} s"
+    require(features.future_s >= _LEAST_FUTURE_S, key, value, cause)
+
+
 def fine_tune(request: Request, grpo: GRPO) -> Outcome:
     request.refuse_trainer_keys(["compile"], "does not apply to fine-tuning")
     start = load_unchanged(str(request.start_from), request.accept_changed_code)
     model, features = deepcopy(start.model), start.model.features
-    cause = f"plans {features.future_s:g} s ahead, and plans are scored over {_LEAST_FUTURE_S:g} s"
-    require(features.future_s >= _LEAST_FUTURE_S, "start_from", request.start_from, cause)
+    require_long_plans(features, "start_from", request.start_from)
     code = {
         "model": start.model_code or class_code(type(model)),  # another program's checkpoint has none
         "features": class_code(type(features)),

@@ -19,6 +19,6 @@ def planner_times(paths: Iterable[Path]) -> dict[str, float] | None:
     later = np.concatenate([np.empty(0), *(times[1:] for times in by_scenario.values())])
     if not len(later):
         return None
-    median, p95, most = np.percentile(later, [50, 95, 100]).tolist()
+    median, p95, most = np.percentile(later, [50, 95, 100], overwrite_input=True).tolist()
     first = max(float(times[0]) for times in by_scenario.values())
     return {"median": median, "p95": p95, "max": most, "first_call_max": first}

@@ -313,6 +313,7 @@ def test_an_imitation_that_ran_out_of_time_is_not_fine_tuned(cli, town_root):
     ("key", "named"),
     [
         ("data.root=null", "fine_tuning.rounds=2: needs data.root"),
+        ("features.future_s=3.2", "fine_tuning.rounds=2: plans 3.2 s ahead, and plans are scored over 4 s"),
         ("fine_tuning.group_size=7", "fine_tuning.group_size=7: must be even"),
         ("fine_tuning.generated_share=1", "fine_tuning.generated_share=1"),
     ],
