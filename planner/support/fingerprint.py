@@ -2,7 +2,8 @@
 
 It reads the code as it is loaded, and follows the names that this uses: helpers, constants, base classes and
 closures. So comments, docstrings and other code in the same file do not count. An installed library counts by
-name alone, and a path to a file by that file's content.
+name alone, and a path to a file by that file's content. Text in our own code, and a key that is a plain name, stays
+text even if the working folder holds a file of that name.
 
 Source text would not do: code from `python -c` has none, and a file may have been edited since it was imported.
 Checkpoints and caches store these digests of users' code, so how they are made must not change.
@@ -16,7 +17,7 @@ import os
 import re
 import sys
 from collections import deque
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping, Set
 from contextlib import suppress
 from functools import cache, cached_property, partial
 from importlib.machinery import ModuleSpec
@@ -48,7 +49,8 @@ def _walk(values: tuple[Any, ...], with_ours: bool) -> "_Walk":
     walk = _Walk(with_ours, set(_packages_of(values)))
     walk.add(values)
     while walk.waiting:
-        walk.open(walk.waiting.popleft())
+        value, walk.in_ours = walk.waiting.popleft()
+        walk.open(value)
     return walk
 
 
@@ -114,12 +116,17 @@ def _read(code: CodeType) -> _Code:
     return read._replace(digest=hashlib.sha256(repr(steps).encode()).hexdigest())
 
 
+class _Name(str):
+    """That of an attribute or a key."""
+
+
 class _Walk:
     """Hashes each object once, breadth first."""
 
     def __init__(self, with_ours: bool, homes: set[str]) -> None:
         self.digest, self.with_ours = hashlib.sha256(), with_ours
-        self.waiting: deque[Any] = deque()
+        self.in_ours = False  # whether our own code holds what is being added
+        self.waiting: deque[tuple[Any, bool]] = deque()
         self.seen: dict[Any, tuple[int, Any]] = {}  # holds on to the objects, so that no id is used twice
         self.homes = homes  # packages that are followed even if they are installed
 
@@ -127,7 +134,9 @@ class _Walk:
         self.digest.update(repr(facts).encode())
 
     def add(self, value: Any) -> None:
-        if isinstance(value, str | os.PathLike):
+        if isinstance(value, str if self.in_ours else _Name):
+            self.note(str(value))
+        elif isinstance(value, str | os.PathLike):
             self.note(_content(value) or str(value))
         elif value is None or isinstance(value, int | float | complex | bytes | range | np.generic):
             self.note(value)
@@ -141,7 +150,7 @@ class _Walk:
             key = value.name if isinstance(value, ModuleSpec) else id(value)
             if key not in self.seen:
                 self.seen[key] = len(self.seen), value
-                self.waiting.append(value)
+                self.waiting.append((value, self.in_ours))
             self.note("object", self.seen[key][0])
 
     def open(self, value: Any) -> None:
@@ -160,11 +169,11 @@ class _Walk:
 
     def _parts(self, value: Any) -> Any:
         if isinstance(value, Mapping):
-            return tuple(value.items())
+            return _named(value.items())
         if isinstance(value, list | deque):
             return tuple(value)
         if isinstance(value, partial):
-            return value.func, value.args, tuple(sorted(value.keywords.items()))
+            return value.func, value.args, _named(sorted(value.keywords.items()))
         if isinstance(value, MethodType):
             return value.__func__, value.__self__
         if isinstance(value, Logger):
@@ -179,11 +188,12 @@ class _Walk:
         slots = [name for base in type(value).__mro__ for name in vars(base).get("__slots__", ())]
         state = getattr(value, "__dict__", {}) | {name: getattr(value, name, None) for name in slots}
         is_plain = state and type(value).__reduce__ is object.__reduce__
-        parts = tuple(state.items()) if is_plain else value.__reduce_ex__(2)
+        parts = _named(state.items()) if is_plain else value.__reduce_ex__(2)
         return type(value), parts if is_plain or isinstance(parts, str) else parts[1:3]
 
     def _open_definition(self, value: type | FunctionType) -> None:
         module = str(value.__module__ if isinstance(value, type) else value.__globals__.get("__name__"))
+        self.in_ours = self.with_ours and _is_ours(module)
         self.note(value.__name__)
         if not self._follows(module, getattr(sys.modules.get(module), "__file__", None)):
             self.add(_wrapped(value))
@@ -204,9 +214,11 @@ class _Walk:
         here = Path(function.__code__.co_filename).parent
         folders = [Path(), here]  # where the names of files in its code may lead
         self.add((function.__defaults__, function.__kwdefaults__))
+        self.in_ours = False  # a closure of ours may hold the user's objects
         for cell in function.__closure__ or ():
             with suppress(ValueError):  # not assigned yet
                 self._add_shared(cell.cell_contents, module)
+        self.in_ours = _is_ours(module)
         for name, *attributes in code.chains:
             if name in names and name not in code.assigned and name not in ("__name__", "__file__"):
                 value = names[name]
@@ -225,7 +237,7 @@ class _Walk:
         if isinstance(value, list | dict | set | deque) and (not value or id(value) in _scratch):
             _scratch[id(value)] = value
         elif isinstance(value, str) and _is_ours(module):
-            self.note(value)  # such as the name of a result file, which the working folder may happen to hold
+            self.note(value)
         else:
             self.add(value)
 
@@ -240,6 +252,7 @@ class _Walk:
                     self.add((spec, *map(importlib.util.find_spec, inner)))
 
     def _open_module(self, spec: ModuleSpec) -> None:
+        self.in_ours = _is_ours(spec.name)
         self.note(spec.name)
         # Our package's own file only lists the public names, and would lead to everything.
         if spec.name != _OURS and self._follows(spec.name, spec.origin):
@@ -269,6 +282,12 @@ def _packages_of(value: Any) -> Iterator[str]:
         yield from _packages_of(value.func)
     elif isinstance(value, type | FunctionType):
         yield str(value.__module__).partition(".")[0]
+
+
+def _named(items: Iterable[tuple[Any, Any]]) -> tuple[Any, ...]:
+    return tuple(
+        (_Name(key) if isinstance(key, str) and key.isidentifier() else key, one) for key, one in items
+    )
 
 
 def _is_ours(module: str) -> bool:

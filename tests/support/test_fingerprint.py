@@ -1,15 +1,20 @@
 import importlib
 import os
+import re
 import subprocess
 import sys
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
-from planner import Argoverse, DefaultFeatures, Waymo
+import planner
+from planner import Argoverse, DefaultFeatures, Generated, NuPlan, Simulation, Waymo
 from planner.cache.compatibility import code_behind
+from planner.planners.idm import IDMPlanner
+from planner.scoring.score import score_rollout
 from planner.support.fingerprint import fingerprint, methods_behind
 
 SOURCE = '''
@@ -229,3 +234,36 @@ def test_our_readers_keep_the_fingerprints_that_caches_store(shared, town):
     readers = town, Waymo(shared / "waymo/training_20s"), Argoverse(shared / "argoverse/forecasting")
     stored = ["da84cacb04358bcc", "39fe156e2b6b848c", "70c184bd5116c2b2"]
     assert [code_behind(reader, DefaultFeatures()) for reader in readers] == stored
+
+
+def test_a_file_that_is_named_like_a_word_of_our_code_changes_nothing(tmp_path, monkeypatch):
+    """Such as `log`, to which a command's output goes."""
+
+    def digests():
+        readers = [methods_behind(kind, "read", "frames") for kind in (NuPlan, Waymo, Argoverse, Generated)]
+        ours = Simulation, score_rollout, partial(IDMPlanner, headway_time=2.0), DefaultFeatures(), {"log": 1}
+        return list(map(fingerprint, (*readers, *ours)))
+
+    monkeypatch.chdir(tmp_path)
+    before = digests()
+    for module in Path(planner.__file__).parent.rglob("*.py"):
+        for word in set(re.findall(r"\b[a-z_]{1,30}\b", module.read_text())):
+            Path(word).touch()
+    assert digests() == before
+
+
+@pytest.mark.parametrize(
+    "holding",
+    [
+        lambda: partial(IDMPlanner, "weights"),
+        lambda: (Simulation, ["weights"], Waymo),
+        lambda: {"./weights": 0.5},
+        lambda: [Simulation, lambda files=("weights",): files],
+    ],
+)
+def test_a_file_that_the_user_names_counts_beside_our_code(tmp_path, monkeypatch, holding):
+    monkeypatch.chdir(tmp_path)
+    Path("weights").write_text("1")
+    before = fingerprint(holding())
+    Path("weights").write_text("2")
+    assert fingerprint(holding()) != before
